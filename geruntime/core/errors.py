@@ -1,0 +1,60 @@
+"""The errors that geruntime raises. Each is a GeError and also the built-in that a caller would expect."""
+
+from enum import IntEnum
+
+
+class Status(IntEnum):
+    """ACLNN status codes."""
+
+    PARAM_NULLPTR = 161001
+    PARAM_INVALID = 161002
+    RUNTIME_ERROR = 361001
+    INNER = 561000
+
+
+class GeError(Exception):
+    """The base of every geruntime error. `status` is the ACLNN code for the same fault."""
+
+    status: int = Status.INNER
+
+
+class GeValueError(GeError, ValueError):
+    """An argument has the right type but a wrong value or shape."""
+
+    status = Status.PARAM_INVALID
+
+
+class GeTypeError(GeError, TypeError):
+    """An argument has a wrong type or dtype."""
+
+    status = Status.PARAM_INVALID
+
+
+class MissingArgumentError(GeTypeError):
+    """A required tensor is None or absent."""
+
+    status = Status.PARAM_NULLPTR
+
+
+class GeIndexError(GeError, IndexError):
+    """An index is out of range."""
+
+    status = Status.PARAM_INVALID
+
+
+class UnsupportedError(GeError, NotImplementedError):
+    """The request is well formed, but geruntime does not cover it."""
+
+    status = Status.PARAM_INVALID
+
+
+class GeMemoryError(GeError, MemoryError):
+    """An allocation failed."""
+
+    status = Status.RUNTIME_ERROR
+
+
+class GeRuntimeError(GeError, RuntimeError):
+    """A device, a compiler or the system failed."""
+
+    status = Status.RUNTIME_ERROR
