@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
@@ -24,7 +25,8 @@ def extension(source: Path) -> Extension:
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(source)],
-        include_dirs=[str(PACKAGE / "core" / "include"), str(source.parent)],
+        include_dirs=[str(PACKAGE / "core" / "include"), str(source.parent), np.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         depends=HEADERS,
         extra_compile_args=["-O2", "-g0", "-ffp-contract=off"],
     )

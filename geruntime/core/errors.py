@@ -58,3 +58,19 @@ class GeRuntimeError(GeError, RuntimeError):
     """A device, a compiler or the system failed."""
 
     status = Status.RUNTIME_ERROR
+
+
+class GeBufferError(GeError, BufferError):
+    """Memory cannot be shared in the way that was asked."""
+
+    status = Status.PARAM_INVALID
+
+
+def from_numpy(error: Exception, context: str = "") -> GeError:
+    """Restate NumPy's complaint about an argument as the matching GeError."""
+    message = f"{context}: {error}" if context else str(error)
+    if isinstance(error, GeError):
+        return error
+    if isinstance(error, TypeError):
+        return GeTypeError(message)
+    return GeValueError(message) if isinstance(error, ValueError | OverflowError) else GeIndexError(message)

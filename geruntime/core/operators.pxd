@@ -1,0 +1,8 @@
+cimport cython
+
+from geruntime.core.strided cimport Strided
+
+
+@cython.no_gc
+cdef class Operand(Strided):
+    pass

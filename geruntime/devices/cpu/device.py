@@ -1,0 +1,38 @@
+"""The CPU behind the device seam."""
+
+from collections.abc import Sequence
+
+from geruntime.core.device import CopyItem, Device, Stream
+from geruntime.core.hooks import hook
+from geruntime.core.memory import Allocator
+from geruntime.core.tensor import Tensor
+from geruntime.transfer.batch_memcpy import copy_items
+
+
+class CpuDevice(Device):
+    """The host. Its work runs on the thread pool and is over when the call returns, so streams have no queue."""
+
+    name = "cpu"
+    allocator = Allocator()
+    dlpack_device = (1, 0)
+    asynchronous = False
+
+    def copy(self, item: CopyItem, stream: Stream | None) -> None:
+        copy_items([item])
+
+    def copy_batch(self, items: Sequence[CopyItem], stream: Stream | None) -> None:
+        copy_items(items)
+
+    def copy_strided(self, dst: Tensor, src: Tensor, stream: Stream | None) -> None:
+        hook("copy")(dst, src)
+
+    def create_queue(self) -> None:
+        return None
+
+    def synchronize(self, stream: Stream) -> None:
+        pass
+
+
+def discover() -> list[Device]:
+    """List the one CPU device."""
+    return [CpuDevice()]

@@ -1,0 +1,1 @@
+"""The copy operator: casts, transposes, blocked layouts and batched copies."""

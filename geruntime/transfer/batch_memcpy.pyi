@@ -1,0 +1,5 @@
+from collections.abc import Sequence
+
+from geruntime.core.device import CopyItem
+
+def copy_items(items: Sequence[CopyItem]) -> None: ...
