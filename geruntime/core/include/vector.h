@@ -21,6 +21,14 @@
 #error "define GE_LANES as 2, 4, 8 or 16 before including vector.h"
 #endif
 
+#if defined(__AVX512F__)
+#define GE_REGISTER_BYTES 64
+#elif defined(__AVX2__)
+#define GE_REGISTER_BYTES 32
+#else
+#define GE_REGISTER_BYTES 16
+#endif
+
 #define GE_INLINE static inline __attribute__((always_inline, unused))
 #define GE_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define GE_VECTOR(scalar, lanes) scalar __attribute__((vector_size((lanes) * sizeof(scalar))))
@@ -35,8 +43,13 @@ typedef ge_i32 ge_bool; /* 0 or -1 in each lane */
 typedef struct { ge_f32 re, im; } ge_c64;
 typedef struct { ge_f64 re, im; } ge_c128;
 
-/* C's conversion, lane by lane. A float must lie within the range of an integer target. */
-#define GE_CONVERT(v, REG) __builtin_convertvector(v, ge_##REG)
+/* C's conversion, lane by lane. A float must lie within the range of an integer target.
+ * GCC 12 splits a widening __builtin_convertvector in halves, but makes one instruction of an initialiser. */
+#define GE_LANE_OF_NARROW(lane) narrow_[lane]
+#define GE_CONVERT(v, REG)                                                                               \
+    __builtin_choose_expr(sizeof(ge_##REG) > sizeof(v),                                                  \
+                          ({ __auto_type narrow_ = (v); (ge_##REG){GE_EACH_LANE(GE_LANE_OF_NARROW)}; }), \
+                          __builtin_convertvector(v, ge_##REG))
 
 /* Bit casts. */
 GE_INLINE ge_u32 ge_bits_f32(ge_f32 v) { return (ge_u32)v; }
@@ -63,9 +76,19 @@ GE_INLINE ge_i32 ge_lane_numbers(void) { return (ge_i32){GE_EACH_LANE(GE_NUMBER)
 #undef GE_NUMBER
 GE_INLINE ge_bool ge_first_lanes(int n) { return ge_lane_numbers() < n; }
 
+#define GE_EVEN(lane) 2 * lane
+#define GE_ODD(lane) 2 * lane + 1
+GE_INLINE ge_u32 ge_low_half(ge_u64 v) {
+#ifdef __AVX2__
+    GE_VECTOR(uint32_t, 2 * GE_LANES) halves = (GE_VECTOR(uint32_t, 2 * GE_LANES))v;
+    if (sizeof v <= GE_REGISTER_BYTES) return __builtin_shufflevector(halves, halves, GE_EACH_LANE(GE_EVEN));
+#endif
+    return __builtin_convertvector(v, ge_u32);
+}
+
 /* Comparing 8-byte lanes gives a mask of 8-byte lanes: GE_MASK64(a < b) is its ge_bool. */
 #define GE_MASK64(comparison) ge_narrow_mask((ge_i64)(comparison))
-GE_INLINE ge_bool ge_narrow_mask(ge_i64 mask) { return GE_CONVERT(mask, i32); }
+GE_INLINE ge_bool ge_narrow_mask(ge_i64 mask) { return (ge_bool)ge_low_half((ge_u64)mask); }
 GE_INLINE ge_i64 ge_widen_mask(ge_bool mask) { return GE_CONVERT(mask, i64); }
 
 /* mask ? a : b. The blends take a mask of 8-byte lanes, and so spare narrowing and widening it again. */
@@ -99,6 +122,15 @@ GE_INLINE ge_c64 ge_select_c64(ge_bool mask, ge_c64 a, ge_c64 b) {
 GE_INLINE ge_c128 ge_select_c128(ge_bool mask, ge_c128 a, ge_c128 b) {
     return (ge_c128){ge_select_f64(mask, a.re, b.re), ge_select_f64(mask, a.im, b.im)};
 }
+
+/* min and max. Clang finds the instructions in a select; GCC 12 does not. */
+#if !defined(__clang__) && defined(__AVX2__) && GE_LANES == 8
+GE_INLINE ge_i32 ge_at_most(ge_i32 v, int32_t top) { return __builtin_ia32_pminsd256(v, ge_splat_i32(top)); }
+GE_INLINE ge_i32 ge_at_least(ge_i32 v, int32_t low) { return __builtin_ia32_pmaxsd256(v, ge_splat_i32(low)); }
+#else
+GE_INLINE ge_i32 ge_at_most(ge_i32 v, int32_t top) { return ge_select_i32(v > top, ge_splat_i32(top), v); }
+GE_INLINE ge_i32 ge_at_least(ge_i32 v, int32_t low) { return ge_select_i32(v < low, ge_splat_i32(low), v); }
+#endif
 
 /* Whether any lane is true: the test that guards a rare, slow path. */
 GE_INLINE int ge_any(ge_bool mask) {

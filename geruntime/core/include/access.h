@@ -1,0 +1,118 @@
+/* Moves raw elements of 8, 16, 32 and 64 bits between memory and the first n lanes of a register.
+ *
+ * Addresses may have any alignment, memory past element n is never touched, and the other lanes read zero.
+ * Nothing here calls a function, which would make the loop around it spill its registers.
+ */
+#ifndef GE_ACCESS_H
+#define GE_ACCESS_H
+
+#include "vector.h"
+
+typedef GE_VECTOR(uint8_t, GE_LANES) ge_u8;
+typedef GE_VECTOR(uint16_t, GE_LANES) ge_u16;
+
+/* The empty asm keeps the compiler from turning the loop into a call to memcpy, or from unrolling it. */
+#define GE_FOR_FIRST_LANES(lane, n) for (int lane = 0; lane < n; lane++, ({ __asm__("" : "+r"(lane)); }))
+#define GE_STRIDED_LANE(lane) elements[lane * stride]
+
+#define GE_DEFINE_STRIDED_ACCESS(BITS)                                                    \
+    typedef uint##BITS##_t ge_element##BITS __attribute__((aligned(1), may_alias));       \
+    GE_INLINE ge_u##BITS ge_gather##BITS(const void *p, int64_t stride, int n) {          \
+        const ge_element##BITS *elements = p;                                             \
+        if (GE_LIKELY(n == GE_LANES)) return (ge_u##BITS){GE_EACH_LANE(GE_STRIDED_LANE)}; \
+        union { uint##BITS##_t lanes[GE_LANES]; ge_u##BITS v; } some = {{0}};             \
+        GE_FOR_FIRST_LANES(lane, n) some.lanes[lane] = elements[lane * stride];           \
+        return some.v;                                                                    \
+    }                                                                                     \
+    GE_INLINE void ge_scatter##BITS(void *p, int64_t stride, ge_u##BITS v, int n) {       \
+        ge_element##BITS *elements = p;                                                   \
+        GE_FOR_FIRST_LANES(lane, n) elements[lane * stride] = v[lane];                    \
+    }
+
+GE_DEFINE_STRIDED_ACCESS(8)
+GE_DEFINE_STRIDED_ACCESS(16)
+GE_DEFINE_STRIDED_ACCESS(32)
+GE_DEFINE_STRIDED_ACCESS(64)
+
+/* Fewer than GE_LANES neighbours: one masked move where the processor has it. */
+#define GE_READ_SOME8(p, n) ge_gather8(p, 1, n)
+#define GE_WRITE_SOME8(p, v, n) ge_scatter8(p, 1, v, n)
+#define GE_READ_SOME16(p, n) ge_gather16(p, 1, n)
+#define GE_WRITE_SOME16(p, v, n) ge_scatter16(p, 1, v, n)
+
+#if defined(__AVX512F__) && GE_LANES == 16
+#define GE_READ_SOME32(p, n) (ge_u32) __builtin_ia32_loadups512_mask(p, ge_splat_f32(0), (1 << n) - 1)
+#define GE_WRITE_SOME32(p, v, n) __builtin_ia32_storeups512_mask(p, (ge_f32)v, (1 << n) - 1)
+#elif defined(__AVX2__) && GE_LANES == 8
+#define GE_READ_SOME32(p, n) (ge_u32) __builtin_ia32_maskloadps256(p, ge_first_lanes(n))
+#define GE_WRITE_SOME32(p, v, n) __builtin_ia32_maskstoreps256(p, ge_first_lanes(n), (ge_f32)v)
+#elif defined(__AVX2__) && GE_LANES == 4
+#define GE_READ_SOME32(p, n) (ge_u32) __builtin_ia32_maskloadps(p, ge_first_lanes(n))
+#define GE_WRITE_SOME32(p, v, n) __builtin_ia32_maskstoreps(p, ge_first_lanes(n), (ge_f32)v)
+#else
+#define GE_READ_SOME32(p, n) ge_gather32(p, 1, n)
+#define GE_WRITE_SOME32(p, v, n) ge_scatter32(p, 1, v, n)
+#endif
+
+#if defined(__AVX512F__) && GE_LANES == 8
+#define GE_READ_SOME64(p, n) (ge_u64) __builtin_ia32_loadupd512_mask(p, ge_splat_f64(0), (1 << n) - 1)
+#define GE_WRITE_SOME64(p, v, n) __builtin_ia32_storeupd512_mask(p, (ge_f64)v, (1 << n) - 1)
+#elif defined(__AVX2__) && GE_LANES == 4
+#define GE_FIRST_WIDE_LANES(n) (GE_VECTOR(long long, 4)) ge_widen_mask(ge_first_lanes(n))
+#define GE_READ_SOME64(p, n) (ge_u64) __builtin_ia32_maskloadpd256(p, GE_FIRST_WIDE_LANES(n))
+#define GE_WRITE_SOME64(p, v, n) __builtin_ia32_maskstorepd256(p, GE_FIRST_WIDE_LANES(n), (ge_f64)v)
+#else
+#define GE_READ_SOME64(p, n) ge_gather64(p, 1, n)
+#define GE_WRITE_SOME64(p, v, n) ge_scatter64(p, 1, v, n)
+#endif
+
+#define GE_DEFINE_DENSE_ACCESS(BITS)                                     \
+    GE_INLINE ge_u##BITS ge_read##BITS(const void *p, int n) {           \
+        ge_u##BITS v;                                                    \
+        if (GE_LIKELY(n == GE_LANES)) __builtin_memcpy(&v, p, sizeof v); \
+        else v = GE_READ_SOME##BITS(p, n);                               \
+        return v;                                                        \
+    }                                                                    \
+    GE_INLINE void ge_write##BITS(void *p, ge_u##BITS v, int n) {        \
+        if (GE_LIKELY(n == GE_LANES)) __builtin_memcpy(p, &v, sizeof v); \
+        else GE_WRITE_SOME##BITS(p, v, n);                               \
+    }
+
+GE_DEFINE_DENSE_ACCESS(8)
+GE_DEFINE_DENSE_ACCESS(16)
+GE_DEFINE_DENSE_ACCESS(32)
+GE_DEFINE_DENSE_ACCESS(64)
+
+/* Between 4-byte lanes and narrower ones, each spelt as GCC 12 compiles it best. Narrowing keeps low bits. */
+GE_INLINE ge_i32 ge_widen16(ge_u16 v) { return GE_CONVERT(v, i32); }
+
+GE_INLINE ge_i32 ge_widen8(ge_u8 v) {
+#ifdef __AVX2__
+    return GE_CONVERT(v, i32);
+#else
+    return ge_widen16(__builtin_convertvector(v, ge_u16));
+#endif
+}
+
+GE_INLINE ge_u16 ge_narrow16(ge_i32 v) {
+#ifdef __AVX2__
+    GE_VECTOR(uint16_t, 2 * GE_LANES) halves = (GE_VECTOR(uint16_t, 2 * GE_LANES))v;
+    return __builtin_shufflevector(halves, halves, GE_EACH_LANE(GE_EVEN));
+#else
+    return __builtin_convertvector(v, ge_u16);
+#endif
+}
+
+GE_INLINE ge_u8 ge_narrow8(ge_i32 v) {
+#if defined(__AVX512F__)
+    return __builtin_convertvector(v, ge_u8);
+#elif defined(__AVX2__)
+#define GE_FOURTH(lane) 4 * lane
+    GE_VECTOR(uint8_t, 4 * GE_LANES) bytes = (GE_VECTOR(uint8_t, 4 * GE_LANES))v;
+    return __builtin_shufflevector(bytes, bytes, GE_EACH_LANE(GE_FOURTH));
+#else
+    return __builtin_convertvector(ge_narrow16(v), ge_u8);
+#endif
+}
+
+#endif
