@@ -1,6 +1,7 @@
 """A tensor-graph compiler and runtime for NumPy and ONNX that shows its work."""
 
 from geruntime.core import hooks
+from geruntime.core.descriptors import GeTensor, RtTensor
 from geruntime.core.device import Stream
 from geruntime.core.errors import GeError
 from geruntime.core.memory import Allocator, MemBlock, empty_cache, memory_stats
@@ -9,23 +10,33 @@ from geruntime.core.tensor import Tensor, empty, tensor, zeros
 
 # The function hides the subpackage of the same name, so reach that with `from geruntime.devices import ...`.
 from geruntime.devices import devices
+from geruntime.runtime.tensor_files import load, save
+from geruntime.transfer.batch import to_device, to_host
 
 hooks.TARGETS.update(
     find_device="geruntime.devices:find_device",
     find_dlpack_device="geruntime.devices:find_dlpack_device",
+    to_device="geruntime.transfer.batch:to_device",
+    to_host="geruntime.transfer.batch:to_host",
 )
 
 __all__ = [
     "Allocator",
     "GeError",
+    "GeTensor",
     "MemBlock",
+    "RtTensor",
     "Stream",
     "Tensor",
     "devices",
     "empty",
     "empty_cache",
+    "load",
     "memory_stats",
+    "save",
     "set_num_threads",
     "tensor",
+    "to_device",
+    "to_host",
     "zeros",
 ]

@@ -21,7 +21,7 @@ class Direction(Enum):
 
 
 class CopyItem(NamedTuple):
-    """One plain copy: `size` bytes from the address `source` to `destination`, which has room for `capacity`."""
+    """One plain copy: `size` bytes from address `source` to `destination`, which holds `capacity`."""
 
     destination: int
     capacity: int

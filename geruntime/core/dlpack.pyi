@@ -1,1 +1,1 @@
-# Its functions are for Cython only.
+__pyx_capi__: dict[str, object]

@@ -1,6 +1,8 @@
 """DLPack in both directions: the versioned ABI (1.1) and the legacy one."""
 
+cimport cython
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
+from cpython.object cimport PyObject
 from cpython.pycapsule cimport (
     PyCapsule_CheckExact,
     PyCapsule_GetPointer,
@@ -21,6 +23,7 @@ from geruntime.core.hooks import hook
 
 cdef extern from "Python.h" nogil:
     bint interpreter_is_alive "Py_IsInitialized"()
+    PyObject *PyEval_GetGlobals()
 
 cdef struct DLTensor:
     void *data
@@ -61,7 +64,7 @@ cdef dict TYPE_CODES = {
     "float16": 2, "float32": 2, "float64": 2, "bfloat16": 4, "complex64": 5, "complex128": 5, "bool": 6,
     "float8_e4m3fn": 10, "float8_e5m2": 12, "float8_e8m0": 14,
 }
-cdef dict DTYPES = {(code, 8 * as_dtype(name).itemsize, 1): as_dtype(name) for name, code in TYPE_CODES.items()}
+cdef dict NAMES = {(code, 8 * as_dtype(name).itemsize, 1): name for name, code in TYPE_CODES.items()}
 
 
 cdef object export_obstacle(Strided source, bint versioned):
@@ -73,7 +76,15 @@ cdef object export_obstacle(Strided source, bint versioned):
     for axis in range(source.rank):
         if source.extents[axis] > 1 and source.byte_strides[axis] % source.dtype.itemsize:
             return "DLPack cannot describe strides that are not whole elements"
+        if source.extents[axis] > 1 and source.byte_strides[axis] < 0 and consumer_is_pytorch():
+            return "PyTorch has no negative strides"
     return None
+
+
+cdef bint consumer_is_pytorch() except -1:
+    """PyTorch 2.13 aborts the process on a negative stride, and only the calling module tells it apart."""
+    cdef PyObject *caller = PyEval_GetGlobals()
+    return caller != NULL and str((<dict>caller).get("__name__")).partition(".")[0] == "torch"
 
 
 cdef object export_capsule(Strided source, bint versioned, bint copied):
@@ -90,8 +101,10 @@ cdef object export_capsule(Strided source, bint versioned, bint copied):
     if managed == NULL:
         raise MemoryError
     tensor.strides = <int64_t *>(managed + 1)
+    cdef int64_t stride
     for axis in range(source.rank):
-        tensor.strides[axis] = source.byte_strides[axis] // source.dtype.itemsize
+        stride = source.byte_strides[axis] // source.dtype.itemsize
+        tensor.strides[axis] = stride if source.extents[axis] > 1 else abs(stride)  # See consumer_is_pytorch.
 
     Py_INCREF(source)
     if not versioned:
@@ -125,6 +138,7 @@ cdef void delete_unconsumed(object capsule) noexcept:
         delete_versioned(<Versioned *>PyCapsule_GetPointer(capsule, "dltensor_versioned"))
 
 
+@cython.internal
 cdef class Imported:
     """Owns a tensor taken from a capsule, and tells its producer when it is no longer used."""
 
@@ -145,6 +159,8 @@ cdef bint speaks_dlpack(object value) except -1:
 cdef object request_capsule(producer):
     if PyCapsule_CheckExact(producer):
         return producer
+    if hasattr(producer, "is_neg") and producer.is_neg():  # PyTorch would export the values without the sign.
+        raise GeBufferError("the PyTorch tensor has a pending negation: use resolve_neg()")
     try:
         try:
             return producer.__dlpack__(max_version=(MAJOR, MINOR))
@@ -173,8 +189,8 @@ cdef int import_dlpack(Strided target, object producer) except -1:
 
 
 cdef int describe(Strided target, const DLTensor *tensor, bint readonly, Imported owner) except -1:
-    dtype = DTYPES.get((tensor.code, tensor.bits, tensor.lanes))
-    if dtype is None:
+    name = NAMES.get((tensor.code, tensor.bits, tensor.lanes))
+    if name is None:
         raise GeTypeError(
             f"unknown dtype: DLPack type code {tensor.code} with {tensor.lanes} x {tensor.bits} bits"
         )
@@ -182,7 +198,7 @@ cdef int describe(Strided target, const DLTensor *tensor, bint readonly, Importe
     if tensor.device_type != DEVICE_CPU and tensor.device_type != DEVICE_PINNED_HOST:
         device = hook("find_dlpack_device")((tensor.device_type, tensor.device_id)).name
 
-    target.set_layout(dtype, tensor.ndim, tensor.shape, NULL)
+    target.set_layout(as_dtype(name), tensor.ndim, tensor.shape, NULL)
     if tensor.strides:
         for axis in range(target.rank):
             target.byte_strides[axis] = tensor.strides[axis] * target.dtype.itemsize

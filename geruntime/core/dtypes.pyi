@@ -2,6 +2,8 @@ from typing import Any, final
 
 import numpy as np
 
+__pyx_capi__: dict[str, object]
+
 @final
 class DType:
     def __init__(self, name: str, kind: str, itemsize: int, code: int) -> None: ...

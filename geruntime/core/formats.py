@@ -50,7 +50,7 @@ def as_format(name: str) -> Format:
 
 
 def resolve_c0(format: Format, dtype: DType, c0: int | None = None) -> int | None:
-    """Return the length of a block: `c0` if given, else the default for `dtype`; None if nothing is blocked."""
+    """Return the block length: `c0` if given, else the default for `dtype`; None if nothing is blocked."""
     if not format.blocked:
         if c0 is not None:
             raise GeValueError(f"c0 is the block length of a blocked format, and {format} is not one")

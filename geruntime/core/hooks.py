@@ -3,14 +3,15 @@
 `geruntime/__init__.py` fills the table with import paths, so a layer loads only when it is first used.
 """
 
-from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
 TARGETS: dict[str, str] = {}
+_loaded: dict[str, Any] = {}
 
 
-@cache
 def hook(name: str) -> Any:
     """Return the object registered under `name`."""
-    return resolve_name(TARGETS[name])
+    if name not in _loaded:
+        _loaded[name] = resolve_name(TARGETS[name])
+    return _loaded[name]

@@ -1,6 +1,8 @@
 from dataclasses import dataclass
 from typing import final
 
+__pyx_capi__: dict[str, object]
+
 @final
 class MemBlock:
     def __init__(self, address: int, size: int, *, owner: object = None) -> None: ...

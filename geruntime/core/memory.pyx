@@ -61,12 +61,12 @@ cdef class MemBlock:
     def add_count(self):
         """Hold the block until a matching call of `free`."""
         if self._count == 0:
-            raise GeValueError("the block has gone back to its allocator")
+            raise GeValueError("the block has been freed")
         self._counted_by_hand += 1
         self.retain()
 
     def free(self):
-        """Drop a count that no tensor holds, if there is one. At 0 the block goes back to its allocator."""
+        """Drop a count that no tensor holds, if there is one. At 0 the memory is freed."""
         if self._counted_by_hand:
             self._counted_by_hand -= 1
             self.release()
@@ -165,8 +165,10 @@ cdef MemBlock allocate_block(int64_t size, object allocator, str device):
     cdef MemBlock block = <MemBlock>result
     if block._allocator is not None:
         raise refusal(allocator, size, f"{block!r}, which is still in use")
+    if block._capacity and device != "cpu":
+        raise refusal(allocator, size, f"host memory, not memory on {device}")
 
-    # Take over the count that a new block starts with. One that the allocator has used before comes with none.
+    # Take over the count that a new block starts with. A block that is being reused comes with none.
     block._allocator = allocator
     block.device, block.on_host = device, device == "cpu"
     block.retain()

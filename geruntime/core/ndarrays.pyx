@@ -40,9 +40,8 @@ cdef object bits_dtype(DType dtype):
 
 
 cdef int copy_layout(Strided target, cnp.ndarray array, DType dtype) except -1:
-    return target.set_layout(
-        dtype, cnp.PyArray_NDIM(array), <int64_t *>cnp.PyArray_DIMS(array), <int64_t *>cnp.PyArray_STRIDES(array)
-    )
+    cdef int64_t *extents = <int64_t *>cnp.PyArray_DIMS(array)
+    return target.set_layout(dtype, cnp.PyArray_NDIM(array), extents, <int64_t *>cnp.PyArray_STRIDES(array))
 
 
 cdef int import_ndarray(Strided target, object array) except -1:

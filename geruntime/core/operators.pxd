@@ -5,4 +5,4 @@ from geruntime.core.strided cimport Strided
 
 @cython.no_gc
 cdef class Operand(Strided):
-    pass
+    cdef object values(self)

@@ -1,20 +1,53 @@
-"""Eager arithmetic on host tensors. It is all NumPy's, and so are its results."""
+"""Tensors as operands of Python and NumPy. Eager arithmetic is all NumPy's, and so are its results."""
 
 cimport cython
 
 import operator
-from collections import deque
 
 import numpy as np
 
 from geruntime.core.strided cimport Strided
 
-from geruntime.core.errors import GeValueError
+from geruntime.core.errors import GeTypeError, GeValueError
 
 
 @cython.no_gc
 cdef class Operand(Strided):
-    """Gives a subclass that has `__array__` and `__setitem__` the operators and protocols of an ndarray."""
+    """The base of Tensor that gives it an ndarray's operators and conversions to Python numbers."""
+
+    cdef object values(self):
+        """Return the values as an ndarray, widened where NumPy may lack the dtype."""
+        return (self.astype("float32") if self.dtype == "hifloat8" else self).numpy()
+
+    def tolist(self):
+        """Return the values as nested lists of Python numbers."""
+        return self.values().tolist()
+
+    def item(self):
+        """Return the only element as a Python number."""
+        if self.size != 1:
+            raise GeValueError(f"a tensor of shape {self.shape} is not a single number")
+        return self.values().item()
+
+    def __bool__(self):
+        return bool(self.item())
+
+    def __int__(self):
+        return int(self.item())
+
+    def __float__(self):
+        return float(self.item())
+
+    def __complex__(self):
+        return complex(self.item())
+
+    def __index__(self):
+        if self.rank or self.dtype.kind not in "iu":
+            raise GeTypeError(f"a {self.dtype} tensor of shape {self.shape} is not an integer")
+        return self.item()
+
+    def __format__(self, spec):
+        return format(self.item(), spec) if spec else str(self)
 
     def __array_ufunc__(self, ufunc, method, *inputs, **options):
         outputs = options.get("out", ())
@@ -25,9 +58,11 @@ cdef class Operand(Strided):
                     return result
         arrays = {name: to_arrays(value) for name, value in options.items()}
         results = getattr(ufunc, method)(*to_arrays(inputs), **arrays)
-        if len(outputs) > 1:
-            return tuple([out if isinstance(out, Operand) else result for out, result in zip(outputs, results)])
-        return outputs[0] if outputs and isinstance(outputs[0], Operand) else results
+        if not outputs:
+            return results
+        pairs = zip(outputs, results if len(outputs) > 1 else (results,))
+        results = tuple([output if isinstance(output, Operand) else result for output, result in pairs])
+        return results if len(outputs) > 1 else results[0]
 
     def __array_function__(self, function, types, args, options):
         others = [kind for kind in types if not issubclass(kind, (Operand, np.ndarray))]
@@ -37,6 +72,9 @@ cdef class Operand(Strided):
                 if result is not NotImplemented:
                     return result
         arrays = {name: to_arrays(value) for name, value in options.items()}
+        if all([kind is np.ndarray or issubclass(kind, Operand) for kind in types]):
+            # Dispatching again would never end if a tensor hides in some other kind of sequence.
+            function = getattr(function, "_implementation", function)
         return function(*to_arrays(args), **arrays)
 
     def __neg__(self):
@@ -187,7 +225,7 @@ cdef tuple COMPARISONS = (
     (operator.lt, np.less), (operator.le, np.less_equal), (operator.eq, np.equal),
     (operator.ne, np.not_equal), (operator.gt, np.greater), (operator.ge, np.greater_equal),
 )
-cdef tuple SEQUENCES = (list, tuple, deque)
+cdef tuple SEQUENCES = (list, tuple)
 cdef object NDARRAY_OVERRIDE = np.ndarray.__array_ufunc__
 
 

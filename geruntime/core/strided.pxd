@@ -22,7 +22,7 @@ cdef class Strided:
     cdef MemBlock block
     cdef int64_t _inline[2 * INLINE_RANK]
 
-    cdef int set_layout(self, DType dtype, int rank, const int64_t *extents, const int64_t *strides) except -1
+    cdef int set_layout(self, DType dtype, int rank, const int64_t *extents, const int64_t *steps) except -1
     cdef int set_dense_layout(self, DType dtype, object shape) except -1
     cdef void share(self, MemBlock block, char *data, bint readonly) noexcept
     cdef int adopt(self, char *data, bint readonly, object owner) except -1

@@ -1,8 +1,13 @@
 from collections.abc import Iterable
 from typing import SupportsIndex
 
+from typing_extensions import disjoint_base
+
 from geruntime.core.dtypes import DType
 
+__pyx_capi__: dict[str, object]
+
+@disjoint_base
 class Strided:
     @property
     def dtype(self) -> DType: ...

@@ -43,8 +43,8 @@ cdef class Strided:
         if self.block is not None:
             self.block.release()
 
-    cdef int set_layout(self, DType dtype, int rank, const int64_t *extents, const int64_t *strides) except -1:
-        """Set the dtype, extents and strides. With no `strides`, check the extents and make them dense."""
+    cdef int set_layout(self, DType dtype, int rank, const int64_t *extents, const int64_t *steps) except -1:
+        """Set the dtype, extents and strides. With no `steps`, the strides are dense."""
         if not 0 <= rank <= MAX_RANK:
             raise GeValueError(f"a tensor has at most {MAX_RANK} axes, not {rank}")
         self.extents = self._inline
@@ -59,7 +59,7 @@ cdef class Strided:
         cdef int axis
         for axis in range(rank - 1, -1, -1):
             self.extents[axis] = extents[axis]
-            self.byte_strides[axis] = strides[axis] if strides else step
+            self.byte_strides[axis] = steps[axis] if steps else step
             if extents[axis] < 0:
                 raise GeValueError(f"shape {as_tuple(extents, rank)} has a negative length")
             if extents[axis] and multiply_overflows(step, extents[axis], &step):

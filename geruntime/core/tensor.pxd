@@ -17,7 +17,6 @@ cdef class Tensor(Operand):
     cdef Tensor unblocked(self)
     cdef object window(self)
     cdef Tensor from_window(self, object window)
-    cdef object values(self)
 
 
 # Shares an array's memory, and never copies. `name` is what an error calls the argument.

@@ -25,7 +25,6 @@ from geruntime.core.strided cimport as_shape, as_tuple
 
 from geruntime.core import formats
 from geruntime.core.device import get_device
-from geruntime.core.dtypes import HIFLOAT8
 from geruntime.core.errors import (
     GeBufferError,
     GeTypeError,
@@ -34,8 +33,11 @@ from geruntime.core.errors import (
     from_numpy,
 )
 from geruntime.core.hooks import hook
+from geruntime.core.lists import map_items
+from geruntime.core.memory import padded_size
 
 cdef object ND = formats.Format.ND
+cdef tuple BASIC_INDICES = (int, slice, np.integer, type(None), type(Ellipsis))
 
 
 @cython.final
@@ -71,8 +73,8 @@ cdef class Tensor(Operand):
 
     @property
     def is_dense(self):
-        """Whether the stored elements lie in row-major order with no gaps."""
-        return self.format is not ND or self.dense()
+        """Whether the elements lie in row-major order of `shape`, with no gaps."""
+        return not self.blocked and self.dense()
 
     def __len__(self):
         if self.rank == 0:
@@ -119,7 +121,9 @@ cdef class Tensor(Operand):
     def __setitem__(self, key, value):
         if self.readonly:
             raise GeValueError("the tensor is read-only")
-        cdef Tensor source = tensor(value, dtype=None if isinstance(value, (Tensor, np.ndarray)) else self.dtype)
+        cdef Tensor source = try_share(value, "the value")
+        if source is None:
+            source = tensor(value, dtype=self.dtype)
         cdef Tensor target
         if not self.blocked and is_basic(key if isinstance(key, tuple) else (key,)):
             target = self[key]
@@ -128,9 +132,9 @@ cdef class Tensor(Operand):
             hook("copy")(target, source.to(self.block.device))
             return
         target = (dense_copy(self) if self.blocked else self).to("cpu")
-        source = tensor(source, dtype=self.dtype, device="cpu").unblocked()
+        source = tensor(source, dtype=self.dtype, device="cpu")
         try:
-            target.window()[key] = source.window()
+            target.window()[key] = source.unblocked().window()
         except (IndexError, TypeError, ValueError) as error:
             raise from_numpy(error) from None
         if target is not self:
@@ -196,13 +200,33 @@ cdef class Tensor(Operand):
 
     def to_format(self, format, *, dtype=None, c0=None):
         """Return a copy stored in `format`, cast to `dtype` if given, in blocks of `c0` if blocked."""
-        return hook("to_format")(self, formats.as_format(format), None if dtype is None else as_dtype(dtype), c0)
+        target = None if dtype is None else as_dtype(dtype)
+        return hook("to_format")(self, formats.as_format(format), target, c0)
 
     def to(self, device):
         """Return the tensor if it is on `device` already, or else a copy there."""
         if device == self.block.device or get_device(device).name == self.block.device:
             return self
         return hook("to_host")([self])[0] if device == "cpu" else hook("to_device")([self], device)[0]
+
+    # The other two tensor types.
+
+    def to_rt(self, *, data=True):
+        """Return an RtTensor that shares the memory, which must be dense, or with `data=False` has none."""
+        return descriptors().from_tensor(self, descriptors().RtTensor, data=data)
+
+    def to_ge(self, *, data=True):
+        """Return a GeTensor that shares the memory, which must be dense, or with `data=False` has none."""
+        return descriptors().from_tensor(self, descriptors().GeTensor, data=data)
+
+    def borrow(self):
+        """Return an RtTensor that sees the memory without keeping it alive, and raises once it has gone."""
+        return descriptors().from_tensor(self, descriptors().RtTensor, borrowed=True)
+
+    @staticmethod
+    def share_all(tensors):
+        """Return a Tensor over the memory of each RtTensor, GeTensor or array in a list."""
+        return map_items(tensors, share)
 
     # Other libraries, and Python's own types.
 
@@ -232,8 +256,8 @@ cdef class Tensor(Operand):
                 raise GeBufferError(f"the tensor cannot leave {self.device} without a copy")
             source = self.to(hook("find_dlpack_device")(tuple(dl_device)).name)
         obstacle = export_obstacle(source, versioned)
-        if obstacle and not copy and source is self:
-            raise GeBufferError(f"{obstacle}: ask for a copy")
+        if obstacle and copy is False:
+            raise GeBufferError(f"the tensor cannot be shared: {obstacle}")
         if obstacle or (copy and source is self):
             source = dense_copy(source)
         return export_capsule(source.alias(), versioned, source is not self)
@@ -241,43 +265,9 @@ cdef class Tensor(Operand):
     def __dlpack_device__(self):
         return get_device(self.block.device).dlpack_device
 
-    cdef object values(self):
-        """Return the values as an ndarray, widened where NumPy may lack the dtype."""
-        return (self.astype("float32") if self.dtype is HIFLOAT8 else self).numpy()
-
-    def tolist(self):
-        """Return the values as nested lists of Python numbers."""
-        return self.values().tolist()
-
     def tobytes(self):
         """Return the elements' bytes in row-major order of `shape`."""
         return (<Tensor>self.to("cpu")).unblocked().window().tobytes()
-
-    def item(self):
-        """Return the only element as a Python number."""
-        if self.size != 1:
-            raise GeValueError(f"a tensor of shape {self.shape} is not a single number")
-        return self.values().item()
-
-    def __bool__(self):
-        return bool(self.item())
-
-    def __int__(self):
-        return int(self.item())
-
-    def __float__(self):
-        return float(self.item())
-
-    def __complex__(self):
-        return complex(self.item())
-
-    def __index__(self):
-        if self.rank or self.dtype.kind not in "iu":
-            raise GeTypeError(f"a {self.dtype} tensor of shape {self.shape} is not an integer")
-        return self.item()
-
-    def __format__(self, spec):
-        return format(self.item(), spec) if spec else str(self)
 
     def __repr__(self):
         details = [f"dtype={self.dtype}"]
@@ -287,21 +277,25 @@ cdef class Tensor(Operand):
             details.append(f"format={self.format!r}")
         if not self.block.on_host:
             details.append(f"device={self.device!r}")
-        return f"Tensor({np.array2string(self.values(), separator=', ', prefix='Tensor(')}, {', '.join(details)})"
+        values = np.array2string(self.values(), separator=", ", prefix="Tensor(")
+        return f"Tensor({values}, {', '.join(details)})"
 
     def __reduce_ex__(self, protocol):
-        cdef Tensor stored = self.storage().to("cpu")
-        if protocol >= 5:
-            data = PickleBuffer(stored_bytes(stored))
-        else:
-            data = stored.tobytes()
-        return unpickle, (data, self.dtype.name, self.shape, self.format.value, self.c0, self.device, self.readonly)
+        # Read-only memory stays so where pickle can share it. A copy, as in NumPy, is writable.
+        data = PickleBuffer(stored_bytes(self)) if protocol >= 5 else self.storage().tobytes()
+        layout = self.dtype.name, self.shape, self.format.value, self.c0
+        return unpickle, (data, *layout, self.device, self.readonly and protocol >= 5)
+
+
+cdef object descriptors():
+    import geruntime.core.descriptors as module  # Late, because it imports this module.
+    return module
 
 
 cdef bint is_basic(tuple keys) except -1:
     """Whether NumPy answers these indices with a view."""
     for key in keys:
-        if isinstance(key, bool) or not (key is None or key is Ellipsis or isinstance(key, (int, slice, np.integer))):
+        if isinstance(key, bool) or not isinstance(key, BASIC_INDICES):
             return False
     return True
 
@@ -315,12 +309,21 @@ cpdef Tensor allocate(object shape, object dtype, object allocator=None, str dev
     return result
 
 
+def allocate_padded(shape, dtype, allocator, str device not None):
+    """Return what `allocate` would, in a block of the padded size that a device's blocks have."""
+    cdef Tensor result = Tensor.__new__(Tensor)
+    result.set_dense_layout(as_dtype(dtype), shape)
+    result.block = allocate_block(padded_size(result.nbytes), allocator, device)
+    result.data = result.block.data
+    return result
+
+
 def empty(shape, dtype="float32", *, device="cpu"):
     """Return a dense tensor whose elements are not set."""
     if device == "cpu":
         return allocate(shape, dtype)
     target = get_device(device)
-    return allocate(shape, dtype, target.allocator, target.name)
+    return allocate_padded(shape, dtype, target.allocator, target.name)
 
 
 def zeros(shape, dtype="float32", *, device="cpu"):
@@ -332,15 +335,20 @@ def zeros(shape, dtype="float32", *, device="cpu"):
     return result.to(device)
 
 
+def copy_elements(Tensor target not None, Tensor source not None, stream=None):
+    """Copy between two tensors of one shape and dtype on one device, whatever their rank."""
+    if not source.block.on_host:
+        get_device(source.block.device).copy_strided(target, source, stream)
+    elif source.rank > 8 and not source.blocked:  # The copy operator stops at rank 8, but views do not.
+        target.window()[...] = source.window()
+    else:
+        hook("copy")(target, source)
+
+
 cdef Tensor dense_copy(Tensor source):
     """Return the elements in origin order, in a new ND tensor on the same device."""
-    cdef Tensor result = empty(source.shape, source.dtype, device=source.block.device)
-    if not source.block.on_host:
-        get_device(source.block.device).copy_strided(result, source, None)
-    elif source.rank > 8 and not source.blocked:  # The copy operator stops at rank 8, but views do not.
-        result.window()[...] = source.window()
-    else:
-        hook("copy")(result, source)
+    result = empty(source.shape, source.dtype, device=source.block.device)
+    copy_elements(result, source)
     return result
 
 
@@ -372,9 +380,7 @@ def unpickle(data, dtype, shape, format, c0, device, readonly):
     cdef Tensor stored = share(np.frombuffer(data, np.uint8)).view(dtype).reshape(stored_shape)
     if stored.readonly and not readonly:
         stored = dense_copy(stored)
-    cdef Tensor result = wrap_storage(stored, format, shape, c0).to(device)
-    result.readonly = readonly
-    return result
+    return wrap_storage(stored, format, shape, c0).to(device)
 
 
 cdef Tensor try_share(value, str name):
@@ -388,8 +394,8 @@ cdef Tensor try_share(value, str name):
         if speaks_dlpack(value):
             import_dlpack(result, value)
             return result
-        if hasattr(type(value), "to_tensor"):
-            return value.to_tensor()
+        if hasattr(type(value), "__ge_tensor__"):  # RtTensor and GeTensor
+            return value.__ge_tensor__()
         if isinstance(value, np.generic) or not PyObject_CheckBuffer(value):
             return None
         value = np.asarray(memoryview(value))

@@ -1,18 +1,19 @@
 """The back ends behind the device seam, and how to find one by name."""
 
-from functools import cache
 from pkgutil import resolve_name
 
 from geruntime.core.device import Device
-from geruntime.core.errors import GeValueError, UnsupportedError
+from geruntime.core.errors import GeBufferError, GeValueError
 
 # For each kind of device, a function that lists those present. A back end is imported when first asked for.
 BACK_ENDS = {"cpu": "geruntime.devices.cpu.device:discover"}
+_found: dict[str, list[Device]] = {}
 
 
-@cache
 def _discover(target: str) -> list[Device]:
-    return list(resolve_name(target)())
+    if target not in _found:
+        _found.setdefault(target, resolve_name(target)())  # If two threads race, both get the first list.
+    return _found[target]
 
 
 def _all_devices() -> list[Device]:
@@ -38,4 +39,4 @@ def find_dlpack_device(identity: tuple[int, int]) -> Device:
     for device in _all_devices():
         if device.dlpack_device == identity:
             return device
-    raise UnsupportedError(f"DLPack device {identity} is none of this machine's: {', '.join(devices())}")
+    raise GeBufferError(f"DLPack device {identity} is none of this machine's: {', '.join(devices())}")

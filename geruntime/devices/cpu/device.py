@@ -10,7 +10,7 @@ from geruntime.transfer.batch_memcpy import copy_items
 
 
 class CpuDevice(Device):
-    """The host. Its work runs on the thread pool and is over when the call returns, so streams have no queue."""
+    """The host. Work runs on the thread pool and is over when its call returns, so nothing is queued."""
 
     name = "cpu"
     allocator = Allocator()

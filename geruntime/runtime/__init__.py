@@ -1,0 +1,1 @@
+"""Sessions, models and plans, and saving and loading."""

@@ -1,0 +1,94 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import geruntime as ge
+from geruntime.core.cpu_quota import usable_cpus
+from geruntime.core.pool import num_threads
+
+ROOT = Path(ge.__file__).parent.parent
+
+
+def compile_and_run(source, flags, folder):
+    program = folder / source.stem
+    command = [os.environ.get("CC", "cc"), "-O1", "-g", "-pthread", f"-I{ROOT}/geruntime/core", *flags]
+    build = subprocess.run([*command, source, "-o", program], capture_output=True, text=True)
+    return build if build.returncode else subprocess.run(program, capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.parametrize("flags", [["-O2", "-Wall", "-Wextra", "-Werror"], ["-fsanitize=thread"]], ids=str)
+def test_every_chunk_runs_once_under_stress(flags, tmp_path):
+    probe = tmp_path / "probe.c"
+    probe.write_text("int main(void) { return 0; }")
+    if "-fsanitize=thread" in flags and compile_and_run(probe, flags, tmp_path).returncode:
+        pytest.skip("ThreadSanitizer does not run here")
+    run = compile_and_run(Path(__file__).with_name("pool_stress.c"), flags, tmp_path)
+    assert (run.returncode, run.stdout, run.stderr) == (0, "done\n", "")
+
+
+def test_a_forked_child_gets_threads_of_its_own_and_exits_cleanly():
+    script = """
+        import os, sys, threading
+        import numpy as np, psutil
+        import geruntime as ge
+
+        data = np.arange(1 << 20)
+        def copies_correctly():
+            return np.array_equal(ge.to_host([data])[0], data)
+        def keep_pool_busy():
+            while not stop.is_set():
+                ge.to_host([data])
+
+        ge.set_num_threads(3)
+        assert copies_correctly()
+        stop = threading.Event()
+        rival = threading.Thread(target=keep_pool_busy, daemon=True)
+        rival.start()
+        for _ in range(5):
+            if os.fork() == 0:
+                sys.exit(0 if copies_correctly() and psutil.Process().num_threads() == 3 else 1)
+            assert os.wait()[1] == 0
+        stop.set()
+        rival.join()
+        assert copies_correctly()
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], cwd=ROOT, check=True, timeout=60)
+
+
+@pytest.mark.parametrize("count", [0, -1, 10**30, 2.0, None])
+def test_a_bad_thread_count_changes_nothing(count):
+    before = num_threads()
+    with pytest.raises(ge.GeError, match="number of threads"):
+        ge.set_num_threads(count)
+    assert num_threads() == before
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "max 100000"}, 8),
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "1600000 100000"}, 8),
+        ("0::/a/b", {"a/cpu.max": "50000 100000", "a/b/cpu.max": "400000 100000"}, 1),
+        (
+            "4:cpu,cpuacct:/x",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "200", "cpu,cpuacct/cpu.cfs_period_us": "100"},
+            2,
+        ),
+        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 8),
+        (None, {}, 8),
+    ],
+)
+def test_the_default_size_follows_affinity_and_quota(membership, files, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(8), raising=False)
+    contents = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    if membership:
+        contents["proc/self/cgroup"] = membership
+    for name, text in contents.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert usable_cpus(tmp_path) == expected
