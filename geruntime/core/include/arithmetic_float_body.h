@@ -1,0 +1,60 @@
+/* The floating-point half of arithmetic.h, for each_float.h. float_basics.h has absolute, sqrt and rounding. */
+
+GE_INLINE GE_REAL GE_FN(add)(GE_REAL a, GE_REAL b) { return a + b; }
+GE_INLINE GE_REAL GE_FN(subtract)(GE_REAL a, GE_REAL b) { return a - b; }
+GE_INLINE GE_REAL GE_FN(multiply)(GE_REAL a, GE_REAL b) { return a * b; }
+GE_INLINE GE_REAL GE_FN(divide)(GE_REAL a, GE_REAL b) { return a / b; }
+GE_INLINE GE_REAL GE_FN(negative)(GE_REAL x) { return -x; }
+
+GE_INLINE ge_bool GE_FN(isnan)(GE_REAL x) { return GE_BOOL(x != x); }
+GE_INLINE ge_bool GE_FN(isinf)(GE_REAL x) { return GE_BOOL(GE_FN(absolute)(x) == GE_INFINITY); }
+GE_INLINE ge_bool GE_FN(isfinite)(GE_REAL x) { return GE_BOOL(GE_FN(absolute)(x) < GE_INFINITY); }
+GE_INLINE ge_bool GE_FN(signbit)(GE_REAL x) { return GE_BOOL((GE_MASK)x < 0); }
+
+GE_INLINE GE_REAL GE_FN(copysign)(GE_REAL a, GE_REAL b) {
+    return GE_FN(flip_sign)(GE_FN(absolute)(a), GE_FN(sign_of)(b));
+}
+
+GE_INLINE GE_REAL GE_FN(sign)(GE_REAL x) {
+    GE_REAL unit = GE_FN(where)(x == 0, GE_CONST(0), GE_FN(copysign)(GE_CONST(1), x));
+    return GE_FN(where)(x != x, x, unit);
+}
+
+/* A true mask is all ones, which is a NaN. */
+GE_INLINE GE_REAL GE_FN(maximum)(GE_REAL a, GE_REAL b) { return (GE_REAL)((GE_MASK)GE_FN(larger)(a, b) | (a != a)); }
+GE_INLINE GE_REAL GE_FN(minimum)(GE_REAL a, GE_REAL b) { return (GE_REAL)((GE_MASK)GE_FN(smaller)(a, b) | (a != a)); }
+GE_INLINE GE_REAL GE_FN(fmax)(GE_REAL a, GE_REAL b) { return GE_FN(where)((a > b) | (b != b), a, b); }
+GE_INLINE GE_REAL GE_FN(fmin)(GE_REAL a, GE_REAL b) { return GE_FN(where)((a < b) | (b != b), a, b); }
+
+GE_BY_LANE2(libm_fmod, fmod)
+
+/* Exact. While the quotient has a fraction, one fused step gives the remainder, or that less the divisor if
+ * the quotient was rounded up to an integer. */
+GE_INLINE GE_REAL GE_FN(fmod)(GE_REAL a, GE_REAL b) {
+    GE_REAL dividend = GE_FN(absolute)(a), divisor = GE_FN(absolute)(b);
+    GE_REAL quotient = GE_FN(trunc)(dividend / divisor);
+    GE_MASK hard = (quotient >= GE_FIRST_WHOLE) | (divisor == GE_INFINITY);
+    if (!GE_HAS_FMA || ge_any(GE_BOOL(hard))) return GE_FN(libm_fmod)(a, b);
+    GE_REAL rest = GE_FN(fma)(-quotient, divisor, dividend);
+    return GE_FN(flip_sign)(GE_FN(where)(rest < 0, rest + divisor, rest), GE_FN(sign_of)(a));
+}
+
+/* Where a division that rounds down differs from one that truncates and leaves `rest`. */
+GE_INLINE GE_MASK GE_FN(truncated_up)(GE_REAL rest, GE_REAL divisor) {
+    return (rest != 0) & ((rest < 0) ^ (divisor < 0));
+}
+
+GE_INLINE GE_REAL GE_FN(remainder)(GE_REAL a, GE_REAL b) {
+    GE_REAL rest = GE_FN(fmod)(a, b);
+    return GE_FN(copysign)(GE_FN(where)(GE_FN(truncated_up)(rest, b), rest + b, rest), b);
+}
+
+/* Not floor(a / b), which makes 1 // 0.1 ten: the quotient that goes with the exact remainder. */
+GE_INLINE GE_REAL GE_FN(floor_divide)(GE_REAL a, GE_REAL b) {
+    GE_REAL rest = GE_FN(fmod)(a, b);
+    GE_REAL almost = (a - rest) / b;
+    almost = GE_FN(where)(GE_FN(truncated_up)(rest, b), almost - 1, almost);
+    GE_REAL whole = GE_FN(floor)(almost);
+    whole = GE_FN(where)(almost - whole > GE_CONST(0.5), whole + 1, whole);
+    return GE_FN(where)(b == 0, a / b, GE_FN(copysign)(whole, a / b));
+}

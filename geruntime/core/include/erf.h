@@ -1,0 +1,23 @@
+/* The error function. */
+#ifndef GE_ERF_H
+#define GE_ERF_H
+
+#include "exponential.h"
+
+#define GE_TWO_OVER_ROOT_PI 1.12837916709551257390
+
+GE_INLINE ge_f32 ge_erf_f32(ge_f32 x) {
+    ge_f32 z = ge_smaller_f32(ge_splat_f32(3.75f * 3.75f), x * x);
+    return ge_clamp_f32(x * GE_POLYNOMIAL(z, ge_erf_p_f32) / GE_POLYNOMIAL(z, ge_erf_q_f32), -1, 1);
+}
+
+/* erf = -expm1(log(erfc)). The logarithm is smooth, and its errors matter less the nearer erf comes to 1, so
+ * one fit covers every magnitude. */
+GE_INLINE ge_f64 ge_erf_f64(ge_f64 x) {
+    ge_f64 size = ge_smaller_f64(ge_splat_f64(6), ge_absolute_f64(x));
+    ge_f64 bend = GE_POLYNOMIAL(size, ge_log_erfc_p_f64) / GE_POLYNOMIAL(size, ge_log_erfc_q_f64);
+    ge_f64 half = ge_half_expm1_f64(size * ge_fma_f64(size, bend, ge_splat_f64(-GE_TWO_OVER_ROOT_PI)));
+    return ge_flip_sign_f64(ge_absolute_f64(half + half), ge_sign_of_f64(x));
+}
+
+#endif

@@ -1,0 +1,47 @@
+/* The exponentials of exponential.h, for each_float.h. Each writes x = n log(2) + r with n whole and r small. */
+
+/* Exponents come as a float that holds n + 2 * bias in its lowest bits: n + GE_EXPONENT_CARRIER. */
+#define GE_EXPONENT_CARRIER (GE_ROUNDER + 2 * GE_EXPONENT_BIAS)
+
+/* x 2^n for |n| <= 2 * bias, in two halves because 2^n itself may not exist. The lowest n multiplies by 0,
+ * which spares hopeless underflows the processor's slow path for denormals. */
+GE_INLINE GE_REAL GE_FN(scale)(GE_REAL x, GE_REAL carried) {
+    GE_BITS both = (GE_BITS)carried, half = both >> 1;
+    return x * (GE_REAL)(half << GE_MANTISSA_BITS) * (GE_REAL)((both - half) << GE_MANTISSA_BITS);
+}
+
+GE_INLINE GE_REAL GE_FN(minus_n_ln2)(GE_REAL x, GE_REAL n) {
+    x = GE_FN(fma)(n, GE_CONST(-GE_FN(ln2_parts)[0]), x);
+    return GE_FN(fma)(n, GE_CONST(-GE_FN(ln2_parts)[1]), x);
+}
+
+/* For |r| <= log(2) / 2. */
+GE_INLINE GE_REAL GE_FN(small_expm1)(GE_REAL r) {
+    return GE_FN(fma)(GE_POLYNOMIAL(r, GE_FN(expm1_p)), r * r, r);
+}
+
+GE_INLINE GE_REAL GE_FN(exp2)(GE_REAL x) {
+    x = GE_FN(clamp)(x, -2 * GE_EXPONENT_BIAS, 2 * GE_EXPONENT_BIAS);
+    GE_REAL carried = x + GE_EXPONENT_CARRIER;
+    GE_REAL r = (x - (carried - GE_EXPONENT_CARRIER)) * GE_CONST(GE_LN2);
+    return GE_FN(scale)(1 + GE_FN(small_expm1)(r), carried);
+}
+
+/* expm1(x) / 2 = h expm1(r) + (h - 1/2) with h = 2^(n - 1), for x from -bias / 2 to just past overflow. */
+GE_INLINE GE_REAL GE_FN(half_expm1)(GE_REAL x) {
+    GE_REAL rounder = GE_CONST(GE_ROUNDER + (GE_EXPONENT_BIAS - 1));
+    GE_REAL carried = GE_FN(fma)(x, GE_CONST(GE_LOG2_E), rounder);
+    GE_REAL h = (GE_REAL)((GE_BITS)carried << GE_MANTISSA_BITS);
+    GE_REAL r = GE_FN(minus_n_ln2)(x, carried - rounder);
+    return GE_FN(fma)(h, GE_FN(small_expm1)(r), h - GE_CONST(0.5));
+}
+
+GE_INLINE GE_REAL GE_FN(expm1)(GE_REAL x) {
+    GE_REAL half = GE_FN(half_expm1)(GE_FN(clamp)(x, -40, (GE_EXPONENT_BIAS + 1.25) * GE_LN2));
+    /* Halving would cost a denormal its last bit, and -0 its sign. */
+    return GE_FN(where)(GE_FN(absolute)(x) < 0x1p-60f, x, half + half);
+}
+
+GE_BY_LANE(sinh, sinh)
+GE_BY_LANE(cosh, cosh)
+GE_BY_LANE(cbrt, cbrt)

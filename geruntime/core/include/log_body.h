@@ -1,0 +1,75 @@
+/* The logarithms of exponential.h, for each_float.h. Each writes x = 2^n (1 + f) with n whole and f small. */
+
+typedef struct { GE_REAL n, f; } GE_FN(binary);
+
+/* For a positive, normal x. 1 + f lies between sqrt(1/2) and sqrt(2). */
+GE_INLINE GE_FN(binary) GE_FN(split_normal)(GE_REAL x) {
+    GE_BITS one = (GE_BITS)GE_CONST(1), root_half = (GE_BITS)GE_CONST(GE_ROOT_HALF);
+    GE_BITS exponent = ((GE_BITS)x + (one - root_half)) >> GE_MANTISSA_BITS;
+    GE_REAL mantissa = (GE_REAL)((GE_BITS)x + one - (exponent << GE_MANTISSA_BITS));
+    GE_REAL carried = (GE_REAL)(exponent | (GE_BITS)GE_CONST(GE_ROUNDER));
+    return (GE_FN(binary)){carried - (GE_ROUNDER + GE_EXPONENT_BIAS), mantissa - 1};
+}
+
+/* For a positive, finite x. */
+GE_INLINE GE_FN(binary) GE_FN(split)(GE_REAL x) {
+    /* A denormal's bits, read as an integer, are x / smallest: converting them needs no slow arithmetic. */
+    GE_MASK denormal = x < GE_PICK(0x1p-126f, 0x1p-1022);
+    GE_REAL count = (GE_REAL)((GE_BITS)x | (GE_BITS)GE_CONST(GE_FIRST_WHOLE)) - GE_FIRST_WHOLE;
+    GE_FN(binary) parts = GE_FN(split_normal)(GE_FN(where)(denormal, count, x));
+    parts.n -= GE_FN(where)(denormal, GE_CONST(GE_EXPONENT_BIAS - 1 + GE_MANTISSA_BITS), GE_CONST(0));
+    return parts;
+}
+
+/* f - log(1 + f). With s = f / (2 + f), 2 s is f - s f, so the division's rounding reaches only this small
+ * correction and not the leading term f. */
+GE_INLINE GE_REAL GE_FN(log1p_shortfall)(GE_REAL f) {
+    GE_REAL s = f / (2 + f), z = s * s;
+    return s * GE_FN(fma)(-z, GE_POLYNOMIAL(z, GE_FN(log_p)), f);
+}
+
+/* `finite` where x is positive and finite, and elsewhere what a logarithm to any base gives. */
+GE_INLINE GE_REAL GE_FN(finish_log)(GE_REAL x, GE_REAL finite) {
+    GE_REAL edge = GE_FN(where)(x == 0, GE_CONST(-GE_INFINITY), (GE_REAL)((GE_MASK)x | (x < 0)));
+    return GE_FN(where)((x > 0) & (x < GE_INFINITY), finite, edge);
+}
+
+/* n log(2) + log(1 + f) + extra, adding the smallest terms first. */
+GE_INLINE GE_REAL GE_FN(sum_log)(GE_FN(binary) parts, GE_REAL extra) {
+    GE_REAL small = GE_FN(fma)(parts.n, GE_CONST(GE_FN(ln2_parts)[1]), extra) - GE_FN(log1p_shortfall)(parts.f);
+    return GE_FN(fma)(parts.n, GE_CONST(GE_FN(ln2_parts)[0]), parts.f + small);
+}
+
+GE_INLINE GE_REAL GE_FN(log)(GE_REAL x) { return GE_FN(finish_log)(x, GE_FN(sum_log)(GE_FN(split)(x), GE_CONST(0))); }
+
+/* Exact at powers of two. */
+GE_INLINE GE_REAL GE_FN(log2)(GE_REAL x) {
+    GE_FN(binary) parts = GE_FN(split)(x);
+    GE_REAL natural = parts.f - GE_FN(log1p_shortfall)(parts.f);
+    return GE_FN(finish_log)(x, GE_FN(fma)(natural, GE_CONST(GE_LOG2_E), parts.n));
+}
+
+/* Exact at the powers of ten that the type holds. */
+GE_INLINE GE_REAL GE_FN(log10)(GE_REAL x) {
+    GE_FN(binary) parts = GE_FN(split)(x);
+    GE_REAL natural = parts.f - GE_FN(log1p_shortfall)(parts.f);
+    GE_REAL small = GE_FN(fma)(natural, GE_CONST(GE_LOG10_E), parts.n * GE_FN(log10_2_parts)[1]);
+    return GE_FN(finish_log)(x, GE_FN(fma)(parts.n, GE_CONST(GE_FN(log10_2_parts)[0]), small));
+}
+
+/* The logarithm of the rounded sum, plus its slope times what the rounding lost. */
+GE_INLINE GE_REAL GE_FN(log1p)(GE_REAL x) {
+    GE_REAL sum = 1 + x, lost = x - (sum - 1);
+    GE_REAL finite = GE_FN(sum_log)(GE_FN(split_normal)(sum), lost / sum);
+    return GE_FN(where)(x == 0, x, GE_FN(finish_log)(sum, finite));
+}
+
+GE_BY_LANE(arcsinh, asinh)
+GE_BY_LANE(arccosh, acosh)
+GE_BY_LANE(arctanh, atanh)
+
+GE_INLINE GE_REAL GE_FN(logaddexp)(GE_REAL a, GE_REAL b) {
+    /* Equal infinities have no difference. */
+    GE_REAL gap = GE_FN(where)(a == b, GE_CONST(0), GE_FN(absolute)(a - b));
+    return GE_FN(larger)(a, b) + GE_FN(log1p)(GE_FN(exp)(-gap));
+}

@@ -1,0 +1,13 @@
+/* Trigonometric functions, each named after its NumPy ufunc. */
+#ifndef GE_TRIGONOMETRY_H
+#define GE_TRIGONOMETRY_H
+
+#include "coefficients.h"
+#include "float_basics.h"
+
+#define GE_TWO_OVER_PI 0.63661977236758134308
+
+#define GE_BODY "trigonometry_body.h"
+#include "each_float.h"
+
+#endif
