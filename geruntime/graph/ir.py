@@ -1,0 +1,122 @@
+"""The graph: nodes in topological order, each computing one value of a known dtype and a symbolic shape."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from typing import Any
+
+from geruntime.core.dtypes import DType
+from geruntime.core.errors import GeValueError
+from geruntime.graph.dims import Dim, Shape, format_shape
+from geruntime.graph.table import Op
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a node came from. All the nodes that one NumPy call or ONNX node became share one."""
+
+    op_type: str = ""
+    name: str = ""
+    scope: str = ""
+    file: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        place = f"{self.file}, line {self.line}" if self.line else self.name
+        return f"{self.op_type} ({place})" if place else self.op_type
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    """One op and the value that it gives. Nodes compare by identity, and passes replace them, never edit."""
+
+    op: Op
+    inputs: tuple[Node, ...]
+    dtype: DType
+    shape: Shape
+    attributes: Mapping[str, Any]
+    origin: Origin
+    name: str
+
+    @property
+    def rank(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    def __repr__(self) -> str:
+        arguments = [node.name for node in self.inputs]
+        for key, value in self.attributes.items():
+            if key != "value":
+                arguments.append(f"{key}={value}")
+            elif value.size == 1:
+                arguments.append(str(value.flat[0]))
+        return f"{self.name}: {self.dtype}{format_shape(self.shape)} = {self.op.name}({', '.join(arguments)})"
+
+
+@dataclass(frozen=True, slots=True)
+class Requirement:
+    """A fact about sizes that could not be proved, and so is checked for each new set of input shapes."""
+
+    dim: Dim
+    allowed: tuple[Dim, ...]
+    # What goes wrong otherwise, with a {} for each entry of `details`.
+    complaint: str = field(compare=False)
+    details: tuple[Dim | Shape, ...] = field(compare=False)
+    origin: Origin = field(compare=False)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """A computation on tensors, as `trace` and `from_onnx` give it and `compile` takes it."""
+
+    # First, so that pickling meets each node after its inputs and never recurses deeply.
+    nodes: tuple[Node, ...]
+    inputs: Mapping[str, Node]
+    outputs: Mapping[str, Node]
+    # Each variable node that a run assigns, with its new value.
+    updates: Mapping[Node, Node] = field(default_factory=dict)
+    requirements: tuple[Requirement, ...] = ()
+    # Names besides the nodes' own: a value may have several.
+    aliases: Mapping[str, Node] = field(default_factory=dict)
+
+    @property
+    def results(self) -> list[Node]:
+        """The values that outlive a run."""
+        return [*self.outputs.values(), *self.updates.values()]
+
+    def find(self, name: str) -> Node:
+        """Return the value called `name`, or the one that the source node of that name gave."""
+        known = {node.name: node for node in self.nodes} | {**self.aliases, **self.inputs, **self.outputs}
+        if name not in known:
+            close = get_close_matches(str(name), known, n=3)
+            hint = f"; did you mean {' or '.join(map(repr, close))}?" if close else ""
+            raise GeValueError(f"the graph has no value or node named {name!r}{hint}")
+        return known[name]
+
+    def computing(self, names: Iterable[str]) -> Graph:
+        """Return the graph that gives the named values as its outputs, and assigns no variable."""
+        return replace(self, outputs={name: self.find(name) for name in names}, updates={})
+
+    def __repr__(self) -> str:
+        lines = [repr(node) for node in self.nodes]
+        lines += [f"{variable.name} <- {value.name}" for variable, value in self.updates.items()]
+        return "\n".join([*lines, "return " + ", ".join(node.name for node in self.outputs.values())])
+
+
+class GraphFamily(ABC):
+    """A source of graphs whose structure depends on the inputs: on their shapes, or on some of their values."""
+
+    @abstractmethod
+    def name_arguments(self, *arguments: Any, **keywords: Any) -> dict[str, Any]:
+        """Return the feeds of a call."""
+
+    @abstractmethod
+    def key(self, feeds: Mapping[str, Any]) -> Hashable:
+        """Return something that is equal for feeds that share a graph."""
+
+    @abstractmethod
+    def specialize(self, feeds: Mapping[str, Any]) -> Graph:
+        """Build the graph for these feeds. It may leave out of its inputs those that only decide its shape."""

@@ -1,0 +1,227 @@
+"""Traces the NumPy functions that make, convert, rearrange, join and split arrays."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from geruntime.core.dtypes import as_dtype
+from geruntime.graph import composites, dims
+from geruntime.graph.ir import Node
+from geruntime.graph.tracing.aliasing import Memory
+from geruntime.graph.tracing.promotion import Operands, convert
+from geruntime.graph.tracing.recording import Recording
+from geruntime.graph.tracing.tracer import Tracer, as_dims, as_ints, as_tracer, handles, lift
+
+handles(np.shape)(lambda recording, a: a.shape)
+handles(np.ndim)(lambda recording, a: a.ndim)
+handles(np.size)(lambda recording, a, axis=None: a.size if axis is None else a.shape[axis])
+
+
+@handles(np.result_type)
+def _result_type(recording: Recording, *items: Any) -> np.dtype[Any]:
+    values = [np.zeros((), item) if isinstance(item, np.dtype | type | str) else item for item in items]
+    return Operands(recording, values).common_dtype().numpy
+
+
+# Making and converting
+
+
+@handles(np.full_like)
+def _full_like(recording: Recording, a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tracer:
+    model = lift(recording, a)
+    value = convert(recording, fill_value, model.dtype if dtype is None else as_dtype(dtype))
+    node = recording.broadcast_to(value, model.shape if shape is None else as_dims(shape))
+    return Tracer(recording, Memory(node, is_c_ordered=a.window.keeps_order(a.memory)))
+
+
+@handles(np.zeros_like, np.empty_like)
+def _zeros_like(recording: Recording, a: Any, dtype: Any = None, *, shape: Any = None) -> Tracer:
+    return _full_like(recording, a, 0, dtype, shape=shape)
+
+
+@handles(np.ones_like)
+def _ones_like(recording: Recording, a: Any, dtype: Any = None, *, shape: Any = None) -> Tracer:
+    return _full_like(recording, a, 1, dtype, shape=shape)
+
+
+@handles(np.astype, np.ndarray.astype)
+def _astype(recording: Recording, a: Tracer, dtype: Any, *, copy: bool = True) -> Node | Tracer:
+    try:
+        wanted = as_dtype(dtype)
+    except TypeError as error:
+        recording.refuse(str(error))
+    return a if not copy and wanted is a.last_node.dtype else recording.cast(a.node, wanted)
+
+
+@handles(np.copy)
+def _copy_keeping_order(recording: Recording, a: Tracer) -> Node:
+    return a.node
+
+
+@handles(np.ndarray.copy)
+def _copy(recording: Recording, a: Tracer) -> Tracer:
+    return Tracer(recording, Memory(a.node), is_scalar=a.is_scalar)
+
+
+@handles(np.real)
+def _real(recording: Recording, val: Tracer) -> Tracer:
+    if val.dtype.kind == "c":
+        recording.refuse("a view of the real part cannot be traced; astype gives a copy of it")
+    return val
+
+
+@handles(np.ndarray.fill)
+def _fill(recording: Recording, a: Tracer, value: Any) -> None:
+    a.write(convert(recording, value, a.last_node.dtype))
+
+
+# Views
+
+
+@handles(np.reshape)
+def _reshape(recording: Recording, a: Any, /, shape: Any, order: str = "C") -> Tracer:
+    if order != "C":
+        recording.refuse(f"order={order!r} cannot be traced")
+    return as_tracer(recording, a).viewed(lambda x: recording.reshape(x, as_dims(shape)))
+
+
+@handles(np.ndarray.reshape)
+def _reshape_method(recording: Recording, a: Tracer, first: Any, *rest: Any, order: str = "C") -> Tracer:
+    return _reshape(recording, a, (first, *rest) if rest else first, order)
+
+
+@handles(np.ravel, np.ndarray.ravel)
+def _ravel(recording: Recording, a: Tracer) -> Tracer:
+    return _reshape(recording, a, a.size)
+
+
+@handles(np.ndarray.flatten)
+def _flatten(recording: Recording, a: Tracer) -> Node:
+    return _ravel(recording, a).node
+
+
+@handles(np.transpose)
+def _transpose(recording: Recording, a: Tracer, axes: Any = None) -> Tracer:
+    return a.viewed(lambda x: recording.transpose(x, range(x.rank)[::-1] if axes is None else as_ints(axes)))
+
+
+@handles(np.ndarray.transpose)
+def _transpose_method(recording: Recording, a: Tracer, first: Any = None, *rest: int) -> Tracer:
+    return _transpose(recording, a, (first, *rest) if rest else first)
+
+
+@handles(np.swapaxes, np.ndarray.swapaxes)
+def _swapaxes(recording: Recording, a: Tracer, axis1: int, axis2: int) -> Tracer:
+    order = list(range(a.ndim))
+    first, second = recording.axis(axis1, a.ndim), recording.axis(axis2, a.ndim)
+    order[first], order[second] = second, first
+    return _transpose(recording, a, order)
+
+
+@handles(np.matrix_transpose)
+def _matrix_transpose(recording: Recording, x: Tracer) -> Tracer:
+    return _swapaxes(recording, x, -1, -2)
+
+
+@handles(np.moveaxis)
+def _moveaxis(recording: Recording, a: Tracer, source: Any, destination: Any) -> Tracer:
+    sources, places = (recording.axes(as_ints(axes), a.ndim) for axes in (source, destination))
+    if len(sources) != len(places):
+        recording.fail("source and destination must have the same number of axes")
+    moved = dict(zip(places, sources, strict=True))
+    staying = (axis for axis in range(a.ndim) if axis not in sources)
+    return _transpose(recording, a, [moved[place] if place in moved else next(staying) for place in range(a.ndim)])
+
+
+@handles(np.squeeze, np.ndarray.squeeze)
+def _squeeze(recording: Recording, a: Tracer, axis: Any = None) -> Tracer:
+    if axis is None:
+        shape = a.last_node.shape
+        if not all(isinstance(size, int) for size in shape):
+            recording.refuse("which axes go would depend on a dynamic size; pass axis=")
+        axis = [index for index, size in enumerate(shape) if size == 1]
+    return a.viewed(lambda x: composites.drop_axes(recording, x, as_ints(axis)))
+
+
+@handles(np.expand_dims)
+def _expand_dims(recording: Recording, a: Tracer, axis: Any) -> Tracer:
+    return a.viewed(lambda x: composites.insert_axes(recording, x, as_ints(axis)))
+
+
+@handles(np.broadcast_to)
+def _broadcast_to(recording: Recording, array: Any, shape: Any) -> Tracer:
+    return as_tracer(recording, array).viewed(lambda x: recording.broadcast_to(x, as_dims(shape)))
+
+
+@handles(np.flip)
+def _flip(recording: Recording, m: Tracer, axis: Any = None) -> Tracer:
+    axes = range(m.ndim) if axis is None else as_ints(axis)
+    return m.viewed(lambda x: composites.slice_axes(recording, x, dict.fromkeys(axes, slice(None, None, -1))))
+
+
+# Joining and splitting
+
+
+def _joinable(recording: Recording, arrays: Any) -> list[Node]:
+    return Operands(recording, [lift(recording, array) for array in arrays]).promoted()
+
+
+@handles(np.concatenate)
+def _concatenate(recording: Recording, arrays: Any, /, axis: int | None = 0) -> Node:
+    parts = _joinable(recording, arrays)
+    if axis is None:
+        parts = [composites.flattened(recording, part) for part in parts]
+    return recording.concat(parts, axis or 0)
+
+
+@handles(np.stack)
+def _stack(recording: Recording, arrays: Any, axis: int = 0) -> Node:
+    return recording.concat([composites.insert_axes(recording, x, [axis]) for x in _joinable(recording, arrays)], axis)
+
+
+def _at_least(recording: Recording, parts: Sequence[Node], rank: int) -> list[Node]:
+    return [composites.insert_axes(recording, part, range(rank - part.rank)) for part in parts]
+
+
+@handles(np.vstack)
+def _vstack(recording: Recording, tup: Any) -> Node:
+    return recording.concat(_at_least(recording, _joinable(recording, tup), 2), 0)
+
+
+@handles(np.hstack)
+def _hstack(recording: Recording, tup: Any) -> Node:
+    parts = _at_least(recording, _joinable(recording, tup), 1)
+    return recording.concat(parts, 0 if parts[0].rank == 1 else 1)
+
+
+def _cut(recording: Recording, a: Tracer, edges: Sequence[Any], axis: int) -> list[Tracer]:
+    def piece(part: slice) -> Tracer:
+        return a.viewed(lambda x: composites.slice_axes(recording, x, {axis: part}))
+
+    return [piece(slice(*ends)) for ends in pairwise([None, *edges, None])]
+
+
+@handles(np.split)
+def _split(recording: Recording, ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
+    if np.ndim(indices_or_sections):
+        return _cut(recording, ary, as_dims(indices_or_sections), axis)
+    count, size = _sections(recording, indices_or_sections), ary.last_node.shape[recording.axis(axis, ary.ndim)]
+    recording.require(size % count, [0], f"an axis of size {{}} does not split into {count} equal parts", size)
+    return _cut(recording, ary, [size // count * index for index in range(1, count)], axis)
+
+
+@handles(np.array_split)
+def _array_split(recording: Recording, ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
+    if np.ndim(indices_or_sections):
+        return _split(recording, ary, indices_or_sections, axis)
+    count = _sections(recording, indices_or_sections)
+    length, longer = divmod(int(ary.shape[recording.axis(axis, ary.ndim)]), count)
+    return _cut(recording, ary, list(accumulate(length + (index < longer) for index in range(count - 1))), axis)
+
+
+def _sections(recording: Recording, count: Any) -> int:
+    if int(count) < 1:
+        recording.fail("the number of sections must be at least 1")
+    return int(count)

@@ -1,0 +1,157 @@
+"""Traces NumPy's reductions."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from geruntime.core.dtypes import BOOL, FLOAT64, INT64, UINT64, as_dtype
+from geruntime.graph import composites, dims, table
+from geruntime.graph.ir import Node
+from geruntime.graph.table import Op
+from geruntime.graph.tracing.recording import Recording
+from geruntime.graph.tracing.tracer import HANDLERS, Tracer, as_ints, handles, lift
+from geruntime.graph.tracing.ufuncs import call_ufunc, deliver
+
+
+def _axes(recording: Recording, x: Node, axis: Any) -> tuple[int, ...]:
+    return tuple(range(x.rank)) if axis is None else recording.axes(as_ints(axis), x.rank)
+
+
+def _finish(recording: Recording, result: Node, axes: tuple[int, ...], keepdims: bool, out: Any) -> Node | Tracer:
+    return deliver(recording, result if keepdims else composites.drop_axes(recording, result, axes), out)
+
+
+def _inexact(recording: Recording, a: Any, dtype: Any = None) -> Node:
+    x = lift(recording, a)
+    wanted = as_dtype(dtype) if dtype is not None else x.dtype if x.dtype.kind in "fc" else FLOAT64
+    if wanted.kind not in "fc":
+        recording.refuse(f"dtype={wanted} cannot be traced here")
+    return recording.cast(x, wanted)
+
+
+def _accumulate(
+    op: Op, recording: Recording, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+) -> Node | Tracer:
+    x = lift(recording, a)
+    wanted = {"b": INT64, "i": INT64, "u": UINT64}.get(x.dtype.kind, x.dtype) if dtype is None else as_dtype(dtype)
+    axes = _axes(recording, x, axis)
+    total = recording.reduce(op, composites.widened(recording, recording.cast(x, wanted)), axes)
+    return _finish(recording, recording.cast(total, wanted), axes, keepdims, out)
+
+
+def _extreme(
+    op: Op, recording: Recording, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False
+) -> Node | Tracer:
+    x = lift(recording, a)
+    axes = _axes(recording, x, axis)
+    for reduced in axes:
+        recording.require_at_most(1, x.shape[reduced], f"an empty axis of shape {{}} has no {op.name}", x.shape)
+    return _finish(recording, recording.reduce(op, x, axes), axes, keepdims, out)
+
+
+def _truth(
+    op: Op, recording: Recording, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False
+) -> Node | Tracer:
+    x = recording.cast(lift(recording, a), BOOL)
+    axes = _axes(recording, x, axis)
+    return _finish(recording, recording.reduce(op, x, axes), axes, keepdims, out)
+
+
+def _arg_extreme(
+    op: Op, recording: Recording, a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False
+) -> Node | Tracer:
+    x = lift(recording, a)
+    if axis is None:
+        flat = composites.arg_extreme(recording, op, composites.flattened(recording, x), 0)
+        found = recording.reshape(flat, [1] * x.rank)
+    else:
+        found = composites.arg_extreme(recording, op, x, axis)
+    return _finish(recording, found, _axes(recording, x, axis), keepdims, out)
+
+
+@handles(np.mean, np.ndarray.mean)
+def _mean(
+    recording: Recording, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+) -> Node | Tracer:
+    x = _inexact(recording, a, dtype)
+    axes = _axes(recording, x, axis)
+    return _finish(recording, composites.mean(recording, x, axes), axes, keepdims, out)
+
+
+def _spread(
+    take_root: bool,
+    recording: Recording,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Node | Tracer:
+    x = _real(recording, _inexact(recording, a, dtype))
+    axes = _axes(recording, x, axis)
+    wide = composites.widened(recording, x)
+    deviation = recording.apply("subtract", wide, composites.mean(recording, wide, axes))
+    result = composites.mean(recording, recording.apply("multiply", deviation, deviation), axes, correction=ddof)
+    result = recording.apply("sqrt", result) if take_root else result
+    return _finish(recording, recording.cast(result, x.dtype), axes, keepdims, out)
+
+
+def _real(recording: Recording, x: Node) -> Node:
+    if x.dtype.kind == "c":
+        recording.refuse("this call cannot be traced on complex numbers")
+    return x
+
+
+@handles(np.linalg.norm)
+def _norm(recording: Recording, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node | Tracer:
+    source = _real(recording, _inexact(recording, x))
+    axes = _axes(recording, source, axis)
+    wide = composites.widened(recording, source)
+    if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
+        result = recording.apply("sqrt", recording.reduce(table.SUM, recording.apply("multiply", wide, wide), axes))
+    elif ord in (1, np.inf, -np.inf) and len(axes) == 1:
+        op = {1: table.SUM, np.inf: table.MAX, -np.inf: table.MIN}[ord]
+        result = recording.reduce(op, recording.apply("absolute", wide), axes)
+        if op is table.MAX:
+            result = recording.apply("maximum", result, recording.scalar(0, wide.dtype))
+    else:
+        recording.refuse(f"ord={ord!r} over {len(axes)} axes cannot be traced")
+    return _finish(recording, recording.cast(result, source.dtype), axes, keepdims, None)
+
+
+@handles(np.count_nonzero)
+def _count_nonzero(recording: Recording, a: Any, axis: Any = None, *, keepdims: bool = False) -> Node | Tracer:
+    return _accumulate(table.SUM, recording, recording.cast(lift(recording, a), BOOL), axis, keepdims=keepdims)
+
+
+@handles(np.ptp)
+def _peak_to_peak(recording: Recording, a: Any, axis: Any = None, *, keepdims: bool = False) -> Node | Tracer:
+    ends = (_extreme(op, recording, a, axis, keepdims=keepdims) for op in (table.MAX, table.MIN))
+    return call_ufunc(recording, np.subtract, *ends)
+
+
+def _along_first_axis(handler: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the handler for `ufunc.reduce`, which differs from the function only in its default axis."""
+    return lambda recording, a, axis=0, keepdims=False: handler(recording, a, axis, keepdims=keepdims)
+
+
+for _name, _handler, _ufunc in [
+    ("sum", partial(_accumulate, table.SUM), np.add),
+    ("prod", partial(_accumulate, table.PROD), np.multiply),
+    ("max", partial(_extreme, table.MAX), np.maximum),
+    ("min", partial(_extreme, table.MIN), np.minimum),
+    ("any", partial(_truth, table.MAX), np.logical_or),
+    ("all", partial(_truth, table.MIN), np.logical_and),
+    ("argmax", partial(_arg_extreme, table.MAX), None),
+    ("argmin", partial(_arg_extreme, table.MIN), None),
+    ("var", partial(_spread, False), None),
+    ("std", partial(_spread, True), None),
+]:
+    handles(getattr(np, _name), getattr(np.ndarray, _name))(_handler)
+    if _ufunc:
+        handles((_ufunc, "reduce"))(_along_first_axis(_handler))
+handles(np.amax)(HANDLERS[np.max])
+handles(np.amin)(HANDLERS[np.min])

@@ -1,0 +1,326 @@
+"""The stand-in for an array that traced code computes with."""
+
+from __future__ import annotations
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cache
+from inspect import Signature, signature
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from geruntime.core.dtypes import INT64
+from geruntime.graph import dims
+from geruntime.graph.dims import Dim, Expr
+from geruntime.graph.ir import Node
+from geruntime.graph.tracing.aliasing import Memory, View
+from geruntime.graph.tracing.recording import Recorded, Recording
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+# What stands in for each NumPy function. It takes the Recording first, and gives a Node or the final result.
+HANDLERS: dict[object, Callable[..., Any]] = {}
+
+_NEEDS_VALUE = "a traced array has no value while the graph is being built"
+
+
+def handles(*functions: object) -> Callable[[Handler], Handler]:
+    """Register the decorated function as the traced form of `functions`."""
+
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(functions, handler))
+        return handler
+
+    return register
+
+
+class Traceable(ABC):
+    """Something besides an array that traced code may use as one: a variable."""
+
+    @abstractmethod
+    def _traced(self, recording: Recording) -> Tracer: ...
+
+
+def lift(recording: Recording, value: Any) -> Node:
+    """Return the node for anything that NumPy takes as an array."""
+    if isinstance(value, Node):
+        return value
+    if isinstance(value, Traceable):
+        value = value._traced(recording)
+    if isinstance(value, Tracer):
+        if value.recording is not recording:
+            recording.refuse("this traced value belongs to another trace, or to one that has ended")
+        return value.node
+    if isinstance(value, list | tuple) and any(isinstance(item, Tracer) for item in value):
+        stacked: Node = HANDLERS[np.stack](recording, value)
+        return stacked
+    return recording.copy_in(value)
+
+
+def dispatch(recording: Recording, call: str, function: object, /, *arguments: Any, **keywords: Any) -> Any:
+    """Trace `function`, which the user knows as `call`."""
+    recording.enter(call)
+    if function not in HANDLERS:
+        recording.refuse("this call cannot be traced")
+    handler = HANDLERS[function]
+    try:
+        _signature(handler).bind(recording, *arguments, **keywords)
+    except TypeError as error:
+        recording.refuse(f"this form of the call cannot be traced: {error}")
+    result = handler(recording, *arguments, **keywords)
+    if not isinstance(result, Node):
+        return result
+    return Tracer(recording, Memory(result, is_c_ordered=_all_c_ordered(arguments)), is_scalar=not result.rank)
+
+
+@cache
+def _signature(handler: Callable[..., Any]) -> Signature:
+    return signature(handler)
+
+
+def _all_c_ordered(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_all_c_ordered, value))
+    if isinstance(value, Tracer):
+        return value.ndim < 2 or value.window.keeps_order(value.memory)
+    return not isinstance(value, np.ndarray) or value.flags.c_contiguous
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Tracer, *arguments: Any, **keywords: Any) -> Any:
+        return dispatch(self.recording, function.__name__, function, self, *arguments, **keywords)
+
+    return method
+
+
+def _refusal(call: str, advice: str = "") -> Callable[..., NoReturn]:
+    def method(self: Tracer, *arguments: Any, **keywords: Any) -> NoReturn:
+        self.recording.enter(call)
+        self.recording.refuse(_NEEDS_VALUE + advice)
+
+    return method
+
+
+def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Tracer, *others: Any) -> Any:
+        operands = (*others, self) if reflected else (self, *others)
+        result = self.__array_ufunc__(ufunc, "__call__", *operands)
+        if all(map(is_weak, operands)):
+            result.is_weak = True
+        return result
+
+    return method
+
+
+def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any], Callable[..., Any]]:
+    """Return the methods behind `a + b`, `b + a` and `a += b`."""
+
+    def in_place(self: Tracer, other: Any) -> Any:
+        # A scalar is immutable: Python falls back to `a = a + b`.
+        return NotImplemented if self.is_scalar else self.__array_ufunc__(ufunc, "__call__", self, other, out=(self,))
+
+    return _operator(ufunc), _operator(ufunc, reflected=True), in_place
+
+
+def is_weak(value: Any) -> bool:
+    """Tell whether `value` is, or stands for, a Python number, which adapts to the dtype of an array."""
+    return value.is_weak if isinstance(value, Tracer) else type(value) in (int, float, complex)
+
+
+class Tracer(Recorded):
+    """An array of known dtype and shape whose elements are not known yet. Using it adds nodes to a graph."""
+
+    __slots__ = ("_seen", "is_scalar", "is_weak", "memory", "window")
+
+    def __init__(self, recording: Recording, memory: Memory, *, is_scalar: bool = False) -> None:
+        super().__init__(recording, memory.node)
+        self.memory = memory
+        self.window = View()
+        self.is_scalar = is_scalar
+        self.is_weak = False
+        self._seen = memory.node
+
+    @property
+    def node(self) -> Node:
+        """The value that the array holds now, after every write to it or to an alias."""
+        if self._seen is not self.memory.node:
+            self.last_node = self.window.read(self.recording, self.memory)[-1]
+            self._seen = self.memory.node
+        return self.last_node
+
+    def viewed(self, derive: Callable[[Node], Node]) -> Tracer:
+        """Return an array that shares this one's memory, seen through the view ops that `derive` adds."""
+        view = Tracer(self.recording, self.memory)
+        parent = self.node
+        view.last_node = derive(parent)
+        view.window = self.window.extended(parent, view.last_node)
+        return view
+
+    def write(self, value: Node) -> None:
+        """Overwrite the array with `value`, cast and broadcast."""
+        value = self.recording.broadcast_to(self.recording.cast(value, self.last_node.dtype), self.last_node.shape)
+        self.window.write(self.recording, self.memory, value)
+        self.last_node, self._seen = value, self.memory.node
+
+    def __repr__(self) -> str:
+        return f"<traced {self.last_node.dtype}{dims.format_shape(self.last_node.shape)}>"
+
+    # What NumPy's arrays tell about themselves
+
+    @property
+    def shape(self) -> tuple[int | DynamicSize, ...]:
+        return tuple(_size(self.recording, size) for size in self.last_node.shape)
+
+    @property
+    def size(self) -> int | DynamicSize:
+        return _size(self.recording, dims.product(self.last_node.shape))
+
+    @property
+    def ndim(self) -> int:
+        return self.last_node.rank
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.last_node.dtype.numpy
+
+    @property
+    def itemsize(self) -> int:
+        return self.last_node.dtype.itemsize
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of unsized object")
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Iterator[Tracer]:
+        return (self[index] for index in range(len(self)))
+
+    # NumPy's protocols
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
+        if method == "__call__":
+            return dispatch(self.recording, ufunc.__name__, np.ufunc, ufunc, *operands, **keywords)
+        return dispatch(self.recording, f"{ufunc.__name__}.{method}", (ufunc, method), *operands, **keywords)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: object, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        return dispatch(self.recording, function.__name__, function, *arguments, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
+        if getattr(np.ndarray, name) in HANDLERS:
+            return _method(getattr(np.ndarray, name)).__get__(self)
+        self.recording.enter(name)
+        self.recording.refuse("this attribute of an array cannot be traced")
+
+    T = property(_method(np.transpose))
+    mT = property(_method(np.matrix_transpose))
+    real = property(_method(np.real))
+    __getitem__ = _method(operator.getitem)
+    __setitem__ = _method(operator.setitem)
+    __round__ = _refusal("round", "; use np.round")
+    __copy__ = _method(np.copy)
+    __hash__ = None  # type: ignore[assignment]
+
+    __array__ = _refusal("conversion to a NumPy array")
+    __bool__ = _refusal("if", ", so Python cannot branch on it; use np.where")
+    __int__ = __index__ = _refusal("int")
+    __float__ = _refusal("float")
+    __complex__ = _refusal("complex")
+
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
+    __eq__ = _operator(np.equal)
+    __ne__ = _operator(np.not_equal)
+    __lt__ = _operator(np.less)
+    __le__ = _operator(np.less_equal)
+    __gt__ = _operator(np.greater)
+    __ge__ = _operator(np.greater_equal)
+    __neg__ = _operator(np.negative)
+    __pos__ = _operator(np.positive)
+    __abs__ = _operator(np.absolute)
+    __invert__ = _operator(np.invert)
+
+
+def _size(recording: Recording, dim: Dim) -> int | DynamicSize:
+    return DynamicSize(recording, dim) if isinstance(dim, Expr) else dim
+
+
+def _size_operators(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Return the methods behind `n + 1` and `1 + n`, which stay sizes while both operands are integers."""
+
+    def define(method_name: str) -> Callable[..., Any]:
+        def method(self: DynamicSize, other: Any) -> Any:
+            if type(other) is not int and not isinstance(other, DynamicSize):
+                return getattr(Tracer, method_name)(self, other)
+            return _size(self.recording, getattr(self.dim, method_name)(as_dim(other)))
+
+        return method
+
+    return define(f"__{name}__"), define(f"__r{name}__")
+
+
+class DynamicSize(Tracer):
+    """The size of a dynamic axis. It is a Python int to arithmetic and to shapes, but has no value to branch on."""
+
+    __slots__ = ("dim",)
+
+    def __init__(self, recording: Recording, dim: Expr) -> None:
+        super().__init__(recording, Memory(recording.scalar(dim, INT64)), is_scalar=True)
+        self.dim = dim
+        self.is_weak = True
+
+    def __repr__(self) -> str:
+        return repr(self.dim)
+
+    def __index__(self) -> NoReturn:
+        self.recording.enter("int")
+        self.recording.refuse(f"the size {self.dim} is dynamic, so it has no value while the graph is being built")
+
+    def __neg__(self) -> int | DynamicSize:
+        return _size(self.recording, -self.dim)
+
+    __int__ = __index__
+    __add__, __radd__ = _size_operators("add")
+    __sub__, __rsub__ = _size_operators("sub")
+    __mul__, __rmul__ = _size_operators("mul")
+    __floordiv__, __rfloordiv__ = _size_operators("floordiv")
+    __mod__, __rmod__ = _size_operators("mod")
+
+
+def as_dim(size: Any) -> Dim:
+    """Return an integer or a dynamic size as a dimension."""
+    return size.dim if isinstance(size, DynamicSize) else operator.index(size)
+
+
+def as_dims(sizes: Any) -> tuple[Dim, ...]:
+    """Return one size, or a sequence of them, as a shape."""
+    is_sequence = isinstance(sizes, list | tuple | range) or np.ndim(sizes) > 0
+    return tuple(map(as_dim, sizes if is_sequence else [sizes]))
+
+
+def as_ints(axes: Any) -> tuple[int, ...]:
+    """Return one axis, or a sequence of them, as a tuple."""
+    return tuple(map(operator.index, axes if np.ndim(axes) else [axes]))
+
+
+def as_tracer(recording: Recording, value: Any) -> Tracer:
+    """Return `value` itself if it is traced, else a traced snapshot of it."""
+    if isinstance(value, Tracer) and value.recording is recording:
+        return value
+    return Tracer(recording, Memory(lift(recording, value), "this array is not part of the trace"))

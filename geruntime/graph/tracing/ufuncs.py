@@ -1,0 +1,187 @@
+"""Traces NumPy's ufuncs, and the functions that are elementwise in all but name."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from geruntime.core.dtypes import BOOL, FLOAT16, FLOAT64, INT64, UINT64, DType, as_dtype
+from geruntime.core.errors import GeTypeError
+from geruntime.graph import composites, table
+from geruntime.graph.builder import Builder
+from geruntime.graph.ir import Node
+from geruntime.graph.meanings import is_narrow
+from geruntime.graph.tracing.promotion import Operands, convert, fits
+from geruntime.graph.tracing.recording import Recording
+from geruntime.graph.tracing.tracer import Tracer, handles, lift
+
+_COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+
+
+def _compare(b: Builder, op: str, x: Node, y: Node) -> Node:
+    if x.dtype is y.dtype:
+        return b.apply(op, x, y)
+    # int64 against uint64, which NumPy compares exactly: a negative number is the smaller one.
+    signed = x if x.dtype is INT64 else y
+    outcome = op == "not_equal" or (op != "equal" and signed is x)
+    as_unsigned = b.apply(op, b.cast(x, UINT64), b.cast(y, UINT64))
+    return b.where(b.apply("less", signed, b.scalar(0, INT64)), b.scalar(outcome, BOOL), as_unsigned)
+
+
+def _logical(op: str) -> Callable[..., Node]:
+    return lambda b, *operands: b.apply(op, *(b.cast(operand, BOOL) for operand in operands))
+
+
+def _scaled(factor: float) -> Callable[..., Node]:
+    return lambda b, x: b.apply("multiply", x, b.scalar(factor, x.dtype))
+
+
+def _on_floats(op: str, otherwise: bool | None = None) -> Callable[..., Node]:
+    """Return an op that leaves integers as they are, or is the constant `otherwise` on them."""
+
+    def lower(b: Builder, x: Node) -> Node:
+        if x.dtype.kind in "fc":
+            return b.apply(op, x)
+        return x if otherwise is None else composites.full(b, x.shape, otherwise, BOOL)
+
+    return lower
+
+
+def _absolute(b: Builder, x: Node) -> Node:
+    return b.cast(b.apply("absolute", x), as_dtype(np.finfo(x.dtype.numpy).dtype) if x.dtype.kind == "c" else x.dtype)
+
+
+def _power(b: Builder, base: Node, exponent: Node) -> Node:
+    if exponent.op is table.CONSTANT:
+        value = exponent.attributes["value"]
+        if base.dtype.kind == "i" and (value < 0).any():
+            b.fail("integers to negative integer powers are not allowed")
+        if not exponent.rank and value == 0.5:
+            return b.apply("sqrt", base)
+    return b.apply("power", base, exponent)
+
+
+# Ufuncs that are not simply the op of the same name.
+_LOWERINGS: dict[str, Callable[..., Node]] = {
+    "equal": lambda b, x, y: _compare(b, "equal", x, y),
+    "not_equal": lambda b, x, y: _compare(b, "not_equal", x, y),
+    "less": lambda b, x, y: _compare(b, "less", x, y),
+    "less_equal": lambda b, x, y: _compare(b, "less_equal", x, y),
+    "greater": lambda b, x, y: _compare(b, "less", y, x),
+    "greater_equal": lambda b, x, y: _compare(b, "less_equal", y, x),
+    "logical_and": _logical("bitwise_and"),
+    "logical_or": _logical("bitwise_or"),
+    "logical_xor": _logical("bitwise_xor"),
+    "logical_not": _logical("invert"),
+    "positive": lambda b, x: x,
+    "square": lambda b, x: b.apply("multiply", x, x),
+    "reciprocal": lambda b, x: b.apply("divide", b.scalar(1, x.dtype), x),
+    "absolute": _absolute,
+    "fabs": _absolute,
+    "power": _power,
+    "float_power": _power,
+    "matmul": composites.matmul,
+    **dict.fromkeys(["deg2rad", "radians"], _scaled(math.pi / 180)),
+    **dict.fromkeys(["rad2deg", "degrees"], _scaled(180 / math.pi)),
+    **{op: _on_floats(op) for op in ("floor", "ceil", "trunc")},
+    **{op: _on_floats(op, op == "isfinite") for op in ("isnan", "isinf", "isfinite")},
+}
+
+
+@handles(np.ufunc)
+def call_ufunc(
+    recording: Recording, ufunc: np.ufunc, *values: Any, out: tuple[Any] | None = None, dtype: Any = None
+) -> Node | Tracer:
+    """Trace `ufunc(*values)`."""
+    name = ufunc.__name__
+    if getattr(np, name, None) is not ufunc or (name not in _LOWERINGS and name not in table.OPS):
+        recording.refuse("this call cannot be traced")
+    if dtype is not None:
+        if name in _COMPARISONS:
+            recording.refuse("dtype= on a comparison cannot be traced")
+        values = tuple(convert(recording, value, as_dtype(dtype)) for value in values)
+    operands = Operands(recording, values)
+    dtypes = operands.loop_dtypes(ufunc)
+    if name == "reciprocal" and dtypes[0].kind in "iu":
+        recording.refuse("the reciprocal of integers cannot be traced")
+    if not all(map(fits, values, dtypes)) and name in _COMPARISONS:
+        # Every element lies on the same side of a number that its dtype cannot hold.
+        outcome = bool(ufunc(*(value if type(value) is int else np.zeros((), dtypes[0].numpy) for value in values)))
+        shape = next(lift(recording, value).shape for value in values if type(value) is not int)
+        result = composites.full(recording, shape, outcome, BOOL)
+    else:
+        nodes = operands.converted(dtypes)
+        result = _LOWERINGS[name](recording, *nodes) if name in _LOWERINGS else recording.apply(name, *nodes)
+    return deliver(recording, result, out and out[0])
+
+
+def deliver(recording: Recording, result: Node, out: Any) -> Node | Tracer:
+    """Return `result`, or write it to `out` and return that."""
+    if out is None:
+        return result
+    if not isinstance(out, Tracer):
+        recording.refuse("a traced result cannot be written into a plain array; write a = a + b for a += b")
+    wanted = out.last_node.dtype
+    if not np.can_cast(_stand_in(result.dtype), _stand_in(wanted), "same_kind"):
+        recording.fail(f"cannot cast the output from {result.dtype} to {wanted}", GeTypeError)
+    out.write(result)
+    return out
+
+
+def _stand_in(dtype: DType) -> np.dtype[Any]:
+    return (FLOAT16 if is_narrow(dtype) else dtype).numpy
+
+
+@handles(np.where)
+def _where(recording: Recording, condition: Any, x: Any, y: Any, /) -> Node:
+    return recording.where(lift(recording, condition), *Operands(recording, [x, y]).promoted())
+
+
+@handles(np.clip, np.ndarray.clip)
+def _clip(
+    recording: Recording, a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
+) -> Node | Tracer:
+    dtype = lift(recording, a).dtype
+    low, high = (a_min if min is None else min), (a_max if max is None else max)
+    # A Python integer beyond the dtype's range on its own side clips nothing.
+    bounds = {"maximum": None if not fits(low, dtype) and low < 0 else low}
+    bounds["minimum"] = None if not fits(high, dtype) and high > 0 else high
+    bounds = {op: bound for op, bound in bounds.items() if bound is not None}
+    result, *limits = Operands(recording, [a, *bounds.values()]).promoted()
+    for op, limit in zip(bounds, limits, strict=True):
+        result = recording.apply(op, result, limit)
+    return deliver(recording, result, out)
+
+
+@handles(np.round, np.around, np.ndarray.round)
+def _round(recording: Recording, a: Any, decimals: int = 0) -> Node:
+    x = lift(recording, a)
+    if x.dtype.kind in "iu" and decimals >= 0:
+        return x
+    if x.dtype.kind in "bc":
+        recording.refuse(f"rounding {x.dtype} cannot be traced")
+    if not decimals:
+        return recording.apply("rint", x)
+    real = x if x.dtype.kind == "f" else recording.cast(x, FLOAT64)
+    scale = recording.scalar(10.0 ** abs(decimals), real.dtype)
+    up, down = ("multiply", "divide") if decimals > 0 else ("divide", "multiply")
+    return recording.cast(recording.apply(down, recording.apply("rint", recording.apply(up, real, scale)), scale), x.dtype)
+
+
+@handles(np.dot, np.ndarray.dot)
+def _dot(recording: Recording, a: Any, b: Any) -> Node:
+    left, right = Operands(recording, [lift(recording, a), lift(recording, b)]).promoted()
+    if 0 in (left.rank, right.rank):
+        return recording.apply("multiply", left, right)
+    if right.rank <= 2 or left.rank == 1:
+        return composites.matmul(recording, left, right)
+    # Unlike @, dot pairs every row of a with every matrix of b.
+    rows = composites.insert_axes(recording, left, range(left.rank - 1, left.rank + right.rank - 2))
+    return composites.drop_axes(recording, composites.matmul(recording, rows, right), [-2])
+
+
+@handles(np.outer)
+def _outer(recording: Recording, a: Any, b: Any) -> Node:
+    left, right = Operands(recording, [lift(recording, a), lift(recording, b)]).promoted()
+    return recording.apply("multiply", recording.reshape(left, [-1, 1]), recording.reshape(right, [-1]))
