@@ -1,0 +1,191 @@
+"""Decides which nodes share a kernel, and which values go to memory.
+
+One sweep from the results back to the inputs. A node joins the earliest group that reads it, if that group's
+loops can compute it; all its other readers run later, so no cycle can arise and none has to be searched for.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from geruntime.compiler.groups import Group, Store, Use
+from geruntime.compiler.indexing import Index, windowed
+from geruntime.graph import dims, table
+from geruntime.graph.dims import Dim, Shape
+from geruntime.graph.ir import Graph, Node
+from geruntime.graph.table import Kind
+
+# C compilers slow down faster than a function grows: 100 steps took 0.14 s, and 1,000 took 4 s.
+MAX_GROUP_NODES = 64
+# How much arithmetic a group may repeat on a broadcast operand before a kernel of its own is cheaper.
+MAX_REPEATED_COST = 6
+
+
+@dataclass(slots=True)
+class Fusion:
+    """What fusion decided."""
+
+    # In running order. A bare node is one for the reference engine.
+    groups: list[Group | Node] = field(default_factory=list)
+    # Why each computed node that some kernel reads is not part of that kernel.
+    refusals: dict[Node, str] = field(default_factory=dict)
+
+
+def dense_source(node: Node) -> Node:
+    """Return the value whose memory `node` shares: a reshape of dense memory is that memory."""
+    while node.op is table.RESHAPE:
+        node = node.inputs[0]
+    return node
+
+
+def fuse(graph: Graph, supports: Callable[[Node], bool], *, enabled: bool = True) -> Fusion:
+    """Group the nodes that `supports` accepts into kernels."""
+    return _Fuser(graph, supports, enabled).run()
+
+
+class _Fuser:
+    def __init__(self, graph: Graph, supports: Callable[[Node], bool], enabled: bool) -> None:
+        self._graph = graph
+        self._supports = supports
+        self._enabled = enabled
+        self._numbers = {node: number for number, node in enumerate(graph.nodes)}
+        self._uses: defaultdict[Node, list[Use]] = defaultdict(list)
+        self._wanted_whole = set(map(dense_source, graph.results))
+        self._row_values = _row_values(graph)
+        self._placed: list[tuple[tuple[int, ...], Group | Node]] = []
+        self._refusals: dict[Node, str] = {}
+
+    def run(self) -> Fusion:
+        read = {source for node in self._graph.nodes for source in node.inputs}
+        for node in reversed(self._graph.nodes):
+            if node.op.kind is Kind.SOURCE:
+                continue
+            if node not in read:  # a result, or dead code that was asked to stay
+                self._wanted_whole.add(dense_source(node))
+            if node in self._wanted_whole or node in self._uses:
+                self._place(node, self._uses.pop(node, []))
+        return Fusion([item for _, item in sorted(self._placed, key=lambda pair: pair[0])], self._refusals)
+
+    def _place(self, node: Node, uses: list[Use]) -> None:
+        is_stored = node in self._wanted_whole or any(use.needs_memory for use in uses)
+        if node.op.kind is Kind.GENERATOR and not is_stored:
+            return  # each reader works it out from its own loop indices
+        if not self._supports(node):
+            self._refusals[node] = f"{node.name} runs on the reference engine"
+            self._wanted_whole.update(map(dense_source, node.inputs))
+            self._placed.append(((self._numbers[node],), node))
+        elif node.op.kind is Kind.ASSEMBLE:
+            self._assemble(node)
+        elif node.op.kind in (Kind.VIEW, Kind.GENERATOR):
+            self._write_part(node, node, (self._numbers[node],))
+        else:
+            self._compute(node, uses, is_stored)
+
+    def _open(self, root: Node, position: tuple[int, ...]) -> Group:
+        group = Group(root, position)
+        self._placed.append((position, group))
+        return group
+
+    def _note(self, uses: list[Use]) -> None:
+        for use in uses:
+            self._uses[use.source].append(use)
+
+    def _assemble(self, node: Node) -> None:
+        number = self._numbers[node]
+        if node.op is table.UPDATE_SLICE:
+            self._write_part(node.inputs[0], node, (number, 0))
+            self._write_part(node.inputs[1], node, (number, 1), **node.attributes).overwrites = True
+            return
+        offset: Dim = 0
+        for place, part in enumerate(node.inputs):
+            starts = tuple(offset if axis == node.attributes["axis"] else 0 for axis in range(node.rank))
+            # Right behind a computed part, so that the kernel that computes it writes it where it belongs.
+            is_computed = dense_source(part).op.kind not in (Kind.SOURCE, Kind.VIEW, Kind.GENERATOR)
+            position = (self._numbers[part] if is_computed else number, number, place)
+            self._write_part(part, node, position, starts, (1,) * node.rank)
+            offset = offset + part.shape[node.attributes["axis"]]
+
+    def _write_part(
+        self, part: Node, target: Node, position: tuple[int, ...], starts: Shape = (), steps: tuple[int, ...] = ()
+    ) -> Group:
+        """Open a group that writes `part` into a window of `target`, or into all of it."""
+        group = self._open(target, position)
+        index = group.loops.over(part.shape)
+        store = Store(Use(group, part, index), target, windowed(index, starts, steps) if starts else index)
+        group.stores.append(store)
+        store.value = group.use(part, index)
+        self._note([store.value])
+        return group
+
+    def _compute(self, node: Node, uses: list[Use], is_stored: bool) -> None:
+        first = min(uses, key=lambda use: use.group.position, default=None)
+        if first:
+            is_stored = is_stored or any(use.group is not first.group for use in uses)
+            reason = self._refusal(node, first, uses) or self._fit(node, first.group, first.index, is_stored)
+            if reason:
+                self._refusals[node] = f"{node.name} is not fused into {first.group.root.name}: {reason}"
+        if first and node not in self._refusals:
+            group, index = first.group, first.index
+        else:
+            group = self._open(node, (self._numbers[node],))
+            index, is_stored = group.loops.over(node.shape), True
+        self._note(group.add(node, index))
+        if is_stored:
+            group.store(node)
+
+    def _refusal(self, node: Node, first: Use, uses: list[Use]) -> str:
+        """Return why `node` cannot join the group of its first use, whatever its op, or ""."""
+        if not self._enabled:
+            return "fusion is disabled"
+        for use in uses:
+            if use.group is first.group and (use.needs_memory or use.index != first.index):
+                return use.needs_memory or "that kernel reads it at two different positions"
+        if len(first.group.members) >= MAX_GROUP_NODES:
+            return f"that kernel is full, at {MAX_GROUP_NODES} nodes"
+        return ""
+
+    def _fit(self, node: Node, group: Group, index: Index, is_stored: bool) -> str:
+        """Make room for `node` in the loops of `group`, or return why there is none."""
+        loops = set(group.loops.order)
+        covered = group.loops.covered_by(index, node.shape)
+        if node.op.kind is Kind.MATMUL:
+            if group.inner or group.product:
+                return "that kernel already has a reduction or a matrix product"
+            if covered != loops or len(index.positions[-1].terms) > 1:
+                return "that kernel does not read it row by row, each element once"
+            return ""
+        is_reduction = node.op.kind is Kind.REDUCE
+        if is_reduction and group.product:
+            return "that kernel has a matrix product"
+        if covered is not None:
+            inner = loops - covered
+            may_start_rows = not group.inner and not group.product and node in self._row_values
+            if is_reduction:
+                if inner != group.inner and not may_start_rows:
+                    return "that kernel reduces over other axes"
+                if inner and group.spread_over_inner(node, inner) is None:
+                    return "its rows have another length than that kernel's"
+            if is_reduction or inner == group.inner or (inner and may_start_rows):
+                group.inner = inner
+                return ""
+            if not inner:
+                return ""
+        if is_reduction or is_stored:
+            return "all of it is needed, and that kernel reads only a part, or reads it more than once"
+        if index.axes() not in (loops, group.outer, set()):
+            if group.repeated_cost + node.op.cost > MAX_REPEATED_COST:
+                return "it is broadcast there, and computing it again for each use costs more than storing it"
+            group.repeated_cost += node.op.cost
+        return ""
+
+
+def _row_values(graph: Graph) -> set[Node]:
+    """Return the reductions, and the values computed from them that still have one element a row."""
+    found: set[Node] = set()
+    for node in graph.nodes:
+        if node.op.kind is Kind.REDUCE or (
+            (node.op.kind is Kind.ELEMENTWISE or node.op is table.RESHAPE)
+            and any(x in found and dims.product(x.shape) == dims.product(node.shape) for x in node.inputs)
+        ):
+            found.add(node)
+    return found

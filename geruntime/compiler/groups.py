@@ -1,0 +1,143 @@
+"""A fusion group: the nodes that become one kernel, each with the element that the kernel's loops ask of it."""
+
+from dataclasses import dataclass
+
+from geruntime.compiler.indexing import Affine, Index, Loops, through_view
+from geruntime.graph import dims, table
+from geruntime.graph.ir import Node
+from geruntime.graph.table import Kind
+
+
+@dataclass(eq=False, slots=True)
+class Use:
+    """A group's need for the elements of `source`, with any views between them folded into `index`."""
+
+    group: "Group"
+    source: Node
+    index: Index
+    # Why the source has to be in memory for this use, or "".
+    needs_memory: str = ""
+
+    @property
+    def is_internal(self) -> bool:
+        """Whether the group computes this very element itself."""
+        return not self.needs_memory and self.group.members.get(self.source) == self.index
+
+
+@dataclass(eq=False, slots=True)
+class Store:
+    """A value that a group writes into the memory of `target`."""
+
+    value: Use
+    target: Node
+    index: Index
+
+
+class Group:
+    """Nodes that share one nest of loops. It grows from its results towards their inputs."""
+
+    def __init__(self, root: Node, position: tuple[int, ...]) -> None:
+        self.root = root
+        # Groups run in the order of their positions.
+        self.position = position
+        self.loops = Loops(self._rewrite_indices)
+        # The loops that reductions run over. The others tell one row from another.
+        self.inner: set[int] = set()
+        self.members: dict[Node, Index] = {}
+        self.operands: dict[Node, list[Use]] = {}
+        self.stores: list[Store] = []
+        # The axis that a gather picks along, or that a matrix product sums over.
+        self.private_axes: dict[Node, int] = {}
+        self.product: Node | None = None
+        # The cost of members that are computed more than once an element, because they are broadcast.
+        self.repeated_cost = 0
+        # Whether it writes over part of what an earlier group wrote.
+        self.overwrites = False
+        self._uses: list[Use] = []
+
+    @property
+    def outer(self) -> set[int]:
+        """The loops that no reduction runs over."""
+        return set(self.loops.order) - self.inner
+
+    def use(self, node: Node, index: Index, needs_memory: str = "") -> Use:
+        """Ask for the elements of `node` at `index`, from behind as many views as can be folded away."""
+        use = Use(self, node, index, needs_memory)
+        self._uses.append(use)
+        while use.source.op.kind is Kind.VIEW and (use.source.op is table.RESHAPE or not use.index.is_flat):
+            # Splitting a loop pays only to reach something that can be computed in it.
+            is_computed = use.source.inputs[0].op.kind not in (Kind.SOURCE, Kind.ASSEMBLE, Kind.MATMUL)
+            may_split = is_computed and not needs_memory and self.product is None
+            use.index = through_view(use.source, lambda: use.index, self.loops, may_split=may_split)
+            use.source = use.source.inputs[0]
+        if use.index.is_flat and not needs_memory:
+            use.needs_memory = "it is reshaped across its axes"
+        return use
+
+    def add(self, node: Node, index: Index) -> list[Use]:
+        """Compute the elements of `node` at `index` in this group, and return what that needs in turn."""
+        self.members[node] = index
+        if node.op.kind is Kind.REDUCE:
+            uses = [self.use(node.inputs[0], self._reduced_index(node))]
+        elif node.op.kind is Kind.MATMUL:
+            uses = self._factors(node)
+        elif node.op.kind is Kind.GATHER:
+            uses = [self._gathered(node), self._broadcast(node, node.inputs[1])]
+        else:
+            uses = [self._broadcast(node, source) for source in node.inputs]
+        self.operands[node] = uses
+        return uses
+
+    def store(self, node: Node) -> None:
+        """Write a member to its memory."""
+        index = self.members[node]
+        self.stores.append(Store(self.use(node, index), node, index))
+
+    def spread_over_inner(self, node: Node, inner: set[int]) -> list[Affine] | None:
+        """Return the index into the axes that `node` reduces, in terms of the loops `inner`."""
+        reduced = tuple(node.inputs[0].shape[axis] for axis in node.attributes["axes"])
+        turn = self.loops.row_major([axis for axis in self.loops.order if axis in inner])
+        if self.loops.digits(turn, dims.product(reduced)) is None:
+            return None
+        return self.loops.unflatten(turn, reduced, may_split=False)
+
+    def _broadcast(self, node: Node, source: Node) -> Use:
+        index = self.members[node]
+        return self.use(source, index if source.shape == node.shape else index.broadcast_from(source.shape))
+
+    def _reduced_index(self, node: Node) -> Index:
+        axes = node.attributes["axes"]
+        if self.inner:
+            spread = self.spread_over_inner(node, self.inner)
+            assert spread is not None
+        else:
+            fresh = self.loops.over(tuple(node.inputs[0].shape[axis] for axis in axes))
+            self.inner, spread = fresh.axes(), list(fresh.positions)
+        positions = dict(enumerate(self.members[node].positions)) | dict(zip(axes, spread, strict=True))
+        return Index(tuple(positions.values()))
+
+    def _gathered(self, node: Node) -> Use:
+        source, axis = node.inputs[0], node.attributes["axis"]
+        self.private_axes[node] = self.loops.private_axis(source.shape[axis])
+        positions = list(self.members[node].broadcast_from(source.shape).positions)
+        positions[axis] = Affine.of(self.private_axes[node])
+        return self.use(source, Index(tuple(positions)), f"{node.name} picks from all of it")
+
+    def _factors(self, node: Node) -> list[Use]:
+        left, right = node.inputs
+        self.product = node
+        self.private_axes[node] = self.loops.private_axis(left.shape[-1])
+        *batch, row, column = self.members[node].positions
+        depth = Affine.of(self.private_axes[node])
+        reason = f"the matrix product {node.name} reads it many times"
+        return [
+            self.use(left, Index((*batch, row, depth)).broadcast_from(left.shape), reason),
+            self.use(right, Index((*batch, depth, column)).broadcast_from(right.shape), reason),
+        ]
+
+    def _rewrite_indices(self, axis: int, added: int, value: Affine) -> None:
+        if axis in self.inner:
+            self.inner.add(added)
+        self.members = {node: index.substituted(axis, value) for node, index in self.members.items()}
+        for holder in (*self._uses, *self.stores):
+            holder.index = holder.index.substituted(axis, value)

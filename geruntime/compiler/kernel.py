@@ -1,0 +1,118 @@
+"""The body of a fused kernel: loop axes, and steps in dependency order.
+
+A body names no node and no buffer, so the layers of a model have equal bodies, and are scheduled, emitted, compiled
+and tiled once.
+"""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
+from functools import cached_property
+
+from geruntime.core.dtypes import DType
+from geruntime.graph.dims import Dim, Shape
+from geruntime.graph.table import Op
+
+# The port of an INDEX step, which has strides but no memory.
+NO_PORT = -1
+
+
+class Action(StrEnum):
+    """What a step does."""
+
+    LOAD = auto()
+    INDEX = auto()  # the loop indices themselves, weighted
+    APPLY = auto()
+    GATHER = auto()
+    REDUCE = auto()
+    MATMUL = auto()
+    STORE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """How a kernel walks one of its operands."""
+
+    port: int
+    # In elements, for each loop axis.
+    strides: Shape
+    # For the axis that a gather picks along or a matrix product sums over.
+    private_stride: Dim = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One value of a kernel, or one store."""
+
+    action: Action
+    dtype: DType
+    op: Op | None = None
+    # Earlier steps, by number.
+    arguments: tuple[int, ...] = ()
+    accesses: tuple[Access, ...] = ()
+    # A gather's or a product's private extent, or the constant term of an index.
+    size: Dim = 0
+
+
+@dataclass(frozen=True)
+class Body:
+    """All that decides a kernel's source."""
+
+    extents: Shape
+    # The axes that reductions run over.
+    inner: frozenset[int]
+    steps: tuple[Step, ...]
+    # Whether the right factor of the matrix product comes as panels. Its columns are always the last axis.
+    is_packed: bool = False
+
+    @cached_property
+    def outer(self) -> list[int]:
+        """The axes that no reduction runs over."""
+        return [axis for axis in range(len(self.extents)) if axis not in self.inner]
+
+    @cached_property
+    def product(self) -> int | None:
+        """The number of the matrix product's step."""
+        return next((number for number, step in enumerate(self.steps) if step.action is Action.MATMUL), None)
+
+    @cached_property
+    def axes_of(self) -> list[frozenset[int]]:
+        """For each step, the axes along which its value may change."""
+        found: list[frozenset[int]] = []
+        for step in self.steps:
+            axes = {axis for access in step.accesses for axis, stride in enumerate(access.strides) if stride != 0}
+            if step.action is Action.REDUCE:
+                axes = set(self.outer)
+            elif step.action in (Action.STORE, Action.MATMUL):
+                axes = set(range(len(self.extents))) if axes & self.inner else set(self.outer)
+            else:
+                axes = axes.union(*(found[argument] for argument in step.arguments))
+            found.append(frozenset(axes))
+        return found
+
+    def numbers(self, action: Action) -> list[int]:
+        """Return the numbers of the steps that do `action`."""
+        return [number for number, step in enumerate(self.steps) if step.action is action]
+
+    def with_merged_axes(self) -> "Body":
+        """Return the body with neighbouring axes joined wherever every operand allows: fewer, longer loops."""
+        body = self
+        last = len(self.extents) - (1 if self.product is None else 2)
+        for axis in range(last, 0, -1):
+            accesses = [access for step in body.steps for access in step.accesses]
+            if (axis in body.inner) == (axis - 1 in body.inner) and all(
+                access.strides[axis - 1] == access.strides[axis] * body.extents[axis] for access in accesses
+            ):
+                body = body._joined(axis)
+        return body
+
+    def _joined(self, axis: int) -> "Body":
+        def narrowed(access: Access) -> Access:
+            return replace(access, strides=access.strides[: axis - 1] + access.strides[axis:])
+
+        extents = (*self.extents[: axis - 1], self.extents[axis - 1] * self.extents[axis], *self.extents[axis + 1 :])
+        return Body(
+            extents,
+            frozenset(own if own < axis else own - 1 for own in self.inner),
+            tuple(replace(step, accesses=tuple(map(narrowed, step.accesses))) for step in self.steps),
+            self.is_packed,
+        )

@@ -1,0 +1,24 @@
+"""Lays a constant matrix out the way the matrix kernel reads it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from geruntime.core.tensor import empty
+from geruntime.graph.meanings import Array
+
+
+def pack_panels(source: Array, offset: int, shape: Sequence[int], strides: Sequence[int], width: int) -> Array:
+    """Return a matrix within `source` as panels of `width` columns, each dense, the last padded with zeros."""
+    depth, columns = shape
+    matrix = np.lib.stride_tricks.as_strided(
+        source.reshape(-1)[offset:], shape, [stride * source.itemsize for stride in strides], writeable=False
+    )
+    whole, rest = divmod(columns, width)
+    # Our allocator aligns to cache lines, and NumPy's does not.
+    panels: Array = empty((whole + bool(rest), depth, width), source.dtype).numpy()
+    panels[:whole] = matrix[:, : whole * width].reshape(depth, whole, width).swapaxes(0, 1)
+    if rest:
+        panels[whole] = 0
+        panels[whole, :, :rest] = matrix[:, whole * width :]
+    return panels

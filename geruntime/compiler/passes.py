@@ -1,0 +1,137 @@
+"""The graph passes, in the order that they run."""
+
+import math
+from collections.abc import Callable, Collection, Hashable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from geruntime.compiler.rewriting import Rule, rewrite
+from geruntime.graph import composites, table
+from geruntime.graph.builder import Builder
+from geruntime.graph.dims import Expr, Sizes
+from geruntime.graph.ir import Graph, Node
+from geruntime.graph.meanings import Array
+from geruntime.graph.reference import evaluate
+from geruntime.graph.table import Kind
+
+# Folding may make a constant this large out of smaller ones. Anything larger is cheaper to compute than to load.
+FOLDED_GROWTH_LIMIT = 4096
+
+_NO_SIZES = Sizes({})
+
+
+def _is_static(node: Node) -> bool:
+    items = [*node.shape]
+    for value in node.attributes.values():
+        items += value if isinstance(value, tuple) else [value]
+    return not any(isinstance(item, Expr) for item in items)
+
+
+def _viewed_constant(node: Node) -> list[Node] | None:
+    """Return the constant that `node` shows and the views on the way, or None if it shows something else."""
+    chain = [node]
+    while chain[-1].op.kind is Kind.VIEW and _is_static(chain[-1]):
+        chain.append(chain[-1].inputs[0])
+    return chain[::-1] if chain[-1].op is table.CONSTANT else None
+
+
+def _value(chain: list[Node]) -> Array:
+    value: Array = chain[0].attributes["value"]
+    for view in chain[1:]:
+        value = evaluate(view, [value], _NO_SIZES)
+    return value
+
+
+def fold_constants(b: Builder, node: Node) -> Node | None:
+    """Compute what depends on no input. Views of constants are left alone: they cost nothing, and copies do."""
+    if node.op.kind in (Kind.SOURCE, Kind.VIEW):
+        return None
+    chains = [chain for source in node.inputs if (chain := _viewed_constant(source))]
+    if len(chains) < len(node.inputs) or not _is_static(node):
+        return None
+    held = sum(chain[0].attributes["value"].size for chain in chains)
+    largest = max(math.prod(_NO_SIZES.shape(value.shape)) for value in (node, *node.inputs))
+    if largest > max(held, FOLDED_GROWTH_LIMIT):
+        return None
+    return b.constant(evaluate(node, [_value(chain) for chain in chains], _NO_SIZES))
+
+
+def collapse_views(b: Builder, node: Node) -> Node | None:
+    """Turn two reshapes, or two transposes, into one."""
+    if node.op not in (table.RESHAPE, table.TRANSPOSE) or node.inputs[0].op is not node.op:
+        return None
+    first = node.inputs[0]
+    if node.op is table.RESHAPE:
+        source = first.inputs[0]
+        return source if source.shape == node.shape else b.add(node.op, [source], node.dtype, node.shape)
+    earlier = first.attributes["permutation"]
+    return b.transpose(first.inputs[0], [earlier[axis] for axis in node.attributes["permutation"]])
+
+
+def small_powers(b: Builder, node: Node) -> Node | None:
+    """Multiply out x**2, x**3 and x**4, and divide for x**-1.
+
+    A cube is within 1.5 ulp and a fourth power within 2; the others are exact. None overflows where the power
+    does not.
+    """
+    if node.op is not table.POWER or node.inputs[1].op is not table.CONSTANT or node.inputs[1].rank:
+        return None
+    exponent = node.inputs[1].attributes["value"].item()
+    if exponent not in (2, 3, 4) and (exponent != -1 or node.dtype.kind != "f"):
+        return None
+    x = composites.widened(b, node.inputs[0])
+    if exponent == -1:
+        return b.cast(b.apply("divide", b.scalar(1, x.dtype), x), node.dtype)
+    square = b.apply("multiply", x, x)
+    return b.cast(square if exponent == 2 else b.apply("multiply", square, x if exponent == 3 else square), node.dtype)
+
+
+def common_subexpressions(graph: Graph) -> Graph:
+    """Compute equal values once."""
+    seen: dict[Hashable, Node] = {}
+
+    def identity(node: Node) -> Hashable:
+        # Equal scalars stay separate arguments, so that changing one of them leaves the kernels as they are.
+        if node.op is table.CONSTANT and not node.rank:
+            return node.dtype, node.attributes["value"].tobytes()
+        return node
+
+    def first_equal(b: Builder, node: Node) -> Node | None:
+        if node.op.kind is Kind.SOURCE:
+            return None
+        key = (node.op, node.dtype, node.shape, *map(identity, node.inputs), *node.attributes.items())
+        return seen.setdefault(key, node)
+
+    return rewrite(graph, first_equal)
+
+
+def dead_code(graph: Graph) -> Graph:
+    """Drop what no result depends on."""
+    live = {*graph.results, *graph.updates, *graph.inputs.values()}
+    for node in reversed(graph.nodes):
+        if node in live:
+            live.update(node.inputs)
+    aliases = {name: node for name, node in graph.aliases.items() if node in live}
+    return replace(graph, nodes=tuple(node for node in graph.nodes if node in live), aliases=aliases)
+
+
+def _applying(rule: Rule) -> Callable[[Graph], Graph]:
+    return partial(rewrite, rule=rule)
+
+
+PASSES: dict[str, Callable[[Graph], Graph]] = {
+    "fold_constants": _applying(fold_constants),
+    "collapse_views": _applying(collapse_views),
+    "small_powers": _applying(small_powers),
+    "common_subexpressions": common_subexpressions,
+    "dead_code": dead_code,
+}
+
+
+def run_passes(graph: Graph, disabled: Collection[str]) -> Iterator[tuple[str, Graph]]:
+    """Yield the graph as it came, under the name "source", and then as each pass leaves it."""
+    yield "source", graph
+    for name, run in PASSES.items():
+        if name not in disabled:
+            graph = run(graph)
+            yield name, graph
