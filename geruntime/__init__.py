@@ -10,6 +10,10 @@ from geruntime.core.tensor import Tensor, empty, tensor, zeros
 
 # The function hides the subpackage of the same name, so reach that with `from geruntime.devices import ...`.
 from geruntime.devices import devices
+from geruntime.graph import ops
+from geruntime.graph.ir import Graph
+from geruntime.graph.tracing.functions import trace
+from geruntime.graph.user_ops import register_op
 from geruntime.runtime.tensor_files import load, save
 from geruntime.transfer.batch import to_device, to_host
 
@@ -24,6 +28,7 @@ __all__ = [
     "Allocator",
     "GeError",
     "GeTensor",
+    "Graph",
     "MemBlock",
     "RtTensor",
     "Stream",
@@ -33,10 +38,13 @@ __all__ = [
     "empty_cache",
     "load",
     "memory_stats",
+    "ops",
+    "register_op",
     "save",
     "set_num_threads",
     "tensor",
     "to_device",
     "to_host",
+    "trace",
     "zeros",
 ]

@@ -106,7 +106,12 @@ class _Fuser:
             offset = offset + part.shape[node.attributes["axis"]]
 
     def _write_part(
-        self, part: Node, target: Node, position: tuple[int, ...], starts: Shape = (), steps: tuple[int, ...] = ()
+        self,
+        part: Node,
+        target: Node,
+        position: tuple[int, ...],
+        starts: Shape = (),
+        steps: tuple[int, ...] = (),
     ) -> Group:
         """Open a group that writes `part` into a window of `target`, or into all of it."""
         group = self._open(target, position)

@@ -139,5 +139,6 @@ class Group:
         if axis in self.inner:
             self.inner.add(added)
         self.members = {node: index.substituted(axis, value) for node, index in self.members.items()}
-        for holder in (*self._uses, *self.stores):
+        holders: list[Use | Store] = [*self._uses, *self.stores]
+        for holder in holders:
             holder.index = holder.index.substituted(axis, value)

@@ -1,7 +1,7 @@
 """Indices as affine functions of a kernel's loop axes, and what views do to them."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from geruntime.graph import dims, table
 from geruntime.graph.dims import Dim, Shape
@@ -174,7 +174,11 @@ def _through_reshape(node: Node, index: Callable[[], Index], loops: Loops, may_s
     for new_axes, old_axes in _matching_runs(node.shape, old):
         run = Index(tuple(index().positions[axis] for axis in new_axes))
         flat = run.address(tuple(node.shape[axis] for axis in new_axes))
-        found = None if 0 in old else loops.unflatten(flat, tuple(old[axis] for axis in old_axes), may_split=may_split)
+        found = (
+            None
+            if 0 in old
+            else loops.unflatten(flat, tuple(old[axis] for axis in old_axes), may_split=may_split)
+        )
         if found is None:
             return Index((index().address(node.shape),), is_flat=True)
         for axis, position in zip(old_axes, found, strict=True):
@@ -195,10 +199,18 @@ def through_view(node: Node, current: Callable[[], Index], loops: Loops, *, may_
     # A broadcast axis of unknown size steps by 0 if that size turns out to be 1, and else by 1.
     shape = node.inputs[0].shape
     added = node.rank - len(shape)
-    steps = [1 if a == b else dims.minimum(dims.maximum(a - 1, 0), 1) for a, b in zip(shape, node.shape[added:], strict=True)]
+    steps = [
+        1 if a == b else dims.minimum(dims.maximum(a - 1, 0), 1)
+        for a, b in zip(shape, node.shape[added:], strict=True)
+    ]
     return windowed(Index(index.positions[added:]), (0,) * len(shape), steps)
 
 
 def windowed(index: Index, starts: Shape, steps: Sequence[Dim]) -> Index:
     """Return the index into an array, given the index into a window of it."""
-    return Index(tuple(combine([(at, step)], start) for at, start, step in zip(index.positions, starts, steps, strict=True)))
+    return Index(
+        tuple(
+            combine([(at, step)], start)
+            for at, start, step in zip(index.positions, starts, steps, strict=True)
+        )
+    )

@@ -79,7 +79,9 @@ class Body:
         """For each step, the axes along which its value may change."""
         found: list[frozenset[int]] = []
         for step in self.steps:
-            axes = {axis for access in step.accesses for axis, stride in enumerate(access.strides) if stride != 0}
+            axes = {
+                axis for access in step.accesses for axis, stride in enumerate(access.strides) if stride != 0
+            }
             if step.action is Action.REDUCE:
                 axes = set(self.outer)
             elif step.action in (Action.STORE, Action.MATMUL):
@@ -109,7 +111,11 @@ class Body:
         def narrowed(access: Access) -> Access:
             return replace(access, strides=access.strides[: axis - 1] + access.strides[axis:])
 
-        extents = (*self.extents[: axis - 1], self.extents[axis - 1] * self.extents[axis], *self.extents[axis + 1 :])
+        extents = (
+            *self.extents[: axis - 1],
+            self.extents[axis - 1] * self.extents[axis],
+            *self.extents[axis + 1 :],
+        )
         return Body(
             extents,
             frozenset(own if own < axis else own - 1 for own in self.inner),

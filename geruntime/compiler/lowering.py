@@ -117,8 +117,12 @@ class _KernelWriter:
         for node in reversed(group.members):
             self._computed[node] = self._add(self._member_step(node), node)
         for store in reversed(group.stores):
-            access = self._access(self._buffers[store.target], store.index.address(store.target.shape), is_output=True)
-            step = Step(Action.STORE, store.target.dtype, store.target.op, (self._value(store.value),), (access,))
+            access = self._access(
+                self._buffers[store.target], store.index.address(store.target.shape), is_output=True
+            )
+            step = Step(
+                Action.STORE, store.target.dtype, store.target.op, (self._value(store.value),), (access,)
+            )
             self._add(step if step.op is table.CONCAT else replace(step, op=None), store.target)
         extents = tuple(group.loops.extents[axis] for axis in self._order)
         inner = frozenset(self._order.index(axis) for axis in group.inner)
@@ -143,7 +147,9 @@ class _KernelWriter:
         coefficients = dict(address.terms)
         return tuple(coefficients.get(axis, 0) for axis in self._order)
 
-    def _access(self, buffer: Buffer, address: Affine, *, private: int = -1, is_output: bool = False) -> Access:
+    def _access(
+        self, buffer: Buffer, address: Affine, *, private: int = -1, is_output: bool = False
+    ) -> Access:
         port = Port(buffer, address.offset * buffer.node.dtype.itemsize, is_output)
         number = self._ports.setdefault(port, len(self._ports))
         return Access(number, self._strides(address), dict(address.terms).get(private, 0))
@@ -170,8 +176,18 @@ class _KernelWriter:
         private = self._group.private_axes[node]
         size = self._group.loops.extents[private]
         if node.op is table.GATHER:
-            return Step(Action.GATHER, node.dtype, node.op, (self._value(uses[1]),), (self._reading(uses[0], private),), size)
-        factors = (self._reading(uses[0], private), self._packed(uses[1], private) or self._reading(uses[1], private))
+            return Step(
+                Action.GATHER,
+                node.dtype,
+                node.op,
+                (self._value(uses[1]),),
+                (self._reading(uses[0], private),),
+                size,
+            )
+        factors = (
+            self._reading(uses[0], private),
+            self._packed(uses[1], private) or self._reading(uses[1], private),
+        )
         return Step(Action.MATMUL, node.dtype, node.op, (), factors, size)
 
     def _packed(self, use: Use, depth: int) -> Access | None:
@@ -182,22 +198,28 @@ class _KernelWriter:
         shape = [self._group.loops.extents[axis] for axis in axes]
         strides = [dict(address.terms).get(axis, 0) for axis in axes]
         panels = self._buffers.packed(use.source, (address.offset, *shape, *strides))
-        self._is_packed = panels is not None
+        if panels is None:
+            return None
+        self._is_packed = True
         # Each column has a whole depth of elements to itself, so a panel's first column finds the panel.
-        return panels and self._access(panels, Affine(((axes[1], shape[0]),)))
+        return self._access(panels, Affine(((axes[1], shape[0]),)))
 
 
 def _in_place_pairs(body: Body, ports: tuple[Port, ...]) -> tuple[tuple[Buffer, Buffer], ...]:
     """Return each output with each input that the kernel reads only at the very bytes that it then writes."""
     walks: dict[Buffer, set[tuple[object, ...]]] = {}
     for number, step in enumerate(body.steps):
-        is_elementwise = step.action in (Action.LOAD, Action.STORE) and len(body.axes_of[number]) == len(body.extents)
+        is_elementwise = step.action in (Action.LOAD, Action.STORE) and len(body.axes_of[number]) == len(
+            body.extents
+        )
         for access in step.accesses:
             if access.port != NO_PORT:
                 port = ports[access.port]
                 walk = (port.offset, access.strides, step.dtype.itemsize, port.buffer.nbytes)
                 walks.setdefault(port.buffer, set()).add(walk if is_elementwise else (object(),))
-    written = [port.buffer for port in ports if port.is_output and port.buffer.node.op.kind is not Kind.ASSEMBLE]
+    written = [
+        port.buffer for port in ports if port.is_output and port.buffer.node.op.kind is not Kind.ASSEMBLE
+    ]
     read = dict.fromkeys(port.buffer for port in ports if not port.is_output)
     return tuple(
         (output, source)

@@ -24,7 +24,9 @@ class Options:
         disabled = frozenset([disable] if isinstance(disable, str) else disable)
         known = [*PASSES, *LATER_PASSES]
         if unknown := disabled.difference(known):
-            raise GeValueError(f"disable= names no pass {min(map(str, unknown))!r}; the passes are {', '.join(known)}")
+            raise GeValueError(
+                f"disable= names no pass {min(map(str, unknown))!r}; the passes are {', '.join(known)}"
+            )
         if streams is not None and (not isinstance(streams, int) or streams < 1):
             raise GeValueError(f"streams= must be a positive integer or None, got {streams!r}")
         return cls(disabled, streams)

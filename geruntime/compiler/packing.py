@@ -8,7 +8,9 @@ from geruntime.core.tensor import empty
 from geruntime.graph.meanings import Array
 
 
-def pack_panels(source: Array, offset: int, shape: Sequence[int], strides: Sequence[int], width: int) -> Array:
+def pack_panels(
+    source: Array, offset: int, shape: Sequence[int], strides: Sequence[int], width: int
+) -> Array:
     """Return a matrix within `source` as panels of `width` columns, each dense, the last padded with zeros."""
     depth, columns = shape
     matrix = np.lib.stride_tricks.as_strided(

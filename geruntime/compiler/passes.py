@@ -83,7 +83,9 @@ def small_powers(b: Builder, node: Node) -> Node | None:
     if exponent == -1:
         return b.cast(b.apply("divide", b.scalar(1, x.dtype), x), node.dtype)
     square = b.apply("multiply", x, x)
-    return b.cast(square if exponent == 2 else b.apply("multiply", square, x if exponent == 3 else square), node.dtype)
+    return b.cast(
+        square if exponent == 2 else b.apply("multiply", square, x if exponent == 3 else square), node.dtype
+    )
 
 
 def common_subexpressions(graph: Graph) -> Graph:

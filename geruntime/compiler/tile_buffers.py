@@ -164,7 +164,10 @@ def plan_tiles(nodes: Sequence[TileNode], *, queue_slots: int, loads_whole_rows:
                 tenant = Tenant([tensor], BlockKind.TEMPORARY, time, time, node.loop_axes)
                 settle(tenant, free(BlockKind.TEMPORARY, tenant)[:1])
             else:
-                settle(Tenant([tensor], BlockKind.LOOP_TEMPORARY, time, math.inf, node.loop_axes, False, False), [])
+                settle(
+                    Tenant([tensor], BlockKind.LOOP_TEMPORARY, time, math.inf, node.loop_axes, False, False),
+                    [],
+                )
     for tenant in (tenant for tenant in ordered if tenant.kind is BlockKind.CALC):
         lent = [block for block in blocks if block.kind.is_queue and _may_borrow(tenant, block)]
         settle(tenant, free(BlockKind.TEMPORARY, tenant) or free(BlockKind.CALC, tenant) + lent)
@@ -193,7 +196,9 @@ def _describe(
     return tenants
 
 
-def _group(nodes: Sequence[TileNode], readers: dict[TileTensor, list[int]], tenants: dict[TileTensor, Tenant]) -> None:
+def _group(
+    nodes: Sequence[TileNode], readers: dict[TileTensor, list[int]], tenants: dict[TileTensor, Tenant]
+) -> None:
     """Join the loads that only one node reads, and put results on top of inputs that die for them."""
 
     def join(host: TileTensor, guest: TileTensor) -> None:
@@ -210,7 +215,12 @@ def _group(nodes: Sequence[TileNode], readers: dict[TileTensor, list[int]], tena
             continue
         (result,) = node.outputs
         hosts = [x for x in dying if x not in loads]
-        if hosts and readers[result] and tenants[result].can_reuse and all(x.itemsize == result.itemsize for x in private):
+        if (
+            hosts
+            and readers[result]
+            and tenants[result].can_reuse
+            and all(x.itemsize == result.itemsize for x in private)
+        ):
             join(min(hosts, key=lambda x: (abs(x.level - result.level), -x.level)), result)
 
 

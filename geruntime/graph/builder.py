@@ -86,7 +86,7 @@ class Builder:
 
     def constant(self, value: Array) -> Node:
         """Add a constant. The graph keeps `value` itself, which nobody may change afterwards."""
-        value = np.require(value, requirements="CA").view()
+        value = np.require(value, requirements=["C", "A"]).view()
         value.flags.writeable = False
         return self.add(table.CONSTANT, (), as_dtype(value.dtype), value.shape, value=value)
 
@@ -223,11 +223,15 @@ class Builder:
         """Pick along `axis` as np.take_along_axis does: the ranks are equal, and other axes broadcast."""
         if indices.dtype.kind not in "iu":
             self.fail(f"indices must be integers, not {indices.dtype}", GeTypeError)
-        self.require(indices.rank, [x.rank], "indices of shape {} lack the rank of {}", indices.shape, x.shape)
+        self.require(
+            indices.rank, [x.rank], "indices of shape {} lack the rank of {}", indices.shape, x.shape
+        )
         axis = self.axis(axis, x.rank)
         shape = self.broadcast_shapes((*x.shape[:axis], 1, *x.shape[axis + 1 :]), indices.shape)
         x = self._aligned(x, (*shape[:axis], x.shape[axis], *shape[axis + 1 :]))
-        return self.add(table.GATHER, [x, self._aligned(self.cast(indices, INT64), shape)], x.dtype, shape, axis=axis)
+        return self.add(
+            table.GATHER, [x, self._aligned(self.cast(indices, INT64), shape)], x.dtype, shape, axis=axis
+        )
 
     def reduce(self, op: Op, x: Node, axes: Sequence[int]) -> Node:
         """Reduce `axes` to size 1 with SUM, PROD, MAX or MIN. Empty axes give the op's identity."""

@@ -57,7 +57,7 @@ def slice_bounds(b: Builder, part: slice, size: Dim) -> tuple[Dim, int, Dim]:
         b.fail("a slice's step cannot be zero")
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
-    def clamp(index: "Dim | None", default: Dim) -> Dim:
+    def clamp(index: Dim | None, default: Dim) -> Dim:
         if index is None:
             return default
         if isinstance(index, int) and abs(index) >= 2**62:  # how exporters write "to the end"
@@ -124,12 +124,16 @@ def mean(b: Builder, x: Node, axes: Sequence[int], *, correction: float = 0) -> 
 def arg_extreme(b: Builder, op: Op, x: Node, axis: int, *, last: bool = False) -> Node:
     """Return where along `axis`, which is kept, the MAX or MIN is first (or last) reached. NaN wins."""
     axis = b.axis(axis, x.rank)
-    b.require_at_most(1, x.shape[axis], "an empty axis of shape {} has no largest or smallest element", x.shape)
+    b.require_at_most(
+        1, x.shape[axis], "an empty axis of shape {} has no largest or smallest element", x.shape
+    )
     reached = b.apply("equal", x, b.reduce(op, x, [axis]))
     if x.dtype.kind == "f":
         reached = b.apply("bitwise_or", reached, b.apply("isnan", x))
     elsewhere = b.scalar(-1 if last else x.shape[axis], INT64)
-    return b.reduce(table.MAX if last else table.MIN, b.where(reached, positions(b, x, axis), elsewhere), [axis])
+    return b.reduce(
+        table.MAX if last else table.MIN, b.where(reached, positions(b, x, axis), elsewhere), [axis]
+    )
 
 
 def softmax(b: Builder, x: Node, axes: Sequence[int]) -> Node:
@@ -150,7 +154,9 @@ def matmul(b: Builder, left: Node, right: Node) -> Node:
     if right.rank == 1:
         # One dot product a row reads each element once: there is nothing for a matrix kernel to reuse.
         depth = left.shape[-1]
-        b.require(right.shape[0], [depth], "the inner dimensions of {} and {} differ", left.shape, right.shape)
+        b.require(
+            right.shape[0], [depth], "the inner dimensions of {} and {} differ", left.shape, right.shape
+        )
         products = b.apply("multiply", left, b.assume_shape(right, (depth,)))
         return drop_axes(b, b.reduce(table.SUM, products, [-1]), [-1])
     if left.rank == 1:

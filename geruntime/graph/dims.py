@@ -12,10 +12,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-Dim: TypeAlias = "int | Expr"
-Shape: TypeAlias = "tuple[Dim, ...]"
-Monomial: TypeAlias = "tuple[Atom, ...]"
-
 
 @dataclass(frozen=True, order=True, slots=True)
 class Atom:
@@ -89,6 +85,11 @@ class Expr:
         return " ".join(term(*pair) for pair in self.terms).removeprefix("+ ")
 
 
+Dim: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Dim, ...]
+Monomial: TypeAlias = tuple[Atom, ...]
+
+
 def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
     if isinstance(dim, Expr):
         return dim.terms
@@ -116,7 +117,9 @@ def _floor_divide(dividend: Dim, divisor: Dim) -> Dim:
         return _opaque("quotient", dividend, divisor)
     whole = _collect(pair for pair in _terms(dividend) if pair[1] % divisor == 0)
     rest = dividend - whole
-    return whole // divisor + (rest // divisor if isinstance(rest, int) else _opaque("quotient", rest, divisor))
+    return whole // divisor + (
+        rest // divisor if isinstance(rest, int) else _opaque("quotient", rest, divisor)
+    )
 
 
 def symbol(label: str) -> Expr:

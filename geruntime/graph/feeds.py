@@ -13,7 +13,9 @@ from geruntime.graph.ir import Graph, Node, Requirement
 from geruntime.graph.meanings import Array, cast
 
 
-def name_arguments(names: Sequence[str], arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+def name_arguments(
+    names: Sequence[str], arguments: Sequence[Any], keywords: Mapping[str, Any]
+) -> dict[str, Any]:
     """Return the feeds of a call on inputs called `names`."""
     if len(arguments) > len(names):
         raise GeTypeError(f"expected {len(names)} inputs ({', '.join(names)}), got {len(arguments)}")
@@ -106,7 +108,10 @@ def _wrong_shape(name: str, expected: str, shape: tuple[int, ...]) -> GeError:
 
 
 def _unmet(
-    requirement: Requirement, sizes: Sizes, given: Mapping[str, tuple[int, ...]], decided_by: Mapping[str, str]
+    requirement: Requirement,
+    sizes: Sizes,
+    given: Mapping[str, tuple[int, ...]],
+    decided_by: Mapping[str, str],
 ) -> GeError:
     labels = set().union(*map(symbols_in, (requirement.dim, *requirement.allowed)))
     culprits = sorted({decided_by[label] for label in labels})

@@ -67,7 +67,9 @@ def power(base: Array, exponent: Array) -> Any:
     """Raise as NumPy does, except that an integer to a negative power is truncated, not refused."""
     if base.dtype.kind != "i":
         return np.power(base, exponent)
-    return np.where(exponent < 0, (np.abs(base) == 1) * base ** (exponent & 1), base ** np.maximum(exponent, 0))
+    return np.where(
+        exponent < 0, (np.abs(base) == 1) * base ** (exponent & 1), base ** np.maximum(exponent, 0)
+    )
 
 
 def window(x: Array, *, shape: Ints, starts: Ints, steps: Ints) -> Array:
@@ -75,7 +77,7 @@ def window(x: Array, *, shape: Ints, starts: Ints, steps: Ints) -> Array:
     if 0 in shape:
         return np.empty(shape, x.dtype)
     onward = tuple(slice(start, None, step) for start, step in zip(starts, steps, strict=True))
-    return x[(*onward, ...)][(*map(slice, shape), ...)]
+    return x[onward][tuple(slice(size) for size in shape)]
 
 
 def update_window(x: Array, part: Array, *, shape: Ints, starts: Ints, steps: Ints) -> Array:

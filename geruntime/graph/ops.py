@@ -24,4 +24,6 @@ def erf(x: Any) -> Any:
 
 def softmax(x: Any, *, axis: int | tuple[int, ...] = -1) -> Any:
     """Return exp(x) scaled to sum to 1 along `axis`, without overflow."""
-    return traceable("softmax", lambda recording: composites.softmax(recording, _floats(recording, x), as_ints(axis)), x)
+    return traceable(
+        "softmax", lambda recording: composites.softmax(recording, _floats(recording, x), as_ints(axis)), x
+    )

@@ -36,7 +36,9 @@ def register_op(name: str, *, c: str, numpy: Callable[..., Any]) -> Callable[...
     def apply(*operands: Any) -> Any:
         def build(recording: Recording) -> Node:
             nodes = Operands(recording, operands).promoted() if operands else []
-            return recording.apply(op, *(x if x.dtype.kind in "fc" else recording.cast(x, FLOAT64) for x in nodes))
+            return recording.apply(
+                op, *(x if x.dtype.kind in "fc" else recording.cast(x, FLOAT64) for x in nodes)
+            )
 
         return traceable(name, build, *operands)
 

@@ -40,6 +40,13 @@ class View:
             node = node.inputs[0]
         return View((*self.links, *reversed(added)))
 
+    def shows_same_as(self, other: "View") -> bool:
+        """Tell whether two views of one Memory take the same steps."""
+        mine, theirs = (
+            [(link.op, link.shape, link.attributes) for link in view.links] for view in (self, other)
+        )
+        return mine == theirs
+
     def keeps_order(self, memory: Memory) -> bool:
         """Tell whether the axes are still in C order, so that NumPy would give a C-ordered result."""
         return memory.is_c_ordered and all(link.op is not table.TRANSPOSE for link in self.links)

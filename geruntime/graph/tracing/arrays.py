@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from geruntime.core.dtypes import as_dtype
-from geruntime.graph import composites, dims
+from geruntime.graph import composites
 from geruntime.graph.ir import Node
 from geruntime.graph.tracing.aliasing import Memory
 from geruntime.graph.tracing.promotion import Operands, convert
@@ -29,7 +29,9 @@ def _result_type(recording: Recording, *items: Any) -> np.dtype[Any]:
 
 
 @handles(np.full_like)
-def _full_like(recording: Recording, a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tracer:
+def _full_like(
+    recording: Recording, a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None
+) -> Tracer:
     model = lift(recording, a)
     value = convert(recording, fill_value, model.dtype if dtype is None else as_dtype(dtype))
     node = recording.broadcast_to(value, model.shape if shape is None else as_dims(shape))
@@ -132,7 +134,9 @@ def _moveaxis(recording: Recording, a: Tracer, source: Any, destination: Any) ->
         recording.fail("source and destination must have the same number of axes")
     moved = dict(zip(places, sources, strict=True))
     staying = (axis for axis in range(a.ndim) if axis not in sources)
-    return _transpose(recording, a, [moved[place] if place in moved else next(staying) for place in range(a.ndim)])
+    return _transpose(
+        recording, a, [moved[place] if place in moved else next(staying) for place in range(a.ndim)]
+    )
 
 
 @handles(np.squeeze, np.ndarray.squeeze)
@@ -178,7 +182,9 @@ def _concatenate(recording: Recording, arrays: Any, /, axis: int | None = 0) -> 
 
 @handles(np.stack)
 def _stack(recording: Recording, arrays: Any, axis: int = 0) -> Node:
-    return recording.concat([composites.insert_axes(recording, x, [axis]) for x in _joinable(recording, arrays)], axis)
+    return recording.concat(
+        [composites.insert_axes(recording, x, [axis]) for x in _joinable(recording, arrays)], axis
+    )
 
 
 def _at_least(recording: Recording, parts: Sequence[Node], rank: int) -> list[Node]:
@@ -207,8 +213,13 @@ def _cut(recording: Recording, a: Tracer, edges: Sequence[Any], axis: int) -> li
 def _split(recording: Recording, ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
     if np.ndim(indices_or_sections):
         return _cut(recording, ary, as_dims(indices_or_sections), axis)
-    count, size = _sections(recording, indices_or_sections), ary.last_node.shape[recording.axis(axis, ary.ndim)]
-    recording.require(size % count, [0], f"an axis of size {{}} does not split into {count} equal parts", size)
+    count, size = (
+        _sections(recording, indices_or_sections),
+        ary.last_node.shape[recording.axis(axis, ary.ndim)],
+    )
+    recording.require(
+        size % count, [0], f"an axis of size {{}} does not split into {count} equal parts", size
+    )
     return _cut(recording, ary, [size // count * index for index in range(1, count)], axis)
 
 
@@ -218,7 +229,9 @@ def _array_split(recording: Recording, ary: Tracer, indices_or_sections: Any, ax
         return _split(recording, ary, indices_or_sections, axis)
     count = _sections(recording, indices_or_sections)
     length, longer = divmod(int(ary.shape[recording.axis(axis, ary.ndim)]), count)
-    return _cut(recording, ary, list(accumulate(length + (index < longer) for index in range(count - 1))), axis)
+    return _cut(
+        recording, ary, list(accumulate(length + (index < longer) for index in range(count - 1))), axis
+    )
 
 
 def _sections(recording: Recording, count: Any) -> int:

@@ -35,7 +35,11 @@ def trace(fn: Callable[..., Any], /, *args: Any, dynamic: Dynamic | None = None,
 def _is_array(value: Any) -> bool:
     if isinstance(value, Traceable | type):
         return False
-    return isinstance(value, np.ndarray | Tensor | list) or hasattr(value, "__array__") or hasattr(value, "__dlpack__")
+    return (
+        isinstance(value, np.ndarray | Tensor | list)
+        or hasattr(value, "__array__")
+        or hasattr(value, "__dlpack__")
+    )
 
 
 def _fingerprint(name: str, value: Any) -> Hashable:
@@ -61,14 +65,20 @@ class TracedFunction(GraphFamily):
         self._signature = _signature(function)
         parameters = self._signature.parameters.values()
         self._star = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
-        self._positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        self._positional = [
+            p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+        ]
         self._required = [
-            p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+            p.name
+            for p in parameters
+            if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         ]
 
     def name_arguments(self, *arguments: Any, **keywords: Any) -> dict[str, Any]:
         extra = range(len(arguments) - len(self._positional)) if self._star else ()
-        return name_arguments([*self._positional, *(f"{self._star}[{i}]" for i in extra)], arguments, keywords)
+        return name_arguments(
+            [*self._positional, *(f"{self._star}[{i}]" for i in extra)], arguments, keywords
+        )
 
     def key(self, feeds: Mapping[str, Any]) -> Hashable:
         return tuple(
@@ -85,7 +95,9 @@ class TracedFunction(GraphFamily):
         with recording.opened():
             returned = self._call(stand_ins)
             recording.enter("return")
-            results = returned if isinstance(returned, tuple | list) else [] if returned is None else [returned]
+            results = (
+                returned if isinstance(returned, tuple | list) else [] if returned is None else [returned]
+            )
             nodes = [lift(recording, result) for result in results]
         names = recording.names()
         return recording.finish(_name_outputs(nodes, names, recording.inputs), names)
@@ -108,7 +120,9 @@ class TracedFunction(GraphFamily):
         shape: list[dims.Dim] = list(array.shape)
         for axis, label in self._dynamic.get(name, {}).items():
             if not -len(shape) <= axis < len(shape):
-                raise GeValueError(f"dynamic= names axis {axis} of input {name!r}, whose shape is {array.shape}")
+                raise GeValueError(
+                    f"dynamic= names axis {axis} of input {name!r}, whose shape is {array.shape}"
+                )
             shape[axis] = dims.symbol(label)
         return as_dtype(array.dtype), tuple(shape)
 
@@ -129,9 +143,13 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
         return inspect.signature(lambda *args, **kwargs: None)
 
 
-def _name_outputs(nodes: list[Node], names: Mapping[str, Node], inputs: Mapping[str, Node]) -> dict[str, Node]:
+def _name_outputs(
+    nodes: list[Node], names: Mapping[str, Node], inputs: Mapping[str, Node]
+) -> dict[str, Node]:
     """Call each output by its Python name where it has one of its own, and by its position otherwise."""
-    python_names = {node: name for name, node in reversed(list(names.items())) if name not in inputs and "." not in name}
+    python_names = {
+        node: name for name, node in reversed(list(names.items())) if name not in inputs and "." not in name
+    }
     outputs: dict[str, Node] = {}
     for position, node in enumerate(nodes):
         name = python_names.get(node, "output" if len(nodes) == 1 else f"output{position}")

@@ -41,7 +41,9 @@ def _positions(recording: Recording, item: Any) -> Node:
     if isinstance(item, list | tuple) and 0 in node.shape:
         return recording.cast(node, INT64)
     if node.dtype.kind not in "biu":
-        recording.fail(f"arrays used as indices must be of integer or boolean type, not {node.dtype}", GeIndexError)
+        recording.fail(
+            f"arrays used as indices must be of integer or boolean type, not {node.dtype}", GeIndexError
+        )
     return node
 
 
@@ -55,7 +57,9 @@ def _parse(recording: Recording, key: Any, rank: int) -> tuple[list[Entry], bool
     if len(gaps) > 1:
         recording.fail("an index can only have a single ellipsis", GeIndexError)
     if indexed > rank:
-        recording.fail(f"too many indices: the array has {rank} dimensions, but {indexed} were indexed", GeIndexError)
+        recording.fail(
+            f"too many indices: the array has {rank} dimensions, but {indexed} were indexed", GeIndexError
+        )
     entries[gaps[0] : gaps[0] + 1] = [slice(None)] * (rank - indexed)
     return entries, adjacent
 
@@ -79,7 +83,11 @@ def _basic(recording: Recording, x: Node, entries: list[Entry]) -> Node:
         if entry is None:
             shape.append(1)
         elif isinstance(entry, slice | Node):
-            bounds.append(composites.slice_bounds(recording, entry if isinstance(entry, slice) else slice(None), next(sizes)))
+            bounds.append(
+                composites.slice_bounds(
+                    recording, entry if isinstance(entry, slice) else slice(None), next(sizes)
+                )
+            )
             shape.append(bounds[-1][2])
         else:
             bounds.append((_position(recording, entry, next(sizes)), 1, 1))
@@ -107,23 +115,33 @@ def _setitem(recording: Recording, a: Tracer, key: Any, value: Any) -> None:
     if isinstance(key, Tracer | np.ndarray) and key.dtype == np.bool_ and not new.rank:
         mask = lift(recording, key)
         if mask.shape != a.last_node.shape[: mask.rank]:
-            recording.fail(f"a mask of shape {mask.shape} does not match shape {a.last_node.shape}", GeIndexError)
-        a.write(recording.where(composites.insert_axes(recording, mask, range(mask.rank, a.ndim)), new, a.node))
+            recording.fail(
+                f"a mask of shape {mask.shape} does not match shape {a.last_node.shape}", GeIndexError
+            )
+        a.write(
+            recording.where(composites.insert_axes(recording, mask, range(mask.rank, a.ndim)), new, a.node)
+        )
         return
     entries, _ = _parse(recording, key, a.ndim)
     if any(isinstance(entry, Node) for entry in entries):
         recording.refuse("a write through an array of indices cannot be traced")
     view = a.viewed(lambda x: _basic(recording, x, entries))
+    if isinstance(value, Tracer) and value.memory is a.memory and value.window.shows_same_as(view.window):
+        return  # the end of `a[i] += b`, which has already written through the view
     view.write(composites.drop_axes(recording, new, range(new.rank - view.ndim)))
 
 
 @handles(np.take, np.ndarray.take)
 def _take(recording: Recording, a: Any, indices: Any, axis: int | None = None) -> Node:
     x, picks = lift(recording, a), recording.cast(_positions(recording, indices), INT64)
-    return composites.take(recording, composites.flattened(recording, x) if axis is None else x, picks, axis or 0)
+    return composites.take(
+        recording, composites.flattened(recording, x) if axis is None else x, picks, axis or 0
+    )
 
 
 @handles(np.take_along_axis)
 def _take_along_axis(recording: Recording, arr: Any, indices: Any, axis: int | None = -1) -> Node:
     x = lift(recording, arr)
-    return recording.gather(composites.flattened(recording, x) if axis is None else x, lift(recording, indices), axis or 0)
+    return recording.gather(
+        composites.flattened(recording, x) if axis is None else x, lift(recording, indices), axis or 0
+    )

@@ -40,7 +40,9 @@ class Operands:
 
     def common_dtype(self) -> DType:
         """Return the dtype that np.result_type gives."""
-        return self._actual(np.result_type(*(kind() if isinstance(kind, type) else kind for kind in self._stand_ins)))
+        return self._actual(
+            np.result_type(*(kind() if isinstance(kind, type) else kind for kind in self._stand_ins))
+        )
 
     def loop_dtypes(self, ufunc: np.ufunc) -> list[DType]:
         """Return the dtypes that `ufunc` converts its operands to."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from geruntime.core.dtypes import BOOL, FLOAT64, INT64, UINT64, as_dtype
-from geruntime.graph import composites, dims, table
+from geruntime.graph import composites, table
 from geruntime.graph.ir import Node
 from geruntime.graph.table import Op
 from geruntime.graph.tracing.recording import Recording
@@ -19,7 +19,9 @@ def _axes(recording: Recording, x: Node, axis: Any) -> tuple[int, ...]:
     return tuple(range(x.rank)) if axis is None else recording.axes(as_ints(axis), x.rank)
 
 
-def _finish(recording: Recording, result: Node, axes: tuple[int, ...], keepdims: bool, out: Any) -> Node | Tracer:
+def _finish(
+    recording: Recording, result: Node, axes: tuple[int, ...], keepdims: bool, out: Any
+) -> Node | Tracer:
     return deliver(recording, result if keepdims else composites.drop_axes(recording, result, axes), out)
 
 
@@ -32,10 +34,18 @@ def _inexact(recording: Recording, a: Any, dtype: Any = None) -> Node:
 
 
 def _accumulate(
-    op: Op, recording: Recording, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+    op: Op,
+    recording: Recording,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
 ) -> Node | Tracer:
     x = lift(recording, a)
-    wanted = {"b": INT64, "i": INT64, "u": UINT64}.get(x.dtype.kind, x.dtype) if dtype is None else as_dtype(dtype)
+    wanted = (
+        {"b": INT64, "i": INT64, "u": UINT64}.get(x.dtype.kind, x.dtype) if dtype is None else as_dtype(dtype)
+    )
     axes = _axes(recording, x, axis)
     total = recording.reduce(op, composites.widened(recording, recording.cast(x, wanted)), axes)
     return _finish(recording, recording.cast(total, wanted), axes, keepdims, out)
@@ -47,7 +57,9 @@ def _extreme(
     x = lift(recording, a)
     axes = _axes(recording, x, axis)
     for reduced in axes:
-        recording.require_at_most(1, x.shape[reduced], f"an empty axis of shape {{}} has no {op.name}", x.shape)
+        recording.require_at_most(
+            1, x.shape[reduced], f"an empty axis of shape {{}} has no {op.name}", x.shape
+        )
     return _finish(recording, recording.reduce(op, x, axes), axes, keepdims, out)
 
 
@@ -94,7 +106,9 @@ def _spread(
     axes = _axes(recording, x, axis)
     wide = composites.widened(recording, x)
     deviation = recording.apply("subtract", wide, composites.mean(recording, wide, axes))
-    result = composites.mean(recording, recording.apply("multiply", deviation, deviation), axes, correction=ddof)
+    result = composites.mean(
+        recording, recording.apply("multiply", deviation, deviation), axes, correction=ddof
+    )
     result = recording.apply("sqrt", result) if take_root else result
     return _finish(recording, recording.cast(result, x.dtype), axes, keepdims, out)
 
@@ -106,12 +120,16 @@ def _real(recording: Recording, x: Node) -> Node:
 
 
 @handles(np.linalg.norm)
-def _norm(recording: Recording, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node | Tracer:
+def _norm(
+    recording: Recording, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False
+) -> Node | Tracer:
     source = _real(recording, _inexact(recording, x))
     axes = _axes(recording, source, axis)
     wide = composites.widened(recording, source)
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
-        result = recording.apply("sqrt", recording.reduce(table.SUM, recording.apply("multiply", wide, wide), axes))
+        result = recording.apply(
+            "sqrt", recording.reduce(table.SUM, recording.apply("multiply", wide, wide), axes)
+        )
     elif ord in (1, np.inf, -np.inf) and len(axes) == 1:
         op = {1: table.SUM, np.inf: table.MAX, -np.inf: table.MIN}[ord]
         result = recording.reduce(op, recording.apply("absolute", wide), axes)
@@ -123,8 +141,12 @@ def _norm(recording: Recording, x: Any, ord: Any = None, axis: Any = None, keepd
 
 
 @handles(np.count_nonzero)
-def _count_nonzero(recording: Recording, a: Any, axis: Any = None, *, keepdims: bool = False) -> Node | Tracer:
-    return _accumulate(table.SUM, recording, recording.cast(lift(recording, a), BOOL), axis, keepdims=keepdims)
+def _count_nonzero(
+    recording: Recording, a: Any, axis: Any = None, *, keepdims: bool = False
+) -> Node | Tracer:
+    return _accumulate(
+        table.SUM, recording, recording.cast(lift(recording, a), BOOL), axis, keepdims=keepdims
+    )
 
 
 @handles(np.ptp)

@@ -72,7 +72,9 @@ def dispatch(recording: Recording, call: str, function: object, /, *arguments: A
     result = handler(recording, *arguments, **keywords)
     if not isinstance(result, Node):
         return result
-    return Tracer(recording, Memory(result, is_c_ordered=_all_c_ordered(arguments)), is_scalar=not result.rank)
+    return Tracer(
+        recording, Memory(result, is_c_ordered=_all_c_ordered(arguments)), is_scalar=not result.rank
+    )
 
 
 @cache
@@ -119,7 +121,11 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any],
 
     def in_place(self: Tracer, other: Any) -> Any:
         # A scalar is immutable: Python falls back to `a = a + b`.
-        return NotImplemented if self.is_scalar else self.__array_ufunc__(ufunc, "__call__", self, other, out=(self,))
+        return (
+            NotImplemented
+            if self.is_scalar
+            else self.__array_ufunc__(ufunc, "__call__", self, other, out=(self,))
+        )
 
     return _operator(ufunc), _operator(ufunc, reflected=True), in_place
 
@@ -160,7 +166,9 @@ class Tracer(Recorded):
 
     def write(self, value: Node) -> None:
         """Overwrite the array with `value`, cast and broadcast."""
-        value = self.recording.broadcast_to(self.recording.cast(value, self.last_node.dtype), self.last_node.shape)
+        value = self.recording.broadcast_to(
+            self.recording.cast(value, self.last_node.dtype), self.last_node.shape
+        )
         self.window.write(self.recording, self.memory, value)
         self.last_node, self._seen = value, self.memory.node
 
@@ -205,17 +213,21 @@ class Tracer(Recorded):
         return dispatch(self.recording, f"{ufunc.__name__}.{method}", (ufunc, method), *operands, **keywords)
 
     def __array_function__(
-        self, function: Callable[..., Any], types: object, arguments: tuple[Any, ...], keywords: dict[str, Any]
+        self,
+        function: Callable[..., Any],
+        types: object,
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
     ) -> Any:
         return dispatch(self.recording, function.__name__, function, *arguments, **keywords)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
-        if getattr(np.ndarray, name) in HANDLERS:
-            return _method(getattr(np.ndarray, name)).__get__(self)
-        self.recording.enter(name)
-        self.recording.refuse("this attribute of an array cannot be traced")
+        if getattr(np.ndarray, name) not in HANDLERS:
+            self.recording.enter(name)
+            self.recording.refuse("this attribute of an array cannot be traced")
+        return _method(getattr(np.ndarray, name)).__get__(self)
 
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
@@ -290,7 +302,9 @@ class DynamicSize(Tracer):
 
     def __index__(self) -> NoReturn:
         self.recording.enter("int")
-        self.recording.refuse(f"the size {self.dim} is dynamic, so it has no value while the graph is being built")
+        self.recording.refuse(
+            f"the size {self.dim} is dynamic, so it has no value while the graph is being built"
+        )
 
     def __neg__(self) -> int | DynamicSize:
         return _size(self.recording, -self.dim)

@@ -49,7 +49,9 @@ def _on_floats(op: str, otherwise: bool | None = None) -> Callable[..., Node]:
 
 
 def _absolute(b: Builder, x: Node) -> Node:
-    return b.cast(b.apply("absolute", x), as_dtype(np.finfo(x.dtype.numpy).dtype) if x.dtype.kind == "c" else x.dtype)
+    return b.cast(
+        b.apply("absolute", x), as_dtype(np.finfo(x.dtype.numpy).dtype) if x.dtype.kind == "c" else x.dtype
+    )
 
 
 def _power(b: Builder, base: Node, exponent: Node) -> Node:
@@ -107,7 +109,9 @@ def call_ufunc(
         recording.refuse("the reciprocal of integers cannot be traced")
     if not all(map(fits, values, dtypes)) and name in _COMPARISONS:
         # Every element lies on the same side of a number that its dtype cannot hold.
-        outcome = bool(ufunc(*(value if type(value) is int else np.zeros((), dtypes[0].numpy) for value in values)))
+        outcome = bool(
+            ufunc(*(value if type(value) is int else np.zeros((), dtypes[0].numpy) for value in values))
+        )
         shape = next(lift(recording, value).shape for value in values if type(value) is not int)
         result = composites.full(recording, shape, outcome, BOOL)
     else:
@@ -140,7 +144,14 @@ def _where(recording: Recording, condition: Any, x: Any, y: Any, /) -> Node:
 
 @handles(np.clip, np.ndarray.clip)
 def _clip(
-    recording: Recording, a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
+    recording: Recording,
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
 ) -> Node | Tracer:
     dtype = lift(recording, a).dtype
     low, high = (a_min if min is None else min), (a_max if max is None else max)
@@ -166,7 +177,9 @@ def _round(recording: Recording, a: Any, decimals: int = 0) -> Node:
     real = x if x.dtype.kind == "f" else recording.cast(x, FLOAT64)
     scale = recording.scalar(10.0 ** abs(decimals), real.dtype)
     up, down = ("multiply", "divide") if decimals > 0 else ("divide", "multiply")
-    return recording.cast(recording.apply(down, recording.apply("rint", recording.apply(up, real, scale)), scale), x.dtype)
+    return recording.cast(
+        recording.apply(down, recording.apply("rint", recording.apply(up, real, scale)), scale), x.dtype
+    )
 
 
 @handles(np.dot, np.ndarray.dot)
