@@ -1,11 +1,16 @@
 """Builds the Cython extensions. Everything else about the package is in pyproject.toml."""
 
 import os
+import re
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.modified import newer_group
 
 PACKAGE = Path("geruntime")
 HEADERS = sorted(str(path) for path in PACKAGE.rglob("*.h"))
@@ -19,13 +24,65 @@ DIRECTIVES = {
     "autotestdict": False,
 }
 
+KERNELS = PACKAGE / "transfer" / "kernels"
+INCLUDE = PACKAGE / "core" / "include"
+AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+# For each architecture, the variants that kernels/dispatch.h expects: their 4-byte lanes and their flags.
+VARIANTS = {
+    "x86_64": {"baseline": (4, []), "avx2": (8, AVX2), "avx512": (16, AVX512)},
+    "aarch64": {"neon": (4, [])},
+}
+
+
+def kernel_objects():
+    """Yield a folder name, a source file and its flags for each object file of the copy kernels."""
+    machine = sysconfig.get_platform().rpartition("-")[2].replace("arm64", "aarch64")
+    for name, (lanes, target) in VARIANTS.get(machine, {"baseline": (4, [])}).items():
+        flags = [
+            *target,
+            f"-DVARIANT={name}",
+            "-g0",
+            "-ffp-contract=off",
+            "-fvisibility=hidden",
+            "-Wno-psabi",
+        ]
+        yield name, KERNELS / "casts.c", [*flags, "-O2", f"-DGE_LANES={lanes}", "-DWIDE=0"]
+        yield f"{name}-wide", KERNELS / "casts.c", [*flags, "-O2", f"-DGE_LANES={lanes // 2}", "-DWIDE=1"]
+        yield name, KERNELS / "moves.c", [*flags, "-O3", f"-DGE_LANES={lanes}"]
+
+
+def with_includes(source: Path) -> set[Path]:
+    """Return a kernel file and all of our headers that it reads."""
+    names = re.findall(r'^#include "(.+?)"', source.read_text(), re.MULTILINE)
+    headers = [folder / name for name in names for folder in (KERNELS, INCLUDE) if (folder / name).exists()]
+    return {source}.union(*map(with_includes, headers))
+
+
+class BuildWithKernels(build_ext):
+    """Compiles the copy kernels once for each instruction set, which an Extension's one set of flags cannot."""
+
+    def build_extension(self, ext):
+        if ext.name == "geruntime.transfer.variants":
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                ext.extra_objects = list(pool.map(lambda job: self.compile_kernel(*job), kernel_objects()))
+            ext.depends = [*ext.depends, *ext.extra_objects]
+        super().build_extension(ext)
+
+    def compile_kernel(self, folder, source, flags):
+        output = str(Path(self.build_temp, folder))
+        (target,) = self.compiler.object_filenames([str(source)], output_dir=output)
+        if self.force or newer_group(with_includes(source), target):
+            self.compiler.compile([str(source)], output, include_dirs=[str(INCLUDE)], extra_postargs=flags)
+        return target
+
 
 def extension(source: Path) -> Extension:
     """Describe the extension module that one .pyx file becomes."""
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(source)],
-        include_dirs=[str(PACKAGE / "core" / "include"), str(source.parent), np.get_include()],
+        include_dirs=[str(INCLUDE), str(source.parent), np.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         depends=HEADERS,
         extra_compile_args=["-O2", "-g0", "-ffp-contract=off"],
@@ -38,5 +95,6 @@ setup(
         build_dir="build/cython",
         compiler_directives=DIRECTIVES,
     ),
+    cmdclass={"build_ext": BuildWithKernels},
     options={"build_ext": {"parallel": os.cpu_count()}},
 )

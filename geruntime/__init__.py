@@ -16,8 +16,14 @@ from geruntime.graph.tracing.functions import trace
 from geruntime.graph.user_ops import register_op
 from geruntime.runtime.tensor_files import load, save
 from geruntime.transfer.batch import to_device, to_host
+from geruntime.transfer.conversions import from_storage
+from geruntime.transfer.copying import copy, plan_copy
+from geruntime.transfer.quantize import quantize
 
 hooks.TARGETS.update(
+    astype="geruntime.transfer.conversions:astype",
+    copy="geruntime.transfer.copying:assign",
+    to_format="geruntime.transfer.conversions:to_format",
     find_device="geruntime.devices:find_device",
     find_dlpack_device="geruntime.devices:find_dlpack_device",
     to_device="geruntime.transfer.batch:to_device",
@@ -33,12 +39,16 @@ __all__ = [
     "RtTensor",
     "Stream",
     "Tensor",
+    "copy",
     "devices",
     "empty",
     "empty_cache",
+    "from_storage",
     "load",
     "memory_stats",
     "ops",
+    "plan_copy",
+    "quantize",
     "register_op",
     "save",
     "set_num_threads",

@@ -77,17 +77,14 @@ GE_INLINE void ge_transpose_block(char *dst, int64_t dst_pitch, const char *src,
         __builtin_memcpy(dst + i * dst_pitch, &rows[i], sizeof rows[i]);
 }
 
-/* dst[c][r] = src[r][c]. Strides count elements, itemsize is a constant, and the two must not overlap. */
-GE_INLINE void ge_transpose_tile(void *dst, int64_t dst_stride, const void *src, int64_t src_stride,
-                                 int64_t rows, int64_t columns, int itemsize) {
+/* As ge_transpose_tile, with the distances between rows in bytes. */
+GE_INLINE void ge_transpose_pitched(char *dst, int64_t dst_pitch, const char *src, int64_t src_pitch,
+                                    int64_t rows, int64_t columns, int itemsize) {
     const int block_columns = 16 / itemsize, block_rows = GE_BANDS * block_columns;
-    const int64_t dst_pitch = dst_stride * itemsize, src_pitch = src_stride * itemsize;
-    char *to = dst;
-    const char *from = src;
     if (rows < block_rows || columns < block_columns) {
         for (int64_t c = 0; c < columns; c++)
             for (int64_t r = 0; r < rows; r++)
-                __builtin_memcpy(to + c * dst_pitch + r * itemsize, from + r * src_pitch + c * itemsize,
+                __builtin_memcpy(dst + c * dst_pitch + r * itemsize, src + r * src_pitch + c * itemsize,
                                  itemsize);
         return;
     }
@@ -96,10 +93,16 @@ GE_INLINE void ge_transpose_tile(void *dst, int64_t dst_stride, const void *src,
         int64_t r = row < rows - block_rows ? row : rows - block_rows;
         for (int64_t column = 0; column < columns; column += block_columns) {
             int64_t c = column < columns - block_columns ? column : columns - block_columns;
-            ge_transpose_block(to + c * dst_pitch + r * itemsize, dst_pitch,
-                               from + r * src_pitch + c * itemsize, src_pitch, itemsize);
+            ge_transpose_block(dst + c * dst_pitch + r * itemsize, dst_pitch,
+                               src + r * src_pitch + c * itemsize, src_pitch, itemsize);
         }
     }
+}
+
+/* dst[c][r] = src[r][c]. Strides count elements, itemsize is a constant, and the two must not overlap. */
+GE_INLINE void ge_transpose_tile(void *dst, int64_t dst_stride, const void *src, int64_t src_stride,
+                                 int64_t rows, int64_t columns, int itemsize) {
+    ge_transpose_pitched(dst, dst_stride * itemsize, src, src_stride * itemsize, rows, columns, itemsize);
 }
 
 #endif

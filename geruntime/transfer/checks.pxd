@@ -1,0 +1,5 @@
+from geruntime.core.tensor cimport Tensor
+
+
+cdef tuple checked_operands(object dst, object src)
+cdef bint overlap(Tensor a, Tensor b) except -1

@@ -1,0 +1,193 @@
+/* Moves elements without changing them, and holds the variant's table.
+ *
+ * A box is copied as a stack of planes. What both sides hold contiguously counts as one element, a unit.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+#include "kernels.h"
+#include "transpose.h"
+
+typedef void (*Plane)(char *restrict dst, const char *restrict src, Axis inner, Axis outer, int64_t unit);
+
+/* Each plane is written once for a constant UNIT, and stamped out for the sizes that it suits. */
+#define DEFINE_PLANE(plane, UNIT)                                                                                 \
+    static void plane##UNIT(char *restrict dst, const char *restrict src, Axis inner, Axis outer, int64_t unit) { \
+        plane(dst, src, inner, outer, unit, UNIT);                                                                \
+    }
+#define DEFINE_PLANES(plane)                                                                    \
+    DEFINE_PLANE(plane, 1) DEFINE_PLANE(plane, 2) DEFINE_PLANE(plane, 4) DEFINE_PLANE(plane, 8) \
+    DEFINE_PLANE(plane, 16)                                                                     \
+    static const Plane plane##_planes[] = {plane##1, plane##2, plane##4, plane##8, plane##16};
+#define PLANE(name)                                                                           \
+    GE_INLINE void name(char *restrict dst, const char *restrict src, Axis inner, Axis outer, \
+                        __attribute__((unused)) int64_t unit, const int UNIT)
+
+PLANE(transposed) {
+    ge_transpose_pitched(dst, outer.dst_stride, src, inner.src_stride, inner.extent, outer.extent, UNIT);
+}
+
+/* Given a constant stride or count, the compiler turns the next few loops into shuffles. */
+GE_INLINE void copy_row(char *restrict dst, int64_t dst_stride, const char *restrict src, int64_t src_stride,
+                        int64_t count, int UNIT) {
+    for (int64_t i = 0; i < count; i++) memcpy(dst + i * dst_stride, src + i * src_stride, UNIT);
+}
+
+PLANE(strided) {
+    for (int64_t row = 0; row < outer.extent; row++, dst += outer.dst_stride, src += outer.src_stride) {
+        int dense = inner.dst_stride == UNIT;
+        if (dense && inner.src_stride == 0) copy_row(dst, UNIT, src, 0, inner.extent, UNIT);
+        else if (dense && inner.src_stride == -UNIT) copy_row(dst, UNIT, src, -UNIT, inner.extent, UNIT);
+        else if (dense && inner.src_stride == 2 * UNIT) copy_row(dst, UNIT, src, 2 * UNIT, inner.extent, UNIT);
+        else copy_row(dst, inner.dst_stride, src, inner.src_stride, inner.extent, UNIT);
+    }
+}
+
+enum { MAX_CHANNELS = 4 };
+
+#define EACH_CHANNEL_OF_EACH_PIXEL(channels, pixels, statement)           \
+    _Pragma("GCC ivdep") for (int64_t pixel = 0; pixel < pixels; pixel++) \
+        GE_UNROLLED for (int channel = 0; channel < channels; channel++) statement
+#define WITH_CONSTANT_CHANNELS(channels, pixels, statement)                                         \
+    if (channels == 2) { enum { CHANNELS = 2 }; EACH_CHANNEL_OF_EACH_PIXEL(2, pixels, statement); } \
+    if (channels == 3) { enum { CHANNELS = 3 }; EACH_CHANNEL_OF_EACH_PIXEL(3, pixels, statement); } \
+    if (channels == 4) { enum { CHANNELS = 4 }; EACH_CHANNEL_OF_EACH_PIXEL(4, pixels, statement); }
+
+/* Pixels of a few channels into one row for each channel, and back. */
+PLANE(split) {
+    WITH_CONSTANT_CHANNELS(outer.extent, inner.extent,
+                           memcpy(dst + channel * outer.dst_stride + pixel * UNIT,
+                                  src + (pixel * CHANNELS + channel) * UNIT, UNIT))
+}
+
+PLANE(interleaved) {
+    WITH_CONSTANT_CHANNELS(inner.extent, outer.extent,
+                           memcpy(dst + (pixel * CHANNELS + channel) * UNIT,
+                                  src + channel * inner.src_stride + pixel * UNIT, UNIT))
+}
+
+/* Units of any size from UNIT up, in pieces of which the last overlaps its neighbour. */
+PLANE(pieces) {
+    for (int64_t row = 0; row < outer.extent; row++, dst += outer.dst_stride, src += outer.src_stride) {
+        for (int64_t i = 0; i < inner.extent; i++) {
+            char *to = dst + i * inner.dst_stride;
+            const char *from = src + i * inner.src_stride;
+            for (int64_t done = 0; done < unit - UNIT; done += UNIT) {
+                memcpy(to + done, from + done, UNIT);
+                __asm__(""); /* or the compiler makes this loop one call to memcpy */
+            }
+            memcpy(to + unit - UNIT, from + unit - UNIT, UNIT);
+        }
+    }
+}
+
+DEFINE_PLANES(transposed)
+DEFINE_PLANES(strided)
+DEFINE_PLANES(split)
+DEFINE_PLANES(interleaved)
+DEFINE_PLANES(pieces)
+
+enum { LONG_UNIT = 512 }; /* from here on memcpy repays its call */
+
+static void long_units(char *restrict dst, const char *restrict src, Axis inner, Axis outer, int64_t unit) {
+    for (int64_t row = 0; row < outer.extent; row++, dst += outer.dst_stride, src += outer.src_stride)
+        for (int64_t i = 0; i < inner.extent; i++)
+            memcpy(dst + i * inner.dst_stride, src + i * inner.src_stride, unit);
+}
+
+static void swap(Axis *a, Axis *b) {
+    Axis first = *a;
+    *a = *b;
+    *b = first;
+}
+
+/* Puts the two axes that a plane should cover first, and returns the kernel for that plane. */
+static Plane choose_plane(Axis *axes, int rank, int64_t unit) {
+    Axis *inner = &axes[0], *outer = &axes[1];
+    if (unit >= LONG_UNIT) return long_units;
+    int size_class = unit >= 16 ? 4 : 63 - __builtin_clzll(unit);
+    int whole = unit == 1 << size_class;
+
+    for (int axis = 2; axis < rank; axis++)
+        if (axes[axis].src_stride == unit) swap(outer, &axes[axis]);
+    if (whole && inner->dst_stride == unit && outer->src_stride == unit && outer->extent > 1) {
+        int64_t side = 16 / unit;
+        if (inner->extent >= GE_BANDS * side && outer->extent >= side) return transposed_planes[size_class];
+        if (outer->extent <= MAX_CHANNELS && inner->extent >= 16 && inner->src_stride == outer->extent * unit)
+            return split_planes[size_class];
+        if (inner->extent <= MAX_CHANNELS && outer->extent >= 16 && outer->dst_stride == inner->extent * unit)
+            return interleaved_planes[size_class];
+    }
+
+    /* One unit at a time, then. Within the cache the order matters less than the length of the loops. */
+    for (int axis = 2; axis < rank; axis++)
+        if (outer->extent < 8 && axes[axis].extent > outer->extent) swap(outer, &axes[axis]);
+    if (inner->extent < 8 && outer->extent > inner->extent) swap(inner, outer);
+    return whole ? strided_planes[size_class] : pieces_planes[size_class];
+}
+
+static void move(char *dst, const char *src, const Axis *box, int box_rank, int64_t unit) {
+    Axis axes[GE_MAX_AXES];
+    int rank = 0;
+    for (int axis = 0; axis < box_rank; axis++) {
+        if (rank == 0 && box[axis].dst_stride == unit && box[axis].src_stride == unit) unit *= box[axis].extent;
+        else if (box[axis].extent > 1) axes[rank++] = box[axis];
+    }
+    while (rank < 2) axes[rank++] = (Axis){1, 0, 0};
+    Plane plane = choose_plane(axes, rank, unit);
+
+    int64_t index[GE_MAX_AXES] = {0};
+    for (;;) {
+        plane(dst, src, axes[0], axes[1], unit);
+        int axis = 2;
+        for (; axis < rank && ++index[axis] == axes[axis].extent; axis++) {
+            index[axis] = 0;
+            dst -= (axes[axis].extent - 1) * axes[axis].dst_stride;
+            src -= (axes[axis].extent - 1) * axes[axis].src_stride;
+        }
+        if (axis == rank) return;
+        dst += axes[axis].dst_stride;
+        src += axes[axis].src_stride;
+    }
+}
+
+GE_INLINE void stream_line(char *dst, const char *src) {
+    GE_UNROLLED for (int i = 0; i < GE_CACHE_LINE; i += GE_REGISTER_BYTES) {
+#if defined(__AVX512F__)
+        _mm512_stream_si512((__m512i *)(dst + i), _mm512_loadu_si512(src + i));
+#elif defined(__AVX2__)
+        _mm256_stream_si256((__m256i *)(dst + i), _mm256_loadu_si256((const __m256i_u *)(src + i)));
+#elif defined(__SSE2__)
+        _mm_stream_si128((__m128i *)(dst + i), _mm_loadu_si128((const __m128i_u *)(src + i)));
+#else /* ARM cores notice whole lines being written, and skip the read by themselves. */
+        memcpy(dst + i, src + i, GE_REGISTER_BYTES);
+#endif
+    }
+}
+
+/* An ordinary store first reads its cache line from memory. Whole lines are spared that. */
+static void stream(char *dst, const char *src, int64_t size) {
+    int64_t done = -(uintptr_t)dst % GE_CACHE_LINE;
+    if (done > size) done = size;
+    if (done) memcpy(dst, src, done);
+    for (; done + GE_CACHE_LINE <= size; done += GE_CACHE_LINE) stream_line(dst + done, src + done);
+    if (done < size) memcpy(dst + done, src + done, size - done);
+}
+
+static void fence(void) {
+#ifdef __SSE2__
+    _mm_sfence();
+#endif
+}
+
+#define QUOTE_(name) #name
+#define QUOTE(name) QUOTE_(name)
+
+extern const CastTable GE_OF_VARIANT(ge_narrow_casts), GE_OF_VARIANT(ge_wide_casts);
+const Kernels GE_OF_VARIANT(ge_kernels) = {
+    QUOTE(VARIANT), &GE_OF_VARIANT(ge_narrow_casts), &GE_OF_VARIANT(ge_wide_casts), move, stream, fence,
+};

@@ -1,0 +1,92 @@
+"""A copy between two layouts that do not overlap: one walk for each of its strided regions."""
+
+cimport cython
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+
+from geruntime.core.tensor cimport Tensor
+from geruntime.transfer.tiles cimport run_walk, worker_count
+from geruntime.transfer.variants cimport Axis
+from geruntime.transfer.walk cimport Walk, plan_walk
+
+from geruntime.transfer.explain import WalkSummary
+from geruntime.transfer.layouts import layout_of, regions
+
+cdef enum:
+    BRIEF_TRAFFIC = 32 << 10  # Over in about a microsecond: giving up the GIL would cost more.
+
+
+@cython.final
+cdef class Route:
+    """The planned walks from the layout `src` to the layout `dst`."""
+
+    def __cinit__(self, dst, src, *, bint saturate):
+        cdef list parts = list(regions(dst, src))
+        self.walks = <Walk *>PyMem_Calloc(len(parts), sizeof(Walk))
+        if self.walks == NULL:
+            raise MemoryError
+        cdef Walk *walk
+        for part in parts:
+            walk = &self.walks[self.count]
+            walk.dst_offset, walk.src_offset = part.dst_offset, part.src_offset
+            for extent, dst_stride, src_stride in part.axes:
+                walk.axes[walk.rank] = Axis(extent, dst_stride, src_stride)
+                walk.rank += 1
+            plan_walk(walk, dst.dtype, src.dtype, saturate)
+            self.count += 1
+
+    def __dealloc__(self):
+        PyMem_Free(self.walks)
+
+    cdef void run(self, char *dst, const char *src) noexcept:
+        cdef Py_ssize_t i
+        for i in range(self.count):
+            launch(&self.walks[i], dst, src)
+
+    def summaries(self):
+        """Return what was decided for each walk."""
+        return [summarize(&self.walks[i]) for i in range(self.count)]
+
+
+cdef object summarize(const Walk *walk):
+    outermost_first = range(walk.rank - 1, -1, -1)
+    return WalkSummary(
+        extents=tuple([walk.axes[axis].extent for axis in outermost_first]),
+        dst_strides=tuple([walk.axes[axis].dst_stride for axis in outermost_first]),
+        src_strides=tuple([walk.axes[axis].src_stride for axis in outermost_first]),
+        tile=tuple([walk.tile[axis] for axis in outermost_first]),
+        dst_size=walk.dst_size,
+        src_size=walk.src_size,
+        casts=walk.cast != NULL,
+        streams=walk.streams,
+        threads=worker_count(walk),
+        variant=walk.kernels.name.decode(),
+    )
+
+
+cdef inline void launch(const Walk *walk, char *dst, const char *src) noexcept:
+    if walk.traffic <= BRIEF_TRAFFIC:
+        run_walk(walk, dst, src)
+        return
+    with nogil:
+        run_walk(walk, dst, src)
+
+
+cdef int copy_apart(Tensor dst, Tensor src, bint saturate) except -1:
+    if dst.blocked or src.blocked:
+        Route(layout_of(dst), layout_of(src), saturate=saturate).run(dst.data, src.data)
+        return 0
+
+    # Strided tensors are a single region, which is planned here without making a Python object.
+    cdef Walk walk
+    cdef int axis, src_axis
+    walk.rank, walk.dst_offset, walk.src_offset = dst.rank, 0, 0
+    for axis in range(dst.rank):
+        if dst.extents[axis] == 0:
+            return 0
+        walk.axes[axis] = Axis(dst.extents[axis], dst.byte_strides[axis], 0)
+        src_axis = axis - dst.rank + src.rank
+        if src_axis >= 0 and src.extents[src_axis] > 1:
+            walk.axes[axis].src_stride = src.byte_strides[src_axis]
+    plan_walk(&walk, dst.dtype, src.dtype, saturate)
+    launch(&walk, dst.data, src.data)
+    return 0
