@@ -7,11 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from geruntime.core.errors import GeValueError
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a path to write, which takes the place of `path` if the block succeeds and is removed if not."""
     target = Path(path).resolve()
+    if target.exists() and not target.is_file():  # Renaming over a device or a pipe would destroy it.
+        raise GeValueError(f"cannot write {path}: it is not a regular file")
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
         draft.touch(exist_ok=False)

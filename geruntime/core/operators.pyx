@@ -41,6 +41,9 @@ cdef class Operand(Strided):
     def __complex__(self):
         return complex(self.item())
 
+    def __round__(self, ndigits=None):
+        return round(self.item(), ndigits)
+
     def __index__(self):
         if self.rank or self.dtype.kind not in "iu":
             raise GeTypeError(f"a {self.dtype} tensor of shape {self.shape} is not an integer")

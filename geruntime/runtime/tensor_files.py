@@ -89,7 +89,8 @@ class _CorruptError(Exception):
 
 
 def _read(file: BufferedReader, header: Any) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """Read straight into tensors, which the library has checked tile the file but cannot all decode."""
+    """Read the data straight into tensors, since the library has no NumPy form for narrow floats."""
+    # It has checked that the tensors follow one another with no gap, and fill the file.
     file.seek(HEADER_LENGTH_BYTES + int.from_bytes(file.read(HEADER_LENGTH_BYTES), "little"))
     tensors = {}
     for name in header.offset_keys():
@@ -135,3 +136,7 @@ def _check_names(mapping: object, what: str, reserved: str) -> None:
 def _check_text(value: object, what: str) -> None:
     if not isinstance(value, str):
         raise GeTypeError(f"{what} must be a string, not {value!r}")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise GeValueError(f"{what} cannot be written as UTF-8: {value!r}") from None
