@@ -14,6 +14,7 @@ from geruntime.graph import ops
 from geruntime.graph.ir import Graph
 from geruntime.graph.tracing.functions import trace
 from geruntime.graph.user_ops import register_op
+from geruntime.onnx import from_onnx
 from geruntime.runtime.tensor_files import load, save
 from geruntime.transfer.batch import to_device, to_host
 from geruntime.transfer.conversions import from_storage
@@ -43,6 +44,7 @@ __all__ = [
     "devices",
     "empty",
     "empty_cache",
+    "from_onnx",
     "from_storage",
     "load",
     "memory_stats",

@@ -82,6 +82,13 @@ def slice_axes(b: Builder, x: Node, parts: dict[int, slice]) -> Node:
     return b.window(x, *zip(*bounds, strict=True)) if bounds else x
 
 
+def span(b: Builder, x: Node, axis: int, start: Dim, length: Dim, step: int = 1) -> Node:
+    """Take `length` elements along one axis, from `start` on. The caller has kept them within x."""
+    before, after = axis, x.rank - axis - 1
+    starts, steps = (*[0] * before, start, *[0] * after), (*[1] * before, step, *[1] * after)
+    return b.window(x, starts, steps, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
+
+
 def take(b: Builder, x: Node, indices: Node, axis: int) -> Node:
     """Replace `axis` with the axes of `indices`, as np.take does."""
     axis = b.axis(axis, x.rank)

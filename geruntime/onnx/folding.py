@@ -1,0 +1,128 @@
+"""Evaluates shape arithmetic while a model is imported, on arrays whose elements may be symbolic sizes."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from geruntime.core.dtypes import BOOL, INT32, INT64
+from geruntime.graph import dims, table
+from geruntime.graph.dims import Dim, Expr, Sizes
+from geruntime.graph.ir import Node
+from geruntime.graph.meanings import Array
+from geruntime.graph.reference import evaluate
+from geruntime.graph.table import Kind
+
+
+class UndecidedError(Exception):
+    """A value is needed that symbolic sizes cannot give."""
+
+
+def _is_positive(dim: Dim) -> Dim:
+    return 1 if dims.is_nonnegative(dim - 1) else dims.minimum(dims.maximum(dim, 0), 1)
+
+
+def _differ(a: Dim, b: Dim) -> Dim:
+    return _is_positive(a - b) + _is_positive(b - a)
+
+
+def _floor_divide(a: Dim, b: Dim) -> Dim:
+    return 0 if b == 0 else a // b
+
+
+def _remainder(a: Dim, b: Dim) -> Dim:
+    return 0 if b == 0 else a % b
+
+
+def _fmod(a: Dim, b: Dim) -> Dim:
+    size = dims.maximum(b, -b)
+    return _remainder(dims.maximum(a, 0), size) - _remainder(dims.maximum(-a, 0), size)
+
+
+# A truth value is the dimension 0 or 1.
+_ON_INTEGERS: dict[str, Callable[..., Dim]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "absolute": lambda a: dims.maximum(a, -a),
+    "floor_divide": _floor_divide,
+    "remainder": _remainder,
+    "fmod": _fmod,
+    "maximum": dims.maximum,
+    "minimum": dims.minimum,
+    "equal": lambda a, b: 1 - _differ(a, b),
+    "not_equal": _differ,
+    "less": lambda a, b: _is_positive(b - a),
+    "less_equal": lambda a, b: 1 - _is_positive(a - b),
+    "where": lambda condition, yes, no: no + condition * (yes - no),
+    "cast": lambda a: a,
+}
+_ON_TRUTHS: dict[str, Callable[..., Dim]] = {
+    "invert": lambda a: 1 - a,
+    "bitwise_and": dims.minimum,
+    "bitwise_or": dims.maximum,
+    "cast": lambda a: _differ(a, 0),
+    **{name: _ON_INTEGERS[name] for name in ("equal", "not_equal", "less", "less_equal", "where")},
+}
+_COMBINERS = {table.SUM: "add", table.PROD: "multiply", table.MAX: "maximum", table.MIN: "minimum"}
+
+
+class Folder:
+    """Finds the values of nodes that depend only on constants and sizes. Symbolic ones have dtype object."""
+
+    def __init__(self) -> None:
+        self.known: dict[Node, Array] = {}
+
+    def value(self, node: Node) -> Array:
+        """Return the value of `node`, or raise UndecidedError."""
+        pending = [node]
+        while pending:
+            top = pending[-1]
+            unknown = [source for source in top.inputs if source not in self.known]
+            if top.op is table.INPUT or _is_symbolic(top.shape):
+                raise UndecidedError
+            if unknown:
+                pending += unknown
+            elif pending.pop() not in self.known:
+                self.known[top] = _fold(top, [self.known[source] for source in top.inputs])
+        return self.known[node]
+
+
+def _is_symbolic(items: Iterable[Any]) -> bool:
+    return any(_is_symbolic(item) if isinstance(item, tuple) else isinstance(item, Expr) for item in items)
+
+
+def _fold(node: Node, arguments: list[Array]) -> Array:
+    if node.op is table.SIZE:
+        return np.array(node.attributes["dim"], object)
+    if _is_symbolic(node.attributes.values()):
+        raise UndecidedError
+    if all(argument.dtype != object for argument in arguments):
+        return evaluate(node, arguments, Sizes({}))
+    if node.dtype not in (BOOL, INT32, INT64) or any(
+        argument.dtype.kind not in "biO" for argument in arguments
+    ):
+        raise UndecidedError
+    result = np.asarray(_fold_symbolic(node, arguments), object)
+    return result if _is_symbolic(result.flat) else result.astype(np.int64).astype(node.dtype.numpy)
+
+
+def _fold_symbolic(node: Node, arguments: list[Array]) -> Any:
+    op = node.op
+    arguments = [
+        argument.astype(np.int64) if argument.dtype != object else argument for argument in arguments
+    ]
+    if op.kind in (Kind.VIEW, Kind.ASSEMBLE) or (op is table.GATHER and arguments[1].dtype != object):
+        assert op.meaning is not None
+        return op.meaning(arguments[0].astype(object), *arguments[1:], shape=node.shape, **node.attributes)
+    function = (_ON_TRUTHS if node.dtype is BOOL else _ON_INTEGERS).get(_COMBINERS.get(op, op.name))
+    if function is None:
+        raise UndecidedError
+    each = np.frompyfunc(function, 2 if op in _COMBINERS else op.arity, 1)
+    if op in _COMBINERS:
+        axes = node.attributes["axes"]
+        return functools.reduce(lambda x, axis: each.reduce(x, axis, keepdims=True), axes, arguments[0])
+    return each(*(argument.astype(object) for argument in arguments))

@@ -1,0 +1,193 @@
+"""Arithmetic, comparisons, activations and casts."""
+
+import functools
+import math
+
+from geruntime.core.dtypes import BOOL, FLOAT8_E4M3FN, FLOAT8_E5M2, FLOAT8_E8M0, FLOAT64, DType
+from geruntime.graph import composites
+from geruntime.graph.ir import Node
+from geruntime.graph.table import find_op
+from geruntime.onnx.rules import OnnxBuilder, Static, lowers
+from geruntime.onnx.tensors import dtype_of
+
+# Ops that are one primitive, applied to the inputs from left to right.
+_PRIMITIVES = {
+    "Abs": "absolute", "Acos": "arccos", "Acosh": "arccosh", "Add": "add", "And": "bitwise_and",
+    "Asin": "arcsin", "Asinh": "arcsinh", "Atan": "arctan", "Atanh": "arctanh", "BitwiseAnd": "bitwise_and",
+    "BitwiseNot": "invert", "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor", "Ceil": "ceil",
+    "Cos": "cos", "Cosh": "cosh", "Equal": "equal", "Erf": "erf", "Exp": "exp", "Floor": "floor",
+    "IsNaN": "isnan", "Less": "less", "LessOrEqual": "less_equal", "Log": "log", "Max": "maximum",
+    "Min": "minimum", "Mul": "multiply", "Neg": "negative", "Not": "invert", "Or": "bitwise_or",
+    "Round": "rint", "Sign": "sign", "Sin": "sin", "Sinh": "sinh", "Sqrt": "sqrt", "Sub": "subtract",
+    "Sum": "add", "Tan": "tan", "Tanh": "tanh", "Xor": "bitwise_xor",
+}  # fmt: skip
+
+
+def _primitive(name: str, b: OnnxBuilder, *operands: Node) -> Node:
+    if find_op(name).arity == 1:
+        return b.apply(name, *operands)
+    return functools.reduce(functools.partial(b.apply, name), operands)
+
+
+for _op_type, _name in _PRIMITIVES.items():
+    lowers(_op_type)(functools.partial(_primitive, _name))
+
+
+@lowers("Greater")
+def _greater(b: OnnxBuilder, x: Node, y: Node) -> Node:
+    return b.apply("less", y, x)
+
+
+@lowers("GreaterOrEqual")
+def _greater_or_equal(b: OnnxBuilder, x: Node, y: Node) -> Node:
+    return b.apply("less_equal", y, x)
+
+
+@lowers("Div")
+def divide(b: OnnxBuilder, x: Node, y: Node) -> Node:
+    """Divide, rounding an integer quotient towards zero."""
+    if x.dtype.kind not in "iu":
+        return b.apply("divide", x, y)
+    return b.apply("floor_divide", b.apply("subtract", x, b.apply("fmod", x, y)), y)
+
+
+@lowers("Mod")
+def _mod(b: OnnxBuilder, x: Node, y: Node, *, fmod: int = 0) -> Node:
+    return b.apply("fmod" if fmod else "remainder", x, y)
+
+
+@lowers("Pow", widens=True)
+def _pow(b: OnnxBuilder, x: Node, y: Node) -> Node:
+    is_mixed = x.dtype.kind in "iu" and y.dtype.kind == "f"
+    dtype = FLOAT64 if is_mixed else x.dtype
+    return b.apply("power", b.cast(x, dtype), b.cast(y, dtype))
+
+
+@lowers("Reciprocal")
+def _reciprocal(b: OnnxBuilder, x: Node) -> Node:
+    return b.apply("divide", 1, x)
+
+
+@lowers("Mean", widens=True)
+def _mean(b: OnnxBuilder, *operands: Node) -> Node:
+    return b.apply("divide", _primitive("add", b, *operands), len(operands))
+
+
+@lowers("IsInf")
+def _is_inf(b: OnnxBuilder, x: Node, *, detect_negative: int = 1, detect_positive: int = 1) -> Node:
+    if detect_negative and detect_positive:
+        return b.apply("isinf", x)
+    if detect_negative or detect_positive:
+        return b.apply("equal", composites.widened(b, x), math.inf if detect_positive else -math.inf)
+    return composites.full(b, x.shape, False, BOOL)
+
+
+@lowers("Where")
+def _where(b: OnnxBuilder, condition: Node, yes: Node, no: Node) -> Node:
+    return b.where(condition, yes, no)
+
+
+@lowers("Clip")
+def _clip(b: OnnxBuilder, x: Node, min: Node | float | None = None, max: Node | float | None = None) -> Node:
+    for op, bound in (("maximum", min), ("minimum", max)):
+        if bound is not None:
+            x = b.apply(op, x, b.reshape(bound, ()) if isinstance(bound, Node) else bound)
+    return x
+
+
+@lowers("Identity")
+def _identity(b: OnnxBuilder, x: Node) -> Node:
+    return x
+
+
+@lowers("Dropout", static="ratio training_mode", limits="not in training mode with a ratio above 0")
+def _dropout(
+    b: OnnxBuilder, x: Node, ratio: Static | None = None, training_mode: Static = (), *, seed: int = 0
+) -> tuple[Node, Node]:
+    if any(b.ints(training_mode)) and (ratio is None or any(b.floats(ratio))):
+        b.refuse("dropping elements at random")
+    return x, composites.full(b, x.shape, 1, BOOL if b.opset >= 10 else x.dtype)
+
+
+# Casts
+
+
+def _convert(b: OnnxBuilder, x: Node, dtype: DType, saturate: int) -> Node:
+    if x.dtype is dtype:
+        return x
+    if dtype is FLOAT8_E8M0:
+        b.refuse("a cast to FLOAT8E8M0")
+    if saturate and dtype in (FLOAT8_E4M3FN, FLOAT8_E5M2):
+        return composites.saturating_cast(b, x if x.dtype.kind == "f" else b.cast(x, FLOAT64), dtype)
+    return b.cast(x, dtype)
+
+
+@lowers("Cast")
+def _cast(b: OnnxBuilder, x: Node, *, to: int, saturate: int = 1, round_mode: str = "up") -> Node:
+    return _convert(b, x, dtype_of(to, b.origin), saturate)
+
+
+@lowers("CastLike", unread="like")
+def _cast_like(b: OnnxBuilder, x: Node, like: Node, *, saturate: int = 1, round_mode: str = "up") -> Node:
+    return _convert(b, x, like.dtype, saturate)
+
+
+# Activations
+
+
+def _below_zero(b: OnnxBuilder, x: Node, instead: Node) -> Node:
+    return b.where(b.apply("less", x, 0), instead, x)
+
+
+@lowers("Relu")
+def _relu(b: OnnxBuilder, x: Node) -> Node:
+    return b.apply("maximum", x, 0)
+
+
+@lowers("LeakyRelu", widens=True)
+def _leaky_relu(b: OnnxBuilder, x: Node, *, alpha: float = 0.01) -> Node:
+    return _below_zero(b, x, b.apply("multiply", x, alpha))
+
+
+@lowers("PRelu")
+def _prelu(b: OnnxBuilder, x: Node, slope: Node) -> Node:
+    return _below_zero(b, x, b.apply("multiply", x, slope))
+
+
+@lowers("Elu", widens=True)
+def _elu(b: OnnxBuilder, x: Node, *, alpha: float = 1.0) -> Node:
+    return _below_zero(b, x, b.apply("multiply", b.apply("expm1", x), alpha))
+
+
+@lowers("Sigmoid", widens=True)
+def _sigmoid(b: OnnxBuilder, x: Node) -> Node:
+    return b.apply("divide", 1, b.apply("add", b.apply("exp", b.apply("negative", x)), 1))
+
+
+@lowers("HardSigmoid", widens=True)
+def _hard_sigmoid(b: OnnxBuilder, x: Node, *, alpha: float = 0.2, beta: float = 0.5) -> Node:
+    return _clip(b, b.apply("add", b.apply("multiply", x, alpha), beta), 0, 1)
+
+
+@lowers("HardSwish", widens=True)
+def _hard_swish(b: OnnxBuilder, x: Node) -> Node:
+    return b.apply("multiply", x, _hard_sigmoid(b, x, alpha=1 / 6))
+
+
+@lowers("Softplus", widens=True)
+def _softplus(b: OnnxBuilder, x: Node) -> Node:
+    tail = b.apply("log1p", b.apply("exp", b.apply("negative", b.apply("absolute", x))))
+    return b.apply("add", _relu(b, x), tail)
+
+
+@lowers("Gelu", widens=True)
+def _gelu(b: OnnxBuilder, x: Node, *, approximate: str = "none") -> Node:
+    if approximate == "tanh":
+        cube = b.apply("multiply", b.apply("multiply", x, x), x)
+        inner = b.apply("add", x, b.apply("multiply", cube, 0.044715))
+        curve = b.apply("tanh", b.apply("multiply", inner, math.sqrt(2 / math.pi)))
+    elif approximate == "none":
+        curve = b.apply("erf", b.apply("multiply", x, math.sqrt(0.5)))
+    else:
+        b.refuse(f"approximate={approximate!r}")
+    return b.apply("multiply", b.apply("multiply", x, 0.5), b.apply("add", curve, 1))

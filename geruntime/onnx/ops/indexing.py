@@ -1,0 +1,70 @@
+"""Ops that pick elements."""
+
+from geruntime.core.dtypes import INT64
+from geruntime.graph import composites, dims
+from geruntime.graph.ir import Node
+from geruntime.graph.table import CONSTANT
+from geruntime.onnx.rules import OnnxBuilder, Static, lowers
+
+
+@lowers("Slice", static="starts ends axes steps")
+def _slice(
+    b: OnnxBuilder,
+    x: Node,
+    starts: Static,
+    ends: Static,
+    axes: Static | None = None,
+    steps: Static | None = None,
+) -> Node:
+    firsts = b.dims(starts)
+    chosen = b.axes(range(len(firsts)) if axes is None else b.ints(axes), x.rank)
+    strides = [1] * len(firsts) if steps is None else b.ints(steps)
+    parts = {}
+    for axis, start, stop, step in zip(chosen, firsts, b.dims(ends), strides, strict=True):
+        if step < 0 and not dims.is_nonnegative(start) and start != -1:
+            # Going backwards from before the first element takes that element, where Python takes none.
+            start = dims.maximum(start, -x.shape[axis])
+        parts[axis] = slice(start, stop, step)
+    return composites.slice_axes(b, x, parts)
+
+
+@lowers("Gather")
+def _gather(b: OnnxBuilder, x: Node, indices: Node, *, axis: int = 0) -> Node:
+    axis = b.axis(axis, x.rank)
+    if indices.op is CONSTANT and indices.rank == 0:
+        # One known index is a view, which costs nothing and is checked before the run.
+        (index,), size = b.ints(indices), x.shape[axis]
+        complaint = f"index {index} is out of bounds for an axis of size {{}}"
+        b.require_at_most(index + 1 if index >= 0 else -index, size, complaint, size)
+        start = index if index >= 0 else size + index
+        return composites.drop_axes(b, composites.span(b, x, axis, start, 1), [axis])
+    return composites.take(b, x, indices, axis)
+
+
+@lowers("GatherElements")
+def _gather_elements(b: OnnxBuilder, x: Node, indices: Node, *, axis: int = 0) -> Node:
+    axis = b.axis(axis, x.rank)
+    reached = (*indices.shape[:axis], x.shape[axis], *indices.shape[axis + 1 :])
+    for wanted, size in zip(reached, x.shape, strict=True):
+        b.require_at_most(wanted, size, "indices of shape {} reach beyond {}", indices.shape, x.shape)
+    return b.gather(b.assume_shape(x, reached), indices, axis)
+
+
+@lowers("GatherND")
+def _gather_nd(b: OnnxBuilder, x: Node, indices: Node, *, batch_dims: int = 0) -> Node:
+    last = indices.rank - 1
+    columns = [
+        composites.drop_axes(b, composites.span(b, indices, last, i, 1), [last])
+        for i in range(b.fixed(indices.shape[last]))
+    ]
+    batches = [composites.positions(b, columns[0], axis) for axis in range(batch_dims)]
+    return composites.take_points(b, x, [*batches, *columns], 0)
+
+
+@lowers("Trilu")
+def _trilu(b: OnnxBuilder, x: Node, k: Node | None = None, *, upper: int = 1) -> Node:
+    rows, columns = (composites.positions(b, x, b.axis(axis, x.rank)) for axis in (-2, -1))
+    diagonal = b.apply("subtract", columns, rows)
+    edge = b.scalar(0, INT64) if k is None else b.reshape(k, ())
+    is_kept = b.apply("less_equal", *((edge, diagonal) if upper else (diagonal, edge)))
+    return b.where(is_kept, x, b.scalar(0, x.dtype))

@@ -1,0 +1,217 @@
+"""An ONNX model read, checked and flattened: all that can be done before any size is known."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, checker, defs, helper, inliner
+
+from geruntime.core.dtypes import DType
+from geruntime.core.errors import GeTypeError, GeValueError, UnsupportedError
+from geruntime.graph import dims
+from geruntime.graph.dims import Shape
+from geruntime.graph.ir import Origin
+from geruntime.graph.meanings import Array
+from geruntime.onnx.ops import RULES
+from geruntime.onnx.rules import NEWEST_OPSET, OLDEST_OPSET, Rule
+from geruntime.onnx.tensors import dtype_of, read_tensor
+
+_STANDARD_DOMAINS = ("", "ai.onnx")
+_SCOPES_KEY = "pkg.torch.onnx.name_scopes"
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One ONNX node. An empty name stands for an input or output that is left out."""
+
+    rule: Rule
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any]
+    origin: Origin
+
+
+class Source:
+    """A model's inputs, weights, steps and outputs, apart from the protobuf that held them."""
+
+    def __init__(self, model: ModelProto, folders: Sequence[Path] = ()) -> None:
+        if not model.graph.output:
+            raise GeValueError("the ONNX model has no outputs")
+        model = _inlined(model)
+        graph = model.graph
+        self.opset = _standard_opset(model)
+        _refuse_missing_ops(graph.node, self.opset)
+        self.outputs = [output.name for output in graph.output]
+        # Old exporters list every weight as an input too.
+        stored = {tensor.name for tensor in graph.initializer}
+        self.inputs = {entry.name: _input_type(entry) for entry in graph.input if entry.name not in stored}
+        if graph.sparse_initializer:
+            raise UnsupportedError("sparse initializers are not supported")
+        self.steps = list(_steps(model, self.opset, folders))
+        self.weights = {tensor.name: read_tensor(tensor, folders) for tensor in graph.initializer}
+        self.deciding_inputs = self._find_deciding_inputs()
+
+    def _find_deciding_inputs(self) -> list[str]:
+        """Return the inputs whose values reach a shape or an axis, checking on the way that names are defined."""
+        reads: dict[str, frozenset[str]] = dict.fromkeys(["", *self.weights], frozenset())
+        reads |= {name: frozenset([name]) for name in self.inputs}
+        deciding: set[str] = set()
+        for step in self.steps:
+            data: set[str] = set()
+            for position, name in enumerate(step.inputs):
+                if name not in reads:
+                    raise GeValueError(f"{step.origin} reads {name!r}, which no earlier node gives")
+                if position in step.rule.static:
+                    deciding |= reads[name]
+                elif position not in step.rule.unread:
+                    data |= reads[name]
+            reads |= dict.fromkeys(filter(None, step.outputs), frozenset(data))
+        for name in self.outputs:
+            if not name or name not in reads:
+                raise GeValueError(f"no node gives the output {name!r}")
+        return [name for name in self.inputs if name in deciding]
+
+
+def read_model(given: str | PathLike[str] | bytes | ModelProto) -> tuple[ModelProto, list[Path]]:
+    """Return the model without its external data, and the folders where that may be."""
+    if isinstance(given, ModelProto):
+        return given, []
+    if not isinstance(given, str | PathLike | bytes):
+        raise GeTypeError(f"expected a path, a ModelProto or its bytes, got {type(given).__name__}")
+    try:
+        if isinstance(given, bytes):
+            return ModelProto.FromString(given), []
+        path = Path(given)
+        # A download cache links each file of a model to a blob, so the target's folder is the model's too.
+        return ModelProto.FromString(path.read_bytes()), [path.parent.resolve(), path.resolve().parent]
+    except OSError as error:
+        raise GeValueError(f"cannot read the ONNX model: {error}") from None
+    except DecodeError:
+        what = "the data" if isinstance(given, bytes) else str(given)
+        raise GeValueError(f"{what} is not an ONNX model, or is cut short") from None
+
+
+def self_contained(model: ModelProto, folders: Sequence[Path]) -> bytes:
+    """Return the bytes of `model` with its external data inside."""
+    whole = ModelProto()
+    whole.CopyFrom(model)
+    nodes = [node for body in (whole.graph, *whole.functions) for node in body.node]
+    for tensor in [*whole.graph.initializer, *(entry.t for node in nodes for entry in node.attribute)]:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            tensor.raw_data = read_tensor(tensor, folders).tobytes()
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+    return bytes(whole.SerializeToString())
+
+
+def _inlined(model: ModelProto) -> ModelProto:
+    if not model.functions:
+        return model
+    try:
+        return inliner.inline_local_functions(model, convert_version=True)
+    except (RuntimeError, checker.ValidationError) as error:
+        raise GeValueError(f"cannot inline the model's functions: {error}") from None
+
+
+def _standard_opset(model: ModelProto) -> int:
+    opset = max(
+        (entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS), default=1
+    )
+    newest = min(NEWEST_OPSET, defs.onnx_opset_version())
+    if opset > newest:
+        raise UnsupportedError(
+            f"the model has opset {opset}; with onnx {onnx.__version__}, the newest supported is {newest}"
+        )
+    return int(opset)
+
+
+def _missing_as(node: NodeProto, opset: int) -> str | None:
+    """Return how the list of missing ops calls this node's op, or None if it is supported."""
+    if node.domain not in _STANDARD_DOMAINS:
+        return f"{node.domain}.{node.op_type}"
+    if node.op_type not in RULES:
+        return str(node.op_type)
+    if opset < OLDEST_OPSET and not (
+        defs.has(node.op_type, OLDEST_OPSET)
+        and defs.get_schema(node.op_type, OLDEST_OPSET).since_version <= opset
+    ):
+        return f"{node.op_type} as of opset {opset}"
+    return None
+
+
+def _refuse_missing_ops(nodes: Sequence[NodeProto], opset: int) -> None:
+    missing: dict[str, list[str]] = {}
+    pending = list(nodes)
+    for node in pending:
+        pending += [inner for entry in node.attribute for inner in entry.g.node]
+        if op := _missing_as(node, opset):
+            missing.setdefault(op, []).append(_name(node))
+    if missing:
+        listed = [
+            f"{op} (node {names[0]!r}" + (f" and {len(names) - 1} more)" if names[1:] else ")")
+            for op, names in sorted(missing.items())
+        ]
+        raise UnsupportedError("the model uses ops that are not supported: " + ", ".join(listed))
+
+
+def _input_type(entry: onnx.ValueInfoProto) -> tuple[DType, Shape | None]:
+    owner = f"input {entry.name!r}"
+    if not entry.type.HasField("tensor_type"):
+        raise UnsupportedError(f"{owner} is not a tensor: sequences, maps and optionals are not supported")
+    declared = entry.type.tensor_type
+    shape = tuple(
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else dims.symbol(dim.dim_param or f"{entry.name}[{axis}]")
+        for axis, dim in enumerate(declared.shape.dim)
+    )
+    return dtype_of(declared.elem_type, owner), shape if declared.HasField("shape") else None
+
+
+def _name(node: NodeProto) -> str:
+    return str(node.name or next(filter(None, node.output), ""))
+
+
+def _scope(node: NodeProto) -> str:
+    """Return the path of the module that a node was exported from."""
+    for entry in node.metadata_props:
+        if entry.key == _SCOPES_KEY:
+            # A printed list: the module paths from the outermost inwards, then the node's own name.
+            return "".join(re.findall(r"'([^']*)'", entry.value)[-2:-1])
+    return ".".join(filter(None, node.name.split("/")[:-1]))
+
+
+def _steps(model: ModelProto, opset: int, folders: Sequence[Path]) -> Iterator[Step]:
+    context = checker.C.CheckerContext()
+    context.ir_version = onnx.IR_VERSION
+    context.opset_imports = dict.fromkeys(_STANDARD_DOMAINS, opset)
+    for node in model.graph.node:
+        origin = Origin(node.op_type, _name(node), _scope(node))
+        attributes = {entry.name: _attribute(entry, origin, folders) for entry in node.attribute}
+        try:
+            # Tensors were checked as they were read, and the checker would look for their files elsewhere.
+            if not any(isinstance(value, np.ndarray) for value in attributes.values()):
+                checker.check_node(node, context)
+        except checker.ValidationError as error:
+            raise GeValueError(f"{origin}: {str(error).splitlines()[0]}") from None
+        rule = RULES[node.op_type]
+        if unknown := attributes.keys() - rule.parameters:
+            raise UnsupportedError(f"{origin}: the attribute {min(unknown)!r} is not supported")
+        yield Step(rule, tuple(node.input), tuple(node.output), attributes, origin)
+
+
+def _attribute(entry: AttributeProto, origin: Origin, folders: Sequence[Path]) -> Array | Any:
+    if entry.type == AttributeProto.TENSOR:
+        dtype_of(entry.t.data_type, origin)
+        return read_tensor(entry.t, folders)
+    if entry.type == AttributeProto.STRING:
+        return entry.s.decode(errors="replace")
+    return helper.get_attribute_value(entry)

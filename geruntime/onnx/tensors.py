@@ -1,0 +1,68 @@
+"""ONNX's element types and stored tensors, as our dtypes and as arrays."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, numpy_helper
+
+from geruntime.core import dtypes
+from geruntime.core.dtypes import DType
+from geruntime.core.errors import GeValueError, UnsupportedError
+from geruntime.graph.meanings import Array
+
+_TYPE_NAMES = {code: name for name, code in TensorProto.DataType.items()}
+_DTYPES = {
+    **{dtype.name.upper().replace("_", ""): dtype for dtype in dtypes.DTYPES},
+    "FLOAT": dtypes.FLOAT32,
+    "DOUBLE": dtypes.FLOAT64,
+}
+
+
+def dtype_of(code: int, owner: object) -> DType:
+    """Return the dtype with this ONNX code. `owner` is what an error names."""
+    name = _TYPE_NAMES.get(code, str(code))
+    if name not in _DTYPES:
+        raise UnsupportedError(f"{owner}: the element type {name} is not supported")
+    return _DTYPES[name]
+
+
+def read_tensor(tensor: TensorProto, folders: Sequence[Path] = ()) -> Array:
+    """Return a stored tensor's elements. External data is read only from within `folders`."""
+    owner = f"tensor {tensor.name!r}"
+    dtype = dtype_of(tensor.data_type, owner)
+    if min(tensor.dims, default=0) < 0:
+        raise GeValueError(f"{owner} has a negative size: {list(tensor.dims)}")
+    try:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            return _read_external(tensor, dtype, folders)
+        return numpy_helper.to_array(tensor)
+    except (OSError, ValueError) as error:
+        raise GeValueError(f"cannot read {owner}: {error}") from None
+
+
+def _read_external(tensor: TensorProto, dtype: DType, folders: Sequence[Path]) -> Array:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    path = _locate(entries.get("location", ""), folders)
+    count, offset = math.prod(tensor.dims), int(entries.get("offset", 0))
+    length = count * dtype.itemsize
+    if int(entries.get("length", length)) != length:
+        raise ValueError(f"its shape needs {length} bytes, and its length is given as {entries['length']}")
+    if not 0 <= offset <= path.stat().st_size - length:
+        raise ValueError(f"{path} is too short for {length} bytes at offset {offset}")
+    # Read, not mapped: exporting the model again must not change or break a graph that is in use.
+    return np.fromfile(path, np.uint8, length, offset=offset).view(dtype.numpy).reshape(tensor.dims)
+
+
+def _locate(location: str, folders: Sequence[Path]) -> Path:
+    if not folders:
+        raise ValueError(f"its data is in the file {location!r}; pass the model's path, so that it is found")
+    candidates = [(folder / location).resolve() for folder in folders]
+    allowed = [path for path in candidates if any(map(path.is_relative_to, folders))]
+    if not allowed:
+        raise ValueError(f"its data file {location!r} lies outside the model's folder")
+    for path in allowed:
+        if path.is_file():
+            return path
+    raise ValueError(f"its data file {location!r} is not in {folders[0]}")
