@@ -64,6 +64,13 @@ class Body:
     # Whether the right factor of the matrix product comes as panels. Its columns are always the last axis.
     is_packed: bool = False
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.extents, self.steps))
+
     @cached_property
     def outer(self) -> list[int]:
         """The axes that no reduction runs over."""

@@ -78,9 +78,12 @@ def lower(graph: Graph, supports: Callable[[Node], bool], target: Target, option
 
     fusion = fuse(graph, supports, enabled="fusion" not in options.disabled)
     works: list[Work] = []
+    bodies: dict[Body, Body] = {}  # Equal bodies become one object, which is quick to look up for each new shape.
     for item in fusion.groups:
         if isinstance(item, Group):
-            works.append(_KernelWriter(item, buffers).finish())
+            kernel = _KernelWriter(item, buffers).finish()
+            kernel.body = bodies.setdefault(kernel.body, kernel.body)
+            works.append(kernel)
         else:
             ports = (*(Port(buffers[source]) for source in item.inputs), Port(buffers[item], is_output=True))
             works.append(ReferenceWork(item, ports))

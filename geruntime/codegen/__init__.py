@@ -1,0 +1,1 @@
+"""Writes scheduled kernels as source code."""

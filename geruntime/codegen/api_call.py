@@ -1,0 +1,61 @@
+"""The registry of emitters. One class writes a whole family of ops."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from geruntime.codegen.frame import Frame
+from geruntime.compiler.kernel import Action
+from geruntime.graph import table
+
+
+class ApiCall:
+    """Writes one step of a kernel. It reads the step's attributes when it is made, and emits text later."""
+
+    def __init__(self, frame: Frame, number: int) -> None:
+        self.frame = frame
+        self.number = number
+        self.step = frame.body.steps[number]
+        self.arguments = [f"v{argument}" for argument in self.step.arguments]
+        self.note = self.step.op.name if self.step.op else self.step.action.value
+        self.parse()
+
+    def parse(self) -> None:
+        """Work out whatever `emit` needs."""
+
+    def before_sweep(self) -> None:
+        """Write what the tile needs before the loops of the step's sweep begin."""
+
+    def emit(self) -> None:
+        """Write the step, inside those loops."""
+        raise NotImplementedError
+
+    def after_sweep(self) -> None:
+        """Write what remains when the loops have ended."""
+
+
+Call = TypeVar("Call", bound=type[ApiCall])
+
+API_CALLS: dict[str, type[ApiCall]] = {}
+
+
+def registered(*names: str) -> Callable[[Call], Call]:
+    """Register the decorated class under `names`. The first class to ask for a name keeps it."""
+
+    def register(call: Call) -> Call:
+        for name in names:
+            API_CALLS.setdefault(name, call)
+        return call
+
+    return register
+
+
+def call_name(frame: Frame, number: int) -> str:
+    """Return the name of the emitter for step `number`."""
+    step = frame.body.steps[number]
+    if step.action in (Action.LOAD, Action.STORE) and frame.schedule.is_staged(number):
+        return "transpose"
+    if step.op in (table.CAST, table.WHERE, table.CONCAT):
+        return step.op.name
+    if step.action is Action.APPLY and step.op:
+        return "user" if step.op.expression else ("unary", "binary")[step.op.arity - 1]
+    return step.action.value

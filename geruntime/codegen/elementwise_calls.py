@@ -1,0 +1,85 @@
+"""Emitters for the steps that compute in registers."""
+
+from hashlib import sha256
+
+from geruntime.codegen import vocabulary
+from geruntime.codegen.api_call import ApiCall, registered
+from geruntime.core.dtypes import FLOAT32, DType
+from geruntime.graph.user_ops import OPERAND_NAMES
+
+
+def rounded(expression: str, dtype: DType) -> str:
+    """Return `expression`, which was computed in the register of `dtype`, as a value that `dtype` can hold."""
+    if dtype.itemsize >= 4 or dtype.kind == "b":
+        return expression
+    return f"ge_{dtype.name}_from_{vocabulary.register(dtype)}({expression})"
+
+
+@registered("unary", "binary")
+class FunctionCall(ApiCall):
+    """Applies an op of the table through the function of the same name in the headers."""
+
+    def parse(self) -> None:
+        assert self.step.op is not None
+        dtype = self.frame.body.steps[self.step.arguments[0]].dtype
+        self.function = f"ge_{self.step.op.name}_{vocabulary.register(dtype)}"
+        self.frame.include(vocabulary.op_header(self.step.op, dtype))
+
+    def emit(self) -> None:
+        call = f"{self.function}({', '.join(self.arguments)})"
+        self.frame.define(self.number, rounded(call, self.step.dtype), self.note)
+
+
+@registered("user")
+class UserCall(FunctionCall):
+    """Applies a user's scalar expression lane by lane, which the C compiler vectorises where it can."""
+
+    def parse(self) -> None:
+        assert self.step.op is not None
+        expression, names = self.step.op.expression, OPERAND_NAMES[: self.step.op.arity]
+        vector = f"ge_{vocabulary.register(self.step.dtype)}"
+        scalar = vocabulary.element(self.step.dtype if self.step.dtype.itemsize >= 4 else FLOAT32)
+        # The op's name is the user's text, and stays out of the source.
+        self.note = "user op"
+        self.function = f"ge_user_{sha256(f'{vector} {names} {expression}'.encode()).hexdigest()[:8]}"
+        definition = f"""\
+GE_INLINE {vector} {self.function}({", ".join(f"{vector} {name}s" for name in names)}) {{
+    {vector} result;
+    for (int lane = 0; lane < GE_LANES; lane++) {{
+        const {scalar} {", ".join(f"{name} = {name}s[lane]" for name in names)};
+        result[lane] = ({expression});
+    }}
+    return result;
+}}"""
+        self.frame.includes["<tgmath.h>"] = self.frame.definitions[definition] = None
+
+
+@registered("cast")
+class CastCall(ApiCall):
+    """Converts between dtypes."""
+
+    def emit(self) -> None:
+        source = vocabulary.register(self.frame.body.steps[self.step.arguments[0]].dtype)
+        self.frame.define(self.number, f"ge_{self.step.dtype.name}_from_{source}({self.arguments[0]})", self.note)
+
+
+@registered("where")
+class SelectCall(ApiCall):
+    """Chooses lane by lane."""
+
+    def emit(self) -> None:
+        call = f"ge_select_{vocabulary.register(self.step.dtype)}({', '.join(self.arguments)})"
+        self.frame.define(self.number, call, self.note)
+
+
+@registered("index")
+class IndexCall(ApiCall):
+    """Gives positions and sizes as values."""
+
+    def emit(self) -> None:
+        frame, (weights,) = self.frame, self.step.accesses
+        terms = [frame.field(f"size{self.number}", self.step.size), *frame.offset_terms(weights)]
+        value = f"ge_splat_i64({' + '.join(terms)})"
+        if weights.strides[frame.schedule.vector_axis] != 0:
+            value += f" + ge_int64_from_i32(ge_lane_numbers()) * {frame.stride(weights, frame.schedule.vector_axis)}"
+        frame.define(self.number, value, self.note)

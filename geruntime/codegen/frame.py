@@ -1,0 +1,189 @@
+"""The function that is being written for one tiling case: its open scopes, operands and tiling data."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+
+from geruntime.codegen import vocabulary
+from geruntime.codegen.source import Field
+from geruntime.compiler.kernel import NO_PORT, Access, Action
+from geruntime.compiler.options import Target
+from geruntime.compiler.tile_buffers import BlockKind, TileTensor
+from geruntime.compiler.tile_layout import TileLayout
+from geruntime.graph.dims import Dim
+
+# Sizes up to this are written into the source, where they unroll loops and turn strides into shuffles. Larger
+# ones are tiling data even when the graph fixes them, so that other graphs and shapes reuse the kernel.
+LARGEST_LITERAL = 8
+INDENT = "    "
+
+
+class Frame:
+    """Collects statements, putting each in the outermost scope where all that it depends on is known."""
+
+    def __init__(self, layout: TileLayout, target: Target) -> None:
+        self.layout = layout
+        self.schedule = layout.schedule
+        self.body = layout.schedule.body
+        self.target = target
+        self.settings = {"GE_LANES": str(self.schedule.lanes)}
+        self.includes: dict[str, None] = {}
+        self.definitions: dict[str, None] = {}
+        self.fields: dict[str, Field] = {}
+        self._declarations: dict[str, str] = {}
+        self._scopes: list[list[str]] = [[]]
+        self._axis_depths: dict[int, int] = {}
+        self._step_depths: dict[int, int] = {}
+        written = {self.body.steps[number].accesses[0].port for number in self.body.numbers(Action.STORE)}
+        ports = {access.port: step.dtype for step in self.body.steps for access in step.accesses}
+        ports.pop(NO_PORT, None)
+        self.port_count = len(ports)
+        self._port_names = {port: f"{'out' if port in written else 'in'}{port}" for port in ports}
+        for port, dtype in sorted(ports.items()):
+            pointer = f"{'' if port in written else 'const '}{vocabulary.element(dtype)} *const"
+            self._declare(self._port_names[port], pointer, f"launch->operands[{port}]")
+
+    def lines(self) -> list[str]:
+        """Return the function's statements, once every scope is closed."""
+        data = [f"{name} = launch->tiling[{position}]" for position, name in enumerate(self.fields, 2)]
+        rows = [f"const int64_t {', '.join(data[start : start + 3])};" for start in range(0, len(data), 3)]
+        return [*rows, *self._declarations.values(), "", *self._scopes[0]]
+
+    def include(self, header: str) -> None:
+        """Make a header of ours available."""
+        self.includes[f'"{header}"'] = None
+
+    # Statements
+
+    def write(self, *lines: str, depth: int = -1) -> None:
+        """Append to the innermost scope, or to the one at `depth`."""
+        self._scopes[depth] += lines
+
+    def depth_for(self, axes: Iterable[int] = (), steps: Iterable[int] = ()) -> int:
+        """Return the outermost scope in which the indices of `axes` and the values of `steps` are known."""
+        return max([0, *(self._axis_depths[axis] for axis in axes), *(self._step_depths[step] for step in steps)])
+
+    def define(self, number: int, expression: str, note: str, *, depth: int | None = None) -> None:
+        """Give step `number` its value, as far out as possible unless `depth` says where."""
+        step = self.body.steps[number]
+        if depth is None:
+            depth = self.depth_for(self.body.axes_of[number], step.arguments)
+        self._step_depths[number] = depth % len(self._scopes)
+        self.include(vocabulary.format_header(step.dtype))
+        self.write(f"const ge_{vocabulary.register(step.dtype)} v{number} = {expression};  // {note}", depth=depth)
+
+    @contextmanager
+    def block(self, opening: str) -> Iterator[None]:
+        """Open a scope. Its text joins the enclosing one when it closes, after all that was hoisted out of it."""
+        self._scopes.append([])
+        yield
+        inside = self._scopes.pop()
+        self.write(f"{opening} {{".lstrip(), *(INDENT + line if line else "" for line in inside), "}")
+
+    @contextmanager
+    def nest(self, axes: Sequence[int], *, counts: bool = True) -> Iterator[None]:
+        """Loop over the tile along `axes`. If it `counts`, `at` is the current vector's place in tile memory."""
+        counts = counts and bool(self.layout.kept or self.schedule.is_across)
+        # A column's place is the same in every row, while a row's places go on from loop to loop.
+        first_counted = len(axes) - 1 if self.schedule.is_across else 0
+        with ExitStack() as loops:
+            for position, axis in enumerate(axes):
+                start = ", at = 0" if counts and position == first_counted else ""
+                advance = ", at++" if counts and position == len(axes) - 1 else ""
+                index, span = f"i{axis}", f"span{axis}"
+                is_vector = axis == self.schedule.vector_axis
+                step = f"{index} += GE_LANES" if is_vector else f"{index}++"
+                header = f"for (int64_t {index} = {span}.begin{start}; {index} < {span}.end; {step}{advance})"
+                loops.enter_context(self.block(header))
+                self._axis_depths[axis] = len(self._scopes) - 1
+                if is_vector and self.lane_count == "n":
+                    self.write(f"const int n = ge_least({span}.end - {index}, GE_LANES);")
+            yield
+
+    def keep(self, number: int) -> None:
+        """Put a value in tile memory, if a later sweep is going to ask for it."""
+        if number in self.layout.kept:
+            self.write(f"{self._kept(number)} = v{number};")
+
+    def recall(self, number: int) -> None:
+        """Take a value from tile memory."""
+        self.define(number, self._kept(number), "from an earlier sweep", depth=-1)
+
+    def _kept(self, number: int) -> str:
+        ctype = f"ge_{vocabulary.register(self.body.steps[number].dtype)}"
+        return self.tile_pointer(f"kept{number}", ctype, self.layout.kept[number]) + "[at]"
+
+    # Expressions
+
+    @property
+    def lane_count(self) -> str:
+        """How many lanes count in the current turn of the vector loop."""
+        extent = self.body.extents[self.schedule.vector_axis]
+        return "GE_LANES" if isinstance(extent, int) and extent % self.schedule.lanes == 0 else "n"
+
+    def field(self, name: str, value: Field | None = None) -> str:
+        """Return an expression for a dimension, or for the tiler's value called `name`."""
+        if isinstance(value, int) and abs(value) <= LARGEST_LITERAL:
+            return str(value)
+        wanted = name if value is None else value
+        while self.fields.setdefault(name, wanted) != wanted:  # one operand, walked in two ways
+            name += "_"
+        return name
+
+    def operand(self, access: Access) -> str:
+        """Return the name of the pointer that `access` goes through."""
+        return self._port_names.get(access.port, "index")
+
+    def stride(self, access: Access, axis: int) -> str:
+        """Return the stride of `access` along `axis`."""
+        return self.field(f"{self.operand(access)}_stride{axis}", access.strides[axis])
+
+    def private_stride(self, access: Access) -> str:
+        """Return the stride of `access` along its step's own axis."""
+        return self.field(f"{self.operand(access)}_step", access.private_stride)
+
+    def offset_terms(self, access: Access, indices: Mapping[int, str] | None = None) -> list[str]:
+        """Return the terms of the offset at the loop indices, or at `indices` where it has an entry."""
+        strides: list[tuple[int, Dim]] = [pair for pair in enumerate(access.strides) if pair[1] != 0]
+        return [
+            (indices or {}).get(axis, f"i{axis}") + ("" if stride == 1 else f" * {self.stride(access, axis)}")
+            for axis, stride in strides
+        ]
+
+    def address(self, access: Access, indices: Mapping[int, str] | None = None) -> str:
+        """Return a pointer to the element that `access` is at."""
+        return " + ".join([self.operand(access), *self.offset_terms(access, indices)])
+
+    def tile_corner(self, access: Access) -> str:
+        """Return a pointer to the element that `access` is at when a two-dimensional tile begins."""
+        axes = (self.schedule.cross_axis, self.schedule.vector_axis)
+        return self.address(access, {axis: f"span{axis}.begin" for axis in axes if axis is not None})
+
+    def tile_pointer(self, name: str, ctype: str, tensor: TileTensor) -> str:
+        """Declare `name` as a pointer to the place that the tile planner gave `tensor`, and return it."""
+        block, tenant = next((b, t) for b in self.layout.blocks for t in b.tenants if tensor in t.tensors)
+        self._declare(block.name, "char *const", f"tiles + {self.field(f'{block.name}_offset', block.name)}")
+        beside = tenant.tensors[: tenant.tensors.index(tensor)] if tenant.kind is BlockKind.COPY_IN else []
+        sizes = [" * ".join([*(f"tile{axis}" for axis in x.axes), str(x.itemsize)]) for x in beside]
+        place = f"({' + '.join([block.name, *sizes])})" if sizes else block.name
+        return self._declare(name, f"{ctype} *const", f"({ctype} *){place}")
+
+    def staged_tile(self, number: int) -> str:
+        """Return the two-dimensional tile of step `number`. Its rows are as long as a tile is on the vector axis."""
+        ctype = vocabulary.element(self.body.steps[number].dtype)
+        return self.tile_pointer(f"staged{number}", ctype, self.layout.staged[number])
+
+    def staged_address(self, number: int) -> str:
+        """Return a pointer to the element of that tile that the loops are at."""
+        row, column = self.schedule.cross_axis, self.schedule.vector_axis
+        return f"{self.staged_tile(number)} + (i{row} - span{row}.begin) * tile{column} + (i{column} - span{column}.begin)"
+
+    def partials(self, number: int) -> str:
+        """Return where the units of a split reduction leave their parts of step `number`."""
+        ctype = f"ge_{vocabulary.register(self.body.steps[number].dtype)}"
+        name = f"partials{number}"
+        place = f"(char *)launch->operands[{self.port_count}] + {self.field(f'{name}_offset', name)}"
+        return self._declare(name, f"{ctype} *const", f"({ctype} *)({place})")
+
+    def _declare(self, name: str, ctype: str, value: str) -> str:
+        self._declarations[name] = f"{ctype} {name} = {value};"
+        return name

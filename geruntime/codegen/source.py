@@ -1,0 +1,55 @@
+"""The text of kernels: one on its own, or several in one translation unit."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from geruntime.graph.dims import Dim
+
+# An entry of the tiling data: a dimension of the graph, or the name of a value that the tiler chooses.
+Field = Dim | str
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A kernel in C. It holds no name from the graph, so equal computations give equal text."""
+
+    symbol: str
+    # Macros that the headers depend on. Kernels can share a translation unit if these do not clash.
+    settings: tuple[tuple[str, str], ...]
+    includes: tuple[str, ...]
+    definitions: tuple[str, ...]
+    functions: str
+    # For each tiling case, what follows the key and the phase in its tiling data.
+    fields: tuple[tuple[Field, ...], ...]
+
+    @property
+    def text(self) -> str:
+        """A complete translation unit."""
+        return translation_unit([self])
+
+
+def translation_unit(sources: Sequence[Source]) -> str:
+    """Return one file that defines all of `sources`."""
+
+    def once(lines: Iterable[str]) -> str:
+        return "\n".join(dict.fromkeys(lines))
+
+    parts = [
+        once(f"#define {name} {value}" for source in sources for name, value in source.settings),
+        once(f"#include {header}" for source in sources for header in source.includes),
+        once(definition for source in sources for definition in source.definitions),
+        *(source.functions for source in sources),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def compatible_sets(sources: Iterable[Source]) -> list[list[Source]]:
+    """Sort `sources` into as few translation units as their settings allow."""
+    units: list[tuple[dict[str, str], list[Source]]] = []
+    for source in sources:
+        fitting = (unit for unit in units if all(unit[0].get(name, own) == own for name, own in source.settings))
+        if (unit := next(fitting, None)) is None:
+            units.append(unit := ({}, []))
+        unit[0].update(source.settings)
+        unit[1].append(source)
+    return [members for _, members in units]

@@ -1,0 +1,142 @@
+"""Gives the values between kernels their offsets in one block of memory. The planner owns no memory."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import NDArray
+
+from geruntime.compiler.jobs import Job
+from geruntime.compiler.program import Buffer, KernelWork, Space
+from geruntime.compiler.tile_layout import CACHE_LINE, round_up
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """What is known about when jobs run: the streams, and the events between them, as vector clocks."""
+
+    streams: Sequence[int]
+    # For each job and each stream, how many of the program's jobs up to that stream's last finished one.
+    finished: Sequence[Sequence[int]]
+
+    @classmethod
+    def serial(cls, count: int) -> "Order":
+        """Return the order of jobs that run one after another."""
+        return cls([0] * count, [(number,) for number in range(count)])
+
+    def precedes(self, earlier: int, later: int) -> bool:
+        """Tell whether job `earlier` has always finished by the time job `later` starts."""
+        return earlier < self.finished[later][self.streams[earlier]]
+
+
+@dataclass(eq=False, slots=True)
+class Allocation:
+    """A buffer's place in the arena, and the jobs that use it."""
+
+    buffer: Buffer
+    nbytes: int
+    jobs: list[int] = field(default_factory=list)
+    offset: int = 0
+    # The dying input that it is written over.
+    replaces: "Allocation | None" = None
+    # Why it is not written over an input, where its kernel would have allowed that.
+    refusal: str = ""
+
+    @property
+    def name(self) -> str:
+        """The name of the value."""
+        return self.buffer.node.name
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryPlan:
+    """Where a plan's intermediate values live."""
+
+    allocations: dict[Buffer, Allocation]
+    arena_bytes: int
+    # The most that is ever live at once when jobs run one after another: no arena can be smaller.
+    peak_live_bytes: int
+
+    @property
+    def unshared_bytes(self) -> int:
+        """What the values would take if each had memory of its own."""
+        return sum(allocation.nbytes for allocation in self.allocations.values())
+
+
+def plan_arena(
+    jobs: Sequence[Job], order: Order, size_of: Callable[[Buffer], int], *, reuse: bool, in_place: bool
+) -> MemoryPlan:
+    """Place every arena buffer that `jobs` share."""
+    allocations: dict[Buffer, Allocation] = {}
+    for number, job in enumerate(jobs):
+        for buffer in dict.fromkeys(job.writes + job.reads):
+            if buffer.space is Space.ARENA:
+                if buffer not in allocations:
+                    allocations[buffer] = Allocation(buffer, round_up(size_of(buffer), CACHE_LINE))
+                allocations[buffer].jobs.append(number)
+    if reuse and in_place:
+        _overwrite_dying_inputs(jobs, order, allocations)
+
+    # Values that follow one another in the same bytes are placed as one.
+    chain_of: dict[Allocation, list[Allocation]] = {}
+    for allocation in allocations.values():
+        chain_of[allocation] = chain_of[allocation.replaces] if allocation.replaces else []
+        chain_of[allocation].append(allocation)
+    chains = [chain for allocation, chain in chain_of.items() if not allocation.replaces]
+    sizes = [chain[0].nbytes for chain in chains]
+    users = [[job for allocation in chain for job in allocation.jobs] for chain in chains]
+
+    change = [0] * (len(jobs) + 1)
+    for size, numbers in zip(sizes, users, strict=True):
+        change[min(numbers)] += size
+        change[max(numbers) + 1] -= size
+    offsets = _best_fit(sizes, users, order) if reuse and chains else list(accumulate(sizes, initial=0))
+    for chain, offset in zip(chains, offsets, strict=False):
+        for allocation in chain:
+            allocation.offset = offset
+    end = max((allocation.offset + allocation.nbytes for allocation in allocations.values()), default=0)
+    return MemoryPlan(allocations, end, max(accumulate(change)))
+
+
+def _overwrite_dying_inputs(jobs: Sequence[Job], order: Order, allocations: dict[Buffer, Allocation]) -> None:
+    replaced: set[Allocation] = set()
+    for number, job in enumerate(jobs):
+        work = job.works[0]
+        for output, source in work.in_place if isinstance(work, KernelWork) and len(job.works) == 1 else ():
+            new, old = allocations.get(output), allocations.get(source)
+            if new is None or old is None or new.replaces or old in replaced:
+                continue
+            later = next((user for user in reversed(old.jobs) if user != number and not order.precedes(user, number)), None)
+            if later is None:
+                new.replaces, new.refusal = old, ""
+                replaced.add(old)
+            else:
+                new.refusal = f"{new.name} does not overwrite {old.name}: {jobs[later].works[0].node.name} still reads it"
+
+
+def _best_fit(sizes: list[int], users: list[list[int]], order: Order) -> list[int]:
+    """Place the largest first, each in the tightest gap among those that may be live at the same time."""
+    streams = len(order.finished[0])
+    born = np.array([[min(order.finished[job][s] for job in jobs) for s in range(streams)] for jobs in users])
+    dies = np.zeros_like(born)
+    for index, jobs in enumerate(users):
+        for job in sorted(jobs):
+            dies[index, order.streams[job]] = job + 1
+    ranking = sorted(range(len(sizes)), key=lambda index: -sizes[index])
+    born, dies = born[ranking], dies[ranking]
+    starts, ends = np.zeros((2, len(sizes)), np.int64)
+    offsets = [0] * len(sizes)
+    for rank, index in enumerate(ranking):
+        is_apart = (dies[:rank] <= born[rank]).all(1) | (dies[rank] <= born[:rank]).all(1)
+        offsets[index] = _tightest_gap(starts[:rank][~is_apart], ends[:rank][~is_apart], sizes[index])
+        starts[rank], ends[rank] = offsets[index], offsets[index] + sizes[index]
+    return offsets
+
+
+def _tightest_gap(starts: NDArray[np.int64], ends: NDArray[np.int64], size: int) -> int:
+    by_start = starts.argsort(kind="stable")
+    floors = np.concatenate([[0], np.maximum.accumulate(ends[by_start])])
+    room = starts[by_start] - floors[:-1]
+    (fitting,) = (room >= size).nonzero()
+    return int(floors[fitting[room[fitting].argmin()]] if fitting.size else floors[-1])

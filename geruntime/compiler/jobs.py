@@ -1,0 +1,135 @@
+"""Turns a program's work into jobs for one set of input shapes, joining runs of kernels into subgraphs.
+
+A subgraph, upstream's FFTS, is cut into slices along its leading axis. A thread takes a slice through all of
+its kernels with no barrier between them, and the values between them shrink to one slice for each thread.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from geruntime.compiler.kernel import Action, Body
+from geruntime.compiler.program import Buffer, KernelWork, Program, Space, Work
+from geruntime.compiler.schedule import Case
+from geruntime.compiler.tiling import PARALLEL_WORK, Tiling
+from geruntime.graph.dims import Sizes
+
+# Every slice of a product reads all of the right factor, which pays only with this many rows to use it on.
+MIN_SLICE_ROWS = 96
+SLICES_PER_THREAD = (4, 2)
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    """What is launched as one: a piece of work, or a subgraph."""
+
+    works: list[Work]
+    # One for each work, if they are kernels.
+    tilings: list[Tiling] = field(default_factory=list)
+    slices: int = 1
+    # The values that only this subgraph touches, one slice at a time.
+    private: list[Buffer] = field(default_factory=list)
+    # Where the parts of a split reduction meet.
+    workspace: Buffer | None = None
+
+    @property
+    def reads(self) -> list[Buffer]:
+        """The shared buffers that it reads."""
+        return self._shared([buffer for work in self.works for buffer in work.reads])
+
+    @property
+    def writes(self) -> list[Buffer]:
+        """The shared buffers that it writes."""
+        written = self._shared([buffer for work in self.works for buffer in work.writes])
+        return [*written, self.workspace] if self.workspace else written
+
+    def _shared(self, buffers: list[Buffer]) -> list[Buffer]:
+        private = set(self.private)
+        return [buffer for buffer in buffers if buffer not in private]
+
+
+def make_jobs(
+    program: Program, sizes: Sizes, tile: Callable[[Body, int], Tiling], threads: int, *, subgraphs: bool
+) -> list[Job]:
+    """Return the jobs in running order. `tile` gives the tiling of a body for a number of threads."""
+    slicer = _Slicer(program, sizes, tile)
+    counts = [threads * share for share in SLICES_PER_THREAD] if subgraphs and threads > 1 else []
+    jobs: list[Job] = []
+    start = 0
+    while start < len(program.works):
+        work = program.works[start]
+        job = max((slicer.run_from(start, slices) for slices in counts), key=lambda job: len(job.works), default=None)
+        if job and len(job.works) > 1:
+            job.private = slicer.private_buffers(job)
+        elif isinstance(work, KernelWork):
+            tiling = tile(work.body, threads)
+            workspace = Buffer(work.node, Space.ARENA, tiling.workspace_bytes) if tiling.workspace_bytes else None
+            job = Job([work], [tiling], workspace=workspace)
+        else:
+            job = Job([work])
+        jobs.append(job)
+        start += len(job.works)
+    return jobs
+
+
+class _Slicer:
+    def __init__(self, program: Program, sizes: Sizes, tile: Callable[[Body, int], Tiling]) -> None:
+        self._works = program.works
+        self._sizes = sizes
+        self._tile = tile
+        self._touches = Counter(port.buffer for work in program.works for port in work.ports)
+        self._sliced: dict[tuple[Body, int], Tiling | None] = {}
+
+    def run_from(self, start: int, slices: int) -> Job:
+        """Return the longest run of kernels from `start` on in which no slice needs another's results."""
+        job = Job([], slices=slices)
+        is_sliced: dict[Buffer, bool] = {}  # for each buffer that the run has written
+        for work in islice(self._works, start, None):
+            tiling = self._slice_tiling(work.body, slices) if isinstance(work, KernelWork) else None
+            if not isinstance(work, KernelWork) or tiling is None or work.overwrites:
+                break
+            stays = self._stays_in_slice(work)
+            inherited = [buffer for buffer in work.reads if buffer in is_sliced]
+            if (job.works and not inherited) or not all(is_sliced[buffer] and stays[buffer] for buffer in inherited):
+                break
+            is_sliced |= {buffer: stays[buffer] and is_sliced.get(buffer, True) for buffer in work.writes}
+            job.works.append(work)
+            job.tilings.append(tiling)
+        return job
+
+    def private_buffers(self, job: Job) -> list[Buffer]:
+        """Return the values that are written and read within `job` alone."""
+        touches = Counter(port.buffer for work in job.works for port in work.ports)
+        read = dict.fromkeys(buffer for work in job.works for buffer in work.reads)
+        return [buffer for buffer in read if buffer.space is Space.ARENA and touches[buffer] == self._touches[buffer]]
+
+    def _slice_tiling(self, body: Body, slices: int) -> Tiling | None:
+        if (body, slices) not in self._sliced:
+            whole = self._tile(body, 1)
+            is_product = whole.layout.schedule.case is Case.MATMUL and len(body.extents) == 2
+            pays = whole.work >= PARALLEL_WORK and not (is_product and whole.extents[0] < MIN_SLICE_ROWS * slices)
+            self._sliced[body, slices] = whole.sliced(slices) if pays else None
+        return self._sliced[body, slices]
+
+    def _stays_in_slice(self, work: KernelWork) -> dict[Buffer, bool]:
+        """Tell for each buffer whether any part of axis 0 touches only the same part of that buffer."""
+        extents = self._sizes.shape(work.body.extents)
+        stays = dict.fromkeys((port.buffer for port in work.ports), True)
+        for step in work.body.steps:
+            for access in step.accesses if step.action is not Action.INDEX else ():
+                port = work.ports[access.port]
+                lead, *strides = self._sizes.shape((*access.strides, access.private_stride))
+                reach = _reach(strides, [*extents[1:], self._sizes(step.size)])
+                first = self._sizes(port.offset) // step.dtype.itemsize
+                is_proportional = lead * extents[0] * step.dtype.itemsize == self._sizes(port.buffer.nbytes)
+                stays[port.buffer] &= is_proportional and first + reach < lead
+        return stays
+
+
+def _reach(strides: Sequence[int], extents: Sequence[int]) -> float:
+    """Return how far past its first element a walk goes. One that also goes backwards is not followed."""
+    if any(stride < 0 for stride in strides):
+        return math.inf
+    return sum(stride * max(extent - 1, 0) for stride, extent in zip(strides, extents, strict=True))

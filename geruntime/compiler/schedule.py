@@ -1,0 +1,220 @@
+"""Schedules a kernel body: picks the vector axis, and orders the steps into sweeps over a tile.
+
+A kernel runs as independent units, one tile each. Within a unit, the `around` loops enclose a list of sweeps,
+each a loop nest of its own. A reduction ends a sweep, so a softmax has three. A value that a later sweep needs
+stays in a register, is computed again, or is kept in tile memory.
+"""
+
+import math
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+
+from geruntime.compiler.kernel import Action, Body
+from geruntime.compiler.options import Target
+from geruntime.graph import dims
+from geruntime.graph.dims import Dim
+
+# Rows up to this long are reduced a vector of rows at a time, all in registers.
+SHORT_ROW = 16
+# Shorter rows and columns are never shared among threads: combining the parts would cost more than it saves.
+MIN_SPLIT_ROW = 8192
+MIN_SPLIT_COLUMN = 256
+# Anything dearer than a load and one cheap op is kept rather than computed twice.
+MAX_RECOMPUTED_COST = 2
+
+
+class Case(StrEnum):
+    """A tiling case. A kernel holds one function for each case that some input shape may call for."""
+
+    MAP = auto()
+    TRANSPOSE = auto()  # a map with operands that go through a transposed tile
+    MATMUL = auto()
+    ROWS = auto()  # vectors run along the reduced axes
+    SPLIT_ROWS = auto()
+    SHORT_ROWS = auto()
+    COLUMNS = auto()  # vectors run across them
+    SPLIT_COLUMNS = auto()
+
+    @property
+    def is_split(self) -> bool:
+        """Whether several units share a reduction, so that each sweep is a launch of its own."""
+        return self in (Case.SPLIT_ROWS, Case.SPLIT_COLUMNS)
+
+
+@dataclass(slots=True)
+class Sweep:
+    """One loop nest over the tile."""
+
+    loops: tuple[int, ...]
+    computed: list[int]
+    # Steps that it reads back from tile memory.
+    recalled: list[int]
+
+
+@dataclass(eq=False, slots=True)
+class Schedule:
+    """One tiling case of a body."""
+
+    body: Body
+    case: Case
+    lanes: int
+    vector_axis: int
+    # The other axis of a tile that is transposed, or that a matrix product fills.
+    cross_axis: int | None = None
+    around: tuple[int, ...] = ()
+    sweeps: list[Sweep] = field(default_factory=list)
+
+    @property
+    def is_across(self) -> bool:
+        """Whether each lane has a reduction of its own, whose running state lives in tile memory."""
+        return self.case in (Case.COLUMNS, Case.SPLIT_COLUMNS)
+
+    def reductions(self, sweep: Sweep) -> list[int]:
+        """Return the steps that `sweep` accumulates."""
+        return [number for number in sweep.computed if self.body.steps[number].action is Action.REDUCE]
+
+    def is_staged(self, number: int) -> bool:
+        """Tell whether a step goes through a two-dimensional tile instead of straight to or from memory."""
+        step = self.body.steps[number]
+        if self.case is Case.TRANSPOSE and step.action in (Action.LOAD, Action.STORE):
+            return _transposed_axis(self.body, number, self.vector_axis) == self.cross_axis
+        return step.action is Action.MATMUL
+
+
+def step_cost(body: Body, number: int, vector_axis: int, lanes: int) -> int:
+    """Return roughly how many instructions a step takes for one vector."""
+    step = body.steps[number]
+    if step.action in (Action.LOAD, Action.STORE):
+        is_strided = step.accesses[0].strides[vector_axis] not in (0, 1)
+        return lanes * (3 if step.action is Action.STORE else 2) // 2 if is_strided else 1
+    return step.op.cost if step.op else 1
+
+
+def schedules_for(body: Body, target: Target) -> list[Schedule]:
+    """Return the tiling cases of `body`."""
+    last = len(body.extents) - 1
+    if body.product is not None:
+        lanes = target.lanes(body.steps[body.product].dtype.itemsize)
+        return [_ordered(Schedule(body, Case.MATMUL, lanes, last, last - 1))]
+    axis = min(range(last, -1, -1), key=lambda axis: _cost_per_element(body, axis, target))
+    lanes = _lanes(body, axis, target)
+    if not body.inner:
+        crossed = (_transposed_axis(body, n, axis) for n in body.numbers(Action.LOAD) + body.numbers(Action.STORE))
+        cross = next((own for own in crossed if own is not None), None)
+        return [_ordered(Schedule(body, Case.MAP if cross is None else Case.TRANSPOSE, lanes, axis, cross))]
+    length = _assumed(dims.product(body.extents[inner] for inner in body.inner))
+    if axis in body.inner:
+        cases = [Case.ROWS, Case.SPLIT_ROWS] if length >= MIN_SPLIT_ROW else [Case.ROWS]
+    elif length <= SHORT_ROW:
+        cases = [Case.SHORT_ROWS]
+    else:
+        cases = [Case.COLUMNS, Case.SPLIT_COLUMNS] if length >= MIN_SPLIT_COLUMN else [Case.COLUMNS]
+    return [_ordered(Schedule(body, case, lanes, axis)) for case in cases]
+
+
+def _assumed(extent: Dim) -> float:
+    """Return an extent, taking one that varies to be long."""
+    return extent if isinstance(extent, int) else math.inf
+
+
+def _lanes(body: Body, axis: int, target: Target) -> int:
+    varying = (step for step, axes in zip(body.steps, body.axes_of, strict=True) if axis in axes)
+    return target.lanes(max((step.dtype.itemsize // (1 + (step.dtype.kind == "c")) for step in varying), default=4))
+
+
+def _cost_per_element(body: Body, axis: int, target: Target) -> float:
+    lanes = _lanes(body, axis, target)
+    cost = sum(step_cost(body, number, axis, lanes) for number, axes in enumerate(body.axes_of) if axis in axes)
+    if axis in body.inner:
+        # Each row ends with a sum across the lanes, and its own values are computed one row at a time.
+        once = sum(8 if step.action is Action.REDUCE else 1 for step in body.steps if step.action is not Action.LOAD)
+        return cost / _filled(body.extents[axis], lanes) + once / max(_assumed(body.extents[axis]), 1)
+    return max(cost, 1) / _filled(body.extents[axis], lanes)
+
+
+def _filled(extent: Dim, lanes: int) -> float:
+    """Return how many lanes are in use on average."""
+    return max(extent, 1) / max(-(-extent // lanes), 1) if isinstance(extent, int) else lanes
+
+
+def _transposed_axis(body: Body, number: int, vector_axis: int) -> int | None:
+    """Return the axis along which an operand is contiguous, if that is a long one and not the vector axis."""
+    strides = body.steps[number].accesses[0].strides
+    if strides[vector_axis] in (0, 1) or 1 not in strides:
+        return None
+    return strides.index(1) if _assumed(body.extents[strides.index(1)]) >= 4 else None
+
+
+def _ordered(schedule: Schedule) -> Schedule:
+    """Fill in the loops and the sweeps."""
+    body, vector = schedule.body, schedule.vector_axis
+
+    def vector_last(axes: list[int]) -> tuple[int, ...]:
+        return tuple(sorted(axes, key=lambda axis: (axis == vector, axis)))
+
+    swept = [] if schedule.case is Case.SHORT_ROWS else [vector, schedule.cross_axis]
+    narrow_loops = vector_last([axis for axis in body.outer if axis in swept])
+    wide_loops = vector_last([*body.inner, *narrow_loops])
+    schedule.around = vector_last([axis for axis in body.outer if axis not in swept])
+
+    is_wide = [bool(axes & body.inner) for axes in body.axes_of]
+    levels: list[int] = []  # how many reductions a value waits for
+    for step in body.steps:
+        levels.append(max((levels[n] for n in step.arguments), default=0) + (step.action is Action.REDUCE))
+    # What a whole column has in common is worked out before the rows are walked.
+    shared = {
+        argument
+        for number, step in enumerate(body.steps)
+        for argument in step.arguments
+        if schedule.is_across and (is_wide[number] or step.action is Action.REDUCE) and not is_wide[argument]
+        if vector in body.axes_of[argument] and body.steps[argument].action not in (Action.LOAD, Action.REDUCE)
+    }
+    stores = body.numbers(Action.STORE)
+    planner = _SweepPlanner(schedule, set(wide_loops), is_wide)
+    for level in range(max(levels) + 1):
+        planner.add(narrow_loops, [number for number in sorted(shared) if levels[number] == level])
+        planner.add(wide_loops, [number for number in body.numbers(Action.REDUCE) if levels[number] == level + 1])
+    # Stores come last, so that an output may take the place of an input.
+    planner.add(wide_loops, [number for number in stores if is_wide[number]])
+    planner.add(narrow_loops, [number for number in stores if not is_wide[number]])
+    return schedule
+
+
+class _SweepPlanner:
+    def __init__(self, schedule: Schedule, swept: set[int], is_wide: list[bool]) -> None:
+        self._schedule = schedule
+        self._swept = swept
+        self._is_wide = is_wide
+        self._done: set[int] = set()
+        self._costs: list[int] = []
+        body = schedule.body
+        for number, step in enumerate(body.steps):
+            own = step_cost(body, number, schedule.vector_axis, schedule.lanes)
+            self._costs.append(own + sum(self._costs[n] for n in step.arguments if is_wide[n]))
+
+    def add(self, loops: tuple[int, ...], goals: list[int]) -> None:
+        """Append the sweep that computes `goals`, if there are any."""
+        if not goals:
+            return
+        body = self._schedule.body
+        sweep = Sweep(loops, [], [])
+        needed = set(goals)
+        for number in range(max(goals), -1, -1):
+            if number not in needed:
+                continue
+            if number in self._done and not body.axes_of[number] & self._swept:
+                continue  # still in its register
+            if number in self._done and self._is_worth_keeping(number):
+                sweep.recalled.insert(0, number)
+            else:
+                sweep.computed.insert(0, number)
+                needed.update(body.steps[number].arguments)
+        self._done.update(sweep.computed)
+        self._schedule.sweeps.append(sweep)
+
+    def _is_worth_keeping(self, number: int) -> bool:
+        schedule, body = self._schedule, self._schedule.body
+        if not self._is_wide[number]:
+            return body.steps[number].action is not Action.LOAD
+        holds_row = schedule.case in (Case.ROWS, Case.SHORT_ROWS) and body.inner <= body.axes_of[number]
+        return holds_row and self._costs[number] > MAX_RECOMPUTED_COST

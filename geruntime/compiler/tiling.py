@@ -1,0 +1,197 @@
+"""Chooses, for one set of input shapes, a kernel's tiling case and its tile sizes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from geruntime.compiler.kernel import Action
+from geruntime.compiler.options import Target
+from geruntime.compiler.schedule import MIN_SPLIT_COLUMN, MIN_SPLIT_ROW, Case, step_cost
+from geruntime.compiler.tile_layout import PANEL_DEPTH, TileLayout, round_up
+from geruntime.graph.dims import Sizes
+
+# Work is counted in vector instructions. This much takes about 10 us, and less is not worth waking a thread for.
+PARALLEL_WORK = 60_000
+# A unit does about this much, so that finding its place is noise and a slow thread's last unit is short.
+UNIT_WORK = 30_000
+# With fewer units than this for each thread, one late thread holds up the rest.
+UNITS_PER_THREAD = 4
+# The rows that a matrix product keeps in registers, and the most panels in one tile.
+REGISTER_ROWS = 6
+MAX_TILE_PANELS = 8
+
+
+def _ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How one kernel runs on one set of input shapes."""
+
+    layout: TileLayout
+    # Which of the kernel's cases this is.
+    key: int
+    extents: tuple[int, ...]
+    tile: tuple[int, ...]
+    work: int
+
+    @cached_property
+    def counts(self) -> list[int]:
+        """The number of tiles along each axis. An empty reduction still has its identity to store."""
+        inner = self.layout.schedule.body.inner
+        return [max(_ceil_div(n, t), axis in inner) for axis, (n, t) in enumerate(zip(self.extents, self.tile, strict=True))]
+
+    @property
+    def units(self) -> int:
+        """The number of independent calls in one launch."""
+        return math.prod(self.counts)
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether the work is worth sharing among threads."""
+        return self.work >= PARALLEL_WORK
+
+    @property
+    def phases(self) -> int:
+        """The number of launches: a split reduction needs all its parts finished before it can go on."""
+        schedule = self.layout.schedule
+        return 1 + sum(bool(schedule.reductions(sweep)) for sweep in schedule.sweeps) if schedule.case.is_split else 1
+
+    @cached_property
+    def tile_bytes(self) -> int:
+        """The tile memory that each thread needs."""
+        return self.layout.total_bytes(self.tile)
+
+    @cached_property
+    def _partials(self) -> dict[str, int]:
+        schedule = self.layout.schedule
+        width = self.tile[schedule.vector_axis] if schedule.is_across else 1
+        points = self.units * round_up(width, schedule.lanes)
+        numbers = schedule.body.numbers(Action.REDUCE) if schedule.case.is_split else []
+        return {f"partials{n}": round_up(points * max(schedule.body.steps[n].dtype.itemsize, 4), 64) for n in numbers}
+
+    @property
+    def workspace_bytes(self) -> int:
+        """The memory through which the parts of split reductions meet."""
+        return sum(self._partials.values())
+
+    @cached_property
+    def values(self) -> dict[str, int]:
+        """The tiling data that is not a dimension of the graph, by the names that kernels use."""
+        values = {f"tile{axis}": size for axis, size in enumerate(self.tile)}
+        values["parts"] = math.prod(self.counts[axis] for axis in self.layout.schedule.body.inner)
+        blocks = {block.name: self.layout.block_bytes(block, self.tile) for block in self.layout.blocks}
+        for regions in (blocks, self._partials):
+            offset = 0
+            for name, size in regions.items():
+                values[name] = offset
+                offset += size
+        return values
+
+    def sliced(self, slices: int) -> "Tiling | None":
+        """Return a tiling whose units fall into `slices` equal runs along axis 0, or None if there is no good one."""
+        schedule = self.layout.schedule
+        length, rest = divmod(self.extents[0], slices)
+        if rest or not length or 0 in schedule.body.inner or schedule.case.is_split:
+            return None
+        multiple = schedule.lanes if schedule.vector_axis == 0 else 1
+        fewest = _ceil_div(length, self.tile[0])
+        for count in range(fewest, 2 * fewest + 1):
+            if length % (count * multiple) == 0:
+                return replace(self, tile=(length // count, *self.tile[1:]))
+        return None
+
+
+def choose_tiling(cases: Sequence[TileLayout], sizes: Sizes, target: Target, threads: int) -> Tiling:
+    """Return the tiling of a kernel whose `cases` are its plain one and, perhaps, a split one."""
+    tiler = _Tiler(cases[0], sizes, target, threads)
+    key = int(len(cases) > 1 and tiler.needs_split())
+    tiler.layout = cases[key]
+    return Tiling(cases[key], key, tiler.extents, tiler.tile(), tiler.work)
+
+
+class _Tiler:
+    def __init__(self, layout: TileLayout, sizes: Sizes, target: Target, threads: int) -> None:
+        self.layout = layout
+        self._target = target
+        schedule = layout.schedule
+        body = self._body = schedule.body
+        self._vector, self._lanes = schedule.vector_axis, schedule.lanes
+        self.extents = sizes.shape(body.extents)
+        self._depth = 0 if body.product is None else sizes(body.steps[body.product].size)
+        varying = (n for n, axes in enumerate(body.axes_of) if self._vector in axes)
+        self._cost = max(sum(step_cost(body, n, self._vector, self._lanes) for n in varying), 1) + self._depth
+        self.work = math.prod(self.extents) * self._cost // self._lanes
+        self._threads = threads if self.work >= PARALLEL_WORK else 1
+        self._wanted_units = self._threads * UNITS_PER_THREAD if self._threads > 1 else 1
+        self._rows = math.prod(self.extents[axis] for axis in body.outer)
+        self._length = math.prod(self.extents[axis] for axis in body.inner)
+        self._tile = [max(extent, 1) if axis in body.inner else 1 for axis, extent in enumerate(self.extents)]
+
+    def needs_split(self) -> bool:
+        """Tell whether reductions have to be cut into parts, to fit in tile memory or to occupy every thread."""
+        if self.layout.schedule.is_across:
+            return self._length >= MIN_SPLIT_COLUMN and self._rows < self._wanted_units * self._widest_columns()
+        if self.layout.total_bytes(self._tile) > self._target.far_bytes:
+            return True
+        return self._length >= MIN_SPLIT_ROW and self._rows < self._wanted_units and self._rows % self._threads != 0
+
+    def tile(self) -> tuple[int, ...]:
+        """Return the size of a tile along each axis."""
+        schedule = self.layout.schedule
+        if schedule.case is Case.MATMUL:
+            self._size_product()
+        elif schedule.case is Case.TRANSPOSE:
+            self._size_transposed()
+        elif schedule.is_across:
+            units = 1 if schedule.case.is_split else _ceil_div(self._wanted_units * self.extents[self._vector], self._rows or 1)
+            self._cut(self._vector, min(self._widest_columns(), max(self.extents[self._vector] // (units or 1), 64)))
+        if schedule.case.is_split:
+            units = math.prod(_ceil_div(self.extents[axis], self._tile[axis]) for axis in self._body.outer)
+            parts = min(_ceil_div(self._wanted_units, units or 1), math.isqrt(self._length // 16) or 1)
+            self._fill(sorted(self._body.inner), _ceil_div(self._length, parts))
+        else:
+            elements = min(UNIT_WORK * self._lanes // self._cost, math.prod(self.extents) // self._wanted_units)
+            free = [*schedule.around, self._vector] if schedule.case is Case.MAP else schedule.around
+            self._fill(free, elements // math.prod(self._tile))
+        return tuple(self._tile)
+
+    def _cut(self, axis: int, limit: int, multiple: int = 1) -> None:
+        """Give `axis` tiles of nearly equal size, about `limit` at most."""
+        extent = max(self.extents[axis], 1)
+        multiple = max(multiple, self._lanes if axis == self._vector else 1)
+        self._tile[axis] = round_up(_ceil_div(extent, _ceil_div(extent, max(limit, 1))), multiple)
+
+    def _fill(self, axes: Sequence[int], points: int) -> None:
+        """Spend `points` on `axes`, innermost first."""
+        for axis in sorted(axes, key=lambda axis: (axis == self._vector, axis), reverse=True):
+            self._cut(axis, points)
+            points //= self._tile[axis]
+
+    def _widest_columns(self) -> int:
+        trial = [self._lanes if axis == self._vector else 1 for axis in range(len(self.extents))]
+        return max(self._target.near_bytes // 2 // max(self.layout.total_bytes(trial), 1), 1) * self._lanes
+
+    def _size_transposed(self) -> None:
+        cross = self.layout.schedule.cross_axis
+        assert cross is not None
+        trial = [self._lanes] * len(self.extents)
+        points = self._target.near_bytes // 2 * self._lanes**2 // self.layout.total_bytes(trial)
+        side = 1 << (points.bit_length() - 1) // 2
+        self._cut(cross, max(side, points // max(self.extents[self._vector], 1)), self._lanes)
+        self._cut(self._vector, points // min(self._tile[cross], max(self.extents[cross], 1)))
+
+    def _size_product(self) -> None:
+        assert self._body.product is not None
+        itemsize = self._body.steps[self._body.product].dtype.itemsize
+        width = self._target.panel_columns(itemsize)
+        *batch, rows, columns = (max(extent, 1) for extent in self.extents)
+        panels = _ceil_div(columns, width)
+        # The slice of the left factor that a tile reads should stay in the far cache from panel to panel.
+        tallest = self._target.far_bytes * 3 // 4 // (PANEL_DEPTH * itemsize)
+        for_threads = rows // _ceil_div(self._wanted_units, math.prod(batch) * panels)
+        self._cut(len(batch), min(tallest, max(for_threads, 4 * REGISTER_ROWS)), REGISTER_ROWS)
+        across = _ceil_div(self._wanted_units, math.prod(batch) * _ceil_div(rows, self._tile[len(batch)]))
+        self._cut(self._vector, width * min(max(panels // across, 1), MAX_TILE_PANELS), width)

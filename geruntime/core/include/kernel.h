@@ -1,0 +1,43 @@
+/* What the executor and a generated kernel agree on. */
+#ifndef GE_KERNEL_H
+#define GE_KERNEL_H
+
+#include <stdint.h>
+
+/* The first index that a run finds out of range. */
+typedef struct {
+    int64_t step; /* the number of the step that met it, plus 1; 0 while all is well */
+    int64_t index, size;
+} ge_fault;
+
+typedef struct {
+    void *const *operands;
+    const int64_t *tiling; /* the tiling key, the phase, and then whatever the chosen case lists */
+    ge_fault *fault;
+} ge_launch;
+
+/* Runs one unit. Units may run in any order and at once, each with 64-byte-aligned `tiles` of its own. */
+typedef void (*ge_kernel)(const ge_launch *launch, int64_t unit, char *tiles);
+
+typedef struct { int64_t begin, end; } ge_span;
+
+static inline int64_t ge_least(int64_t a, int64_t b) { return a < b ? a : b; }
+
+/* Takes the lowest digit off a unit's number, and returns that tile's share of the axis. */
+static inline ge_span ge_next_span(int64_t *digits, int64_t extent, int64_t tile) {
+    if (tile >= extent) return (ge_span){0, extent};
+    int64_t count = (extent + tile - 1) / tile, begin = *digits % count * tile;
+    *digits /= count;
+    return (ge_span){begin, ge_least(begin + tile, extent)};
+}
+
+/* Counts a negative index from the end. Records a fault and returns -1 if it is out of range. */
+static inline int64_t ge_checked_index(const ge_launch *launch, int step, int64_t index, int64_t size) {
+    int64_t wrapped = index < 0 ? index + size : index, none = 0;
+    if (__builtin_expect((uint64_t)wrapped < (uint64_t)size, 1)) return wrapped;
+    if (__atomic_compare_exchange_n(&launch->fault->step, &none, step + 1, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        launch->fault->index = index, launch->fault->size = size;
+    return -1;
+}
+
+#endif
