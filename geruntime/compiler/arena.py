@@ -57,6 +57,8 @@ class MemoryPlan:
     arena_bytes: int
     # The most that is ever live at once when jobs run one after another: no arena can be smaller.
     peak_live_bytes: int
+    # For each subgraph, the small arena that each thread has for the slice that it is working on.
+    private: dict[Job, "MemoryPlan"] = field(default_factory=dict)
 
     @property
     def unshared_bytes(self) -> int:
@@ -67,13 +69,24 @@ class MemoryPlan:
 def plan_arena(
     jobs: Sequence[Job], order: Order, size_of: Callable[[Buffer], int], *, reuse: bool, in_place: bool
 ) -> MemoryPlan:
-    """Place every arena buffer that `jobs` share."""
+    """Place the arena buffers of `jobs`."""
+    shared = {buffer for job in jobs for buffer in job.writes if buffer.space is Space.ARENA}
+    plan = _place(jobs, order, {buffer: size_of(buffer) for buffer in shared}, reuse, in_place)
+    for job in jobs:
+        if len(job.works) > 1:
+            slabs = {buffer: size_of(buffer) // job.slices for buffer in job.private}
+            members = [Job([work]) for work in job.works]
+            plan.private[job] = _place(members, Order.serial(len(members)), slabs, reuse, in_place)
+    return plan
+
+
+def _place(jobs: Sequence[Job], order: Order, nbytes: dict[Buffer, int], reuse: bool, in_place: bool) -> MemoryPlan:
     allocations: dict[Buffer, Allocation] = {}
     for number, job in enumerate(jobs):
         for buffer in dict.fromkeys(job.writes + job.reads):
-            if buffer.space is Space.ARENA:
+            if buffer in nbytes:
                 if buffer not in allocations:
-                    allocations[buffer] = Allocation(buffer, round_up(size_of(buffer), CACHE_LINE))
+                    allocations[buffer] = Allocation(buffer, round_up(nbytes[buffer], CACHE_LINE))
                 allocations[buffer].jobs.append(number)
     if reuse and in_place:
         _overwrite_dying_inputs(jobs, order, allocations)

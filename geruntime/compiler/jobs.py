@@ -45,6 +45,11 @@ class Job:
         written = self._shared([buffer for work in self.works for buffer in work.writes])
         return [*written, self.workspace] if self.workspace else written
 
+    @property
+    def is_commit(self) -> bool:
+        """Whether it gives a variable its new value."""
+        return any(buffer.space is Space.VARIABLE for buffer in self.works[0].writes)
+
     def _shared(self, buffers: list[Buffer]) -> list[Buffer]:
         private = set(self.private)
         return [buffer for buffer in buffers if buffer not in private]

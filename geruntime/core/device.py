@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from geruntime.core.errors import GeTypeError, GeValueError
+from geruntime.core.errors import GeTypeError, GeValueError, UnsupportedError
 from geruntime.core.hooks import hook
 from geruntime.core.memory import Allocator
 
@@ -65,6 +65,10 @@ class Device(ABC):
     @abstractmethod
     def synchronize(self, stream: "Stream") -> None:
         """Wait for all the work queued on `stream`."""
+
+    def backend(self) -> Any:
+        """Return the `devices.backend.Backend` that compiles and launches graphs here."""
+        raise UnsupportedError(f"graphs cannot run on {self.name}")
 
 
 def get_device(name: str) -> Device:

@@ -6,6 +6,7 @@ from geruntime.core.device import CopyItem, Device, Stream
 from geruntime.core.hooks import hook
 from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor
+from geruntime.devices.cpu.backend import CpuBackend
 from geruntime.transfer.batch_memcpy import copy_items
 
 
@@ -31,6 +32,9 @@ class CpuDevice(Device):
 
     def synchronize(self, stream: Stream) -> None:
         pass
+
+    def backend(self) -> CpuBackend:
+        return CpuBackend()
 
 
 def discover() -> list[Device]:

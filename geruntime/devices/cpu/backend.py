@@ -1,0 +1,64 @@
+"""Graphs on the CPU: vector C, the system's compiler, and the thread pool."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from geruntime.codegen.c_dialect import emit_kernel
+from geruntime.codegen.source import Source
+from geruntime.codegen.vocabulary import is_covered
+from geruntime.compiler.options import Target
+from geruntime.compiler.tile_layout import TileLayout
+from geruntime.devices.backend import Backend
+from geruntime.devices.cpu.compiler import CCompiler, compiler_command
+from geruntime.devices.cpu.kernel_cache import load_kernels
+from geruntime.graph.ir import Node
+from geruntime.tasks.definitions import Task
+from geruntime.tasks.executor import Executor
+from geruntime.transfer.variants import active_variant
+
+_AVX2 = ("-mavx2", "-mfma", "-mf16c")
+# For each instruction set: the bytes in a register, the number of registers, and the flags that turn it on.
+_INSTRUCTION_SETS = {
+    "baseline": (16, 16, ()),
+    "avx2": (32, 16, _AVX2),
+    "avx512": (64, 32, (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl")),
+    "neon": (16, 32, ()),
+}
+# The smallest first- and second-level caches of current processors, less room for what streams through.
+NEAR_BYTES = 32 << 10
+FAR_BYTES = 256 << 10
+
+_missing_compilers: set[str] = set()
+
+
+class CpuBackend(Backend):
+    """Compiles for the instruction set that the copy kernels use."""
+
+    def __init__(self) -> None:
+        register_bytes, register_count, flags = _INSTRUCTION_SETS[active_variant()]
+        self.target = Target(register_bytes, register_count, NEAR_BYTES, FAR_BYTES)
+        command = compiler_command()
+        self._compiler = CCompiler(command, flags) if command else None
+        wanted = os.environ.get("CC") or "cc"
+        if not command and wanted not in _missing_compilers:
+            _missing_compilers.add(wanted)
+            warnings.warn(
+                f"geruntime found no C compiler {wanted!r}, so graphs run slowly on the NumPy reference engine. "
+                "Install GCC 12 or later, or Clang, or set CC to one.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+    def supports(self, node: Node) -> bool:
+        return self._compiler is not None and is_covered(node)
+
+    def emit(self, cases: Sequence[TileLayout]) -> Source:
+        return emit_kernel(cases, self.target)
+
+    def compile(self, sources: Sequence[Source]) -> Mapping[str, int]:
+        return load_kernels(self._compiler, sources) if self._compiler else {}
+
+    def executor(self, tasks: Sequence[Task], **plan: Any) -> Executor:
+        return Executor(tasks, **plan)

@@ -1,0 +1,60 @@
+"""Finds and runs the system's C compiler."""
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+
+from geruntime.core.errors import GeRuntimeError
+
+INCLUDE = Path(__file__).parents[2] / "core" / "include"
+
+# Contraction is off so that fusing never changes a rounding. Integers wrap, as NumPy's do.
+FLAGS = (
+    "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fwrapv", "-Wno-psabi",
+    "-Werror=implicit-function-declaration", "-fPIC", "-shared", "-pipe",
+)  # fmt: skip
+
+
+def compiler_command() -> list[str] | None:
+    """Return `CC`, or else `cc`, with its program as a full path; or None if there is no such program."""
+    name, *arguments = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    program = shutil.which(name)
+    return [program, *arguments] if program else None
+
+
+@cache
+def _headers_digest() -> str:
+    return sha256(b"".join(path.read_bytes() for path in sorted(INCLUDE.glob("*.h")))).hexdigest()
+
+
+class CCompiler:
+    """A compiler with its flags."""
+
+    def __init__(self, command: Sequence[str], target_flags: Sequence[str]) -> None:
+        self._command = [*command, *FLAGS, *target_flags]
+        # An upgrade changes the program's file, which is quicker to look at than to ask for its version.
+        program = Path(command[0]).stat()
+        parts = (self._command, program.st_size, program.st_mtime_ns, platform.machine(), _headers_digest())
+        # All that decides the machine code, besides the source.
+        self.identity = sha256(repr(parts).encode()).hexdigest()[:16]
+
+    def build(self, text: str, library: Path) -> None:
+        """Compile a translation unit into a shared library."""
+        command = [*self._command, f"-I{INCLUDE}", "-x", "c", "-", "-o", str(library), "-lm"]
+        try:
+            run = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
+        except OSError as error:
+            raise GeRuntimeError(f"cannot start the C compiler {command[0]}: {error}; set CC to another") from None
+        if run.returncode or not library.exists():
+            messages = run.stderr.decode(errors="replace").strip().splitlines()
+            raise GeRuntimeError(
+                f"the C compiler {command[0]} failed with status {run.returncode}. Kernels need GCC 12 or later, or "
+                "Clang, which CC can name; an op of your own needs a valid C expression. It said:\n"
+                + "\n".join(messages[:20])
+            )

@@ -1,0 +1,115 @@
+"""One graph compiled for one device: all that does not depend on input shapes, and a plan for those seen lately."""
+
+import sys
+from collections.abc import Sequence
+from functools import cache
+
+from geruntime.compiler.arena import plan_arena
+from geruntime.compiler.jobs import make_jobs
+from geruntime.compiler.kernel import Body
+from geruntime.compiler.lowering import lower
+from geruntime.compiler.options import Options
+from geruntime.compiler.passes import run_passes
+from geruntime.compiler.program import KernelWork
+from geruntime.compiler.schedule import schedules_for
+from geruntime.compiler.tile_layout import lay_out
+from geruntime.compiler.tiling import Tiling, choose_tiling
+from geruntime.core.device import get_device
+from geruntime.core.errors import GeValueError
+from geruntime.core.pool import num_threads
+from geruntime.devices.backend import Backend
+from geruntime.graph.feeds import bind_sizes
+from geruntime.graph.ir import Graph
+from geruntime.runtime.plan import Plan
+from geruntime.runtime.recent import Recent
+from geruntime.runtime.session import Session, Variable
+from geruntime.tasks.executor import Workspaces
+from geruntime.tasks.generator import AddressBook, TaskGenerator
+from geruntime.tasks.profiling import find_points
+from geruntime.tasks.streams import StreamPlan
+
+# A plan of MiniLM takes about 100 kB.
+MAX_PLANS = 256
+
+
+class Compiled:
+    """The kernels of a graph."""
+
+    def __init__(self, graph: Graph, options: Options, device: str, session: Session | None) -> None:
+        self.graph = graph
+        self.options = options
+        self._backend: Backend = get_device(device).backend()
+        *_, (_, optimised) = run_passes(graph, options.disabled)
+        self.program = lower(optimised, self._backend.supports, self._backend.target, options)
+        self.variables: list[Variable] = [buffer.node.attributes["variable"] for buffer in self.program.variables]
+        self.session = session or (self.variables[0].session if self.variables else None)
+        if any(variable.session is not self.session for variable in self.variables):
+            raise GeValueError("the graph uses a variable of another session; sessions share nothing")
+        self.device = device
+        self.allocator = self.session.allocator if self.session else None
+        target = self._backend.target
+        bodies = dict.fromkeys(work.body for work in self.program.works if isinstance(work, KernelWork))
+        self._cases = {body: [lay_out(case, target) for case in schedules_for(body, target)] for body in bodies}
+        self._sources = {body: self._backend.emit(cases) for body, cases in self._cases.items()}
+        self._functions = self._backend.compile(list(self._sources.values()))
+        self._book = AddressBook(self.program)
+        self._plans: Recent[object, Plan] = Recent(MAX_PLANS)
+
+    def plan(self, shapes: tuple[tuple[int, ...], ...], workspaces: Workspaces) -> Plan:
+        """Return the plan for inputs of these shapes."""
+        return self._plans.get((shapes, num_threads()), lambda: self.new_plan(shapes, workspaces))
+
+    def new_plan(
+        self, shapes: Sequence[tuple[int, ...]], workspaces: Workspaces, points: tuple[str | None, str | None] | None = None
+    ) -> Plan:
+        """Plan for inputs of these shapes. With `points`, the names of fp and bp or None, plan for profiling."""
+        sizes, threads, disabled = bind_sizes(self.graph, shapes), num_threads(), self.options.disabled
+
+        @cache
+        def tile(body: Body, threads: int) -> Tiling:
+            return choose_tiling(self._cases[body], sizes, self._backend.target, threads)
+
+        jobs = make_jobs(self.program, sizes, tile, threads, subgraphs="subgraphs" not in disabled)
+        streams = StreamPlan(jobs, self.options.streams or 1)
+        memory = plan_arena(
+            jobs,
+            streams.order,
+            lambda buffer: sizes(buffer.nbytes),
+            reuse="memory_reuse" not in disabled,
+            in_place="in_place" not in disabled,
+        )
+        named = [None if name is None else self.program.graph.find(name) for name in points or ()]
+        generator = TaskGenerator(
+            jobs,
+            book=self._book,
+            memory=memory,
+            sizes=sizes,
+            sources=self._sources,
+            streams=streams,
+            points=find_points(jobs, *named) if points else {},
+        )
+        # Generating tasks is all Python, so threads help only where there is no GIL.
+        tasks = generator.generate(1 if getattr(sys, "_is_gil_enabled", lambda: True)() else threads)
+        executor = self._backend.executor(
+            tasks,
+            program=self.program,
+            constants=[buffer.data for buffer in self._book.constants],
+            functions=self._functions,
+            sizes=sizes,
+            arena_bytes=memory.arena_bytes,
+            threads=threads,
+            workspaces=workspaces,
+        )
+        return Plan(
+            source=self.graph,
+            options=self.options,
+            program=self.program,
+            sources=self._sources,
+            sizes=sizes,
+            jobs=jobs,
+            order=streams.order,
+            memory=memory,
+            tasks=tasks,
+            executor=executor,
+            session_id=self.session.id if self.session else 0,
+        )

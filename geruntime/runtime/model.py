@@ -1,0 +1,171 @@
+"""Models: compiled graphs that can be called."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, overload
+
+from geruntime.compiler.options import Options
+from geruntime.core.device import get_device
+from geruntime.core.errors import GeTypeError, GeValueError
+from geruntime.core.hooks import hook
+from geruntime.core.tensor import Tensor
+from geruntime.graph.feeds import coerce_feeds, name_arguments
+from geruntime.graph.ir import Graph, GraphFamily
+from geruntime.graph.tracing.functions import Dynamic, TracedFunction
+from geruntime.graph.tracing.recording import current_recording
+from geruntime.runtime.binding import Outputs, bind_inputs
+from geruntime.runtime.compiled import Compiled
+from geruntime.runtime.plan import Plan
+from geruntime.runtime.recent import Recent
+from geruntime.runtime.session import Session
+from geruntime.tasks.executor import Executor, Workspaces
+
+# How many graphs a model keeps compiled: one for each kind of arguments, and for each set of fetched values.
+MAX_GRAPHS = 64
+
+
+class Model:
+    """A graph compiled for a device, or a function that is traced and compiled as it is called.
+
+    Given only NumPy arrays it returns NumPy arrays, and given any Tensor it returns Tensors. Several threads may
+    call it at once.
+    """
+
+    def __init__(self, source: Graph | GraphFamily, options: Options, device: str, session: Session | None) -> None:
+        self._source = source
+        self._options = options
+        self._device = device
+        self._session = session
+        self._graphs: Recent[Hashable, Compiled] = Recent(MAX_GRAPHS)
+        self._workspaces = Workspaces(session.allocator if session else None)
+        # The executor of the last call, if the next one may go straight to it.
+        self._latest: Executor | None = None
+        if isinstance(source, Graph):
+            self._compiled({})
+
+    def __call__(self, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
+        """Run the model, and return its one output or a tuple of them. `out` gives arrays to write them into."""
+        results = self._latest.call(arguments) if self._latest and out is None and not keywords else None
+        if results is None:
+            if isinstance(self._source, TracedFunction) and out is None and current_recording():
+                return self._source.function(*arguments, **keywords)  # becomes part of the caller's graph
+            if isinstance(self._source, Graph):
+                feeds = name_arguments(list(self._source.inputs), arguments, keywords)
+            else:
+                feeds = self._source.name_arguments(*arguments, **keywords)
+            results = self._execute(self._compiled(feeds), feeds, out, is_positional=not keywords)
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def run(self, feeds: Mapping[str, Any], *, fetch: str | Iterable[str] = ()) -> dict[str, Any]:
+        """Run on inputs given by name. Return the outputs by name, followed by the values that `fetch` names.
+
+        Any value can be fetched, even from inside a fused kernel. It comes from a plan of its own, so the outputs
+        are bit for bit what they are without it.
+        """
+        compiled = self._compiled(feeds)
+        graph = compiled.graph
+        names = tuple(name for name in dict.fromkeys([fetch] if isinstance(fetch, str) else fetch) if name not in graph.outputs)
+        with _exclusive(compiled):
+            fetched = []
+            if names:  # first, since the run proper may assign variables
+                side = self._graphs.get((graph, names), lambda: self._compile(graph.computing(names)))
+                fetched = self._execute(side, feeds)
+            return dict(zip([*graph.outputs, *names], self._execute(compiled, feeds) + fetched, strict=True))
+
+    def plan(self, feeds: Mapping[str, Any]) -> Plan:
+        """Return the kernels, the memory plan and the tasks for inputs like these, without running anything."""
+        compiled = self._compiled(feeds)
+        return compiled.plan(tuple(array.shape for array in self._arrays(compiled, feeds)), self._workspaces)
+
+    def profile(self, feeds: Mapping[str, Any], *, fp: str | None = None, bp: str | None = None) -> Any:
+        """Run several times, and return a Profile of each task's time. Variables keep their values.
+
+        `fp` and `bp` name the nodes that begin and end the measured span, in place of the first to read an input and
+        the last to write an output.
+        """
+        compiled = self._compiled(feeds)
+        inputs = bind_inputs(self._arrays(compiled, feeds), self._device)
+        plan = compiled.new_plan([tensor.shape for tensor in inputs], self._workspaces, (fp, bp))
+        outputs = Outputs(plan, inputs, None, compiled.allocator, self._device)
+        with _exclusive(compiled):
+            variables = [variable._storage.copy() for variable in compiled.variables]
+        return hook("profile")(plan, inputs + outputs.tensors + variables)
+
+    def __repr__(self) -> str:
+        if isinstance(self._source, Graph):
+            return f"<Model on {self._device}: ({', '.join(self._source.inputs)}) -> {', '.join(self._source.outputs)}>"
+        return f"<Model on {self._device}: {getattr(self, '__name__', 'compiled when called')}>"
+
+    def _compile(self, graph: Graph) -> Compiled:
+        return Compiled(graph, self._options, self._device, self._session)
+
+    def _compiled(self, feeds: Mapping[str, Any]) -> Compiled:
+        if not isinstance(feeds, Mapping):
+            raise GeTypeError(f"feeds must be a dict of arrays by input name, not {type(feeds).__name__}")
+        source = self._source
+        if isinstance(source, Graph):
+            return self._graphs.get(source, lambda: self._compile(source))
+        return self._graphs.get(source.key(feeds), lambda: self._compile(source.specialize(feeds)))
+
+    def _arrays(self, compiled: Compiled, feeds: Mapping[str, Any]) -> list[Any]:
+        if isinstance(self._source, GraphFamily):  # the other feeds have gone into choosing the graph
+            feeds = {name: value for name, value in feeds.items() if name in compiled.graph.inputs}
+        return coerce_feeds(compiled.graph, feeds)
+
+    def _execute(
+        self, compiled: Compiled, feeds: Mapping[str, Any], out: Any = None, *, is_positional: bool = False
+    ) -> list[Any]:
+        inputs = bind_inputs(self._arrays(compiled, feeds), self._device)
+        plan = compiled.plan(tuple(tensor.shape for tensor in inputs), self._workspaces)
+        outputs = Outputs(plan, inputs, out, compiled.allocator, self._device)
+        with _exclusive(compiled):
+            plan.executor.run(inputs + outputs.tensors + [variable._storage for variable in compiled.variables])
+        is_decided_by_shapes = isinstance(self._source, Graph | TracedFunction) and len(feeds) == len(inputs)
+        if is_positional and is_decided_by_shapes and inputs and not compiled.variables:
+            self._latest = plan.executor
+        return outputs.finish(as_numpy=not any(isinstance(value, Tensor) for value in feeds.values()))
+
+
+def _exclusive(compiled: Compiled) -> AbstractContextManager[object]:
+    """Return what keeps others away from the variables that a graph uses."""
+    return compiled.session._lock if compiled.session and compiled.variables else nullcontext()
+
+
+def compile(
+    graph: Graph | GraphFamily,
+    *,
+    device: str | None = None,
+    disable: str | Iterable[str] = (),
+    streams: int | None = None,
+    session: Session | None = None,
+) -> Model:
+    """Compile a graph from `trace` or `from_onnx`.
+
+    `device` is the session's if there is one, and else "cpu". `disable` names passes to leave out. `streams` forces
+    independent branches onto that many streams.
+    """
+    if not isinstance(graph, Graph | GraphFamily):
+        raise GeTypeError(f"compile takes a graph from trace or from_onnx, not {type(graph).__name__}; jit takes a function")
+    if session is not None and not isinstance(session, Session):
+        raise GeTypeError(f"session must be a geruntime.Session, not {type(session).__name__}")
+    name = get_device(device or (session.device if session else "cpu")).name
+    if session and session.device != name:
+        raise GeValueError(f"the session is on {session.device}, so the model cannot be on {name}")
+    return Model(graph, Options.checked(disable=disable, streams=streams), name, session)
+
+
+@overload
+def jit(fn: Callable[..., Any], /, *, dynamic: Dynamic | None = None, **options: Any) -> Model: ...
+@overload
+def jit(*, dynamic: Dynamic | None = None, **options: Any) -> Callable[[Callable[..., Any]], Model]: ...
+def jit(fn: Callable[..., Any] | None = None, /, *, dynamic: Dynamic | None = None, **options: Any) -> Any:
+    """Turn a NumPy function into a Model. It takes the options of `trace` and `compile`.
+
+    The function is traced again for each new shape, dtype or non-array argument, except along `dynamic` axes.
+    """
+    if fn is None:
+        return functools.partial(jit, dynamic=dynamic, **options)
+    return functools.update_wrapper(compile(TracedFunction(fn, dynamic), **options), fn, updated=())

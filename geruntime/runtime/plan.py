@@ -1,0 +1,135 @@
+"""A plan: everything that a model does for one set of input shapes, open to inspection."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from geruntime.codegen.source import Source
+from geruntime.compiler.arena import MemoryPlan, Order
+from geruntime.compiler.jobs import Job
+from geruntime.compiler.kernel import Action, Body
+from geruntime.compiler.options import Options
+from geruntime.compiler.passes import run_passes
+from geruntime.compiler.program import KernelWork, Program, ReferenceWork
+from geruntime.compiler.tiling import Tiling
+from geruntime.core.dtypes import FLOAT32, FLOAT64
+from geruntime.graph import table
+from geruntime.graph.dims import Sizes
+from geruntime.graph.ir import Graph, Node
+from geruntime.graph.table import Kind
+from geruntime.tasks.definitions import Task
+from geruntime.tasks.executor import Executor
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Kernel:
+    """A fused kernel, as it runs in one plan."""
+
+    work: KernelWork
+    tiling: Tiling
+    generated: Source
+
+    @property
+    def name(self) -> str:
+        """The name of the last value that it computes."""
+        return self.work.node.name
+
+    @property
+    def source(self) -> str:
+        """Its generated source. The variable vN there holds the value of `work.step_nodes[N]`."""
+        return self.generated.text
+
+    @property
+    def nodes(self) -> list[Node]:
+        """The nodes that it computes or stores, in order."""
+        pairs = zip(self.work.step_nodes, self.work.body.steps, strict=True)
+        return list(dict.fromkeys(node for node, step in pairs if step.action is not Action.LOAD))
+
+    def __repr__(self) -> str:
+        ops = ", ".join(node.op.name for node in self.nodes)
+        return f"<kernel {self.name}: {self.tiling.layout.schedule.case} over {self.tiling.extents}: {ops}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Plan:
+    """The kernels, the memory plan and the tasks of a model for one set of input shapes."""
+
+    # The graph before the passes.
+    source: Graph
+    options: Options
+    program: Program
+    sources: Mapping[Body, Source]
+    sizes: Sizes
+    jobs: list[Job]
+    order: Order
+    memory: MemoryPlan
+    tasks: list[Task]
+    executor: Executor
+    session_id: int
+
+    @property
+    def graph(self) -> Graph:
+        """The graph after the passes, whose nodes the kernels compute."""
+        return self.program.graph
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        """The fused kernels, in running order."""
+        return [
+            Kernel(work, tiling, self.sources[work.body])
+            for job in self.jobs
+            for work, tiling in zip(job.works, job.tilings, strict=False)
+            if isinstance(work, KernelWork)
+        ]
+
+    @property
+    def reference_nodes(self) -> list[Node]:
+        """The nodes that generated code does not cover, and that the reference engine computes."""
+        return [work.node for work in self.program.works if isinstance(work, ReferenceWork)]
+
+    @property
+    def notes(self) -> list[str]:
+        """What makes this plan slower than it might be."""
+        slow = [f"{node.origin}: {node.op} on {node.dtype} runs on the reference engine" for node in self.reference_nodes]
+        widenings = (
+            node
+            for node in self.graph.nodes
+            if node.op is table.CAST and (node.inputs[0].dtype, node.dtype) == (FLOAT32, FLOAT64)
+            if node.origin.op_type not in ("astype", "Cast", "CastLike")
+        )
+        slow += [f"{node.origin}: a float64 operand widens float32 {node.inputs[0].name}" for node in widenings]
+        return list(dict.fromkeys(slow))
+
+    def stages(self) -> dict[str, Graph]:
+        """Return the graph as it came, under "source", and as each pass left it."""
+        return dict(run_passes(self.source, self.options.disabled))
+
+    def why(self, name: str) -> list[str]:
+        """Return the reasons why a value is not fused into its reader, or does not reuse its input's memory."""
+        original = self.source.find(name)
+        node = self.graph.aliases.get(original.name) or next((x for x in self.graph.nodes if x.name == original.name), None)
+        if node is None:
+            return [f"{name} was folded away, or nothing depends on it"]
+        while node.op.kind is Kind.VIEW and node not in self.program.refusals:
+            node = node.inputs[0]
+        arenas = [self.memory, *self.memory.private.values()]
+        reuse = [x.refusal for arena in arenas for x in arena.allocations.values() if x.buffer.node is node]
+        return [reason for reason in (self.program.refusals.get(node), *reuse) if reason]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return upstream's model task definition as plain data that `json.dumps` takes."""
+        constants = {port.buffer for work in self.program.works for port in work.ports if port.buffer.data is not None}
+        return {
+            "tasks": [task.to_dict() for task in self.tasks],
+            "op_names": [task.op_name for task in self.tasks],
+            "stream_num": max(self.order.streams, default=0) + 1,
+            "memory_size": self.memory.arena_bytes,
+            "weight_size": sum(self.sizes(buffer.nbytes) for buffer in constants),
+            "variable_size": sum(self.sizes(buffer.nbytes) for buffer in self.program.variables),
+            "session_id": self.session_id,
+            "zero_copy": [*self.graph.inputs, *self.graph.outputs],
+        }
+
+    def __repr__(self) -> str:
+        return f"<Plan: {len(self.kernels)} kernels, {len(self.tasks)} tasks, an arena of {self.memory.arena_bytes:,} bytes>"

@@ -1,0 +1,169 @@
+"""The tasks that a plan is made of. Their types and trace ids are upstream's."""
+
+from dataclasses import dataclass
+from enum import IntEnum, StrEnum, auto
+from typing import Any, ClassVar, NamedTuple
+
+from geruntime.compiler.program import KernelWork, Work
+from geruntime.compiler.tiling import Tiling
+from geruntime.graph.ir import Origin
+
+
+class TaskType(IntEnum):
+    """Upstream's ModelTaskType, as far as we use it."""
+
+    KERNEL = 0
+    EVENT_RECORD = 1
+    EVENT_WAIT = 2
+    KERNEL_EX = 5
+    PROFILER_TRACE = 12
+    MEMCPY_ASYNC = 13
+    FFTS_PLUS = 29
+
+
+class Point(IntEnum):
+    """A profiling point, by its log id."""
+
+    FP = 2
+    BP = 3
+    END = 4
+
+
+class Region(StrEnum):
+    """What an address is relative to. Only a constant's is known before a run."""
+
+    CONSTANT = auto()
+    ARENA = auto()
+    PRIVATE = auto()  # the running thread's share of a subgraph's values
+    ZERO_COPY = auto()  # an input or an output: the caller's own memory
+    VARIABLE = auto()
+
+
+class Address(NamedTuple):
+    """`offset` bytes into entry `slot` of a region, and `slice_step` more for each slice of a subgraph."""
+
+    region: Region
+    slot: int
+    offset: int
+    is_output: bool
+    slice_step: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.region}[{self.slot}]+{self.offset}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Task:
+    """One entry of the task list."""
+
+    type: ClassVar[TaskType]
+    stream: int
+    op_name: str
+    origin: Origin
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the task as plain data, the same in every process."""
+        return {"type": self.type.name, "stream_id": self.stream, "op_name": self.op_name, "line": self.origin.line}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EventTask(Task):
+    """One end of an event."""
+
+    event: int
+
+    def to_dict(self) -> dict[str, Any]:
+        return Task.to_dict(self) | {"event_id": self.event}
+
+
+class RecordTask(EventTask):
+    """Tells other streams that this one has come so far."""
+
+    type = TaskType.EVENT_RECORD
+
+
+class WaitTask(EventTask):
+    """Holds this stream until an event has been recorded."""
+
+    type = TaskType.EVENT_WAIT
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TraceTask(Task):
+    """Notes the time at a profiling point."""
+
+    type = TaskType.PROFILER_TRACE
+    point: Point
+
+    def to_dict(self) -> dict[str, Any]:
+        return Task.to_dict(self) | {"log_id": int(self.point)}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WorkTask(Task):
+    """A task that reads and writes memory."""
+
+    work: Work
+    addresses: tuple[Address, ...]
+
+    @property
+    def input_is_var(self) -> list[bool]:
+        """For each input port, whether it is bound to a variable."""
+        return [address.region is Region.VARIABLE for address in self.addresses if not address.is_output]
+
+    @property
+    def output_is_var(self) -> list[bool]:
+        """For each output port, whether it is bound to a variable."""
+        return [address.region is Region.VARIABLE for address in self.addresses if address.is_output]
+
+    def to_dict(self) -> dict[str, Any]:
+        return Task.to_dict(self) | {
+            "args": [str(address) for address in self.addresses],
+            "input_is_var": self.input_is_var,
+            "output_is_var": self.output_is_var,
+        }
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CopyTask(WorkTask):
+    """Copies bytes from its first address to its second."""
+
+    type = TaskType.MEMCPY_ASYNC
+    nbytes: int
+
+    def to_dict(self) -> dict[str, Any]:
+        return WorkTask.to_dict(self) | {"count": self.nbytes}
+
+
+class ReferenceTask(WorkTask):
+    """Has the reference engine compute a node."""
+
+    type = TaskType.KERNEL_EX
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class KernelTask(WorkTask):
+    """Launches a generated kernel, or one phase of it."""
+
+    type = TaskType.KERNEL
+    work: KernelWork
+    symbol: str
+    tiling: Tiling
+    tiling_data: tuple[int, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        launch = {"kernel": self.symbol, "block_dim": self.tiling.units, "tiling_data": list(self.tiling_data)}
+        return WorkTask.to_dict(self) | launch
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SubgraphTask(Task):
+    """Launches several kernels as one: each thread takes whole slices through all of them."""
+
+    type = TaskType.FFTS_PLUS
+    slices: int
+    members: tuple[KernelTask, ...]
+    private_bytes: int
+
+    def to_dict(self) -> dict[str, Any]:
+        return Task.to_dict(self) | {"slices": self.slices, "tasks": [member.to_dict() for member in self.members]}

@@ -1,0 +1,235 @@
+"""Runs a task list on the CPU: flattened once into C arrays, and then replayed without the GIL."""
+
+cimport cython
+from cpython.buffer cimport PyBUF_WRITE
+from cpython.memoryview cimport PyMemoryView_FromMemory
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from geruntime.core.pool cimport ChunkBody, parallel_for, thread_count
+from geruntime.core.tensor cimport Tensor, allocate, share
+
+from array import array
+
+import numpy as np
+
+from geruntime.core.errors import GeIndexError
+from geruntime.graph.meanings import index_error
+from geruntime.graph.reference import evaluate
+from geruntime.tasks.definitions import (
+    CopyTask, EventTask, KernelTask, Region, SubgraphTask, WorkTask,
+)
+
+cdef extern from "run_loop.h" nogil:
+    ctypedef bint bool
+    ctypedef int64_t shared_int "_Atomic int64_t"
+    enum:
+        GE_ABSOLUTE, GE_ARENA, GE_PRIVATE, GE_FIRST_BOUND
+    ctypedef struct ge_fault:
+        int64_t step, index, size
+    ctypedef struct ge_operand:
+        pass
+    ctypedef struct ge_task:
+        int64_t first_operand, operand_count
+    ctypedef struct ge_run:
+        const ge_task *tasks
+        const ge_operand *operands
+        const int64_t *tilings
+        char **bases
+        char *scratch
+        int64_t worker_bytes, tile_bytes
+        int workers, streams
+        shared_int *cursors
+        shared_int *claims
+        shared_int *events
+        shared_int *times
+        void (*parallel_for)(int64_t, int, ChunkBody, void *) noexcept nogil
+        bool (*run_reference)(ge_run *, int64_t) noexcept nogil
+        void *owner
+        ge_fault fault
+        int64_t failed
+    char *ge_address(const ge_run *run, const ge_operand *operand, int64_t slice, int worker)
+    void ge_run_tasks(ge_run *run)
+
+
+@cython.final
+cdef class Workspaces:
+    """The arenas of one model, kept between runs: one for each thread that has called it at the same time."""
+
+    cdef list _idle
+    cdef object _allocator
+
+    def __init__(self, allocator):
+        self._idle, self._allocator = [], allocator
+
+    cdef Tensor take(self, int64_t size):
+        cdef Tensor workspace = self._idle.pop() if self._idle else None
+        if workspace is not None and workspace.extents[0] >= size:
+            return workspace
+        workspace = None
+        return allocate((size,), "uint8", self._allocator)
+
+
+@cython.final
+cdef class Executor:
+    """One plan, ready to run. Several threads may run it at once."""
+
+    cdef readonly list tasks  # with the members of each subgraph behind it
+    cdef object _sizes
+    cdef list _inputs, _outputs, _constants
+    cdef Workspaces _workspaces
+    cdef int64_t[::1] _task_table, _operand_table, _tiling_table, _first_tasks
+    cdef int64_t _arena_bytes, _tile_bytes, _worker_bytes, _table_bytes
+    cdef int _threads, _streams, _events, _bound
+
+    def __init__(self, tasks, *, program, constants, functions, sizes, arena_bytes, int threads, workspaces):
+        """`functions` maps each kernel's symbol to its address, and `constants` lists the arrays by slot."""
+        self.tasks = [entry for task in tasks for entry in (task, *getattr(task, "members", ()))]
+        self._sizes, self._threads, self._constants = sizes, threads, [share(x) for x in constants]
+        self._workspaces = workspaces
+        self._inputs = [(sizes.shape(x.node.shape), x.node.dtype) for x in program.inputs]
+        self._outputs = [(sizes.shape(x.node.shape), x.node.dtype) for x in program.outputs]
+        self._bound = len(program.inputs) + len(program.outputs) + len(program.variables)
+        self._streams = 1 + max([task.stream for task in tasks], default=0)
+        self._events = 1 + max([task.event for task in tasks if isinstance(task, EventTask)], default=-1)
+        self._arena_bytes = arena_bytes
+        self._tile_bytes = max([x.tiling.tile_bytes for x in self.tasks if isinstance(x, KernelTask)], default=0)
+        self._worker_bytes = self._tile_bytes + max([getattr(x, "private_bytes", 0) for x in tasks], default=0)
+        self._table_bytes = 8 * (GE_FIRST_BOUND + self._bound + 2 * self._streams + self._events)
+        self._flatten(functions)
+
+    cdef _flatten(self, functions):
+        # Each table ends with a spare entry, so that none is empty.
+        rows, operands, tilings = [], array("q"), array("q")
+        first, last = [-1] * self._streams, [None] * self._streams
+        cdef int members_left = 0
+        for number, task in enumerate(self.tasks):
+            count, is_parallel, members, kernel = 0, False, 0, 0
+            if isinstance(task, KernelTask):
+                count, is_parallel, kernel = task.tiling.units, task.tiling.is_parallel, functions[task.symbol]
+            elif isinstance(task, SubgraphTask):
+                count, is_parallel, members = task.slices, True, len(task.members)
+            elif isinstance(task, CopyTask):
+                count, is_parallel = task.nbytes, True
+            elif isinstance(task, EventTask):
+                count = task.event
+            addresses = task.addresses if isinstance(task, WorkTask) else ()
+            rows.append(
+                [task.type, count, is_parallel, members, -1, kernel, len(operands) // 3, len(addresses), len(tilings)]
+            )
+            for address in addresses:
+                operands.extend(self._operand(address))
+            tilings.extend(getattr(task, "tiling_data", ()))
+            if members_left:
+                members_left -= 1
+                continue
+            if last[task.stream] is None:
+                first[task.stream] = number
+            else:
+                last[task.stream][4] = number
+            last[task.stream], members_left = rows[-1], members
+        self._task_table = array("q", [field for row in rows for field in row] + [0])
+        self._operand_table, self._tiling_table = operands + array("q", [0]), tilings + array("q", [0])
+        self._first_tasks = array("q", first)
+
+    cdef tuple _operand(self, address):
+        region, slot, offset, _, slice_step = address
+        if region is Region.CONSTANT:
+            return GE_ABSOLUTE, <int64_t>(<Tensor>self._constants[slot]).data + offset, 0
+        if region is Region.ZERO_COPY:
+            return GE_FIRST_BOUND + slot, offset, 0
+        if region is Region.VARIABLE:
+            return GE_FIRST_BOUND + len(self._inputs) + len(self._outputs) + slot, offset, 0
+        return GE_ARENA if region is Region.ARENA else GE_PRIVATE, offset, slice_step
+
+    def call(self, tuple arguments not None):
+        """Run on NumPy arrays that need no checks or conversion, and return the results; for others, return None."""
+        if len(arguments) != len(self._inputs) or self._threads != thread_count():
+            return None
+        cdef list bound = []
+        for argument, (shape, dtype) in zip(arguments, self._inputs):
+            if type(argument) is not np.ndarray or argument.dtype is not dtype.numpy or argument.shape != shape:
+                return None
+            bound.append(share(argument))
+            if not is_bindable(bound[-1]):
+                return None
+        outputs = [allocate(shape, dtype, self._workspaces._allocator) for shape, dtype in self._outputs]
+        self._run(bound + outputs, NULL)
+        return [output.numpy() if (<Tensor>output).rank else output.numpy()[()] for output in outputs]
+
+    def run(self, list tensors not None):
+        """Run on the inputs, outputs and variables, in that order: each of its planned shape, and bindable."""
+        self._run(tensors, NULL)
+
+    def time(self, list tensors not None):
+        """Run, and return when each task began and ended, in nanoseconds; for a subgraph's member, 0 and its total."""
+        times = np.zeros((len(self.tasks) + 1, 2), np.int64)
+        self._run(tensors, <shared_int *>share(times).data)
+        return times[:-1]
+
+    cdef int _run(self, list tensors, shared_int *times) except -1:
+        assert len(tensors) == self._bound
+        # A user's allocator may not align its blocks, hence the spare cache line.
+        cdef int64_t scratch_bytes = self._threads * self._worker_bytes
+        cdef Tensor workspace = self._workspaces.take(63 + self._arena_bytes + scratch_bytes + self._table_bytes)
+        cdef char *arena = workspace.data + (-<size_t>workspace.data) % 64
+        cdef ge_run run
+        cdef list state = [self, None]  # what the reference engine needs, and room for what it raises
+        memset(&run, 0, sizeof(run))
+        run.tasks, run.operands = <ge_task *>&self._task_table[0], <ge_operand *>&self._operand_table[0]
+        run.tilings = &self._tiling_table[0]
+        run.scratch, run.worker_bytes, run.tile_bytes = arena + self._arena_bytes, self._worker_bytes, self._tile_bytes
+        run.workers, run.streams, run.times = self._threads, self._streams, times
+        run.parallel_for, run.run_reference, run.owner = parallel_for, run_reference, <void *>state
+        run.bases = <char **>(run.scratch + scratch_bytes)
+        memset(run.bases, 0, self._table_bytes)
+        run.bases[GE_ARENA] = arena
+        cdef int i
+        for i in range(self._bound):
+            run.bases[GE_FIRST_BOUND + i] = (<Tensor?>tensors[i]).data
+        run.cursors = <shared_int *>(run.bases + GE_FIRST_BOUND + self._bound)
+        run.claims, run.events = run.cursors + self._streams, run.cursors + 2 * self._streams
+        for i in range(self._streams):
+            run.cursors[i] = self._first_tasks[i]
+
+        with nogil:
+            ge_run_tasks(&run)
+
+        self._workspaces._idle.append(workspace)
+        if state[1] is not None:
+            raise state.pop()
+        if run.failed:
+            node = self.tasks[run.failed - 1].work.step_nodes[run.fault.step - 1]
+            raise GeIndexError(f"{node.origin}: {index_error(run.fault.index, run.fault.size)}")
+        return 0
+
+    cdef _evaluate(self, ge_run *run, int64_t number):
+        node = self.tasks[number].work.node
+        cdef const ge_operand *operands = run.operands + run.tasks[number].first_operand
+        cdef int position
+        arrays = []
+        for position, value in enumerate((*node.inputs, node)):
+            shape = self._sizes.shape(value.shape)
+            nbytes = int(np.prod(shape, dtype=np.int64)) * value.dtype.itemsize
+            address = ge_address(run, operands + position, 0, 0) if nbytes else <char *>run
+            memory = PyMemoryView_FromMemory(address, nbytes, PyBUF_WRITE)
+            arrays.append(np.frombuffer(memory, value.dtype.numpy).reshape(shape))
+        result = arrays.pop()
+        result[...] = evaluate(node, arrays, self._sizes)
+
+
+cdef bool run_reference(ge_run *run, int64_t number) noexcept nogil:
+    with gil:
+        state = <list>run.owner
+        try:
+            (<Executor>state[0])._evaluate(run, number)
+        except BaseException as error:
+            # Its frames hold arrays over memory that is about to be reused.
+            state[1] = error.with_traceback(None)
+            return False
+    return True
+
+
+cpdef bint is_bindable(Tensor tensor):
+    """Tell whether kernels can use a host tensor where it is: dense, and aligned to its elements."""
+    return not tensor.blocked and tensor.dense() and <size_t>tensor.data % min(tensor.dtype.itemsize, 8) == 0

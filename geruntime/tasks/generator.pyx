@@ -1,0 +1,128 @@
+"""Generates the tasks of each job, and joins them into the task list."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from geruntime.compiler.program import KernelWork, ReferenceWork, Space
+from geruntime.graph.ir import Origin
+from geruntime.tasks.definitions import (
+    Address, CopyTask, KernelTask, Point, RecordTask, ReferenceTask, Region, SubgraphTask, TraceTask, WaitTask,
+)
+
+
+cdef class AddressBook:
+    """Where each buffer of a program is, whatever the shapes: its region, and its slot there."""
+
+    cdef readonly list constants
+    cdef dict _places
+
+    def __init__(self, program):
+        ports = [port for work in program.works for port in work.ports]
+        self.constants = list({port.buffer: None for port in ports if port.buffer.space is Space.CONSTANT})
+        tables = {
+            Region.CONSTANT: self.constants,
+            Region.ZERO_COPY: program.inputs + program.outputs,
+            Region.VARIABLE: program.variables,
+        }
+        self._places = {
+            buffer: (region, slot) for region, buffers in tables.items() for slot, buffer in enumerate(buffers)
+        }
+
+
+cdef class TaskGenerator:
+    """Turns the jobs of one set of shapes into tasks."""
+
+    cdef list _jobs
+    cdef AddressBook _book
+    cdef object _memory, _sizes, _sources, _streams
+    cdef dict _points, _waits, _records, _tiling_data
+
+    def __init__(self, jobs, *, AddressBook book not None, memory, sizes, sources, streams, points):
+        """`sources` maps bodies to their source, and `points` the profiling points to the jobs that have them."""
+        self._jobs, self._book, self._memory, self._sizes = list(jobs), book, memory, sizes
+        self._sources, self._streams, self._points = sources, streams, dict(points)
+        self._waits, self._records, self._tiling_data = {}, {}, {}
+
+    def generate(self, int threads=1):
+        """Return the task list. Each job writes a list of its own, so the threads' timing cannot show."""
+        lists = self._generate_each(range(len(self._jobs)), threads)
+        self._waits, self._records = self._streams.waits, self._streams.records
+        changed = sorted(self._waits.keys() | self._records.keys())
+        for number, again in zip(changed, self._generate_each(changed, threads)):
+            lists[number] = again
+
+        start = {"stream": 0, "op_name": "start", "origin": Origin()}
+        end = start | {"op_name": "end"}
+        tasks = [] if self._streams.start_event is None else [RecordTask(event=self._streams.start_event, **start)]
+        tasks += [task for own in lists for task in own]
+        tasks += [WaitTask(event=event, **end) for event in self._streams.join_events]
+        return tasks + ([TraceTask(point=Point.END, **end)] if Point.END in self._points else [])
+
+    cdef list _generate_each(self, numbers, int threads):
+        if threads == 1:
+            return list(map(self.tasks_of, numbers))
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(self.tasks_of, numbers))
+
+    def tasks_of(self, int number):
+        """Return the tasks of one job, with the events and profiling points around them."""
+        job = self._jobs[number]
+        stream = self._streams.order.streams[number]
+        label = describe(job.works[-1], stream)
+        tasks = [WaitTask(event=event, **label) for event in self._waits.get(number, ())]
+        if self._points.get(Point.FP) == number:
+            tasks.append(TraceTask(point=Point.FP, **label))
+        tasks += self._engine_tasks(job, stream)
+        if self._points.get(Point.BP) == number:
+            tasks.append(TraceTask(point=Point.BP, **label))
+        if number in self._records:
+            tasks.append(RecordTask(event=self._records[number], **label))
+        return tasks
+
+    cdef list _engine_tasks(self, job, int stream):
+        work = job.works[-1]
+        label = describe(work, stream)
+        if len(job.works) > 1:
+            members = [self._kernel(job, position, 0, stream) for position in range(len(job.works))]
+            private_bytes = self._memory.private[job].arena_bytes
+            return [SubgraphTask(slices=job.slices, members=tuple(members), private_bytes=private_bytes, **label)]
+        if isinstance(work, KernelWork):
+            return [self._kernel(job, 0, phase, stream) for phase in range(job.tilings[0].phases)]
+        addresses = self._addresses(job, work)
+        if isinstance(work, ReferenceWork):
+            return [ReferenceTask(work=work, addresses=addresses, **label)]
+        return [CopyTask(work=work, addresses=addresses, nbytes=self._sizes(work.reads[0].nbytes), **label)]
+
+    cdef object _kernel(self, job, int position, int phase, int stream):
+        work, tiling = job.works[position], job.tilings[position]
+        source = self._sources[work.body]
+        if tiling not in self._tiling_data:
+            fields = source.fields[tiling.key]
+            self._tiling_data[tiling] = [tiling.values[x] if isinstance(x, str) else self._sizes(x) for x in fields]
+        return KernelTask(
+            work=work,
+            addresses=self._addresses(job, work),
+            symbol=source.symbol,
+            tiling=tiling,
+            tiling_data=(tiling.key, phase, *self._tiling_data[tiling]),
+            **describe(work, stream),
+        )
+
+    cdef tuple _addresses(self, job, work):
+        addresses = [self._address(job, port.buffer, self._sizes(port.offset), port.is_output) for port in work.ports]
+        if job.workspace is not None:
+            addresses.append(self._address(job, job.workspace, 0, True))
+        return tuple(addresses)
+
+    cdef object _address(self, job, buffer, offset, bint is_output):
+        if buffer.space is not Space.ARENA:
+            region, slot = self._book._places[buffer]
+            return Address(region, slot, offset, is_output)
+        if buffer in self._memory.allocations:
+            return Address(Region.ARENA, 0, self._memory.allocations[buffer].offset + offset, is_output)
+        # The kernel addresses the whole value, so each slice moves the base back by the slices before it.
+        offset += self._memory.private[job].allocations[buffer].offset
+        return Address(Region.PRIVATE, 0, offset, is_output, -(self._sizes(buffer.nbytes) // job.slices))
+
+
+cdef dict describe(work, int stream):
+    return {"stream": stream, "op_name": work.node.name, "origin": work.node.origin}

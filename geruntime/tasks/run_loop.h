@@ -1,0 +1,168 @@
+/* Runs a flat task list. It allocates nothing and knows nothing of Python. */
+#ifndef GE_RUN_LOOP_H
+#define GE_RUN_LOOP_H
+
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <string.h>
+#include <time.h>
+
+#include "kernel.h"
+
+/* A full kernel has at most three operands and one output for each node. */
+#define GE_MAX_OPERANDS 272
+#define GE_COPY_CHUNK (1 << 18)
+
+enum ge_task_type { GE_KERNEL = 0, GE_RECORD = 1, GE_WAIT = 2, GE_REFERENCE = 5, GE_TRACE = 12, GE_COPY = 13, GE_SUBGRAPH = 29 };
+
+/* The first entries of a run's table of bases. Inputs, outputs and variables follow. */
+enum { GE_ABSOLUTE, GE_ARENA, GE_PRIVATE, GE_FIRST_BOUND };
+
+typedef struct { int64_t base, offset, slice_step; } ge_operand;
+
+typedef struct {
+    int64_t type;
+    int64_t count;       /* a kernel's units, a copy's bytes, a subgraph's slices, or an event */
+    int64_t is_parallel;
+    int64_t members;     /* how many of the tasks that follow belong to this subgraph */
+    int64_t next;        /* the next task on the same stream, or -1 */
+    int64_t kernel;      /* a ge_kernel */
+    int64_t first_operand, operand_count, first_tiling;
+} ge_task;
+
+typedef void (*ge_chunk_body)(void *context, int64_t chunk, int worker);
+
+/* What one run may change. The caller zeroes it, and then fills in all that comes before `fault`. */
+typedef struct ge_run {
+    const ge_task *tasks;
+    const ge_operand *operands;
+    const int64_t *tilings;
+    char **bases;
+    /* Each worker has `worker_bytes` of this: its tile memory, and from `tile_bytes` on its private values. */
+    char *scratch;
+    int64_t worker_bytes, tile_bytes;
+    int workers, streams;
+    /* For each stream its next task, and whether a worker has it; for each event, whether it is recorded. */
+    _Atomic int64_t *cursors, *claims, *events;
+    /* NULL, or two clock readings for each task. A subgraph's members get the time that all threads spent. */
+    _Atomic int64_t *times;
+    void (*parallel_for)(int64_t chunks, int max_workers, ge_chunk_body body, void *context);
+    bool (*run_reference)(struct ge_run *run, int64_t task);
+    void *owner;
+    ge_fault fault;
+    _Atomic int64_t failed; /* 1 + the task that failed */
+} ge_run;
+
+typedef struct {
+    ge_run *run;
+    const ge_task *task;
+    ge_launch launch;
+} ge_call;
+
+static inline int64_t ge_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+static inline char *ge_address(const ge_run *run, const ge_operand *operand, int64_t slice, int worker) {
+    char *base = run->bases[operand->base];
+    if (operand->base == GE_PRIVATE) base = run->scratch + worker * run->worker_bytes + run->tile_bytes;
+    return (char *)((uintptr_t)base + operand->offset + slice * operand->slice_step);
+}
+
+static inline ge_call ge_bind(ge_run *run, const ge_task *task, void **operands, int64_t slice, int worker,
+                              ge_fault *fault) {
+    for (int64_t i = 0; i < task->operand_count; i++)
+        operands[i] = ge_address(run, run->operands + task->first_operand + i, slice, worker);
+    return (ge_call){run, task, {operands, run->tilings + task->first_tiling, fault}};
+}
+
+/* Whether the run may go on. It keeps the first fault. */
+static inline bool ge_check(ge_run *run, const ge_task *task, const ge_fault *fault) {
+    int64_t none = 0;
+    if (fault->step && atomic_compare_exchange_strong(&run->failed, &none, task - run->tasks + 1)) run->fault = *fault;
+    return !atomic_load_explicit(&run->failed, memory_order_relaxed);
+}
+
+static void ge_kernel_unit(void *context, int64_t unit, int worker) {
+    const ge_call *call = context;
+    ((ge_kernel)call->task->kernel)(&call->launch, unit, call->run->scratch + worker * call->run->worker_bytes);
+}
+
+static void ge_copy_chunk(void *context, int64_t chunk, int worker) {
+    const ge_call *call = context;
+    int64_t start = chunk * GE_COPY_CHUNK;
+    char *const *ends = (char *const *)call->launch.operands;
+    memcpy(ends[1] + start, ends[0] + start, ge_least(GE_COPY_CHUNK, call->task->count - start));
+}
+
+static void ge_subgraph_slice(void *context, int64_t slice, int worker) {
+    const ge_call *whole = context;
+    ge_run *run = whole->run;
+    void *operands[GE_MAX_OPERANDS];
+    for (const ge_task *member = whole->task + 1; member <= whole->task + whole->task->members; member++) {
+        ge_fault fault = {0};
+        ge_call call = ge_bind(run, member, operands, slice, worker, &fault);
+        int64_t units = member->count / whole->task->count, start = run->times ? ge_now() : 0;
+        for (int64_t unit = slice * units; unit < (slice + 1) * units; unit++) ge_kernel_unit(&call, unit, worker);
+        if (run->times) run->times[2 * (member - run->tasks) + 1] += ge_now() - start;
+        if (!ge_check(run, member, &fault)) return;
+    }
+}
+
+/* Runs a task on the whole pool, or else on `worker` alone, and returns whether the run may go on. */
+static bool ge_run_task(ge_run *run, int64_t number, int worker, bool may_share) {
+    const ge_task *task = run->tasks + number;
+    ge_fault fault = {0};
+    if (run->times) run->times[2 * number] = ge_now();
+    if (task->type == GE_RECORD) {
+        atomic_store_explicit(run->events + task->count, 1, memory_order_release);
+    } else if (task->type == GE_REFERENCE) {
+        fault.step = !run->run_reference(run, number);
+    } else if (task->type == GE_KERNEL || task->type == GE_COPY || task->type == GE_SUBGRAPH) {
+        void *operands[GE_MAX_OPERANDS];
+        ge_call call = ge_bind(run, task, operands, 0, worker, &fault);
+        ge_chunk_body body = task->type == GE_KERNEL ? ge_kernel_unit : task->type == GE_COPY ? ge_copy_chunk : ge_subgraph_slice;
+        int64_t chunks = task->type == GE_COPY ? (task->count + GE_COPY_CHUNK - 1) / GE_COPY_CHUNK : task->count;
+        if (may_share && task->is_parallel) run->parallel_for(chunks, run->workers, body, &call);
+        else for (int64_t chunk = 0; chunk < chunks; chunk++) body(&call, chunk, worker);
+    }
+    if (run->times) run->times[2 * number + 1] = ge_now();
+    return ge_check(run, task, &fault);
+}
+
+/* Runs a stream until it ends or has to wait, and returns whether it ran anything. */
+static bool ge_advance(ge_run *run, int stream, int worker) {
+    int64_t first = run->cursors[stream], number = first;
+    for (; number >= 0; number = run->tasks[number].next) {
+        const ge_task *task = run->tasks + number;
+        if (task->type == GE_WAIT && !atomic_load_explicit(run->events + task->count, memory_order_acquire)) break;
+        if (!ge_run_task(run, number, worker, run->streams == 1)) break;
+    }
+    run->cursors[stream] = number;
+    return number != first;
+}
+
+/* Any worker takes any stream that can go on, so a run finishes however few threads turn up. */
+static void ge_serve_streams(void *context, int64_t chunk, int worker) {
+    ge_run *run = context;
+    while (run->cursors[0] >= 0 && !run->failed) {
+        bool has_run = false;
+        for (int turn = 0; turn < run->streams; turn++) {
+            int stream = (chunk + turn) % run->streams;
+            if (atomic_exchange(run->claims + stream, 1)) continue;
+            has_run |= ge_advance(run, stream, worker);
+            run->claims[stream] = 0;
+        }
+        if (!has_run) sched_yield();
+    }
+}
+
+static void ge_run_tasks(ge_run *run) {
+    if (run->streams == 1) ge_advance(run, 0, 0);
+    else run->parallel_for(ge_least(run->streams, run->workers), run->workers, ge_serve_streams, run);
+}
+
+#endif
