@@ -13,7 +13,6 @@ from setuptools.command.build_ext import build_ext
 from setuptools.modified import newer_group
 
 PACKAGE = Path("geruntime")
-HEADERS = sorted(str(path) for path in PACKAGE.rglob("*.h"))
 
 DIRECTIVES = {
     "language_level": 3,
@@ -84,7 +83,9 @@ def extension(source: Path) -> Extension:
         [str(source)],
         include_dirs=[str(INCLUDE), str(source.parent), np.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-        depends=HEADERS,
+        depends=[
+            str(path) for path in [*source.parent.glob("*.h"), *KERNELS.glob("*.h"), INCLUDE / "kernel.h"]
+        ],
         extra_compile_args=["-O2", "-g0", "-ffp-contract=off"],
     )
 

@@ -15,6 +15,9 @@ from geruntime.graph.ir import Graph
 from geruntime.graph.tracing.functions import trace
 from geruntime.graph.user_ops import register_op
 from geruntime.onnx import from_onnx
+from geruntime.runtime.model import Model, compile, jit
+from geruntime.runtime.plan import Plan
+from geruntime.runtime.session import Session, Variable
 from geruntime.runtime.tensor_files import load, save
 from geruntime.transfer.batch import to_device, to_host
 from geruntime.transfer.conversions import from_storage
@@ -27,6 +30,7 @@ hooks.TARGETS.update(
     to_format="geruntime.transfer.conversions:to_format",
     find_device="geruntime.devices:find_device",
     find_dlpack_device="geruntime.devices:find_dlpack_device",
+    profile="geruntime.analysis.profile:profile",
     to_device="geruntime.transfer.batch:to_device",
     to_host="geruntime.transfer.batch:to_host",
 )
@@ -37,15 +41,21 @@ __all__ = [
     "GeTensor",
     "Graph",
     "MemBlock",
+    "Model",
+    "Plan",
     "RtTensor",
+    "Session",
     "Stream",
     "Tensor",
+    "Variable",
+    "compile",
     "copy",
     "devices",
     "empty",
     "empty_cache",
     "from_onnx",
     "from_storage",
+    "jit",
     "load",
     "memory_stats",
     "ops",

@@ -1,8 +1,10 @@
 import gc
+import os
 
 import pytest
 
 import geruntime as ge
+from geruntime.core.pool import num_threads
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -14,3 +16,15 @@ def no_block_outlives_a_test_file(request):
     # The traceback of a failed test holds its tensors.
     if request.session.testsfailed == failures:
         assert ge.memory_stats().live_blocks <= before, f"{request.node.name} left host blocks in use"
+
+
+def pytest_configure(config):
+    # Kernels stay out of the user's own cache, and one run of the tests warms it for the next.
+    os.environ["GERUNTIME_CACHE_DIR"] = str(config.rootpath / ".pytest_cache" / "geruntime")
+
+
+@pytest.fixture
+def set_threads():
+    before = num_threads()
+    yield ge.set_num_threads
+    ge.set_num_threads(before)

@@ -76,7 +76,10 @@ class Profile:
             }
             for row in self.tasks
         ]
-        marks = [{"name": name, "ph": "i", "s": "g", "ts": at * 1e6, "pid": 0, "tid": 0} for name, at in self.points.items()]
+        marks = [
+            {"name": name, "ph": "i", "s": "g", "ts": at * 1e6, "pid": 0, "tid": 0}
+            for name, at in self.points.items()
+        ]
         return {"traceEvents": spans + marks}
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -129,7 +132,9 @@ def _traffic(plan: Plan, task: WorkTask) -> tuple[int, int]:
             depth = plan.sizes(step.size)
             flops += 2 * count * depth
             for access in step.accesses:
-                walked = (extent for extent, stride in zip(extents, access.strides, strict=True) if stride != 0)
+                walked = (
+                    extent for extent, stride in zip(extents, access.strides, strict=True) if stride != 0
+                )
                 nbytes += math.prod(walked) * depth * step.dtype.itemsize
         elif step.action in (Action.LOAD, Action.STORE, Action.GATHER):
             nbytes += count * step.dtype.itemsize

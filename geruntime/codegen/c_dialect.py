@@ -27,7 +27,9 @@ def emit_kernel(cases: Sequence[TileLayout], target: Target) -> Source:
         functions = [_function(f"void {_UNNAMED}", frames[0].lines())]
     else:
         names = [f"{_UNNAMED}_{frame.schedule.case}" for frame in frames]
-        functions = [_function(f"static void {name}", frame.lines()) for name, frame in zip(names, frames, strict=True)]
+        functions = [
+            _function(f"static void {name}", frame.lines()) for name, frame in zip(names, frames, strict=True)
+        ]
         choices = [f"case {key}: {name}(launch, unit, tiles); break;" for key, name in enumerate(names)]
         functions.append(_function(f"void {_UNNAMED}", ["switch (launch->tiling[0]) {", *choices, "}"]))
     draft = Source(
@@ -52,7 +54,11 @@ def _write_case(frame: Frame) -> Frame:
     for axis in [*sorted(body.inner, reverse=True), *reversed(body.outer)]:
         extent = frame.field(f"extent{axis}", body.extents[axis])
         is_whole = axis in body.inner and not schedule.case.is_split
-        span = f"{{0, {extent}}}" if is_whole else f"ge_next_span(&digits, {extent}, {frame.field(f'tile{axis}')})"
+        span = (
+            f"{{0, {extent}}}"
+            if is_whole
+            else f"ge_next_span(&digits, {extent}, {frame.field(f'tile{axis}')})"
+        )
         frame.write(f"const ge_span span{axis} = {span};")
     if schedule.case.is_split:
         frame.write(f"const int64_t phase = launch->tiling[1], part = unit % {frame.field('parts')};")
@@ -71,7 +77,11 @@ def _write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
     condition = ""
     if schedule.case.is_split and reductions:
         condition = f"if (phase == {phase})"
-    elif schedule.case.is_split and calls[-1].step.action is Action.STORE and not body.inner <= set(sweep.loops):
+    elif (
+        schedule.case.is_split
+        and calls[-1].step.action is Action.STORE
+        and not body.inner <= set(sweep.loops)
+    ):
         condition = "if (part == 0)"  # every part knows the row's results, and one stores them
     with frame.block(condition) if condition else nullcontext():
         for call in calls:

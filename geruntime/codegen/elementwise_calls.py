@@ -60,7 +60,9 @@ class CastCall(ApiCall):
 
     def emit(self) -> None:
         source = vocabulary.register(self.frame.body.steps[self.step.arguments[0]].dtype)
-        self.frame.define(self.number, f"ge_{self.step.dtype.name}_from_{source}({self.arguments[0]})", self.note)
+        self.frame.define(
+            self.number, f"ge_{self.step.dtype.name}_from_{source}({self.arguments[0]})", self.note
+        )
 
 
 @registered("where")

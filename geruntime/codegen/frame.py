@@ -60,7 +60,9 @@ class Frame:
 
     def depth_for(self, axes: Iterable[int] = (), steps: Iterable[int] = ()) -> int:
         """Return the outermost scope in which the indices of `axes` and the values of `steps` are known."""
-        return max([0, *(self._axis_depths[axis] for axis in axes), *(self._step_depths[step] for step in steps)])
+        return max(
+            [0, *(self._axis_depths[axis] for axis in axes), *(self._step_depths[step] for step in steps)]
+        )
 
     def define(self, number: int, expression: str, note: str, *, depth: int | None = None) -> None:
         """Give step `number` its value, as far out as possible unless `depth` says where."""
@@ -69,7 +71,9 @@ class Frame:
             depth = self.depth_for(self.body.axes_of[number], step.arguments)
         self._step_depths[number] = depth % len(self._scopes)
         self.include(vocabulary.format_header(step.dtype))
-        self.write(f"const ge_{vocabulary.register(step.dtype)} v{number} = {expression};  // {note}", depth=depth)
+        self.write(
+            f"const ge_{vocabulary.register(step.dtype)} v{number} = {expression};  // {note}", depth=depth
+        )
 
     @contextmanager
     def block(self, opening: str) -> Iterator[None]:

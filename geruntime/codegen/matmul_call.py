@@ -26,10 +26,18 @@ class MatmulCall(ApiCall):
         frame, (left, right) = self.frame, self.step.accesses
         rows, columns = frame.schedule.cross_axis, frame.schedule.vector_axis
         assert rows is not None
-        a, b = (f"{self.cast}({frame.tile_corner(x)})" if self.cast else frame.tile_corner(x) for x in (left, right))
+        a, b = (
+            f"{self.cast}({frame.tile_corner(x)})" if self.cast else frame.tile_corner(x)
+            for x in (left, right)
+        )
         arguments = [
             f"{self.cast}{frame.staged_tile(self.number)}, tile{columns}",
-            ", ".join([*(f"span{x}.end - span{x}.begin" for x in (rows, columns)), frame.field("depth", self.step.size)]),
+            ", ".join(
+                [
+                    *(f"span{x}.end - span{x}.begin" for x in (rows, columns)),
+                    frame.field("depth", self.step.size),
+                ]
+            ),
             f"(ge_matrix){{{a}, {frame.stride(left, rows)}, {frame.private_stride(left)}}}",
         ]
         if frame.body.is_packed:

@@ -2,8 +2,8 @@
 
 from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
-from geruntime.compiler.kernel import Action
 from geruntime.codegen.frame import INDENT
+from geruntime.compiler.kernel import Action
 from geruntime.graph.dims import Dim, Sizes, symbols_in
 from geruntime.transfer.permutations import TransposeType, transpose_type
 
@@ -89,8 +89,12 @@ class TransposeCall(_Transfer):
         frame.include("transpose.h")
         tile = f"{frame.staged_tile(self.number)}, tile{self.vector_axis}"
         memory = f"{frame.tile_corner(self.access)}, {frame.stride(self.access, self.vector_axis)}"
-        along, across = (f"span{a}.end - span{a}.begin" for a in (self.vector_axis, frame.schedule.cross_axis))
-        operands = f"{tile}, {memory}, {along}, {across}" if self.is_load else f"{memory}, {tile}, {across}, {along}"
+        along, across = (
+            f"span{a}.end - span{a}.begin" for a in (self.vector_axis, frame.schedule.cross_axis)
+        )
+        operands = (
+            f"{tile}, {memory}, {along}, {across}" if self.is_load else f"{memory}, {tile}, {across}, {along}"
+        )
         kind = self.type.name if self.type is not TransposeType.INVALID else "general"
         frame.write(
             f"// transpose {''.join(map(str, self.permutation))}, {kind}",

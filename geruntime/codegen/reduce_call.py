@@ -40,15 +40,22 @@ class ReduceCall(ApiCall):
             self.lane_total = f"ge_compensated_sum_{self.register}"
             definitions = [f"GE_DEFINE_COMPENSATED_TOTAL({self.lane_total}, {self.register})"]
         else:
-            definitions = [f"GE_DEFINE_TOTAL({self.lane_total}, {self.register}, {combine}, {_identity(op, dtype)})"]
+            definitions = [
+                f"GE_DEFINE_TOTAL({self.lane_total}, {self.register}, {combine}, {_identity(op, dtype)})"
+            ]
         self.type = f"ge_row_{op.name}_{dtype.name}" if self.is_row else self.lane_total
         if self.is_row:
-            definitions.append(f"GE_DEFINE_ROW_TOTAL({self.type}, {self.lane_total}, {self.register}, {combine})")
+            definitions.append(
+                f"GE_DEFINE_ROW_TOTAL({self.type}, {self.lane_total}, {self.register}, {combine})"
+            )
         frame.include("reduce.h")
         frame.definitions |= dict.fromkeys(definitions)
         self.total = f"total{self.number}"
         if self.is_across:
-            self.total = frame.tile_pointer(f"totals{self.number}", self.type, frame.layout.scratch[self.number]) + "[at]"
+            self.total = (
+                frame.tile_pointer(f"totals{self.number}", self.type, frame.layout.scratch[self.number])
+                + "[at]"
+            )
 
     def before_sweep(self) -> None:
         with self._each_column():

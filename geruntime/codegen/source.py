@@ -47,7 +47,9 @@ def compatible_sets(sources: Iterable[Source]) -> list[list[Source]]:
     """Sort `sources` into as few translation units as their settings allow."""
     units: list[tuple[dict[str, str], list[Source]]] = []
     for source in sources:
-        fitting = (unit for unit in units if all(unit[0].get(name, own) == own for name, own in source.settings))
+        fitting = (
+            unit for unit in units if all(unit[0].get(name, own) == own for name, own in source.settings)
+        )
         if (unit := next(fitting, None)) is None:
             units.append(unit := ({}, []))
         unit[0].update(source.settings)

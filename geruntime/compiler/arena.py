@@ -80,7 +80,9 @@ def plan_arena(
     return plan
 
 
-def _place(jobs: Sequence[Job], order: Order, nbytes: dict[Buffer, int], reuse: bool, in_place: bool) -> MemoryPlan:
+def _place(
+    jobs: Sequence[Job], order: Order, nbytes: dict[Buffer, int], reuse: bool, in_place: bool
+) -> MemoryPlan:
     allocations: dict[Buffer, Allocation] = {}
     for number, job in enumerate(jobs):
         for buffer in dict.fromkeys(job.writes + job.reads):
@@ -120,7 +122,10 @@ def _overwrite_dying_inputs(jobs: Sequence[Job], order: Order, allocations: dict
             new, old = allocations.get(output), allocations.get(source)
             if new is None or old is None or new.replaces or old in replaced:
                 continue
-            later = next((user for user in reversed(old.jobs) if user != number and not order.precedes(user, number)), None)
+            later = next(
+                (user for user in reversed(old.jobs) if user != number and not order.precedes(user, number)),
+                None,
+            )
             if later is None:
                 new.replaces, new.refusal = old, ""
                 replaced.add(old)

@@ -65,12 +65,18 @@ def make_jobs(
     start = 0
     while start < len(program.works):
         work = program.works[start]
-        job = max((slicer.run_from(start, slices) for slices in counts), key=lambda job: len(job.works), default=None)
+        job = max(
+            (slicer.run_from(start, slices) for slices in counts),
+            key=lambda job: len(job.works),
+            default=None,
+        )
         if job and len(job.works) > 1:
             job.private = slicer.private_buffers(job)
         elif isinstance(work, KernelWork):
             tiling = tile(work.body, threads)
-            workspace = Buffer(work.node, Space.ARENA, tiling.workspace_bytes) if tiling.workspace_bytes else None
+            workspace = (
+                Buffer(work.node, Space.ARENA, tiling.workspace_bytes) if tiling.workspace_bytes else None
+            )
             job = Job([work], [tiling], workspace=workspace)
         else:
             job = Job([work])
@@ -97,7 +103,9 @@ class _Slicer:
                 break
             stays = self._stays_in_slice(work)
             inherited = [buffer for buffer in work.reads if buffer in is_sliced]
-            if (job.works and not inherited) or not all(is_sliced[buffer] and stays[buffer] for buffer in inherited):
+            if (job.works and not inherited) or not all(
+                is_sliced[buffer] and stays[buffer] for buffer in inherited
+            ):
                 break
             is_sliced |= {buffer: stays[buffer] and is_sliced.get(buffer, True) for buffer in work.writes}
             job.works.append(work)
@@ -108,13 +116,19 @@ class _Slicer:
         """Return the values that are written and read within `job` alone."""
         touches = Counter(port.buffer for work in job.works for port in work.ports)
         read = dict.fromkeys(buffer for work in job.works for buffer in work.reads)
-        return [buffer for buffer in read if buffer.space is Space.ARENA and touches[buffer] == self._touches[buffer]]
+        return [
+            buffer
+            for buffer in read
+            if buffer.space is Space.ARENA and touches[buffer] == self._touches[buffer]
+        ]
 
     def _slice_tiling(self, body: Body, slices: int) -> Tiling | None:
         if (body, slices) not in self._sliced:
             whole = self._tile(body, 1)
             is_product = whole.layout.schedule.case is Case.MATMUL and len(body.extents) == 2
-            pays = whole.work >= PARALLEL_WORK and not (is_product and whole.extents[0] < MIN_SLICE_ROWS * slices)
+            pays = whole.work >= PARALLEL_WORK and not (
+                is_product and whole.extents[0] < MIN_SLICE_ROWS * slices
+            )
             self._sliced[body, slices] = whole.sliced(slices) if pays else None
         return self._sliced[body, slices]
 

@@ -78,7 +78,9 @@ def lower(graph: Graph, supports: Callable[[Node], bool], target: Target, option
 
     fusion = fuse(graph, supports, enabled="fusion" not in options.disabled)
     works: list[Work] = []
-    bodies: dict[Body, Body] = {}  # Equal bodies become one object, which is quick to look up for each new shape.
+    bodies: dict[
+        Body, Body
+    ] = {}  # Equal bodies become one object, which is quick to look up for each new shape.
     for item in fusion.groups:
         if isinstance(item, Group):
             kernel = _KernelWriter(item, buffers).finish()

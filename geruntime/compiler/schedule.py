@@ -99,7 +99,9 @@ def schedules_for(body: Body, target: Target) -> list[Schedule]:
     axis = min(range(last, -1, -1), key=lambda axis: _cost_per_element(body, axis, target))
     lanes = _lanes(body, axis, target)
     if not body.inner:
-        crossed = (_transposed_axis(body, n, axis) for n in body.numbers(Action.LOAD) + body.numbers(Action.STORE))
+        crossed = (
+            _transposed_axis(body, n, axis) for n in body.numbers(Action.LOAD) + body.numbers(Action.STORE)
+        )
         cross = next((own for own in crossed if own is not None), None)
         return [_ordered(Schedule(body, Case.MAP if cross is None else Case.TRANSPOSE, lanes, axis, cross))]
     length = _assumed(dims.product(body.extents[inner] for inner in body.inner))
@@ -119,17 +121,32 @@ def _assumed(extent: Dim) -> float:
 
 def _lanes(body: Body, axis: int, target: Target) -> int:
     varying = (step for step, axes in zip(body.steps, body.axes_of, strict=True) if axis in axes)
-    return target.lanes(max((step.dtype.itemsize // (1 + (step.dtype.kind == "c")) for step in varying), default=4))
+    return target.lanes(
+        max((step.dtype.itemsize // (1 + (step.dtype.kind == "c")) for step in varying), default=4)
+    )
 
 
 def _cost_per_element(body: Body, axis: int, target: Target) -> float:
     lanes = _lanes(body, axis, target)
-    cost = sum(step_cost(body, number, axis, lanes) for number, axes in enumerate(body.axes_of) if axis in axes)
+    each_vector, each_row = sweep_costs(body, axis, lanes)
+    length = max(_assumed(dims.product(body.extents[inner] for inner in body.inner)), 1)
+    filled = _filled(body.extents[axis], lanes)
     if axis in body.inner:
-        # Each row ends with a sum across the lanes, and its own values are computed one row at a time.
-        once = sum(8 if step.action is Action.REDUCE else 1 for step in body.steps if step.action is not Action.LOAD)
-        return cost / _filled(body.extents[axis], lanes) + once / max(_assumed(body.extents[axis]), 1)
-    return max(cost, 1) / _filled(body.extents[axis], lanes)
+        # A row ends with a reduction across the lanes, and its own values do not share a vector with other rows'.
+        return each_vector / filled + (each_row + 2 * lanes * len(body.numbers(Action.REDUCE))) / length
+    return (each_vector + each_row / length) / filled
+
+
+def sweep_costs(body: Body, vector_axis: int, lanes: int) -> tuple[int, int]:
+    """Return the cost of the steps that run for each vector of elements, and of those that run once a row."""
+    each_vector, each_row = 1, 0
+    for number, axes in enumerate(body.axes_of):
+        cost = step_cost(body, number, vector_axis, lanes)
+        if body.inner and not axes & body.inner and body.steps[number].action is not Action.REDUCE:
+            each_row += cost if axes else 0
+        elif vector_axis in axes or body.steps[number].action is Action.REDUCE:
+            each_vector += cost
+    return each_vector, each_row
 
 
 def _filled(extent: Dim, lanes: int) -> float:
@@ -167,13 +184,16 @@ def _ordered(schedule: Schedule) -> Schedule:
         for number, step in enumerate(body.steps)
         for argument in step.arguments
         if schedule.is_across and (is_wide[number] or step.action is Action.REDUCE) and not is_wide[argument]
-        if vector in body.axes_of[argument] and body.steps[argument].action not in (Action.LOAD, Action.REDUCE)
+        if vector in body.axes_of[argument]
+        and body.steps[argument].action not in (Action.LOAD, Action.REDUCE)
     }
     stores = body.numbers(Action.STORE)
     planner = _SweepPlanner(schedule, set(wide_loops), is_wide)
     for level in range(max(levels) + 1):
         planner.add(narrow_loops, [number for number in sorted(shared) if levels[number] == level])
-        planner.add(wide_loops, [number for number in body.numbers(Action.REDUCE) if levels[number] == level + 1])
+        planner.add(
+            wide_loops, [number for number in body.numbers(Action.REDUCE) if levels[number] == level + 1]
+        )
     # Stores come last, so that an output may take the place of an input.
     planner.add(wide_loops, [number for number in stores if is_wide[number]])
     planner.add(narrow_loops, [number for number in stores if not is_wide[number]])

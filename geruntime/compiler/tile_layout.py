@@ -36,13 +36,17 @@ class TileLayout:
     def tensor_bytes(self, tensor: TileTensor, tile: Sequence[int]) -> int:
         """Return the size of a tensor for a tile of the given sizes."""
         vector, lanes = self.schedule.vector_axis, self.schedule.lanes
-        points = math.prod(round_up(tile[axis], lanes) if axis == vector else tile[axis] for axis in tensor.axes)
+        points = math.prod(
+            round_up(tile[axis], lanes) if axis == vector else tile[axis] for axis in tensor.axes
+        )
         return points * tensor.itemsize
 
     def block_bytes(self, block: Block, tile: Sequence[int]) -> int:
         """Return the size of a block: that of its largest tenant, for each slot."""
         slot = max(
-            (sum if tenant.kind is BlockKind.COPY_IN else max)(self.tensor_bytes(x, tile) for x in tenant.tensors)
+            (sum if tenant.kind is BlockKind.COPY_IN else max)(
+                self.tensor_bytes(x, tile) for x in tenant.tensors
+            )
             for tenant in block.tenants
         )
         return round_up(slot, CACHE_LINE) * block.slots
@@ -98,14 +102,25 @@ def _sweep_nodes(layout: TileLayout) -> list[TileNode]:
         for number in reductions if schedule.is_across else ():
             step = body.steps[number]
             is_compensated = step.op is table.SUM and step.dtype.kind == "f"
-            layout.scratch[number] = registers(number, f"totals for v{number}", 1 + is_compensated, min(body.inner))
-        new = {n: registers(n, f"v{n}, kept") for n in sweep.computed if n in recalled and n not in layout.kept}
+            layout.scratch[number] = registers(
+                number, f"totals for v{number}", 1 + is_compensated, min(body.inner)
+            )
+        new = {
+            n: registers(n, f"v{n}, kept") for n in sweep.computed if n in recalled and n not in layout.kept
+        }
         layout.kept |= new
-        staged = [(body.steps[n].action is Action.STORE, layout.staged[n]) for n in sweep.computed if n in layout.staged]
+        staged = [
+            (body.steps[n].action is Action.STORE, layout.staged[n])
+            for n in sweep.computed
+            if n in layout.staged
+        ]
         nodes.append(
             TileNode(
                 Unit.COMPUTE,
-                inputs=[*(layout.kept[n] for n in sweep.recalled), *(x for is_stored, x in staged if not is_stored)],
+                inputs=[
+                    *(layout.kept[n] for n in sweep.recalled),
+                    *(x for is_stored, x in staged if not is_stored),
+                ],
                 outputs=[*new.values(), *(x for is_stored, x in staged if is_stored)],
                 temporaries=[layout.scratch[n] for n in reductions if n in layout.scratch],
                 loop_axes=frozenset(schedule.around),

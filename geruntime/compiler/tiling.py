@@ -7,7 +7,7 @@ from functools import cached_property
 
 from geruntime.compiler.kernel import Action
 from geruntime.compiler.options import Target
-from geruntime.compiler.schedule import MIN_SPLIT_COLUMN, MIN_SPLIT_ROW, Case, step_cost
+from geruntime.compiler.schedule import MIN_SPLIT_COLUMN, MIN_SPLIT_ROW, Case, sweep_costs
 from geruntime.compiler.tile_layout import PANEL_DEPTH, TileLayout, round_up
 from geruntime.graph.dims import Sizes
 
@@ -41,7 +41,10 @@ class Tiling:
     def counts(self) -> list[int]:
         """The number of tiles along each axis. An empty reduction still has its identity to store."""
         inner = self.layout.schedule.body.inner
-        return [max(_ceil_div(n, t), axis in inner) for axis, (n, t) in enumerate(zip(self.extents, self.tile, strict=True))]
+        return [
+            max(_ceil_div(n, t), axis in inner)
+            for axis, (n, t) in enumerate(zip(self.extents, self.tile, strict=True))
+        ]
 
     @property
     def units(self) -> int:
@@ -57,7 +60,11 @@ class Tiling:
     def phases(self) -> int:
         """The number of launches: a split reduction needs all its parts finished before it can go on."""
         schedule = self.layout.schedule
-        return 1 + sum(bool(schedule.reductions(sweep)) for sweep in schedule.sweeps) if schedule.case.is_split else 1
+        return (
+            1 + sum(bool(schedule.reductions(sweep)) for sweep in schedule.sweeps)
+            if schedule.case.is_split
+            else 1
+        )
 
     @cached_property
     def tile_bytes(self) -> int:
@@ -70,7 +77,10 @@ class Tiling:
         width = self.tile[schedule.vector_axis] if schedule.is_across else 1
         points = self.units * round_up(width, schedule.lanes)
         numbers = schedule.body.numbers(Action.REDUCE) if schedule.case.is_split else []
-        return {f"partials{n}": round_up(points * max(schedule.body.steps[n].dtype.itemsize, 4), 64) for n in numbers}
+        return {
+            f"partials{n}": round_up(points * max(schedule.body.steps[n].dtype.itemsize, 4), 64)
+            for n in numbers
+        }
 
     @property
     def workspace_bytes(self) -> int:
@@ -121,8 +131,7 @@ class _Tiler:
         self._vector, self._lanes = schedule.vector_axis, schedule.lanes
         self.extents = sizes.shape(body.extents)
         self._depth = 0 if body.product is None else sizes(body.steps[body.product].size)
-        varying = (n for n, axes in enumerate(body.axes_of) if self._vector in axes)
-        self._cost = max(sum(step_cost(body, n, self._vector, self._lanes) for n in varying), 1) + self._depth
+        self._cost = sweep_costs(body, self._vector, self._lanes)[0] + self._depth
         self.work = math.prod(self.extents) * self._cost // self._lanes
         self._threads = threads if self.work >= PARALLEL_WORK else 1
         self._wanted_units = self._threads * UNITS_PER_THREAD if self._threads > 1 else 1
@@ -133,10 +142,16 @@ class _Tiler:
     def needs_split(self) -> bool:
         """Tell whether reductions have to be cut into parts, to fit in tile memory or to occupy every thread."""
         if self.layout.schedule.is_across:
-            return self._length >= MIN_SPLIT_COLUMN and self._rows < self._wanted_units * self._widest_columns()
+            return (
+                self._length >= MIN_SPLIT_COLUMN and self._rows < self._wanted_units * self._widest_columns()
+            )
         if self.layout.total_bytes(self._tile) > self._target.far_bytes:
             return True
-        return self._length >= MIN_SPLIT_ROW and self._rows < self._wanted_units and self._rows % self._threads != 0
+        return (
+            self._length >= MIN_SPLIT_ROW
+            and self._rows < self._wanted_units
+            and self._rows % self._threads != 0
+        )
 
     def tile(self) -> tuple[int, ...]:
         """Return the size of a tile along each axis."""
@@ -146,14 +161,22 @@ class _Tiler:
         elif schedule.case is Case.TRANSPOSE:
             self._size_transposed()
         elif schedule.is_across:
-            units = 1 if schedule.case.is_split else _ceil_div(self._wanted_units * self.extents[self._vector], self._rows or 1)
-            self._cut(self._vector, min(self._widest_columns(), max(self.extents[self._vector] // (units or 1), 64)))
+            units = (
+                1
+                if schedule.case.is_split
+                else _ceil_div(self._wanted_units * self.extents[self._vector], self._rows or 1)
+            )
+            self._cut(
+                self._vector, min(self._widest_columns(), max(self.extents[self._vector] // (units or 1), 64))
+            )
         if schedule.case.is_split:
             units = math.prod(_ceil_div(self.extents[axis], self._tile[axis]) for axis in self._body.outer)
             parts = min(_ceil_div(self._wanted_units, units or 1), math.isqrt(self._length // 16) or 1)
             self._fill(sorted(self._body.inner), _ceil_div(self._length, parts))
         else:
-            elements = min(UNIT_WORK * self._lanes // self._cost, math.prod(self.extents) // self._wanted_units)
+            elements = min(
+                UNIT_WORK * self._lanes // self._cost, math.prod(self.extents) // self._wanted_units
+            )
             free = [*schedule.around, self._vector] if schedule.case is Case.MAP else schedule.around
             self._fill(free, elements // math.prod(self._tile))
         return tuple(self._tile)

@@ -23,11 +23,17 @@ def _overlap(a: Tensor, b: Tensor) -> bool:
 class Outputs:
     """Where a run writes its outputs."""
 
-    def __init__(self, plan: Plan, inputs: list[Tensor], out: Any, allocator: Allocator | None, device: str) -> None:
+    def __init__(
+        self, plan: Plan, inputs: list[Tensor], out: Any, allocator: Allocator | None, device: str
+    ) -> None:
         nodes = plan.graph.outputs
-        self.given: list[Any] = [None] * len(nodes) if out is None else list(out) if isinstance(out, tuple | list) else [out]
+        self.given: list[Any] = (
+            [None] * len(nodes) if out is None else list(out) if isinstance(out, tuple | list) else [out]
+        )
         if len(self.given) != len(nodes):
-            raise GeValueError(f"out= must hold {len(nodes)} arrays ({', '.join(nodes)}), got {len(self.given)}")
+            raise GeValueError(
+                f"out= must hold {len(nodes)} arrays ({', '.join(nodes)}), got {len(self.given)}"
+            )
         self.tensors: list[Tensor] = []
         self._late_copies: list[tuple[Tensor, Tensor]] = []
         for (name, node), given in zip(nodes.items(), self.given, strict=True):
@@ -35,13 +41,19 @@ class Outputs:
             target = None if given is None else share(given, f"out= for {name!r}")
             if target is not None:
                 if target.shape != shape:
-                    raise GeValueError(f"out= for {name!r} has the wrong shape: expected {shape}, got {target.shape}")
+                    raise GeValueError(
+                        f"out= for {name!r} has the wrong shape: expected {shape}, got {target.shape}"
+                    )
                 if target.dtype is not node.dtype or target.device != device:
                     expected, found = f"{node.dtype} on {device}", f"{target.dtype} on {target.device}"
-                    raise GeTypeError(f"out= for {name!r} has the wrong type: expected {expected}, got {found}")
+                    raise GeTypeError(
+                        f"out= for {name!r} has the wrong type: expected {expected}, got {found}"
+                    )
                 if target.readonly:
                     raise GeValueError(f"out= for {name!r} is read-only")
-                if is_bindable(target) and not any(_overlap(target, other) for other in inputs + self.tensors):
+                if is_bindable(target) and not any(
+                    _overlap(target, other) for other in inputs + self.tensors
+                ):
                     self.tensors.append(target)
                     continue
             self.tensors.append(allocate(shape, node.dtype, allocator, device))

@@ -41,7 +41,9 @@ class Compiled:
         self._backend: Backend = get_device(device).backend()
         *_, (_, optimised) = run_passes(graph, options.disabled)
         self.program = lower(optimised, self._backend.supports, self._backend.target, options)
-        self.variables: list[Variable] = [buffer.node.attributes["variable"] for buffer in self.program.variables]
+        self.variables: list[Variable] = [
+            buffer.node.attributes["variable"] for buffer in self.program.variables
+        ]
         self.session = session or (self.variables[0].session if self.variables else None)
         if any(variable.session is not self.session for variable in self.variables):
             raise GeValueError("the graph uses a variable of another session; sessions share nothing")
@@ -49,7 +51,9 @@ class Compiled:
         self.allocator = self.session.allocator if self.session else None
         target = self._backend.target
         bodies = dict.fromkeys(work.body for work in self.program.works if isinstance(work, KernelWork))
-        self._cases = {body: [lay_out(case, target) for case in schedules_for(body, target)] for body in bodies}
+        self._cases = {
+            body: [lay_out(case, target) for case in schedules_for(body, target)] for body in bodies
+        }
         self._sources = {body: self._backend.emit(cases) for body, cases in self._cases.items()}
         self._functions = self._backend.compile(list(self._sources.values()))
         self._book = AddressBook(self.program)
@@ -60,7 +64,10 @@ class Compiled:
         return self._plans.get((shapes, num_threads()), lambda: self.new_plan(shapes, workspaces))
 
     def new_plan(
-        self, shapes: Sequence[tuple[int, ...]], workspaces: Workspaces, points: tuple[str | None, str | None] | None = None
+        self,
+        shapes: Sequence[tuple[int, ...]],
+        workspaces: Workspaces,
+        points: tuple[str | None, str | None] | None = None,
     ) -> Plan:
         """Plan for inputs of these shapes. With `points`, the names of fp and bp or None, plan for profiling."""
         sizes, threads, disabled = bind_sizes(self.graph, shapes), num_threads(), self.options.disabled

@@ -34,7 +34,9 @@ class Model:
     call it at once.
     """
 
-    def __init__(self, source: Graph | GraphFamily, options: Options, device: str, session: Session | None) -> None:
+    def __init__(
+        self, source: Graph | GraphFamily, options: Options, device: str, session: Session | None
+    ) -> None:
         self._source = source
         self._options = options
         self._device = device
@@ -67,7 +69,11 @@ class Model:
         """
         compiled = self._compiled(feeds)
         graph = compiled.graph
-        names = tuple(name for name in dict.fromkeys([fetch] if isinstance(fetch, str) else fetch) if name not in graph.outputs)
+        names = tuple(
+            name
+            for name in dict.fromkeys([fetch] if isinstance(fetch, str) else fetch)
+            if name not in graph.outputs
+        )
         with _exclusive(compiled):
             fetched = []
             if names:  # first, since the run proper may assign variables
@@ -122,7 +128,9 @@ class Model:
         plan = compiled.plan(tuple(tensor.shape for tensor in inputs), self._workspaces)
         outputs = Outputs(plan, inputs, out, compiled.allocator, self._device)
         with _exclusive(compiled):
-            plan.executor.run(inputs + outputs.tensors + [variable._storage for variable in compiled.variables])
+            plan.executor.run(
+                inputs + outputs.tensors + [variable._storage for variable in compiled.variables]
+            )
         is_decided_by_shapes = isinstance(self._source, Graph | TracedFunction) and len(feeds) == len(inputs)
         if is_positional and is_decided_by_shapes and inputs and not compiled.variables:
             self._latest = plan.executor
@@ -148,7 +156,9 @@ def compile(
     independent branches onto that many streams.
     """
     if not isinstance(graph, Graph | GraphFamily):
-        raise GeTypeError(f"compile takes a graph from trace or from_onnx, not {type(graph).__name__}; jit takes a function")
+        raise GeTypeError(
+            f"compile takes a graph from trace or from_onnx, not {type(graph).__name__}; jit takes a function"
+        )
     if session is not None and not isinstance(session, Session):
         raise GeTypeError(f"session must be a geruntime.Session, not {type(session).__name__}")
     name = get_device(device or (session.device if session else "cpu")).name

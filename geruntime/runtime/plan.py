@@ -91,14 +91,19 @@ class Plan:
     @property
     def notes(self) -> list[str]:
         """What makes this plan slower than it might be."""
-        slow = [f"{node.origin}: {node.op} on {node.dtype} runs on the reference engine" for node in self.reference_nodes]
+        slow = [
+            f"{node.origin}: {node.op} on {node.dtype} runs on the reference engine"
+            for node in self.reference_nodes
+        ]
         widenings = (
             node
             for node in self.graph.nodes
             if node.op is table.CAST and (node.inputs[0].dtype, node.dtype) == (FLOAT32, FLOAT64)
             if node.origin.op_type not in ("astype", "Cast", "CastLike")
         )
-        slow += [f"{node.origin}: a float64 operand widens float32 {node.inputs[0].name}" for node in widenings]
+        slow += [
+            f"{node.origin}: a float64 operand widens float32 {node.inputs[0].name}" for node in widenings
+        ]
         return list(dict.fromkeys(slow))
 
     def stages(self) -> dict[str, Graph]:
@@ -108,7 +113,9 @@ class Plan:
     def why(self, name: str) -> list[str]:
         """Return the reasons why a value is not fused into its reader, or does not reuse its input's memory."""
         original = self.source.find(name)
-        node = self.graph.aliases.get(original.name) or next((x for x in self.graph.nodes if x.name == original.name), None)
+        node = self.graph.aliases.get(original.name) or next(
+            (x for x in self.graph.nodes if x.name == original.name), None
+        )
         if node is None:
             return [f"{name} was folded away, or nothing depends on it"]
         while node.op.kind is Kind.VIEW and node not in self.program.refusals:
@@ -119,7 +126,9 @@ class Plan:
 
     def to_dict(self) -> dict[str, Any]:
         """Return upstream's model task definition as plain data that `json.dumps` takes."""
-        constants = {port.buffer for work in self.program.works for port in work.ports if port.buffer.data is not None}
+        constants = {
+            port.buffer for work in self.program.works for port in work.ports if port.buffer.data is not None
+        }
         return {
             "tasks": [task.to_dict() for task in self.tasks],
             "op_names": [task.op_name for task in self.tasks],

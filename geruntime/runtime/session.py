@@ -94,7 +94,9 @@ class Variable(Traceable, NDArrayOperatorsMixin):
         else:
             new = np.asarray(_values_of(value))
         if new.shape not in (self.shape, ()):
-            raise GeValueError(f"cannot assign a value of shape {new.shape} to a variable of shape {self.shape}")
+            raise GeValueError(
+                f"cannot assign a value of shape {new.shape} to a variable of shape {self.shape}"
+            )
         if recording:
             self._traced(recording)
             recording.updates[recording.variables[id(self)]] = recording.broadcast_to(new, self.shape)
@@ -104,9 +106,13 @@ class Variable(Traceable, NDArrayOperatorsMixin):
 
     def _traced(self, recording: Recording) -> Tracer:
         if id(self) not in recording.variables:
-            recording.variables[id(self)] = recording.add(table.VARIABLE, (), self.dtype, self.shape, variable=self)
+            recording.variables[id(self)] = recording.add(
+                table.VARIABLE, (), self.dtype, self.shape, variable=self
+            )
         node = recording.variables[id(self)]
-        return Tracer(recording, Memory(recording.updates.get(node, node), "a variable is written by .assign()"))
+        return Tracer(
+            recording, Memory(recording.updates.get(node, node), "a variable is written by .assign()")
+        )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self.value, dtype)
@@ -120,7 +126,11 @@ class Variable(Traceable, NDArrayOperatorsMixin):
         return out
 
     def __array_function__(
-        self, function: Callable[..., Any], types: object, arguments: tuple[Any, ...], keywords: dict[str, Any]
+        self,
+        function: Callable[..., Any],
+        types: object,
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
     ) -> Any:
         return function(*_values_of(arguments), **{name: _values_of(item) for name, item in keywords.items()})
 

@@ -63,7 +63,12 @@ class Task:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the task as plain data, the same in every process."""
-        return {"type": self.type.name, "stream_id": self.stream, "op_name": self.op_name, "line": self.origin.line}
+        return {
+            "type": self.type.name,
+            "stream_id": self.stream,
+            "op_name": self.op_name,
+            "line": self.origin.line,
+        }
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -152,7 +157,11 @@ class KernelTask(WorkTask):
     tiling_data: tuple[int, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        launch = {"kernel": self.symbol, "block_dim": self.tiling.units, "tiling_data": list(self.tiling_data)}
+        launch = {
+            "kernel": self.symbol,
+            "block_dim": self.tiling.units,
+            "tiling_data": list(self.tiling_data),
+        }
         return WorkTask.to_dict(self) | launch
 
 
@@ -166,4 +175,7 @@ class SubgraphTask(Task):
     private_bytes: int
 
     def to_dict(self) -> dict[str, Any]:
-        return Task.to_dict(self) | {"slices": self.slices, "tasks": [member.to_dict() for member in self.members]}
+        return Task.to_dict(self) | {
+            "slices": self.slices,
+            "tasks": [member.to_dict() for member in self.members],
+        }

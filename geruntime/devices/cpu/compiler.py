@@ -50,7 +50,9 @@ class CCompiler:
         try:
             run = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
         except OSError as error:
-            raise GeRuntimeError(f"cannot start the C compiler {command[0]}: {error}; set CC to another") from None
+            raise GeRuntimeError(
+                f"cannot start the C compiler {command[0]}: {error}; set CC to another"
+            ) from None
         if run.returncode or not library.exists():
             messages = run.stderr.decode(errors="replace").strip().splitlines()
             raise GeRuntimeError(

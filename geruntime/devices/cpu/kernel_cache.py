@@ -35,7 +35,10 @@ _unusable_folders: set[Path] = set()
 
 def cache_folder() -> Path:
     """Return where kernels are kept."""
-    return Path(os.environ.get("GERUNTIME_CACHE_DIR") or user_cache_path("geruntime")).expanduser().absolute() / "kernels"
+    return (
+        Path(os.environ.get("GERUNTIME_CACHE_DIR") or user_cache_path("geruntime")).expanduser().absolute()
+        / "kernels"
+    )
 
 
 def load_kernels(compiler: CCompiler, sources: Sequence[Source]) -> dict[str, int]:
@@ -60,7 +63,9 @@ def load_kernels(compiler: CCompiler, sources: Sequence[Source]) -> dict[str, in
             with tempfile.TemporaryDirectory() as temporary:
                 _provide(compiler, missing, Path(temporary))
         except OSError as error:
-            raise GeRuntimeError(f"there is nowhere to put kernels ({error}); set GERUNTIME_CACHE_DIR") from None
+            raise GeRuntimeError(
+                f"there is nowhere to put kernels ({error}); set GERUNTIME_CACHE_DIR"
+            ) from None
     return {symbol: _loaded[compiler.identity, symbol] for symbol in wanted}
 
 

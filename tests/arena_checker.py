@@ -1,0 +1,105 @@
+"""Proves from a plan's task list alone that no value is overwritten while it is still needed.
+
+It shares no code with the planner: it works out which tasks are ordered from the streams and events, and which
+bytes each task touches from its addresses.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+
+from geruntime.tasks.definitions import RecordTask, Region, SubgraphTask, WaitTask, WorkTask
+
+
+@dataclass(eq=False)
+class Value:
+    name: str
+    start: int
+    size: int
+    writers: set = field(default_factory=set)
+    readers: set = field(default_factory=set)
+    walks: dict = field(default_factory=lambda: defaultdict(set))
+
+    @property
+    def users(self):
+        return self.writers | self.readers
+
+
+def finished_before(tasks):
+    """For each task, the set of tasks that have certainly finished when it starts."""
+    known, recorded, result = defaultdict(set), {}, []
+    for number, task in enumerate(tasks):
+        if isinstance(task, WaitTask):
+            known[task.stream] |= recorded[task.event]
+        result.append(set(known[task.stream]))
+        known[task.stream].add(number)
+        if isinstance(task, RecordTask):
+            recorded[task.event] = set(known[task.stream])
+    assert len(known[0]) == len(tasks), "stream 0 ends before another stream has"
+    return result
+
+
+def values_in(plan, tasks, region, slices=1):
+    """The values that `tasks` keep in `region`. The phases of one kernel count as their first."""
+    values, first_phase = {}, {}
+    for number, task in enumerate(tasks):
+        for member in task.members if isinstance(task, SubgraphTask) else [task] * isinstance(task, WorkTask):
+            at = first_phase.setdefault(member.work, number)
+            for position, address in enumerate(member.addresses):
+                if address.region is not region:
+                    continue
+                if position == len(member.work.ports):
+                    key, offset, size = member.work, 0, member.tiling.workspace_bytes
+                else:
+                    port = member.work.ports[position]
+                    key, offset = port.buffer, plan.sizes(port.offset)
+                    size = math.prod(plan.sizes.shape(key.node.shape)) * key.node.dtype.itemsize // slices
+                value = values.setdefault(key, Value(key.node.name, address.offset - offset, size))
+                assert value.start == address.offset - offset
+                (value.writers if address.is_output else value.readers).add(at)
+                steps = member.work.body.steps if hasattr(member.work, "body") and member is task else ()
+                walks = [(x.action, a.strides) for x in steps for a in x.accesses if a.port == position]
+                is_elementwise = walks and all(action in ("load", "store") for action, _ in walks)
+                value.walks[at] |= (
+                    {(offset, strides) for _, strides in walks} if is_elementwise else {object()}
+                )
+    return list(values.values())
+
+
+def overwrites_in_place(old, new):
+    """The task that reads each element of `old` just before it writes the same bytes of `new`, if any."""
+    shared = old.readers & new.writers
+    same_bytes = (old.start, old.size) == (new.start, new.size)
+    return {task for task in shared if same_bytes and len(old.walks[task] | new.walks[task]) == 1}
+
+
+def check_region(plan, tasks, region, limit, slices=1):
+    """Return the peak of live bytes when the tasks run in list order."""
+    before, values = finished_before(tasks), values_in(plan, tasks, region, slices)
+    live = [0] * len(tasks)
+    for value in values:
+        assert 0 <= value.start <= limit - value.size, value.name
+        assert all(
+            writer in before[reader] | {reader} for writer in value.writers for reader in value.readers
+        )
+        for task in range(min(value.users), max(value.users) + 1):
+            live[task] += value.size
+    for pair in combinations(values, 2):
+        old, new = sorted(pair, key=lambda value: min(value.writers))
+        if min(old.start + old.size, new.start + new.size) > max(old.start, new.start):
+            in_place = overwrites_in_place(old, new)
+            for task in in_place:
+                live[task] -= new.size
+            ordered = all(a in before[b] or (a == b and a in in_place) for a in old.users for b in new.users)
+            assert ordered, f"{old.name} and {new.name} overlap while both are live"
+    return max(live, default=0)
+
+
+def check_arena(plan):
+    """Check the arena and each subgraph's private one, and return the peak of live bytes in the arena."""
+    for task in plan.tasks:
+        if isinstance(task, SubgraphTask):
+            on_one_stream = [replace(member, stream=0) for member in task.members]
+            check_region(plan, on_one_stream, Region.PRIVATE, task.private_bytes, task.slices)
+    return check_region(plan, plan.tasks, Region.ARENA, plan.memory.arena_bytes)

@@ -1,0 +1,98 @@
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import geruntime as ge
+from geruntime.compiler import jobs, schedule, tiling
+from geruntime.compiler.options import LATER_PASSES
+from geruntime.compiler.passes import PASSES
+from geruntime.graph.reference import run_reference
+from tests.arena_checker import check_arena
+from tests.programs import SIZES, programs
+
+# Nearly every example starts the C compiler. GERUNTIME_EXAMPLES asks for a longer search.
+EXAMPLES = int(os.environ.get("GERUNTIME_EXAMPLES", "40"))
+searching = settings(
+    max_examples=EXAMPLES, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+
+
+def check(program, *, dynamic=False, **options):
+    graph = ge.trace(program.function, **program.inputs, dynamic=program.dynamic if dynamic else None)
+    model = ge.compile(graph, **options)
+    results = list(model.run(program.inputs).values())
+    program.check(results, run_reference(graph, program.inputs).values())
+    plan = model.plan(program.inputs)
+    assert not plan.reference_nodes
+    check_arena(plan)
+    for again, first in zip(model.run(program.inputs).values(), results, strict=True):
+        assert again.tobytes() == first.tobytes()
+
+
+@pytest.fixture
+def small_work_is_shared(monkeypatch):
+    """Makes small graphs take the paths of large ones: many tiles, split reductions and subgraphs."""
+    for module in (schedule, tiling):
+        monkeypatch.setattr(module, "MIN_SPLIT_ROW", 8)
+        monkeypatch.setattr(module, "MIN_SPLIT_COLUMN", 8)
+    for module in (tiling, jobs):
+        monkeypatch.setattr(module, "PARALLEL_WORK", 1)
+    monkeypatch.setattr(schedule, "SHORT_ROW", 3)
+    monkeypatch.setattr(tiling, "UNIT_WORK", 16)
+    monkeypatch.setattr(jobs, "MIN_SLICE_ROWS", 1)
+
+
+@searching
+@given(programs(max_steps=14))
+def test_kernels_agree_with_the_reference_engine(program):
+    check(program)
+
+
+@searching
+@given(programs(sizes=(0, *SIZES)))
+def test_empty_axes(program):
+    check(program)
+
+
+@searching
+@given(programs(steps=("elementwise", "elementwise", "reduce", "view", "matmul", "join", "cast")))
+def test_dynamic_axes(program):
+    check(program, dynamic=True)
+
+
+@pytest.mark.parametrize("name", [*PASSES, *LATER_PASSES])
+@settings(searching, max_examples=EXAMPLES // 5)
+@given(program=programs())
+@pytest.mark.usefixtures("small_work_is_shared")
+def test_with_a_pass_off(name, program):
+    check(program, disable=[name])
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+@searching
+@given(program=programs(max_steps=14, sizes=(8, 1, 3, 28, 56, 70)), streams=st.sampled_from([1, 3]))
+@pytest.mark.usefixtures("small_work_is_shared")
+def test_on_any_number_of_threads_and_streams(threads, set_threads, program, streams):
+    set_threads(threads)
+    check(program, streams=streams)
+
+
+def test_the_checker_sees_two_live_values_in_one_place():
+    def chain(x):
+        a = x @ x
+        b = a @ a
+        return (b @ a) @ b
+
+    x = np.eye(8, dtype=np.float32)
+    plan = ge.jit(chain).plan({"x": x})
+    assert check_arena(plan) == 3 * x.nbytes
+    plan.tasks[:] = [
+        replace(task, addresses=tuple(address._replace(offset=0) for address in task.addresses))
+        for task in plan.tasks
+    ]
+    with pytest.raises(AssertionError, match="overlap while both are live"):
+        check_arena(plan)
