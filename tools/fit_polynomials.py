@@ -61,9 +61,9 @@ def horner(terms: Sequence[mp.mpf], x: mp.mpf) -> mp.mpf:
 
 
 class Fit:
-    """The best P / Q for a problem, with P of `p_terms` terms, Q of `q_terms` and Q(0) = 1."""
+    """The best P / Q for a problem, with P of `p_terms` terms, Q of `q_terms` and Q(0) = 1; `p0` fixes P(0)."""
 
-    def __init__(self, problem: Problem, form: Format, p_terms: int, q_terms: int = 1) -> None:
+    def __init__(self, problem: Problem, form: Format, p_terms: int, q_terms: int = 1, *, p0: int | None = None) -> None:
         self.problem, self.form = problem, form
         low, high = problem.interval
         # Chebyshev nodes, which leave out the removable singularities at the ends and in the middle.
@@ -73,10 +73,11 @@ class Fit:
         self.targets = [problem.target(x) for x in self.xs]
         self.weights = [abs(problem.weight(x)) for x in self.xs]
         self.emphasis = [mp.mpf(1)] * SAMPLES
-        self.p = [mp.mpf(0)] * p_terms
+        self.p = [mp.mpf(p0 or 0)] + [mp.mpf(0)] * (p_terms - 1)
         self.q = [mp.mpf(1)] + [mp.mpf(0)] * (q_terms - 1)
 
-        free = [(terms, k) for terms, first in ((self.p, 0), (self.q, 1)) for k in range(first, len(terms))]
+        free = [(self.p, power) for power in range(0 if p0 is None else 1, p_terms)]
+        free += [(self.q, power) for power in range(1, q_terms)]
         free.sort(key=lambda place: place[1])
         rounds = FIRST_ROUNDS
         while free:
@@ -165,12 +166,8 @@ HALF_LN2 = mp.ln2 / 2 * 1.0001
 QUARTER_PI = mp.pi / 4 * 1.07
 ATANH_END = (mp.sqrt(2) - 1) / (mp.sqrt(2) + 1) * 1.0001
 
-ROOT_EXP = Problem(
-    "root_exp",
-    "exp(r / 2) = 1 + r P(r)",
-    (-2 * HALF_LN2, 2 * HALF_LN2),
-    lambda r: mp.expm1(r / 2) / r,
-    lambda r: r / mp.exp(r / 2),
+EXP = Problem(
+    "exp", "exp(r) = 1 + r P(r)", (-HALF_LN2, HALF_LN2), lambda r: mp.expm1(r) / r, lambda r: r / mp.exp(r)
 )
 EXPM1 = Problem(
     "expm1",
@@ -231,7 +228,8 @@ def header() -> str:
         split("log10_2", "log10(2)", mp.log10(2), F64, (41, 53)),
         split("half_pi", "pi / 2", mp.pi / 2, F32, (24, 24, 24)),
         split("half_pi", "pi / 2", mp.pi / 2, F64, (53, 53, 53)),
-        Fit(ROOT_EXP, F32, 6),
+        Fit(EXP, F32, 5),
+        Fit(EXP, F64, 11),
         Fit(EXPM1, F32, 5),
         Fit(EXPM1, F64, 10),
         Fit(LOG, F32, 3),
@@ -242,8 +240,9 @@ def header() -> str:
         Fit(SIN, F64, 6),
         Fit(COS, F32, 4),
         Fit(COS, F64, 7),
-        Fit(odd_quotient("tanh", mp.tanh, 8.5), F32, 5, 5),
-        Fit(odd_quotient("erf", mp.erf, 3.75), F32, 6, 6),
+        # P(0) = 1 makes tanh(x) exactly x where x is tiny.
+        Fit(odd_quotient("tanh", mp.tanh, 7.75), F32, 4, 5, p0=1),
+        Fit(odd_quotient("erf", mp.erf, 3.625), F32, 5, 6),
         Fit(LOG_ERFC, F64, 7, 7),
         "#endif",
     ]

@@ -6,8 +6,9 @@
 
 #define GE_TWO_OVER_ROOT_PI 1.12837916709551257390
 
+/* The form of ge_tanh_f32, for the same reasons. */
 GE_INLINE ge_f32 ge_erf_f32(ge_f32 x) {
-    ge_f32 z = ge_smaller_f32(ge_splat_f32(3.75f * 3.75f), x * x);
+    ge_f32 z = ge_smaller_f32(ge_splat_f32(3.625f * 3.625f), x * x);
     return ge_clamp_f32(x * GE_POLYNOMIAL(z, ge_erf_p_f32) / GE_POLYNOMIAL(z, ge_erf_q_f32), -1, 1);
 }
 
@@ -16,8 +17,8 @@ GE_INLINE ge_f32 ge_erf_f32(ge_f32 x) {
 GE_INLINE ge_f64 ge_erf_f64(ge_f64 x) {
     ge_f64 size = ge_smaller_f64(ge_splat_f64(6), ge_absolute_f64(x));
     ge_f64 bend = GE_POLYNOMIAL(size, ge_log_erfc_p_f64) / GE_POLYNOMIAL(size, ge_log_erfc_q_f64);
-    ge_f64 half = ge_half_expm1_f64(size * ge_fma_f64(size, bend, ge_splat_f64(-GE_TWO_OVER_ROOT_PI)));
-    return ge_flip_sign_f64(ge_absolute_f64(half + half), ge_sign_of_f64(x));
+    ge_f64 minus_erf = ge_expm1_f64(size * ge_fma_f64(size, bend, ge_splat_f64(-GE_TWO_OVER_ROOT_PI)));
+    return ge_flip_sign_f64(ge_absolute_f64(minus_erf), ge_sign_of_f64(x));
 }
 
 #endif

@@ -1,13 +1,22 @@
 /* The exponentials of exponential.h, for each_float.h. Each writes x = n log(2) + r with n whole and r small. */
 
-/* Exponents come as a float that holds n + 2 * bias in its lowest bits: n + GE_EXPONENT_CARRIER. */
+/* An exponent n travels as the float n + GE_EXPONENT_CARRIER, whose lowest bits are n + 2 * bias. */
 #define GE_EXPONENT_CARRIER (GE_ROUNDER + 2 * GE_EXPONENT_BIAS)
 
-/* x 2^n for |n| <= 2 * bias, in two halves because 2^n itself may not exist. The lowest n multiplies by 0,
- * which spares hopeless underflows the processor's slow path for denormals. */
-GE_INLINE GE_REAL GE_FN(scale)(GE_REAL x, GE_REAL carried) {
+/* 2^n for |n| <= 2 * bias, as two factors that exist even where their product does not: overflow and gradual
+ * underflow then come from the last multiplication. For the lowest n both are 0, so a masked attention score
+ * never takes the processor's slow path for denormals. */
+typedef struct { GE_REAL first, second; } GE_FN(factors);
+
+GE_INLINE GE_FN(factors) GE_FN(two_to)(GE_REAL carried) {
     GE_BITS both = (GE_BITS)carried, half = both >> 1;
-    return x * (GE_REAL)(half << GE_MANTISSA_BITS) * (GE_REAL)((both - half) << GE_MANTISSA_BITS);
+    return (GE_FN(factors)){(GE_REAL)(half << GE_MANTISSA_BITS), (GE_REAL)((both - half) << GE_MANTISSA_BITS)};
+}
+
+/* 2^n exp(r). The first factor is applied beside the polynomial, not after it, which shortens the chain. */
+GE_INLINE GE_REAL GE_FN(scaled_exp)(GE_REAL r, GE_REAL carried) {
+    GE_FN(factors) scale = GE_FN(two_to)(carried);
+    return GE_FN(fma)(GE_POLYNOMIAL(r, GE_FN(exp_p)), r * scale.first, scale.first) * scale.second;
 }
 
 GE_INLINE GE_REAL GE_FN(minus_n_ln2)(GE_REAL x, GE_REAL n) {
@@ -15,16 +24,16 @@ GE_INLINE GE_REAL GE_FN(minus_n_ln2)(GE_REAL x, GE_REAL n) {
     return GE_FN(fma)(n, GE_CONST(-GE_FN(ln2_parts)[1]), x);
 }
 
-/* For |r| <= log(2) / 2. */
-GE_INLINE GE_REAL GE_FN(small_expm1)(GE_REAL r) {
-    return GE_FN(fma)(GE_POLYNOMIAL(r, GE_FN(expm1_p)), r * r, r);
+GE_INLINE GE_REAL GE_FN(exp)(GE_REAL x) {
+    x = GE_FN(clamp)(x, -2 * GE_EXPONENT_BIAS * GE_LN2, 2 * GE_EXPONENT_BIAS * GE_LN2);
+    GE_REAL carried = GE_FN(fma)(x, GE_CONST(GE_LOG2_E), GE_CONST(GE_EXPONENT_CARRIER));
+    return GE_FN(scaled_exp)(GE_FN(minus_n_ln2)(x, carried - GE_EXPONENT_CARRIER), carried);
 }
 
 GE_INLINE GE_REAL GE_FN(exp2)(GE_REAL x) {
     x = GE_FN(clamp)(x, -2 * GE_EXPONENT_BIAS, 2 * GE_EXPONENT_BIAS);
     GE_REAL carried = x + GE_EXPONENT_CARRIER;
-    GE_REAL r = (x - (carried - GE_EXPONENT_CARRIER)) * GE_CONST(GE_LN2);
-    return GE_FN(scale)(1 + GE_FN(small_expm1)(r), carried);
+    return GE_FN(scaled_exp)((x - (carried - GE_EXPONENT_CARRIER)) * GE_CONST(GE_LN2), carried);
 }
 
 /* expm1(x) / 2 = h expm1(r) + (h - 1/2) with h = 2^(n - 1), for x from -bias / 2 to just past overflow. */
@@ -33,7 +42,8 @@ GE_INLINE GE_REAL GE_FN(half_expm1)(GE_REAL x) {
     GE_REAL carried = GE_FN(fma)(x, GE_CONST(GE_LOG2_E), rounder);
     GE_REAL h = (GE_REAL)((GE_BITS)carried << GE_MANTISSA_BITS);
     GE_REAL r = GE_FN(minus_n_ln2)(x, carried - rounder);
-    return GE_FN(fma)(h, GE_FN(small_expm1)(r), h - GE_CONST(0.5));
+    GE_REAL small = GE_FN(fma)(GE_POLYNOMIAL(r, GE_FN(expm1_p)), r * r, r);
+    return GE_FN(fma)(h, small, h - GE_CONST(0.5));
 }
 
 GE_INLINE GE_REAL GE_FN(expm1)(GE_REAL x) {

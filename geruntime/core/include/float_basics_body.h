@@ -64,12 +64,19 @@ GE_INLINE GE_REAL GE_FN(trunc)(GE_REAL x) {
 }
 #endif
 
-/* terms[0] + terms[1] x + ..., by Horner's rule. Call it through GE_POLYNOMIAL. */
-GE_INLINE GE_REAL GE_FN(polynomial)(GE_REAL x, const GE_PICK(float, double) *terms, int count) {
-    GE_REAL sum = GE_CONST(terms[count - 1]);
+/* terms[0] + terms[step] x + terms[2 * step] x^2 ..., by Horner's rule. */
+GE_INLINE GE_REAL GE_FN(horner)(GE_REAL x, const GE_PICK(float, double) *terms, int count, int step) {
+    GE_REAL sum = GE_CONST(terms[(count - 1) * step]);
     GE_UNROLL
-    for (int power = count - 2; power >= 0; power--) sum = GE_FN(fma)(sum, x, GE_CONST(terms[power]));
+    for (int power = count - 2; power >= 0; power--) sum = GE_FN(fma)(sum, x, GE_CONST(terms[power * step]));
     return sum;
+}
+
+/* A long chain leaves the processor waiting, so its even and odd powers go side by side. */
+GE_INLINE GE_REAL GE_FN(polynomial)(GE_REAL x, const GE_PICK(float, double) *terms, int count) {
+    if (count < 8) return GE_FN(horner)(x, terms, count, 1);
+    GE_REAL odd = GE_FN(horner)(x * x, terms + 1, count / 2, 2);
+    return GE_FN(fma)(odd, x, GE_FN(horner)(x * x, terms, count - count / 2, 2));
 }
 
 #undef GE_ONE_REGISTER
