@@ -63,7 +63,9 @@ def horner(terms: Sequence[mp.mpf], x: mp.mpf) -> mp.mpf:
 class Fit:
     """The best P / Q for a problem, with P of `p_terms` terms, Q of `q_terms` and Q(0) = 1; `p0` fixes P(0)."""
 
-    def __init__(self, problem: Problem, form: Format, p_terms: int, q_terms: int = 1, *, p0: int | None = None) -> None:
+    def __init__(
+        self, problem: Problem, form: Format, p_terms: int, q_terms: int = 1, *, p0: int | None = None
+    ) -> None:
         self.problem, self.form = problem, form
         low, high = problem.interval
         # Chebyshev nodes, which leave out the removable singularities at the ends and in the middle.

@@ -67,10 +67,11 @@ TRANSCENDENTAL = [
     ),
     *[("erf", dtype) for dtype in FLOATS],
 ]
+SHORTCUTS = [("exp_of_nonpositive", dtype) for dtype in FLOATS]
 
 
 def arity(name):
-    return 1 if name == "erf" else getattr(np, name).nin
+    return getattr(np, name).nin if hasattr(np, name) else 1
 
 
 def result_dtype(name, dtype):
@@ -96,7 +97,7 @@ class Harness:
         rows = [
             f"{'UNARY' if arity(name) == 1 else 'BINARY'}({symbol(name, dtype)}, "
             f"ge_{REGISTERS[dtype]}, ge_{REGISTERS[result_dtype(name, dtype)]})"
-            for name, dtype in ARITHMETIC + TRANSCENDENTAL
+            for name, dtype in ARITHMETIC + TRANSCENDENTAL + SHORTCUTS
         ]
         (folder / "functions.h").write_text(f"#define FUNCTIONS {' '.join(rows)}\n")
         options = [*FLAGS, *flags, f"-DGE_LANES={lanes}", f"-I{INCLUDE}", f"-I{folder}"]

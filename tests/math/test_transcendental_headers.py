@@ -83,6 +83,12 @@ def test_next_to_multiples_of_half_pi(harness, name, dtype):
     assert_close(harness, name, inputs, reference(name, *inputs))
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_softmax_shortcut_gives_the_bits_of_exp(harness, dtype):
+    x = -np.abs(operands(dtype, 1, 20000)[0])
+    np.testing.assert_array_equal(harness("exp_of_nonpositive", x), harness("exp", x))
+
+
 def test_power_whose_result_spans_the_range(harness):
     rng = np.random.default_rng(2)
     bases = np.exp2(rng.choice([-1, 1], 50000) * np.geomspace(1e-6, 127, 50000))

@@ -19,10 +19,10 @@
 #define GE_RELATION(NAME, REG, value) \
     GE_INLINE ge_bool ge_##NAME##_##REG(ge_##REG a, ge_##REG b) { return value; }
 
-#define GE_COMPARISONS(REG, TO_BOOL)                \
-    GE_RELATION(equal, REG, TO_BOOL(a == b))        \
-    GE_RELATION(not_equal, REG, TO_BOOL(a != b))    \
-    GE_RELATION(less, REG, TO_BOOL(a < b))          \
+#define GE_COMPARISONS(REG, TO_BOOL)             \
+    GE_RELATION(equal, REG, TO_BOOL(a == b))     \
+    GE_RELATION(not_equal, REG, TO_BOOL(a != b)) \
+    GE_RELATION(less, REG, TO_BOOL(a < b))       \
     GE_RELATION(less_equal, REG, TO_BOOL(a <= b))
 
 GE_COMPARISONS(i32, (ge_bool))
@@ -44,98 +44,100 @@ GE_BINARY(minimum, bool, a & b)
 GE_UNARY(absolute, bool, x)
 
 /* What booleans and integers share. */
-#define GE_WHOLE_NUMBERS(REG)                                                                 \
-    GE_BINARY(bitwise_and, REG, a & b)                                                        \
-    GE_BINARY(bitwise_or, REG, a | b)                                                         \
-    GE_BINARY(bitwise_xor, REG, a ^ b)                                                        \
-    GE_UNARY(invert, REG, ~x)                                                                 \
-    GE_BINARY(fmax, REG, ge_maximum_##REG(a, b))                                              \
-    GE_BINARY(fmin, REG, ge_minimum_##REG(a, b))                                              \
-    GE_UNARY(floor, REG, x)                                                                   \
-    GE_UNARY(ceil, REG, x)                                                                    \
-    GE_UNARY(trunc, REG, x)                                                                   \
-    GE_INLINE ge_bool ge_isnan_##REG(ge_##REG x) { return (void)x, ge_splat_bool(0); }        \
-    GE_INLINE ge_bool ge_isinf_##REG(ge_##REG x) { return (void)x, ge_splat_bool(0); }        \
+#define GE_WHOLE_NUMBERS(REG)                                                          \
+    GE_BINARY(bitwise_and, REG, a & b)                                                 \
+    GE_BINARY(bitwise_or, REG, a | b)                                                  \
+    GE_BINARY(bitwise_xor, REG, a ^ b)                                                 \
+    GE_UNARY(invert, REG, ~x)                                                          \
+    GE_BINARY(fmax, REG, ge_maximum_##REG(a, b))                                       \
+    GE_BINARY(fmin, REG, ge_minimum_##REG(a, b))                                       \
+    GE_UNARY(floor, REG, x)                                                            \
+    GE_UNARY(ceil, REG, x)                                                             \
+    GE_UNARY(trunc, REG, x)                                                            \
+    GE_INLINE ge_bool ge_isnan_##REG(ge_##REG x) { return (void)x, ge_splat_bool(0); } \
+    GE_INLINE ge_bool ge_isinf_##REG(ge_##REG x) { return (void)x, ge_splat_bool(0); } \
     GE_INLINE ge_bool ge_isfinite_##REG(ge_##REG x) { return (void)x, ge_splat_bool(1); }
 
 GE_WHOLE_NUMBERS(bool)
 
-/* The quotient, or the dividend where the divisor is 0. No integer division is vectorised in hardware, but a
- * float64 quotient of 32-bit integers is never rounded up to the next integer. */
-#define GE_NOT_ZERO(divisor) ((divisor) - (__typeof__(divisor))((divisor) == 0))
-GE_BINARY(quotient, u64, a / GE_NOT_ZERO(b))
+/* Unsigned quotients, with any value where the divisor is 0. */
+GE_BINARY(quotient, u64, a / (b - (ge_u64)(b == 0)))
+
+/* No processor divides vectors of integers, but the float64 quotient of 32-bit integers truncates
+ * exactly. Only signed integers convert quickly, and divisors from 2 up leave a quotient that fits one. */
 GE_INLINE ge_u32 ge_quotient_u32(ge_u32 a, ge_u32 b) {
-    /* Only signed integers convert quickly. Divisors from 2 up leave a quotient that is one. */
+    ge_u32 safe = ge_select_u32(b < 2, ge_splat_u32(2), b);
     ge_f64 dividend = GE_CONVERT((ge_i32)(a ^ 0x80000000u), f64) + 0x1p31;
-    ge_f64 divisor = GE_CONVERT((ge_i32)(ge_select_u32(b < 2, ge_splat_u32(2), b) ^ 0x80000000u), f64) + 0x1p31;
+    ge_f64 divisor = GE_CONVERT((ge_i32)(safe ^ 0x80000000u), f64) + 0x1p31;
     return ge_select_u32(b < 2, a, (ge_u32)GE_CONVERT(dividend / divisor, i32));
 }
 
 /* What signed and unsigned integers share. Whatever can overflow is done in UREG, where that is defined.
  * A comparison gives -1 where it holds, so "& (condition)" keeps a value there and clears it elsewhere. */
-#define GE_INTEGERS(REG, UREG, BITS)                                                   \
-    GE_BINARY(add, REG, (ge_##UREG)a + (ge_##UREG)b)                                   \
-    GE_BINARY(subtract, REG, (ge_##UREG)a - (ge_##UREG)b)                              \
-    GE_BINARY(multiply, REG, (ge_##UREG)a * (ge_##UREG)b)                              \
-    GE_UNARY(negative, REG, -(ge_##UREG)x)                                             \
-    GE_BINARY(maximum, REG, a ^ ((a ^ b) & (ge_##REG)(a < b)))                         \
-    GE_BINARY(minimum, REG, a ^ ((a ^ b) & (ge_##REG)(a > b)))                         \
-    GE_BINARY(left_shift, REG,                                                         \
+#define GE_INTEGERS(REG, UREG, BITS)                                                            \
+    GE_BINARY(add, REG, (ge_##UREG)a + (ge_##UREG)b)                                            \
+    GE_BINARY(subtract, REG, (ge_##UREG)a - (ge_##UREG)b)                                       \
+    GE_BINARY(multiply, REG, (ge_##UREG)a * (ge_##UREG)b)                                       \
+    GE_UNARY(negative, REG, -(ge_##UREG)x)                                                      \
+    GE_BINARY(maximum, REG, a ^ ((a ^ b) & (ge_##REG)(a < b)))                                  \
+    GE_BINARY(minimum, REG, a ^ ((a ^ b) & (ge_##REG)(a > b)))                                  \
+    GE_BINARY(left_shift, REG,                                                                  \
               ((ge_##UREG)a << ((ge_##UREG)b & (BITS - 1))) & (ge_##UREG)((ge_##UREG)b < BITS)) \
     GE_WHOLE_NUMBERS(REG)
 
-#define GE_UNSIGNED(REG, BITS)                                                          \
-    GE_INTEGERS(REG, REG, BITS)                                                         \
-    GE_UNARY(absolute, REG, x)                                                          \
-    GE_UNARY(sign, REG, -(x != 0))                                                      \
-    GE_BINARY(right_shift, REG, (a >> (b & (BITS - 1))) & (ge_##REG)(b < BITS))         \
-    GE_BINARY(floor_divide, REG, ge_quotient_##REG(a, b) & (ge_##REG)(b != 0))          \
-    GE_BINARY(remainder, REG, (a - ge_quotient_##REG(a, b) * b) & (ge_##REG)(b != 0))   \
-    GE_BINARY(fmod, REG, ge_remainder_##REG(a, b))                                      \
-    GE_INLINE ge_##REG ge_power_##REG(ge_##REG base, ge_##REG exponent) {               \
-        ge_##REG result = ge_splat_##REG(1);                                            \
+#define GE_UNSIGNED(REG, BITS)                                                            \
+    GE_INTEGERS(REG, REG, BITS)                                                           \
+    GE_UNARY(absolute, REG, x)                                                            \
+    GE_UNARY(sign, REG, -(x != 0))                                                        \
+    GE_BINARY(right_shift, REG, (a >> (b & (BITS - 1))) & (ge_##REG)(b < BITS))           \
+    GE_BINARY(floor_divide, REG, ge_quotient_##REG(a, b) & (ge_##REG)(b != 0))            \
+    GE_BINARY(remainder, REG, (a - ge_quotient_##REG(a, b) * b) & (ge_##REG)(b != 0))     \
+    GE_BINARY(fmod, REG, ge_remainder_##REG(a, b))                                        \
+    GE_INLINE ge_##REG ge_power_##REG(ge_##REG base, ge_##REG exponent) {                 \
+        ge_##REG result = ge_splat_##REG(1);                                              \
         for (; ge_any(ge_not_equal_##REG(exponent, ge_splat_##REG(0))); exponent >>= 1) { \
-            result *= 1 + ((base - 1) & -(exponent & 1)); /* by the base or by 1 */     \
-            base *= base;                                                               \
-        }                                                                               \
-        return result;                                                                  \
+            result *= 1 + ((base - 1) & -(exponent & 1)); /* by the base or by 1 */       \
+            base *= base;                                                                 \
+        }                                                                                 \
+        return result;                                                                    \
     }
 
-/* Signed division divides the magnitudes, so the lowest integer over -1 is no special case. */
-#define GE_SIGNED(REG, UREG, BITS)                                                                  \
-    GE_INTEGERS(REG, UREG, BITS)                                                                    \
-    GE_BINARY(negate_where, REG, ge_subtract_##REG(a ^ b, b))                                       \
-    GE_UNARY(absolute, REG, ge_negate_where_##REG(x, x < 0))                                        \
-    GE_UNARY(sign, REG, (x < 0) - (x > 0))                                                          \
-    GE_BINARY(right_shift, REG, a >> ((b | ((ge_##UREG)b >= BITS)) & (BITS - 1)))                   \
-    GE_BINARY(quotient, REG,                                                                        \
-              ge_negate_where_##REG((ge_##REG)ge_quotient_##UREG((ge_##UREG)ge_absolute_##REG(a),   \
-                                                                 (ge_##UREG)ge_absolute_##REG(b)),  \
-                                    (a ^ b) < 0))                                                   \
+/* Signed division divides the magnitudes, so the lowest integer over -1 is no special case. Where NumPy
+ * refuses a negative exponent, power truncates: only the bases 1 and -1 then give anything but 0. */
+#define GE_SIGNED(REG, UREG, BITS)                                                                       \
+    GE_INTEGERS(REG, UREG, BITS)                                                                         \
+    GE_BINARY(negate_where, REG, ge_subtract_##REG(a ^ b, b))                                            \
+    GE_UNARY(absolute, REG, ge_negate_where_##REG(x, x < 0))                                             \
+    GE_UNARY(sign, REG, (x < 0) - (x > 0))                                                               \
+    GE_BINARY(right_shift, REG, a >> ((b | ((ge_##UREG)b >= BITS)) & (BITS - 1)))                        \
+    GE_INLINE ge_##REG ge_quotient_##REG(ge_##REG a, ge_##REG b) {                                       \
+        ge_##UREG dividend = (ge_##UREG)ge_absolute_##REG(a), divisor = (ge_##UREG)ge_absolute_##REG(b); \
+        return ge_negate_where_##REG((ge_##REG)ge_quotient_##UREG(dividend, divisor), (a ^ b) < 0);      \
+    }                                                                                                    \
     GE_BINARY(fmod, REG, ge_subtract_##REG(a, ge_multiply_##REG(ge_quotient_##REG(a, b), b)) & (b != 0)) \
-    GE_BINARY(truncated_up, REG, (ge_fmod_##REG(a, b) != 0) & ((a ^ b) < 0))                        \
-    GE_BINARY(remainder, REG, ge_fmod_##REG(a, b) + (b & ge_truncated_up_##REG(a, b)))              \
-    GE_BINARY(floor_divide, REG, (ge_quotient_##REG(a, b) + ge_truncated_up_##REG(a, b)) & (b != 0)) \
-    /* Where NumPy refuses a negative exponent, this truncates: only the bases 1 and -1 give more than 0. */ \
-    GE_BINARY(power, REG,                                                                           \
-              (ge_##REG)ge_power_##UREG((ge_##UREG)a, (ge_##UREG)(b & ((b >= 0) | 1))) &            \
-                  ((b >= 0) | (a == 1) | (a == -1)))
+    GE_BINARY(truncated_up, REG, (ge_fmod_##REG(a, b) != 0) & ((a ^ b) < 0))                             \
+    GE_BINARY(remainder, REG, ge_fmod_##REG(a, b) + (b & ge_truncated_up_##REG(a, b)))                   \
+    GE_BINARY(floor_divide, REG, (ge_quotient_##REG(a, b) + ge_truncated_up_##REG(a, b)) & (b != 0))     \
+    GE_INLINE ge_##REG ge_power_##REG(ge_##REG base, ge_##REG exponent) {                                \
+        ge_##REG natural = exponent >= 0, used = exponent & (natural | 1);                               \
+        ge_##REG result = (ge_##REG)ge_power_##UREG((ge_##UREG)base, (ge_##UREG)used);                   \
+        return result & (natural | (base == 1) | (base == -1));                                          \
+    }
 
 GE_UNSIGNED(u32, 32)
 GE_UNSIGNED(u64, 64)
 GE_SIGNED(i32, u32, 32)
 GE_SIGNED(i64, u64, 64)
 
-#define GE_COMPLEX(REG, PART)                                                                            \
-    GE_INLINE ge_##REG ge_add_##REG(ge_##REG a, ge_##REG b) { return (ge_##REG){a.re + b.re, a.im + b.im}; } \
-    GE_INLINE ge_##REG ge_subtract_##REG(ge_##REG a, ge_##REG b) {                                       \
-        return (ge_##REG){a.re - b.re, a.im - b.im};                                                     \
-    }                                                                                                    \
-    GE_INLINE ge_##REG ge_multiply_##REG(ge_##REG a, ge_##REG b) {                                       \
-        return (ge_##REG){ge_fma_##PART(a.re, b.re, -(a.im * b.im)), ge_fma_##PART(a.re, b.im, a.im * b.re)}; \
-    }                                                                                                    \
-    GE_INLINE ge_##REG ge_negative_##REG(ge_##REG x) { return (ge_##REG){-x.re, -x.im}; }                \
-    GE_RELATION(equal, REG, ge_equal_##PART(a.re, b.re) & ge_equal_##PART(a.im, b.im))                   \
+#define GE_COMPLEX(REG, PART)                                                          \
+    GE_BINARY(add, REG, ((ge_##REG){a.re + b.re, a.im + b.im}))                        \
+    GE_BINARY(subtract, REG, ((ge_##REG){a.re - b.re, a.im - b.im}))                   \
+    GE_UNARY(negative, REG, ((ge_##REG){-x.re, -x.im}))                                \
+    GE_INLINE ge_##REG ge_multiply_##REG(ge_##REG a, ge_##REG b) {                     \
+        ge_##PART re = ge_fma_##PART(a.re, b.re, -(a.im * b.im));                      \
+        return (ge_##REG){re, ge_fma_##PART(a.re, b.im, a.im * b.re)};                 \
+    }                                                                                  \
+    GE_RELATION(equal, REG, ge_equal_##PART(a.re, b.re) & ge_equal_##PART(a.im, b.im)) \
     GE_RELATION(not_equal, REG, ~ge_equal_##REG(a, b))
 
 GE_COMPLEX(c64, f32)

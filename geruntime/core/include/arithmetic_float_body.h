@@ -1,4 +1,4 @@
-/* The floating-point half of arithmetic.h, for each_float.h. float_basics.h has absolute, sqrt and rounding. */
+/* The floating-point half of arithmetic.h, for each_float.h. See float_basics.h for a few more. */
 
 GE_INLINE GE_REAL GE_FN(add)(GE_REAL a, GE_REAL b) { return a + b; }
 GE_INLINE GE_REAL GE_FN(subtract)(GE_REAL a, GE_REAL b) { return a - b; }
@@ -21,15 +21,19 @@ GE_INLINE GE_REAL GE_FN(sign)(GE_REAL x) {
 }
 
 /* A true mask is all ones, which is a NaN. */
-GE_INLINE GE_REAL GE_FN(maximum)(GE_REAL a, GE_REAL b) { return (GE_REAL)((GE_MASK)GE_FN(larger)(a, b) | (a != a)); }
-GE_INLINE GE_REAL GE_FN(minimum)(GE_REAL a, GE_REAL b) { return (GE_REAL)((GE_MASK)GE_FN(smaller)(a, b) | (a != a)); }
+GE_INLINE GE_REAL GE_FN(maximum)(GE_REAL a, GE_REAL b) {
+    return (GE_REAL)((GE_MASK)GE_FN(larger)(a, b) | (a != a));
+}
+GE_INLINE GE_REAL GE_FN(minimum)(GE_REAL a, GE_REAL b) {
+    return (GE_REAL)((GE_MASK)GE_FN(smaller)(a, b) | (a != a));
+}
 GE_INLINE GE_REAL GE_FN(fmax)(GE_REAL a, GE_REAL b) { return GE_FN(where)((a > b) | (b != b), a, b); }
 GE_INLINE GE_REAL GE_FN(fmin)(GE_REAL a, GE_REAL b) { return GE_FN(where)((a < b) | (b != b), a, b); }
 
 GE_BY_LANE2(libm_fmod, fmod)
 
-/* Exact. While the quotient has a fraction, one fused step gives the remainder, or that less the divisor if
- * the quotient was rounded up to an integer. */
+/* Exact. While the quotient is small enough to have a fraction, one fused step gives the remainder, or the
+ * remainder less the divisor where the division rounded up to an integer. */
 GE_INLINE GE_REAL GE_FN(fmod)(GE_REAL a, GE_REAL b) {
     GE_REAL dividend = GE_FN(absolute)(a), divisor = GE_FN(absolute)(b);
     GE_REAL quotient = GE_FN(trunc)(dividend / divisor);

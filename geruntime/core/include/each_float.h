@@ -5,6 +5,7 @@
  *     GE_REAL, GE_BITS  the register, and the unsigned register of the same width
  *     GE_MASK           what comparing two registers gives; GE_BOOL(mask) is its ge_bool
  *     GE_CONST(x)       x, rounded to the type, in every lane
+ *     GE_LIBM(pow)      the C library's powf or pow
  *     GE_PICK(a, b)     a for float32 and b for float64
  */
 #define GE_FN(name) GE_PICK(ge_##name##_f32, ge_##name##_f64)

@@ -1,4 +1,4 @@
-/* The exponentials of exponential.h, for each_float.h. Each writes x = n log(2) + r with n whole and r small. */
+/* The exponentials of exponential.h, for each_float.h. Each writes x = n log(2) + r, n whole and r small. */
 
 /* An exponent n travels as the float n + GE_EXPONENT_CARRIER, whose lowest bits are n + 2 * bias. */
 #define GE_EXPONENT_CARRIER (GE_ROUNDER + 2 * GE_EXPONENT_BIAS)
@@ -10,12 +10,12 @@ typedef struct { GE_REAL first, second; } GE_FN(factors);
 
 GE_INLINE GE_FN(factors) GE_FN(two_to)(GE_REAL carried) {
     GE_BITS both = (GE_BITS)carried, half = both >> 1;
-    return (GE_FN(factors)){(GE_REAL)(half << GE_MANTISSA_BITS), (GE_REAL)((both - half) << GE_MANTISSA_BITS)};
+    GE_BITS first = half << GE_MANTISSA_BITS, second = (both - half) << GE_MANTISSA_BITS;
+    return (GE_FN(factors)){(GE_REAL)first, (GE_REAL)second};
 }
 
 /* 2^n exp(r). The first factor is applied beside the polynomial, not after it, which shortens the chain. */
-GE_INLINE GE_REAL GE_FN(scaled_exp)(GE_REAL r, GE_REAL carried) {
-    GE_FN(factors) scale = GE_FN(two_to)(carried);
+GE_INLINE GE_REAL GE_FN(scaled_exp)(GE_REAL r, GE_FN(factors) scale) {
     return GE_FN(fma)(GE_POLYNOMIAL(r, GE_FN(exp_p)), r * scale.first, scale.first) * scale.second;
 }
 
@@ -27,13 +27,25 @@ GE_INLINE GE_REAL GE_FN(minus_n_ln2)(GE_REAL x, GE_REAL n) {
 GE_INLINE GE_REAL GE_FN(exp)(GE_REAL x) {
     x = GE_FN(clamp)(x, -2 * GE_EXPONENT_BIAS * GE_LN2, 2 * GE_EXPONENT_BIAS * GE_LN2);
     GE_REAL carried = GE_FN(fma)(x, GE_CONST(GE_LOG2_E), GE_CONST(GE_EXPONENT_CARRIER));
-    return GE_FN(scaled_exp)(GE_FN(minus_n_ln2)(x, carried - GE_EXPONENT_CARRIER), carried);
+    return GE_FN(scaled_exp)(GE_FN(minus_n_ln2)(x, carried - GE_EXPONENT_CARRIER), GE_FN(two_to)(carried));
+}
+
+/* The bits of exp for x <= 0 or NaN, which is all that softmax asks for, in four instructions fewer: with
+ * nothing to overflow, the second factor is a constant. */
+GE_INLINE GE_REAL GE_FN(exp_of_nonpositive)(GE_REAL x) {
+    int bias = GE_EXPONENT_BIAS + GE_PICK(48, 106);
+    GE_REAL second = GE_CONST(GE_PICK(0x1p-48, 0x1p-106)), rounder = GE_CONST(GE_ROUNDER + bias);
+    x = GE_FN(larger)(GE_CONST(-bias * GE_LN2), x);
+    GE_REAL carried = GE_FN(fma)(x, GE_CONST(GE_LOG2_E), rounder);
+    GE_FN(factors) scale = {(GE_REAL)((GE_BITS)carried << GE_MANTISSA_BITS), second};
+    return GE_FN(scaled_exp)(GE_FN(minus_n_ln2)(x, carried - rounder), scale);
 }
 
 GE_INLINE GE_REAL GE_FN(exp2)(GE_REAL x) {
     x = GE_FN(clamp)(x, -2 * GE_EXPONENT_BIAS, 2 * GE_EXPONENT_BIAS);
     GE_REAL carried = x + GE_EXPONENT_CARRIER;
-    return GE_FN(scaled_exp)((x - (carried - GE_EXPONENT_CARRIER)) * GE_CONST(GE_LN2), carried);
+    GE_REAL r = (x - (carried - GE_EXPONENT_CARRIER)) * GE_CONST(GE_LN2);
+    return GE_FN(scaled_exp)(r, GE_FN(two_to)(carried));
 }
 
 /* expm1(x) / 2 = h expm1(r) + (h - 1/2) with h = 2^(n - 1), for x from -bias / 2 to just past overflow. */
@@ -54,4 +66,3 @@ GE_INLINE GE_REAL GE_FN(expm1)(GE_REAL x) {
 
 GE_BY_LANE(sinh, sinh)
 GE_BY_LANE(cosh, cosh)
-GE_BY_LANE(cbrt, cbrt)

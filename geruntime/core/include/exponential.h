@@ -12,7 +12,6 @@
 
 #define GE_BODY "exp_body.h"
 #include "each_float.h"
-
 #define GE_BODY "log_body.h"
 #include "each_float.h"
 
@@ -56,7 +55,9 @@ GE_INLINE ge_f32 ge_positive_power_f32(ge_f32 x, ge_f32 y) {
 
 GE_INLINE ge_f32 ge_power_f32(ge_f32 x, ge_f32 y) {
     ge_f32 size = ge_absolute_f32(x), half_y = y * 0.5f;
-    ge_f32 result = ge_select_f32((size == 1) & ((y == y) | (x > 0)), size, ge_positive_power_f32(size, y));
+    /* 1^y is 1 even for an infinite y or NaN; (-1)^y only for the first. */
+    ge_bool unit = (x == 1) | ((x == -1) & (y == y));
+    ge_f32 result = ge_select_f32(unit, size, ge_positive_power_f32(size, y));
     ge_bool whole = ge_trunc_f32(y) == y, odd = whole & (ge_trunc_f32(half_y) != half_y);
     result = ge_flip_sign_f32(result, ge_sign_of_f32(x) & (ge_u32)odd);
     result = ge_select_f32((x < 0) & (x > -GE_INFINITY) & ~whole, ge_splat_f32(GE_NAN), result);

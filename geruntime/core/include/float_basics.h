@@ -24,10 +24,11 @@
 #define GE_INSTRUCTION(name, a) GE_ASSEMBLY(GE_PACKED(name) "%1, %0", "=x", "x"(a))
 #define GE_INSTRUCTION2(name, a, b) GE_ASSEMBLY(GE_PACKED(name) "%2, %1, %0", "=x", "x"(a), "x"(b))
 #ifdef __AVX512VL__
-#define GE_ROUND(a, x86_mode, arm_mode) GE_ASSEMBLY(GE_PACKED("rndscale") "$" x86_mode ", %1, %0", "=x", "x"(a))
+#define GE_ROUNDING GE_PACKED("rndscale")
 #else
-#define GE_ROUND(a, x86_mode, arm_mode) GE_ASSEMBLY(GE_PACKED("round") "$" x86_mode ", %1, %0", "=x", "x"(a))
+#define GE_ROUNDING GE_PACKED("round")
 #endif
+#define GE_ROUND(a, x86_mode, arm_mode) GE_ASSEMBLY(GE_ROUNDING "$" x86_mode ", %1, %0", "=x", "x"(a))
 
 #elif defined(__SSE2__)
 #define GE_PACKED(name) name GE_PICK("ps ", "pd ")
@@ -37,19 +38,18 @@
 
 /* The polynomial whose terms are in an array of coefficients.h. */
 #define GE_POLYNOMIAL(x, terms) \
-    _Generic(x, ge_f32: ge_polynomial_f32, ge_f64: ge_polynomial_f64)(x, terms, sizeof(terms) / sizeof(*terms))
-#define GE_UNROLL _Pragma("GCC unroll 16")
+    _Generic(x, ge_f32: ge_polynomial_f32, ge_f64: ge_polynomial_f64)(x, terms, sizeof terms / sizeof *terms)
 
 /* For a rare function: define it by calling the C library once a lane. */
-#define GE_BY_LANE(name, libm_name)                                                          \
-    static inline GE_REAL GE_FN(name)(GE_REAL x) {                                           \
-        for (int lane = 0; lane < GE_LANES; lane++) x[lane] = GE_LIBM(libm_name)(x[lane]);   \
-        return x;                                                                            \
+#define GE_BY_LANE(name, libm_name)                                                        \
+    static inline GE_REAL GE_FN(name)(GE_REAL x) {                                         \
+        for (int lane = 0; lane < GE_LANES; lane++) x[lane] = GE_LIBM(libm_name)(x[lane]); \
+        return x;                                                                          \
     }
-#define GE_BY_LANE2(name, libm_name)                                                                 \
-    static inline GE_REAL GE_FN(name)(GE_REAL a, GE_REAL b) {                                        \
-        for (int lane = 0; lane < GE_LANES; lane++) a[lane] = GE_LIBM(libm_name)(a[lane], b[lane]);  \
-        return a;                                                                                    \
+#define GE_BY_LANE2(name, libm_name)                                                                \
+    static inline GE_REAL GE_FN(name)(GE_REAL a, GE_REAL b) {                                       \
+        for (int lane = 0; lane < GE_LANES; lane++) a[lane] = GE_LIBM(libm_name)(a[lane], b[lane]); \
+        return a;                                                                                   \
     }
 
 #define GE_BODY "float_basics_body.h"

@@ -1,4 +1,4 @@
-/* The logarithms of exponential.h, for each_float.h. Each writes x = 2^n (1 + f) with n whole and f small. */
+/* The logarithms of exponential.h, for each_float.h. Each writes x = 2^n (1 + f), n whole and f small. */
 
 typedef struct { GE_REAL n, f; } GE_FN(binary);
 
@@ -36,11 +36,14 @@ GE_INLINE GE_REAL GE_FN(finish_log)(GE_REAL x, GE_REAL finite) {
 
 /* n log(2) + log(1 + f) + extra, adding the smallest terms first. */
 GE_INLINE GE_REAL GE_FN(sum_log)(GE_FN(binary) parts, GE_REAL extra) {
-    GE_REAL small = GE_FN(fma)(parts.n, GE_CONST(GE_FN(ln2_parts)[1]), extra) - GE_FN(log1p_shortfall)(parts.f);
+    GE_REAL small = GE_FN(fma)(parts.n, GE_CONST(GE_FN(ln2_parts)[1]), extra);
+    small -= GE_FN(log1p_shortfall)(parts.f);
     return GE_FN(fma)(parts.n, GE_CONST(GE_FN(ln2_parts)[0]), parts.f + small);
 }
 
-GE_INLINE GE_REAL GE_FN(log)(GE_REAL x) { return GE_FN(finish_log)(x, GE_FN(sum_log)(GE_FN(split)(x), GE_CONST(0))); }
+GE_INLINE GE_REAL GE_FN(log)(GE_REAL x) {
+    return GE_FN(finish_log)(x, GE_FN(sum_log)(GE_FN(split)(x), GE_CONST(0)));
+}
 
 /* Exact at powers of two. */
 GE_INLINE GE_REAL GE_FN(log2)(GE_REAL x) {
@@ -64,12 +67,13 @@ GE_INLINE GE_REAL GE_FN(log1p)(GE_REAL x) {
     return GE_FN(where)(x == 0, x, GE_FN(finish_log)(sum, finite));
 }
 
-GE_BY_LANE(arcsinh, asinh)
-GE_BY_LANE(arccosh, acosh)
-GE_BY_LANE(arctanh, atanh)
-
 GE_INLINE GE_REAL GE_FN(logaddexp)(GE_REAL a, GE_REAL b) {
     /* Equal infinities have no difference. */
     GE_REAL gap = GE_FN(where)(a == b, GE_CONST(0), GE_FN(absolute)(a - b));
-    return GE_FN(larger)(a, b) + GE_FN(log1p)(GE_FN(exp)(-gap));
+    return GE_FN(larger)(a, b) + GE_FN(log1p)(GE_FN(exp_of_nonpositive)(-gap));
 }
+
+GE_BY_LANE(cbrt, cbrt)
+GE_BY_LANE(arcsinh, asinh)
+GE_BY_LANE(arccosh, acosh)
+GE_BY_LANE(arctanh, atanh)
