@@ -14,6 +14,10 @@ from geruntime.graph.meanings import Array, cast
 from geruntime.graph.table import Op, find_op
 
 
+class GeAxisError(GeIndexError, np.exceptions.AxisError):
+    """An axis is out of range. Like NumPy's error, it is both a ValueError and an IndexError."""
+
+
 class Builder:
     """A graph under construction. New nodes take the current `origin`, and errors name it."""
 
@@ -60,7 +64,7 @@ class Builder:
     def axis(self, axis: int, rank: int) -> int:
         """Return `axis` counted from the front."""
         if not -rank <= axis < rank:
-            self.fail(f"axis {axis} is out of bounds for an array of {rank} dimensions", GeIndexError)
+            self.fail(f"axis {axis} is out of bounds for an array of {rank} dimensions", GeAxisError)
         return axis % rank
 
     def axes(self, axes: Sequence[int], rank: int) -> tuple[int, ...]:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from geruntime.graph import table
+from geruntime.graph import dims, table
+from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Node
+from geruntime.graph.tracing.layout import reshaped_strides
 from geruntime.graph.tracing.recording import Recording
-
-_MAY_BE_A_COPY = "whether this reshaped array is a view or a copy depends on the memory layout; call .copy()"
 
 
 @dataclass(eq=False, slots=True)
@@ -22,8 +22,8 @@ class Memory:
     node: Node
     # Why it may not be written, or "".
     protection: str = ""
-    # False where NumPy may have laid it out in another order than C's.
-    is_c_ordered: bool = True
+    # As NumPy would have them, in elements. None stands for C order.
+    strides: Shape | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,19 +47,17 @@ class View:
         )
         return mine == theirs
 
-    def keeps_order(self, memory: Memory) -> bool:
-        """Tell whether the axes are still in C order, so that NumPy would give a C-ordered result."""
-        return memory.is_c_ordered and all(link.op is not table.TRANSPOSE for link in self.links)
+    def strides(self, memory: Memory) -> Shape | None:
+        """Return the strides of what the view shows, or None if NumPy would have had to copy."""
+        strides: Shape | None = memory.strides or dims.dense_strides(memory.node.shape)
+        for link in self.links:
+            strides = None if strides is None else _strides_after(link, strides)
+        return strides
 
     def read(self, recording: Recording, memory: Memory) -> list[Node]:
         """Return the owner's current node, and what each link makes of it."""
         nodes = [memory.node]
-        is_dense = memory.is_c_ordered
         for link in self.links:
-            if link.op is not table.RESHAPE:
-                is_dense = False
-            elif not is_dense and _long_axes(link) != _long_axes(link.inputs[0]):
-                recording.refuse(_MAY_BE_A_COPY)
             nodes.append(recording.add(link.op, nodes[-1:], link.dtype, link.shape, **link.attributes))
         return nodes
 
@@ -79,5 +77,13 @@ class View:
         memory.node = value
 
 
-def _long_axes(node: Node) -> list[object]:
-    return [size for size in node.shape if size != 1]
+def _strides_after(link: Node, strides: Shape) -> Shape | None:
+    shape = link.inputs[0].shape
+    if link.op is table.SLICE:
+        return tuple(stride * step for stride, step in zip(strides, link.attributes["steps"], strict=True))
+    if link.op is table.TRANSPOSE:
+        return tuple(strides[axis] for axis in link.attributes["permutation"])
+    if link.op is table.RESHAPE:
+        return reshaped_strides(shape, strides, link.shape)
+    kept = (0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
+    return (*[0] * (link.rank - len(shape)), *kept)

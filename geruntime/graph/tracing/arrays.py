@@ -10,9 +10,10 @@ from geruntime.core.dtypes import as_dtype
 from geruntime.graph import composites
 from geruntime.graph.ir import Node
 from geruntime.graph.tracing.aliasing import Memory
+from geruntime.graph.tracing.layout import is_dense
 from geruntime.graph.tracing.promotion import Operands, convert
 from geruntime.graph.tracing.recording import Recording
-from geruntime.graph.tracing.tracer import Tracer, as_dims, as_ints, as_tracer, handles, lift
+from geruntime.graph.tracing.tracer import Tracer, as_dims, as_ints, as_tracer, handles, laid_out_like, lift
 
 handles(np.shape)(lambda recording, a: a.shape)
 handles(np.ndim)(lambda recording, a: a.ndim)
@@ -28,6 +29,12 @@ def _result_type(recording: Recording, *items: Any) -> np.dtype[Any]:
 # Making and converting
 
 
+def _new_array(recording: Recording, node: Node, model: Any) -> Tracer:
+    array = laid_out_like(recording, node, model)
+    array.is_scalar = False
+    return array
+
+
 @handles(np.full_like)
 def _full_like(
     recording: Recording, a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None
@@ -35,7 +42,7 @@ def _full_like(
     model = lift(recording, a)
     value = convert(recording, fill_value, model.dtype if dtype is None else as_dtype(dtype))
     node = recording.broadcast_to(value, model.shape if shape is None else as_dims(shape))
-    return Tracer(recording, Memory(node, is_c_ordered=a.window.keeps_order(a.memory)))
+    return _new_array(recording, node, a)
 
 
 @handles(np.zeros_like, np.empty_like)
@@ -49,17 +56,34 @@ def _ones_like(recording: Recording, a: Any, dtype: Any = None, *, shape: Any = 
 
 
 @handles(np.astype, np.ndarray.astype)
-def _astype(recording: Recording, a: Tracer, dtype: Any, *, copy: bool = True) -> Node | Tracer:
+def _astype(recording: Recording, a: Tracer, dtype: Any, *, copy: bool = True) -> Tracer:
     try:
         wanted = as_dtype(dtype)
     except TypeError as error:
         recording.refuse(str(error))
-    return a if not copy and wanted is a.last_node.dtype else recording.cast(a.node, wanted)
+    if not copy and wanted is a.last_node.dtype:
+        return a
+    result = laid_out_like(recording, recording.cast(a.node, wanted), a)
+    result.is_scalar = a.is_scalar
+    return result
+
+
+@handles(np.asarray, np.asanyarray)
+def _asarray(recording: Recording, a: Any, dtype: Any = None) -> Tracer:
+    if isinstance(a, Tracer) and not a.is_scalar:
+        return a if dtype is None else _astype(recording, a, dtype, copy=False)
+    return _array(recording, a, dtype)
+
+
+@handles(np.array)
+def _array(recording: Recording, object: Any, dtype: Any = None) -> Tracer:
+    node = lift(recording, object)
+    return _new_array(recording, node if dtype is None else recording.cast(node, as_dtype(dtype)), object)
 
 
 @handles(np.copy)
-def _copy_keeping_order(recording: Recording, a: Tracer) -> Node:
-    return a.node
+def _copy_keeping_order(recording: Recording, a: Tracer) -> Tracer:
+    return _array(recording, a)
 
 
 @handles(np.ndarray.copy)
@@ -96,12 +120,13 @@ def _reshape_method(recording: Recording, a: Tracer, first: Any, *rest: Any, ord
 
 @handles(np.ravel, np.ndarray.ravel)
 def _ravel(recording: Recording, a: Tracer) -> Tracer:
-    return _reshape(recording, a, a.size)
+    shares = not a.is_scalar and is_dense(a.last_node.shape, a.steps)
+    return _reshape(recording, a, a.size) if shares else _flatten(recording, a)
 
 
 @handles(np.ndarray.flatten)
-def _flatten(recording: Recording, a: Tracer) -> Node:
-    return _ravel(recording, a).node
+def _flatten(recording: Recording, a: Tracer) -> Tracer:
+    return Tracer(recording, Memory(composites.flattened(recording, a.node)))
 
 
 @handles(np.transpose)
@@ -173,11 +198,11 @@ def _joinable(recording: Recording, arrays: Any) -> list[Node]:
 
 
 @handles(np.concatenate)
-def _concatenate(recording: Recording, arrays: Any, /, axis: int | None = 0) -> Node:
+def _concatenate(recording: Recording, arrays: Any, /, axis: int | None = 0) -> Tracer:
     parts = _joinable(recording, arrays)
     if axis is None:
         parts = [composites.flattened(recording, part) for part in parts]
-    return recording.concat(parts, axis or 0)
+    return laid_out_like(recording, recording.concat(parts, axis or 0), *arrays)
 
 
 @handles(np.stack)

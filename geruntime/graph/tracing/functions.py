@@ -14,7 +14,7 @@ from geruntime.graph.feeds import as_array, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily, Node, Origin
 from geruntime.graph.tracing.aliasing import Memory
 from geruntime.graph.tracing.recording import Recording
-from geruntime.graph.tracing.tracer import Traceable, Tracer, lift
+from geruntime.graph.tracing.tracer import Traceable, Tracer, element_strides, lift
 
 # For each argument's name, the label of each of its axes that may vary.
 Dynamic: TypeAlias = Mapping[str, Mapping[int, str]]
@@ -132,7 +132,8 @@ class TracedFunction(GraphFamily):
             return value
         recording.origin = Origin("input", name)
         memory = Memory(recording.input(name, *self._describe(name, value)), _ARGUMENTS_ARE_READ_ONLY)
-        memory.is_c_ordered = not isinstance(value, np.ndarray) or value.flags.c_contiguous
+        if isinstance(value, np.ndarray) and name not in self._dynamic:
+            memory.strides = element_strides(value)
         return Tracer(recording, memory, is_scalar=isinstance(value, np.generic))
 
 

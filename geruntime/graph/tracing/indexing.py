@@ -10,9 +10,12 @@ from geruntime.core.errors import GeIndexError
 from geruntime.graph import composites, dims
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
+from geruntime.graph.tracing.aliasing import Memory
 from geruntime.graph.tracing.promotion import convert
 from geruntime.graph.tracing.recording import Recording
 from geruntime.graph.tracing.tracer import DynamicSize, Tracer, as_dim, handles, lift
+
+VIEW_BY_VALUE = "an array that a traced integer selects is read-only; call .copy()"
 
 # One entry of an index: a new axis, a position, a slice, or an array of positions.
 Entry = None | int | dims.Expr | slice | Node
@@ -106,7 +109,10 @@ def _getitem(recording: Recording, a: Tracer, key: Any) -> Node | Tracer:
     x = _basic(recording, a.node, entries)
     if not adjacent:
         x = recording.transpose(x, [*arrays, *(axis for axis in range(x.rank) if axis not in arrays)])
-    return composites.take_points(recording, x, list(arrays.values()), min(arrays) if adjacent else 0)
+    picked = composites.take_points(recording, x, list(arrays.values()), min(arrays) if adjacent else 0)
+    if picked.rank and all(not index.rank for index in arrays.values()):
+        return Tracer(recording, Memory(picked, VIEW_BY_VALUE))
+    return picked
 
 
 @handles(operator.setitem)

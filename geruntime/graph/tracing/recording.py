@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NoReturn
@@ -33,6 +34,15 @@ def current_recording() -> "Recording | None":
 def is_library_file(filename: str) -> bool:
     """Tell whether a frame from this file is geruntime's or NumPy's, and so of no interest to a user."""
     return filename.startswith(_LIBRARIES)
+
+
+@cache
+def is_supported(dtype: np.dtype[Any]) -> bool:
+    """Tell whether a graph can hold values of this NumPy dtype."""
+    try:
+        return bool(as_dtype(dtype).numpy == dtype)
+    except TypeError:
+        return False
 
 
 class Recording(Builder):
@@ -85,7 +95,9 @@ class Recording(Builder):
     def copy_in(self, value: Any) -> Node:
         """Add a snapshot of an array as a constant. An unchanged array is copied once, however often it is used."""
         array: Array = np.asarray(value)
-        if array.dtype.kind in "OSUMm" or isinstance(value, np.ma.MaskedArray | np.matrix):
+        if not is_supported(array.dtype.newbyteorder("=")) or isinstance(
+            value, np.ma.MaskedArray | np.matrix
+        ):
             self.refuse(f"a {type(value).__name__} of {array.dtype} cannot be traced")
         array = array.astype(as_dtype(array.dtype.newbyteorder("=")).numpy, copy=False)
         earlier = self._copies.get(id(value)) if array.ndim else None

@@ -19,9 +19,7 @@ def _axes(recording: Recording, x: Node, axis: Any) -> tuple[int, ...]:
     return tuple(range(x.rank)) if axis is None else recording.axes(as_ints(axis), x.rank)
 
 
-def _finish(
-    recording: Recording, result: Node, axes: tuple[int, ...], keepdims: bool, out: Any
-) -> Node | Tracer:
+def _finish(recording: Recording, result: Node, axes: tuple[int, ...], keepdims: bool, out: Any) -> Tracer:
     return deliver(recording, result if keepdims else composites.drop_axes(recording, result, axes), out)
 
 
@@ -41,7 +39,7 @@ def _accumulate(
     dtype: Any = None,
     out: Any = None,
     keepdims: bool = False,
-) -> Node | Tracer:
+) -> Tracer:
     x = lift(recording, a)
     wanted = (
         {"b": INT64, "i": INT64, "u": UINT64}.get(x.dtype.kind, x.dtype) if dtype is None else as_dtype(dtype)
@@ -53,7 +51,7 @@ def _accumulate(
 
 def _extreme(
     op: Op, recording: Recording, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False
-) -> Node | Tracer:
+) -> Tracer:
     x = lift(recording, a)
     axes = _axes(recording, x, axis)
     for reduced in axes:
@@ -65,7 +63,7 @@ def _extreme(
 
 def _truth(
     op: Op, recording: Recording, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False
-) -> Node | Tracer:
+) -> Tracer:
     x = recording.cast(lift(recording, a), BOOL)
     axes = _axes(recording, x, axis)
     return _finish(recording, recording.reduce(op, x, axes), axes, keepdims, out)
@@ -73,7 +71,7 @@ def _truth(
 
 def _arg_extreme(
     op: Op, recording: Recording, a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False
-) -> Node | Tracer:
+) -> Tracer:
     x = lift(recording, a)
     if axis is None:
         flat = composites.arg_extreme(recording, op, composites.flattened(recording, x), 0)
@@ -86,7 +84,7 @@ def _arg_extreme(
 @handles(np.mean, np.ndarray.mean)
 def _mean(
     recording: Recording, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
-) -> Node | Tracer:
+) -> Tracer:
     x = _inexact(recording, a, dtype)
     axes = _axes(recording, x, axis)
     return _finish(recording, composites.mean(recording, x, axes), axes, keepdims, out)
@@ -101,7 +99,7 @@ def _spread(
     out: Any = None,
     ddof: float = 0,
     keepdims: bool = False,
-) -> Node | Tracer:
+) -> Tracer:
     x = _real(recording, _inexact(recording, a, dtype))
     axes = _axes(recording, x, axis)
     wide = composites.widened(recording, x)
@@ -120,9 +118,7 @@ def _real(recording: Recording, x: Node) -> Node:
 
 
 @handles(np.linalg.norm)
-def _norm(
-    recording: Recording, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False
-) -> Node | Tracer:
+def _norm(recording: Recording, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tracer:
     source = _real(recording, _inexact(recording, x))
     axes = _axes(recording, source, axis)
     wide = composites.widened(recording, source)
@@ -141,23 +137,27 @@ def _norm(
 
 
 @handles(np.count_nonzero)
-def _count_nonzero(
-    recording: Recording, a: Any, axis: Any = None, *, keepdims: bool = False
-) -> Node | Tracer:
+def _count_nonzero(recording: Recording, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     return _accumulate(
         table.SUM, recording, recording.cast(lift(recording, a), BOOL), axis, keepdims=keepdims
     )
 
 
 @handles(np.ptp)
-def _peak_to_peak(recording: Recording, a: Any, axis: Any = None, *, keepdims: bool = False) -> Node | Tracer:
+def _peak_to_peak(recording: Recording, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     ends = (_extreme(op, recording, a, axis, keepdims=keepdims) for op in (table.MAX, table.MIN))
     return call_ufunc(recording, np.subtract, *ends)
 
 
 def _along_first_axis(handler: Callable[..., Any]) -> Callable[..., Any]:
     """Return the handler for `ufunc.reduce`, which differs from the function only in its default axis."""
-    return lambda recording, a, axis=0, keepdims=False: handler(recording, a, axis, keepdims=keepdims)
+
+    def reduce(recording: Recording, a: Any, axis: Any = 0, dtype: Any = None, keepdims: bool = False) -> Any:
+        x = a if dtype is None else recording.cast(lift(recording, a), as_dtype(dtype))
+        result = handler(recording, x, axis, keepdims=keepdims)
+        return result if dtype is None else recording.cast(result.node, as_dtype(dtype))
+
+    return reduce
 
 
 for _name, _handler, _ufunc in [

@@ -12,10 +12,13 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from geruntime.core.dtypes import INT64
-from geruntime.graph import dims
-from geruntime.graph.dims import Dim, Expr
+from geruntime.core.errors import GeError, from_numpy
+from geruntime.graph import dims, table
+from geruntime.graph.dims import Dim, Expr, Shape
 from geruntime.graph.ir import Node
+from geruntime.graph.meanings import Array
 from geruntime.graph.tracing.aliasing import Memory, View
+from geruntime.graph.tracing.layout import axis_order, ordered_strides
 from geruntime.graph.tracing.recording import Recorded, Recording
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -24,6 +27,7 @@ Handler = TypeVar("Handler", bound=Callable[..., Any])
 HANDLERS: dict[object, Callable[..., Any]] = {}
 
 _NEEDS_VALUE = "a traced array has no value while the graph is being built"
+_MAY_BE_A_VIEW = "whether this reshaped array is a view or a copy depends on a dynamic size; call .copy()"
 
 
 def handles(*functions: object) -> Callable[[Handler], Handler]:
@@ -53,10 +57,14 @@ def lift(recording: Recording, value: Any) -> Node:
         if value.recording is not recording:
             recording.refuse("this traced value belongs to another trace, or to one that has ended")
         return value.node
-    if isinstance(value, list | tuple) and any(isinstance(item, Tracer) for item in value):
+    if isinstance(value, list | tuple) and _holds_tracer(value):
         stacked: Node = HANDLERS[np.stack](recording, value)
         return stacked
     return recording.copy_in(value)
+
+
+def _holds_tracer(value: Any) -> bool:
+    return any(map(_holds_tracer, value)) if isinstance(value, list | tuple) else isinstance(value, Tracer)
 
 
 def dispatch(recording: Recording, call: str, function: object, /, *arguments: Any, **keywords: Any) -> Any:
@@ -69,11 +77,14 @@ def dispatch(recording: Recording, call: str, function: object, /, *arguments: A
         _signature(handler).bind(recording, *arguments, **keywords)
     except TypeError as error:
         recording.refuse(f"this form of the call cannot be traced: {error}")
-    result = handler(recording, *arguments, **keywords)
-    if not isinstance(result, Node):
-        return result
-    return Tracer(
-        recording, Memory(result, is_c_ordered=_all_c_ordered(arguments)), is_scalar=not result.rank
+    try:
+        result = handler(recording, *arguments, **keywords)
+    except (TypeError, ValueError, OverflowError) as error:
+        if isinstance(error, GeError):
+            raise
+        raise from_numpy(error, str(recording.origin)) from error
+    return (
+        Tracer(recording, Memory(result), is_scalar=not result.rank) if isinstance(result, Node) else result
     )
 
 
@@ -82,12 +93,20 @@ def _signature(handler: Callable[..., Any]) -> Signature:
     return signature(handler)
 
 
-def _all_c_ordered(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_all_c_ordered, value))
-    if isinstance(value, Tracer):
-        return value.ndim < 2 or value.window.keeps_order(value.memory)
-    return not isinstance(value, np.ndarray) or value.flags.c_contiguous
+def element_strides(array: Array) -> Shape | None:
+    """Return an array's strides as a Memory holds them."""
+    return None if array.flags.c_contiguous else tuple(stride // array.itemsize for stride in array.strides)
+
+
+def laid_out_like(recording: Recording, node: Node, *operands: Any) -> Tracer:
+    """Return `node` as a new array whose axes lie in memory in the order that its operands' do."""
+    result = Tracer(recording, Memory(node), is_scalar=not node.rank)
+    tracers = [operand for operand in operands if isinstance(operand, Tracer) and operand.ndim <= node.rank]
+    if node.rank > 1 and any(tracer.memory.strides or tracer.window.links for tracer in tracers):
+        order = axis_order(node.rank, [(tracer.last_node.shape, tracer.steps) for tracer in tracers])
+        if order != sorted(order):
+            result.memory.strides = ordered_strides(node.shape, order)
+    return result
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -156,12 +175,25 @@ class Tracer(Recorded):
             self._seen = self.memory.node
         return self.last_node
 
+    @property
+    def steps(self) -> Shape:
+        """The strides that NumPy would have given the array, in elements."""
+        strides = self.window.strides(self.memory)
+        assert strides is not None
+        return strides
+
     def viewed(self, derive: Callable[[Node], Node]) -> Tracer:
-        """Return an array that shares this one's memory, seen through the view ops that `derive` adds."""
-        view = Tracer(self.recording, self.memory)
+        """Return what the view ops that `derive` adds make of this array. It shares memory where NumPy's would."""
         parent = self.node
-        view.last_node = derive(parent)
-        view.window = self.window.extended(parent, view.last_node)
+        node = derive(parent)
+        window = self.window.extended(parent, node)
+        if self.is_scalar:
+            return Tracer(self.recording, Memory(node), is_scalar=not node.rank)
+        if node.op is table.RESHAPE and window.strides(self.memory) is None:
+            is_static = all(isinstance(size, int) for size in parent.shape)
+            return Tracer(self.recording, Memory(node, "" if is_static else _MAY_BE_A_VIEW))
+        view = Tracer(self.recording, self.memory)
+        view.last_node, view.window = node, window
         return view
 
     def write(self, value: Node) -> None:
@@ -174,6 +206,9 @@ class Tracer(Recorded):
 
     def __repr__(self) -> str:
         return f"<traced {self.last_node.dtype}{dims.format_shape(self.last_node.shape)}>"
+
+    def __format__(self, spec: str) -> str:
+        return _refusal("format")(self) if spec else repr(self)
 
     # What NumPy's arrays tell about themselves
 
@@ -196,6 +231,10 @@ class Tracer(Recorded):
     @property
     def itemsize(self) -> int:
         return self.last_node.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int | DynamicSize:
+        return self.size * self.itemsize
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -235,10 +274,14 @@ class Tracer(Recorded):
     __getitem__ = _method(operator.getitem)
     __setitem__ = _method(operator.setitem)
     __round__ = _refusal("round", "; use np.round")
+    __divmod__ = _refusal("divmod", "; use // and %")
+    __contains__ = _refusal("in", "; use np.any")
     __copy__ = _method(np.copy)
     __hash__ = None  # type: ignore[assignment]
 
-    __array__ = _refusal("conversion to a NumPy array")
+    __array__ = _refusal(
+        "conversion to a NumPy array", "; to index an array with it, make that array an argument"
+    )
     __bool__ = _refusal("if", ", so Python cannot branch on it; use np.where")
     __int__ = __index__ = _refusal("int")
     __float__ = _refusal("float")

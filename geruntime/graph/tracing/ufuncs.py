@@ -14,7 +14,7 @@ from geruntime.graph.ir import Node
 from geruntime.graph.meanings import is_narrow
 from geruntime.graph.tracing.promotion import Operands, convert, fits
 from geruntime.graph.tracing.recording import Recording
-from geruntime.graph.tracing.tracer import Tracer, handles, lift
+from geruntime.graph.tracing.tracer import Tracer, handles, is_weak, laid_out_like, lift
 
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 
@@ -94,7 +94,7 @@ _LOWERINGS: dict[str, Callable[..., Node]] = {
 @handles(np.ufunc)
 def call_ufunc(
     recording: Recording, ufunc: np.ufunc, *values: Any, out: tuple[Any] | None = None, dtype: Any = None
-) -> Node | Tracer:
+) -> Tracer:
     """Trace `ufunc(*values)`."""
     name = ufunc.__name__
     if getattr(np, name, None) is not ufunc or (name not in _LOWERINGS and name not in table.OPS):
@@ -117,13 +117,13 @@ def call_ufunc(
     else:
         nodes = operands.converted(dtypes)
         result = _LOWERINGS[name](recording, *nodes) if name in _LOWERINGS else recording.apply(name, *nodes)
-    return deliver(recording, result, out and out[0])
+    return deliver(recording, result, out and out[0], *([] if ufunc.signature else values))
 
 
-def deliver(recording: Recording, result: Node, out: Any) -> Node | Tracer:
-    """Return `result`, or write it to `out` and return that."""
+def deliver(recording: Recording, result: Node, out: Any, *operands: Any) -> Tracer:
+    """Return `result` as a new array laid out like `operands`, or write it to `out` and return that."""
     if out is None:
-        return result
+        return laid_out_like(recording, result, *operands)
     if not isinstance(out, Tracer):
         recording.refuse("a traced result cannot be written into a plain array; write a = a + b for a += b")
     wanted = out.last_node.dtype
@@ -138,8 +138,11 @@ def _stand_in(dtype: DType) -> np.dtype[Any]:
 
 
 @handles(np.where)
-def _where(recording: Recording, condition: Any, x: Any, y: Any, /) -> Node:
-    return recording.where(lift(recording, condition), *Operands(recording, [x, y]).promoted())
+def _where(recording: Recording, condition: Any, x: Any, y: Any, /) -> Tracer:
+    chosen = recording.where(lift(recording, condition), *Operands(recording, [x, y]).promoted())
+    result = laid_out_like(recording, chosen, condition, x, y)
+    result.is_scalar = False
+    return result
 
 
 @handles(np.clip, np.ndarray.clip)
@@ -152,7 +155,8 @@ def _clip(
     *,
     min: Any = None,
     max: Any = None,
-) -> Node | Tracer:
+) -> Tracer:
+    a = lift(recording, a) if is_weak(a) else a
     dtype = lift(recording, a).dtype
     low, high = (a_min if min is None else min), (a_max if max is None else max)
     # A Python integer beyond the dtype's range on its own side clips nothing.
@@ -162,7 +166,7 @@ def _clip(
     result, *limits = Operands(recording, [a, *bounds.values()]).promoted()
     for op, limit in zip(bounds, limits, strict=True):
         result = recording.apply(op, result, limit)
-    return deliver(recording, result, out)
+    return deliver(recording, result, out, a, low, high)
 
 
 @handles(np.round, np.around, np.ndarray.round)

@@ -1,0 +1,44 @@
+"""Runs a function in NumPy and through the tracer and the reference engine, and compares the two."""
+
+import warnings
+
+import numpy as np
+
+import geruntime as ge
+from geruntime.graph.reference import run_reference
+
+
+def traced(function, *arrays, dynamic=None, run_on=None):
+    graph = ge.trace(function, *arrays, dynamic=dynamic)
+    return list(run_reference(graph, dict(zip(graph.inputs, run_on or arrays, strict=True))).values())
+
+
+def in_numpy(function, *arrays):
+    with warnings.catch_warnings(action="ignore"):
+        results = function(*arrays)
+    return [np.asarray(result) for result in (results if isinstance(results, tuple | list) else [results])]
+
+
+def assert_same(got, expected, *, ulps=0):
+    for ours, theirs in zip(got, expected, strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        if ulps and ours.dtype.kind in "fc":
+            tolerance = ulps * np.finfo(ours.dtype).eps
+            np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
+        else:
+            np.testing.assert_array_equal(ours, theirs)
+
+
+def agree(function, *arrays, ulps=0):
+    assert_same(traced(function, *arrays), in_numpy(function, *arrays), ulps=ulps)
+
+
+def sample(shape, dtype="float32", seed=0):
+    random, kind = np.random.default_rng(seed), np.dtype(dtype).kind
+    if kind in "biu":
+        values = random.integers(*{"b": (0, 2), "i": (-5, 6), "u": (0, 6)}[kind], shape)
+    else:
+        values = random.standard_normal(shape) * 2 + (
+            1j * random.standard_normal(shape) if kind == "c" else 0
+        )
+    return np.asarray(values).astype(dtype)

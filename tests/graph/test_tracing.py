@@ -1,0 +1,130 @@
+"""What `trace` makes of a function: its inputs, names, constants and errors."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import geruntime as ge
+from geruntime.graph.reference import run_reference
+from tests.graph.numpy_oracle import sample
+
+X = sample((3, 4))
+
+
+def test_values_carry_their_python_names_and_earlier_ones_are_numbered():
+    def function(x):
+        h = x + 1
+        h = h * 2
+        h -= 3
+        y = h / 4
+        return y, -y
+
+    graph = ge.trace(function, X)
+    assert list(graph.outputs) == ["y", "output1"]
+    values = run_reference(graph.computing(["h.1", "h.2", "h"]), {"x": X})
+    np.testing.assert_array_equal(list(values.values()), [X + 1, (X + 1) * 2, (X + 1) * 2 - 3])
+    assert graph.find("h.2").origin.line == function.__code__.co_firstlineno + 2
+
+
+def test_a_reassigned_parameter_stays_an_input():
+    def function(x):
+        x = x + 1
+        return x
+
+    graph = ge.trace(function, X)
+    assert list(graph.inputs) == ["x"]
+    np.testing.assert_array_equal(*run_reference(graph, {"x": X}).values(), X + 1)
+
+
+def test_arrays_are_inputs_and_everything_else_is_constant():
+    graph = ge.trace(lambda x, scale, *rest, axis: (x * scale + rest[0]).sum(axis), X, 2.0, X, axis=0)
+    assert list(graph.inputs) == ["x", "rest[0]"]
+
+
+def test_an_array_that_is_closed_over_is_copied_as_it_is_when_read():
+    weights = np.ones(4, np.float32)
+
+    def function(x):
+        first = x * weights
+        weights[:] = 2
+        return first + weights
+
+    graph = ge.trace(function, X)
+    weights[:] = 9
+    np.testing.assert_array_equal(*run_reference(graph, {"x": X}).values(), X + 2)
+
+
+def test_a_graph_survives_pickling():
+    graph = ge.trace(lambda x: x[1:] - x[:-1], X, dynamic={"x": {0: "n"}})
+    longer = sample((7, 4))
+    results = run_reference(pickle.loads(pickle.dumps(graph)), {"x": longer})
+    np.testing.assert_array_equal(results["output"], np.diff(longer, axis=0))
+
+
+@pytest.mark.parametrize(
+    ("expression", "call", "kind"),
+    [
+        ("np.sort(x)", "sort", NotImplementedError),
+        ("np.linalg.svd(x)", "svd", NotImplementedError),
+        ("x.tolist()", "tolist", NotImplementedError),
+        ("x[x > 0]", "getitem", NotImplementedError),
+        ("1 if x.sum() > 0 else 0", "if", NotImplementedError),
+        ("float(x.sum())", "float", NotImplementedError),
+        ("f'{x.sum():.2f}'", "format", NotImplementedError),
+        ("np.asarray(x)", "conversion to a NumPy array", NotImplementedError),
+        ("np.add(x, 1, where=x > 0)", "add", NotImplementedError),
+        ("x.sum(where=x > 0)", "sum", NotImplementedError),
+        ("np.where(x)", "where", NotImplementedError),
+        ("x + np.ma.masked_array(1.0)", "add", NotImplementedError),
+        ("x + np.ones(4, np.longdouble)", "add", NotImplementedError),
+        ("x + x.T", "add", ValueError),
+        ("x @ x", "matmul", ValueError),
+        ("x.reshape(5, -1)", "reshape", ValueError),
+        ("x.reshape(-1, -1)", "reshape", ValueError),
+        ("x[:0].max()", "max", ValueError),
+        ("np.concatenate([x, x.T])", "concatenate", ValueError),
+        ("np.stack([x, x[0]])", "stack", ValueError),
+        ("np.split(x, 2)", "split", ValueError),
+        ("x.sum(2)", "sum", np.exceptions.AxisError),
+        ("x[3]", "getitem", IndexError),
+        ("x[0, 0, 0]", "getitem", IndexError),
+        ("x[1.5]", "getitem", IndexError),
+        ("x[:1.5]", "getitem", TypeError),
+        ("x.sum('rows')", "sum", TypeError),
+        ("x.reshape(1.5, 8)", "reshape", TypeError),
+        ("x & x", "bitwise_and", TypeError),
+    ],
+)
+def test_an_error_names_the_call_and_the_users_line(expression, call, kind):
+    function = eval(compile(f"(\n\nlambda x: {expression})", "user.py", "eval"))
+    with pytest.raises(kind) as caught:
+        ge.trace(function, X)
+    assert isinstance(caught.value, ge.GeError)
+    assert str(caught.value).startswith(f"{call} (user.py, line 3): ")
+
+
+def test_an_index_out_of_range_raises_when_the_graph_runs():
+    graph = ge.trace(lambda x, i: x[i, i], X, np.array([0]))
+    with pytest.raises(IndexError, match="index 3 is out of bounds for an axis of size 3"):
+        run_reference(graph, {"x": X, "i": np.array([3])})
+
+
+def test_a_dynamic_size_cannot_steer_python():
+    with pytest.raises(ge.GeError, match="the size batch is dynamic"):
+        ge.trace(lambda x: x / len(x), X, dynamic={"x": {0: "batch"}})
+
+
+def test_axes_with_one_label_must_be_equal():
+    graph = ge.trace(lambda x, y: x + y, X, X, dynamic={"x": {0: "n"}, "y": {0: "n"}})
+    with pytest.raises(ge.GeError, match=r"input 'y' has the wrong shape: expected \(n, 4\) with n = 3"):
+        run_reference(graph, {"x": X, "y": X[:2]})
+
+
+def test_a_traced_value_is_of_no_use_after_its_trace():
+    kept = []
+    ge.trace(lambda x: kept.append(x) or x, X)
+    with pytest.raises(ge.GeError, match="has ended"):
+        kept[0] + 1
+    with pytest.raises(ge.GeError, match="another trace"):
+        ge.trace(lambda x: x + kept[0], X)
