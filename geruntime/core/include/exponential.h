@@ -1,4 +1,12 @@
-/* Exponentials, logarithms, powers and hyperbolic functions, each named after its NumPy ufunc. */
+/* Exponentials, logarithms, powers and hyperbolic functions, each named after its NumPy ufunc.
+ *
+ * Worst errors in ulp, with fused multiply-add / without. A star marks a sweep of every float32; the rest are
+ * the worst of a million samples or more. Functions defined by lane have the C library's accuracy.
+ *
+ *               exp           exp2        expm1       log, log1p  log2   log10  tanh          power
+ *     float32   2.0 / 2.3 *   2.0 / 2.2   1.5 / 1.6   1.0         1.6    1.9    6.8 / 7.8 *   0.8
+ *     float64   1.2 / 1.5     1.2 / 1.6   2.1         0.9         1.6    1.8    2.6           by lane
+ */
 #ifndef GE_EXPONENTIAL_H
 #define GE_EXPONENTIAL_H
 
