@@ -47,6 +47,8 @@ def op_header(op: Op, dtype: DType) -> str:
 
 def is_covered(node: Node) -> bool:
     """Tell whether generated code can compute `node`. Complex numbers get only the basic arithmetic."""
+    if node.op in (table.CONV, table.CUMSUM):
+        return False
     if all(value.dtype.kind != "c" for value in (node, *node.inputs)):
         return True
     if node.op.kind is Kind.ELEMENTWISE:

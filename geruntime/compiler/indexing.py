@@ -196,6 +196,11 @@ def through_view(node: Node, current: Callable[[], Index], loops: Loops, *, may_
         return Index(tuple(index.positions[axis] for _, axis in moved))
     if node.op is table.SLICE:
         return windowed(index, node.attributes["starts"], node.attributes["steps"])
+    if node.op is table.SLIDE:
+        *positions, within = index.positions
+        axis, step, dilation = (node.attributes[key] for key in ("axis", "step", "dilation"))
+        positions[axis] = combine([(positions[axis], step), (within, dilation)])
+        return Index(tuple(positions))
     # A broadcast axis of unknown size steps by 0 if that size turns out to be 1, and else by 1.
     shape = node.inputs[0].shape
     added = node.rank - len(shape)

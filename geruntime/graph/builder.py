@@ -192,6 +192,20 @@ class Builder:
             return x
         return self.add(table.SLICE, [x], x.dtype, shape, starts=starts, steps=steps)
 
+    def slide(self, x: Node, axis: int, size: Dim, step: int = 1, dilation: int = 1) -> Node:
+        """Replace `axis` with one entry for each window that fits, and add a last axis through the window."""
+        count = self._window_count(x.shape[axis], size, step, dilation)
+        shape = (*x.shape[:axis], count, *x.shape[axis + 1 :], size)
+        return self.add(table.SLIDE, [x], x.dtype, shape, axis=axis, step=step, dilation=dilation)
+
+    def _window_count(self, length: Dim, size: Dim, step: int, dilation: int) -> Dim:
+        if min(step, dilation) < 1:
+            self.fail(f"strides and dilations must be positive, not {step} and {dilation}")
+        reach = (size - 1) * dilation + 1
+        self.require_at_most(1, size, "a window cannot have size {}", size)
+        self.require_at_most(reach, length, "a window that spans {} does not fit in {}", reach, length)
+        return (length - reach) // step + 1
+
     # The rest
 
     def update_window(self, x: Node, part: Node, starts: Shape, steps: tuple[int, ...]) -> Node:
@@ -243,6 +257,28 @@ class Builder:
         axes = tuple(sorted(axis for axis in self.axes(axes, x.rank) if x.shape[axis] != 1))
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
         return self.add(op, [x], dtype, shape, axes=axes) if axes else x
+
+    def cumsum(self, x: Node, axis: int) -> Node:
+        """Give the running sums along `axis`, in x's dtype. Floats accumulate in float64."""
+        dtype, axis = self._common_dtype(table.CUMSUM, [x]), self.axis(axis, x.rank)
+        return x if x.shape[axis] == 1 else self.add(table.CUMSUM, [x], dtype, x.shape, axis=axis)
+
+    def conv(
+        self, x: Node, filters: Node, strides: Sequence[int], dilations: Sequence[int], groups: int
+    ) -> Node:
+        """Correlate x (N, C, ...) with filters (O, C / groups, ...) of the same rank, without padding."""
+        dtype = self._common_dtype(table.CONV, [x, filters])
+        (batch, channels, *lengths), (outputs, depth, *sizes) = x.shape, filters.shape
+        complaint = f"filters of shape {{}} in {groups} groups do not fit an input of shape {{}}"
+        self.require_at_most(1, groups, complaint, filters.shape, x.shape)
+        self.require(channels, [depth * groups], complaint, filters.shape, x.shape)
+        self.require(outputs % groups, [0], complaint, filters.shape, x.shape)
+        counts = [
+            self._window_count(*along) for along in zip(lengths, sizes, strides, dilations, strict=True)
+        ]
+        operands = [self.assume_shape(x, (batch, depth * groups, *lengths)), filters]
+        steps = {"strides": tuple(strides), "dilations": tuple(dilations)}
+        return self.add(table.CONV, operands, dtype, (batch, outputs, *counts), groups=groups, **steps)
 
     def matmul(self, a: Node, b: Node) -> Node:
         """Multiply stacks of matrices of one dtype, with batch axes broadcast."""

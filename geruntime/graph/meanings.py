@@ -14,6 +14,8 @@ from geruntime.core.errors import GeIndexError
 Array: TypeAlias = NDArray[Any]
 Ints: TypeAlias = tuple[int, ...]
 
+_WIDEST = {"f": np.float64, "c": np.complex128}
+
 
 def is_narrow(dtype: DType) -> bool:
     """Tell whether `dtype` is a float of under 32 bits, which computes in float32."""
@@ -87,6 +89,30 @@ def update_window(x: Array, part: Array, *, shape: Ints, starts: Ints, steps: In
     return result
 
 
+def slide(x: Array, *, shape: Ints, axis: int, step: int, dilation: int) -> Array:
+    """Return the windows along `axis`, `step` apart. A new last axis runs through each window."""
+    starts = np.arange(shape[axis])[:, None] * step
+    return np.moveaxis(x.take(starts + np.arange(shape[-1]) * dilation, axis), axis + 1, -1)
+
+
+def conv(x: Array, filters: Array, *, shape: Ints, strides: Ints, dilations: Ints, groups: int) -> Array:
+    """Correlate (N, C, ...) with (O, C / groups, ...), one position of the filters at a time."""
+    batch, outputs, *extents = shape
+    per_group = (groups, outputs // groups, filters.shape[1])
+    total = np.zeros((batch, *per_group[:2], math.prod(extents)), x.dtype)
+    for tap in np.ndindex(filters.shape[2:]):
+        starts = (0, 0, *(at * gap for at, gap in zip(tap, dilations, strict=True)))
+        seen = window(x, shape=(*x.shape[:2], *extents), starts=starts, steps=(1, 1, *strides))
+        weights = np.ascontiguousarray(filters[:, :, *tap]).reshape(per_group)
+        total += weights @ seen.reshape(batch, groups, per_group[2], total.shape[-1])
+    return total.reshape(shape)
+
+
+def cumsum(x: Array, *, shape: Ints, axis: int) -> Array:
+    """Return the running sums along `axis`, accumulated in the widest type of their kind."""
+    return np.cumsum(x, axis, _WIDEST.get(x.dtype.kind, x.dtype))
+
+
 def index_error(index: int, size: int) -> GeIndexError:
     """Return the error for an index outside an axis."""
     return GeIndexError(f"index {index} is out of bounds for an axis of size {size}")
@@ -107,7 +133,7 @@ def accumulating(reduction: Callable[..., Any]) -> Callable[..., Any]:
     """Return a sum or product that accumulates in the widest type of its kind, whatever the axis."""
 
     def reduce(x: Array, *, shape: Ints, axes: Ints) -> Any:
-        widest = {"f": np.float64, "c": np.complex128}.get(x.dtype.kind, x.dtype)
+        widest = _WIDEST.get(x.dtype.kind, x.dtype)
         # NumPy sums pairwise along a contiguous last axis only.
         rows = np.moveaxis(x, axes, range(-len(axes), 0)).astype(widest, order="C")
         rows = rows.reshape(*shape, math.prod(x.shape[axis] for axis in axes))

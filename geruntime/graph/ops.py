@@ -1,20 +1,67 @@
 """Operations that NumPy lacks. Each works in traced code, and on plain arrays too."""
 
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 from geruntime.core.dtypes import FLOAT64
-from geruntime.graph import composites
+from geruntime.graph import composites, windows
 from geruntime.graph.ir import Node
 from geruntime.graph.tracing.primitives import traceable
+from geruntime.graph.tracing.promotion import Operands
 from geruntime.graph.tracing.recording import Recording
 from geruntime.graph.tracing.tracer import as_ints, lift
 
-__all__ = ["erf", "softmax"]
+__all__ = ["conv", "erf", "softmax"]
 
 
 def _floats(recording: Recording, x: Any) -> Node:
     node = lift(recording, x)
     return node if node.dtype.kind in "fc" else recording.cast(node, FLOAT64)
+
+
+def conv(
+    x: Any,
+    filters: Any,
+    bias: Any = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int | Sequence[int]] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> Any:
+    """Return the cross-correlation of x (N, C, ...) with filters (O, C / groups, ...), plus a bias (O,).
+
+    `stride`, `padding` and `dilation` are one number, or one for each spatial axis. An axis's padding, with zeros,
+    may also be a pair: before and after.
+    """
+    operands = [x, filters] if bias is None else [x, filters, bias]
+
+    def build(recording: Recording) -> Node:
+        promoted = Operands(recording, operands)
+        dtype = promoted.common_dtype()
+        image, weights, *offsets = promoted.converted(
+            [dtype if dtype.kind in "fc" else FLOAT64] * len(operands)
+        )
+
+        def each_axis(option: Any) -> Sequence[Any]:
+            return option if isinstance(option, Sequence) else [option] * (image.rank - 2)
+
+        ends = [as_ints(entry) for entry in each_axis(padding)]
+        if any(len(pair) not in (1, 2) for pair in ends):
+            recording.fail(f"an axis's padding is a number or a pair, not as in {padding}")
+        return windows.conv(
+            recording,
+            image,
+            weights,
+            *offsets,
+            widths=[(pair[0], pair[-1]) for pair in ends],
+            strides=as_ints(each_axis(stride)),
+            dilations=as_ints(each_axis(dilation)),
+            groups=operator.index(groups),
+        )
+
+    return traceable("conv", build, *operands)
 
 
 def erf(x: Any) -> Any:

@@ -13,7 +13,7 @@ from geruntime.graph.ir import Graph, Node
 from geruntime.graph.meanings import Array, cast, widen
 from geruntime.graph.table import INPUT, VARIABLE, Kind
 
-_COMPUTING = {Kind.ELEMENTWISE, Kind.REDUCE, Kind.MATMUL}
+_COMPUTING = {Kind.ELEMENTWISE, Kind.REDUCE, Kind.SCAN, Kind.MATMUL}
 
 
 def evaluate(node: Node, arguments: Sequence[Array], sizes: Sizes) -> Array:

@@ -22,7 +22,8 @@ class Kind(Enum):
     VIEW = auto()  # only changes how its input is addressed
     GATHER = auto()
     REDUCE = auto()  # keeps the reduced axes, with size 1
-    MATMUL = auto()
+    SCAN = auto()  # each element follows from the one before it along an axis
+    MATMUL = auto()  # a sum of products: a matrix product or a convolution
     ASSEMBLE = auto()  # each input is written into a part of the result
 
 
@@ -81,11 +82,14 @@ RESHAPE = _row("reshape", Kind.VIEW, lambda x, *, shape: x.reshape(shape))
 TRANSPOSE = _row("transpose", Kind.VIEW, lambda x, *, shape, permutation: x.transpose(permutation))
 BROADCAST = _row("broadcast", Kind.VIEW, lambda x, *, shape: np.broadcast_to(x, shape))
 SLICE = _row("slice", Kind.VIEW, meanings.window)
+SLIDE = _row("slide", Kind.VIEW, meanings.slide)
 
 CONCAT = _row("concat", Kind.ASSEMBLE, lambda *parts, shape, axis: np.concatenate(parts, axis))
 UPDATE_SLICE = _row("update_slice", Kind.ASSEMBLE, meanings.update_window)
 GATHER = _row("gather", Kind.GATHER, meanings.gather, cost=8)
 MATMUL = _row("matmul", Kind.MATMUL, lambda a, b, *, shape: a @ b)
+CONV = _row("conv", Kind.MATMUL, meanings.conv, accepts="f")
+CUMSUM = _row("cumsum", Kind.SCAN, meanings.cumsum, accepts="iufc", cost=8)
 
 SUM = _row("sum", Kind.REDUCE, meanings.accumulating(np.sum))
 PROD = _row("prod", Kind.REDUCE, meanings.accumulating(np.prod))

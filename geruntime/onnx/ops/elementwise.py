@@ -15,8 +15,8 @@ _PRIMITIVES = {
     "Abs": "absolute", "Acos": "arccos", "Acosh": "arccosh", "Add": "add", "And": "bitwise_and",
     "Asin": "arcsin", "Asinh": "arcsinh", "Atan": "arctan", "Atanh": "arctanh", "BitwiseAnd": "bitwise_and",
     "BitwiseNot": "invert", "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor", "Ceil": "ceil",
-    "Cos": "cos", "Cosh": "cosh", "Equal": "equal", "Erf": "erf", "Exp": "exp", "Floor": "floor",
-    "IsNaN": "isnan", "Less": "less", "LessOrEqual": "less_equal", "Log": "log", "Max": "maximum",
+    "Cos": "cos", "Cosh": "cosh", "Equal": "equal", "Erf": "erf", "Exp": "exp", "Expm1": "expm1",
+    "Floor": "floor", "IsNaN": "isnan", "Less": "less", "LessOrEqual": "less_equal", "Log1p": "log1p", "Max": "maximum",
     "Min": "minimum", "Mul": "multiply", "Neg": "negative", "Not": "invert", "Or": "bitwise_or",
     "Round": "rint", "Sign": "sign", "Sin": "sin", "Sinh": "sinh", "Sqrt": "sqrt", "Sub": "subtract",
     "Sum": "add", "Tan": "tan", "Tanh": "tanh", "Xor": "bitwise_xor",
@@ -54,6 +54,11 @@ def divide(b: OnnxBuilder, x: Node, y: Node) -> Node:
 @lowers("Mod")
 def _mod(b: OnnxBuilder, x: Node, y: Node, *, fmod: int = 0) -> Node:
     return b.apply("fmod" if fmod else "remainder", x, y)
+
+
+@lowers("BitShift")
+def _bit_shift(b: OnnxBuilder, x: Node, y: Node, *, direction: str) -> Node:
+    return b.apply({"LEFT": "left_shift", "RIGHT": "right_shift"}[direction], x, y)
 
 
 @lowers("Pow", widens=True)
@@ -112,11 +117,25 @@ def _dropout(
 # Casts
 
 
-def _convert(b: OnnxBuilder, x: Node, dtype: DType, saturate: int) -> Node:
+def _to_power_of_two(b: OnnxBuilder, x: Node, saturate: int, round_mode: str) -> Node:
+    size = b.apply("maximum", b.apply("absolute", b.cast(x, FLOAT64)), 2.0**-127)
+    # The power at or below: a guess from the logarithm, which may be one too high but is then exact.
+    guess = b.apply("exp2", b.apply("rint", b.apply("log2", size)))
+    lower = b.where(b.apply("less", size, guess), b.apply("multiply", guess, 0.5), guess)
+    goes_up = {
+        "up": b.apply("less", lower, size),
+        "nearest": b.apply("less_equal", b.apply("multiply", lower, 1.5), size),
+        "down": b.scalar(False, BOOL),
+    }[round_mode]
+    power = b.where(goes_up, b.apply("multiply", lower, 2), lower)
+    return b.cast(b.apply("minimum", power, 2.0**127) if saturate else power, FLOAT8_E8M0)
+
+
+def _convert(b: OnnxBuilder, x: Node, dtype: DType, saturate: int, round_mode: str) -> Node:
     if x.dtype is dtype:
         return x
     if dtype is FLOAT8_E8M0:
-        b.refuse("a cast to FLOAT8E8M0")
+        return _to_power_of_two(b, x, saturate, round_mode)
     if saturate and dtype in (FLOAT8_E4M3FN, FLOAT8_E5M2):
         return composites.saturating_cast(b, x if x.dtype.kind == "f" else b.cast(x, FLOAT64), dtype)
     return b.cast(x, dtype)
@@ -124,12 +143,12 @@ def _convert(b: OnnxBuilder, x: Node, dtype: DType, saturate: int) -> Node:
 
 @lowers("Cast")
 def _cast(b: OnnxBuilder, x: Node, *, to: int, saturate: int = 1, round_mode: str = "up") -> Node:
-    return _convert(b, x, dtype_of(to, b.origin), saturate)
+    return _convert(b, x, dtype_of(to, b.origin), saturate, round_mode)
 
 
 @lowers("CastLike", unread="like")
 def _cast_like(b: OnnxBuilder, x: Node, like: Node, *, saturate: int = 1, round_mode: str = "up") -> Node:
-    return _convert(b, x, like.dtype, saturate)
+    return _convert(b, x, like.dtype, saturate, round_mode)
 
 
 # Activations

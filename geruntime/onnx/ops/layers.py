@@ -31,9 +31,9 @@ def _gemm(
             return x
         return b.cast(b.apply("multiply", x if x.dtype.kind == "f" else b.cast(x, FLOAT64), factor), x.dtype)
 
-    left, right = (
-        b.transpose(x, (1, 0) if flip else (0, 1)) for x, flip in ((left, transA), (right, transB))
-    )
+    if transA and left.rank > 1:
+        left = b.transpose(left, (*range(left.rank - 2), -1, -2))
+    right = b.transpose(right, (1, 0) if transB else (0, 1))
     product = scaled(composites.matmul(b, left, right), alpha)
     return product if bias is None or beta == 0 else b.apply("add", product, scaled(bias, beta))
 

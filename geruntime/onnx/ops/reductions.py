@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Sequence
 
 from geruntime.core.dtypes import FLOAT64
-from geruntime.graph import composites, dims
+from geruntime.graph import composites, dims, windows
 from geruntime.graph.ir import Node
-from geruntime.graph.table import MAX, MIN, PROD, SUM, Op
+from geruntime.graph.table import CAST, MAX, MIN, PROD, SUM, Op
 from geruntime.onnx.ops.elementwise import divide
 from geruntime.onnx.rules import OnnxBuilder, Static, lowers
 
@@ -75,6 +75,17 @@ lowers("ArgMax")(functools.partial(_arg_extreme, MAX))
 lowers("ArgMin")(functools.partial(_arg_extreme, MIN))
 
 
+@lowers("CumSum", static="axis")
+def _cumulative_sum(b: OnnxBuilder, x: Node, axis: Node, *, exclusive: int = 0, reverse: int = 0) -> Node:
+    (along,) = b.axes(b.ints(axis), x.rank)
+    order = {along: slice(None, None, -1 if reverse else 1)}
+    x = composites.slice_axes(b, x, order)
+    if exclusive:
+        shifted = windows.pad(b, x, [(int(own == along), 0) for own in range(x.rank)])
+        x = b.assume_shape(shifted, x.shape)
+    return composites.slice_axes(b, b.cumsum(x, along), order)
+
+
 @lowers("GlobalAveragePool", widens=True)
 def _global_average_pool(b: OnnxBuilder, x: Node) -> Node:
     return _mean(b, x, range(2, x.rank))
@@ -100,4 +111,31 @@ def _softmax(b: OnnxBuilder, x: Node, *, axis: int | None = None) -> Node:
 def _log_softmax(b: OnnxBuilder, x: Node, *, axis: int | None = None) -> Node:
     axes = _softmax_axes(b, x, axis)
     shifted = b.apply("subtract", x, b.reduce(MAX, x, axes))
-    return b.apply("subtract", shifted, b.apply("log", b.reduce(SUM, b.apply("exp", shifted), axes)))
+    return b.apply("subtract", shifted, _log_normalizer(b, shifted, axes))
+
+
+def _log_normalizer(b: OnnxBuilder, shifted: Node, axes: Sequence[int]) -> Node:
+    """Return log(sum(exp(shifted))) where the maximum is 0, keeping terms that 1 + them would round away."""
+    is_peak = b.apply("equal", shifted, 0)
+    others = b.reduce(SUM, b.where(is_peak, b.scalar(0, shifted.dtype), b.apply("exp", shifted)), axes)
+    peaks = b.reduce(SUM, b.cast(is_peak, shifted.dtype), axes)
+    return b.apply("log1p", b.apply("add", others, b.apply("subtract", peaks, 1)))
+
+
+def _unrounded(x: Node) -> Node:
+    """Return what the rule of a narrow float's op widened or rounded."""
+    return x.inputs[0] if x.op is CAST and x.origin.op_type.startswith("Reduce") else x
+
+
+@lowers("Log")
+def _log(b: OnnxBuilder, x: Node) -> Node:
+    """Take the logarithm, as accurately as LogSoftmax does where the graph spells that op out."""
+    total = _unrounded(x)
+    if total.op is SUM and (powers := _unrounded(total.inputs[0])).op.name == "exp":
+        (shifted,) = powers.inputs
+        if shifted.op.name == "subtract" and (peak := _unrounded(shifted.inputs[1])).op is MAX:
+            is_own_peak = _unrounded(peak.inputs[0]) is shifted.inputs[0]
+            if is_own_peak and peak.attributes == total.attributes:
+                wide = composites.widened(b, shifted)
+                return b.cast(_log_normalizer(b, wide, total.attributes["axes"]), x.dtype)
+    return b.apply("log", x)

@@ -1,0 +1,86 @@
+"""Padding, sliding windows and convolution, written in the primitive ops."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from geruntime.core.errors import GeTypeError
+from geruntime.graph import composites, dims
+from geruntime.graph.builder import Builder
+from geruntime.graph.dims import Dim
+from geruntime.graph.ir import Node
+
+# For each axis, how many elements come before it and after it.
+Widths: TypeAlias = Sequence[tuple[Dim, Dim]]
+
+PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+
+
+def pad(b: Builder, x: Node, widths: Widths, mode: str = "constant", value: Node | None = None) -> Node:
+    """Pad as np.pad does. A constant is the 0-d `value`, or zero."""
+    if mode not in PAD_MODES:
+        b.fail(f"the padding mode must be one of {', '.join(PAD_MODES)}, not {mode!r}")
+    for width in (width for pair in widths for width in pair):
+        b.require_at_most(0, width, "cannot pad by {} elements", width)
+    if mode == "constant":
+        shape = [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
+        canvas = b.broadcast_to(value or b.scalar(0, x.dtype), shape)
+        return b.update_window(canvas, x, tuple(before for before, _ in widths), (1,) * x.rank)
+    for axis, (size, (before, after)) in enumerate(zip(x.shape, widths, strict=True)):
+        if (before, after) != (0, 0):
+            b.require_at_most(1, size, f"cannot extend an empty axis of shape {{}} in {mode} mode", x.shape)
+            x = composites.take(b, x, _sources(b, size, before, after, mode), axis)
+    return x
+
+
+def _sources(b: Builder, size: Dim, before: Dim, after: Dim, mode: str) -> Node:
+    """Return, for each place on a padded axis, the element that it repeats."""
+    places = b.iota(before + size + after)
+
+    def number(dim: Dim) -> Node:
+        return b.scalar(dim, places.dtype)
+
+    places = b.apply("subtract", places, number(before))
+    if mode == "edge":
+        return b.apply("minimum", b.apply("maximum", places, number(0)), number(size - 1))
+    if mode == "wrap":
+        return b.apply("remainder", places, number(size))
+    period, mirror = (2 * size, 2 * size - 1) if mode == "symmetric" else (dims.maximum(2 * size - 2, 1),) * 2
+    phase = b.apply("remainder", places, number(period))
+    return b.apply("minimum", phase, b.apply("subtract", number(mirror), phase))
+
+
+def slide_axes(
+    b: Builder, x: Node, first: int, sizes: Sequence[Dim], strides: Sequence[int], dilations: Sequence[int]
+) -> Node:
+    """Slide a window over the axes from `first` on. The window's own axes come last."""
+    for axis, along in enumerate(zip(sizes, strides, dilations, strict=True), first):
+        x = b.slide(x, axis, *along)
+    return x
+
+
+def conv(
+    b: Builder,
+    x: Node,
+    filters: Node,
+    bias: Node | None = None,
+    *,
+    widths: Widths,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    groups: int,
+) -> Node:
+    """Correlate x (N, C, ...), padded with zeros, with filters (O, C / groups, ...), and add a bias (O,)."""
+    if x.rank < 3 or filters.rank != x.rank:
+        b.fail(
+            f"expected (N, C, ...) and (O, C / groups, ...) of one rank, got {x.shape} and {filters.shape}"
+        )
+    if {len(widths), len(strides), len(dilations)} != {x.rank - 2}:
+        b.fail(f"padding, strides and dilations need one entry for each of the {x.rank - 2} spatial axes")
+    if filters.dtype is not x.dtype:
+        b.fail(f"the input is {x.dtype} and the filters are {filters.dtype}", GeTypeError)
+    padded = pad(b, composites.widened(b, x), [(0, 0), (0, 0), *widths])
+    result = b.conv(padded, composites.widened(b, filters), strides, dilations, groups)
+    if bias is not None:
+        per_channel = b.reshape(bias, (filters.shape[0], *[1] * (x.rank - 2)))
+        result = b.apply("add", result, composites.widened(b, per_channel))
+    return b.cast(result, x.dtype)

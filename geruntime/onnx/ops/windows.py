@@ -1,0 +1,252 @@
+"""Padding, convolutions and pools."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from geruntime.core.dtypes import INT64
+from geruntime.graph import composites, dims, windows
+from geruntime.graph.dims import Dim
+from geruntime.graph.ir import Node
+from geruntime.graph.meanings import bounds
+from geruntime.graph.table import MAX, MIN, SUM
+from geruntime.graph.windows import Widths
+from geruntime.onnx.rules import OnnxBuilder, Static, lowers
+
+_NOT_SPATIAL = [(0, 0), (0, 0)]
+# ONNX's reference counts the overhang of ceil_mode as padding, and ONNX Runtime and PyTorch do not. Undilated
+# pools follow PyTorch, which exports them; for dilated ones nothing tells which the author meant.
+_DISPUTED = "count_include_pad with a dilated window that ceil_mode lets overhang"
+
+
+def _pairs(pads: Sequence[Dim]) -> list[tuple[Dim, Dim]]:
+    """ONNX lists every axis's start, then every axis's end."""
+    return list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
+
+
+def _pad_or_crop(
+    b: OnnxBuilder, x: Node, widths: Widths, mode: str = "constant", value: Node | None = None
+) -> Node:
+    def grown(x: Node) -> Node:
+        return windows.pad(b, x, [(dims.maximum(p, 0), dims.maximum(q, 0)) for p, q in widths], mode, value)
+
+    # A crop may eat into a constant border at the other end, while the other modes repeat only what is left.
+    return _cropped(b, grown(x), widths) if mode == "constant" else grown(_cropped(b, x, widths))
+
+
+def _cropped(b: OnnxBuilder, x: Node, widths: Widths) -> Node:
+    for axis, pair in enumerate(widths):
+        front, back = (dims.maximum(-width, 0) for width in pair)
+        b.require_at_most(front + back, x.shape[axis], "cannot crop {} from shape {}", front + back, x.shape)
+        x = composites.span(b, x, axis, front, x.shape[axis] - front - back)
+    return x
+
+
+@lowers("Pad", static="pads axes")
+def _pad(
+    b: OnnxBuilder,
+    x: Node,
+    pads: Static,
+    constant: Node | None = None,
+    axes: Node | None = None,
+    *,
+    mode: str = "constant",
+    value: float = 0.0,
+) -> Node:
+    chosen = range(x.rank) if axes is None else b.axes(b.ints(axes), x.rank)
+    widths = dict(zip(chosen, _pairs(b.dims(pads)), strict=True))
+    fill = b.scalar(value, x.dtype) if constant is None else b.reshape(constant, ())
+    return _pad_or_crop(b, x, [widths.get(axis, (0, 0)) for axis in range(x.rank)], mode, fill)
+
+
+@dataclass(frozen=True, slots=True)
+class _Window:
+    """The attributes that convolutions and pools share, with their defaults filled in."""
+
+    sizes: Sequence[Dim]
+    strides: Sequence[int]
+    dilations: Sequence[int]
+
+    @classmethod
+    def of(cls, sizes: Sequence[Dim], strides: Sequence[int], dilations: Sequence[int]) -> "_Window":
+        return cls(sizes, strides or [1] * len(sizes), dilations or [1] * len(sizes))
+
+    @property
+    def reaches(self) -> list[Dim]:
+        return [(size - 1) * gap + 1 for size, gap in zip(self.sizes, self.dilations, strict=True)]
+
+    def padding(self, b: OnnxBuilder, x: Node, auto_pad: str, pads: Sequence[int]) -> Widths:
+        """Return the padding of the spatial axes."""
+        if auto_pad in ("NOTSET", "VALID", ""):
+            return _pairs(pads if pads and auto_pad != "VALID" else [0, 0] * len(self.sizes))
+        totals = [
+            dims.maximum((length - 1) // stride * stride + reach - length, 0)
+            for length, reach, stride in zip(x.shape[2:], self.reaches, self.strides, strict=True)
+        ]
+        return _shared_out(b, totals, auto_pad)
+
+    def overhang(self, x: Node, widths: Widths, ceil_mode: int) -> Widths:
+        """Return the further padding for a last window that starts before the end padding and runs past it."""
+        extra: list[tuple[Dim, Dim]] = []
+        for length, (before, after), reach, stride in zip(
+            x.shape[2:], widths, self.reaches, self.strides, strict=True
+        ):
+            slack = length + before + after - reach
+            last = dims.minimum((slack + stride - 1) // stride, (length + before - 1) // stride)
+            extra.append((0, dims.maximum(last * stride - slack, 0) if ceil_mode else 0))
+        return extra
+
+    def over(self, b: OnnxBuilder, x: Node, widths: Widths, fill: Node) -> Node:
+        """Return the windows of x, padded with `fill`."""
+        padded = windows.pad(b, x, [*_NOT_SPATIAL, *widths], value=fill)
+        return windows.slide_axes(b, padded, 2, self.sizes, self.strides, self.dilations)
+
+
+def _shared_out(b: OnnxBuilder, totals: Sequence[Dim], auto_pad: str) -> Widths:
+    """Split each total between the two ends of its axis. `auto_pad` says which end gets an odd element."""
+    if auto_pad not in ("SAME_UPPER", "SAME_LOWER"):
+        b.fail(f"auto_pad cannot be {auto_pad!r}")
+    halves = [(total // 2, total - total // 2) for total in totals]
+    return halves if auto_pad == "SAME_UPPER" else [(more, less) for less, more in halves]
+
+
+def _added(first: Widths, second: Widths) -> Widths:
+    return [(a + c, b + d) for (a, b), (c, d) in zip(first, second, strict=True)]
+
+
+@lowers("Conv")
+def _conv(
+    b: OnnxBuilder,
+    x: Node,
+    filters: Node,
+    bias: Node | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Node:
+    window = _Window.of(filters.shape[2:], strides, dilations)
+    widths = window.padding(b, x, auto_pad, pads)
+    return windows.conv(
+        b, x, filters, bias, widths=widths, strides=window.strides, dilations=window.dilations, groups=group
+    )
+
+
+@lowers("ConvTranspose")
+def _conv_transpose(
+    b: OnnxBuilder,
+    x: Node,
+    filters: Node,
+    bias: Node | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Node:
+    """Spread the input out with zeros, and convolve that with the mirrored filters."""
+    channels, per_group, *sizes = filters.shape
+    window, ones = _Window.of(sizes, strides, dilations), [1] * len(sizes)
+    spread = [(length - 1) * stride + 1 for length, stride in zip(x.shape[2:], window.strides, strict=True)]
+    extras = output_padding or [0] * len(sizes)
+    whole = [(reach - 1, reach - 1 + extra) for reach, extra in zip(window.reaches, extras, strict=True)]
+    if output_shape or auto_pad.startswith("SAME"):
+        wanted = output_shape[-len(sizes) :] or [
+            n + s - 1 for n, s in zip(spread, window.strides, strict=True)
+        ]
+        totals = [n + after - length for n, (_, after), length in zip(spread, whole, wanted, strict=True)]
+        # An output longer than the windows reach grows at its end.
+        crops = _shared_out(
+            b,
+            [dims.maximum(total, 0) for total in totals],
+            "SAME_UPPER" if auto_pad == "SAME_UPPER" else "SAME_LOWER",
+        )
+        crops = _added(crops, [(0, dims.minimum(total, 0)) for total in totals])
+    else:
+        crops = window.padding(b, x, auto_pad, pads)
+    zeros = composites.full(b, (*x.shape[:2], *spread), 0, x.dtype)
+    x = b.update_window(zeros, x, (0,) * x.rank, (1, 1, *window.strides))
+    x = _pad_or_crop(b, x, [*_NOT_SPATIAL, *_added(whole, [(-front, -back) for front, back in crops])])
+    mirrored = composites.slice_axes(b, filters, dict.fromkeys(range(2, x.rank), slice(None, None, -1)))
+    grouped = b.reshape(mirrored, (group, channels // group, per_group, *sizes))
+    swapped = b.transpose(grouped, (0, 2, 1, *range(3, grouped.rank)))
+    filters = b.reshape(swapped, (group * per_group, channels // group, *sizes))
+    unpadded = [(0, 0)] * len(sizes)
+    return windows.conv(
+        b, x, filters, bias, widths=unpadded, strides=ones, dilations=window.dilations, groups=group
+    )
+
+
+@lowers("AveragePool", widens=True, limits=f"not {_DISPUTED}")
+def _average_pool(
+    b: OnnxBuilder,
+    x: Node,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Node:
+    window = _Window.of(kernel_shape, strides, dilations)
+    widths = window.padding(b, x, auto_pad, pads)
+    overhang = window.overhang(x, widths, ceil_mode)
+    within = range(x.rank, 2 * x.rank - 2)
+
+    def sums(values: Node, padding: Widths) -> Node:
+        return b.reduce(SUM, window.over(b, values, padding, b.scalar(0, x.dtype)), within)
+
+    counted, uncounted = x.shape[2:], _added(widths, overhang)
+    totals = sums(x, uncounted)
+    if count_include_pad:
+        if any(gap > 1 and pair != (0, 0) for gap, pair in zip(window.dilations, overhang, strict=True)):
+            b.refuse(_DISPUTED)
+        counted, uncounted = tuple(n + sum(pair) for n, pair in zip(counted, widths, strict=True)), overhang
+    counts: Node | Dim = dims.product(kernel_shape)
+    if any(pair != (0, 0) for pair in uncounted):
+        counts = sums(composites.full(b, (1, 1, *counted), 1, x.dtype), uncounted)
+    return composites.drop_axes(b, b.apply("divide", totals, counts), within)
+
+
+@lowers("MaxPool", widens=True)
+def _max_pool(
+    b: OnnxBuilder,
+    x: Node,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    storage_order: int = 0,
+    strides: Sequence[int] = (),
+) -> list[Node]:
+    window = _Window.of(kernel_shape, strides, dilations)
+    widths = window.padding(b, x, auto_pad, pads)
+    widths = _added(widths, window.overhang(x, widths, ceil_mode))
+    within = range(x.rank, 2 * x.rank - 2)
+    candidates = window.over(b, x, widths, b.scalar(bounds(x.dtype.numpy)[0], x.dtype))
+    results = [b.reduce(MAX, candidates, within)]
+    if b.output_count > 1:
+        count, nowhere = dims.product(x.shape), b.scalar(np.iinfo(np.int64).max, INT64)
+        places = window.over(b, b.reshape(b.iota(count), x.shape), widths, nowhere)
+        is_peak = b.apply("equal", candidates, results[0])
+        if x.dtype.kind == "f":
+            is_peak = b.apply("bitwise_or", is_peak, b.apply("isnan", candidates))
+        first = b.reduce(MIN, b.where(is_peak, places, nowhere), within)
+        if storage_order:
+            flipped = b.reshape(b.iota(count), (*x.shape[:2], *x.shape[:1:-1]))
+            column_major = b.transpose(flipped, (0, 1, *range(x.rank - 1, 1, -1)))
+            first = composites.take(b, composites.flattened(b, column_major), first, 0)
+        results.append(first)
+    return [composites.drop_axes(b, result, within) for result in results]
