@@ -1,5 +1,6 @@
 """A tensor-graph compiler and runtime for NumPy and ONNX that shows its work."""
 
+from geruntime.analysis.compare import compare
 from geruntime.core import hooks
 from geruntime.core.descriptors import GeTensor, RtTensor
 from geruntime.core.device import Stream
@@ -48,6 +49,7 @@ __all__ = [
     "Stream",
     "Tensor",
     "Variable",
+    "compare",
     "compile",
     "copy",
     "devices",

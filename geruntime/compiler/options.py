@@ -1,10 +1,14 @@
 """What a user may choose about a compile, and what a device tells the compiler about itself."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
-from geruntime.compiler.passes import PASSES
-from geruntime.core.errors import GeValueError
+from geruntime.compiler.passes import PASSES, run_passes
+from geruntime.compiler.precision import Precision, as_precision, narrowed
+from geruntime.core.errors import GeTypeError, GeValueError
+from geruntime.graph.ir import Graph
 
 # What disable= takes besides the graph passes.
 LATER_PASSES = ("fusion", "pack_weights", "subgraphs", "in_place", "memory_reuse")
@@ -17,9 +21,21 @@ class Options:
     disabled: frozenset[str] = frozenset()
     # None leaves it to the device.
     streams: int | None = None
+    precision: Precision | None = None
+    keep: tuple[str, ...] = ()
+    # Whether a GPU may multiply float32 matrices in TensorFloat-32.
+    tf32: bool = False
 
     @classmethod
-    def checked(cls, *, disable: str | Iterable[str], streams: int | None) -> "Options":
+    def checked(
+        cls,
+        *,
+        disable: str | Iterable[str],
+        streams: int | None,
+        precision: Any,
+        keep: str | Iterable[str],
+        tf32: bool,
+    ) -> "Options":
         """Return the options for a user's arguments."""
         disabled = frozenset([disable] if isinstance(disable, str) else disable)
         known = [*PASSES, *LATER_PASSES]
@@ -29,7 +45,20 @@ class Options:
             )
         if streams is not None and (not isinstance(streams, int) or streams < 1):
             raise GeValueError(f"streams= must be a positive integer or None, got {streams!r}")
-        return cls(disabled, streams)
+        kept = tuple(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else (keep,)
+        if not all(isinstance(name, str) for name in kept):
+            raise GeTypeError(f"keep= must be a list of names, op types or scopes, got {keep!r}")
+        if not isinstance(tf32, bool):
+            raise GeTypeError(f"tf32= must be True or False, got {tf32!r}")
+        return cls(disabled, streams, as_precision(precision), kept, tf32)
+
+    def stages(self, graph: Graph) -> Iterator[tuple[str, Graph]]:
+        """Yield the graph as it came, under the name "source", and then as each pass leaves it."""
+        yield "source", graph
+        if self.precision:
+            graph = narrowed(graph, self.precision, self.keep)
+            yield "precision", graph
+        yield from islice(run_passes(graph, self.disabled), 1, None)
 
 
 @dataclass(frozen=True, slots=True)

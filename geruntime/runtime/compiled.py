@@ -9,7 +9,6 @@ from geruntime.compiler.jobs import make_jobs
 from geruntime.compiler.kernel import Body
 from geruntime.compiler.lowering import lower
 from geruntime.compiler.options import Options
-from geruntime.compiler.passes import run_passes
 from geruntime.compiler.program import KernelWork
 from geruntime.compiler.schedule import schedules_for
 from geruntime.compiler.tile_layout import lay_out
@@ -39,7 +38,7 @@ class Compiled:
         self.graph = graph
         self.options = options
         self._backend: Backend = get_device(device).backend()
-        *_, (_, optimised) = run_passes(graph, options.disabled)
+        *_, (_, optimised) = options.stages(graph)
         self.program = lower(optimised, self._backend.supports, self._backend.target, options)
         self.variables: list[Variable] = [
             buffer.node.attributes["variable"] for buffer in self.program.variables

@@ -146,14 +146,21 @@ def compile(
     graph: Graph | GraphFamily,
     *,
     device: str | None = None,
+    precision: Any = None,
+    keep: str | Iterable[str] = (),
     disable: str | Iterable[str] = (),
+    tf32: bool = False,
     streams: int | None = None,
     session: Session | None = None,
 ) -> Model:
     """Compile a graph from `trace` or `from_onnx`.
 
     `device` is the session's if there is one, and else "cpu". `disable` names passes to leave out. `streams` forces
-    independent branches onto that many streams.
+    independent branches onto that many streams. `tf32` lets a GPU multiply float32 matrices in TensorFloat-32.
+
+    `precision` is "float16" or "bfloat16", which every float node then rounds to, or "float8_e4m3fn",
+    "float8_e5m2" or "hifloat8", for the operands of matrix products and convolutions. Inputs and outputs keep their
+    dtypes. `keep` exempts nodes, by their name or their value's, by op type, or by a glob over scopes.
     """
     if not isinstance(graph, Graph | GraphFamily):
         raise GeTypeError(
@@ -164,7 +171,8 @@ def compile(
     name = get_device(device or (session.device if session else "cpu")).name
     if session and session.device != name:
         raise GeValueError(f"the session is on {session.device}, so the model cannot be on {name}")
-    return Model(graph, Options.checked(disable=disable, streams=streams), name, session)
+    options = Options.checked(disable=disable, streams=streams, precision=precision, keep=keep, tf32=tf32)
+    return Model(graph, options, name, session)
 
 
 @overload

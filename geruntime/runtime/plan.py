@@ -10,7 +10,6 @@ from geruntime.compiler.arena import MemoryPlan, Order
 from geruntime.compiler.jobs import Job
 from geruntime.compiler.kernel import Action, Body
 from geruntime.compiler.options import Options
-from geruntime.compiler.passes import run_passes
 from geruntime.compiler.program import KernelWork, Program, ReferenceWork
 from geruntime.compiler.tiling import Tiling
 from geruntime.core.dtypes import FLOAT32, FLOAT64
@@ -108,7 +107,7 @@ class Plan:
 
     def stages(self) -> dict[str, Graph]:
         """Return the graph as it came, under "source", and as each pass left it."""
-        return dict(run_passes(self.source, self.options.disabled))
+        return dict(self.options.stages(self.source))
 
     def why(self, name: str) -> list[str]:
         """Return the reasons why a value is not fused into its reader, or does not reuse its input's memory."""

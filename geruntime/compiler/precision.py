@@ -1,0 +1,236 @@
+"""Makes a graph compute the numbers of low-precision hardware, by rounding values where that would.
+
+Every value keeps its dtype: a rounding is a cast to the narrow type and a cast back, which no pass drops.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from geruntime.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType, as_dtype
+from geruntime.core.errors import GeTypeError, GeValueError
+from geruntime.core.tensor import as_tensor
+from geruntime.graph import composites, table
+from geruntime.graph.builder import Builder
+from geruntime.graph.ir import Graph, Node
+from geruntime.graph.layers import Layer, find_layers, select_nodes, view_chain
+from geruntime.graph.meanings import Array, is_narrow
+from geruntime.graph.table import Kind
+from geruntime.transfer.quantize import QUANTIZED_PEAKS, quantize
+
+# Some forms of these calls become a multiply and a sum, and hardware still runs them on its matrix unit.
+_PRODUCT_CALLS = {"matmul", "dot", "einsum", "tensordot", "inner", "gemm", "conv"}
+
+
+@dataclass(frozen=True)
+class Precision(ABC):
+    """A narrow float type, and the rule for where and how a layer rounds to it."""
+
+    dtype: DType
+
+    @abstractmethod
+    def operands(self, layer: Layer) -> list[Node]:
+        """Return the operands that a layer rounds before it computes."""
+
+    @abstractmethod
+    def results(self, layer: Layer) -> list[Node]:
+        """Return the results that a layer rounds."""
+
+    @abstractmethod
+    def commutes_with(self, view: Node) -> bool:
+        """Tell whether rounding a view gives the view of the rounded value."""
+
+    @abstractmethod
+    def round_node(self, b: Builder, x: Node) -> Node:
+        """Add the nodes that round x at run time."""
+
+    @abstractmethod
+    def round_array(self, x: Array, *, is_constant: bool) -> Array:
+        """Return x rounded, in its own dtype."""
+
+    def count_overflows(self, x: Array) -> int:
+        """Return how many finite elements of x are too large for the rounding. With a scale, none is."""
+        return 0
+
+    def applies_to(self, layer: Layer) -> bool:
+        """Tell whether a layer rounds anything, so that keeping it makes a difference."""
+        return bool(self.operands(layer) or self.results(layer))
+
+
+class SixteenBits(Precision):
+    """Every layer reads and writes 16-bit values, and computes in its own dtype between the two."""
+
+    def operands(self, layer: Layer) -> list[Node]:
+        steps = sum(node.op.kind is not Kind.VIEW and node.op is not table.CAST for node in layer.nodes)
+
+        def is_inner(x: Node) -> bool:  # like a mean's count or a normalisation's epsilon
+            return steps > 1 and x.op is table.CONSTANT and not x.rank and x.origin is layer.origin
+
+        return [] if layer.is_view else [x for x in layer.operands if _is_wide(x) and not is_inner(x)]
+
+    def results(self, layer: Layer) -> list[Node]:
+        return [] if layer.is_view else [x for x in layer.results if _is_wide(x)]
+
+    def commutes_with(self, view: Node) -> bool:
+        return True
+
+    def round_node(self, b: Builder, x: Node) -> Node:
+        return b.cast(b.cast(x, self.dtype), x.dtype)
+
+    def round_array(self, x: Array, *, is_constant: bool) -> Array:
+        rounded = as_tensor(x).astype(self.dtype, saturate=is_constant).astype(x.dtype).numpy()
+        if is_constant:
+            np.copyto(rounded, x, where=np.isinf(x))
+        return rounded
+
+    def count_overflows(self, x: Array) -> int:
+        return int(np.count_nonzero(np.isinf(self.round_array(x, is_constant=False)) & np.isfinite(x)))
+
+
+class EightBits(Precision):
+    """Matrix products and convolutions read 8-bit operands, each scaled as `quantize` scales it."""
+
+    def operands(self, layer: Layer) -> list[Node]:
+        products = [node for node in layer.nodes if node.op.kind is Kind.MATMUL or node.op.name == "conv"]
+        if not products and layer.origin.op_type.lower() in _PRODUCT_CALLS:
+            products = [node for node in layer.nodes if node.op.name == "multiply"][:1]
+        factors = {x for product in products for x in product.inputs[:2]}
+        for node in reversed(layer.nodes):
+            if node in factors:
+                factors.update(node.inputs)
+        return [x for x in layer.operands if x in factors and x.rank and _is_quantizable(x)]
+
+    def results(self, layer: Layer) -> list[Node]:
+        return []
+
+    def commutes_with(self, view: Node) -> bool:
+        return view.op in (table.RESHAPE, table.TRANSPOSE)  # a part has a scale of its own
+
+    def round_node(self, b: Builder, x: Node) -> Node:
+        wide = composites.widened(b, x)
+        zero, one, tiny, top = (
+            b.scalar(float(number), wide.dtype)
+            for number in (0, 1, np.finfo(wide.dtype.numpy).tiny, QUANTIZED_PEAKS[self.dtype])
+        )
+        magnitudes = b.where(b.apply("isfinite", wide), b.apply("absolute", wide), zero)
+        peak = b.reduce(table.MAX, magnitudes, range(x.rank))
+        scale = b.where(
+            b.apply("less", zero, peak), b.apply("maximum", b.apply("divide", peak, top), tiny), one
+        )
+        codes = composites.saturating_cast(b, b.apply("divide", wide, scale), self.dtype)
+        return b.cast(b.apply("multiply", b.cast(codes, wide.dtype), scale), x.dtype)
+
+    def round_array(self, x: Array, *, is_constant: bool) -> Array:
+        codes, scale = quantize(x, self.dtype)
+        rounded = codes.astype(FLOAT32 if is_narrow(as_dtype(x.dtype)) else x.dtype).numpy()
+        with np.errstate(all="ignore"):
+            rounded *= scale
+            return rounded.astype(x.dtype, copy=False)
+
+
+def _is_wide(node: Node) -> bool:
+    return node.dtype in (FLOAT32, FLOAT64)
+
+
+def _is_quantizable(node: Node) -> bool:
+    return node.dtype.kind == "f" and node.dtype.itemsize > 1
+
+
+PRECISIONS: dict[str, Precision] = {
+    **{dtype.name: SixteenBits(dtype) for dtype in (FLOAT16, BFLOAT16)},
+    **{dtype.name: EightBits(dtype) for dtype in QUANTIZED_PEAKS},
+}
+
+
+def as_precision(given: Any) -> Precision | None:
+    """Return what a user's `precision=` means. None and float32 leave a graph as it is."""
+    try:
+        name = (
+            given.lower() if isinstance(given, str) else "float32" if given is None else as_dtype(given).name
+        )
+    except GeTypeError:
+        name = ""
+    found = PRECISIONS.get(name) or PRECISIONS.get(f"float8_{name}")
+    if found is None and name != "float32":
+        raise GeValueError(f"precision= must be one of {', '.join(PRECISIONS)} or None, got {given!r}")
+    return found
+
+
+def narrowed(graph: Graph, precision: Precision, keep: Iterable[str]) -> Graph:
+    """Return `graph` with each layer rounding to `precision`, except those that `keep` selects."""
+    layers = find_layers(graph)
+    kept = select_nodes(graph, layers, keep)
+    narrowing = _Narrowing(graph, precision, kept)
+    for layer in layers:
+        narrowing.add(layer, is_kept=layer.nodes[0] in kept)
+    new = narrowing.current
+    return Graph(
+        nodes=tuple(narrowing.builder.nodes),
+        inputs=graph.inputs,
+        outputs={name: new[node] for name, node in graph.outputs.items()},
+        updates={variable: new[node] for variable, node in graph.updates.items()},
+        requirements=(*graph.requirements, *narrowing.builder.requirements),
+        aliases={name: new[node] for name, node in graph.aliases.items()},
+    )
+
+
+class _Narrowing:
+    """Copies a graph layer by layer, adding the roundings."""
+
+    def __init__(self, graph: Graph, precision: Precision, kept: set[Node]) -> None:
+        self.builder = Builder()
+        self.builder.nodes = [node for node in graph.nodes if node.op.kind is Kind.SOURCE]
+        # What a kept layer sees of each old node, and what any other sees.
+        self.current = {node: node for node in self.builder.nodes}
+        self._rounded = {node: node for node in self.builder.nodes if node in kept}
+        self._precision = precision
+
+    def add(self, layer: Layer, *, is_kept: bool) -> None:
+        self.builder.origin = layer.origin
+        inner = {x: self.current[x] for x in layer.operands}
+        if not is_kept:
+            inner |= {x: self._operand(x) for x in self._precision.operands(layer)}
+        for node in layer.nodes:
+            inner[node] = self.current[node] = self._copy(node, [inner[x] for x in node.inputs], node.name)
+        for node in [] if is_kept else self._precision.results(layer):
+            inner[node].name = f"{node.name}/wide"
+            self.current[node] = self._rounded[node] = self._round(inner[node], node.name)
+
+    def _operand(self, node: Node) -> Node:
+        views = []
+        for source in view_chain(node):
+            if source in self._rounded or source.op.kind is not Kind.VIEW:
+                break
+            if not self._precision.commutes_with(source):
+                break
+            views.append(source)
+        if self._rounded.get(source) is self.current[source]:
+            return self.current[node]
+        if source not in self._rounded:
+            self._rounded[source] = self._round(self.current[source], self._narrow_name(source))
+        rounded = self._rounded[source]
+        for view in reversed(views):
+            rounded = self._rounded[view] = self._copy(view, [rounded], self._narrow_name(view))
+        return rounded
+
+    def _narrow_name(self, node: Node) -> str:
+        return f"{node.name}/{self._precision.dtype}"
+
+    def _round(self, node: Node, name: str) -> Node:
+        b, known = self.builder, len(self.builder.nodes)
+        if node.op is table.CONSTANT:
+            rounded = b.constant(self._precision.round_array(node.attributes["value"], is_constant=True))
+        else:
+            rounded = self._precision.round_node(b, node)
+        for number, added in enumerate(b.nodes[known:]):
+            added.name = name if added is rounded else f"{name}/{added.op.name}_{number}"
+        return rounded
+
+    def _copy(self, node: Node, inputs: list[Node], name: str) -> Node:
+        self.builder.nodes.append(replace(node, inputs=tuple(inputs), name=name))
+        return self.builder.nodes[-1]
