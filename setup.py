@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -27,6 +28,8 @@ KERNELS = PACKAGE / "transfer" / "kernels"
 INCLUDE = PACKAGE / "core" / "include"
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+# Once out of registers, GCC otherwise rebuilds each vector constant from an integer on every turn of a loop.
+CONSTANTS_FROM_MEMORY = "-mtune-ctrl=^inter_unit_moves_to_vec"
 # For each architecture, the variants that kernels/dispatch.h expects: their 4-byte lanes and their flags.
 VARIANTS = {
     "x86_64": {"baseline": (4, []), "avx2": (8, AVX2), "avx512": (16, AVX512)},
@@ -72,8 +75,14 @@ class BuildWithKernels(build_ext):
         output = str(Path(self.build_temp, folder))
         (target,) = self.compiler.object_filenames([str(source)], output_dir=output)
         if self.force or newer_group(with_includes(source), target):
+            if self.accepts(CONSTANTS_FROM_MEMORY):
+                flags = [*flags, CONSTANTS_FROM_MEMORY]
             self.compiler.compile([str(source)], output, include_dirs=[str(INCLUDE)], extra_postargs=flags)
         return target
+
+    def accepts(self, flag):
+        command = [*self.compiler.compiler_so, flag, "-Werror", "-E", "-x", "c", os.devnull]
+        return subprocess.run(command, capture_output=True).returncode == 0
 
 
 def extension(source: Path) -> Extension:

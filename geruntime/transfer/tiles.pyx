@@ -75,7 +75,7 @@ cdef void run_chunk(void *context, int64_t chunk, int worker) noexcept nogil:
         box, ahead.row_bytes = following, 0
         if tile + 1 < walk.tile_count:
             locate(job, tile + 1, &following)
-            if walk.gathers and walk.streams:
+            if walk.streams:
                 aim_prefetcher(&ahead, walk, &following)
         if walk.scatters:
             cast_and_scatter(walk, &box)

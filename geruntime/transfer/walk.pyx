@@ -95,7 +95,7 @@ cdef void choose_steps(Walk *walk) noexcept:
     walk.gathers = walk.scatters or ((walk.cast != NULL or walk.streams) and not rows_match)
 
     if rows_match and not walk.gathers:
-        cut_tiles(walk, LONG_TILE_BYTES // max(walk.dst_size, walk.src_size))
+        cut_tiles(walk, TILE_BYTES // walk.src_size)
         walk.row_rank = 1
         return
     cut_tiles(walk, TILE_BYTES // (max(walk.dst_size, walk.src_size) if walk.scatters else walk.src_size))

@@ -41,7 +41,14 @@ GE_INLINE ge_u32 ge_bfloat16_in_upper_half(ge_f32 v) {
     ge_u32 bits = (ge_u32)v;
     return ge_select_u32(v != v, bits | GE_F32_QUIET, bits + 0x7FFF + (bits >> 16 & 1));
 }
-GE_INLINE ge_u16 ge_upper_half(ge_u32 bits) { return ge_narrow16((ge_i32)(bits >> 16)); }
+GE_INLINE ge_u16 ge_upper_half(ge_u32 bits) {
+#ifdef __AVX2__
+    GE_VECTOR(uint16_t, 2 * GE_LANES) halves = (GE_VECTOR(uint16_t, 2 * GE_LANES))bits;
+    return __builtin_shufflevector(halves, halves, GE_EACH_LANE(GE_ODD));
+#else
+    return ge_narrow16((ge_i32)(bits >> 16));
+#endif
+}
 GE_INLINE ge_u16 ge_encode_bfloat16(ge_f32 v) { return ge_upper_half(ge_bfloat16_in_upper_half(v)); }
 GE_INLINE ge_f32 ge_decode_bfloat16(ge_u16 code) { return (ge_f32)((ge_u32)ge_widen16(code) << 16); }
 

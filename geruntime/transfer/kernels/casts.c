@@ -1,15 +1,25 @@
-/* One loop for each pair of dtypes. Compiled twice for each variant: WIDE selects the pairs with 8-byte lanes. */
+/* One loop for each pair of dtypes. Each variant compiles this twice: WIDE takes the 8-byte pairs. */
 #include <float.h>
 
 #include "formats.h"
 #include "kernels.h"
 
-/* put_T(p, REG, v) casts the register v and stores it, saturating if the loop's `saturate` says so. */
-#define PUT(T, p, REG, v) ge_store_##T(p, ge_##T##_from_##REG(v), GE_LANES)
-#define PUT_FLOAT(T, RESULT, largest, p, REG, v) \
-    ge_store_##T(p, saturated_##RESULT(ge_##T##_from_##REG(v), largest, saturate), GE_LANES)
-#define PUT_NARROW_FLOAT(T, BITS, largest, p, REG, v) \
-    ge_write##BITS(p, ge_encode_##T(saturated_f32(ge_odd_from_##REG(v), largest, saturate)), GE_LANES)
+/* put_T(size, REG, SRC) is the loop that casts into T from the dtype SRC, whose register is REG. */
+#define EACH_REGISTER(step) for (int64_t i = 0; i < count; i += step * GE_LANES)
+#define PUT(T, size, REG, SRC) \
+    EACH_REGISTER(1) ge_store_##T(dst + i * size, ge_##T##_from_##REG(load_##SRC(src, i)), GE_LANES)
+#define PUT_FLOAT(T, RESULT, largest, size, REG, SRC) \
+    EACH_REGISTER(1) ge_store_##T( \
+        dst + i * size, saturated_##RESULT(ge_##T##_from_##REG(load_##SRC(src, i)), largest, saturate), GE_LANES)
+#define ODD(REG, v, largest) saturated_f32(ge_odd_from_##REG(v), largest, saturate)
+#define PUT_NARROW_FLOAT(T, BITS, largest, size, REG, SRC) \
+    EACH_REGISTER(1) ge_write##BITS(dst + i * size, ge_encode_##T(ODD(REG, load_##SRC(src, i), largest)), GE_LANES)
+#define PUT_IN_TWOS(encode, largest, size, REG, SRC) \
+    EACH_REGISTER(2) { \
+        ge_two_u8 codes = \
+            encode(ODD(REG, load_##SRC(src, i), largest), ODD(REG, load_##SRC(src, i + GE_LANES), largest)); \
+        __builtin_memcpy(dst + i, &codes, sizeof codes); \
+    }
 
 #define put_bool(...) PUT(bool, __VA_ARGS__)
 #define put_int8(...) PUT(int8, __VA_ARGS__)
@@ -26,10 +36,18 @@
 #define put_complex128(...) PUT_FLOAT(complex128, c128, DBL_MAX, __VA_ARGS__)
 #define put_float16(...) PUT_NARROW_FLOAT(float16, 16, 65504, __VA_ARGS__)
 #define put_bfloat16(...) PUT_NARROW_FLOAT(bfloat16, 16, 0x1.FEp127f, __VA_ARGS__)
-#define put_float8_e4m3fn(...) PUT_NARROW_FLOAT(float8_e4m3fn, 8, 448, __VA_ARGS__)
-#define put_float8_e5m2(...) PUT_NARROW_FLOAT(float8_e5m2, 8, 57344, __VA_ARGS__)
+#define put_float8_e4m3fn(...) PUT_IN_TWOS(ge_encode_two_float8_e4m3fn, 448, __VA_ARGS__)
+#define put_float8_e5m2(size, REG, SRC) \
+    if (IS_HALF(SRC)) PUT_IN_TWOS(e5m2_from_halves, 57344, size, REG, SRC) \
+    else PUT_IN_TWOS(ge_encode_two_float8_e5m2, 57344, size, REG, SRC)
 #define put_float8_e8m0(...) PUT_NARROW_FLOAT(float8_e8m0, 8, 0x1p127f, __VA_ARGS__)
-#define put_hifloat8(...) PUT_NARROW_FLOAT(hifloat8, 8, 32768, __VA_ARGS__)
+#define put_hifloat8(...) PUT_IN_TWOS(ge_encode_two_hifloat8, 32768, __VA_ARGS__)
+
+/* A 16-bit float needs no rounding to odd: float16 holds it exactly wherever its e5m2 is finite and not zero. */
+#define IS_HALF(SRC) (!__builtin_strcmp(#SRC, "float16") || !__builtin_strcmp(#SRC, "bfloat16"))
+GE_INLINE ge_two_u8 e5m2_from_halves(ge_f32 a, ge_f32 b) {
+    return ge_e5m2_from_float16(ge_encode_float16(a), ge_encode_float16(b));
+}
 
 GE_INLINE ge_f32 saturated_f32(ge_f32 v, float largest, int saturate) {
     return saturate ? ge_limit_f32(v, -largest, largest) : v;
@@ -48,6 +66,10 @@ GE_INLINE ge_f32 ge_odd_from_bool(ge_bool v) { return ge_float32_from_bool(v); }
 GE_INLINE ge_f32 ge_odd_from_c64(ge_c64 v) { return v.re; }
 GE_INLINE ge_f32 ge_odd_from_c128(ge_c128 v) { return ge_odd_from_f64(v.re); }
 
+#define DEFINE_LOAD(T, REG, BYTES, ...) \
+    GE_INLINE ge_##REG load_##T(const char *src, int64_t i) { return ge_load_##T(src + i * BYTES, GE_LANES); }
+GE_EACH_DTYPE(DEFINE_LOAD, )
+
 /* A macro is not expanded within itself, so the inner walk over the dtypes is put off to a second scan. */
 #define NOTHING
 #define RESCAN(...) __VA_ARGS__
@@ -57,8 +79,7 @@ GE_INLINE ge_f32 ge_odd_from_c128(ge_c128 v) { return ge_odd_from_f64(v.re); }
 #define DEFINE_LOOP(SRC, SRC_REG, SRC_BYTES, DST, DST_BYTES)                                       \
     static void DST##_from_##SRC(char *dst, const char *src, int64_t count, int saturate) {        \
         (void)saturate;                                                                            \
-        for (int64_t i = 0; i < count; i += GE_LANES)                                              \
-            put_##DST(dst + i * DST_BYTES, SRC_REG, ge_load_##SRC(src + i * SRC_BYTES, GE_LANES)); \
+        put_##DST(DST_BYTES, SRC_REG, SRC); \
     }
 #define DEFINE_LOOPS_TO(DST, DST_REG, DST_BYTES, ...) EACH_SOURCE(DEFINE_LOOP, DST, DST_BYTES)
 RESCAN(GE_EACH_DTYPE(DEFINE_LOOPS_TO, ))

@@ -7,7 +7,7 @@
 
 enum {
     GE_DTYPE_COUNT = 19,
-    GE_CAST_GROUP = 16, /* a multiple of every variant's lanes */
+    GE_CAST_GROUP = 32, /* two registers of the widest variant */
     GE_CACHE_LINE = 64,
     GE_MAX_AXES = 12 /* eight of a tensor, and those that blocked formats split off */
 };
