@@ -81,7 +81,7 @@ cdef Span span_of(Tensor tensor) except *:
             or multiply_overflows(reach, -1 if reach < 0 else 1, &reach)
             or add_overflows(size, reach, &size)
         ):
-            raise GeValueError(f"a tensor of shape {tensor.shape} and strides {tensor.strides} overflows 64 bits")
+            raise GeValueError(f"shape {tensor.shape} with strides {tensor.strides} overflows 64 bits")
         if tensor.byte_strides[axis] < 0:
             below += reach
     return Span(<uintptr_t>tensor.data - below, <uintptr_t>tensor.data - below + size)
@@ -108,7 +108,7 @@ cdef bint overlaps_itself(Tensor tensor) except -1:
 
 
 cdef bint strides_nest(Tensor tensor) noexcept:
-    """Whether each axis steps over all that the axes with shorter strides reach, as in any slice or transpose."""
+    """Whether each axis steps over all that those with shorter strides reach, as in any ordinary view."""
     cdef int64_t reach, step, other_step
     cdef int axis, other
     for axis in range(tensor.rank):

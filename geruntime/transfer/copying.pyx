@@ -105,7 +105,9 @@ cdef class CopyPlan:
         if scratch.readonly or not scratch.dense() or scratch.block.device != dst.block.device:
             raise GeValueError(f"the workspace must be dense, writable and on {dst.block.device}")
         if scratch.nbytes < self.workspace_size:
-            raise GeValueError(f"the workspace has {scratch.nbytes} bytes, and the plan needs {self.workspace_size}")
+            raise GeValueError(
+                f"the workspace has {scratch.nbytes} bytes, and the plan needs {self.workspace_size}"
+            )
         if overlap(scratch, dst) or overlap(scratch, src):
             raise GeValueError("the workspace overlaps dst or src")
         return scratch

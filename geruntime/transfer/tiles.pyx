@@ -3,31 +3,35 @@
 A tile that needs more than moving is gathered into a buffer in the destination's order, and leaves it row by
 row: cast if the dtypes differ, and streamed past the cache if the copy is large. While its rows go out, the
 next tile's source is prefetched, so that reading and writing keep memory busy together.
+
+Streaming is only fast for whole cache lines, and a row of a tile seldom starts on one. So a line that two
+tiles share belongs to the first, which also gathers an overhang: the start of its neighbour's rows.
 """
 
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
 from geruntime.core.pool cimport parallel_for, thread_count
+from geruntime.transfer.rows cimport Prefetcher, Rows, next_row, prefetch, prefetch_more, start_rows
 from geruntime.transfer.variants cimport CACHE_LINE, CAST_GROUP, MAX_AXES, Axis
-from geruntime.transfer.walk cimport TILE_BYTES, Walk
+from geruntime.transfer.walk cimport LARGE_TILE_BYTES, TILE_BYTES, Walk, divide_up
 
 
 cdef extern from * nogil:
-    void prefetch "__builtin_prefetch"(const void *address, int for_writing, int locality)
     int trailing_zeros "__builtin_ctzll"(int64_t value)
 
 cdef enum:
     LARGEST_ITEM = 16
-    PIECE_BYTES = 1024  # Cast at a time before streaming: longer pieces leave the reads idle.
+    PIECE_BYTES = 1024  # How much is cast at a time on its way to being streamed.
     CHUNK_TRAFFIC = 256 << 10  # A share of work that repays waking a thread.
-    BUFFER_BYTES = TILE_BYTES * 3 // 2 + CACHE_LINE  # An overhang adds up to half a tile.
+    BUFFER_BYTES = 2 * LARGE_TILE_BYTES  # A tile and its overhang.
 
 cdef struct Job:
     const Walk *walk
     char *dst
     const char *src
     int64_t tiles_per_chunk
+    int64_t shift  # how many elements later each cut along the innermost axis falls
 
 cdef struct Box:
     char *dst
@@ -35,27 +39,15 @@ cdef struct Box:
     Axis axes[MAX_AXES]
     int64_t start[MAX_AXES]  # the index of its first element in the whole copy
 
-# Counts through the rows of a box, like an odometer.
-cdef struct Rows:
-    const Axis *axes
-    int rank
-    int64_t index[MAX_AXES]
-    char *dst
-    const char *src
-
-cdef struct Prefetcher:
-    Axis axes[MAX_AXES]
-    Rows rows
-    int64_t row_bytes  # 0 once there is nothing left to fetch
-    int64_t done  # of the current row
-
 
 cdef int worker_count(const Walk *walk) noexcept nogil:
     return max(1, min(walk.traffic // CHUNK_TRAFFIC, walk.tile_count, thread_count()))
 
 
 cdef void run_walk(const Walk *walk, char *dst, const char *src) noexcept nogil:
-    cdef Job job = Job(walk, dst + walk.dst_offset, src + walk.src_offset, walk.tile_count)
+    cdef Job job = Job(walk, dst + walk.dst_offset, src + walk.src_offset, walk.tile_count, 0)
+    if walk.whole_lines and walk.rows_aligned_alike and walk.tile[0] < walk.axes[0].extent:
+        job.shift = elements_to_line_end(walk, job.dst)  # Cuts that fall between lines need no overhang.
     cdef int workers = worker_count(walk)
     if workers == 1:
         run_chunk(&job, 0, 0)
@@ -68,19 +60,21 @@ cdef void run_chunk(void *context, int64_t chunk, int worker) noexcept nogil:
     cdef const Job *job = <const Job *>context
     cdef const Walk *walk = job.walk
     cdef int64_t tile, first = chunk * job.tiles_per_chunk
-    cdef Box box, following
+    cdef Box box
     cdef Prefetcher ahead
-    locate(job, first, &following)
     for tile in range(first, min(first + job.tiles_per_chunk, walk.tile_count)):
-        box, ahead.row_bytes = following, 0
-        if tile + 1 < walk.tile_count:
-            locate(job, tile + 1, &following)
-            if walk.streams:
-                aim_prefetcher(&ahead, walk, &following)
+        locate(job, tile, &box)
+        if box.axes[0].extent == 0:  # The shift has left nothing for the last tile.
+            continue
+        ahead.row_bytes = ahead.done = 0
+        if walk.gathers and walk.streams and tile + 1 < walk.tile_count:
+            aim_at_tile(job, tile + 1, &ahead)
+
         if walk.scatters:
             cast_and_scatter(walk, &box)
         elif walk.gathers:
             gather_and_write(walk, &box, &ahead)
+            prefetch_more(&ahead, BUFFER_BYTES)
         elif walk.cast != NULL or walk.streams:
             write_rows(walk, &box, &ahead)
         else:
@@ -92,7 +86,7 @@ cdef void run_chunk(void *context, int64_t chunk, int worker) noexcept nogil:
 cdef void locate(const Job *job, int64_t tile, Box *box) noexcept nogil:
     """Find a tile by its number. Tiles are numbered in the order in which the source lies in memory."""
     cdef const Walk *walk = job.walk
-    cdef int64_t tiles_along, start
+    cdef int64_t tiles_along, start, end, shift
     cdef int place, axis
     box.dst, box.src = job.dst, job.src
     for place in range(walk.rank):
@@ -100,10 +94,34 @@ cdef void locate(const Job *job, int64_t tile, Box *box) noexcept nogil:
         if tile:
             tiles_along = divide_up(walk.axes[axis].extent, walk.tile[axis])
             start, tile = tile % tiles_along * walk.tile[axis], tile // tiles_along
+        shift = job.shift if axis == 0 else 0
+        end = min(start + walk.tile[axis] + shift, walk.axes[axis].extent)
+        if start:
+            start = min(start + shift, end)
         box.axes[axis], box.start[axis] = walk.axes[axis], start
-        box.axes[axis].extent = min(walk.tile[axis], walk.axes[axis].extent - start)
+        box.axes[axis].extent = end - start
         box.dst += start * walk.axes[axis].dst_stride
         box.src += start * walk.axes[axis].src_stride
+
+
+cdef int64_t find_overhang(const Walk *walk, const Box *box, Box *overhang) noexcept nogil:
+    """Describe the cache line's worth that follows each row of `box`, and return its length in elements."""
+    if not walk.whole_lines:
+        return 0
+    cdef int axis, last = walk.row_rank - 1
+    cdef uintptr_t row_ends = <uintptr_t>box.dst + box.axes[last].extent * box.axes[last].dst_stride
+    for axis in range(walk.row_rank, walk.rank):
+        row_ends |= box.axes[axis].dst_stride
+    if row_ends % CACHE_LINE == 0:
+        return 0
+    overhang[0] = box[0]
+    overhang.src += box.axes[last].extent * box.axes[last].src_stride
+    overhang.axes[last].extent = walk.axes[last].extent - box.start[last] - box.axes[last].extent
+    for axis in range(walk.row_rank):
+        overhang.axes[axis].extent = min(
+            overhang.axes[axis].extent, divide_up(CACHE_LINE, box.axes[axis].dst_stride)
+        )
+    return row_length(walk, overhang)
 
 
 # The steps that a tile can take.
@@ -118,61 +136,30 @@ cdef void write_rows(const Walk *walk, const Box *box, Prefetcher *ahead) noexce
 
 
 cdef void gather_and_write(const Walk *walk, const Box *box, Prefetcher *ahead) noexcept nogil:
-    """Gather a tile and write its rows.
-
-    Streaming is only fast for whole cache lines, and a row of a tile seldom starts on one. So the line that
-    two tiles share belongs to the first: it also gathers an overhang, the start of its neighbour's rows.
-    """
-    cdef char space[BUFFER_BYTES]
-    cdef char *buffer = space + to_line_boundary(space)
+    cdef char space[BUFFER_BYTES + CACHE_LINE]
+    cdef char *buffer = space + bytes_to_line_end(space)
     cdef Box overhang
-    cdef Axis outer[MAX_AXES]
-    cdef int axis, last = walk.row_rank - 1
-    cdef bint whole_lines = writes_whole_lines(walk, box)
-    cdef int64_t length = count_elements(box.axes, walk.row_rank)
-    cdef int64_t extra = find_overhang(walk, box, &overhang) if whole_lines else 0
-    gather(walk, buffer, box, walk.row_rank, length + extra)
+    cdef int64_t length = row_length(walk, box), extra = find_overhang(walk, box, &overhang)
+    cdef bint starts_written = walk.whole_lines and box.start[walk.row_rank - 1] > 0
+    if walk.streams:
+        prefetch_partial_lines(walk, box, not starts_written, not extra)
+    gather(walk, buffer, box, length + extra)
     if extra:
-        gather(walk, buffer + length * walk.src_size, &overhang, walk.row_rank, length + extra)
+        gather(walk, buffer + length * walk.src_size, &overhang, length + extra)
 
-    cdef int64_t begin = 0, end = length, step = (length + extra) * walk.src_size
-    for axis in range(walk.row_rank, walk.rank):
-        outer[axis] = Axis(box.axes[axis].extent, box.axes[axis].dst_stride, step)
-        step *= box.axes[axis].extent
     cdef Rows rows
-    start_rows(&rows, box.dst, buffer, outer + walk.row_rank, walk.rank - walk.row_rank)
+    cdef const char *row = buffer
+    cdef int64_t begin = 0, end = length
+    start_rows_of(&rows, walk, box)
     while True:
-        if whole_lines and box.start[last]:
-            begin = elements_to_line_boundary(walk, rows.dst)
+        if starts_written:
+            begin = elements_to_line_end(walk, rows.dst)
         if extra:
-            end = length + min(extra, elements_to_line_boundary(walk, rows.dst + length * walk.dst_size))
-        write_row(walk, rows.dst + begin * walk.dst_size, rows.src + begin * walk.src_size, end - begin, ahead)
+            end = length + min(extra, elements_to_line_end(walk, rows.dst + length * walk.dst_size))
+        write_row(walk, rows.dst + begin * walk.dst_size, row + begin * walk.src_size, end - begin, ahead)
+        row += (length + extra) * walk.src_size
         if not next_row(&rows):
             return
-
-
-cdef bint writes_whole_lines(const Walk *walk, const Box *box) noexcept nogil:
-    """Whether tiles trade the ends of their rows. An overhang is under two lines, so this keeps it in the buffer."""
-    cdef int last = walk.row_rank - 1
-    return walk.streams and walk.tile[last] * walk.axes[last].dst_stride >= 4 * CACHE_LINE
-
-
-cdef int64_t find_overhang(const Walk *walk, const Box *box, Box *overhang) noexcept nogil:
-    """Describe the cache line's worth that follows each row of `box`, and return its length in elements."""
-    cdef int axis, last = walk.row_rank - 1
-    cdef uintptr_t misalignment = <uintptr_t>box.dst
-    for axis in range(walk.row_rank, walk.rank):
-        misalignment |= box.axes[axis].dst_stride
-    if (misalignment | box.axes[last].extent * box.axes[last].dst_stride) % CACHE_LINE == 0:
-        return 0
-    overhang[0] = box[0]
-    overhang.src += box.axes[last].extent * box.axes[last].src_stride
-    overhang.axes[last].extent = walk.axes[last].extent - box.start[last] - box.axes[last].extent
-    for axis in range(walk.row_rank):
-        overhang.axes[axis].extent = min(
-            overhang.axes[axis].extent, divide_up(CACHE_LINE, box.axes[axis].dst_stride)
-        )
-    return count_elements(overhang.axes, walk.row_rank)
 
 
 cdef void cast_and_scatter(const Walk *walk, const Box *box) noexcept nogil:
@@ -184,18 +171,18 @@ cdef void cast_and_scatter(const Walk *walk, const Box *box) noexcept nogil:
     for axis in range(walk.rank):
         axes[axis] = Axis(box.axes[axis].extent, box.axes[axis].dst_stride, elements * walk.dst_size)
         elements *= box.axes[axis].extent
-    gather(walk, gathered, box, walk.rank, elements)
+    gather(walk, gathered, box, row_length(walk, box))
     cast(walk, converted, gathered, elements)
     walk.kernels.move(box.dst, converted, axes, walk.rank, walk.dst_size)
 
 
-cdef void gather(const Walk *walk, char *buffer, const Box *box, int row_rank, int64_t pitch) noexcept nogil:
-    """Copy a box into `buffer`, where rows of its first `row_rank` axes start `pitch` elements apart."""
+cdef void gather(const Walk *walk, char *buffer, const Box *box, int64_t pitch) noexcept nogil:
+    """Copy a box into `buffer`, where its rows start `pitch` elements apart."""
     cdef Axis axes[MAX_AXES]
     cdef int64_t step = walk.src_size
     cdef int axis
     for axis in range(walk.rank):
-        if axis == row_rank:
+        if axis == walk.row_rank:
             step = pitch * walk.src_size
         axes[axis] = Axis(box.axes[axis].extent, step, box.axes[axis].src_stride)
         step *= box.axes[axis].extent
@@ -222,23 +209,30 @@ cdef inline void write_row(
 
 
 cdef inline void cast(const Walk *walk, char *dst, const char *src, int64_t count) noexcept nogil:
+    """Cast any number of elements with a loop that takes whole groups."""
     cdef char src_group[CAST_GROUP * LARGEST_ITEM]
     cdef char dst_group[CAST_GROUP * LARGEST_ITEM]
-    cdef int64_t last_group = count - CAST_GROUP
-    if last_group < 0:
-        memset(src_group, 0, sizeof(src_group))
+    cdef int64_t last = count - CAST_GROUP
+    if last < 0:
+        memset(src_group, 0, CAST_GROUP * walk.src_size)
         memcpy(src_group, src, count * walk.src_size)
         walk.cast(dst_group, src_group, CAST_GROUP, walk.saturate)
         memcpy(dst, dst_group, count * walk.dst_size)
         return
     walk.cast(dst, src, count - count % CAST_GROUP, walk.saturate)
     if count % CAST_GROUP:
-        walk.cast(dst + last_group * walk.dst_size, src + last_group * walk.src_size, CAST_GROUP, walk.saturate)
+        walk.cast(dst + last * walk.dst_size, src + last * walk.src_size, CAST_GROUP, walk.saturate)
 
 
 # Prefetching.
 
-cdef void aim_prefetcher(Prefetcher *ahead, const Walk *walk, const Box *box) noexcept nogil:
+cdef void aim_at_tile(const Job *job, int64_t tile, Prefetcher *ahead) noexcept nogil:
+    cdef const Walk *walk = job.walk
+    cdef Box box, overhang
+    locate(job, tile, &box)
+    if walk.row_rank == 1:
+        box.axes[0].extent += find_overhang(walk, &box, &overhang)
+
     cdef int64_t row_bytes = walk.src_size
     cdef int place, rank = 0
     cdef Axis axis
@@ -250,65 +244,44 @@ cdef void aim_prefetcher(Prefetcher *ahead, const Walk *walk, const Box *box) no
             ahead.axes[rank] = axis
             rank += 1
     start_rows(&ahead.rows, box.dst, box.src, ahead.axes, rank)
-    ahead.row_bytes, ahead.done = row_bytes if row_bytes >= CACHE_LINE else 0, 0
+    ahead.row_bytes = row_bytes if row_bytes >= CACHE_LINE else 0
 
 
-cdef inline void prefetch_more(Prefetcher *ahead, int64_t size) noexcept nogil:
-    """Ask for the next `size` bytes or so."""
-    cdef int64_t stop
-    while size > 0 and ahead.row_bytes:
-        stop = min(ahead.done + size, ahead.row_bytes)
-        size -= stop - ahead.done
-        while ahead.done < stop:
-            prefetch(ahead.rows.src + ahead.done, 0, 2)
-            ahead.done += CACHE_LINE
-        if ahead.done >= ahead.row_bytes:
-            prefetch(ahead.rows.src + ahead.row_bytes - 1, 0, 2)
-            ahead.done = 0
-            if not next_row(&ahead.rows):
-                ahead.row_bytes = 0
+cdef void prefetch_partial_lines(const Walk *walk, const Box *box, bint at_start, bint at_end) noexcept nogil:
+    """Ask for the lines that rows only partly fill: a store that waits for one holds up the streaming."""
+    cdef int64_t row_bytes = row_length(walk, box) * walk.dst_size
+    cdef Rows rows
+    start_rows_of(&rows, walk, box)
+    while at_start or at_end:
+        if at_start and bytes_to_line_end(rows.dst):
+            prefetch(rows.dst, 1, 3)
+        if at_end and bytes_to_line_end(rows.dst + row_bytes):
+            prefetch(rows.dst + row_bytes, 1, 3)
+        if not next_row(&rows):
+            return
 
 
-# Small change.
+# Rows and cache lines.
 
-cdef inline void start_rows(Rows *rows, char *dst, const char *src, const Axis *axes, int rank) noexcept nogil:
-    rows.dst, rows.src, rows.axes, rows.rank = dst, src, axes, rank
-    memset(rows.index, 0, sizeof(rows.index))
+cdef inline void start_rows_of(Rows *rows, const Walk *walk, const Box *box) noexcept nogil:
+    start_rows(rows, box.dst, box.src, box.axes + walk.row_rank, walk.rank - walk.row_rank)
 
 
-cdef inline bint next_row(Rows *rows) noexcept nogil:
+cdef inline int64_t row_length(const Walk *walk, const Box *box) noexcept nogil:
+    cdef int64_t length = 1
     cdef int axis
-    for axis in range(rows.rank):
-        if rows.index[axis] + 1 < rows.axes[axis].extent:
-            rows.index[axis] += 1
-            rows.dst += rows.axes[axis].dst_stride
-            rows.src += rows.axes[axis].src_stride
-            return True
-        rows.dst -= rows.index[axis] * rows.axes[axis].dst_stride
-        rows.src -= rows.index[axis] * rows.axes[axis].src_stride
-        rows.index[axis] = 0
-    return False
+    for axis in range(walk.row_rank):
+        length *= box.axes[axis].extent
+    return length
 
 
-cdef inline int64_t count_elements(const Axis *axes, int rank) noexcept nogil:
-    cdef int64_t count = 1
-    cdef int axis
-    for axis in range(rank):
-        count *= axes[axis].extent
-    return count
-
-
-cdef inline int64_t divide_up(int64_t a, int64_t b) noexcept nogil:
-    return (a + b - 1) // b
-
-
-cdef inline int64_t to_line_boundary(const char *address) noexcept nogil:
+cdef inline int64_t bytes_to_line_end(const char *address) noexcept nogil:
     return -<uintptr_t>address % CACHE_LINE
+
+
+cdef inline int64_t elements_to_line_end(const Walk *walk, const char *dst) noexcept nogil:
+    return in_elements(walk, bytes_to_line_end(dst))
 
 
 cdef inline int64_t in_elements(const Walk *walk, int64_t dst_bytes) noexcept nogil:
     return dst_bytes >> trailing_zeros(walk.dst_size)
-
-
-cdef inline int64_t elements_to_line_boundary(const Walk *walk, const char *dst) noexcept nogil:
-    return in_elements(walk, to_line_boundary(dst))

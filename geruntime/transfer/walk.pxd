@@ -4,7 +4,8 @@ from geruntime.core.dtypes cimport DType
 from geruntime.transfer.variants cimport MAX_AXES, Axis, CastLoop, Kernels
 
 cdef enum:
-    TILE_BYTES = 32 * 1024  # A gathered tile fills about one first-level cache.
+    TILE_BYTES = 64 << 10
+    LARGE_TILE_BYTES = 128 << 10  # For streamed rows that start anywhere in a line, and so have dear ends.
 
 
 # One strided copy, and how to cut it into tiles. It holds no addresses, so it can run on any memory.
@@ -29,6 +30,12 @@ cdef struct Walk:
     bint gathers  # whether a tile is first collected in a buffer, in the destination's order
     bint scatters  # whether a tile is cast in a buffer, and from there spread over the destination
     bint streams  # whether the destination is written past the cache
+    bint whole_lines  # whether tiles trade the ends of their rows, so that each streams whole cache lines
+    bint rows_aligned_alike  # whether all rows of the destination start at one place in a cache line
 
 
 cdef void plan_walk(Walk *walk, DType dst, DType src, bint saturate) noexcept
+
+
+cdef inline int64_t divide_up(int64_t a, int64_t b) noexcept nogil:
+    return (a + b - 1) // b

@@ -10,7 +10,7 @@ from geruntime.transfer.variants cimport CACHE_LINE, Axis, active_kernels, find_
 cdef enum:
     STREAMING_TRAFFIC = 24 << 20  # A copy of this size would push its own result out of the cache.
     LONG_ROW_BYTES = 4096  # Rows that are this long on both sides need no gathering.
-    LONG_TILE_BYTES = 256 << 10  # With no buffer to fit, a tile is only a share of work for a thread.
+    UNBUFFERED_TILE_BYTES = 256 << 10  # With no buffer to fit, a tile is only a share of work for a thread.
 
 
 cdef void plan_walk(Walk *walk, DType dst, DType src, bint saturate) noexcept:
@@ -53,7 +53,10 @@ cdef void merge_axes(Walk *walk) noexcept:
     cdef Axis *last = walk.axes
     cdef Axis axis
     for axis in walk.axes[1:walk.rank]:
-        if axis.dst_stride == last.extent * last.dst_stride and axis.src_stride == last.extent * last.src_stride:
+        if (
+            axis.dst_stride == last.extent * last.dst_stride
+            and axis.src_stride == last.extent * last.src_stride
+        ):
             last.extent *= axis.extent
         else:
             last += 1
@@ -77,31 +80,45 @@ cdef void order_by_source(Walk *walk) noexcept:
 
 cdef void choose_steps(Walk *walk) noexcept:
     cdef Axis inner = walk.axes[0]
-    cdef int64_t elements = 1, row = walk.dst_size
-    cdef int axis, dense_rank = 0
+    cdef int64_t dense_bytes = walk.dst_size
+    cdef int axis, dense_rank = 0  # the leading axes over which the destination has no gaps
+    walk.traffic, walk.rows_aligned_alike = walk.dst_size + walk.src_size, True
     for axis in range(walk.rank):
-        elements *= walk.axes[axis].extent
-        if axis == dense_rank and walk.axes[axis].dst_stride == row:
-            row *= walk.axes[axis].extent
+        walk.traffic *= walk.axes[axis].extent
+        if axis > 0 and walk.axes[axis].dst_stride % CACHE_LINE:
+            walk.rows_aligned_alike = False
+        if axis == dense_rank and walk.axes[axis].dst_stride == dense_bytes:
+            dense_bytes *= walk.axes[axis].extent
             dense_rank += 1
-    walk.traffic = elements * (walk.dst_size + walk.src_size)
 
-    cdef bint short_rows = row < CACHE_LINE and dense_rank < walk.rank
     cdef bint rows_match = dense_rank > 0 and inner.src_stride == walk.src_size and (
         dense_rank == 1 or inner.extent * walk.dst_size >= LONG_ROW_BYTES
     )
-    walk.streams = walk.traffic >= STREAMING_TRAFFIC and row >= 4 * CACHE_LINE
-    walk.scatters = walk.cast != NULL and short_rows
+    walk.streams = walk.traffic >= STREAMING_TRAFFIC and dense_bytes >= 4 * CACHE_LINE
+    walk.scatters = walk.cast != NULL and dense_bytes < CACHE_LINE and dense_rank < walk.rank
     walk.gathers = walk.scatters or ((walk.cast != NULL or walk.streams) and not rows_match)
 
-    if rows_match and not walk.gathers:
+    cdef int64_t larger_size = max(walk.dst_size, walk.src_size)
+    if walk.scatters:
+        cut_tiles(walk, TILE_BYTES // larger_size)
+    elif rows_match:
+        cut_tiles(walk, UNBUFFERED_TILE_BYTES // larger_size)
+    elif walk.streams and not walk.rows_aligned_alike:
+        cut_tiles(walk, LARGE_TILE_BYTES // walk.src_size)
+    else:
         cut_tiles(walk, TILE_BYTES // walk.src_size)
-        walk.row_rank = 1
-        return
-    cut_tiles(walk, TILE_BYTES // (max(walk.dst_size, walk.src_size) if walk.scatters else walk.src_size))
+    choose_rows(walk, dense_rank)
+
+
+cdef void choose_rows(Walk *walk, int dense_rank) noexcept:
     walk.row_rank = min(1, dense_rank)
     while walk.row_rank < dense_rank and is_whole(walk, walk.row_rank - 1):
         walk.row_rank += 1
+    # What a row gains by the trade is less than two lines, so a tile at most doubles.
+    cdef int last = walk.row_rank - 1
+    walk.whole_lines = (
+        walk.streams and walk.gathers and walk.tile[last] * walk.axes[last].dst_stride >= 2 * CACHE_LINE
+    )
 
 
 cdef inline bint is_whole(const Walk *walk, int axis) noexcept:
@@ -109,8 +126,8 @@ cdef inline bint is_whole(const Walk *walk, int axis) noexcept:
 
 
 cdef void cut_tiles(Walk *walk, int64_t most_elements) noexcept:
-    """Grow a tile from one element, doubling whichever of its rows is short: the source's or the destination's."""
-    cdef int64_t elements = 1, length
+    """Grow a tile from one element, doubling the shorter of its rows in the source and the destination."""
+    cdef int64_t elements = 1, length, count
     cdef int axis
     for axis in range(walk.rank):
         walk.tile[axis] = walk.axes[axis].extent
@@ -130,7 +147,10 @@ cdef void cut_tiles(Walk *walk, int64_t most_elements) noexcept:
             break
         walk.tile[axis] = length
     for axis in range(walk.rank):
-        walk.tile_count *= (walk.axes[axis].extent - 1) // walk.tile[axis] + 1
+        count = divide_up(walk.axes[axis].extent, walk.tile[axis])
+        walk.tile_count *= count
+        if 1 < count <= 8:  # Evened out, since a sliver at the end costs nearly as much as a whole tile.
+            walk.tile[axis] = min(walk.tile[axis], divide_up(walk.axes[axis].extent, 8 * count) * 8)
 
 
 cdef int axis_to_grow(const Walk *walk) noexcept:

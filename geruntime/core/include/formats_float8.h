@@ -30,9 +30,14 @@ GE_INLINE ge_shorts ge_limit_shorts(ge_shorts v, int16_t low, int16_t high) {
     return ge_max_shorts(ge_min_shorts(v, ge_splat_shorts(high)), ge_splat_shorts(low));
 }
 
-#define GE_DEFINE_ENCODE_ONE(T) \
-    GE_INLINE ge_u8 ge_encode_##T(ge_f32 v) { \
-        ge_two_u8 codes = ge_encode_two_##T(v, v); \
+GE_INLINE ge_shorts ge_upper_halves(ge_u32 a, ge_u32 b) {
+    return __builtin_shufflevector((ge_shorts)a, (ge_shorts)b, GE_EACH_LANE(GE_ODD),
+                                   GE_EACH_LANE(GE_ODD_OF_SECOND));
+}
+
+#define GE_DEFINE_ENCODE_ONE(T)                                               \
+    GE_INLINE ge_u8 ge_encode_##T(ge_f32 v) {                                 \
+        ge_two_u8 codes = ge_encode_two_##T(v, v);                            \
         return __builtin_shufflevector(codes, codes, GE_EACH_LANE(GE_FIRST)); \
     }
 
@@ -103,8 +108,7 @@ GE_INLINE ge_f32 ge_decode_float8_e8m0(ge_u8 codes) {
  */
 GE_INLINE ge_two_u8 ge_encode_two_hifloat8(ge_f32 a, ge_f32 b) {
     /* Ties go away from zero, so the upper half of a float32 decides, once any NaN shows there. */
-    ge_shorts upper = __builtin_shufflevector((ge_shorts)((ge_i32)a | (a != a)), (ge_shorts)((ge_i32)b | (b != b)),
-                                              GE_EACH_LANE(GE_ODD), GE_EACH_LANE(GE_ODD_OF_SECOND));
+    ge_shorts upper = ge_upper_halves((ge_u32)a | (ge_u32)(a != a), (ge_u32)b | (ge_u32)(b != b));
     const int16_t one = 128;
     ge_shorts number = (upper & 0x7FFF) - (int16_t)(127 * one); /* E + f */
 

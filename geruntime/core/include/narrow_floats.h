@@ -1,7 +1,5 @@
 /* What the floats of fewer than 32 bits share. For each, ge_decode_T turns codes into float32, exactly,
  * and ge_encode_T rounds float32 to the nearest code, without saturating.
- *
- * No step depends on float32 subnormals, which are slow on some processors and flushed in some processes.
  */
 #ifndef GE_NARROW_FLOATS_H
 #define GE_NARROW_FLOATS_H

@@ -8,17 +8,18 @@
 #define EACH_REGISTER(step) for (int64_t i = 0; i < count; i += step * GE_LANES)
 #define PUT(T, size, REG, SRC) \
     EACH_REGISTER(1) ge_store_##T(dst + i * size, ge_##T##_from_##REG(load_##SRC(src, i)), GE_LANES)
-#define PUT_FLOAT(T, RESULT, largest, size, REG, SRC) \
-    EACH_REGISTER(1) ge_store_##T( \
-        dst + i * size, saturated_##RESULT(ge_##T##_from_##REG(load_##SRC(src, i)), largest, saturate), GE_LANES)
-#define ODD(REG, v, largest) saturated_f32(ge_odd_from_##REG(v), largest, saturate)
-#define PUT_NARROW_FLOAT(T, BITS, largest, size, REG, SRC) \
-    EACH_REGISTER(1) ge_write##BITS(dst + i * size, ge_encode_##T(ODD(REG, load_##SRC(src, i), largest)), GE_LANES)
-#define PUT_IN_TWOS(encode, largest, size, REG, SRC) \
-    EACH_REGISTER(2) { \
-        ge_two_u8 codes = \
-            encode(ODD(REG, load_##SRC(src, i), largest), ODD(REG, load_##SRC(src, i + GE_LANES), largest)); \
-        __builtin_memcpy(dst + i, &codes, sizeof codes); \
+#define PUT_FLOAT(T, RESULT, largest, size, REG, SRC)                                     \
+    EACH_REGISTER(1) {                                                                    \
+        ge_##RESULT v = ge_##T##_from_##REG(load_##SRC(src, i));                          \
+        ge_store_##T(dst + i * size, saturated_##RESULT(v, largest, saturate), GE_LANES); \
+    }
+#define ODD(REG, SRC, i, largest) saturated_f32(ge_odd_from_##REG(load_##SRC(src, i)), largest, saturate)
+#define PUT_E8M0(largest, size, REG, SRC) \
+    EACH_REGISTER(1) ge_write8(dst + i, ge_encode_float8_e8m0(ODD(REG, SRC, i, largest)), GE_LANES)
+#define PUT_IN_TWOS(encode, largest, size, REG, SRC)                                                 \
+    EACH_REGISTER(2) {                                                                               \
+        __auto_type codes = encode(ODD(REG, SRC, i, largest), ODD(REG, SRC, i + GE_LANES, largest)); \
+        __builtin_memcpy(dst + i * size, &codes, sizeof codes);                                      \
     }
 
 #define put_bool(...) PUT(bool, __VA_ARGS__)
@@ -34,26 +35,33 @@
 #define put_float64(...) PUT_FLOAT(float64, f64, DBL_MAX, __VA_ARGS__)
 #define put_complex64(...) PUT_FLOAT(complex64, c64, FLT_MAX, __VA_ARGS__)
 #define put_complex128(...) PUT_FLOAT(complex128, c128, DBL_MAX, __VA_ARGS__)
-#define put_float16(...) PUT_NARROW_FLOAT(float16, 16, 65504, __VA_ARGS__)
-#define put_bfloat16(...) PUT_NARROW_FLOAT(bfloat16, 16, 0x1.FEp127f, __VA_ARGS__)
+#define put_float16(...) PUT_IN_TWOS(two_float16, 65504, __VA_ARGS__)
+#define put_bfloat16(...) PUT_IN_TWOS(two_bfloat16, 0x1.FEp127f, __VA_ARGS__)
 #define put_float8_e4m3fn(...) PUT_IN_TWOS(ge_encode_two_float8_e4m3fn, 448, __VA_ARGS__)
-#define put_float8_e5m2(size, REG, SRC) \
+#define put_float8_e5m2(size, REG, SRC)                                    \
     if (IS_HALF(SRC)) PUT_IN_TWOS(e5m2_from_halves, 57344, size, REG, SRC) \
     else PUT_IN_TWOS(ge_encode_two_float8_e5m2, 57344, size, REG, SRC)
-#define put_float8_e8m0(...) PUT_NARROW_FLOAT(float8_e8m0, 8, 0x1p127f, __VA_ARGS__)
+#define put_float8_e8m0(...) PUT_E8M0(0x1p127f, __VA_ARGS__)
 #define put_hifloat8(...) PUT_IN_TWOS(ge_encode_two_hifloat8, 32768, __VA_ARGS__)
 
-/* A 16-bit float needs no rounding to odd: float16 holds it exactly wherever its e5m2 is finite and not zero. */
+GE_INLINE ge_ushorts two_float16(ge_f32 a, ge_f32 b) {
+    return ge_join_shorts(ge_encode_float16(a), ge_encode_float16(b));
+}
+GE_INLINE ge_ushorts two_bfloat16(ge_f32 a, ge_f32 b) {
+    return (ge_ushorts)ge_upper_halves(ge_bfloat16_in_upper_half(a), ge_bfloat16_in_upper_half(b));
+}
+
+/* A 16-bit float needs no rounding to odd: float16 holds it exactly, unless its e5m2 is 0 or infinite. */
 #define IS_HALF(SRC) (!__builtin_strcmp(#SRC, "float16") || !__builtin_strcmp(#SRC, "bfloat16"))
 GE_INLINE ge_two_u8 e5m2_from_halves(ge_f32 a, ge_f32 b) {
     return ge_e5m2_from_float16(ge_encode_float16(a), ge_encode_float16(b));
 }
 
 GE_INLINE ge_f32 saturated_f32(ge_f32 v, float largest, int saturate) {
-    return saturate ? ge_limit_f32(v, -largest, largest) : v;
+    return GE_LIKELY(!saturate) ? v : ge_limit_f32(v, -largest, largest);
 }
 GE_INLINE ge_f64 saturated_f64(ge_f64 v, double largest, int saturate) {
-    return saturate ? ge_limit_f64(v, -largest, largest) : v;
+    return GE_LIKELY(!saturate) ? v : ge_limit_f64(v, -largest, largest);
 }
 GE_INLINE ge_c64 saturated_c64(ge_c64 v, float largest, int saturate) {
     return (ge_c64){saturated_f32(v.re, largest, saturate), saturated_f32(v.im, largest, saturate)};
@@ -76,10 +84,10 @@ GE_EACH_DTYPE(DEFINE_LOAD, )
 #define EACH_DTYPE() GE_EACH_DTYPE
 #define EACH_SOURCE(X, ...) EACH_DTYPE NOTHING()(X, __VA_ARGS__)
 
-#define DEFINE_LOOP(SRC, SRC_REG, SRC_BYTES, DST, DST_BYTES)                                       \
-    static void DST##_from_##SRC(char *dst, const char *src, int64_t count, int saturate) {        \
-        (void)saturate;                                                                            \
-        put_##DST(DST_BYTES, SRC_REG, SRC); \
+#define DEFINE_LOOP(SRC, SRC_REG, SRC_BYTES, DST, DST_BYTES)                                \
+    static void DST##_from_##SRC(char *dst, const char *src, int64_t count, int saturate) { \
+        (void)saturate;                                                                     \
+        put_##DST(DST_BYTES, SRC_REG, SRC);                                                 \
     }
 #define DEFINE_LOOPS_TO(DST, DST_REG, DST_BYTES, ...) EACH_SOURCE(DEFINE_LOOP, DST, DST_BYTES)
 RESCAN(GE_EACH_DTYPE(DEFINE_LOOPS_TO, ))
