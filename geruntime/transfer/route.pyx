@@ -6,7 +6,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from geruntime.core.tensor cimport Tensor
 from geruntime.transfer.tiles cimport run_walk, worker_count
 from geruntime.transfer.variants cimport Axis
-from geruntime.transfer.walk cimport Walk, plan_walk
+from geruntime.transfer.walk cimport LARGEST_ITEM, Walk, plan_walk
 
 from geruntime.transfer.explain import WalkSummary
 from geruntime.transfer.layouts import layout_of, regions
@@ -87,6 +87,20 @@ cdef int copy_apart(Tensor dst, Tensor src, bint saturate) except -1:
         src_axis = axis - dst.rank + src.rank
         if src_axis >= 0 and src.extents[src_axis] > 1:
             walk.axes[axis].src_stride = src.byte_strides[src_axis]
-    plan_walk(&walk, dst.dtype, src.dtype, saturate)
-    launch(&walk, dst.data, src.data)
+    if src.element_count() == 1 and src.dtype is not dst.dtype:
+        fill(&walk, dst, src, saturate)
+    else:
+        plan_walk(&walk, dst.dtype, src.dtype, saturate)
+        launch(&walk, dst.data, src.data)
     return 0
+
+
+cdef void fill(Walk *walk, Tensor dst, Tensor scalar, bint saturate) noexcept:
+    """Cast a single number once, rather than once for each place that it goes to."""
+    cdef char element[LARGEST_ITEM]
+    cdef Walk single
+    single.rank, single.dst_offset, single.src_offset = 0, 0, 0
+    plan_walk(&single, dst.dtype, scalar.dtype, saturate)
+    launch(&single, element, scalar.data)
+    plan_walk(walk, dst.dtype, dst.dtype, False)
+    launch(walk, dst.data, element)

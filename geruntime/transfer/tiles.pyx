@@ -14,14 +14,13 @@ from libc.string cimport memcpy, memset
 from geruntime.core.pool cimport parallel_for, thread_count
 from geruntime.transfer.rows cimport Prefetcher, Rows, next_row, prefetch, prefetch_more, start_rows
 from geruntime.transfer.variants cimport CACHE_LINE, CAST_GROUP, MAX_AXES, Axis
-from geruntime.transfer.walk cimport LARGE_TILE_BYTES, TILE_BYTES, Walk, divide_up
+from geruntime.transfer.walk cimport LARGE_TILE_BYTES, LARGEST_ITEM, TILE_BYTES, Walk, divide_up
 
 
 cdef extern from * nogil:
     int trailing_zeros "__builtin_ctzll"(int64_t value)
 
 cdef enum:
-    LARGEST_ITEM = 16
     PIECE_BYTES = 1024  # How much is cast at a time on its way to being streamed.
     CHUNK_TRAFFIC = 256 << 10  # A share of work that repays waking a thread.
     BUFFER_BYTES = 2 * LARGE_TILE_BYTES  # A tile and its overhang.

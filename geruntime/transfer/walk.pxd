@@ -4,6 +4,7 @@ from geruntime.core.dtypes cimport DType
 from geruntime.transfer.variants cimport MAX_AXES, Axis, CastLoop, Kernels
 
 cdef enum:
+    LARGEST_ITEM = 16  # complex128
     TILE_BYTES = 64 << 10
     LARGE_TILE_BYTES = 128 << 10  # For streamed rows that start anywhere in a line, and so have dear ends.
 

@@ -67,7 +67,7 @@ PLANE(strided) {
 enum { MAX_CHANNELS = 4 };
 
 #ifdef __clang__
-#define INDEPENDENT_TURNS _Pragma("clang loop vectorize(assume_safety)")
+#define INDEPENDENT_TURNS /* Clang checks as it runs. */
 #else
 #define INDEPENDENT_TURNS _Pragma("GCC ivdep")
 #endif
