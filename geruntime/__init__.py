@@ -26,6 +26,7 @@ from geruntime.transfer.copying import copy, plan_copy
 from geruntime.transfer.quantize import quantize
 
 hooks.TARGETS.update(
+    load_ipython_extension="ipython_ext:load_ipython_extension",
     astype="geruntime.transfer.conversions:astype",
     copy="geruntime.transfer.copying:assign",
     to_format="geruntime.transfer.conversions:to_format",
@@ -35,6 +36,12 @@ hooks.TARGETS.update(
     to_device="geruntime.transfer.batch:to_device",
     to_host="geruntime.transfer.batch:to_host",
 )
+
+
+def load_ipython_extension(shell: object) -> None:
+    """Register the `npu` magics. `%load_ext geruntime` calls this."""
+    hooks.hook("load_ipython_extension")(shell)
+
 
 __all__ = [
     "Allocator",

@@ -1,1 +1,10 @@
 """The IPython extension: magics that parse, call the library and display."""
+
+from IPython.core.interactiveshell import InteractiveShell
+
+from ipython_ext.magics import NpuCellMagic
+
+
+def load_ipython_extension(shell: InteractiveShell) -> None:
+    """Register the `npu` magics. `%load_ext ipython_ext` and `%load_ext geruntime` both call this."""
+    shell.register_magics(NpuCellMagic(shell))

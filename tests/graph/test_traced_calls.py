@@ -38,7 +38,8 @@ x[0]; x[-1, 1]; x[1, 2, 3]; x[...]; x[()]; x[..., 0]; x[None]; x[:, None, 1:]; x
 x[:, 2:0:-1]; x[..., -1:-9:-3]; x[np.int64(1)]; x[i]; x[:, i]; x[i, i]; x[i, :, i]; x[0, :, i]; x[:, 1, i]
 x[[1, 0]]; x[[0, 1], [2, 0], [3, 3]]; x[i, ..., 0]; x[None, i, None, i]; x[i[0, 0]]; x[:, i, ..., i]; x[[]]
 x.sum()[None]; x.sum()[...]; x * x.size / x.shape[-1] + x.ndim; x[: x.shape[0] // 2]; x / np.size(x, 1)
-x + x.nbytes; np.zeros_like(x, np.result_type(x, 1.5)); 2 ** abs(x); x ** 2; abs(x) ** 0.5; np.add(x, y, dtype="float64")
+x + x.nbytes; np.zeros_like(x, np.result_type(x, 1.5)); 2 ** abs(x); x ** 2; abs(x) ** 0.5
+np.add(x, y, dtype="float64")
 """
 EXPRESSIONS = [call for line in CALLS.strip().splitlines() for call in line.split("; ")]
 

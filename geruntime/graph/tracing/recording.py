@@ -17,7 +17,8 @@ from geruntime.graph.builder import Builder
 from geruntime.graph.ir import Node, Origin
 from geruntime.graph.meanings import Array
 
-_LIBRARIES = tuple(f"{folder}/" for folder in (Path(__file__).parents[2], Path(np.__file__).parent))
+_OWN_FOLDER = f"{Path(__file__).parents[2]}/"
+_LIBRARIES = (_OWN_FOLDER, f"{Path(np.__file__).parent}/")
 
 _current: ContextVar["Recording | None"] = ContextVar("recording", default=None)
 
@@ -34,6 +35,26 @@ def current_recording() -> "Recording | None":
 def is_library_file(filename: str) -> bool:
     """Tell whether a frame from this file is geruntime's or NumPy's, and so of no interest to a user."""
     return filename.startswith(_LIBRARIES)
+
+
+def is_own_file(filename: str) -> bool:
+    """Tell whether a frame from this file is geruntime's."""
+    return filename.startswith(_OWN_FOLDER)
+
+
+def users_frame() -> FrameType | None:
+    """Return the innermost frame that is neither geruntime's nor NumPy's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and is_library_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def origin_of(call: str, frame: FrameType | None) -> Origin:
+    """Return the origin of a call that `frame` is making."""
+    if frame is None:
+        return Origin(call)
+    return Origin(call, scope=frame.f_code.co_qualname, file=frame.f_code.co_filename, line=frame.f_lineno)
 
 
 @cache
@@ -72,14 +93,8 @@ class Recording(Builder):
 
     def enter(self, call: str) -> None:
         """Attribute the nodes and errors that follow to `call`, on the line that the user's code is at."""
-        frame: FrameType | None = sys._getframe(1)
-        while frame and is_library_file(frame.f_code.co_filename):
-            frame = frame.f_back
-        if frame:
-            code = frame.f_code
-            self.origin = Origin(call, scope=code.co_qualname, file=code.co_filename, line=frame.f_lineno)
-        else:
-            self.origin = Origin(call)
+        frame = users_frame()
+        self.origin = origin_of(call, frame)
         if _current.get() is not self:
             self.refuse("this traced value belongs to another trace, or to one that has ended")
         while frame and self._watched and not self._frame:

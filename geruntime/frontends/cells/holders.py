@@ -1,0 +1,141 @@
+"""Looks inside the Python objects that can hold arrays: containers, and the user's own objects and closures."""
+
+import operator
+import site
+import sys
+import sysconfig
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import cache, partial
+from types import CellType, FunctionType, MemberDescriptorType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from geruntime.frontends.cells.deferred import Deferred, resolved
+from geruntime.graph.tracing.recording import is_library_file
+
+_NUMPY_SCALARS = [np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]]
+# Values that hold nothing and run no code of their own.
+ATOMS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes, range, *_NUMPY_SCALARS})
+CONTAINERS = frozenset({list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict})
+
+_LONG = 64
+_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen ")
+
+
+def is_users_file(filename: str) -> bool:
+    """Tell whether code from this file is a cell or a module of the user's own, as opposed to a library."""
+    return not filename.startswith(_INSTALLED) and not is_library_file(filename)
+
+
+@cache
+def _is_users_module(name: str) -> bool:
+    return name == "__main__" or is_users_file(
+        getattr(sys.modules.get(name), "__file__", None) or _INSTALLED[0]
+    )
+
+
+def is_users_object(value: Any) -> bool:
+    """Tell whether `value` is a plain record, or of a class that the user wrote from scratch."""
+    kind = type(value)
+    bases = [base for base in kind.__mro__ if base not in (object, tuple)]
+    return kind is SimpleNamespace or (
+        bool(bases) and all(_is_users_module(base.__module__) for base in bases)
+    )
+
+
+def entries(holder: Any) -> Iterable[tuple[Any, Any]]:
+    """Return what `holder` holds, each with its key, index or attribute name. Numbers alone are left out."""
+    kind = type(holder)
+    if kind is Deferred or kind in ATOMS:
+        return ()
+    if isinstance(holder, dict):
+        return () if _only_atoms(holder.values()) else list(holder.items())
+    if isinstance(holder, list | tuple | deque | set | frozenset):
+        return () if _only_atoms(holder) else list(enumerate(holder))
+    return attributes(holder).items()
+
+
+def _only_atoms(items: Collection[Any]) -> bool:
+    return ATOMS.issuperset(map(type, items))
+
+
+def attributes(holder: Any) -> dict[str, Any]:
+    """Return the attributes of `holder` that may lead to arrays."""
+    kind = type(holder)
+    names: Iterable[str]
+    if kind in _PARTS:
+        names = _PARTS[kind]
+    elif is_users_object(holder):
+        slots = (
+            name
+            for base in kind.__mro__
+            for name, item in vars(base).items()
+            if type(item) is MemberDescriptorType
+        )
+        names = [*getattr(holder, "__dict__", ()), *(name for name in slots if name != "__dict__")]
+    else:
+        return {}
+    found = {}
+    for name in names:
+        with suppress(AttributeError, ValueError):  # an unset slot, or an empty cell
+            found[name] = object.__getattribute__(holder, name)
+    return found
+
+
+_PARTS: dict[type, tuple[str, ...]] = {
+    slice: ("start", "stop", "step"),
+    CellType: ("cell_contents",),
+    FunctionType: ("__closure__", "__defaults__", "__kwdefaults__"),
+    partial: ("func", "args", "keywords"),
+}
+
+
+def walk(value: Any, *, skips_long: bool = False) -> Iterator[Any]:
+    """Yield `value` and everything within it but atoms, each once, or all that is quick to reach."""
+    seen, stack = set(), [value]
+    while stack:
+        item = stack.pop()
+        if type(item) not in ATOMS and id(item) not in seen:
+            seen.add(id(item))
+            yield item
+            if not (skips_long and type(item) in CONTAINERS and len(item) > _LONG):
+                stack += [inner for _, inner in entries(item)][::-1]
+
+
+def with_values(value: Any) -> Any:
+    """Return `value` with each Deferred in it that has a value replaced: in place, wherever that is possible."""
+    root = [value]
+    for holder in walk(root):
+        replace_within(holder)
+    return root[0]
+
+
+def replace_within(holder: Any) -> None:
+    """Put values in place of the Deferreds that a mutable `holder` holds itself, or through tuples."""
+    if isinstance(holder, dict) and Deferred in set(map(type, holder)):
+        items = list(holder.items())
+        holder.clear()
+        for key, item in items:
+            holder[resolved(key)] = item
+    for key, item in entries(holder):
+        if (value := _rebuilt(item)) is item:
+            continue
+        if isinstance(holder, set):
+            holder.remove(item)
+            holder.add(value)
+        elif isinstance(holder, dict | list | deque):
+            holder[key] = value
+        elif not isinstance(holder, tuple | frozenset | slice | partial):
+            object.__setattr__(holder, key, value)
+
+
+def _rebuilt(value: Any) -> Any:
+    if type(value) is slice:
+        return slice(*map(resolved, (value.start, value.stop, value.step)))
+    if type(value) is Deferred or not isinstance(value, tuple):
+        return resolved(value)
+    items = [_rebuilt(item) for item in value]
+    return value if all(map(operator.is_, items, value)) else tuple.__new__(type(value), items)

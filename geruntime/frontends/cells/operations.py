@@ -1,0 +1,137 @@
+"""One operation that a cell asks for, and what is known about the function behind it."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from geruntime.core.dtypes import DType
+from geruntime.frontends.cells.deferred import Deferred
+from geruntime.frontends.cells.holders import ATOMS, CONTAINERS, is_users_object
+from geruntime.frontends.cells.segment import REAL_TYPES
+from geruntime.graph import ops, user_ops
+from geruntime.graph.tracing.tracer import HANDLERS
+
+ARRAY_TYPES = frozenset({*REAL_TYPES, Deferred})
+
+# What the user's frame calls to finish an operation.
+Thunk = Callable[[], Any]
+
+_CONTAINER_METHODS = frozenset(
+    {"append", "appendleft", "clear", "copy", "get", "insert", "items", "keys", "pop", "popleft", "setdefault",
+     "update", "values"}
+)  # fmt: skip
+_STRUCTURAL = frozenset({callable, dict, hasattr, isinstance, len, partial, slice, super, SimpleNamespace})
+_SELF_CONTAINED_MODULES = frozenset({"builtins", "cmath", "math", "ml_dtypes", "numpy", "random", "_random"})
+_REACHING_BUILTINS = frozenset({breakpoint, dir, eval, exec, globals, locals, vars, __import__})
+_WRITING_FUNCTIONS = frozenset(
+    {"at", "byteswap", "copyto", "fill", "fill_diagonal", "nan_to_num", "nditer", "partition", "place", "put",
+     "put_along_axis", "putmask", "setfield", "shuffle", "sort"}
+)  # fmt: skip
+_FUNCTION_TYPES = (BuiltinFunctionType, FunctionType, MethodType, np.ufunc, type(np.sum), type)
+
+
+@dataclasses.dataclass(slots=True)
+class Operation:
+    """A call, an operator, an index or an attribute."""
+
+    name: str
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # Whether it may change its first argument.
+    writes: bool = False
+
+    @property
+    def targets(self) -> list[Any]:
+        """The arguments that it may write."""
+        outputs = self.arguments[self.function.nin :] if isinstance(self.function, np.ufunc) else ()
+        return [*self.arguments[: self.writes], *outputs, self.keywords.get("out")]
+
+
+class Method:
+    """An array's method, by name: it applies to a tracer as it does to the array."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, array: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return getattr(array, self.__name__)(*arguments, **keywords)
+
+
+def done(value: Any) -> Thunk:
+    """Return the thunk of an operation that is already carried out."""
+    return lambda: value
+
+
+def call_of(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Operation:
+    """Describe a call. An array whose method it is becomes the first argument."""
+    name = getattr(function, "__name__", type(function).__name__)
+    owner = _owner(function)
+    if type(owner) in REAL_TYPES:
+        function, arguments = Method(name), (owner, *arguments)
+    # np.sort and np.partition give copies, unlike the methods.
+    writes = name in _WRITING_FUNCTIONS and function not in (np.sort, np.partition)
+    return Operation(name, function, arguments, keywords, writes)
+
+
+def _owner(function: Any) -> Any:
+    return function.__self__ if isinstance(function, BuiltinFunctionType | MethodType) else None
+
+
+def has_traced_form(function: Any) -> bool:
+    """Tell whether calling `function` on tracers can add to a graph."""
+    if isinstance(function, Method):
+        return getattr(np.ndarray, function.__name__, None) in HANDLERS
+    if not isinstance(function, _FUNCTION_TYPES):
+        return False
+    is_ours = getattr(function, "__module__", None) in (ops.__name__, user_ops.__name__)
+    if isinstance(function, BuiltinFunctionType | MethodType) and not isinstance(
+        function.__self__, ModuleType
+    ):
+        return isinstance(function.__self__, np.ufunc)
+    return is_ours or function in HANDLERS or isinstance(function, np.ufunc) or function is abs
+
+
+def only_holds(function: Any) -> bool:
+    """Tell whether `function` only stores or inspects its arguments, and reads no array's elements."""
+    if type(_owner(function)) in CONTAINERS:
+        return function.__name__ in _CONTAINER_METHODS
+    if isinstance(function, type) and dataclasses.is_dataclass(function):
+        return not hasattr(function, "__post_init__") and function.__init__.__code__.co_filename == "<string>"
+    is_named_tuple = (
+        isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields")
+    )
+    return is_named_tuple or (isinstance(function, BuiltinFunctionType | type) and function in _STRUCTURAL)
+
+
+def is_self_contained(function: Any) -> bool:
+    """Tell whether `function` can reach no array but those among its arguments."""
+    if isinstance(function, Method):
+        return True
+    owner = _owner(function)
+    if owner is None or isinstance(owner, ModuleType):
+        if not isinstance(function, _FUNCTION_TYPES) or function in _REACHING_BUILTINS:
+            return False
+        module = getattr(function, "__module__", None) or "numpy" * isinstance(function, np.ufunc)
+    elif isinstance(owner, GeneratorType) or type(owner) in CONTAINERS:
+        return False
+    else:
+        module = (owner if isinstance(owner, type) else type(owner)).__module__
+    return module.partition(".")[0] in _SELF_CONTAINED_MODULES
+
+
+def is_inert(value: Any) -> bool:
+    """Tell whether handing `value` to NumPy or to a built-in runs nobody else's code."""
+    if type(value) in ARRAY_TYPES:
+        return type(value) is not np.ndarray or not value.dtype.hasobject
+    if isinstance(value, tuple):
+        return type(value) is tuple or is_users_object(value)
+    return (
+        type(value) in ATOMS
+        or type(value) in CONTAINERS
+        or isinstance(value, slice | type | np.dtype | np.generic | DType)
+    )

@@ -1,0 +1,101 @@
+"""Runs a cell from start to end."""
+
+import gc
+from time import perf_counter
+from traceback import walk_tb
+from typing import Any
+
+import numpy as np
+
+from geruntime.core.errors import GeError, GeValueError
+from geruntime.core.tensor import tensor
+from geruntime.frontends.cells.holders import replace_within, with_values
+from geruntime.frontends.cells.instrument import bound, instrumented_cell
+from geruntime.frontends.cells.interpreter import Interpreter
+from geruntime.frontends.cells.journal import Journal
+from geruntime.frontends.cells.operations import ARRAY_TYPES
+from geruntime.frontends.cells.records import CellOptions, CellRun
+from geruntime.frontends.cells.scheduler import Scheduler
+from geruntime.frontends.cells.segment import can_feed
+from geruntime.graph.builder import Builder
+from geruntime.runtime.model import compile
+
+
+def run_cell(
+    source: str, namespace: dict[str, Any], *, filename: str, options: CellOptions, flags: int = 0
+) -> CellRun:
+    """Execute `source` in `namespace`, with its array operations compiled. `flags` are those of `compile`.
+
+    If it fails, the namespace and all that the cell has read from it are as they were.
+    """
+    start = perf_counter()
+    compile(Builder().finish({}), **options.compile)  # a bad option fails before the cell has done anything
+    code = instrumented_cell(source, filename, flags)
+    journal = Journal(namespace)
+    scheduler = Scheduler(journal, filename, options)
+    hooks = Interpreter(scheduler)
+    try:
+        exec(bound(code, hooks), namespace)
+        _drop_unwanted(scheduler, options)
+        scheduler.finish()
+        model = scheduler.executions.named_model()
+        if options.name and model is None:
+            raise GeValueError(f"the cell computes no array, so there is no model to call {options.name!r}")
+    except BaseException as error:
+        journal.roll_back()
+        if scheduler.diagnosis and _explains(scheduler.diagnosis, error):
+            raise scheduler.diagnosis.with_traceback(error.__traceback__) from None
+        raise
+    else:
+        result = _hand_over(scheduler, hooks) if options.run else None
+        if not options.run:
+            journal.roll_back()
+        if options.name:
+            namespace[options.name] = model
+        graphs, fallbacks = list(scheduler.executions.graphs), list(scheduler.fallbacks.values())
+        return CellRun(source, filename, graphs, fallbacks, result, perf_counter() - start)
+    finally:
+        hooks.result = None
+        scheduler.close()
+
+
+def _drop_unwanted(scheduler: Scheduler, options: CellOptions) -> None:
+    if options.outputs is None:
+        return
+    journal = scheduler.journal
+    changed = journal.changed_names()
+    for name in options.outputs:
+        if name not in changed and name not in scheduler.assigned:
+            raise GeValueError(f"-o names {name!r}, which the cell does not assign")
+    for name in changed:
+        if name not in options.outputs and type(journal.namespace[name]) in ARRAY_TYPES:
+            journal.restore_name(name)
+
+
+def _hand_over(scheduler: Scheduler, hooks: Interpreter) -> Any:
+    """Put real values wherever the cell has left deferred ones, and return that of its last expression."""
+    journal = scheduler.journal
+    values = {name: journal.namespace[name] for name in journal.changed_names()}
+    results, hooks.result = [hooks.result], None
+    if scheduler.alive:
+        with_values([values, results, journal.objects_read])
+    if scheduler.saw_tensor:
+        tensors = {
+            id(value): tensor(value)
+            for value in [*values.values(), *results]
+            if type(value) is np.ndarray and can_feed(value) and id(value) not in journal.labels
+        }
+        values = {name: tensors.get(id(value), value) for name, value in values.items()}
+        results = [tensors.get(id(results[0]), results[0])]
+    journal.namespace.update(values)
+    if scheduler.alive:
+        # Only a search of the whole heap finds those that went into an object which no variable leads to.
+        for holder in gc.get_referrers(*scheduler.alive.values()):
+            replace_within(holder)
+    return results[0]
+
+
+def _explains(diagnosis: GeError, error: BaseException) -> bool:
+    """Tell whether the tracer's complaint is about the fault that NumPy then raised `error` for."""
+    places = (f"({frame.f_code.co_filename}, line {line})" for frame, line in walk_tb(error.__traceback__))
+    return isinstance(diagnosis, type(error)) and any(place in str(diagnosis) for place in places)

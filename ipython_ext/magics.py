@@ -1,0 +1,127 @@
+"""The `%%npu` cell magic."""
+
+import __future__
+
+import keyword
+from argparse import ArgumentTypeError, Namespace
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from traceback import walk_tb
+from types import TracebackType
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.magic import Magics, cell_magic, magics_class, output_can_be_silenced
+from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
+
+import geruntime as ge
+from geruntime.frontends.cells import CellOptions, CellRun, run_cell
+from geruntime.graph.tracing.recording import is_own_file
+
+
+def _variable(text: str) -> str:
+    if not text.isidentifier() or keyword.iskeyword(text):
+        raise ArgumentTypeError(f"{text!r} is not a variable's name")
+    return text
+
+
+def _variables(text: str) -> list[str]:
+    return [_variable(name.strip()) for name in text.strip("\"'").split(",")]
+
+
+@magics_class
+class NpuCellMagic(Magics):
+    """Holds `%%npu`."""
+
+    shell: InteractiveShell
+
+    def __init__(self, shell: InteractiveShell) -> None:
+        super().__init__(shell)
+        shell.set_hook("complete_command", lambda _, event: self._complete(event), str_key="%%npu")
+
+    @magic_arguments("%npu")
+    @argument(
+        "name", nargs="?", type=_variable, metavar="NAME", help="a variable to receive the cell as a Model"
+    )
+    @argument(
+        "-o",
+        "--outputs",
+        type=_variables,
+        action="extend",
+        metavar="NAMES",
+        help="keep only these arrays (a,b), so that the rest can be fused away",
+    )
+    @argument("--device", metavar="D", help="where to run: one of `%%npu devices`")
+    @argument("--no-run", action="store_true", help="compile only, and change no variable but NAME")
+    @argument("--profile", action="store_true", help="time each task")
+    @argument("--inspect", action="store_true", help="open the model explorer")
+    @argument("--strict", action="store_true", help="raise where the cell would go on in NumPy")
+    @argument("--quiet", action="store_true", help="show no card")
+    @output_can_be_silenced
+    @cell_magic
+    def npu(self, line: str, cell: str) -> Any:
+        """Run a cell with its NumPy code compiled to fused kernels.
+
+        The cell means what it means without the magic. The notebook's arrays that it reads are the graph's inputs,
+        and the arrays that it assigns land in the notebook. What cannot be traced goes on in NumPy, and is listed on
+        the card below the cell. A cell that fails changes no variable.
+        """
+        arguments = parse_argstring(self.npu, line)
+        # With the magic's line kept as a comment, lines have the numbers that the user sees.
+        blank_lines = cell[: len(cell) - len(cell.lstrip())].count("\n")
+        source = f"# %%npu {line}\n" + "\n" * blank_lines + self.shell.transform_cell(cell)
+        filename = self.shell.compile.cache(source, self._cell_number(), raw_code=source)
+        flags = self.shell.compile.flags & __future__.annotations.compiler_flag
+        try:
+            run = run_cell(
+                source, self.shell.user_ns, filename=filename, options=_options(arguments), flags=flags
+            )
+        except Exception as error:
+            self._hide_our_frames(error)
+            raise
+        self._show(run, arguments)
+        return run.result
+
+    def _cell_number(self) -> int:
+        """Return the N of this cell's In[N]. IPython versions differ in when they advance the count."""
+        return max(len(self.shell.history_manager.input_hist_raw) - 1, 0) if self.shell.history_manager else 0
+
+    def _hide_our_frames(self, error: Exception) -> None:
+        """Have IPython show the traceback that the cell would have had without the magic."""
+        traceback = None
+        for frame, line in reversed(list(walk_tb(error.__traceback__))):
+            filename = frame.f_code.co_filename
+            if not is_own_file(filename) and Path(filename).parent != Path(__file__).parent:
+                traceback = TracebackType(traceback, frame, frame.f_lasti, line)
+        error.__traceback__ = traceback
+        formatter = self.shell.InteractiveTB
+        if traceback:
+            lines = formatter.structured_traceback(type(error), error, traceback, tb_offset=0)
+        else:
+            lines = formatter.get_exception_only(type(error), error)
+        with suppress(AttributeError):  # a frozen exception
+            error._render_traceback_ = partial(list, lines)  # type: ignore[attr-defined]
+
+    def _show(self, run: CellRun, arguments: Namespace) -> None:
+        if not arguments.quiet:
+            print(*(graph.plan for graph in run.graphs), *run.fallbacks, sep="\n")
+
+    def _complete(self, event: Any) -> list[str]:
+        previous = event.text_until_cursor.removesuffix(event.symbol).split()[-1]
+        if previous == "--device":
+            return ge.devices()
+        return [option for option in self.npu.parser._option_string_actions if option.startswith("--")]
+
+
+def _options(arguments: Namespace) -> CellOptions:
+    if arguments.no_run and (arguments.profile or arguments.inspect):
+        raise UsageError("--profile and --inspect run the graph, which --no-run forbids")
+    return CellOptions(
+        name=arguments.name,
+        outputs=arguments.outputs and tuple(arguments.outputs),
+        strict=arguments.strict,
+        run=not arguments.no_run,
+        compile={"device": arguments.device},
+    )

@@ -1,0 +1,209 @@
+import subprocess
+import sys
+
+import nbformat
+import numpy as np
+import pytest
+from IPython.core.completer import provisionalcompleter
+from IPython.core.error import UsageError
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError
+
+import geruntime as ge
+
+BLOCK = "h = np.tanh(x @ w + b)\ny = h / h.sum(axis=-1, keepdims=True)"
+
+
+def block(x, w, b):
+    h = np.tanh(x @ w + b)
+    return h, h / h.sum(axis=-1, keepdims=True)
+
+
+@pytest.fixture
+def variables(shell):
+    random = np.random.default_rng(0)
+    shell.push(
+        {name: random.random(shape, "float32") for name, shape in {"x": (3, 4), "w": (4, 5), "b": 5}.items()}
+    )
+    return shell.user_ns
+
+
+def run(shell, cell):
+    result = shell.run_cell(cell, store_history=True)
+    result.raise_error()
+    return result.result
+
+
+def close(got, expected):
+    np.testing.assert_allclose(got, expected, rtol=1e-5, strict=True)
+
+
+def test_arrays_land_in_the_notebook_and_the_name_gets_the_model(shell, variables):
+    run(shell, "%%npu block\n" + BLOCK)
+    x, w, b = (variables[name] for name in "xwb")
+    assert type(variables["y"]) is np.ndarray
+    close((variables["h"], variables["y"]), block(x, w, b))
+    close(variables["block"](x * 2, w, b), block(x * 2, w, b))
+
+
+def test_values_carry_their_names_and_nodes_their_lines(shell, variables):
+    run(shell, "%%npu model\n\nh = b + x @ w\nh = h * 2\nh += 1\ny = h.T")
+    feeds = {name: variables[name] for name in "xwb"}
+    graph = variables["model"].plan(feeds).source
+    assert (list(graph.inputs), list(graph.outputs)) == (["b", "x", "w"], ["h", "y"])
+    assert [graph.find(name).origin.line for name in ("h.1", "h.2", "h")] == [3, 4, 5]
+    close(variables["model"].run(feeds, fetch="h.1")["h.1"], feeds["b"] + feeds["x"] @ feeds["w"])
+
+
+def test_arrays_in_containers_are_inputs_and_those_that_the_cell_makes_are_constants(shell, variables):
+    run(shell, "layer = {'w': w}\ndef project(a): return a @ layer['w']")
+    run(shell, "%%npu model --strict\nramp = np.arange(5, dtype='float32')\ny = project(x) + ramp")
+    x, w = variables["x"], variables["w"] * 2
+    close(variables["model"].run({"x": x, "layer['w']": w})["y"], x @ w + variables["ramp"])
+
+
+def test_o_keeps_only_the_arrays_named(shell, variables):
+    run(shell, "h = 'old'")
+    run(shell, f"%%npu block -o y\nrows = len(x)\nspare = x + 1\n{BLOCK}")
+    assert (variables["h"], variables["rows"], "spare" in variables) == ("old", 3, False)
+    arrays = [variables[name] for name in "xwb"]
+    close(variables["y"], block(*arrays)[1])
+    close(variables["block"](*arrays), variables["y"])
+
+
+def test_running_again_sees_new_values_and_starts_no_compiler(shell, variables, monkeypatch):
+    cell = "%%npu\ny = np.exp(x * rate) + w.sum()"
+    shell.push({"rate": 0.25})
+    run(shell, cell)
+    monkeypatch.setattr(subprocess, "Popen", None)
+    shell.push({"rate": 0.75, "x": variables["x"] + 1})
+    variables["w"][:] = 1
+    run(shell, cell)
+    close(variables["y"], np.exp(variables["x"] * 0.75) + 20)
+
+
+def test_the_last_expression_is_the_result_unless_a_semicolon_ends_it(shell, variables):
+    close(run(shell, "%%npu\ny = x + 1\ny * 2"), (variables["x"] + 1) * 2)
+    assert run(shell, "%%npu\nx * 2;") is None
+    assert run(shell, "%%npu\ny = x * 2") is None
+
+
+def test_given_a_tensor_the_cell_gives_tensors(shell, variables):
+    run(shell, "t = ge.tensor(x.copy())")
+    run(shell, "%%npu\nh = t @ w\nfirst = float(h[0, 0])\ny = (h + 1).astype('float16').T\nt += 1")
+    assert [type(variables[name]) for name in "thy"] == [ge.Tensor] * 3
+    close(np.asarray(variables["h"]), variables["x"] @ variables["w"])
+    close(np.asarray(variables["t"]), variables["x"] + 1)
+
+
+def test_the_card_lists_what_went_on_in_numpy(shell, variables, capsys):
+    run(shell, "def positive(a):\n    return a[a > 0.5]")
+    run(shell, "%%npu\ny = x + 1\nfor _ in range(2):\n    y = np.sort(y * 2)\nz = positive(x)")
+    card = capsys.readouterr().out
+    assert "line 4: sort (2 times)" in card
+    assert "line 5: getitem: the shape of a masked selection depends on values" in card
+    run(shell, "%%npu --quiet\ny = np.sort(x + 1)")
+    assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "statement", ["print(y)", "if y.sum() > 0: pass", "y[y > 0]", "np.sort(y)", "f'{y}'"]
+)
+def test_strict_raises_instead(shell, variables, statement):
+    with pytest.raises(ge.GeError, match="line 3"):
+        run(shell, f"%%npu --strict\ny = x + 1\n{statement}")
+    assert "y" not in variables
+
+
+def test_no_run_compiles_and_changes_nothing_but_the_name(shell, variables):
+    before = variables["x"].copy()
+    run(shell, "%%npu step --no-run\nx += 1\ny = x * 2")
+    assert "y" not in variables
+    close(variables["x"], before)
+    close(variables["step"](before), (before + 1, (before + 1) * 2))
+
+
+FAILING = """%%npu model
+x += 1
+w = w * 2
+print(x[0, 0])
+b.sort()
+b[0] = 9
+state["x"] *= 2
+state["new"] = log.append(rng.random())
+box.value = fresh = x - 1
+del box
+"""
+
+
+@pytest.mark.parametrize(
+    "failure", ["x @ x", "1 / 0", "y = x[np.array([7])]", "raise KeyboardInterrupt", "missing"]
+)
+def test_a_failing_cell_changes_no_variable(shell, variables, failure):
+    run(shell, "import types\nstate, log, box = {'x': x[1:]}, [1], types.SimpleNamespace(value=1)")
+    run(shell, "rng = np.random.default_rng(0)")
+    arrays = {name: (variables[name], variables[name].copy()) for name in "xwb"}
+    assert not shell.run_cell(FAILING + failure).success
+    for name, (array, contents) in arrays.items():
+        assert variables[name] is array
+        close(array, contents)
+    assert (list(variables["state"]), variables["log"], variables["box"].value) == (["x"], [1], 1)
+    assert variables["rng"].random() == np.random.default_rng(0).random()
+    assert not {"fresh", "model", "y"} & variables.keys()
+
+
+def test_a_failed_magic_fails_a_notebook_and_names_its_line_without_our_frames():
+    cells = ["%load_ext ipython_ext\nimport numpy as np\nx = np.ones((3, 4))", "%%npu\nh = x + 1\ny = h @ x"]
+    notebook = nbformat.v4.new_notebook(
+        cells=list(map(nbformat.v4.new_code_cell, ["%colors nocolor", *cells]))
+    )
+    with pytest.raises(CellExecutionError):
+        NotebookClient(notebook, timeout=60).execute()
+    (error,) = notebook.cells[-1].outputs
+    traceback = "\n".join(error.traceback[:-1])
+    assert "Cell In[3], line 3" in traceback
+    assert "----> 3 y = h @ x" in traceback
+    assert ".py" not in traceback
+    assert "run_cell_magic" not in traceback
+    assert "the inner dimensions of (3, 4) and (3, 4) differ" in error.evalue
+
+
+def test_a_syntax_error_names_its_line(shell):
+    with pytest.raises(SyntaxError) as caught:
+        run(shell, "%%npu\ny = 1\nz = (")
+    assert caught.value.lineno == 3
+
+
+@pytest.mark.parametrize(
+    ("line", "kind", "message"),
+    [
+        ("--fast", UsageError, "unrecognized"),
+        ("2nd", UsageError, "not a variable's name"),
+        ("-o y,", UsageError, "not a variable's name"),
+        ("-o z", ge.GeError, "'z', which the cell does not assign"),
+        ("--device abacus", ge.GeError, "no device 'abacus'"),
+    ],
+)
+def test_a_bad_option_is_named(shell, variables, line, kind, message):
+    with pytest.raises(kind, match=message):
+        run(shell, f"%%npu {line}\ny = x + 1")
+    assert "y" not in variables
+
+
+def test_help_and_completion(shell):
+    assert "--strict" in shell.object_inspect("%%npu")["docstring"]
+    with provisionalcompleter():
+        for text, expected in [("%%npu --str", "--strict"), ("%%npu m --device c", "cpu")]:
+            assert expected in [
+                completion.text for completion in shell.Completer.completions(text, len(text))
+            ]
+
+
+def test_other_magics_work_inside_the_cell(shell, variables):
+    run(shell, "%%npu\nh = x + 1\nnames = %who_ls ndarray")
+    assert variables["names"] == ["b", "h", "w", "x"]
+
+
+def test_a_cell_keeps_no_array_alive(shell, variables):
+    run(shell, "%%npu\nx += 1\nprint(x.sum())\ny = x * 2")
+    assert sys.getrefcount(variables["x"]) == sys.getrefcount(variables["w"])
