@@ -71,7 +71,7 @@ def collapse_views(b: Builder, node: Node) -> Node | None:
 def small_powers(b: Builder, node: Node) -> Node | None:
     """Multiply out x**2, x**3 and x**4, and divide for x**-1.
 
-    A cube is within 1.5 ulp and a fourth power within 2; the others are exact. None overflows where the power
+    A cube is within 1.5 ulp and a fourth power within 3.5; the others are exact. None overflows where the power
     does not.
     """
     if node.op is not table.POWER or node.inputs[1].op is not table.CONSTANT or node.inputs[1].rank:

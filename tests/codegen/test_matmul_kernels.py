@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+import geruntime as ge
+from tests.plans import checked_plan, normal
+
+SHAPES = [(1, 1, 1), (2, 0, 3), (0, 3, 2), (5, 7, 1), (1, 300, 70), (13, 257, 17), (200, 600, 150), (301, 20, 65)]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64, np.int8, np.bool_, np.float16])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_any_size_from_one_kernel(dtype, transposed):
+    dynamic = {"a": {0: "m", 1: "k"}, "b": {0: "n", 1: "k"} if transposed else {0: "k", 1: "n"}}
+    model = ge.jit(lambda a, b: a @ (b.T if transposed else b), dynamic=dynamic)
+    for m, k, n in SHAPES:
+        # Small integers, whose products and sums are exact in every type.
+        a, b = (np.round(normal(*shape) * 2).astype(dtype) for shape in ((m, k), (k, n)))
+        np.testing.assert_array_equal(model(a, b.T.copy() if transposed else b), a @ b, strict=True)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_constant_weights_are_packed_once(shape):
+    m, k, n = shape
+    weights = normal(2 * n, k)
+
+    def function(x):
+        return x @ ge.ops.erf(np.ones_like(x, shape=()) * weights)[::-2].T
+
+    assert checked_plan(lambda x: x @ weights[::-2].T, normal(m, k)).kernels[0].work.body.is_packed
+    assert not checked_plan(lambda x: x @ weights.T, normal(m, k), disable=["pack_weights"]).kernels[0].work.body.is_packed
+    checked_plan(function, normal(m, k))
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((3, 1, 5, 7), (4, 7, 9)), ((7,), (2, 7, 9)), ((2, 5, 7), (7,)), ((7,), (7,)), ((9, 1, 7), (7, 20))]
+)
+def test_batches_and_vectors(left, right):
+    checked_plan(lambda a, b: a @ b, normal(*left), normal(*right))
+
+
+def test_strided_factors_and_a_wider_epilogue():
+    checked_plan(lambda a, b: (a.T[::2, ::-1] @ b[::3, ::2]) * np.sqrt(2), normal(11, 30), normal(33, 50))

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+import geruntime as ge
+from tests.plans import cases, checked_plan, layer_norm, normal, softmax
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "case"),
+    [
+        ((300, 777), 1, "rows"),
+        ((5, 40, 7, 33), (1, 3), "rows"),
+        ((100_003,), 0, "split_rows"),
+        ((3, 200_001), 1, "split_rows"),
+        ((3, 2, 50_001), (0, 2), "split_rows"),
+        ((50_001, 3), 1, "short_rows"),
+        ((100, 5003), 0, "columns"),
+        ((9, 100, 203), 1, "columns"),
+        ((20_011, 24), 0, "split_columns"),
+        ((2, 3001, 77), 1, "split_columns"),
+    ],
+)
+def test_each_tiling_case_is_right_and_uses_every_thread(shape, axis, case, set_threads):
+    set_threads(7)
+    plan = checked_plan(lambda x: softmax(layer_norm(x, axis), axis), normal(*shape), tolerance=1e-4)
+    assert cases(plan) == [case]
+    tiling = plan.kernels[0].tiling
+    assert tiling.is_parallel
+    assert tiling.units >= 7
+
+
+def test_a_row_too_long_for_a_tile_is_split_even_on_one_thread(set_threads):
+    set_threads(1)
+    assert cases(checked_plan(softmax, normal(2, 10_000))) == ["rows"]
+    assert cases(checked_plan(softmax, normal(2, 100_000))) == ["split_rows"]
+
+
+def test_one_kernel_serves_every_dynamic_shape():
+    model = ge.jit(softmax, dynamic={"x": {0: "rows", 1: "length"}})
+    shapes = [(1, 1), (0, 5), (7, 9), (1, 300_000)]
+    plans = [model.plan({"x": normal(*shape)}) for shape in shapes]
+    assert len({plan.kernels[0].source for plan in plans}) == 1
+    assert cases(plans[2]) + cases(plans[3]) == ["rows", "split_rows"]
+    for shape in shapes:
+        np.testing.assert_allclose(model(normal(*shape)), softmax(normal(*shape, dtype=np.float64)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_long_sum_is_accurate_along_any_axis(dtype, axis):
+    x = np.full((300_000, 16) if axis == 0 else (16, 300_000), 0.1, dtype)
+    exact = np.longdouble(dtype(0.1)) * 300_000
+    assert np.abs(ge.jit(lambda x: x.sum(axis))(x) / exact - 1).max() <= 4 * np.finfo(dtype).eps
+
+
+def test_a_float16_sum_does_not_stall():
+    assert ge.jit(lambda x: x.sum(0))(np.ones((3000, 2), np.float16)).tolist() == [3000, 3000]
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_nan_and_infinity_pass_through(axis):
+    x = normal(1100, 1100)
+    x[0, 0], x[1, 1], x[2, 2], x[1099, 1099] = np.nan, np.inf, -np.inf, np.nan
+    x[3, 3], x[3, 500], x[500, 3] = np.inf, -np.inf, -np.inf
+
+    def function(x):
+        return x.max(axis), x.min(axis), x.argmax(axis), x.sum(axis)
+
+    with np.errstate(invalid="ignore"):
+        for got, wanted in zip(ge.jit(function)(x), function(x), strict=True):
+            np.testing.assert_allclose(got, wanted, atol=1e-3)
+
+
+def test_no_fma_across_ops():
+    x = np.array([1e11, 3e11, 7e11], np.float32)
+    assert ge.jit(lambda x: softmax(0.3 * x))(x).tolist() == [0, 0, 1]

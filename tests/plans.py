@@ -1,0 +1,35 @@
+"""Shorthand for tests that look inside a compiled function."""
+
+import numpy as np
+
+import geruntime as ge
+
+
+def normal(*shape, dtype=np.float32):
+    return np.random.default_rng([*shape, 0]).standard_normal(shape).astype(dtype)
+
+
+def softmax(x, axis=-1):
+    e = np.exp(x - x.max(axis=axis, keepdims=True))
+    return e / e.sum(axis=axis, keepdims=True)
+
+
+def layer_norm(x, axis=-1):
+    return (x - x.mean(axis=axis, keepdims=True)) / np.sqrt(x.var(axis=axis, keepdims=True) + 1e-5)
+
+
+def checked_plan(function, *arrays, tolerance=1e-5, dynamic=None, **options):
+    """Compile `function`, check it against NumPy in float64, and return its plan."""
+    graph = ge.trace(function, *arrays, dynamic=dynamic)
+    model, feeds = ge.compile(graph, **options), dict(zip(graph.inputs, arrays, strict=True))
+    expected = function(*(x.astype(np.float64) if x.dtype.kind == "f" else x for x in arrays))
+    expected = expected if isinstance(expected, tuple) else (expected,)
+    for got, wanted in zip(model.run(feeds).values(), expected, strict=True):
+        scale = np.abs(wanted.astype(np.float64)).max(initial=0)
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * scale)
+        assert got.shape == wanted.shape
+    return model.plan(feeds)
+
+
+def cases(plan):
+    return [kernel.tiling.layout.schedule.case for kernel in plan.kernels]
