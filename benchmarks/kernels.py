@@ -19,7 +19,9 @@ def time_case(workload, shape, peers, threads):
     """Return the seconds that each library takes, having checked that they all agree."""
     inputs = workload.inputs(*shape)
     calls = {name: PEERS[name](workload, inputs, threads) for name in peers}
-    calls = {"geruntime": on_geruntime(workload, inputs, threads)} | {k: call for k, call in calls.items() if call}
+    calls = {"geruntime": on_geruntime(workload, inputs, threads)} | {
+        k: call for k, call in calls.items() if call
+    }
     expected = as_arrays(PEERS["NumPy"](workload, inputs, threads)())
     for name, call in calls.items():
         for got, wanted in zip(as_arrays(call()), expected, strict=True):
@@ -42,11 +44,17 @@ def main():
             best = min((time for peer, time in times.items() if peer != "NumPy"), default=None)
             speedups += [best / ours] if best else []
             cells = [ours * 1e6, *(times[peer] * 1e6 if peer in times else None for peer in arguments.peers)]
-            rows.append([f"{name}, {shape[0]}×{shape[1]}", *map(figure, [*cells, over_numpy, best and best / ours])])
-    print(describe_machine(arguments.threads, ["numpy", "onnxruntime", "jax", "torch", "numexpr"]), end="\n\n")
+            rows.append(
+                [f"{name}, {shape[0]}×{shape[1]}", *map(figure, [*cells, over_numpy, best and best / ours])]
+            )
+    print(
+        describe_machine(arguments.threads, ["numpy", "onnxruntime", "jax", "torch", "numexpr"]), end="\n\n"
+    )
     print(table(["case (µs)", "geruntime", *arguments.peers, "× NumPy", "× fastest other"], rows))
     if speedups:
-        print(f"\nAgainst the fastest other: geometric mean {figure(statistics.geometric_mean(speedups))}×, least {figure(min(speedups))}×.")
+        print(
+            f"\nAgainst the fastest other: geometric mean {figure(statistics.geometric_mean(speedups))}×, least {figure(min(speedups))}×."
+        )
 
 
 if __name__ == "__main__":

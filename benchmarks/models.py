@@ -54,7 +54,9 @@ def main():
 
     pair = load(minilm_path())
     shapes = [(1, 16), (1, 128), (8, 128), (3, 37)]
-    rows = [time_case(f"MiniLM, {batch}×{length}", *pair, minilm_feeds(batch, length)) for batch, length in shapes]
+    rows = [
+        time_case(f"MiniLM, {batch}×{length}", *pair, minilm_feeds(batch, length)) for batch, length in shapes
+    ]
     for path in arguments.exported:
         pair = load(path)
         rows.append(time_case(path.stem, *pair, exported_feeds(pair[1])))

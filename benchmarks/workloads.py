@@ -120,7 +120,8 @@ WORKLOADS = {
         + " rt = Sqrt(t) w = Mul(vol, rt) ratio = Div(s, k) l = Log(ratio) dt = Mul(drift, t) top = Add(l, dt)"
         " d1 = Div(top, w) d2 = Sub(d1, w)"
         + "".join(
-            f" a{i} = Mul(d{i}, root) e{i} = Erf(a{i}) p{i} = Add(one, e{i}) n{i} = Mul(half, p{i})" for i in (1, 2)
+            f" a{i} = Mul(d{i}, root) e{i} = Erf(a{i}) p{i} = Add(one, e{i}) n{i} = Mul(half, p{i})"
+            for i in (1, 2)
         )
         + " x = Mul(rate, t) e = Exp(x) u = Mul(s, n1) ke = Mul(k, e) v = Mul(ke, n2) y = Sub(u, v)",
     ),

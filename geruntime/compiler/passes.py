@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from geruntime.compiler.rewriting import Rule, rewrite
+from geruntime.core.dtypes import FLOAT32
 from geruntime.graph import composites, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import Expr, Sizes
@@ -16,6 +17,10 @@ from geruntime.graph.table import Kind
 
 # Folding may make a constant this large out of smaller ones. Anything larger is cheaper to compute than to load.
 FOLDED_GROWTH_LIMIT = 4096
+
+# The square of the largest float32 with a finite cube rounds up, and would carry that cube to infinity. Capped
+# here, one ulp lower, it does not, and every larger cube still overflows.
+_LARGEST_SAFE_SQUARE = float.fromhex("0x1.428a2ep+85")
 
 _NO_SIZES = Sizes({})
 
@@ -83,6 +88,8 @@ def small_powers(b: Builder, node: Node) -> Node | None:
     if exponent == -1:
         return b.cast(b.apply("divide", b.scalar(1, x.dtype), x), node.dtype)
     square = b.apply("multiply", x, x)
+    if exponent == 3 and x.dtype is FLOAT32:
+        square = b.apply("minimum", b.scalar(_LARGEST_SAFE_SQUARE, FLOAT32), square)
     return b.cast(
         square if exponent == 2 else b.apply("multiply", square, x if exponent == 3 else square), node.dtype
     )

@@ -34,7 +34,15 @@ MAX_PLANS = 256
 class Compiled:
     """The kernels of a graph."""
 
-    def __init__(self, graph: Graph, options: Options, device: str, session: Session | None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        options: Options,
+        device: str,
+        session: Session | None,
+        workspaces: dict[Session | None, Workspaces],
+    ) -> None:
+        """`workspaces` holds the arenas that the graphs of one model share."""
         self.graph = graph
         self.options = options
         self._backend: Backend = get_device(device).backend()
@@ -48,6 +56,7 @@ class Compiled:
             raise GeValueError("the graph uses a variable of another session; sessions share nothing")
         self.device = device
         self.allocator = self.session.allocator if self.session else None
+        self._workspaces = workspaces.setdefault(self.session, Workspaces(self.allocator))
         target = self._backend.target
         bodies = dict.fromkeys(work.body for work in self.program.works if isinstance(work, KernelWork))
         self._cases = {
@@ -58,14 +67,13 @@ class Compiled:
         self._book = AddressBook(self.program)
         self._plans: Recent[object, Plan] = Recent(MAX_PLANS)
 
-    def plan(self, shapes: tuple[tuple[int, ...], ...], workspaces: Workspaces) -> Plan:
+    def plan(self, shapes: tuple[tuple[int, ...], ...]) -> Plan:
         """Return the plan for inputs of these shapes."""
-        return self._plans.get((shapes, num_threads()), lambda: self.new_plan(shapes, workspaces))
+        return self._plans.get((shapes, num_threads()), lambda: self.new_plan(shapes))
 
     def new_plan(
         self,
         shapes: Sequence[tuple[int, ...]],
-        workspaces: Workspaces,
         points: tuple[str | None, str | None] | None = None,
     ) -> Plan:
         """Plan for inputs of these shapes. With `points`, the names of fp and bp or None, plan for profiling."""
@@ -104,7 +112,7 @@ class Compiled:
             sizes=sizes,
             arena_bytes=memory.arena_bytes,
             threads=threads,
-            workspaces=workspaces,
+            workspaces=self._workspaces,
         )
         return Plan(
             source=self.graph,

@@ -42,7 +42,7 @@ class Model:
         self._device = device
         self._session = session
         self._graphs: Recent[Hashable, Compiled] = Recent(MAX_GRAPHS)
-        self._workspaces = Workspaces(session.allocator if session else None)
+        self._workspaces: dict[Session | None, Workspaces] = {}
         # The executor of the last call, if the next one may go straight to it.
         self._latest: Executor | None = None
         if isinstance(source, Graph):
@@ -84,7 +84,7 @@ class Model:
     def plan(self, feeds: Mapping[str, Any]) -> Plan:
         """Return the kernels, the memory plan and the tasks for inputs like these, without running anything."""
         compiled = self._compiled(feeds)
-        return compiled.plan(tuple(array.shape for array in self._arrays(compiled, feeds)), self._workspaces)
+        return compiled.plan(tuple(array.shape for array in self._arrays(compiled, feeds)))
 
     def profile(self, feeds: Mapping[str, Any], *, fp: str | None = None, bp: str | None = None) -> Any:
         """Run several times, and return a Profile of each task's time. Variables keep their values.
@@ -94,7 +94,7 @@ class Model:
         """
         compiled = self._compiled(feeds)
         inputs = bind_inputs(self._arrays(compiled, feeds), self._device)
-        plan = compiled.new_plan([tensor.shape for tensor in inputs], self._workspaces, (fp, bp))
+        plan = compiled.new_plan([tensor.shape for tensor in inputs], (fp, bp))
         outputs = Outputs(plan, inputs, None, compiled.allocator, self._device)
         with _exclusive(compiled):
             variables = [variable._storage.copy() for variable in compiled.variables]
@@ -106,7 +106,7 @@ class Model:
         return f"<Model on {self._device}: {getattr(self, '__name__', 'compiled when called')}>"
 
     def _compile(self, graph: Graph) -> Compiled:
-        return Compiled(graph, self._options, self._device, self._session)
+        return Compiled(graph, self._options, self._device, self._session, self._workspaces)
 
     def _compiled(self, feeds: Mapping[str, Any]) -> Compiled:
         if not isinstance(feeds, Mapping):
@@ -125,7 +125,7 @@ class Model:
         self, compiled: Compiled, feeds: Mapping[str, Any], out: Any = None, *, is_positional: bool = False
     ) -> list[Any]:
         inputs = bind_inputs(self._arrays(compiled, feeds), self._device)
-        plan = compiled.plan(tuple(tensor.shape for tensor in inputs), self._workspaces)
+        plan = compiled.plan(tuple(tensor.shape for tensor in inputs))
         outputs = Outputs(plan, inputs, out, compiled.allocator, self._device)
         with _exclusive(compiled):
             plan.executor.run(

@@ -41,7 +41,7 @@ cdef class StreamPlan:
         if unstarted:
             self.start_event = 0
         recorded = sorted(set(joined).union(*awaited))
-        self.records = {job: event for event, job in enumerate(recorded, len(unstarted) > 0)}
+        self.records = {job: event for event, job in enumerate(recorded, 1 if unstarted else 0)}
         self.waits = {job: [self.records[other] for other in own] for job, own in enumerate(awaited) if own}
         self.waits.update({job: [self.start_event] for job in unstarted})
         self.join_events = [self.records[job] for job in joined]

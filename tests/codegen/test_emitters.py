@@ -5,13 +5,25 @@ import numpy as np
 import pytest
 
 import geruntime as ge
-from geruntime.codegen.api_call import API_CALLS, ApiCall, registered
+from geruntime.codegen.api_call import ApiCall, registered
+from geruntime.codegen.c_dialect import API_CALLS
 from geruntime.graph.table import OPS
 from tests.plans import cases, checked_plan, normal
 
 
 def test_the_registry_has_every_class_of_call_and_the_first_registration_wins():
-    assert API_CALLS.keys() >= {"load", "store", "unary", "binary", "cast", "reduce", "transpose", "gather", "concat", "matmul"}
+    assert API_CALLS.keys() >= {
+        "load",
+        "store",
+        "unary",
+        "binary",
+        "cast",
+        "reduce",
+        "transpose",
+        "gather",
+        "concat",
+        "matmul",
+    }
     load = API_CALLS["load"]
     registered("load")(type("Impostor", (ApiCall,), {}))
     assert API_CALLS["load"] is load
@@ -65,7 +77,9 @@ def clean_op_table():
 class TestUserOps:
     def test_fuses_like_any_other(self):
         cube = ge.register_op("cube", c="x * x * x", numpy=lambda x: x**3)
-        leaky = ge.register_op("leaky", c="x > 0 ? x : y * expm1(x)", numpy=lambda x, y: np.where(x > 0, x, y * np.expm1(x)))
+        leaky = ge.register_op(
+            "leaky", c="x > 0 ? x : y * expm1(x)", numpy=lambda x, y: np.where(x > 0, x, y * np.expm1(x))
+        )
         for dtype in (np.float32, np.float64):
             plan = checked_plan(lambda x: cube(leaky(x + 1, 0.1)).sum(-1), normal(5, 37, dtype=dtype))
             assert len(plan.tasks) == 1

@@ -4,7 +4,16 @@ import pytest
 import geruntime as ge
 from tests.plans import checked_plan, normal
 
-SHAPES = [(1, 1, 1), (2, 0, 3), (0, 3, 2), (5, 7, 1), (1, 300, 70), (13, 257, 17), (200, 600, 150), (301, 20, 65)]
+SHAPES = [
+    (1, 1, 1),
+    (2, 0, 3),
+    (0, 3, 2),
+    (5, 7, 1),
+    (1, 300, 70),
+    (13, 257, 17),
+    (200, 600, 150),
+    (301, 20, 65),
+]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64, np.int8, np.bool_, np.float16])
@@ -27,12 +36,17 @@ def test_constant_weights_are_packed_once(shape):
         return x @ ge.ops.erf(np.ones_like(x, shape=()) * weights)[::-2].T
 
     assert checked_plan(lambda x: x @ weights[::-2].T, normal(m, k)).kernels[0].work.body.is_packed
-    assert not checked_plan(lambda x: x @ weights.T, normal(m, k), disable=["pack_weights"]).kernels[0].work.body.is_packed
+    assert (
+        not checked_plan(lambda x: x @ weights.T, normal(m, k), disable=["pack_weights"])
+        .kernels[0]
+        .work.body.is_packed
+    )
     checked_plan(function, normal(m, k))
 
 
 @pytest.mark.parametrize(
-    ("left", "right"), [((3, 1, 5, 7), (4, 7, 9)), ((7,), (2, 7, 9)), ((2, 5, 7), (7,)), ((7,), (7,)), ((9, 1, 7), (7, 20))]
+    ("left", "right"),
+    [((3, 1, 5, 7), (4, 7, 9)), ((7,), (2, 7, 9)), ((2, 5, 7), (7,)), ((7,), (7,)), ((9, 1, 7), (7, 20))],
 )
 def test_batches_and_vectors(left, right):
     checked_plan(lambda a, b: a @ b, normal(*left), normal(*right))

@@ -10,12 +10,43 @@ from geruntime.graph.meanings import cast, is_narrow, widen
 from geruntime.graph.reference import run_reference
 from geruntime.graph.table import CAST, OPS, WHERE, Kind
 
-EDGES = [0, -0.0, 1, -1, 2, 3, -3, 0.5, -0.5, 1.5, 2.5, 0.1, 7, -8, 31, 32, 64, 100, 127, -128, 255, 464, 465, 1e-7]
+EDGES = [
+    0,
+    -0.0,
+    1,
+    -1,
+    2,
+    3,
+    -3,
+    0.5,
+    -0.5,
+    1.5,
+    2.5,
+    0.1,
+    7,
+    -8,
+    31,
+    32,
+    64,
+    100,
+    127,
+    -128,
+    255,
+    464,
+    465,
+    1e-7,
+]
 EDGES += [65520, 2**31, -(2**31), 2**63, -(2**63), 1e30, -1e30, 1 + 2**-8 + 2**-40, np.inf, -np.inf, np.nan]
 ELEMENTWISE = [op for op in OPS.values() if op.kind is Kind.ELEMENTWISE and op not in (CAST, WHERE)]
-APPROXIMATE = {op for op in ELEMENTWISE if op.cost >= 20} - {OPS[x] for x in ("floor_divide", "remainder", "fmod")}
+APPROXIMATE = {op for op in ELEMENTWISE if op.cost >= 20} - {
+    OPS[x] for x in ("floor_divide", "remainder", "fmod")
+}
 # One dtype for each way of computing; the casts and the reductions below take all 19.
-SOME = [dtype for dtype in DTYPES if dtype in ("bool", "int8", "uint16", "int64", "float32", "float64", "bfloat16", "complex64")]
+SOME = [
+    dtype
+    for dtype in DTYPES
+    if dtype in ("bool", "int8", "uint16", "int64", "float32", "float64", "bfloat16", "complex64")
+]
 
 
 def samples(dtype):
@@ -32,7 +63,9 @@ def compare(builder, outputs, feeds, approximate=()):
         if name in approximate:
             # The headers' own tests hold each function to its bound in ulps.
             tolerance = 2**-7 if is_narrow(outputs[name].dtype) else 10 * np.finfo(wanted.dtype).eps
-            np.testing.assert_allclose(widen(got[name]), widen(wanted), rtol=tolerance, atol=1e-38, err_msg=name)
+            np.testing.assert_allclose(
+                widen(got[name]), widen(wanted), rtol=tolerance, atol=1e-38, err_msg=name
+            )
         else:
             np.testing.assert_array_equal(widen(np.asarray(got[name])), widen(wanted), err_msg=name)
     return {node.op.name for node in model.plan(feeds).reference_nodes}
@@ -42,11 +75,20 @@ def compare(builder, outputs, feeds, approximate=()):
 def test_elementwise_ops(dtype):
     with np.errstate(invalid="ignore"):
         x, y = (grid.ravel() for grid in np.meshgrid(samples(dtype), samples(dtype)))
-    if dtype.kind == "c":  # products of infinities are C's business, and NumPy's FMA may differ in the last bit
-        x, y = (np.round(np.nan_to_num(z, posinf=9, neginf=-9).view(np.float32).clip(-99, 99)).view(z.dtype) for z in (x, y))
+    if (
+        dtype.kind == "c"
+    ):  # products of infinities are C's business, and NumPy's FMA may differ in the last bit
+        x, y = (
+            np.round(np.nan_to_num(z, posinf=9, neginf=-9).view(np.float32).clip(-99, 99)).view(z.dtype)
+            for z in (x, y)
+        )
     b = Builder()
     operands = b.input("x", dtype, x.shape), b.input("y", dtype, y.shape)
-    outputs = {op.name: b.apply(op, *operands[: op.arity]) for op in ELEMENTWISE if dtype.kind in op.accepts and not op.expression}
+    outputs = {
+        op.name: b.apply(op, *operands[: op.arity])
+        for op in ELEMENTWISE
+        if dtype.kind in op.accepts and not op.expression
+    }
     outputs["where"] = b.where(operands[0], *operands)
     declined = compare(b, outputs, {"x": x, "y": y}, [op.name for op in APPROXIMATE if dtype.kind == "f"])
     assert bool(declined) == (dtype.kind == "c")

@@ -42,7 +42,9 @@ def test_one_kernel_serves_every_dynamic_shape():
     assert len({plan.kernels[0].source for plan in plans}) == 1
     assert cases(plans[2]) + cases(plans[3]) == ["rows", "split_rows"]
     for shape in shapes:
-        np.testing.assert_allclose(model(normal(*shape)), softmax(normal(*shape, dtype=np.float64)), rtol=1e-5)
+        np.testing.assert_allclose(
+            model(normal(*shape)), softmax(normal(*shape, dtype=np.float64)), rtol=1e-5
+        )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

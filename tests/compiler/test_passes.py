@@ -12,18 +12,22 @@ def ops_after(function, *arrays, disable=()):
 
 
 def test_constants_fold_through_views_but_views_of_them_stay():
-    weights = normal(3, 4)
+    weights = normal(4, 4)
 
     def function(x):
-        w = np.take(weights, np.zeros_like(x, int, shape=(4,)), axis=0)
+        w = np.ones_like(x) * weights.T @ np.eye(4, dtype=np.float32)
         return x @ ge.ops.erf(w.T).T
 
-    assert ops_after(function, normal(4)) == ["reshape", "matmul", "reshape"]
+    assert ops_after(function, normal(4)) == ["transpose", "reshape", "matmul", "reshape"]
     assert "erf" in ops_after(function, normal(4), disable=["fold_constants"])
 
 
 def test_a_large_constant_is_not_made_out_of_small_ones():
-    assert ops_after(lambda x: x + (np.ones_like(x) * 2), normal(100, 100)) == ["broadcast", "multiply", "add"]
+    assert ops_after(lambda x: x + (np.ones_like(x) * 2), normal(100, 100)) == [
+        "broadcast",
+        "multiply",
+        "add",
+    ]
 
 
 def test_equal_values_are_computed_once_and_unused_ones_never():
@@ -50,7 +54,9 @@ def test_a_cast_pair_is_not_folded():
 @pytest.mark.parametrize(("exponent", "ulps"), [(2, 0.5), (3, 1.5), (4, 3.5), (-1, 0.5)])
 def test_small_powers_keep_their_bound_up_to_overflow(dtype, exponent, ulps):
     limits = np.finfo(dtype)
-    edge = dtype(np.longdouble(limits.max) ** (np.longdouble(1) / abs(exponent)) * (0.5 if exponent < 0 else 1))
+    edge = dtype(
+        np.longdouble(limits.max) ** (np.longdouble(1) / abs(exponent)) * (0.5 if exponent < 0 else 1)
+    )
     x = np.concatenate([normal(5000, dtype=dtype), edge + np.spacing(edge) * np.arange(-40, 40, dtype=dtype)])
     assert "power" not in ops_after(lambda x: x**exponent, x)
     got = ge.jit(lambda x: x**exponent)(x)
@@ -58,7 +64,7 @@ def test_small_powers_keep_their_bound_up_to_overflow(dtype, exponent, ulps):
         exact = x.astype(np.longdouble) ** exponent
         rounded = exact.astype(dtype)
     finite = np.isfinite(rounded)
-    assert np.isfinite(got[finite]).all()
+    np.testing.assert_array_equal(np.isfinite(got), finite)
     ulp = np.spacing(np.minimum(np.abs(rounded[finite]), limits.max * dtype(0.99)))
     assert (np.abs(got[finite] - exact[finite]) <= ulps * 1.001 * ulp).all()
 

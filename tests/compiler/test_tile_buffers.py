@@ -38,7 +38,9 @@ class Kernel:
 
     def places(self, *tensors, slots=2):
         self.blocks = plan_tiles(self.nodes, queue_slots=slots)
-        self.tenants = {x: tenant for block in self.blocks for tenant in block.tenants for x in tenant.tensors}
+        self.tenants = {
+            x: tenant for block in self.blocks for tenant in block.tenants for x in tenant.tensors
+        }
         names = {x: block.name for block in self.blocks for tenant in block.tenants for x in tenant.tensors}
         return " ".join(names[tensor] for tensor in tensors)
 

@@ -15,7 +15,11 @@ class Machine:
     """An empty cache, and a compiler that counts its runs."""
 
     def __init__(self, folder, monkeypatch):
-        self.monkeypatch, self.log, self.kernels = monkeypatch, folder / "runs", folder / "é cache" / "kernels"
+        self.monkeypatch, self.log, self.kernels = (
+            monkeypatch,
+            folder / "runs",
+            folder / "é cache" / "kernels",
+        )
         self.script = folder / "cc"
         self.install(f'echo >> "{self.log}"; exec {shutil.which("cc")} "$@"')
         monkeypatch.setenv("CC", str(self.script))
@@ -113,7 +117,11 @@ def test_with_no_compiler_the_reference_engine_runs_after_one_warning(machine, m
         check()
 
     def function(x):
-        return softmax(np.concatenate([x, x[::-1]]).T @ np.take(x, [0, 1, 2, 3] * 2, 0)), x.argmax(), x.reshape(-1)
+        return (
+            softmax(np.concatenate([x, x[::-1]]).T @ np.take(x, [0, 1, 2, 3] * 2, 0)),
+            x.argmax(),
+            x.reshape(-1),
+        )
 
     model = ge.jit(function)
     for got, wanted in zip(model(X), function(X), strict=True):

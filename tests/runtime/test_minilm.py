@@ -59,5 +59,7 @@ def test_text_that_is_too_long_and_an_unknown_token_get_clear_errors(minilm):
     model, feeds = minilm[0], feeds_for(1, 4)
     with pytest.raises(ge.GeError, match=r"input 'input_ids' of shape \(1, 513\).*\(1, 512, 384\)"):
         model.run(feeds_for(1, 513))
-    with pytest.raises(IndexError, match=r"word_embeddings.*index 99999 is out of bounds for an axis of size 30522"):
+    with pytest.raises(
+        IndexError, match=r"word_embeddings.*index 99999 is out of bounds for an axis of size 30522"
+    ):
         model.run(feeds | {"input_ids": np.full((1, 4), 99999)})

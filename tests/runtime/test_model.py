@@ -27,9 +27,17 @@ X, W = normal(3, 8), normal(8, 5)
 @pytest.mark.parametrize(
     ("feeds", "kind", "message"),
     [
-        ({"x": normal(3, 9), "w": W}, ValueError, r"input 'x' has the wrong shape: expected \(batch, 8\), got \(3, 9\)"),
+        (
+            {"x": normal(3, 9), "w": W},
+            ValueError,
+            r"input 'x' has the wrong shape: expected \(batch, 8\), got \(3, 9\)",
+        ),
         ({"x": normal(8), "w": W}, ValueError, r"input 'x'.*expected \(batch, 8\), got \(8,\)"),
-        ({"x": X, "w": W.astype(float)}, TypeError, "input 'w' has the wrong dtype: expected float32, got float64"),
+        (
+            {"x": X, "w": W.astype(float)},
+            TypeError,
+            "input 'w' has the wrong dtype: expected float32, got float64",
+        ),
         ({"x": X}, TypeError, r"input 'w' is missing: expected float32 of shape \(8, 5\), got nothing"),
         ({"x": X, "w": W, "b": W}, ValueError, "no input named 'b'"),
         ({"x": X.astype(object), "w": W}, TypeError, "input 'x' is not an array of numbers"),
@@ -49,7 +57,9 @@ def test_axes_with_one_label_must_agree_and_derived_sizes_are_checked():
     add = ge.jit(lambda a, b: (a + b).reshape(-1, 2), dynamic={"a": {0: "n"}, "b": {0: "n"}})
     with pytest.raises(ge.GeError, match=r"input 'b'.*expected \(n,\) with n = 4, as in 'a', got \(6,\)"):
         add(normal(4), normal(6))
-    with pytest.raises(ge.GeError, match=r"input 'a' of shape \(5,\).*cannot reshape an array of shape \(5,\)"):
+    with pytest.raises(
+        ge.GeError, match=r"input 'a' of shape \(5,\).*cannot reshape an array of shape \(5,\)"
+    ):
         add(normal(5), normal(5))
 
 
@@ -110,7 +120,17 @@ def test_jit_traces_again_for_a_new_shape_dtype_or_constant_only():
         seen.append(factor)
         return x * factor
 
-    for arguments in [(X,), (X[:2],), (X, 2), (X, 2.0), (X, 0.0), (X, -0.0), (X.astype(int),), (X[:, :2],), (X,)]:
+    for arguments in [
+        (X,),
+        (X[:2],),
+        (X, 2),
+        (X, 2.0),
+        (X, 0.0),
+        (X, -0.0),
+        (X.astype(int),),
+        (X[:, :2],),
+        (X,),
+    ]:
         assert scale(*arguments).tobytes() == scale.__wrapped__(*arguments).tobytes()
         seen.pop()
     assert len(seen) == 7
@@ -185,7 +205,9 @@ def test_fetching_from_inside_a_kernel_leaves_the_outputs_bit_identical(model):
 def test_an_index_out_of_range_raises(axis, bad):
     table = normal(8, 8)
     pick = ge.jit(lambda table, at: np.take(table, at, axis) + 1)
-    with pytest.raises(IndexError, match=rf"take \(.*line \d+\): index {bad} is out of bounds for an axis of size 8"):
+    with pytest.raises(
+        IndexError, match=rf"take \(.*line \d+\): index {bad} is out of bounds for an axis of size 8"
+    ):
         pick(table, np.array([0, 1, 2, 3, 4, bad]))
     at = np.array([0, -8, 7, -1, 3, 3])
     np.testing.assert_array_equal(pick(table, at), np.take(table, at, axis) + 1)

@@ -115,7 +115,10 @@ def step(x):
     return np.tanh(x @ v).sum(0), x.T
 print(json.dumps(ge.jit(step, streams=2).plan({"x": np.ones((8, 8), np.float32)}).to_dict()))
 """
-    runs = [subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout for _ in range(2)]
+    runs = [
+        subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
+        for _ in range(2)
+    ]
     assert runs[0] == runs[1]
     definition = json.loads(runs[0])
     assert (definition["session_id"], definition["variable_size"], definition["memory_size"]) == (1, 256, 512)
@@ -145,7 +148,7 @@ def block(x):
 
 def test_a_subgraph_takes_slices_through_several_kernels(set_threads):
     set_threads(2)
-    x = normal(8, 100, 24)
+    x = normal(8, 400, 24)
     whole, plain = (checked_plan(block, x, disable=disable) for disable in ([], ["subgraphs"]))
     (task,) = whole.tasks
     assert (task.type, task.slices, len(task.members)) == (TaskType.FFTS_PLUS, 8, len(plain.tasks))
@@ -161,7 +164,10 @@ def test_a_kernel_that_looks_across_slices_ends_the_subgraph(set_threads):
         y = block(x)
         return y * y[::-1]
 
-    assert [task.type for task in checked_plan(function, normal(8, 100, 24)).tasks] == [TaskType.FFTS_PLUS, TaskType.KERNEL]
+    assert [task.type for task in checked_plan(function, normal(8, 400, 24)).tasks] == [
+        TaskType.FFTS_PLUS,
+        TaskType.KERNEL,
+    ]
 
 
 def test_what_generated_code_lacks_goes_to_the_reference_engine():
@@ -180,7 +186,9 @@ def test_what_generated_code_lacks_goes_to_the_reference_engine():
 class TestProfiling:
     @staticmethod
     def points(profile):
-        return {task.point: task.op_name for task in profile.plan.tasks if task.type is TaskType.PROFILER_TRACE}
+        return {
+            task.point: task.op_name for task in profile.plan.tasks if task.type is TaskType.PROFILER_TRACE
+        }
 
     def test_points_are_found_and_exist_only_when_profiling(self):
         model, feeds = ge.jit(lambda x: diamond(x.T[::-1])), {"x": normal(24, 24)}
@@ -211,10 +219,15 @@ class TestProfiling:
         assert row.gb_per_second == pytest.approx(row.bytes / row.seconds / 1e9)
         profile.save(tmp_path / "trace.json")
         events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-        assert [(event["name"], event["ph"]) for event in events] == [("output", "X"), ("fp", "i"), ("bp", "i"), ("end", "i")]
+        assert [(event["name"], event["ph"]) for event in events] == [
+            ("output", "X"),
+            ("fp", "i"),
+            ("bp", "i"),
+            ("end", "i"),
+        ]
 
     def test_a_subgraph_is_listed_as_its_kernels(self, set_threads):
         set_threads(2)
-        profile = ge.jit(block).profile({"x": normal(8, 100, 24)})
+        profile = ge.jit(block).profile({"x": normal(8, 400, 24)})
         assert [row.name for row in profile.tasks] == [kernel.name for kernel in profile.plan.kernels]
         assert 0 < sum(row.seconds for row in profile.tasks) <= profile.seconds
