@@ -135,7 +135,9 @@ def _traffic(plan: Plan, task: WorkTask) -> tuple[int, int]:
                 walked = (
                     extent for extent, stride in zip(extents, access.strides, strict=True) if stride != 0
                 )
-                nbytes += math.prod(walked) * depth * step.dtype.itemsize
+                # A convolution's windows overlap, so they may cover more than there is.
+                held = plan.sizes(task.work.ports[access.port].buffer.nbytes)
+                nbytes += min(math.prod(walked) * depth * step.dtype.itemsize, held)
         elif step.action in (Action.LOAD, Action.STORE, Action.GATHER):
             nbytes += count * step.dtype.itemsize
         elif step.action is not Action.INDEX:

@@ -54,7 +54,7 @@ def call_name(frame: Frame, number: int) -> str:
     step = frame.body.steps[number]
     if step.action in (Action.LOAD, Action.STORE) and frame.schedule.is_staged(number):
         return "transpose"
-    if step.op in (table.CAST, table.WHERE, table.CONCAT):
+    if step.op in (table.CAST, table.WHERE, table.CONCAT, table.BLOCKED_CONV):
         return step.op.name
     if step.action is Action.APPLY and step.op:
         return "user" if step.op.expression else ("unary", "binary")[step.op.arity - 1]

@@ -5,7 +5,13 @@ from contextlib import nullcontext
 from dataclasses import replace
 from hashlib import sha256
 
-from geruntime.codegen import elementwise_calls, matmul_call, memory_calls  # noqa: F401 (they register themselves)
+from geruntime.codegen import (  # noqa: F401 (they register themselves)
+    conv_call,
+    elementwise_calls,
+    matmul_call,
+    memory_calls,
+    scan_call,
+)
 from geruntime.codegen.api_call import API_CALLS, call_name
 from geruntime.codegen.frame import INDENT, Frame
 from geruntime.codegen.reduce_call import ReduceCall

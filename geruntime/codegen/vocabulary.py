@@ -47,10 +47,10 @@ def op_header(op: Op, dtype: DType) -> str:
 
 def is_covered(node: Node) -> bool:
     """Tell whether generated code can compute `node`. Complex numbers get only the basic arithmetic."""
-    if node.op in (table.CONV, table.CUMSUM):
+    if node.op is table.CONV:  # the passes leave none, unless they are disabled
         return False
     if all(value.dtype.kind != "c" for value in (node, *node.inputs)):
         return True
     if node.op.kind is Kind.ELEMENTWISE:
         return node.op.name in _COMPLEX_OPS
-    return node.op.kind not in (Kind.REDUCE, Kind.MATMUL)
+    return node.op.kind not in (Kind.REDUCE, Kind.SCAN, Kind.MATMUL)

@@ -153,6 +153,8 @@ class _Fuser:
         """Make room for `node` in the loops of `group`, or return why there is none."""
         loops = set(group.loops.order)
         covered = group.loops.covered_by(index, node.shape)
+        if node.op.kind is Kind.SCAN:
+            return "a running sum needs loops of its own"
         if node.op.kind is Kind.MATMUL:
             if group.inner or group.product:
                 return "that kernel already has a reduction or a matrix product"

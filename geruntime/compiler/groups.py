@@ -49,6 +49,8 @@ class Group:
         # The axis that a gather picks along, or that a matrix product sums over.
         self.private_axes: dict[Node, int] = {}
         self.product: Node | None = None
+        # The axes that a convolution sums over.
+        self.window_axes: list[int] = []
         # The cost of members that are computed more than once an element, because they are broadcast.
         self.repeated_cost = 0
         # Whether it writes over part of what an earlier group wrote.
@@ -65,6 +67,8 @@ class Group:
         use = Use(self, node, index, needs_memory)
         self._uses.append(use)
         while use.source.op.kind is Kind.VIEW and (use.source.op is table.RESHAPE or not use.index.is_flat):
+            if use.source.op is table.SLIDE:
+                needs_memory = use.needs_memory = needs_memory or "windows slide over it"
             # Splitting a loop pays only to reach something that can be computed in it.
             is_computed = use.source.inputs[0].op.kind not in (Kind.SOURCE, Kind.ASSEMBLE, Kind.MATMUL)
             may_split = is_computed and not needs_memory and self.product is None
@@ -79,6 +83,11 @@ class Group:
         self.members[node] = index
         if node.op.kind is Kind.REDUCE:
             uses = [self.use(node.inputs[0], self._reduced_index(node))]
+        elif node.op.kind is Kind.SCAN:
+            self.inner = {axis for axis, _ in index.positions[node.attributes["axis"]].terms}
+            uses = [self.use(node.inputs[0], index)]
+        elif node.op is table.BLOCKED_CONV:
+            uses = self._patches_and_panels(node)
         elif node.op.kind is Kind.MATMUL:
             uses = self._factors(node)
         elif node.op.kind is Kind.GATHER:
@@ -134,6 +143,17 @@ class Group:
             self.use(left, Index((*batch, row, depth)).broadcast_from(left.shape), reason),
             self.use(right, Index((*batch, depth, column)).broadcast_from(right.shape), reason),
         ]
+
+    def _patches_and_panels(self, node: Node) -> list[Use]:
+        patches, panels = node.inputs
+        self.product = node
+        batch, group, block, *places, _ = self.members[node].positions
+        self.window_axes = [self.loops.private_axis(size) for size in patches.shape[2 + len(places) :]]
+        patch = Index((batch, group, *places, *map(Affine.of, self.window_axes)))
+        # Flat, so that no view but a reshape is folded away: the kernel counts on dense panels.
+        panel = Index((group, block, Affine(), self.members[node].positions[-1])).address(panels.shape)
+        reason = f"the convolution {node.name} reads it many times"
+        return [self.use(patches, patch, reason), self.use(panels, Index((panel,), is_flat=True), reason)]
 
     def _rewrite_indices(self, axis: int, added: int, value: Affine) -> None:
         if axis in self.inner:

@@ -141,6 +141,9 @@ class _Slicer:
                 port = work.ports[access.port]
                 lead, *strides = self._sizes.shape((*access.strides, access.private_stride))
                 reach = _reach(strides, [*extents[1:], self._sizes(step.size)])
+                if step.window:
+                    sizes, steps = (self._sizes.shape(column) for column in zip(*step.window, strict=True))
+                    reach += _reach(steps, sizes)
                 first = self._sizes(port.offset) // step.dtype.itemsize
                 is_proportional = lead * extents[0] * step.dtype.itemsize == self._sizes(port.buffer.nbytes)
                 stays[port.buffer] &= is_proportional and first + reach < lead

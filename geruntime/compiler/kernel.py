@@ -24,6 +24,7 @@ class Action(StrEnum):
     APPLY = auto()
     GATHER = auto()
     REDUCE = auto()
+    SCAN = auto()
     MATMUL = auto()
     STORE = auto()
 
@@ -51,6 +52,8 @@ class Step:
     accesses: tuple[Access, ...] = ()
     # A gather's or a product's private extent, or the constant term of an index.
     size: Dim = 0
+    # A convolution's private axis is several: the extent of each, and its stride in the image.
+    window: tuple[tuple[Dim, Dim], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,15 @@ class Body:
         return next((number for number, step in enumerate(self.steps) if step.action is Action.MATMUL), None)
 
     @cached_property
+    def pixel_axes(self) -> list[int]:
+        """The axes along which a convolution uses the same filters. A matrix product has none."""
+        if self.product is None or not self.steps[self.product].window:
+            return []
+        return [
+            axis for axis, stride in enumerate(self.steps[self.product].accesses[1].strides) if stride == 0
+        ]
+
+    @cached_property
     def axes_of(self) -> list[frozenset[int]]:
         """For each step, the axes along which its value may change."""
         found: list[frozenset[int]] = []
@@ -91,6 +103,8 @@ class Body:
             }
             if step.action is Action.REDUCE:
                 axes = set(self.outer)
+            elif step.action is Action.SCAN:
+                axes = set(range(len(self.extents)))
             elif step.action in (Action.STORE, Action.MATMUL):
                 axes = set(range(len(self.extents))) if axes & self.inner else set(self.outer)
             else:

@@ -111,6 +111,12 @@ class _KernelWriter:
         loops, product = self._group.loops, self._group.product
         if product is None:
             return list(loops.order) or [loops.private_axis(1)]
+        if product.op is table.BLOCKED_CONV:
+            batch, group, block, *places, lane = (
+                [axis for axis, _ in position.terms] for position in self._group.members[product].positions
+            )
+            pixels = [axis for axes in places for axis in axes] or [loops.private_axis(1)]
+            return [*batch, *group, *pixels, *block, *lane]
         *_, rows, columns = (
             loops.digits(position, size) or [loops.private_axis(1)]
             for position, size in zip(self._group.members[product].positions, product.shape, strict=True)
@@ -175,8 +181,14 @@ class _KernelWriter:
 
     def _member_step(self, node: Node) -> Step:
         uses = self._group.operands[node]
+        if node.op is table.BLOCKED_CONV:
+            strides = dict(uses[0].index.address(uses[0].source.shape).terms)
+            extents = self._group.loops.extents
+            window = tuple((extents[axis], strides.get(axis, 0)) for axis in self._group.window_axes)
+            factors = (self._reading(uses[0]), self._reading(uses[1]))
+            return Step(Action.MATMUL, node.dtype, node.op, (), factors, node.inputs[1].shape[2], window)
         if node not in self._group.private_axes:
-            action = Action.REDUCE if node.op.kind is Kind.REDUCE else Action.APPLY
+            action = {Kind.REDUCE: Action.REDUCE, Kind.SCAN: Action.SCAN}.get(node.op.kind, Action.APPLY)
             return Step(action, node.dtype, node.op, tuple(map(self._value, uses)))
         private = self._group.private_axes[node]
         size = self._group.loops.extents[private]

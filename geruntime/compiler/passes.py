@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from geruntime.compiler.rewriting import Rule, rewrite
+from geruntime.compiler.channel_blocks import block_channels
+from geruntime.compiler.convolutions import expand_convolutions, expand_depthwise, fold_batch_norm
+from geruntime.compiler.rewriting import NO_SIZES, Rule, chain_value, is_static, rewrite, viewed_constant
 from geruntime.core.dtypes import FLOAT32
 from geruntime.graph import composites, table
 from geruntime.graph.builder import Builder
-from geruntime.graph.dims import Expr, Sizes
 from geruntime.graph.ir import Graph, Node
-from geruntime.graph.meanings import Array
 from geruntime.graph.reference import evaluate
 from geruntime.graph.table import Kind
 
@@ -22,43 +22,19 @@ FOLDED_GROWTH_LIMIT = 4096
 # here, one ulp lower, it does not, and every larger cube still overflows.
 _LARGEST_SAFE_SQUARE = float.fromhex("0x1.428a2ep+85")
 
-_NO_SIZES = Sizes({})
-
-
-def _is_static(node: Node) -> bool:
-    items = [*node.shape]
-    for value in node.attributes.values():
-        items += value if isinstance(value, tuple) else [value]
-    return not any(isinstance(item, Expr) for item in items)
-
-
-def _viewed_constant(node: Node) -> list[Node] | None:
-    """Return the constant that `node` shows and the views on the way, or None if it shows something else."""
-    chain = [node]
-    while chain[-1].op.kind is Kind.VIEW and _is_static(chain[-1]):
-        chain.append(chain[-1].inputs[0])
-    return chain[::-1] if chain[-1].op is table.CONSTANT else None
-
-
-def _value(chain: list[Node]) -> Array:
-    value: Array = chain[0].attributes["value"]
-    for view in chain[1:]:
-        value = evaluate(view, [value], _NO_SIZES)
-    return value
-
 
 def fold_constants(b: Builder, node: Node) -> Node | None:
     """Compute what depends on no input. Views of constants are left alone: they cost nothing, and copies do."""
     if node.op.kind in (Kind.SOURCE, Kind.VIEW):
         return None
-    chains = [chain for source in node.inputs if (chain := _viewed_constant(source))]
-    if len(chains) < len(node.inputs) or not _is_static(node):
+    chains = [chain for source in node.inputs if (chain := viewed_constant(source))]
+    if len(chains) < len(node.inputs) or not is_static(node):
         return None
     held = sum(chain[0].attributes["value"].size for chain in chains)
-    largest = max(math.prod(_NO_SIZES.shape(value.shape)) for value in (node, *node.inputs))
+    largest = max(math.prod(NO_SIZES.shape(value.shape)) for value in (node, *node.inputs))
     if largest > max(held, FOLDED_GROWTH_LIMIT):
         return None
-    return b.constant(evaluate(node, [_value(chain) for chain in chains], _NO_SIZES))
+    return b.constant(evaluate(node, [chain_value(chain) for chain in chains], NO_SIZES))
 
 
 def collapse_views(b: Builder, node: Node) -> Node | None:
@@ -130,6 +106,10 @@ def _applying(rule: Rule) -> Callable[[Graph], Graph]:
 
 PASSES: dict[str, Callable[[Graph], Graph]] = {
     "fold_constants": _applying(fold_constants),
+    "fold_batch_norm": fold_batch_norm,
+    "expand_depthwise": _applying(expand_depthwise),
+    "block_channels": block_channels,
+    "expand_convolutions": _applying(expand_convolutions),
     "collapse_views": _applying(collapse_views),
     "small_powers": _applying(small_powers),
     "common_subexpressions": common_subexpressions,

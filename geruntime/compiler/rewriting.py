@@ -4,10 +4,48 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
 
+from geruntime.graph import table
 from geruntime.graph.builder import Builder
+from geruntime.graph.dims import Expr, Sizes
 from geruntime.graph.ir import Graph, Node
+from geruntime.graph.meanings import Array
+from geruntime.graph.reference import evaluate
+from geruntime.graph.table import Kind
 
 Rule: TypeAlias = Callable[[Builder, Node], Node | None]
+
+
+NO_SIZES = Sizes({})
+
+
+def is_static(node: Node) -> bool:
+    """Tell whether no symbol is in a node's shape or attributes."""
+    items = [*node.shape]
+    for value in node.attributes.values():
+        items += value if isinstance(value, tuple) else [value]
+    return not any(isinstance(item, Expr) for item in items)
+
+
+def viewed_constant(node: Node) -> list[Node] | None:
+    """Return the constant that `node` shows and the views on the way, or None if it shows something else."""
+    chain = [node]
+    while chain[-1].op.kind is Kind.VIEW and is_static(chain[-1]):
+        chain.append(chain[-1].inputs[0])
+    return chain[::-1] if chain[-1].op is table.CONSTANT else None
+
+
+def chain_value(chain: list[Node]) -> Array:
+    """Return what the last view of a chain shows."""
+    value: Array = chain[0].attributes["value"]
+    for view in chain[1:]:
+        value = evaluate(view, [value], NO_SIZES)
+    return value
+
+
+def constant_value(node: Node) -> Array | None:
+    """Return the elements of a constant or of a view of one, and None for any other node."""
+    chain = viewed_constant(node)
+    return chain_value(chain) if chain else None
 
 
 def rewrite(graph: Graph, rule: Rule) -> Graph:

@@ -29,6 +29,7 @@ class Case(StrEnum):
     MAP = auto()
     TRANSPOSE = auto()  # a map with operands that go through a transposed tile
     MATMUL = auto()
+    CONV = auto()  # a product over windows, whose rows are pixels and whose columns are a block of channels
     ROWS = auto()  # vectors run along the reduced axes
     SPLIT_ROWS = auto()
     SHORT_ROWS = auto()
@@ -95,7 +96,14 @@ def schedules_for(body: Body, target: Target) -> list[Schedule]:
     last = len(body.extents) - 1
     if body.product is not None:
         lanes = target.lanes(body.steps[body.product].dtype.itemsize)
+        if body.pixel_axes:
+            return [_ordered(Schedule(body, Case.CONV, lanes, last))]
         return [_ordered(Schedule(body, Case.MATMUL, lanes, last, last - 1))]
+    if body.numbers(Action.SCAN):
+        # The inner loops must run in order, so they are never split, and only the last can be the vector axis.
+        axis = min([max(body.inner), *body.outer], key=lambda axis: _cost_per_element(body, axis, target))
+        case = Case.ROWS if axis in body.inner else Case.SHORT_ROWS
+        return [_ordered(Schedule(body, case, _lanes(body, axis, target), axis))]
     axis = min(range(last, -1, -1), key=lambda axis: _cost_per_element(body, axis, target))
     lanes = _lanes(body, axis, target)
     if not body.inner:
@@ -169,7 +177,7 @@ def _ordered(schedule: Schedule) -> Schedule:
     def vector_last(axes: list[int]) -> tuple[int, ...]:
         return tuple(sorted(axes, key=lambda axis: (axis == vector, axis)))
 
-    swept = [] if schedule.case is Case.SHORT_ROWS else [vector, schedule.cross_axis]
+    swept = [] if schedule.case is Case.SHORT_ROWS else [vector, schedule.cross_axis, *body.pixel_axes]
     narrow_loops = vector_last([axis for axis in body.outer if axis in swept])
     wide_loops = vector_last([*body.inner, *narrow_loops])
     schedule.around = vector_last([axis for axis in body.outer if axis not in swept])

@@ -31,6 +31,8 @@ class TileLayout:
     staged: dict[int, TileTensor] = field(default_factory=dict)
     # A reduction's running totals, or the panel that a matrix product packs as it goes.
     scratch: dict[int, TileTensor] = field(default_factory=dict)
+    # A convolution's two tables: where each pixel's window begins, and where each depth lies within a window.
+    offsets: list[TileTensor] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
 
     def tensor_bytes(self, tensor: TileTensor, tile: Sequence[int]) -> int:
@@ -65,6 +67,9 @@ def lay_out(schedule: Schedule, target: Target) -> TileLayout:
     for number, step in enumerate(body.steps):
         if not schedule.is_staged(number):
             continue
+        if schedule.case is Case.CONV:
+            before.append(_conv_node(layout, number))
+            continue
         assert schedule.cross_axis is not None
         axes = (schedule.cross_axis, schedule.vector_axis)
         tensor = layout.staged[number] = TileTensor(f"v{number}, staged", step.dtype.itemsize, axes)
@@ -83,6 +88,22 @@ def lay_out(schedule: Schedule, target: Target) -> TileLayout:
         [*before, *sweeps, *after], queue_slots=target.queue_slots, loads_whole_rows=not schedule.is_across
     )
     return layout
+
+
+def _conv_node(layout: TileLayout, number: int) -> TileNode:
+    schedule = layout.schedule
+    step, pixels = schedule.body.steps[number], tuple(schedule.body.pixel_axes)
+    assert isinstance(step.size, int)
+    sums = TileTensor(f"v{number}, staged", step.dtype.itemsize, (*pixels, schedule.vector_axis))
+    layout.staged[number] = sums
+    # The tables serve every block of channels in the tile.
+    layout.offsets = [
+        TileTensor("offsets of pixels", 8, pixels, Level.MEDIUM, schedule.vector_axis),
+        TileTensor("offsets within a window", 8 * step.size, (), Level.MEDIUM, schedule.vector_axis),
+    ]
+    return TileNode(
+        Unit.COMPUTE, [], [sums], layout.offsets, frozenset(schedule.around), no_reuse_outputs=[0]
+    )
 
 
 def _sweep_nodes(layout: TileLayout) -> list[TileNode]:

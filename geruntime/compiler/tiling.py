@@ -20,6 +20,8 @@ UNITS_PER_THREAD = 4
 # The rows that a matrix product keeps in registers, and the most panels in one tile.
 REGISTER_ROWS = 6
 MAX_TILE_PANELS = 8
+# The sums of this many pixels and a slice of a convolution's filters fit in the nearest cache together.
+MAX_TILE_PIXELS = 200
 
 
 def _ceil_div(a: int, b: int) -> int:
@@ -156,6 +158,9 @@ class _Tiler:
     def tile(self) -> tuple[int, ...]:
         """Return the size of a tile along each axis."""
         schedule = self.layout.schedule
+        if schedule.case is Case.CONV:
+            self._size_convolution()
+            return tuple(self._tile)
         if schedule.case is Case.MATMUL:
             self._size_product()
         elif schedule.case is Case.TRANSPOSE:
@@ -205,6 +210,13 @@ class _Tiler:
         side = 1 << (points.bit_length() - 1) // 2
         self._cut(cross, max(side, points // max(self.extents[self._vector], 1)), self._lanes)
         self._cut(self._vector, points // min(self._tile[cross], max(self.extents[cross], 1)))
+
+    def _size_convolution(self) -> None:
+        self._tile[self._vector] = self.extents[self._vector]
+        pixels = self._body.pixel_axes
+        self._fill(pixels, MAX_TILE_PIXELS)
+        units = math.prod(_ceil_div(n, size) for n, size in zip(self.extents, self._tile, strict=True))
+        self._fill(self.layout.schedule.around, min(units // (2 * self._wanted_units), MAX_TILE_PANELS))
 
     def _size_product(self) -> None:
         assert self._body.product is not None

@@ -108,6 +108,12 @@ def conv(x: Array, filters: Array, *, shape: Ints, strides: Ints, dilations: Int
     return total.reshape(shape)
 
 
+def blocked_conv(patches: Array, panels: Array, *, shape: Ints) -> Array:
+    """Multiply patches (N, G, *places, *window) by panels (G, O1, window, O0), to give (N, G, O1, *places, O0)."""
+    rows = patches.reshape(*shape[:2], 1, math.prod(shape[3:-1]), panels.shape[2])
+    return np.reshape(rows @ panels, shape)
+
+
 def cumsum(x: Array, *, shape: Ints, axis: int) -> Array:
     """Return the running sums along `axis`, accumulated in the widest type of their kind."""
     return np.cumsum(x, axis, _WIDEST.get(x.dtype.kind, x.dtype))

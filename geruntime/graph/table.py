@@ -89,6 +89,8 @@ UPDATE_SLICE = _row("update_slice", Kind.ASSEMBLE, meanings.update_window)
 GATHER = _row("gather", Kind.GATHER, meanings.gather, cost=8)
 MATMUL = _row("matmul", Kind.MATMUL, lambda a, b, *, shape: a @ b)
 CONV = _row("conv", Kind.MATMUL, meanings.conv, accepts="f")
+# What the layout pass makes of a convolution.
+BLOCKED_CONV = _row("blocked_conv", Kind.MATMUL, meanings.blocked_conv, accepts="f")
 CUMSUM = _row("cumsum", Kind.SCAN, meanings.cumsum, accepts="iufc", cost=8)
 
 SUM = _row("sum", Kind.REDUCE, meanings.accumulating(np.sum))

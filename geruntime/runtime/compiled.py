@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 from geruntime.compiler.arena import plan_arena
@@ -44,8 +45,10 @@ class Compiled:
     ) -> None:
         """`workspaces` holds the arenas that the graphs of one model share."""
         self.graph = graph
-        self.options = options
         self._backend: Backend = get_device(device).backend()
+        if not self._backend.target.blocks_channels:
+            options = replace(options, disabled=options.disabled | {"block_channels"})
+        self.options = options
         *_, (_, optimised) = options.stages(graph)
         self.program = lower(optimised, self._backend.supports, self._backend.target, options)
         self.variables: list[Variable] = [

@@ -1,0 +1,37 @@
+"""The emitter for running sums."""
+
+from geruntime.codegen import vocabulary
+from geruntime.codegen.api_call import ApiCall, registered
+from geruntime.core.dtypes import FLOAT64, UINT64
+
+
+@registered("scan")
+class ScanCall(ApiCall):
+    """Carries a total along the inner axis: one for each lane, or one through the lanes if they lie along it."""
+
+    def parse(self) -> None:
+        # Unsigned sums wrap, and -0.0 is the one float that changes nothing it is added to.
+        self.wide, self.zero = (FLOAT64, "-0.0") if self.step.dtype.kind == "f" else (UINT64, "0")
+        self.register = vocabulary.register(self.wide)
+        self.total = f"total{self.number}"
+        self.is_along = self.frame.schedule.vector_axis in self.frame.body.inner
+        self.frame.include(vocabulary.format_header(self.wide))
+
+    def before_sweep(self) -> None:
+        if self.is_along:
+            self.frame.write(f"{vocabulary.element(self.wide)} {self.total} = {self.zero};")
+        else:
+            self.frame.write(f"ge_{self.register} {self.total} = ge_splat_{self.register}({self.zero});")
+
+    def emit(self) -> None:
+        frame, dtype = self.frame, self.step.dtype
+        terms = f"ge_{self.wide.name}_from_{vocabulary.register(dtype)}({self.arguments[0]})"
+        sums = f"sums{self.number}" if self.is_along else self.total
+        if self.is_along:
+            frame.write(
+                f"ge_{self.register} {sums} = {terms};",
+                f"for (int lane = 0; lane < GE_LANES; lane++) {sums}[lane] = {self.total} += {sums}[lane];",
+            )
+        else:
+            frame.write(f"{self.total} += {terms};")
+        frame.define(self.number, f"ge_{dtype.name}_from_{self.register}({sums})", self.note, depth=-1)

@@ -1,0 +1,192 @@
+"""Puts convolutions on the NC1HWC0 layout, and carries that layout through the ops around them.
+
+A value (N, C, ...) is held as (N, ceil(C / C0), ..., C0). Each blocked node is replaced by a view that reads it back
+in the plain order. An op that can work on blocks reaches behind that view, so the views that stay alive are exactly
+the places where the layout ends. The lanes past the last channel may hold anything.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from geruntime.compiler.convolutions import windows_of
+from geruntime.compiler.rewriting import constant_value, rewrite
+from geruntime.core.tensor import empty
+from geruntime.graph import composites, dims, table, windows
+from geruntime.graph.builder import Builder
+from geruntime.graph.dims import Dim, Shape
+from geruntime.graph.ir import Graph, Node
+from geruntime.graph.reference import each_value
+from geruntime.graph.table import Kind
+
+# Ascend's block length for these types, and a cache line of float32.
+C0 = 16
+
+
+def block_channels(graph: Graph) -> Graph:
+    """Run convolutions, and what lies between them, on blocks of channels. No value changes."""
+    if not any(node.op is table.CONV for node in graph.nodes):
+        return graph
+    return rewrite(graph, _Blocker().rule)
+
+
+def _block_count(channels: Dim, c0: int = C0) -> Dim:
+    return (channels + c0 - 1) // c0
+
+
+def _blocked_shape(shape: Shape) -> Shape:
+    return (shape[0], _block_count(shape[1]), *shape[2:], C0)
+
+
+def _split(b: Builder, x: Node, axis: int, c0: int = C0) -> Node:
+    """Pad `axis` with zeros to whole blocks, and move the position within a block to a new last axis."""
+    count = _block_count(x.shape[axis], c0)
+    padded = windows.pad(
+        b, x, [(0, count * c0 - size if own == axis else 0) for own, size in enumerate(x.shape)]
+    )
+    blocks = b.reshape(padded, (*x.shape[:axis], count, c0, *x.shape[axis + 1 :]))
+    return b.transpose(blocks, (*range(axis + 1), *range(axis + 2, blocks.rank), axis + 1))
+
+
+def _joined(b: Builder, x: Node, axis: int, channels: Dim) -> Node:
+    """Undo `_split`."""
+    blocks = b.transpose(x, (*range(axis + 1), x.rank - 1, *range(axis + 1, x.rank - 1)))
+    padded = b.reshape(blocks, (*x.shape[:axis], x.shape[axis] * C0, *x.shape[axis + 1 : -1]))
+    return composites.span(b, padded, axis, 0, channels)
+
+
+def _arranged(b: Builder, x: Node, arrange: Callable[[Builder, Node], Node]) -> Node:
+    """Return `arrange` of x, which for a constant is done now and once."""
+    if (value := constant_value(x)) is None:
+        return arrange(b, x)
+    scratch = Builder()
+    result = arrange(scratch, scratch.constant(value))
+    value = dict(each_value(scratch.finish({}), {}))[result]
+    aligned = empty(value.shape, x.dtype).numpy()
+    aligned[...] = value
+    return b.constant(aligned)
+
+
+class _Blocker:
+    def __init__(self) -> None:
+        # The blocked node behind each plain view.
+        self._blocked: dict[Node, Node] = {}
+
+    def rule(self, b: Builder, node: Node) -> Node | None:
+        if node.op is table.CONV:
+            return self._conv(b, node)
+        if not any(x in self._blocked for x in node.inputs) or node.rank < 2:
+            return None
+        blocked = self._carried(b, node) if isinstance(node.shape[1], int) else None
+        return blocked and self._plain(b, blocked, node.shape[1])
+
+    def _plain(self, b: Builder, blocked: Node, channels: Dim) -> Node:
+        view = _joined(b, blocked, 1, channels)
+        self._blocked[view] = blocked
+        return view
+
+    def _whole(self, b: Builder, x: Node) -> Node:
+        """Return x in blocks."""
+        if x in self._blocked:
+            return self._blocked[x]
+        if x.op is table.BROADCAST and not x.inputs[0].rank:
+            return b.broadcast_to(x.inputs[0], _blocked_shape(x.shape))
+        return _arranged(b, x, lambda b, x: _split(b, x, 1))
+
+    def _operand(self, b: Builder, x: Node, reader: Node) -> Node:
+        """Return x shaped to broadcast against the blocks of `reader`."""
+        if not x.rank:
+            return x
+        shape = (*[1] * (reader.rank - x.rank), *x.shape)
+        if shape[1] == 1 and (x not in self._blocked or reader.shape[1] != 1):
+            return b.reshape(x, (*shape, 1))
+        return self._whole(b, b.reshape(x, shape))
+
+    def _carried(self, b: Builder, node: Node) -> Node | None:
+        """Return `node` computed on blocks, or None if it mixes or moves channels."""
+        op, first, attributes = node.op, node.inputs[0], dict(node.attributes)
+        shape = _blocked_shape(node.shape)
+        if op.kind is Kind.ELEMENTWISE:
+            if not any(
+                x in self._blocked and (x.rank, x.shape[1]) == (node.rank, node.shape[1]) for x in node.inputs
+            ):
+                return None
+            return b.add(op, [self._operand(b, x, node) for x in node.inputs], node.dtype, shape)
+        if op is table.GATHER:
+            indices = node.inputs[1]
+            if attributes["axis"] < 2 or indices.shape[1] != 1 or indices in self._blocked:
+                return None
+            return b.add(
+                op, [self._blocked[first], self._operand(b, indices, node)], node.dtype, shape, **attributes
+            )
+        if not _keeps_blocks(node):
+            return None
+        operands = [self._whole(b, x) for x in node.inputs]
+        if op is table.SLIDE:
+            slid = b.add(op, operands, node.dtype, (*shape[:-2], C0, shape[-2]), **attributes)
+            return b.transpose(slid, (*range(slid.rank - 2), -1, -2))
+        if op in (table.SLICE, table.UPDATE_SLICE):
+            batch, channel, *rest = attributes["starts"]
+            attributes = {"starts": (batch, channel // C0, *rest, 0), "steps": (*attributes["steps"], 1)}
+        return b.add(op, operands, node.dtype, shape, **attributes)
+
+    def _conv(self, b: Builder, node: Node) -> Node | None:
+        x, filters = node.inputs
+        if node.dtype.itemsize < 4 or not all(isinstance(size, int) and size for size in filters.shape):
+            return None
+        groups, spatial = node.attributes["groups"], x.rank - 2
+        (batch, _, *lengths), (outputs, depth, *sizes) = x.shape, filters.shape
+        # A few channels, as of an image, are read where they lie, in blocks of one.
+        is_blocked = depth % C0 == 0 or (
+            groups == 1 and (x in self._blocked or dims.is_nonnegative(depth - C0))
+        )
+        c0 = C0 if is_blocked else 1
+        source = self._factor(b, x) if is_blocked else x
+        seen = windows_of(
+            b, node, b.reshape(source, (batch, groups, _block_count(depth, c0), *lengths, c0)), 3
+        )
+        # From (N, G, C1, *places, C0, *taps) to (N, G, *places, C1, *taps, C0).
+        lane = 3 + spatial
+        patches = b.transpose(seen, (0, 1, *range(3, lane), 2, *range(lane + 1, seen.rank), lane))
+
+        def panels(b: Builder, filters: Node) -> Node:
+            """Give (G, O1, C1 * taps * C0, O0): for each block of outputs, a panel as deep as a patch."""
+            blocks = _split(
+                b, _split(b, b.reshape(filters, (groups, outputs // groups, depth, *sizes)), 2, c0), 1
+            )
+            return b.reshape(blocks, (*blocks.shape[:2], dims.product(blocks.shape[2:-1]), C0))
+
+        packed = _arranged(b, filters, panels)
+        shape = (batch, *packed.shape[:2], *node.shape[2:], C0)
+        result = b.add(table.BLOCKED_CONV, [patches, packed], node.dtype, shape)
+        if groups > 1 and outputs // groups % C0 != 0:
+            return b.reshape(_joined(b, result, 2, outputs // groups), node.shape)
+        return self._plain(b, b.reshape(result, _blocked_shape(node.shape)), outputs)
+
+    def _factor(self, b: Builder, x: Node) -> Node:
+        """Return x in dense blocks with zeros past the last channel, since a zero weight does not silence NaN."""
+        blocks = self._whole(b, x)
+        if x not in self._blocked:
+            # The cast makes a copy of what would be a view, which every window would read with a stride.
+            return b.add(table.CAST, [blocks], x.dtype, blocks.shape)
+        if x.shape[1] % C0 == 0:
+            return blocks
+        is_channel = _arranged(b, b.constant(np.ones(x.shape[1:2], bool)), lambda b, ones: _split(b, ones, 0))
+        mask = composites.insert_axes(b, is_channel, range(1, x.rank - 1))
+        return b.where(mask, blocks, b.scalar(0, x.dtype))
+
+
+def _keeps_blocks(node: Node) -> bool:
+    """Tell whether a view, a reduction or an assembly leaves each channel in its lane."""
+    op, first, attributes = node.op, node.inputs[0], node.attributes
+    if op is table.RESHAPE:
+        return first.shape[:2] == node.shape[:2]
+    if op is table.SLICE:
+        return attributes["starts"][1] % C0 == 0 and attributes["steps"][1] == 1
+    if op is table.UPDATE_SLICE:
+        return node.inputs[1].shape[1] == node.shape[1] and attributes["steps"][1] == 1
+    if op is table.CONCAT:
+        return attributes["axis"] != 1 or all(x.shape[1] % C0 == 0 for x in node.inputs[:-1])
+    if op.kind is Kind.REDUCE:
+        return 1 not in attributes["axes"]
+    return op is table.SLIDE and attributes["axis"] != 1
