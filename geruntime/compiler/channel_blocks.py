@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from geruntime.compiler.convolutions import windows_of
-from geruntime.compiler.rewriting import constant_value, rewrite
+from geruntime.compiler.rewriting import NO_SIZES, constant_value, rewrite
 from geruntime.core.tensor import empty
 from geruntime.graph import composites, dims, table, windows
 from geruntime.graph.builder import Builder
@@ -171,7 +171,7 @@ class _Blocker:
             return b.add(table.CAST, [blocks], x.dtype, blocks.shape)
         if x.shape[1] % C0 == 0:
             return blocks
-        is_channel = _arranged(b, b.constant(np.ones(x.shape[1:2], bool)), lambda b, ones: _split(b, ones, 0))
+        is_channel = _arranged(b, b.constant(np.ones(NO_SIZES(x.shape[1]), bool)), lambda b, ones: _split(b, ones, 0))
         mask = composites.insert_axes(b, is_channel, range(1, x.rank - 1))
         return b.where(mask, blocks, b.scalar(0, x.dtype))
 
@@ -182,7 +182,7 @@ def _keeps_blocks(node: Node) -> bool:
     if op is table.RESHAPE:
         return first.shape[:2] == node.shape[:2]
     if op is table.SLICE:
-        return attributes["starts"][1] % C0 == 0 and attributes["steps"][1] == 1
+        return (attributes["starts"][1] % C0, attributes["steps"][1]) == (0, 1)
     if op is table.UPDATE_SLICE:
         return node.inputs[1].shape[1] == node.shape[1] and attributes["steps"][1] == 1
     if op is table.CONCAT:

@@ -47,7 +47,7 @@ def _channel_step(node: Node) -> tuple[Node, Array, Array] | None:
     if name not in ("add", "subtract", "multiply", "divide") or node.rank < 3 or node.dtype.kind != "f":
         return None
     for x, other in (node.inputs, node.inputs[::-1]) if name in ("add", "multiply") else (node.inputs,):
-        batch, _, *spatial = (*[1] * (node.rank - other.rank), *other.shape)
+        batch, _, *spatial = (1,) * (node.rank - other.rank) + other.shape
         if (
             x.shape == node.shape
             and {batch, *spatial} == {1}

@@ -12,19 +12,18 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, checker, defs, helper, inliner
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, checker, helper
 
 from geruntime.core.dtypes import DType
 from geruntime.core.errors import GeTypeError, GeValueError, UnsupportedError
 from geruntime.graph import dims
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Origin
-from geruntime.graph.meanings import Array
+from geruntime.onnx.coverage import STANDARD_DOMAINS, in_supported_ops, node_name, standard_opset
 from geruntime.onnx.ops import RULES
-from geruntime.onnx.rules import NEWEST_OPSET, OLDEST_OPSET, Rule
+from geruntime.onnx.rules import Rule
 from geruntime.onnx.tensors import dtype_of, read_tensor
 
-_STANDARD_DOMAINS = ("", "ai.onnx")
 _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 
 
@@ -45,10 +44,9 @@ class Source:
     def __init__(self, model: ModelProto, folders: Sequence[Path] = ()) -> None:
         if not model.graph.output:
             raise GeValueError("the ONNX model has no outputs")
-        model = _inlined(model)
+        model = in_supported_ops(model)
         graph = model.graph
-        self.opset = _standard_opset(model)
-        _refuse_missing_ops(graph.node, self.opset)
+        self.opset = standard_opset(model)
         self.outputs = [output.name for output in graph.output]
         # Old exporters list every weight as an input too.
         stored = {tensor.name for tensor in graph.initializer}
@@ -112,56 +110,6 @@ def self_contained(model: ModelProto, folders: Sequence[Path]) -> bytes:
     return bytes(whole.SerializeToString())
 
 
-def _inlined(model: ModelProto) -> ModelProto:
-    if not model.functions:
-        return model
-    try:
-        return inliner.inline_local_functions(model, convert_version=True)
-    except (RuntimeError, checker.ValidationError) as error:
-        raise GeValueError(f"cannot inline the model's functions: {error}") from None
-
-
-def _standard_opset(model: ModelProto) -> int:
-    opset = max(
-        (entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS), default=1
-    )
-    newest = min(NEWEST_OPSET, defs.onnx_opset_version())
-    if opset > newest:
-        raise UnsupportedError(
-            f"the model has opset {opset}; with onnx {onnx.__version__}, the newest supported is {newest}"
-        )
-    return int(opset)
-
-
-def _missing_as(node: NodeProto, opset: int) -> str | None:
-    """Return how the list of missing ops calls this node's op, or None if it is supported."""
-    if node.domain not in _STANDARD_DOMAINS:
-        return f"{node.domain}.{node.op_type}"
-    if node.op_type not in RULES:
-        return str(node.op_type)
-    if opset < OLDEST_OPSET and not (
-        defs.has(node.op_type, OLDEST_OPSET)
-        and defs.get_schema(node.op_type, OLDEST_OPSET).since_version <= opset
-    ):
-        return f"{node.op_type} as of opset {opset}"
-    return None
-
-
-def _refuse_missing_ops(nodes: Sequence[NodeProto], opset: int) -> None:
-    missing: dict[str, list[str]] = {}
-    pending = list(nodes)
-    for node in pending:
-        pending += [inner for entry in node.attribute for inner in entry.g.node]
-        if op := _missing_as(node, opset):
-            missing.setdefault(op, []).append(_name(node))
-    if missing:
-        listed = [
-            f"{op} (node {names[0]!r}" + (f" and {len(names) - 1} more)" if names[1:] else ")")
-            for op, names in sorted(missing.items())
-        ]
-        raise UnsupportedError("the model uses ops that are not supported: " + ", ".join(listed))
-
-
 def _input_type(entry: onnx.ValueInfoProto) -> tuple[DType, Shape | None]:
     owner = f"input {entry.name!r}"
     if not entry.type.HasField("tensor_type"):
@@ -176,10 +124,6 @@ def _input_type(entry: onnx.ValueInfoProto) -> tuple[DType, Shape | None]:
     return dtype_of(declared.elem_type, owner), shape if declared.HasField("shape") else None
 
 
-def _name(node: NodeProto) -> str:
-    return str(node.name or next(filter(None, node.output), ""))
-
-
 def _scope(node: NodeProto) -> str:
     """Return the path of the module that a node was exported from."""
     for entry in node.metadata_props:
@@ -192,9 +136,9 @@ def _scope(node: NodeProto) -> str:
 def _steps(model: ModelProto, opset: int, folders: Sequence[Path]) -> Iterator[Step]:
     context = checker.C.CheckerContext()
     context.ir_version = onnx.IR_VERSION
-    context.opset_imports = dict.fromkeys(_STANDARD_DOMAINS, opset)
+    context.opset_imports = dict.fromkeys(STANDARD_DOMAINS, opset)
     for node in model.graph.node:
-        origin = Origin(node.op_type, _name(node), _scope(node))
+        origin = Origin(node.op_type, node_name(node), _scope(node))
         attributes = {entry.name: _attribute(entry, origin, folders) for entry in node.attribute}
         try:
             # Tensors were checked as they were read, and the checker would look for their files elsewhere.
@@ -208,7 +152,7 @@ def _steps(model: ModelProto, opset: int, folders: Sequence[Path]) -> Iterator[S
         yield Step(rule, tuple(node.input), tuple(node.output), attributes, origin)
 
 
-def _attribute(entry: AttributeProto, origin: Origin, folders: Sequence[Path]) -> Array | Any:
+def _attribute(entry: AttributeProto, origin: Origin, folders: Sequence[Path]) -> Any:
     if entry.type == AttributeProto.TENSOR:
         dtype_of(entry.t.data_type, origin)
         return read_tensor(entry.t, folders)

@@ -159,7 +159,7 @@ def _conv_transpose(
     extras = output_padding or [0] * len(sizes)
     whole = [(reach - 1, reach - 1 + extra) for reach, extra in zip(window.reaches, extras, strict=True)]
     if output_shape or auto_pad.startswith("SAME"):
-        wanted = output_shape[-len(sizes) :] or [
+        wanted: Sequence[Dim] = output_shape[-len(sizes) :] or [
             n + s - 1 for n, s in zip(spread, window.strides, strict=True)
         ]
         totals = [n + after - length for n, (_, after), length in zip(spread, whole, wanted, strict=True)]

@@ -1,0 +1,107 @@
+"""Which ops a model may use: those with a rule, and functions that inline to them."""
+
+from collections.abc import Iterator
+
+import onnx
+from onnx import ModelProto, NodeProto, checker, defs, inliner, shape_inference
+
+from geruntime.core.errors import GeValueError, UnsupportedError
+from geruntime.onnx.ops import RULES
+from geruntime.onnx.rules import NEWEST_OPSET, OLDEST_OPSET
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def node_name(node: NodeProto) -> str:
+    """Return a node's name, or its first output's if it has none."""
+    return str(node.name or next(filter(None, node.output), ""))
+
+
+def standard_opset(model: ModelProto) -> int:
+    """Return the version of the standard ops that `model` means."""
+    versions = [entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS]
+    opset, newest = max(versions, default=1), min(NEWEST_OPSET, defs.onnx_opset_version())
+    if opset > newest:
+        raise UnsupportedError(
+            f"the model has opset {opset}; with onnx {onnx.__version__}, the newest supported is {newest}"
+        )
+    return int(opset)
+
+
+def in_supported_ops(model: ModelProto) -> ModelProto:
+    """Return `model` with its functions inlined, or raise one error that lists every op that is missing."""
+    if model.functions:
+        try:
+            model = inliner.inline_local_functions(model, convert_version=True)
+        except (RuntimeError, checker.ValidationError) as error:
+            raise GeValueError(f"cannot inline the model's functions: {error}") from None
+    missing = _missing_ops(model)
+    for op_type in sorted(missing):
+        # One op at a time, so that the error names what the user wrote and not the inside of a definition.
+        expanded = _expanded(model, op_type)
+        if expanded and _missing_ops(expanded).keys() <= missing.keys() - {op_type}:
+            model = expanded
+            del missing[op_type]
+    if missing:
+        listed = [
+            f"{op} (node {names[0]!r}" + (f" and {len(names) - 1} more)" if names[1:] else ")")
+            for op, names in sorted(missing.items())
+        ]
+        raise UnsupportedError("the model uses ops that are not supported: " + ", ".join(listed))
+    return model
+
+
+def defined_ops(opset: int) -> list[str]:
+    """Return the standard ops that have no rule, and that ONNX defines in terms of other ops."""
+    names = {schema.name for schema in defs.get_all_schemas() if not schema.domain} - RULES.keys()
+    schemas = (defs.get_schema(name, opset) for name in sorted(names) if defs.has(name, opset))
+    return [schema.name for schema in schemas if schema.has_function or schema.has_context_dependent_function]
+
+
+def _expanded(model: ModelProto, op_type: str) -> ModelProto | None:
+    """Return `model` with ONNX's definition in place of each `op_type`, or None if it has none."""
+    defined = defined_ops(standard_opset(model))
+    if op_type not in defined:
+        return None
+    pending = {op_type}
+    others = _missing_ops(model).keys() - pending
+    try:
+        # A definition depends on the types of the inputs, and may use other defined ops.
+        for _ in defined:
+            typed = shape_inference.infer_shapes(model)
+            model = inliner.inline_selected_functions(
+                typed, [("", name) for name in pending], inline_schema_functions=True
+            )
+            inner = (_missing_ops(model).keys() - others) & set(defined)
+            if not inner or inner == pending:
+                break
+            pending = inner
+    except (RuntimeError, checker.ValidationError, shape_inference.InferenceError):
+        return None
+    return model
+
+
+def _all_nodes(graph: onnx.GraphProto) -> Iterator[NodeProto]:
+    for node in graph.node:
+        yield node
+        for entry in node.attribute:
+            yield from _all_nodes(entry.g)
+
+
+def _missing_ops(model: ModelProto) -> dict[str, list[str]]:
+    """Return the names of the nodes of each op that has no rule."""
+    opset = standard_opset(model)
+    missing: dict[str, list[str]] = {}
+    for node in _all_nodes(model.graph):
+        op = node.op_type
+        if node.domain not in STANDARD_DOMAINS:
+            op = f"{node.domain}.{op}"
+        elif op in RULES and opset < OLDEST_OPSET and not _is_unchanged_since(op, opset):
+            op = f"{op} as of opset {opset}"
+        if op not in RULES:
+            missing.setdefault(op, []).append(node_name(node))
+    return missing
+
+
+def _is_unchanged_since(op_type: str, opset: int) -> bool:
+    return defs.has(op_type, OLDEST_OPSET) and defs.get_schema(op_type, OLDEST_OPSET).since_version <= opset
