@@ -17,6 +17,7 @@ from geruntime.graph.tracing.functions import trace
 from geruntime.graph.user_ops import register_op
 from geruntime.onnx import from_onnx
 from geruntime.runtime.model import Model, compile, jit
+from geruntime.runtime.model_files import load_model
 from geruntime.runtime.plan import Plan
 from geruntime.runtime.session import Session, Variable
 from geruntime.runtime.tensor_files import load, save
@@ -33,6 +34,9 @@ hooks.TARGETS.update(
     find_device="geruntime.devices:find_device",
     find_dlpack_device="geruntime.devices:find_dlpack_device",
     profile="geruntime.analysis.profile:profile",
+    reduce_model="geruntime.runtime.pickling:reduce_model",
+    save_model="geruntime.runtime.model_files:save_model",
+    undecorated="geruntime.runtime.pickling:undecorated",
     to_device="geruntime.transfer.batch:to_device",
     to_host="geruntime.transfer.batch:to_host",
 )
@@ -66,6 +70,7 @@ __all__ = [
     "from_storage",
     "jit",
     "load",
+    "load_model",
     "memory_stats",
     "ops",
     "plan_copy",

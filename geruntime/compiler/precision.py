@@ -24,7 +24,7 @@ from geruntime.graph.table import Kind
 from geruntime.transfer.quantize import QUANTIZED_PEAKS, quantize
 
 # Some forms of these calls become a multiply and a sum, and hardware still runs them on its matrix unit.
-_PRODUCT_CALLS = {"matmul", "dot", "einsum", "tensordot", "inner", "gemm", "conv"}
+_PRODUCT_CALLS = {"matmul", "dot", "einsum", "tensordot", "inner"}
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class EightBits(Precision):
     """Matrix products and convolutions read 8-bit operands, each scaled as `quantize` scales it."""
 
     def operands(self, layer: Layer) -> list[Node]:
-        products = [node for node in layer.nodes if node.op.kind is Kind.MATMUL or node.op.name == "conv"]
+        products = [node for node in layer.nodes if node.op.kind is Kind.MATMUL]
         if not products and layer.origin.op_type.lower() in _PRODUCT_CALLS:
             products = [node for node in layer.nodes if node.op.name == "multiply"][:1]
         factors = {x for product in products for x in product.inputs[:2]}

@@ -1,7 +1,7 @@
 """A graph as its author sees it: a layer for each ONNX node or NumPy call, whatever primitives that became."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -9,7 +9,7 @@ from itertools import groupby
 
 from geruntime.core.errors import GeValueError
 from geruntime.graph.ir import Graph, Node, Origin
-from geruntime.graph.table import Kind
+from geruntime.graph.table import SIZE, Kind
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -36,9 +36,7 @@ class Layer:
 
 def find_layers(graph: Graph) -> list[Layer]:
     """Return the layers of a graph that no pass has touched, in order."""
-    computed = (node for node in graph.nodes if node.op.kind is not Kind.SOURCE)
-    # By identity, since two calls on one line have equal origins.
-    runs = [tuple(run) for _, run in groupby(computed, lambda x: id(x.origin if x.origin.op_type else x))]
+    runs = list(_runs(graph))
     operands = []
     for run in runs:
         own = set(run)
@@ -54,6 +52,16 @@ def find_layers(graph: Graph) -> list[Layer]:
         )
         for run, read in zip(runs, operands, strict=True)
     ]
+
+
+def _runs(graph: Graph) -> Iterator[tuple[Node, ...]]:
+    computed = (node for node in graph.nodes if node.op.kind is not Kind.SOURCE)
+    # By identity, since two calls on one line have equal origins.
+    for _, group in groupby(computed, lambda x: id(x.origin if x.origin.op_type else x)):
+        run, sizes = list(group), []
+        while run and run[-1].op is SIZE:  # reading x.shape is no call, and trails the one before it
+            sizes.append(run.pop())
+        yield from (tuple(nodes) for nodes in (run, sizes[::-1]) if nodes)
 
 
 def view_chain(node: Node) -> list[Node]:

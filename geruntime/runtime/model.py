@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import os
+import uuid
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, overload
@@ -45,8 +47,9 @@ class Model:
         self._workspaces: dict[Session | None, Workspaces] = {}
         # The executor of the last call, if the next one may go straight to it.
         self._latest: Executor | None = None
-        if isinstance(source, Graph):
-            self._compiled({})
+        # What another process knows the model by, and whether each graph compiled so far uses variables.
+        self._id = uuid.uuid4()
+        self._variable_use: set[bool] = set()
 
     def __call__(self, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
         """Run the model, and return its one output or a tuple of them. `out` gives arrays to write them into."""
@@ -100,13 +103,26 @@ class Model:
             variables = [variable._storage.copy() for variable in compiled.variables]
         return hook("profile")(plan, inputs + outputs.tensors + variables)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph, the options and the weights to a file for `load_model`, whole or not at all."""
+        hook("save_model")(self, path)
+
+    def __reduce__(self) -> Any:
+        return hook("reduce_model")(self)
+
+    @functools.cached_property
+    def _undecorated(self) -> Any:
+        return hook("undecorated")(vars(self)["__wrapped__"])
+
     def __repr__(self) -> str:
         if isinstance(self._source, Graph):
             return f"<Model on {self._device}: ({', '.join(self._source.inputs)}) -> {', '.join(self._source.outputs)}>"
         return f"<Model on {self._device}: {getattr(self, '__name__', 'compiled when called')}>"
 
     def _compile(self, graph: Graph) -> Compiled:
-        return Compiled(graph, self._options, self._device, self._session, self._workspaces)
+        compiled = Compiled(graph, self._options, self._device, self._session, self._workspaces)
+        self._variable_use.add(bool(compiled.variables))
+        return compiled
 
     def _compiled(self, feeds: Mapping[str, Any]) -> Compiled:
         if not isinstance(feeds, Mapping):
@@ -172,7 +188,10 @@ def compile(
     if session and session.device != name:
         raise GeValueError(f"the session is on {session.device}, so the model cannot be on {name}")
     options = Options.checked(disable=disable, streams=streams, precision=precision, keep=keep, tf32=tf32)
-    return Model(graph, options, name, session)
+    model = Model(graph, options, name, session)
+    if isinstance(graph, Graph):
+        model._compiled({})
+    return model
 
 
 @overload

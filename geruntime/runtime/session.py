@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
 from collections.abc import Callable
@@ -45,6 +46,10 @@ class Session:
         storage = allocate(source.shape, source.dtype, self.allocator, self.device)
         copy_elements(storage, source.to(self.device))
         return Variable(self, storage)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # An allocator manages one process's memory, so it stays behind.
+        return functools.partial(Session, device=self.device), ()
 
     def __repr__(self) -> str:
         return f"Session(device={self.device!r})"
@@ -141,6 +146,10 @@ class Variable(Traceable, NDArrayOperatorsMixin):
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'Variable' object has no attribute {name!r}")
         return getattr(self.value, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self.session._lock:
+            return Session.variable, (self.session, self._storage.copy())
 
     def __bool__(self) -> bool:
         return bool(self.value)

@@ -61,7 +61,7 @@ class TracedFunction(GraphFamily):
         if not callable(function):
             raise GeTypeError(f"expected a function to trace, got {type(function).__name__}")
         self.function = function
-        self._dynamic = dict(dynamic or {})
+        self.dynamic = dict(dynamic or {})
         self._signature = _signature(function)
         parameters = self._signature.parameters.values()
         self._star = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
@@ -73,6 +73,9 @@ class TracedFunction(GraphFamily):
             for p in parameters
             if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TracedFunction, (self.function, self.dynamic)
 
     def name_arguments(self, *arguments: Any, **keywords: Any) -> dict[str, Any]:
         extra = range(len(arguments) - len(self._positional)) if self._star else ()
@@ -87,7 +90,7 @@ class TracedFunction(GraphFamily):
         )
 
     def specialize(self, feeds: Mapping[str, Any]) -> Graph:
-        for name in [*self._required, *self._dynamic]:
+        for name in [*self._required, *self.dynamic]:
             if name not in feeds:
                 raise MissingArgumentError(f"input {name!r} is missing: expected an array, got nothing")
         recording = Recording(getattr(inspect.unwrap(self.function), "__code__", None))
@@ -118,7 +121,7 @@ class TracedFunction(GraphFamily):
     def _describe(self, name: str, value: Any) -> tuple[DType, dims.Shape]:
         array = as_array(name, value)
         shape: list[dims.Dim] = list(array.shape)
-        for axis, label in self._dynamic.get(name, {}).items():
+        for axis, label in self.dynamic.get(name, {}).items():
             if not -len(shape) <= axis < len(shape):
                 raise GeValueError(
                     f"dynamic= names axis {axis} of input {name!r}, whose shape is {array.shape}"
@@ -132,7 +135,7 @@ class TracedFunction(GraphFamily):
             return value
         recording.origin = Origin("input", name)
         memory = Memory(recording.input(name, *self._describe(name, value)), _ARGUMENTS_ARE_READ_ONLY)
-        if isinstance(value, np.ndarray) and name not in self._dynamic:
+        if isinstance(value, np.ndarray) and name not in self.dynamic:
             memory.strides = element_strides(value)
         return Tracer(recording, memory, is_scalar=isinstance(value, np.generic))
 
