@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from geruntime.core.tensor import Tensor, tensor
 from geruntime.graph.tracing.tracer import Tracer
 
 BINARY_OPERATORS = (
@@ -28,16 +29,17 @@ METADATA = frozenset({"shape", "ndim", "size", "dtype", "itemsize", "nbytes"})
 
 
 class Deferred:
-    """Stands for an array or a NumPy scalar.
+    """Stands for an array, a NumPy scalar or a Tensor.
 
     Only rewritten code should meet one. Should other code do so, the graph runs and this forwards to the value.
     """
 
-    __slots__ = ("__weakref__", "_compute", "_tracer", "_value")
+    __slots__ = ("__weakref__", "_compute", "_is_tensor", "_tracer", "_value")
 
-    def __init__(self, tracer: Tracer, compute: Callable[[str, Deferred], Any]) -> None:
+    def __init__(self, tracer: Tracer, compute: Callable[[str, Deferred], Any], *, is_tensor: bool) -> None:
         self._tracer: Tracer | None = tracer
         self._compute = compute
+        self._is_tensor = is_tensor
         self._value: Any = None
 
     def _get(self, call: str) -> Any:
@@ -47,6 +49,8 @@ class Deferred:
     def __class__(self) -> type:
         if self._tracer is None:
             return type(self._value)
+        if self._is_tensor:
+            return Tensor
         return self._tracer.dtype.type if self._tracer.is_scalar else np.ndarray
 
     def __getattr__(self, name: str) -> Any:
@@ -100,7 +104,7 @@ def pending(value: Any) -> Tracer | None:
 
 def settle(deferred: Deferred, value: Any) -> None:
     """Give a Deferred its value."""
-    deferred._tracer, deferred._value = None, value
+    deferred._tracer, deferred._value = None, tensor(value) if deferred._is_tensor else value
 
 
 def resolved(value: Any) -> Any:

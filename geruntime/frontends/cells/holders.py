@@ -4,12 +4,13 @@ import operator
 import site
 import sys
 import sysconfig
+from abc import ABC
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from functools import cache, partial
-from types import CellType, FunctionType, MemberDescriptorType, SimpleNamespace
-from typing import Any
+from functools import lru_cache, partial
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
+from typing import Any, Generic
 
 import numpy as np
 
@@ -21,7 +22,7 @@ _NUMPY_SCALARS = [np.dtype(code).type for code in "?" + np.typecodes["AllInteger
 ATOMS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes, range, *_NUMPY_SCALARS})
 CONTAINERS = frozenset({list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict})
 
-_LONG = 64
+_LONG = 16
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen ")
 
 
@@ -30,7 +31,6 @@ def is_users_file(filename: str) -> bool:
     return not filename.startswith(_INSTALLED) and not is_library_file(filename)
 
 
-@cache
 def _is_users_module(name: str) -> bool:
     return name == "__main__" or is_users_file(
         getattr(sys.modules.get(name), "__file__", None) or _INSTALLED[0]
@@ -39,8 +39,12 @@ def _is_users_module(name: str) -> bool:
 
 def is_users_object(value: Any) -> bool:
     """Tell whether `value` is a plain record, or of a class that the user wrote from scratch."""
-    kind = type(value)
-    bases = [base for base in kind.__mro__ if base not in (object, tuple)]
+    return _is_users_class(type(value))
+
+
+@lru_cache(maxsize=256)
+def _is_users_class(kind: type) -> bool:
+    bases = [base for base in kind.__mro__ if base not in (object, tuple, ABC, Generic)]
     return kind is SimpleNamespace or (
         bool(bases) and all(_is_users_module(base.__module__) for base in bases)
     )
@@ -49,13 +53,17 @@ def is_users_object(value: Any) -> bool:
 def entries(holder: Any) -> Iterable[tuple[Any, Any]]:
     """Return what `holder` holds, each with its key, index or attribute name. Numbers alone are left out."""
     kind = type(holder)
-    if kind is Deferred or kind in ATOMS:
+    if kind is np.ndarray or kind is Deferred or kind in ATOMS:
         return ()
     if isinstance(holder, dict):
         return () if _only_atoms(holder.values()) else list(holder.items())
     if isinstance(holder, list | tuple | deque | set | frozenset):
         return () if _only_atoms(holder) else list(enumerate(holder))
     return attributes(holder).items()
+
+
+def _contents(container: Any) -> Any:
+    return container.values() if isinstance(container, dict) else container
 
 
 def _only_atoms(items: Collection[Any]) -> bool:
@@ -66,7 +74,7 @@ def attributes(holder: Any) -> dict[str, Any]:
     """Return the attributes of `holder` that may lead to arrays."""
     kind = type(holder)
     names: Iterable[str]
-    if kind in _PARTS:
+    if kind in _PARTS and (kind is not FunctionType or is_users_file(holder.__code__.co_filename)):
         names = _PARTS[kind]
     elif is_users_object(holder):
         slots = (
@@ -89,6 +97,7 @@ _PARTS: dict[type, tuple[str, ...]] = {
     slice: ("start", "stop", "step"),
     CellType: ("cell_contents",),
     FunctionType: ("__closure__", "__defaults__", "__kwdefaults__"),
+    MethodType: ("__func__", "__self__"),
     partial: ("func", "args", "keywords"),
 }
 
@@ -101,8 +110,10 @@ def walk(value: Any, *, skips_long: bool = False) -> Iterator[Any]:
         if type(item) not in ATOMS and id(item) not in seen:
             seen.add(id(item))
             yield item
-            if not (skips_long and type(item) in CONTAINERS and len(item) > _LONG):
+            if type(item) not in CONTAINERS:
                 stack += [inner for _, inner in entries(item)][::-1]
+            elif len(item) <= _LONG or not (skips_long or _only_atoms(_contents(item))):
+                stack += list(_contents(item))[::-1]
 
 
 def with_values(value: Any) -> Any:
@@ -128,7 +139,7 @@ def replace_within(holder: Any) -> None:
             holder.add(value)
         elif isinstance(holder, dict | list | deque):
             holder[key] = value
-        elif not isinstance(holder, tuple | frozenset | slice | partial):
+        elif not isinstance(holder, tuple | frozenset | slice | partial | MethodType):
             object.__setattr__(holder, key, value)
 
 

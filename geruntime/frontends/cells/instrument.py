@@ -9,6 +9,7 @@ import __future__
 import ast
 import copy
 import linecache
+import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
@@ -39,6 +40,10 @@ def _called(function: ast.Call) -> ast.Call:
     return ast.copy_location(ast.Call(function, [], []), function)
 
 
+def _is_literal(node: ast.AST) -> bool:
+    return isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
+
+
 def _pattern(target: ast.expr) -> Pattern:
     if not isinstance(target, ast.Tuple | ast.List):
         return ()
@@ -53,7 +58,13 @@ class _Rewriter(ast.NodeTransformer):
         self._is_cell = is_cell
 
     def visit(self, node: ast.AST) -> Any:
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef | ast.pattern):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            node.args.defaults = list(map(self.visit, node.args.defaults))
+            node.args.kw_defaults = [default and self.visit(default) for default in node.args.kw_defaults]
+            return node
+        if isinstance(node, ast.ClassDef):
+            return [ast.copy_location(ast.Expr(_hook("before_reading", "class", at=node)), node), node]
+        if isinstance(node, ast.pattern) or type(node).__name__ == "TypeAlias" or _is_literal(node):
             return node
         if isinstance(node, ast.AugAssign):
             return self._update(node)
@@ -84,16 +95,17 @@ class _Rewriter(ast.NodeTransformer):
             case ast.Subscript(value) | ast.Attribute(value):
                 node.value = _hook("place", value, at=node)
             case ast.Compare(left, ops, others) if not all(isinstance(op, ast.Is | ast.IsNot) for op in ops):
-                node.left, *node.comparators = (
-                    _hook("look", "comparison", item, at=node) for item in (left, *others)
-                )
+                node.left = _hook("look", "comparison", left, at=node)
+                node.comparators = [_hook("look", "comparison", item, at=node) for item in others]
             case ast.BoolOp(_, [*tested, last]):
                 node.values = [*(_hook("look", "if", item, at=item) for item in tested), last]
             case ast.IfExp(test):
                 node.test = _hook("look", "if", test, at=test)
             case ast.FormattedValue(value):
                 node.value = _hook("shown", value, at=node)
-            case ast.Starred(value, ast.Load()) | ast.YieldFrom(value):
+            case ast.YieldFrom(value):
+                node.value = _hook("look", "iteration", value, at=node)
+            case ast.Starred(value, ast.Load()):
                 node.value = _hook("iterate", value, at=node)
             case ast.comprehension(target, source, tests, is_async=0):
                 node.iter = _hook("iterate", source, _pattern(target), at=source)
@@ -106,6 +118,9 @@ class _Rewriter(ast.NodeTransformer):
                 node.test = _hook("look", "if", test, at=test)
                 if isinstance(node, ast.Assert) and node.msg:
                     node.msg = _hook("shown", node.msg, at=node.msg)
+            case ast.With(items):
+                for item in items:
+                    item.context_expr = _hook("managed", item.context_expr, at=item.context_expr)
             case ast.Match(subject):
                 node.subject = _hook("shown", subject, at=subject)
             case ast.For(target, source):
@@ -144,7 +159,8 @@ class _Rewriter(ast.NodeTransformer):
 
 def _compile(statements: list[ast.stmt], filename: str, flags: int) -> CodeType:
     module = ast.fix_missing_locations(ast.Module(statements, []))
-    return compile(module, filename, "exec", flags, dont_inherit=True)
+    code: CodeType = compile(module, filename, "exec", flags, dont_inherit=True)
+    return code
 
 
 def instrumented_cell(source: str, filename: str, flags: int = 0) -> CodeType:
@@ -167,7 +183,8 @@ def instrumented_function(code: CodeType) -> CodeType | None:
     """Return a function's code rewritten, or None if the source that it was compiled from is not at hand."""
     source = "".join(linecache.getlines(code.co_filename))
     flags = code.co_flags & __future__.annotations.compiler_flag
-    return _twins(source, code.co_filename, flags).get(code)
+    with warnings.catch_warnings(action="ignore"):  # the source has given its warnings before
+        return _twins(source, code.co_filename, flags).get(code)
 
 
 @lru_cache(maxsize=64)

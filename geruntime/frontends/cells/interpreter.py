@@ -1,11 +1,11 @@
 """The hooks that rewritten code calls. They sort its operations into plain Python, NumPy and unknown code."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial, partialmethod, reduce
+from functools import cached_property, partial, reduce
 from itertools import chain, repeat
-from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from geruntime.core.tensor import Tensor
 from geruntime.frontends.cells.deferred import BINARY_OPERATORS, METADATA, OPERATORS, Deferred, resolved
 from geruntime.frontends.cells.holders import ATOMS, CONTAINERS, is_users_file, is_users_object
 from geruntime.frontends.cells.instrument import Pattern, bound, instrumented_function
+from geruntime.frontends.cells.loops import SMALL_ARRAY
 from geruntime.frontends.cells.operations import (
     ARRAY_TYPES,
     Method,
@@ -25,18 +26,19 @@ from geruntime.frontends.cells.operations import (
     is_self_contained,
     only_holds,
 )
+from geruntime.frontends.cells.proxies import Managed, Owner, Place
 from geruntime.frontends.cells.scheduler import NEEDS_VALUES, NO_TRACED_FORM, UNKNOWN_CODE, Scheduler
 
 _WRITING = frozenset({"setitem", "delitem", *(f"i{name}" for name in BINARY_OPERATORS)})
 _BY_KEY = frozenset({"getitem", "setitem", "delitem"})
 _JOINING = frozenset({"add", "iadd", "mul", "imul"})
 _TRACED_ATTRIBUTES = frozenset({"T", "mT", "real"})
-# Built-ins that do nothing with their iterable arguments but step through them.
-_STEPPING = (enumerate, iter, list, next, tuple, zip)
+_SAMPLES: tuple[Any, ...] = ([], (), {}, {}.values(), {}.items(), range(0))
+# Stepping through these runs nobody's code: what a zip or an enumerate draws from was seen to when it was made.
 _PLAIN_ITERABLES = frozenset(
-    {*ATOMS, *CONTAINERS, enumerate, zip, type({}.keys()), type({}.values()), type({}.items()), reversed,
-     *(type(make(empty)) for make in (iter, reversed) for empty in ([], (), {}, range(0)))}
-)  # fmt: skip
+    {*ATOMS, *CONTAINERS, enumerate, zip, type({}.keys()), *map(type, _SAMPLES)}
+    | {type(make(sample)) for make in (iter, reversed) for sample in _SAMPLES}
+)
 
 
 class Interpreter:
@@ -45,22 +47,24 @@ class Interpreter:
     def __init__(self, scheduler: Scheduler) -> None:
         self.result: Any = None
         self._scheduler = scheduler
-        self._note_read = scheduler.journal.note_read
+        self._journal = scheduler.journal
         self._twins: dict[CodeType, CodeType | None] = {}
+
+    # Names and statements
 
     def read(self, name: str, value: Any) -> Any:
         """`name`"""
         if type(value) in ATOMS:
             return value
-        self._note_read(name, value)
+        self._journal.note_read(name, value)
         return resolved(value)
 
     def assigned(self, *names: str) -> None:
-        """After `name = ...`"""
-        segment, namespace = self._scheduler.segment, self._scheduler.journal.namespace
+        """After `name = ...` in the cell itself."""
         self._scheduler.assigned.update(names)
-        for name in names:
-            if (tracer := segment.tracer_of(namespace.get(name))) is not None:
+        segment = self._scheduler.segment
+        for name in names if segment.inputs else ():
+            if (tracer := segment.tracer_of(self._journal.namespace.get(name))) is not None:
                 segment.recording.note_name(name, tracer.node)
 
     def finished_with(self, value: Any) -> None:
@@ -76,6 +80,17 @@ class Interpreter:
         finally:
             self._scheduler.catching -= 1
 
+    def managed(self, manager: Any) -> Any:
+        """`with manager`"""
+        if type(manager) is np.errstate or not hasattr(type(manager), "__exit__"):
+            return manager
+        return Managed(manager, partial(self._scheduler.make_way, "with"))
+
+    def before_reading(self, call: str) -> None:
+        """Before code that may read an array but is not expected to write one: a class's body, or a getter."""
+        if self._scheduler.segment.written:
+            self._scheduler.make_way(call)
+
     # Operators
 
     def operate(self, name: str, first: Any, *others: Any) -> Thunk:
@@ -83,16 +98,27 @@ class Interpreter:
         function, kind = OPERATORS[name], type(first)
         if kind in ATOMS and (not others or type(others[0]) in ATOMS):
             return partial(function, first, *others)
-        if (kind in CONTAINERS or isinstance(first, tuple)) and kind is not Deferred:
+        if kind in CONTAINERS or issubclass(kind, tuple):
             if name in _BY_KEY:
                 return done(resolved(function(first, self.look("index", others[0]), *others[1:])))
             if name in _JOINING and type(others[0]) in (int, list, tuple):
                 return partial(function, first, *others)
+        if self._scheduler.is_resting:
+            is_element = name in _BY_KEY and kind is np.ndarray and type(others[0]) is int
+            if (is_element or _is_small(first)) and all(map(_is_small, others)):
+                if name in _WRITING and kind is np.ndarray:
+                    self._journal.before_writing([first])
+                return partial(function, first, *others)
         operation = Operation(name, function, (first, *others), writes=name in _WRITING)
         kinds = {kind, *map(type, others)}
         # With a NumPy scalar, a sequence is repeated or joined, and not converted.
-        is_on_sequence = name in _JOINING and kinds & {list, tuple} and Deferred in kinds
-        if name == "delitem" or kind in (str, bytes) or is_on_sequence:
+        is_on_sequence = name in _JOINING and kinds & {list, tuple} and _is_scalar(first, *others)
+        if (
+            name == "delitem"
+            or (kind not in ARRAY_TYPES and name in _BY_KEY)
+            or kind is str
+            or is_on_sequence
+        ):
             return self._scheduler.run_now(operation, NO_TRACED_FORM)
         return self._scheduler.submit(operation)
 
@@ -112,15 +138,14 @@ class Interpreter:
 
     def owner(self, value: Any) -> Any:
         """`value.name`"""
-        if type(value) in ATOMS or type(value) in CONTAINERS or type(value) is ModuleType:
-            return value
-        return _Attributes(partial(self._attribute, value))
+        kind = type(value)
+        return value if kind in ATOMS or kind in CONTAINERS or kind is ModuleType else Owner(self, value)
 
-    def place(self, value: Any) -> Any:
+    def place(self, value: Any) -> Place:
         """`value[key]` or `value.name` as the target of `=`, `+=` or `del`."""
-        return _Place(self, value)
+        return Place(self, resolved(value))
 
-    def _attribute(self, value: Any, name: str) -> Any:
+    def get_attribute(self, value: Any, name: str) -> Any:
         value = resolved(value)
         if type(value) in ARRAY_TYPES:
             return self._array_attribute(value, name)
@@ -128,17 +153,20 @@ class Interpreter:
         if is_users_object(value):
             if type(found) is property:
                 return self.call(found.fget, value)()
-        elif self._scheduler.segment.written and not (
-            callable(found) or isinstance(value, type | np.dtype | np.ufunc)
-        ):
-            self._scheduler.fall_back(name, UNKNOWN_CODE)
+            runs_code = type(found) is cached_property or hasattr(type(value), "__getattr__")
+        else:
+            runs_code = not callable(found) and not isinstance(value, type | ModuleType | np.dtype | np.ufunc)
+        if runs_code:
+            self.before_reading(name)
         return resolved(getattr(value, name))
 
     def _array_attribute(self, array: Any, name: str) -> Any:
-        if name in METADATA or name == "__class__" or not hasattr(array.__class__, name):
+        # A Tensor borrows the methods that it lacks: a cell that was given one has returned Tensors.
+        kind = np.ndarray if array.__class__ is Tensor and not hasattr(Tensor, name) else array.__class__
+        if name in METADATA or name == "__class__" or not hasattr(kind, name):
             return getattr(array, name)
-        if callable(getattr(array.__class__, name)):
-            return partial(Method(name), array) if type(array) is Deferred else getattr(array, name)
+        if callable(getattr(kind, name)):
+            return getattr(array, name) if type(array) is np.ndarray else partial(Method(name), array)
         operation = Operation(name, operator.attrgetter(name), (array,), writes=name in ("flat", "data"))
         if name in _TRACED_ATTRIBUTES:
             return self._scheduler.submit(operation)()
@@ -146,28 +174,24 @@ class Interpreter:
 
     def set_attribute(self, value: Any, name: str, *new: Any) -> None:
         """Assign an attribute, or without a new value, delete it."""
-        function = setattr if new else delattr
-        if (
-            type(value) is not Deferred
-            and is_users_object(value)
-            and type(getattr(type(value), name, None)) is not property
-        ):
+        function: Any = setattr if new else delattr
+        if is_users_object(value) and type(getattr(type(value), name, None)) is not property:
             function(value, name, *new)
         else:
             operation = Operation(name, function, (value, name, *new), writes=True)
-            self._scheduler.run_now(operation, UNKNOWN_CODE)()
+            self._scheduler.run_now(operation, UNKNOWN_CODE, reaches_further=True)()
 
     # Iteration
 
     def iterate(self, values: Any, pattern: Pattern = ()) -> Any:
-        """`for pattern in values` and `*values`."""
+        """`for pattern in values` and `*values`"""
         values = resolved(values)
         if type(values) in ARRAY_TYPES:
-            if values.ndim:
-                rows = values
-                values = (self.operate("getitem", rows, index)() for index in range(len(rows)))
+            values = self._rows(values) if values.ndim else self.look("iteration", values)
         elif not self._is_plain_iterable(values):
-            values = self._stepped(self._foreign_iterator(values))
+            values = self._steps(
+                self._scheduler.run_now(Operation("iteration", iter, (values,)), UNKNOWN_CODE)()
+            )
         return (self.unpack(item, pattern) for item in values) if pattern else values
 
     def unpack(self, value: Any, pattern: Pattern) -> Any:
@@ -179,18 +203,30 @@ class Interpreter:
         return (self.unpack(item, part) if part else item for item, part in zip(items, parts, strict=False))
 
     def _is_plain_iterable(self, values: Any) -> bool:
-        if isinstance(values, GeneratorType):
-            code = values.gi_code
-            return code.co_filename == __file__ or any(item is self for item in code.co_consts)
-        return type(values) in _PLAIN_ITERABLES or isinstance(values, tuple)
+        return type(values) in _PLAIN_ITERABLES or isinstance(values, tuple) or self._is_our_generator(values)
 
-    def _foreign_iterator(self, values: Any) -> Any:
-        return self._scheduler.run_now(Operation("iteration", iter, (values,)), UNKNOWN_CODE)()
+    def _is_our_generator(self, value: Any) -> bool:
+        if type(value) is not GeneratorType:
+            return False
+        return value.gi_code.co_filename == __file__ or any(item is self for item in value.gi_code.co_consts)
 
-    def _stepped(self, iterator: Iterator[Any]) -> Iterator[Any]:
+    def _rows(self, array: Any) -> Iterator[Any]:
+        for index in range(len(array)):
+            yield self.operate("getitem", resolved(array), index)()
+
+    def _steps(self, iterator: Iterator[Any]) -> Iterator[Any]:
+        """Step through somebody else's iterator."""
+        self._scheduler.make_way("iteration")
         for item in iterator:
             yield item
             self._scheduler.make_way("iteration")
+
+    def _computed(self, call: str, generator: Iterator[Any]) -> Iterator[Any]:
+        """Let somebody else step through our generator."""
+        for item in generator:
+            yield self._scheduler.run_now(
+                Operation(call, _same, (item,)), NEEDS_VALUES, reaches_further=True
+            )()
 
     # Calls
 
@@ -198,38 +234,48 @@ class Interpreter:
         """`function(...)`"""
         if type(function) is partial:
             return self.call(function.func, *function.args, *arguments, **(function.keywords | keywords))
-        if thunk := self._call_users(function, arguments, keywords) or self._call_builtin(
+        thunk = self._call_users(function, arguments, keywords) or self._call_builtin(
             function, arguments, keywords
-        ):
+        )
+        if thunk:
             return thunk
         operation = call_of(function, arguments, keywords)
-        # A Tensor's methods are its own, whatever they are called.
-        is_tensors = isinstance(operation.function, Method) and type(operation.arguments[0]) is Tensor
-        if has_traced_form(operation.function) and not (is_tensors and keywords):
+        is_known = is_self_contained(operation.function)
+        given = (*operation.arguments, *keywords.values())
+        if is_known and ATOMS.issuperset(map(type, given)):
+            return partial(function, *arguments, **keywords)
+        if (
+            is_known
+            and self._scheduler.is_resting
+            and not any(x is not None for x in operation.targets)
+            and all(map(_is_small, given))
+        ):
+            return partial(function, *arguments, **keywords)
+        if has_traced_form(operation):
             return self._scheduler.submit(operation)
-        reaches_further = not is_self_contained(operation.function)
-        return self._scheduler.run_now(operation, NO_TRACED_FORM, reaches_further=reaches_further)
+        operation.arguments = tuple(
+            self._computed(operation.name, item) if self._is_our_generator(item) else item
+            for item in operation.arguments
+        )
+        return self._scheduler.run_now(operation, NO_TRACED_FORM, reaches_further=not is_known)
 
     def _call_users(
         self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Thunk | None:
         """Return the call of the user's own function, method, class or object, rewritten."""
-        if type(function) is MethodType:
+        kind = type(function)
+        if kind is MethodType:
             return self._call_users(function.__func__, (function.__self__, *arguments), keywords)
-        if type(function) is FunctionType:
+        if kind is FunctionType:
             twin = self._twin(function)
-            return twin and partial(twin, *arguments, **keywords)
-        if type(function) is not type:
-            is_callable = type(function) is not Deferred and callable(function) and is_users_object(function)
+            return partial(twin, *arguments, **keywords) if twin else None
+        if kind is not type:
+            is_callable = is_users_object(function) and callable(function)
             return self._call_users(function.__call__, arguments, keywords) if is_callable else None
-        initialize = function.__init__
-        if (
-            function.__new__ is not object.__new__
-            or type(initialize) is not FunctionType
-            or not self._twin(initialize)
-        ):
+        create, initialize = function.__new__, function.__init__
+        if create is not object.__new__ or type(initialize) is not FunctionType or not self._twin(initialize):
             return None
-        instance = object.__new__(function)
+        instance = create(function)
         self.call(initialize, instance, *arguments, **keywords)()
         return done(instance)
 
@@ -238,38 +284,39 @@ class Interpreter:
         if code not in self._twins:
             rewritten = instrumented_function(code) if is_users_file(code.co_filename) else None
             self._twins[code] = rewritten and bound(rewritten, self)
-        if (twin := self._twins[code]) is None:
+        if (twin_code := self._twins[code]) is None:
             return None
-        copy = FunctionType(
-            twin, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+        twin = FunctionType(
+            twin_code, function.__globals__, None, function.__defaults__, function.__closure__
         )
-        copy.__kwdefaults__ = function.__kwdefaults__
-        return copy
+        twin.__kwdefaults__ = function.__kwdefaults__
+        return twin
 
     def _call_builtin(
         self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Thunk | None:
         """Return the call of a built-in that needs no array's elements."""
+        first, *rest = arguments or [None]
+        if type(first) is Deferred:
+            if function is type and not rest:
+                return done(first.__class__)
+            if function is isinstance or function is hasattr:
+                return partial(issubclass if function is isinstance else hasattr, first.__class__, *rest)
         if only_holds(function):
             return partial(function, *arguments, **keywords)
         if not arguments:
             return None
-        first, *rest = arguments
-        if function is type and type(first) is Deferred and not rest:
-            return done(first.__class__)
         if function is zip:
             return partial(zip, *map(self.iterate, arguments), **keywords)
-        if function is next and not self._is_plain_iterable(first):
-            return None
-        if any(function is known for known in _STEPPING) and not (function is iter and rest):
+        if function is enumerate or function is list or function is tuple or _is_list_extend(function):
             return partial(function, self.iterate(first), *rest, **keywords)
-        if function is reversed and type(first) in (list, tuple, range):
-            return partial(reversed, *arguments, **keywords)
+        if (function is iter or function is next or function is reversed) and self._is_plain_iterable(first):
+            return partial(function, *arguments, **keywords)
         if function is sum and not keywords and len(rest) < 2:
             return self._sum(list(self.iterate(first)), *rest)
         return None
 
-    def _sum(self, terms: Iterable[Any], start: Any = 0) -> Thunk:
+    def _sum(self, terms: list[Any], start: Any = 0) -> Thunk:
         if ATOMS.issuperset(map(type, [start, *terms])):
             return partial(sum, terms, start)
         return done(reduce(lambda total, term: self.operate("add", total, term)(), terms, start))
@@ -279,60 +326,17 @@ def _same(value: Any) -> Any:
     return value
 
 
-class _Attributes:
-    """Hands the name in `value.name` to a function. Python has mangled it by then, if it is private."""
-
-    __slots__ = ("_get",)
-
-    def __init__(self, get: Callable[[str], Any]) -> None:
-        self._get = get
-
-    def __getattribute__(self, name: str) -> Any:
-        return object.__getattribute__(self, "_get")(name)
+def _is_small(value: Any) -> bool:
+    """Tell at a glance whether `value` is a number, a small array of numbers or a plain index."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return bool(value.size < SMALL_ARRAY)
+    return kind in ATOMS or kind is slice or (kind is tuple and all(map(_is_small, value)))
 
 
-class _Place:
-    """The object to the left of `[key]` or `.name` in a target."""
-
-    __slots__ = ("_parts",)
-
-    def __init__(self, hooks: Interpreter, value: Any) -> None:
-        object.__setattr__(self, "_parts", (hooks, resolved(value)))
-
-    def __getattribute__(self, name: str) -> Any:
-        hooks, value = object.__getattribute__(self, "_parts")
-        return _Updated(hooks, getattr(hooks.owner(value), name))
-
-    def __getitem__(self, key: Any) -> Any:
-        hooks, value = object.__getattribute__(self, "_parts")
-        return _Updated(hooks, hooks.operate("getitem", value, key)())
-
-    def __setitem__(self, key: Any, new: Any) -> None:
-        hooks, value = object.__getattribute__(self, "_parts")
-        hooks.operate("setitem", value, key, new)()
-
-    def __delitem__(self, key: Any) -> None:
-        hooks, value = object.__getattribute__(self, "_parts")
-        hooks.operate("delitem", value, key)()
-
-    def __setattr__(self, name: str, new: Any) -> None:
-        hooks, value = object.__getattribute__(self, "_parts")
-        hooks.set_attribute(value, name, new)
-
-    def __delattr__(self, name: str) -> None:
-        hooks, value = object.__getattribute__(self, "_parts")
-        hooks.set_attribute(value, name)
+def _is_scalar(*values: Any) -> bool:
+    return any(type(value) is Deferred and isinstance(value, np.generic) for value in values)
 
 
-class _Updated:
-    """The old value in `place += operand`."""
-
-    def __init__(self, hooks: Interpreter, value: Any) -> None:
-        self._hooks, self._value = hooks, value
-
-    def _update(self, name: str, operand: Any) -> Any:
-        return self._hooks.operate(name, self._value, operand)()
-
-
-for _name in BINARY_OPERATORS:
-    setattr(_Updated, f"__i{_name}__", partialmethod(_Updated._update, f"i{_name}"))
+def _is_list_extend(function: Any) -> bool:
+    return type(function) is BuiltinFunctionType and function.__qualname__ == "list.extend"

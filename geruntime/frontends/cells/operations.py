@@ -1,6 +1,7 @@
 """One operation that a cell asks for, and what is known about the function behind it."""
 
 import dataclasses
+import operator
 from collections.abc import Callable
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType, ModuleType, SimpleNamespace
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from geruntime.core.dtypes import DType
+from geruntime.core.tensor import Tensor
 from geruntime.frontends.cells.deferred import Deferred
 from geruntime.frontends.cells.holders import ATOMS, CONTAINERS, is_users_object
 from geruntime.frontends.cells.segment import REAL_TYPES
@@ -28,7 +30,7 @@ _STRUCTURAL = frozenset({callable, dict, hasattr, isinstance, len, partial, slic
 _SELF_CONTAINED_MODULES = frozenset({"builtins", "cmath", "math", "ml_dtypes", "numpy", "random", "_random"})
 _REACHING_BUILTINS = frozenset({breakpoint, dir, eval, exec, globals, locals, vars, __import__})
 _WRITING_FUNCTIONS = frozenset(
-    {"at", "byteswap", "copyto", "fill", "fill_diagonal", "nan_to_num", "nditer", "partition", "place", "put",
+    {"at", "byteswap", "copyto", "fill", "fill_diagonal", "nan_to_num", "nditer", "numpy", "partition", "place", "put",
      "put_along_axis", "putmask", "setfield", "shuffle", "sort"}
 )  # fmt: skip
 _FUNCTION_TYPES = (BuiltinFunctionType, FunctionType, MethodType, np.ufunc, type(np.sum), type)
@@ -51,6 +53,16 @@ class Operation:
         outputs = self.arguments[self.function.nin :] if isinstance(self.function, np.ufunc) else ()
         return [*self.arguments[: self.writes], *outputs, self.keywords.get("out")]
 
+    @property
+    def gives_tensor(self) -> bool:
+        """Whether it is a Tensor's own method, attribute or index. NumPy's functions make arrays of Tensors."""
+        is_own = isinstance(self.function, Method | operator.attrgetter) or self.function is operator.getitem
+        return (
+            is_own
+            and isinstance(self.arguments[0], Tensor)
+            and (self.name == "getitem" or hasattr(Tensor, self.name))
+        )
+
 
 class Method:
     """An array's method, by name: it applies to a tracer as it does to the array."""
@@ -59,6 +71,8 @@ class Method:
         self.__name__ = name
 
     def __call__(self, array: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if type(array) is Tensor and not hasattr(Tensor, self.__name__):
+            array = np.asarray(array)
         return getattr(array, self.__name__)(*arguments, **keywords)
 
 
@@ -82,8 +96,11 @@ def _owner(function: Any) -> Any:
     return function.__self__ if isinstance(function, BuiltinFunctionType | MethodType) else None
 
 
-def has_traced_form(function: Any) -> bool:
-    """Tell whether calling `function` on tracers can add to a graph."""
+def has_traced_form(call: Operation) -> bool:
+    """Tell whether making this call on tracers can add to a graph."""
+    function = call.function
+    if function in (np.asarray, np.asanyarray) and any(isinstance(item, Tensor) for item in call.arguments):
+        return False
     if isinstance(function, Method):
         return getattr(np.ndarray, function.__name__, None) in HANDLERS
     if not isinstance(function, _FUNCTION_TYPES):

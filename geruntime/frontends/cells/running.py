@@ -38,8 +38,8 @@ def run_cell(
         exec(bound(code, hooks), namespace)
         _drop_unwanted(scheduler, options)
         scheduler.finish()
-        model = scheduler.executions.named_model()
-        if options.name and model is None:
+        named = scheduler.executions.named_model()
+        if options.name and named is None:
             raise GeValueError(f"the cell computes no array, so there is no model to call {options.name!r}")
     except BaseException as error:
         journal.roll_back()
@@ -50,8 +50,8 @@ def run_cell(
         result = _hand_over(scheduler, hooks) if options.run else None
         if not options.run:
             journal.roll_back()
-        if options.name:
-            namespace[options.name] = model
+        if options.name and named:
+            namespace[options.name] = named[0]
         graphs, fallbacks = list(scheduler.executions.graphs), list(scheduler.fallbacks.values())
         return CellRun(source, filename, graphs, fallbacks, result, perf_counter() - start)
     finally:

@@ -88,10 +88,6 @@ class Segment:
         item = self.inputs.get(id(value))
         return item.tracer if item and item.is_written else pending(value)
 
-    def home_of(self, tracer: Tracer) -> Input | None:
-        """Return the input whose memory `tracer` shows, if any."""
-        return next((item for item in self.inputs.values() if item.tracer.memory is tracer.memory), None)
-
     def note_writes(self) -> None:
         """Bring `written` up to date."""
         self.written = [item for item in self.inputs.values() if item.is_written]
@@ -100,9 +96,16 @@ class Segment:
         """Tell whether a write that has been traced, but not yet made, may change `array`."""
         return any(overlap(array, item.array) for item in self.written)
 
-    def is_stale_alias(self, array: Real) -> bool:
+    def is_stale_alias(self, value: Real | Deferred) -> bool:
         """Tell whether such a write went to another array on the same memory, which the graph cannot follow."""
-        return any(item.array is not array and overlap(array, item.array) for item in self.written)
+        arrays: list[Any] = [value]
+        if (tracer := pending(value)) is not None:
+            arrays = [item.array for item in self.inputs.values() if item.tracer.memory is tracer.memory]
+        return any(
+            item.array is not array and overlap(array, item.array)
+            for array in arrays
+            for item in self.written
+        )
 
     def reads(self, array: Real) -> bool:
         """Tell whether the graph may read the memory of `array`."""

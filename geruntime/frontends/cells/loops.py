@@ -1,0 +1,91 @@
+"""Keeps a loop from costing far more with `%%npu` than without: tracing unrolls it, and is not free."""
+
+import math
+import operator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from geruntime.frontends.cells.deferred import Deferred, pending, resolved
+from geruntime.frontends.cells.executing import Executions
+from geruntime.frontends.cells.holders import walk
+from geruntime.frontends.cells.operations import ARRAY_TYPES, Operation
+from geruntime.frontends.cells.records import CellOptions
+from geruntime.graph.dims import Sizes
+from geruntime.graph.tracing.recording import users_frame
+
+# Past this many nodes the graph runs, and the next one begins. A cell that is to be a Model is kept whole longer.
+MAX_NODES = 600
+MAX_NODES_OF_A_MODEL = 6000
+# Once this many graphs have run, the cell is taken to be looping, and tracing has to pay for itself.
+LOOPING_AFTER_RUNS = 4
+# Tracing an operation costs about what NumPy takes for this many elements.
+SMALL_ARRAY = 1 << 16
+# Each different graph costs a compile. After this many, NumPy finishes the cell.
+MAX_GRAPHS = 24
+# A write gives a whole new array in a graph, so only a few small writes into large arrays are traced.
+MAX_SMALL_WRITES = 8
+
+
+class LoopPolicy:
+    """Says when a graph is long enough, and which operations are better left to NumPy."""
+
+    def __init__(self, executions: Executions, options: CellOptions) -> None:
+        self._executions = executions
+        self._is_off = options.must_trace
+        self._max_nodes = MAX_NODES_OF_A_MODEL if options.name else MAX_NODES
+        self._small_writes = 0
+        self._cut_at: tuple[object, int] | None = None
+
+    @property
+    def is_looping(self) -> bool:
+        return self._cut_at is not None or self._executions.runs >= LOOPING_AFTER_RUNS
+
+    def should_cut(self, nodes: int) -> bool:
+        """Tell whether to end the graph here. Cuts fall on one instruction, so that a loop's pieces are alike."""
+        if self._is_off or nodes <= self._max_nodes:
+            return False
+        frame = users_frame()
+        place = (frame.f_code, frame.f_lasti) if frame else (None, 0)
+        if self._cut_at in (None, place) or nodes > 2 * self._max_nodes:
+            self._cut_at = place
+        return self._cut_at == place
+
+    def reason_not_to_trace(self, operation: Operation, arrays: list[Any]) -> str:
+        """Return why an operation on these arrays is not worth tracing, or ""."""
+        if self._is_off:
+            return ""
+        if _is_small_write(operation):
+            self._small_writes += 1
+            if self._small_writes > MAX_SMALL_WRITES:
+                return "NumPy makes the many small writes into a large array"
+        if len(self._executions.graphs) >= MAX_GRAPHS:
+            return f"NumPy finishes the cell, after {MAX_GRAPHS} different graphs"
+        if not self.is_looping or any(type(array) is Deferred for array in arrays):
+            return ""
+        # As an input of its own, one row or batch is like the next, and they share a graph.
+        is_part = (
+            operation.function is operator.getitem and 2 * _selected(*operation.arguments) <= arrays[0].size
+        )
+        is_small = all(array.size < SMALL_ARRAY for array in arrays)
+        return "NumPy takes over the slicing and the small arrays" if is_part or is_small else ""
+
+
+def _is_small_write(operation: Operation) -> bool:
+    if not operation.writes or type(target := resolved(operation.arguments[0])) not in ARRAY_TYPES:
+        return False
+    tracer = pending(target)
+    whole: int = target.size if tracer is None else math.prod(Sizes({}).shape(tracer.memory.node.shape))
+    if whole < SMALL_ARRAY:
+        return False
+    key = operation.arguments[1] if operation.function is operator.setitem else ...
+    return 8 * _selected(target, key) < whole
+
+
+def _selected(array: Any, key: Any) -> int:
+    """Return how many elements an index of integers and slices selects. Any other index counts as all."""
+    if not any(type(leaf) in ARRAY_TYPES for leaf in walk(key)):
+        with suppress(IndexError, TypeError, ValueError):
+            return int(np.broadcast_to(False, array.shape)[key].size)
+    return int(array.size)
