@@ -6,11 +6,13 @@ the places where the layout ends. The lanes past the last channel may hold anyth
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from geruntime.compiler.convolutions import windows_of
 from geruntime.compiler.rewriting import NO_SIZES, constant_value, rewrite
+from geruntime.core.formats import Format
 from geruntime.core.tensor import empty
 from geruntime.graph import composites, dims, table, windows
 from geruntime.graph.builder import Builder
@@ -27,7 +29,14 @@ def block_channels(graph: Graph) -> Graph:
     """Run convolutions, and what lies between them, on blocks of channels. No value changes."""
     if not any(node.op is table.CONV for node in graph.nodes):
         return graph
-    return rewrite(graph, _Blocker().rule)
+    blocker = _Blocker()
+    graph = rewrite(graph, blocker.rule)
+    # Most views are about to die, and whoever asks for one by name means the work behind it.
+    aliases = {name: blocker.blocked.get(node, node) for name, node in graph.aliases.items()}
+    for view, blocked in blocker.blocked.items():
+        blocked.name = f"{view.name}/{Format.NC1HWC0}"
+        aliases[view.name] = blocked
+    return replace(graph, aliases=aliases)
 
 
 def _block_count(channels: Dim, c0: int = C0) -> Dim:
@@ -70,25 +79,25 @@ def _arranged(b: Builder, x: Node, arrange: Callable[[Builder, Node], Node]) -> 
 class _Blocker:
     def __init__(self) -> None:
         # The blocked node behind each plain view.
-        self._blocked: dict[Node, Node] = {}
+        self.blocked: dict[Node, Node] = {}
 
     def rule(self, b: Builder, node: Node) -> Node | None:
         if node.op is table.CONV:
             return self._conv(b, node)
-        if not any(x in self._blocked for x in node.inputs) or node.rank < 2:
+        if not any(x in self.blocked for x in node.inputs) or node.rank < 2:
             return None
         blocked = self._carried(b, node) if isinstance(node.shape[1], int) else None
         return blocked and self._plain(b, blocked, node.shape[1])
 
     def _plain(self, b: Builder, blocked: Node, channels: Dim) -> Node:
         view = _joined(b, blocked, 1, channels)
-        self._blocked[view] = blocked
+        self.blocked[view] = blocked
         return view
 
     def _whole(self, b: Builder, x: Node) -> Node:
         """Return x in blocks."""
-        if x in self._blocked:
-            return self._blocked[x]
+        if x in self.blocked:
+            return self.blocked[x]
         if x.op is table.BROADCAST and not x.inputs[0].rank:
             return b.broadcast_to(x.inputs[0], _blocked_shape(x.shape))
         return _arranged(b, x, lambda b, x: _split(b, x, 1))
@@ -98,7 +107,7 @@ class _Blocker:
         if not x.rank:
             return x
         shape = (*[1] * (reader.rank - x.rank), *x.shape)
-        if shape[1] == 1 and (x not in self._blocked or reader.shape[1] != 1):
+        if shape[1] == 1 and (x not in self.blocked or reader.shape[1] != 1):
             return b.reshape(x, (*shape, 1))
         return self._whole(b, b.reshape(x, shape))
 
@@ -108,16 +117,16 @@ class _Blocker:
         shape = _blocked_shape(node.shape)
         if op.kind is Kind.ELEMENTWISE:
             if not any(
-                x in self._blocked and (x.rank, x.shape[1]) == (node.rank, node.shape[1]) for x in node.inputs
+                x in self.blocked and (x.rank, x.shape[1]) == (node.rank, node.shape[1]) for x in node.inputs
             ):
                 return None
             return b.add(op, [self._operand(b, x, node) for x in node.inputs], node.dtype, shape)
         if op is table.GATHER:
             indices = node.inputs[1]
-            if attributes["axis"] < 2 or indices.shape[1] != 1 or indices in self._blocked:
+            if attributes["axis"] < 2 or indices.shape[1] != 1 or indices in self.blocked:
                 return None
             return b.add(
-                op, [self._blocked[first], self._operand(b, indices, node)], node.dtype, shape, **attributes
+                op, [self.blocked[first], self._operand(b, indices, node)], node.dtype, shape, **attributes
             )
         if not _keeps_blocks(node):
             return None
@@ -138,7 +147,7 @@ class _Blocker:
         (batch, _, *lengths), (outputs, depth, *sizes) = x.shape, filters.shape
         # A few channels, as of an image, are read where they lie, in blocks of one.
         is_blocked = depth % C0 == 0 or (
-            groups == 1 and (x in self._blocked or dims.is_nonnegative(depth - C0))
+            groups == 1 and (x in self.blocked or dims.is_nonnegative(depth - C0))
         )
         c0 = C0 if is_blocked else 1
         source = self._factor(b, x) if is_blocked else x
@@ -166,12 +175,14 @@ class _Blocker:
     def _factor(self, b: Builder, x: Node) -> Node:
         """Return x in dense blocks with zeros past the last channel, since a zero weight does not silence NaN."""
         blocks = self._whole(b, x)
-        if x not in self._blocked:
+        if x not in self.blocked:
             # The cast makes a copy of what would be a view, which every window would read with a stride.
             return b.add(table.CAST, [blocks], x.dtype, blocks.shape)
         if x.shape[1] % C0 == 0:
             return blocks
-        is_channel = _arranged(b, b.constant(np.ones(NO_SIZES(x.shape[1]), bool)), lambda b, ones: _split(b, ones, 0))
+        is_channel = _arranged(
+            b, b.constant(np.ones(NO_SIZES(x.shape[1]), bool)), lambda b, ones: _split(b, ones, 0)
+        )
         mask = composites.insert_axes(b, is_channel, range(1, x.rank - 1))
         return b.where(mask, blocks, b.scalar(0, x.dtype))
 

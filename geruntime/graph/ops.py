@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from geruntime.core.dtypes import FLOAT64
+from geruntime.core.errors import GeTypeError
 from geruntime.graph import composites, windows
 from geruntime.graph.ir import Node
 from geruntime.graph.tracing.primitives import traceable
@@ -47,18 +48,27 @@ def conv(
         def each_axis(option: Any) -> Sequence[Any]:
             return option if isinstance(option, Sequence) else [option] * (image.rank - 2)
 
-        ends = [as_ints(entry) for entry in each_axis(padding)]
-        if any(len(pair) not in (1, 2) for pair in ends):
-            recording.fail(f"an axis's padding is a number or a pair, not as in {padding}")
+        try:
+            ends = [as_ints(entry) for entry in each_axis(padding)]
+            widths = [
+                (before, after) for before, after in (pair * 2 if len(pair) == 1 else pair for pair in ends)
+            ]
+            strides, dilations = as_ints(each_axis(stride)), as_ints(each_axis(dilation))
+            count = operator.index(groups)
+        except (TypeError, ValueError):
+            given = f"{stride=}, {padding=}, {dilation=}, {groups=}"
+            recording.fail(
+                f"expected integers, or pairs of them as an axis's padding; got {given}", GeTypeError
+            )
         return windows.conv(
             recording,
             image,
             weights,
             *offsets,
-            widths=[(pair[0], pair[-1]) for pair in ends],
-            strides=as_ints(each_axis(stride)),
-            dilations=as_ints(each_axis(dilation)),
-            groups=operator.index(groups),
+            widths=widths,
+            strides=strides,
+            dilations=dilations,
+            groups=count,
         )
 
     return traceable("conv", build, *operands)

@@ -1,0 +1,104 @@
+"""The `onnx` package's node tests, through the backend class, with every input fed at run time."""
+
+import warnings
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+from geruntime.core.errors import UnsupportedError
+from geruntime.frontends.onnx_backend import GeBackend
+from tests.onnx.onnx_support import parse
+
+SHARDS = 24
+CORE_OPS = set(
+    """Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast CastLike Ceil Clip Concat Constant
+    ConstantOfShape Conv Cos CumSum DepthToSpace Div Dropout Elu Equal Erf Exp Expand Flatten Floor Gather
+    GatherElements Gelu Gemm GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual HardSigmoid HardSwish Identity
+    IsInf IsNaN LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax MatMul Max MaxPool Mean Min Mod Mul Neg
+    Not Or Pad Pow PRelu Range Reciprocal ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
+    ReduceSum ReduceSumSquare Relu Reshape RMSNormalization Round Shape Sigmoid Sign Sin Size Slice Softmax Softplus
+    SpaceToDepth Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Trilu Unsqueeze Where Xor GatherND Resize""".split()  # noqa: SIM905
+)
+OUR_TYPES = {
+    getattr(TensorProto, name)
+    for name in """BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE COMPLEX64
+    COMPLEX128 FLOAT8E4M3FN FLOAT8E5M2 FLOAT8E8M0""".split()  # noqa: SIM905
+}
+# Of the cases that use only those ops and types, these alone are refused.
+REFUSED_CORE_CASES = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "test_training_dropout",
+    "test_training_dropout_default",
+    "test_training_dropout_default_mask",
+    "test_training_dropout_mask",
+}
+# Their tolerance is about one float16 ulp, and their expected values were rounded at other places than ours.
+OUTSIDE_TOLERANCE = ["test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded"]
+
+
+@pytest.fixture(scope="module")
+def cases():
+    with warnings.catch_warnings(action="ignore"):
+        return {case.name: case for case in load_model_tests(kind="node")}
+
+
+def is_core(case):
+    graph = case.model.graph
+    types = {entry.type.tensor_type.elem_type for entry in (*graph.input, *graph.output)}
+    return {node.op_type for node in graph.node} <= CORE_OPS and types <= OUR_TYPES
+
+
+def arrays(values):
+    return [numpy_helper.to_array(x) if isinstance(x, TensorProto) else np.asarray(x) for x in values]
+
+
+def results(case):
+    """Yield what each data set gives and should give."""
+    prepared = GeBackend.prepare(case.model)
+    for inputs, expected in case.data_sets:
+        feeds = dict(zip((entry.name for entry in case.model.graph.input), arrays(inputs), strict=True))
+        outputs = prepared.run(feeds)
+        assert not prepared.model.plan(feeds).reference_nodes
+        yield outputs, arrays(expected)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_each_case_passes_or_is_refused(cases, shard):
+    # Neighbours share kernels, so a shard is a run of names.
+    names = np.array_split(sorted(cases.keys() - set(OUTSIDE_TOLERANCE)), SHARDS)[shard]
+    failures = []
+    for case in map(cases.get, names):
+        try:
+            for outputs, expected in results(case):
+                Runner.assert_similar_outputs(expected, outputs, rtol=case.rtol, atol=case.atol)
+        except UnsupportedError as error:
+            if is_core(case) and case.name not in REFUSED_CORE_CASES:
+                failures.append(f"{case.name} is refused: {error}")
+        except Exception as error:
+            failures.append(f"{case.name}: {error!r}")
+    assert not failures, "\n".join(failures)
+
+
+def test_the_core_cases_are_most_of_the_suite(cases):
+    core = {name for name, case in cases.items() if is_core(case)}
+    assert len(core - REFUSED_CORE_CASES - set(OUTSIDE_TOLERANCE)) >= 1100
+
+
+@pytest.mark.parametrize("name", OUTSIDE_TOLERANCE)
+def test_float16_attention_is_within_two_ulps(cases, name):
+    for (output,), (expected,) in results(cases[name]):
+        np.testing.assert_array_max_ulp(output, expected, maxulp=2)
+
+
+def test_the_rest_of_the_backend_interface():
+    x = np.array([[1, 2]], np.float32)
+    outputs = GeBackend.run_node(helper.make_node("Softmax", ["x"], ["y"], axis=0), [x], opset_version=11)
+    np.testing.assert_allclose(outputs["y"], np.exp(x) / np.exp(x).sum(), rtol=1e-6)
+    negate = parse("(float[1, n] x) => (y) { y = Neg(x) }")
+    np.testing.assert_array_equal(GeBackend.run_model(negate, x, disable="fusion")[0], -x)
+    assert GeBackend.is_compatible(negate)
+    assert not GeBackend.is_compatible(parse("(float[n] x) => (y) { y = NonZero(x) }"))
+    assert not GeBackend.supports_device("TPU")
