@@ -2,9 +2,12 @@
 
 from IPython.core.interactiveshell import InteractiveShell
 
+from ipython_ext.display import show_progress
+from ipython_ext.line_magic import NpuLineMagic
 from ipython_ext.magics import NpuCellMagic
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
     """Register the `npu` magics. `%load_ext ipython_ext` and `%load_ext geruntime` both call this."""
-    shell.register_magics(NpuCellMagic(shell))
+    shell.register_magics(NpuCellMagic(shell), NpuLineMagic(shell))
+    show_progress(shell)

@@ -11,6 +11,7 @@ import numpy as np
 
 from geruntime.compiler.kernel import Action
 from geruntime.core.atomic_write import replacing
+from geruntime.core.hooks import Displayable
 from geruntime.core.tensor import Tensor
 from geruntime.runtime.plan import Plan
 from geruntime.tasks.definitions import KernelTask, Point, SubgraphTask, Task, TraceTask, WorkTask
@@ -48,7 +49,7 @@ class TaskTime:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Profile:
+class Profile(Displayable):
     """The times of one run. A subgraph is listed as its kernels, which share its time in proportion."""
 
     plan: Plan

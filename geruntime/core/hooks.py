@@ -15,3 +15,13 @@ def hook(name: str) -> Any:
     if name not in _loaded:
         _loaded[name] = resolve_name(TARGETS[name])
     return _loaded[name]
+
+
+class Displayable:
+    """What a notebook or IPython shows through the views."""
+
+    def _repr_html_(self) -> str:
+        return str(hook("html")(self))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(hook("text")(self))

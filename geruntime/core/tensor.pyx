@@ -280,6 +280,9 @@ cdef class Tensor(Operand):
         values = np.array2string(self.values(), separator=", ", prefix="Tensor(")
         return f"Tensor({values}, {', '.join(details)})"
 
+    def _repr_html_(self):
+        return hook("html")(self)
+
     def __reduce_ex__(self, protocol):
         # Read-only memory stays so where pickle can share it. A copy, as in NumPy, is writable.
         data = PickleBuffer(stored_bytes(self)) if protocol >= 5 else self.storage().tobytes()

@@ -10,6 +10,7 @@ from typing import Any
 
 from geruntime.core.dtypes import DType
 from geruntime.core.errors import GeValueError
+from geruntime.core.hooks import Displayable
 from geruntime.graph.dims import Dim, Shape, format_shape
 from geruntime.graph.table import Op
 
@@ -69,7 +70,7 @@ class Requirement:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph:
+class Graph(Displayable):
     """A computation on tensors, as `trace` and `from_onnx` give it and `compile` takes it."""
 
     # First, so that pickling meets each node after its inputs and never recurses deeply.

@@ -12,7 +12,7 @@ from typing import Any, overload
 from geruntime.compiler.options import Options
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeTypeError, GeValueError
-from geruntime.core.hooks import hook
+from geruntime.core.hooks import Displayable, hook
 from geruntime.core.tensor import Tensor
 from geruntime.graph.feeds import coerce_feeds, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily
@@ -29,7 +29,7 @@ from geruntime.tasks.executor import Executor, Workspaces
 MAX_GRAPHS = 64
 
 
-class Model:
+class Model(Displayable):
     """A graph compiled for a device, or a function that is traced and compiled as it is called.
 
     Given only NumPy arrays it returns NumPy arrays, and given any Tensor it returns Tensors. Several threads may
@@ -50,6 +50,9 @@ class Model:
         # What another process knows the model by, and whether each graph compiled so far uses variables.
         self._id = uuid.uuid4()
         self._variable_use: set[bool] = set()
+        # What the views show: the plan last asked for, and inputs to compute values from, if a cell has left some.
+        self._last_plan: Plan | None = None
+        self._example_feeds: Mapping[str, Any] | None = None
 
     def __call__(self, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
         """Run the model, and return its one output or a tuple of them. `out` gives arrays to write them into."""
@@ -87,7 +90,9 @@ class Model:
     def plan(self, feeds: Mapping[str, Any]) -> Plan:
         """Return the kernels, the memory plan and the tasks for inputs like these, without running anything."""
         compiled = self._compiled(feeds)
-        return compiled.plan(tuple(array.shape for array in self._arrays(compiled, feeds)))
+        shapes = tuple(array.shape for array in self._arrays(compiled, feeds))
+        plan = self._last_plan = compiled.plan(shapes)
+        return plan
 
     def profile(self, feeds: Mapping[str, Any], *, fp: str | None = None, bp: str | None = None) -> Any:
         """Run several times, and return a Profile of each task's time. Variables keep their values.
@@ -141,7 +146,7 @@ class Model:
         self, compiled: Compiled, feeds: Mapping[str, Any], out: Any = None, *, is_positional: bool = False
     ) -> list[Any]:
         inputs = bind_inputs(self._arrays(compiled, feeds), self._device)
-        plan = compiled.plan(tuple(tensor.shape for tensor in inputs))
+        plan = self._last_plan = compiled.plan(tuple(tensor.shape for tensor in inputs))
         outputs = Outputs(plan, inputs, out, compiled.allocator, self._device)
         with _exclusive(compiled):
             plan.executor.run(

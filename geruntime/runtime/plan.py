@@ -13,6 +13,7 @@ from geruntime.compiler.options import Options
 from geruntime.compiler.program import KernelWork, Program, ReferenceWork
 from geruntime.compiler.tiling import Tiling
 from geruntime.core.dtypes import FLOAT32, FLOAT64
+from geruntime.core.hooks import Displayable
 from geruntime.graph import table
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Graph, Node
@@ -51,7 +52,7 @@ class Kernel:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Plan:
+class Plan(Displayable):
     """The kernels, the memory plan and the tasks of a model for one set of input shapes."""
 
     # The graph before the passes.

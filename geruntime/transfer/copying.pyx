@@ -12,6 +12,7 @@ from geruntime.transfer.route cimport Route, copy_apart
 from geruntime.core.device import check_stream, get_device
 from geruntime.core.errors import GeTypeError, GeValueError
 from geruntime.core.formats import Format
+from geruntime.core.hooks import hook
 from geruntime.transfer.explain import describe
 from geruntime.transfer.layouts import layout_of
 
@@ -115,6 +116,9 @@ cdef class CopyPlan:
     def __repr__(self):
         title = f"copy {label(self.src)} -> {label(self.dst)}{', saturating' if self.saturate else ''}"
         return "\n  ".join([title, *self.steps()])
+
+    def _repr_html_(self):
+        return str(hook("copy_plan_html")(self.dst, self.src, self.steps(), self.workspace_size, self.saturate))
 
     cdef list steps(self):
         if self.direct is None:

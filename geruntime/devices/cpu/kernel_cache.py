@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -20,6 +20,7 @@ from platformdirs import user_cache_path
 from geruntime.codegen.source import Source, compatible_sets, translation_unit
 from geruntime.core.errors import GeRuntimeError
 from geruntime.core.pool import num_threads
+from geruntime.core.progress import report
 from geruntime.devices.cpu.compiler import CCompiler
 
 # Past this size, the libraries that have gone unused for longest are removed.
@@ -99,12 +100,24 @@ def _provide(compiler: CCompiler, sources: list[Source], folder: Path) -> None:
     if absent:
         _evict(folder, keep={path_of(source) for source in sources})
         with ThreadPoolExecutor(num_threads()) as pool:
-            list(pool.map(build, _batches(absent, num_threads())))
+            _await({pool.submit(build, batch): len(batch) for batch in _batches(absent, num_threads())})
     for source in sources:
         function = ctypes.CDLL(str(path_of(source)))[source.symbol]
         _loaded[compiler.identity, source.symbol] = ctypes.cast(function, ctypes.c_void_p).value or 0
         with suppress(OSError):  # a read-only cache still serves
             path_of(source).touch()
+
+
+def _await(builds: dict[Future[None], int]) -> None:
+    """Wait for compiler runs, given how many kernels each has, and report their progress."""
+    total = sum(builds.values())
+    try:
+        while running := wait(builds, timeout=0.2).not_done:
+            report("compiling kernels", total - sum(map(builds.__getitem__, running)), total)
+    finally:
+        report("compiling kernels", total, total)
+    for build in builds:
+        build.result()
 
 
 def _is_intact(path: Path) -> bool:

@@ -1,0 +1,29 @@
+"""The value of any node of any stage of a model."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from geruntime.core.tensor import Tensor, tensor
+from geruntime.graph import table
+from geruntime.graph.feeds import coerce_feeds
+from geruntime.graph.ir import Graph, Node
+from geruntime.runtime.model import Model, compile
+
+
+def value_of(node: Node, graph: Graph, model: Model | None, feeds: Mapping[str, Any]) -> Tensor:
+    """Compute a node of `graph`, which is one of the stages of `model`. No variable changes."""
+    if node.op is table.CONSTANT:
+        return tensor(node.attributes["value"])
+    arrays = coerce_feeds(graph, {name: feeds[name] for name in graph.inputs})
+    given = {name: tensor(array) for name, array in zip(graph.inputs, arrays, strict=True)}
+    if node.op is table.INPUT:
+        return next(given[name] for name, own in graph.inputs.items() if own is node)
+    # It runs once, so packing the weights would cost more than it saves.
+    side = compile(
+        replace(graph, outputs={node.name: node}, updates={}),
+        device=model._device if model else None,
+        session=model._session if model else None,
+        disable="pack_weights",
+    )
+    return tensor(side.run(given)[node.name])

@@ -1,0 +1,244 @@
+"""The `geruntime` command."""
+
+import argparse
+import re
+import sys
+import time
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from geruntime.analysis.statistics import statistics
+from geruntime.core import progress
+from geruntime.core.atomic_write import replacing
+from geruntime.core.errors import GeError, GeValueError
+from geruntime.core.pool import set_num_threads
+from geruntime.core.tensor import Tensor, tensor, zeros
+from geruntime.frontends.model_files import locate
+from geruntime.frontends.progress_bar import ProgressBar
+from geruntime.frontends.system import devices_view, own_version
+from geruntime.graph.dims import Sizes, symbols_in
+from geruntime.graph.ir import Graph
+from geruntime.onnx import from_onnx
+from geruntime.runtime.model import Model, compile
+from geruntime.runtime.tensor_files import load, save
+from geruntime.views import render
+from geruntime.views.markup import Html, page
+from geruntime.views.plan import graph_summary, plan_html
+from geruntime.views.tensor import describe, tensor_html
+from geruntime.views.text import columns, printable
+from geruntime.views.units import format_number, format_seconds
+
+SUFFIXES = (".npy", ".npz", ".safetensors")
+MAX_REPORTED_OUTPUTS = 8
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return the exit status."""
+    options = _parser().parse_args(arguments)
+    progress.listeners.append(bar := ProgressBar())
+    try:
+        options.command(options)
+    except (GeError, OSError) as error:
+        print("geruntime:", *map(printable, str(error).splitlines()), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        progress.listeners.remove(bar)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="geruntime", description="Run an ONNX model, or see how it is compiled."
+    )
+    parser.add_argument("--version", action="version", version=f"geruntime {own_version()}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    model_help = "an ONNX file, or hf://OWNER/REPOSITORY/FILE"
+
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument("model", metavar="MODEL", help=model_help)
+    shared.add_argument(
+        "inputs", nargs="*", metavar="INPUT", help="NAME=FILE.npy, or a .npy, .npz or .safetensors file"
+    )
+    shared.add_argument("--device", default="cpu", help="where to run (default: cpu)")
+    shared.add_argument("--precision", metavar="DTYPE", help="compute in a narrow float, such as bfloat16")
+    shared.add_argument("--threads", type=int, metavar="N", help="the size of the CPU's thread pool")
+
+    run = commands.add_parser("run", parents=[shared], help="run a model, and summarise or save its outputs")
+    run.add_argument("-o", "--output", type=Path, metavar="FILE", help="a .npy, .npz or .safetensors file")
+    run.add_argument(
+        "--fetch", action="append", default=[], metavar="NAME", help="also return an inner value"
+    )
+    run.set_defaults(command=_run)
+
+    report = commands.add_parser(
+        "report", parents=[shared], help="write the plan and a profile as one HTML file"
+    )
+    report.add_argument(
+        "-o", "--output", type=Path, default="report.html", metavar="FILE", help="default: report.html"
+    )
+    report.add_argument(
+        "--size", action="append", type=_size, default=[], metavar="NAME=N",
+        help="with no INPUT, the model is fed zeros: the length of a named dimension (default: 1)",
+    )  # fmt: skip
+    report.set_defaults(command=_report)
+
+    info = commands.add_parser("info", help="describe this machine, or a model")
+    info.add_argument("model", nargs="?", metavar="MODEL", help=model_help)
+    info.set_defaults(command=_info)
+    return parser
+
+
+def _size(text: str) -> tuple[str, int]:
+    if not (parts := re.fullmatch(r"(.+)=([0-9]+)", text)):
+        raise argparse.ArgumentTypeError(f"expected NAME=N, got {text!r}")
+    return parts[1], int(parts[2])
+
+
+def _info(options: argparse.Namespace) -> None:
+    if options.model is None:
+        print(devices_view())
+        return
+    graph = from_onnx(locate(options.model))
+    print(graph_summary(graph) if isinstance(graph, Graph) else printable(repr(graph)))
+
+
+def _run(options: argparse.Namespace) -> None:
+    if options.output:
+        _check_output(options)
+        _check_suffix(options.output)
+    model = _compile(options)
+    feeds = _read_feeds(options.inputs, model)
+    model.plan(feeds)
+    start = time.perf_counter()
+    results = model.run(feeds, fetch=options.fetch)
+    seconds = time.perf_counter() - start
+    outputs = {name: tensor(value).to("cpu") for name, value in results.items()}
+    if options.output:
+        _write(options.output, outputs)
+    rows = []
+    for name, value in outputs.items():
+        stats = statistics(value)
+        figures = map(
+            format_number, (stats.minimum, stats.maximum, stats.mean, stats.nans + stats.infinities)
+        )
+        rows.append([name, describe(value), *figures])
+    print(columns(["output", "type", "min", "max", "mean", "not finite"], rows, numeric=range(2, 6)))
+    print(
+        f"ran once in {format_seconds(seconds)}" + (f", and wrote {options.output}" if options.output else "")
+    )
+
+
+def _report(options: argparse.Namespace) -> None:
+    if options.inputs and options.size:
+        raise GeValueError("--size is for a report with no INPUT: the files decide the sizes")
+    _check_output(options)
+    model = _compile(options)
+    feeds = _read_feeds(options.inputs, model) if options.inputs else _zeros(model, dict(options.size))
+    plan, title = model.plan(feeds), Path(options.model).name
+    views = [plan_html(plan, title=title, is_open=True), Html(render.html(model.profile(feeds)))]
+    outputs = list(model.run(feeds).items()) if options.inputs else []
+    views += [tensor_html(tensor(value), name=name) for name, value in outputs[:MAX_REPORTED_OUTPUTS]]
+    with replacing(options.output) as draft:
+        draft.write_text(page(title, views), "utf-8")
+    print(f"wrote {options.output}")
+
+
+def _compile(options: argparse.Namespace) -> Model:
+    if options.threads is not None:
+        set_num_threads(options.threads)
+    return compile(from_onnx(locate(options.model)), device=options.device, precision=options.precision)
+
+
+def _zeros(model: Model, given: dict[str, int]) -> dict[str, Any]:
+    if not isinstance(graph := model._source, Graph):
+        raise GeValueError("this model's graph depends on its inputs, so give some")
+    labels = {label for node in graph.inputs.values() for dim in node.shape for label in symbols_in(dim)}
+    if unknown := given.keys() - labels:
+        raise GeValueError(f"no input has a dimension named {min(unknown)!r}; the names are {sorted(labels)}")
+    sizes = Sizes(dict.fromkeys(labels, 1) | given)
+    return {name: zeros(sizes.shape(node.shape), node.dtype) for name, node in graph.inputs.items()}
+
+
+def _split(argument: str) -> tuple[str | None, Path]:
+    """Return the name and the file of an INPUT. A file whose own name has an equals sign is taken whole."""
+    name, equals, path = argument.partition("=")
+    return (
+        (name, Path(path).expanduser()) if equals and not Path(argument).exists() else (None, Path(argument))
+    )
+
+
+def _read_feeds(arguments: Sequence[str], model: Model) -> dict[str, Any]:
+    feeds: dict[str, Any] = {}
+    unnamed = []
+    for name, path in map(_split, arguments):
+        arrays = dict(_read(path))
+        if name is not None:
+            if len(arrays) != 1:
+                raise GeValueError(f"{path} holds {len(arrays)} arrays, so it cannot be the input {name!r}")
+            arrays = {name: arrays.popitem()[1]}
+        elif path.suffix == ".npy":
+            unnamed.append(arrays.popitem()[1])
+        if twice := feeds.keys() & arrays.keys():
+            raise GeValueError(f"input {min(twice)!r} is given twice")
+        feeds |= arrays
+    if not isinstance(model._source, Graph):
+        return model._source.name_arguments(*unnamed, **feeds)
+    remaining = [name for name in model._source.inputs if name not in feeds]
+    if len(unnamed) > len(remaining):
+        raise GeValueError(f"there are more files than inputs; the inputs are {list(model._source.inputs)}")
+    return feeds | dict(zip(remaining, unnamed, strict=False))
+
+
+def _read(path: Path) -> Iterator[tuple[str, Any]]:
+    _check_suffix(path)
+    if path.suffix == ".safetensors":
+        yield from load(path).items()
+        return
+    try:
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            yield from [(path.stem, loaded)] if isinstance(loaded, np.ndarray) else loaded.items()
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise GeValueError(f"{path} is damaged, or is not a NumPy file of numbers") from None
+
+
+def _check_suffix(path: Path) -> None:
+    if path.suffix not in SUFFIXES:
+        raise GeValueError(f"{path}: expected a name that ends in {', '.join(SUFFIXES)}")
+
+
+def _check_output(options: argparse.Namespace) -> None:
+    """Refuse, before any slow work, an output that cannot be written or that would destroy what is read."""
+    if not options.output.parent.is_dir():
+        raise GeValueError(f"cannot write {options.output}: there is no folder {options.output.parent}")
+    read = [Path(options.model), *(path for _, path in map(_split, options.inputs))]
+    if options.output.exists() and any(path.exists() and path.samefile(options.output) for path in read):
+        raise GeValueError(f"{options.output} is also an input; write to another file")
+
+
+def _write(path: Path, outputs: Mapping[str, Tensor]) -> None:
+    if path.suffix == ".safetensors":
+        save(path, outputs)
+        return
+    for name, value in outputs.items():
+        if value.dtype.kind == "f" and value.dtype.itemsize < 4 and value.dtype != "float16":
+            raise GeValueError(f"a NumPy file cannot hold {name!r}, which is {value.dtype}; use .safetensors")
+    if path.suffix == ".npy" and len(outputs) != 1:
+        raise GeValueError(
+            f"a .npy file holds one array, and there are {len(outputs)}; use .npz or .safetensors"
+        )
+    with replacing(path) as draft, draft.open("wb") as file:
+        if path.suffix == ".npy":
+            np.save(file, next(iter(outputs.values())).numpy())
+            return
+        # np.savez would take an output called "file" for its own argument.
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, value in outputs.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, value.numpy())

@@ -1,0 +1,33 @@
+"""What geruntime has found on this machine."""
+
+import platform
+from importlib.metadata import PackageNotFoundError, version
+
+from geruntime.core.pool import num_threads
+from geruntime.devices import devices
+from geruntime.devices.cpu.compiler import compiler_command
+from geruntime.devices.cpu.kernel_cache import cache_folder
+from geruntime.transfer.variants import active_variant
+from geruntime.views.markup import panel, table
+from geruntime.views.text import columns
+from geruntime.views.units import count
+from geruntime.views.view import View
+
+
+def own_version() -> str:
+    """Return the version that is installed."""
+    try:
+        return version("geruntime")
+    except PackageNotFoundError:
+        return "(not installed)"
+
+
+def devices_view() -> View:
+    """Return the devices, the C compiler and the kernel cache."""
+    cpu = f"{platform.machine()}, {active_variant()}, {count(num_threads(), 'thread')}"
+    compiler = " ".join(compiler_command() or ["none: graphs run on the reference engine; set CC"])
+    rows = [[name, cpu if name == "cpu" else "NVIDIA GPU"] for name in devices()]
+    settings = [["C compiler", compiler], ["kernel cache", str(cache_folder())]]
+    title, header = f"geruntime {own_version()}", ["device", ""]
+    text = "\n".join([title, columns(header, rows), *(f"{name}: {value}" for name, value in settings)])
+    return View(panel("Devices", title, table(header, rows + settings)), text)

@@ -1,0 +1,132 @@
+"""Highlighted source, of kernels and of the Python that they came from, and each kernel's tile buffers."""
+
+import linecache
+import re
+from collections.abc import Iterator, Mapping
+
+from pygments.lexers import get_lexer_by_name
+from pygments.token import Token, is_token_subtype
+
+from geruntime.graph.ir import Origin
+from geruntime.runtime.plan import Kernel, Plan
+from geruntime.views.labels import node_key, op_summary, short_name
+from geruntime.views.markup import Content, Html, bar, facts, join, note, section, table, tag
+from geruntime.views.text import clip, printable
+from geruntime.views.units import count, format_bytes, format_extents
+
+MAX_SOURCES = 24
+CONTEXT_LINES = 2
+_TONES = {
+    Token.Keyword: "ge-matmul",
+    Token.Comment.Preproc: "ge-matmul",
+    Token.Comment.PreprocFile: "ge-map",
+    Token.Comment: "ge-plain",
+    Token.Literal.Number: "ge-reduce",
+    Token.Literal.String: "ge-map",
+    Token.Name.Function: "ge-move",
+}
+
+
+def _highlighted(source: str, language: str) -> list[list[Content]]:
+    """Return the pieces of each line."""
+    lines: list[list[Content]] = [[]]
+    for token, text in get_lexer_by_name(language, stripnl=False, tabsize=4).get_tokens(source):
+        tone = next((tone for kind, tone in _TONES.items() if is_token_subtype(token, kind)), None)
+        if token is Token.Name and text.startswith("ge_"):
+            tone = "ge-move"
+        for position, piece in enumerate(text.split("\n")):
+            if position:
+                lines.append([])
+            lines[-1].append(tag("span", piece, class_=tone) if tone and piece else piece)
+    return lines[:-1]
+
+
+def _listing(lines: list[list[Content]], first: int, picks: Mapping[int, str]) -> Html:
+    rows = (
+        tag("div", tag("i", str(number)), line, data_pick=picks.get(number))
+        for number, line in enumerate(lines, first)
+    )
+    return tag("div", tag("div", rows), class_="ge-scroll ge-code")
+
+
+def source_html(kernel: Kernel) -> Html:
+    """Return a kernel's source, with each variable's node named beside the line that computes it."""
+    lines, picks = _highlighted(kernel.source, "c"), {}
+    for number, line in enumerate(kernel.source.splitlines(), 1):
+        if (step := re.search(r"\bv(\d+) =", line)) and int(step[1]) < len(kernel.work.step_nodes):
+            node = kernel.work.step_nodes[int(step[1])]
+            picks[number] = node_key(node)
+            lines[number - 1].append(tag("em", short_name(node, 24)))
+    return _listing(lines, 1, picks)
+
+
+def python_html(origin: Origin) -> Html | None:
+    """Return the line that a node came from among its neighbours, if Python still has the file or the cell."""
+    first = max(origin.line - CONTEXT_LINES, 1)
+    lines = linecache.getlines(origin.file)[first - 1 : origin.line + CONTEXT_LINES] if origin.line else []
+    if not lines:
+        return None
+    return _listing(_highlighted("".join(lines), "python"), first, {origin.line: "line"})
+
+
+def tiles_html(kernel: Kernel) -> Html:
+    """Return how a kernel is cut into tiles, and what each block of its tile memory holds."""
+    tiling, layout = kernel.tiling, kernel.tiling.layout
+    figures = {
+        "schedule": str(layout.schedule.case).replace("_", " "),
+        "loops": format_extents(tiling.extents),
+        "one tile": format_extents(tiling.tile),
+        "tiles": f"{tiling.units:,}",
+        "tile memory": format_bytes(tiling.tile_bytes),
+    }
+    if not layout.blocks:
+        return join(facts(figures), note("Every value stays in registers."))
+
+    def named(purpose: str) -> str:
+        return re.sub(r"\bv(\d+)", lambda step: short_name(kernel.work.step_nodes[int(step[1])], 28), purpose)
+
+    rows: list[list[Content]] = []
+    for block in layout.blocks:
+        nbytes = layout.block_bytes(block, tiling.tile)
+        tenants = " → ".join(named(x.purpose) for tenant in block.tenants for x in tenant.tensors)
+        share = bar(nbytes / (tiling.tile_bytes or 1), "ge-move")
+        rows.append(
+            [block.name, str(block.kind).replace("_", " "), format_bytes(nbytes), share, clip(tenants, 90)]
+        )
+    return join(facts(figures), table(["tile buffer", "kind", "size", "", "holds"], rows, numeric=[2]))
+
+
+def _distinct(plan: Plan) -> list[list[Kernel]]:
+    """Return the kernels, with those that share their source together."""
+    users: dict[str, list[Kernel]] = {}
+    for kernel in plan.kernels:
+        users.setdefault(kernel.generated.symbol, []).append(kernel)
+    return list(users.values())
+
+
+def _summary(users: list[Kernel]) -> str:
+    shared = f" · shared by {len(users):,} kernels" if users[1:] else ""
+    return clip(op_summary(users[0].work), 60) + shared
+
+
+def code_html(plan: Plan, *, open_first: bool = False) -> Iterator[Html]:
+    """Yield a section for each distinct kernel."""
+    distinct = _distinct(plan)
+    for position, users in enumerate(distinct[:MAX_SOURCES]):
+        kernel = users[0]
+        parts = tiles_html(kernel), source_html(kernel)
+        yield section(
+            short_name(kernel.work.node, 60), _summary(users), parts, is_open=open_first and not position
+        )
+    if not distinct:
+        yield note("No kernel was generated.")
+    if distinct[MAX_SOURCES:]:
+        yield note(f"And {count(len(distinct) - MAX_SOURCES, 'more')}: see plan.kernels[i].source.")
+
+
+def code_text(plan: Plan) -> str:
+    """Return the source of each distinct kernel."""
+    sources = (
+        f"== {printable(users[0].name)}: {_summary(users)}\n{users[0].source}" for users in _distinct(plan)
+    )
+    return "\n".join(sources) or "No kernel was generated."

@@ -1,0 +1,98 @@
+"""What the views call nodes and kernels, the colours that they give them, and the keys that tie them together."""
+
+import re
+from collections.abc import Iterable
+
+from geruntime.compiler.kernel import Action
+from geruntime.compiler.program import KernelWork, ReferenceWork, Work
+from geruntime.graph.dims import Sizes
+from geruntime.graph.ir import Node, Origin
+from geruntime.graph.table import Kind
+from geruntime.views.text import clip, printable
+from geruntime.views.units import format_extents
+
+# The class of each colour, and its meaning.
+TONES = {
+    "ge-matmul": "matrix product",
+    "ge-reduce": "reduction",
+    "ge-map": "elementwise",
+    "ge-move": "data movement",
+    "ge-reference": "reference engine",
+}
+_TONE_OF_KIND = {Kind.MATMUL: "ge-matmul", Kind.REDUCE: "ge-reduce", Kind.ELEMENTWISE: "ge-map"}
+
+
+def node_key(node: Node) -> str:
+    """Return what stands for a node in every picture, and through every pass."""
+    return f"node:{printable(node.name)}"
+
+
+def buffer_key(node: Node) -> str:
+    """Return what stands for the memory of a node."""
+    return f"buffer:{printable(node.name)}"
+
+
+def work_key(number: int) -> str:
+    """Return what stands for a kernel and its tasks."""
+    return f"work:{number}"
+
+
+def nodes_of(work: Work) -> list[Node]:
+    """Return the nodes that `work` computes or stores."""
+    if not isinstance(work, KernelWork):
+        return [work.node]
+    pairs = zip(work.step_nodes, work.body.steps, strict=True)
+    return list(dict.fromkeys(node for node, step in pairs if step.action is not Action.LOAD))
+
+
+def tone_of_nodes(nodes: Iterable[Node]) -> str:
+    """Return the colour of the heaviest kind of op among `nodes`."""
+    kinds = {node.op.kind for node in nodes}
+    return next((tone for kind, tone in _TONE_OF_KIND.items() if kind in kinds), "ge-move")
+
+
+def tone_of_work(work: Work) -> str:
+    """Return the colour of a kernel, a copy or a call of the reference engine."""
+    if isinstance(work, KernelWork):
+        return tone_of_nodes(nodes_of(work))
+    return "ge-reference" if isinstance(work, ReferenceWork) else "ge-move"
+
+
+def work_kind(work: Work) -> str:
+    """Return what sort of work this is, in a word."""
+    if isinstance(work, KernelWork):
+        return "kernel"
+    return "reference" if isinstance(work, ReferenceWork) else "copy"
+
+
+def op_summary(work: Work) -> str:
+    """Return the ops of `work`, each named once."""
+    return " ".join(dict.fromkeys(node.op.name for node in nodes_of(work)))
+
+
+def is_named(node: Node) -> bool:
+    """Tell whether a person chose the name, rather than the tracer, a pass or an exporter."""
+    return not re.fullmatch(rf"(.*/)?{re.escape(node.op.name)}_\d+|/.*_output_\d+", node.name)
+
+
+def short_name(node: Node, width: int = 40) -> str:
+    """Return a node's name without an exporter's decoration."""
+    return clip(re.sub(r"^/(.*)_output_0$", r"\1", node.name), width, keep_end=True)
+
+
+def short_type(node: Node, sizes: Sizes | None = None) -> tuple[str, str]:
+    """Return a node's dtype as `f32`, and its shape as `batch×384`."""
+    dtype = re.sub(r"^(b?f|[iuc])[a-z]*(?=\d)", r"\1", node.dtype.name.removeprefix("float8_"))
+    shape = sizes.shape(node.shape) if sizes else node.shape
+    extents = (str(x) if isinstance(x, int) else clip(re.sub(r"_[a-z]+", "", str(x)), 8) for x in shape)
+    return dtype, clip("×".join(extents), 28)
+
+
+def full_type(node: Node, sizes: Sizes | None = None) -> str:
+    """Return a node's dtype and shape."""
+    return f"{node.dtype} {format_extents(sizes.shape(node.shape) if sizes else node.shape)}"
+
+
+def place_of(origin: Origin) -> str:
+    """Return the line or the ONNX node that something came from."""
+    return f"line {origin.line}" if origin.line else origin.name

@@ -1,0 +1,194 @@
+"""Sorts a graph into the boxes of a drawing: kernels or source lines, and name scopes folded around them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from geruntime.compiler.program import Buffer, Work
+from geruntime.graph import table
+from geruntime.graph.ir import Graph, Node
+from geruntime.runtime.plan import Plan
+from geruntime.views.labels import (
+    node_key,
+    nodes_of,
+    short_name,
+    tone_of_nodes,
+    tone_of_work,
+    work_key,
+    work_kind,
+)
+
+MAX_ROWS_OF_A_LINE = 12
+# A graph with this many boxes is drawn whole, and a larger one is folded to about half as many.
+MAX_BOXES = 32
+# A scope with too many parts is cut into at most this many runs.
+RUNS = 12
+
+
+@dataclass(eq=False, slots=True)
+class Box:
+    """Nodes that are drawn together. A box with `parts` is a fold, and stands for all of them."""
+
+    title: str
+    tone: str
+    nodes: list[Node]
+    # What a click on it chooses.
+    key: str
+    scope: tuple[str, ...] = ()
+    needs: list[Box] = field(default_factory=list)
+    parts: list[Box] = field(default_factory=list)
+
+    def leaves(self) -> Iterator[Box]:
+        """Yield the boxes in it that are not folds."""
+        if not self.parts:
+            yield self
+        for part in self.parts:
+            yield from part.leaves()
+
+
+class Outline:
+    """The boxes of a graph, in running order. Only neighbours are folded, so no folding makes a cycle."""
+
+    def __init__(self, graph: Graph, plan: Plan | None = None) -> None:
+        """With the `plan` of `graph`, a box is a kernel. Without, it is a line of Python or an ONNX scope."""
+        self.graph = graph
+        self.plan = plan
+        sources = {
+            node: Box("", "ge-plain", [node], node_key(node))
+            for node in graph.nodes
+            if node.op in (table.INPUT, table.VARIABLE)
+        }
+        boxes = _kernel_boxes(plan, sources) if plan else _origin_boxes(graph, sources)
+        self.top = _in_runs(list(sources.values()), "inputs") + _folded(boxes, 0)
+
+    def visible(self, opened: Collection[str]) -> list[Box]:
+        """Return the boxes that show when the folds with these keys are open."""
+
+        def walk(boxes: list[Box]) -> Iterator[Box]:
+            for box in boxes:
+                yield from walk(box.parts) if box.parts and box.key in opened else [box]
+
+        return list(walk(self.top))
+
+    def open_folds(self, opened: Collection[str], boxes: list[Box] | None = None) -> Iterator[Box]:
+        """Yield the folds that are open, and are not inside a closed one."""
+        for box in self.top if boxes is None else boxes:
+            if box.parts and box.key in opened:
+                yield box
+                yield from self.open_folds(opened, box.parts)
+
+    def readable(self) -> set[str]:
+        """Return the folds to open at first: all in a small graph, and else the largest while there is room."""
+        is_small = sum(1 for box in self.top for _ in box.leaves()) <= MAX_BOXES
+        opened: set[str] = set()
+        while closed := [box for box in self.visible(opened) if box.parts]:
+            # Folds of like size open together, so that the layers of a model all look the same.
+            largest = max(len(box.nodes) for box in closed)
+            more = opened | {box.key for box in closed if 2 * len(box.nodes) > largest}
+            if not is_small and len(self.visible(more)) > MAX_BOXES // 2:
+                break
+            opened = more
+        return opened
+
+    def folds_around(self, node: Node) -> list[Box]:
+        """Return the folds that hide `node`, outermost first."""
+        found, boxes = [], self.top
+        while fold := next((box for box in boxes if node in box.nodes), None):
+            found.append(fold)
+            boxes = fold.parts
+        return found[:-1]
+
+
+def _scope_of(node: Node) -> tuple[str, ...]:
+    """Split a scope at its dots, except before a number: `encoder`, `layer.0`, `attention`."""
+    return tuple(
+        part
+        for part in re.split(r"\.(?!\d)", node.origin.scope)[:16]
+        if part not in ("", "<locals>", "<module>")
+    )
+
+
+def _origin_boxes(graph: Graph, sources: dict[Node, Box]) -> list[Box]:
+    def place(node: Node) -> object:
+        origin = node.origin
+        return (origin.file, origin.line) if origin.line else origin.scope
+
+    owners, boxes = dict(sources), []
+    computed = (node for node in graph.nodes if node.op.kind is not table.Kind.SOURCE)
+    for _, group in groupby(computed, place):
+        run = list(group)
+        for start in range(0, len(run), MAX_ROWS_OF_A_LINE):
+            nodes = run[start : start + MAX_ROWS_OF_A_LINE]
+            origin, scope = nodes[-1].origin, _scope_of(nodes[-1])
+            title = (
+                f"line {origin.line}" if origin.line else ".".join(scope[-2:]) or f"up to {origin.op_type}"
+            )
+            box = Box(title, tone_of_nodes(nodes), nodes, f"box:{node_key(nodes[-1])}", scope)
+            box.needs = [owners[x] for node in nodes for x in node.inputs if x in owners]
+            owners |= dict.fromkeys(nodes, box)
+            boxes.append(box)
+    return boxes
+
+
+def _kernel_boxes(plan: Plan, sources: dict[Node, Box]) -> list[Box]:
+    writers: defaultdict[Buffer, list[Box]] = defaultdict(list)
+    order = {node: position for position, node in enumerate(plan.graph.nodes)}
+    seen: Counter[str] = Counter()
+    boxes = []
+    for number, work in enumerate(plan.program.works):
+        nodes = sorted(_with_views(work), key=lambda node: order.get(node, len(order)))
+        title = f"{work_kind(work)} {seen[work_kind(work)]}"
+        seen[work_kind(work)] += 1
+        box = Box(title, tone_of_work(work), nodes, work_key(number), _scope_of(work.node))
+        for buffer in work.reads:
+            box.needs += writers.get(buffer) or ([sources[buffer.node]] if buffer.node in sources else [])
+        for buffer in work.writes:
+            writers[buffer].append(box)
+        boxes.append(box)
+    return boxes
+
+
+def _with_views(work: Work) -> list[Node]:
+    """Return the nodes of `work`, and the views through which it reads: they cost nothing, but explain shapes."""
+    stored = {buffer.node for buffer in work.reads}
+    nodes = nodes_of(work)
+    for node in nodes:
+        nodes += [
+            x
+            for x in dict.fromkeys(node.inputs)
+            if x.op.kind is table.Kind.VIEW and x not in (*nodes, *stored)
+        ]
+    return nodes
+
+
+def _folded(boxes: list[Box], depth: int) -> list[Box]:
+    """Fold each run of boxes that share a scope below `depth`."""
+    result = []
+    for name, group in groupby(boxes, lambda box: box.scope[depth : depth + 1]):
+        run = list(group)
+        parts = _folded(run, depth + 1) if name and len(run) > 1 else run
+        is_fold = name and len(parts) > 1 and len(run) < len(boxes)
+        result += [_fold(".".join(run[0].scope[: depth + 1]), parts)] if is_fold else parts
+    return _in_runs(result)
+
+
+def _in_runs(boxes: list[Box], title: str = "") -> list[Box]:
+    if len(boxes) <= MAX_BOXES:
+        return boxes
+    length = math.ceil(len(boxes) / RUNS)
+    runs = (boxes[start : start + length] for start in range(0, len(boxes), length))
+    return [
+        _fold(title or f"up to {short_name(run[-1].nodes[-1])}", _in_runs(run, title)) if run[1:] else run[0]
+        for run in runs
+    ]
+
+
+def _fold(title: str, parts: Sequence[Box]) -> Box:
+    nodes = [node for part in parts for node in part.nodes]
+    first = next(parts[0].leaves())
+    return Box(title, "ge-plain", nodes, f"fold:{len(nodes)}:{first.key}", parts=list(parts))

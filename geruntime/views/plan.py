@@ -1,0 +1,140 @@
+"""Graphs, plans and models, each as one whole view."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from geruntime.graph import table
+from geruntime.graph.ir import Graph
+from geruntime.runtime.model import Model
+from geruntime.runtime.plan import Plan
+from geruntime.views.code import code_html
+from geruntime.views.graph import graph_svg, outline_svg
+from geruntime.views.labels import full_type, op_summary, short_name
+from geruntime.views.markup import Html, facts, join, note, panel, section
+from geruntime.views.memory import eager_bytes, memory_html
+from geruntime.views.outline import Outline
+from geruntime.views.tasks import tasks_html
+from geruntime.views.text import abridged, clip, columns, printable
+from geruntime.views.units import count, format_bytes, format_extents
+
+MAX_WARNINGS = 8
+MAX_TEXT_LINES = 60
+
+
+def signature(graph: Graph) -> str:
+    """Return the names of a graph's inputs and outputs."""
+    return f"({clip(', '.join(graph.inputs), 60)}) → {clip(', '.join(graph.outputs), 60)}"
+
+
+def count_ops(graph: Graph) -> int:
+    """Return the number of nodes that are neither inputs nor constants."""
+    return sum(node.op.kind is not table.Kind.SOURCE for node in graph.nodes)
+
+
+def graph_html(graph: Graph) -> Html:
+    """Return the view of a graph."""
+    held = f", {format_bytes(nbytes)} of constants" if (nbytes := _constant_bytes(graph)) else ""
+    return panel("Graph", f"{signature(graph)} · {count(count_ops(graph), 'op')}{held}", graph_svg(graph))
+
+
+def graph_text(graph: Graph) -> str:
+    """Return a line for each node, as far as they fit a screen. `print(graph)` has them all."""
+    return abridged(repr(graph).split("\n"), MAX_TEXT_LINES)
+
+
+def graph_summary(graph: Graph) -> str:
+    """Return a graph's inputs and outputs, and how many there are of each op."""
+    ends = [
+        (role, name, full_type(node))
+        for role, nodes in (("input", graph.inputs), ("output", graph.outputs))
+        for name, node in nodes.items()
+    ]
+    ops = Counter(node.op.name for node in graph.nodes if node.op.kind is not table.Kind.SOURCE)
+    tally = ", ".join(f"{number:,} {printable(name)}" for name, number in ops.most_common())
+    totals = f"{count(ops.total(), 'op')}, and {format_bytes(_constant_bytes(graph))} of constants"
+    return "\n".join([columns(["", "name", "type"], ends), totals, textwrap.fill(tally, 100)])
+
+
+def _constant_bytes(graph: Graph) -> int:
+    return sum(node.attributes["value"].nbytes for node in graph.nodes if node.op is table.CONSTANT)
+
+
+def figures(plans: Sequence[Plan]) -> dict[str, str]:
+    """Return what compiling achieved, for plans that run one after another."""
+    ops, kernels = sum(count_ops(plan.graph) for plan in plans), sum(len(plan.kernels) for plan in plans)
+    eager, arena = sum(map(eager_bytes, plans)), sum(plan.memory.arena_bytes for plan in plans)
+    return {
+        "fusion": f"{count(ops, 'op')} → {count(kernels, 'kernel')}",
+        "temporaries": f"{format_bytes(eager)} → {format_bytes(arena)}",
+    }
+
+
+def warnings_html(lines: Sequence[str]) -> Iterator[Html]:
+    """Yield the first few of some warnings."""
+    for line in lines[:MAX_WARNINGS]:
+        yield note(clip(line, 300), is_warning=True)
+    if lines[MAX_WARNINGS:]:
+        yield note(f"And {len(lines) - MAX_WARNINGS:,} more.")
+
+
+def fused_svg(plan: Plan) -> Html:
+    """Return the graph with a box for each kernel."""
+    return outline_svg(Outline(plan.graph, plan))
+
+
+def plan_html(plan: Plan, *, title: str = "Plan", is_open: bool = False) -> Html:
+    """Return the view of a plan: its kernels, then its memory, tasks and code in sections."""
+    streams = count(max(plan.order.streams, default=0) + 1, "stream")
+    return panel(
+        title,
+        signature(plan.graph),
+        facts(figures([plan])),
+        fused_svg(plan),
+        warnings_html(plan.notes),
+        section(
+            "Memory",
+            f"an arena of {format_bytes(plan.memory.arena_bytes)}",
+            memory_html(plan),
+            is_open=is_open,
+        ),
+        section("Tasks", f"{len(plan.tasks):,} on {streams}", tasks_html(plan), is_open=is_open),
+        section("Code", count(len(plan.kernels), "kernel"), join(code_html(plan)), is_open=is_open),
+    )
+
+
+def kernels_text(plan: Plan) -> list[str]:
+    """Return a table of the kernels, as lines."""
+    rows = [
+        (
+            short_name(x.work.node, 44),
+            x.tiling.layout.schedule.case,
+            format_extents(x.tiling.extents),
+            op_summary(x.work),
+        )
+        for x in plan.kernels
+    ]
+    return columns(["kernel", "schedule", "loops", "ops"], rows).splitlines() if rows else []
+
+
+def plan_text(plan: Plan, *, title: str = "Plan") -> str:
+    """Return a plan's figures, kernels and notes."""
+    head = f"{title} {signature(plan.graph)}: " + ", ".join(f"{k} {v}" for k, v in figures([plan]).items())
+    return abridged([head, *kernels_text(plan), *(f"note: {line}" for line in plan.notes)], MAX_TEXT_LINES)
+
+
+def model_html(model: Model) -> Html:
+    """Return the plan of a model's latest call or, before any, what is known of it."""
+    title = getattr(model, "__name__", "Model")
+    if model._last_plan:
+        return plan_html(model._last_plan, title=title)
+    hint = note("Call it, or its plan(), to see its kernels, memory and tasks for those inputs.")
+    if isinstance(model._source, Graph):
+        return panel(title, f"{signature(model._source)} on {model._device}", graph_svg(model._source), hint)
+    return panel(title, f"on {model._device}, compiled when it is first called", hint)
+
+
+def model_text(model: Model) -> str:
+    """Return the text form of `model_html`."""
+    title = getattr(model, "__name__", "Model")
+    return plan_text(model._last_plan, title=title) if model._last_plan else printable(repr(model))

@@ -1,0 +1,125 @@
+"""Ties a node to its source line, its kernel, its buffer and its tasks, and says what each pass changed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from geruntime.compiler.program import Buffer, Space, Work
+from geruntime.graph.ir import Graph, Node
+from geruntime.graph.table import Kind
+from geruntime.runtime.plan import Kernel, Plan
+from geruntime.views.code import python_html
+from geruntime.views.graph import Mark
+from geruntime.views.labels import buffer_key, full_type, node_key, nodes_of, short_name, work_key
+from geruntime.views.markup import Html, chip, heading, join, note, tag
+from geruntime.views.text import clip
+from geruntime.views.units import format_bytes
+
+MAX_NEIGHBOURS = 8
+REMOVED, ADDED, REWIRED = (
+    Mark("#e5484d", "removed", 2),
+    Mark("#12a88a", "new", 2),
+    Mark("#e8890c", "rewired", 1),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """A node of some stage, and what became of it in a plan."""
+
+    node: Node
+    graph: Graph
+    plan: Plan | None
+    # The work that computes it, and its memory. Either may be missing: a fused value has no memory.
+    work: Work | None
+    buffer: Buffer | None
+
+    @classmethod
+    def of(cls, node: Node, graph: Graph, plan: Plan | None) -> "Selection":
+        """Follow `node` through the passes, and through any views to what they show."""
+        if plan is None:
+            return cls(node, graph, None, None, None)
+        final = next((x for x in plan.graph.nodes if x.name == node.name), plan.graph.aliases.get(node.name))
+        works = plan.program.works
+        buffers = {port.buffer.node: port.buffer for work in works for port in work.ports}
+        computing = {own: work for work in reversed(works) for own in nodes_of(work)}
+        computing |= {buffer.node: work for work in works for buffer in work.writes}
+        while final and final.op.kind is Kind.VIEW and final not in computing:
+            final = final.inputs[0]
+        return cls(
+            node, graph, plan, *((computing.get(final), buffers.get(final)) if final else (None, None))
+        )
+
+    @property
+    def kernel(self) -> Kernel | None:
+        """The generated kernel that computes it."""
+        return next((x for x in self.plan.kernels if x.work is self.work), None) if self.plan else None
+
+    @property
+    def keys(self) -> list[str]:
+        """What to highlight. For a value that stays in registers, the buffers are those that its kernel writes."""
+        found = [node_key(self.node), "line"]
+        if self.plan and self.work:
+            found.append(work_key(self.plan.program.works.index(self.work)))
+        buffers = [self.buffer] if self.buffer else self.work.writes if self.work else []
+        return found + [buffer_key(buffer.node) for buffer in buffers]
+
+    def html(self) -> Html:
+        """Return what the node is, where it came from, where it lives, and its neighbours to click on."""
+        node = self.node
+        sizes = self.plan.sizes if self.plan else None
+        readers = [x for x in self.graph.nodes if node in x.inputs]
+        links = [
+            [tag("span", label), [chip(short_name(x, 32), node_key(x)) for x in nodes[:MAX_NEIGHBOURS]]]
+            for label, nodes in (("reads", list(dict.fromkeys(node.inputs))), ("read by", readers))
+            if nodes
+        ]
+        origin = f"From {node.origin}." if node.origin.name and node.inputs else None
+        return join(
+            heading(node.name, f"{node.op.name} · {full_type(node, sizes)}"),
+            tag("div", links, class_="ge-chips"),
+            python_html(node.origin),
+            note(" ".join(clip(x, 300) for x in (origin, *self._fate()) if x)),
+        )
+
+    def _fate(self) -> Iterator[str]:
+        if self.plan is None:
+            return
+        if self.buffer is None:
+            if self.work:
+                yield f"Fused into {short_name(self.work.node)}, so it is never stored."
+            else:
+                yield "It is gone after the passes, or needs no memory."
+            return
+        if self.buffer.node.name != self.node.name:
+            yield f"It shares the memory of {short_name(self.buffer.node)}."
+        size = format_bytes(self.plan.sizes(self.buffer.nbytes))
+        if allocation := self.plan.memory.allocations.get(self.buffer):
+            yield f"{size} in the arena, at offset {allocation.offset:,}."
+            yield allocation.refusal and f"{allocation.refusal}."
+        elif self.buffer.space is Space.ARENA:
+            yield "It exists one slice at a time, inside a subgraph."
+        else:
+            yield f"{size} of {self.buffer.space} memory."
+        if refusal := self.plan.program.refusals.get(self.buffer.node):
+            yield f"{refusal}."
+
+
+def changes(graph: Graph, other: Graph, absent: Mark) -> dict[Node, Mark]:
+    """Mark the nodes of `graph` that `other` lacks, and those that have other inputs there."""
+    theirs = {(node.name, node.op): [x.name for x in node.inputs] for node in other.nodes}
+    return {
+        node: REWIRED if (node.name, node.op) in theirs else absent
+        for node in graph.nodes
+        if theirs.get((node.name, node.op)) != [x.name for x in node.inputs]
+    }
+
+
+def search(graph: Graph, query: str) -> list[Node]:
+    """Return the nodes whose name, op or scope has every word of `query`, with an exact name first."""
+    words = query.casefold().split()
+
+    def matches(node: Node) -> bool:
+        text = f"{node.name} {node.op.name} {node.origin.op_type} {node.origin.scope}".casefold()
+        return all(word in text for word in words)
+
+    return sorted(filter(matches, graph.nodes), key=lambda node: node.name != query) if words else []

@@ -1,0 +1,187 @@
+"""The task list by stream, with measured times where there is a profile."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from geruntime.analysis.profile import Profile, TaskTime
+from geruntime.runtime.plan import Plan
+from geruntime.tasks.definitions import EventTask, KernelTask, SubgraphTask, Task, WorkTask
+from geruntime.views.labels import op_summary, short_name, tone_of_work, work_key
+from geruntime.views.markup import (
+    CHART_WIDTH,
+    Content,
+    Html,
+    bar,
+    facts,
+    join,
+    label_within,
+    note,
+    svg,
+    table,
+    tag,
+    text_at,
+    tooltip,
+)
+from geruntime.views.text import abridged, clip, columns
+from geruntime.views.units import count, format_seconds
+
+LANE_HEIGHT = 30
+LEFT = 68
+MAX_LISTED = 300
+MAX_DRAWN = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    """A task as it is shown. Unmeasured tasks each take one unit of time."""
+
+    task: Task
+    type: str
+    name: str
+    detail: str
+    tone: str
+    key: str | None
+    start: float
+    length: float
+    time: TaskTime | None
+
+
+def _entries(plan: Plan, profile: Profile | None) -> list[_Entry]:
+    numbers = {work: number for number, work in enumerate(plan.program.works)}
+    plan = profile.plan if profile else plan
+    flat = [
+        (own, task)
+        for task in plan.tasks
+        for own in (task.members if isinstance(task, SubgraphTask) else [task])
+    ]
+    times = {id(row.task): row for row in profile.tasks} if profile else {}
+    entries = []
+    for position, (task, launch) in enumerate(flat):
+        time = times.get(id(task))
+        start, length = (time.start, time.seconds) if time else (position, 1)
+        if isinstance(task, WorkTask):
+            work = task.work
+            shown = (
+                short_name(work.node, 44),
+                clip(op_summary(work), 36),
+                tone_of_work(work),
+                work_key(numbers[work]),
+            )
+            entries.append(_Entry(task, launch.type.name, *shown, start, length, time))
+        elif isinstance(task, EventTask) and not profile:
+            entries.append(
+                _Entry(task, task.type.name, f"event {task.event}", "", "ge-plain", None, start, length, None)
+            )
+    return entries
+
+
+def _listing(entries: list[_Entry], is_timed: bool) -> tuple[list[str], list[list[str]], list[int]]:
+    """Return a table's header, its rows, and which columns are numbers."""
+    if not is_timed:
+        rows = [
+            [
+                x.name,
+                x.detail,
+                x.type,
+                str(x.task.stream),
+                str(x.task.tiling.units) if isinstance(x.task, KernelTask) else "",
+            ]
+            for x in entries
+        ]
+        return ["task", "ops", "type", "stream", "tiles"], rows, [3, 4]
+    rows = [
+        [
+            x.name,
+            x.detail,
+            format_seconds(x.length),
+            f"{x.time.gb_per_second:.1f}",
+            f"{x.time.gflop_per_second:.1f}",
+        ]
+        for x in entries
+        if x.time
+    ]
+    return ["task", "ops", "time", "GB/s", "GFLOP/s"], rows, [2, 3, 4]
+
+
+def tasks_html(plan: Plan, profile: Profile | None = None, *, slowest_first: bool = False) -> Html:
+    """Return a lane for each stream, above the list of tasks."""
+    entries = _entries(plan, profile)
+    if not entries:
+        return note("There is nothing to run.")
+    listed = (sorted(entries, key=lambda x: -x.length) if slowest_first else entries)[:MAX_LISTED]
+    header, rows, numeric = _listing(listed, profile is not None)
+    longest = max(x.length for x in entries) or 1
+    cells: list[list[Content]] = [
+        [
+            [tag("i", class_=f"ge-dot {x.tone}"), name],
+            *rest,
+            bar(x.length / longest, x.tone) if profile else None,
+        ]
+        for x, (name, *rest) in zip(listed, rows, strict=True)
+    ]
+    return join(
+        _lanes(entries, profile),
+        table([*header, ""], cells, numeric=numeric, picks=[x.key for x in listed]),
+        note(f"And {count(len(entries) - len(listed), 'more task')}.")
+        if len(listed) < len(entries)
+        else None,
+    )
+
+
+def tasks_text(plan: Plan, profile: Profile | None = None) -> str:
+    """Return the list of tasks."""
+    header, rows, numeric = _listing(_entries(plan, profile), profile is not None)
+    return abridged(columns(header, rows, numeric=numeric).splitlines(), 100)
+
+
+def profile_html(profile: Profile) -> Html:
+    """Return the totals of a run, its timeline, and its tasks from the slowest down."""
+    seconds = profile.seconds or float("inf")
+    totals = {
+        "one run": format_seconds(profile.seconds),
+        "tasks": f"{len(profile.tasks):,}",
+        "GFLOP/s": f"{sum(row.flops for row in profile.tasks) / seconds / 1e9:.1f}",
+        "GB/s": f"{sum(row.bytes for row in profile.tasks) / seconds / 1e9:.1f}",
+    }
+    return join(facts(totals), tasks_html(profile.plan, profile, slowest_first=True))
+
+
+def _lanes(entries: list[_Entry], profile: Profile | None) -> Html:
+    streams = max(x.task.stream for x in entries) + 1
+    end = max(x.start + x.length for x in entries) or 1
+    scale, bottom = (CHART_WIDTH - LEFT - 4) / end, streams * LANE_HEIGHT
+
+    def axes() -> Iterator[Html]:
+        for stream in range(streams):
+            top = stream * LANE_HEIGHT + 2
+            yield tag("rect", x=LEFT, y=top, width=end * scale, height=LANE_HEIGHT - 4, class_="ge-band")
+            yield text_at(LEFT - 8, top + LANE_HEIGHT / 2 - 2, f"stream {stream}", "ge-quiet ge-end")
+        for quarter in range(5) if profile else ():
+            x = LEFT + end * scale * quarter / 4
+            anchor = {0: "", 4: "ge-end"}.get(quarter, "ge-middle")
+            yield tag("path", d=f"M{x:.1f},{bottom - 2}v5", class_="ge-grid")
+            yield text_at(x, bottom + 11, format_seconds(end * quarter / 4), f"ge-quiet {anchor}")
+
+    def block(x: _Entry) -> Html:
+        left, top, width = LEFT + x.start * scale, x.task.stream * LANE_HEIGHT + 2, x.length * scale
+        return tag(
+            "g",
+            tooltip(x.task.op_name, x.detail, x.type, format_seconds(x.length) if x.time else ""),
+            tag(
+                "rect",
+                x=left,
+                y=top,
+                width=max(width - 1.5, 0.5),
+                height=LANE_HEIGHT - 4,
+                rx=2,
+                class_="ge-block",
+            ),
+            label_within(left, top + LANE_HEIGHT / 2 - 2, width, x.name),
+            class_=x.tone,
+            data_pick=x.key,
+        )
+
+    drawn = entries[:: len(entries) // MAX_DRAWN + 1]
+    return svg(
+        CHART_WIDTH, bottom + (20 if profile else 2), axes(), map(block, drawn), label="Tasks by stream"
+    )

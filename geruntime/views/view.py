@@ -1,0 +1,20 @@
+"""A view that has been rendered."""
+
+from typing import Any
+
+
+class View:
+    """HTML for a notebook and text for a terminal. It holds only strings, so it keeps no tensor alive."""
+
+    def __init__(self, html: str | None, text: str) -> None:
+        self.html = html and str(html)
+        self.text = text
+
+    def _repr_html_(self) -> str | None:
+        return self.html
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self.text)
+
+    def __repr__(self) -> str:
+        return self.text

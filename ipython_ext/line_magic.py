@@ -1,0 +1,192 @@
+"""The `%npu` line magic."""
+
+import shlex
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from IPython.core.error import TryNext, UsageError
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.magic import (
+    Magics,
+    line_magic,
+    magics_class,
+    needs_local_scope,
+    no_var_expand,
+    output_can_be_silenced,
+)
+
+import geruntime as ge
+from geruntime.analysis.profile import Profile
+from geruntime.frontends.model_files import locate
+from geruntime.frontends.system import devices_view
+from geruntime.graph.tracing.functions import TracedFunction
+from geruntime.views import render
+from geruntime.views.code import code_html, code_text
+from geruntime.views.markup import Content, facts, panel
+from geruntime.views.memory import memory_html, memory_text
+from geruntime.views.plan import figures, fused_svg, plan_text, signature
+from geruntime.views.tasks import tasks_html, tasks_text
+from geruntime.views.view import View
+from ipython_ext.display import explorer, inspector
+
+# For each part of a plan: its title, its HTML and its text.
+_PARTS: dict[str, tuple[str, Callable[[ge.Plan], Content], Callable[[ge.Plan], str]]] = {
+    "graph": ("Graph", lambda plan: [facts(figures([plan])), fused_svg(plan)], plan_text),
+    "memory": ("Memory", memory_html, memory_text),
+    "tasks": ("Tasks", tasks_html, tasks_text),
+    "code": ("Code", lambda plan: code_html(plan, open_first=True), code_text),
+}
+COMMANDS = ("inspect", *_PARTS, "profile", "load", "devices")
+
+
+@dataclass(frozen=True, slots=True)
+class _Subject:
+    """As much as is known of the model that an expression means."""
+
+    graph: ge.Graph | None = None
+    plan: ge.Plan | None = None
+    model: ge.Model | None = None
+    feeds: Mapping[str, Any] | None = None
+
+
+@magics_class
+class NpuLineMagic(Magics):
+    """Holds `%npu`."""
+
+    shell: InteractiveShell
+
+    def __init__(self, shell: InteractiveShell) -> None:
+        super().__init__(shell)
+        shell.set_hook(
+            "complete_command", lambda _, event: _complete(event), re_key=r"\s*(\w+\s*=\s*)?%npu\s"
+        )
+
+    @output_can_be_silenced
+    @no_var_expand
+    @needs_local_scope
+    @line_magic
+    def npu(self, line: str, local_ns: dict[str, Any] | None = None) -> Any:
+        """Look inside a tensor or a model.
+
+        ::
+
+          %npu inspect EXPR     a tensor or an array in the inspector; a model in the explorer
+          %npu graph EXPR       the graph, with a box for each fused kernel
+          %npu memory EXPR      the arena, as offset against time
+          %npu tasks EXPR       the tasks by stream
+          %npu code EXPR        each kernel's tile buffers and source
+          %npu profile EXPR     time each task, and return the Profile
+          %npu load FILE.onnx   compile a file, or hf://OWNER/REPOSITORY/FILE, and return the Model
+          %npu devices          what this machine can run on
+
+        EXPR is a Model, a Graph or a Plan, or `model, feeds` with a dict of inputs. A model alone is shown as it was
+        last called, with values from the variables that have its inputs' names.
+        """
+        command, argument = [*line.split(maxsplit=1), "", ""][:2]
+        if command not in COMMANDS:
+            raise UsageError(f"%npu takes one of {', '.join(COMMANDS)}; see %npu? and %%npu?")
+        if bool(argument) == (command == "devices"):
+            needs = {"devices": "no argument", "load": "a file"}.get(command, "an expression")
+            raise UsageError(f"%npu {command} takes {needs}")
+        variables = self.shell.user_ns | (local_ns or {})
+        try:
+            if command == "devices":
+                return devices_view()
+            if command == "load":
+                return self._load(argument)
+            return _show(command, argument.strip(), self._evaluate(argument, variables), variables)
+        except (ge.GeError, OSError) as error:
+            raise UsageError(str(error)) from None
+
+    def _evaluate(self, expression: str, variables: dict[str, Any]) -> object:
+        try:
+            return eval(expression, variables)
+        except Exception as error:
+            raise UsageError(f"{expression}: {type(error).__name__}: {error}") from None
+
+    def _load(self, argument: str) -> ge.Model:
+        try:
+            (name,) = shlex.split(self.shell.var_expand(argument))
+        except ValueError:
+            raise UsageError("%npu load takes one file; put a name with spaces in quotes") from None
+        return ge.compile(ge.from_onnx(locate(name)))
+
+
+def _show(command: str, name: str, value: object, variables: Mapping[str, Any]) -> Any:
+    if command == "graph" and isinstance(value, ge.Graph):
+        return View(render.html(value), render.text(value))
+    subject = _subject_of(value, variables)
+    if subject is None:
+        if command == "inspect":
+            with suppress(ge.GeError):
+                value = value if isinstance(value, ge.Tensor) else ge.tensor(value)
+            if isinstance(value, ge.Tensor):
+                return inspector(value, name, variables)
+        wanted = "a tensor, an array, " if command == "inspect" else ""
+        raise UsageError(
+            f"%npu {command} takes {wanted}a Model, a Graph or a Plan, not {type(value).__name__}"
+        )
+    name = name.partition(",")[0] if isinstance(value, tuple) else name
+    if command == "profile":
+        if subject.model and subject.feeds is not None:
+            return subject.model.profile(subject.feeds)
+    elif command == "inspect":
+        if shown := subject.plan or subject.graph:
+            return explorer(shown, name, subject.model, subject.feeds)
+    elif command == "graph" and subject.graph and not subject.plan:
+        return View(render.html(subject.graph), render.text(subject.graph))
+    elif subject.plan:
+        title, html, text = _PARTS[command]
+        return View(
+            panel(title, f"{name} {signature(subject.plan.graph)}", html(subject.plan)), text(subject.plan)
+        )
+    raise UsageError(f"%npu {command} needs the model's inputs, as in: %npu {command} model, {{'x': x}}")
+
+
+def _subject_of(value: object, variables: Mapping[str, Any]) -> _Subject | None:
+    match value:
+        case Profile():
+            return _Subject(plan=value.plan)
+        case ge.Plan():
+            return _Subject(plan=value)
+        case ge.Graph():
+            return _subject_of(ge.compile(value), variables)
+        case (ge.Graph() as graph, Mapping() as feeds):
+            return _subject_of((ge.compile(graph), feeds), variables)
+        case (ge.Model() as model, Mapping() as feeds):
+            return _Subject(plan=model.plan(feeds), model=model, feeds=feeds)
+        case ge.Model():
+            graph, last = value._source if isinstance(value._source, ge.Graph) else None, value._last_plan
+            for feeds in (value._example_feeds, _named_inputs(value, variables)):
+                with suppress(ge.GeError):
+                    # Variables that merely have the right names must not replace the call that the user made.
+                    if feeds is not None and _fits(last, feeds):
+                        return _Subject(graph, value.plan(feeds), value, feeds)
+            return _Subject(graph, last, value)
+    return None
+
+
+def _named_inputs(model: ge.Model, variables: Mapping[str, Any]) -> dict[str, Any] | None:
+    source = model._source
+    if isinstance(source, TracedFunction):
+        names = source._required
+    elif isinstance(source, ge.Graph):
+        names = list(source.inputs)
+    else:
+        return None
+    return {name: variables[name] for name in names} if all(name in variables for name in names) else None
+
+
+def _fits(plan: ge.Plan | None, feeds: Mapping[str, Any]) -> bool:
+    return plan is None or all(
+        name in feeds and getattr(feeds[name], "shape", ()) == plan.sizes.shape(node.shape)
+        for name, node in plan.source.inputs.items()
+    )
+
+
+def _complete(event: Any) -> list[str]:
+    if not event.text_until_cursor.removesuffix(event.symbol).rstrip().endswith("%npu"):
+        raise TryNext
+    return list(COMMANDS)

@@ -1,0 +1,200 @@
+"""The model explorer."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+import ipywidgets
+
+from geruntime.analysis.profile import Profile
+from geruntime.analysis.values import value_of
+from geruntime.core.errors import GeError
+from geruntime.graph import table
+from geruntime.graph.ir import Graph, Node
+from geruntime.runtime.model import Model
+from geruntime.runtime.plan import Plan
+from geruntime.views import render
+from geruntime.views.code import source_html, tiles_html
+from geruntime.views.graph import Mark, outline_svg
+from geruntime.views.labels import buffer_key, node_key, short_name, work_key
+from geruntime.views.markup import chip, facts, heading, join, note, tag
+from geruntime.views.memory import memory_html
+from geruntime.views.outline import Outline
+from geruntime.views.plan import figures, plan_html, plan_text, signature, warnings_html
+from geruntime.views.selection import ADDED, REMOVED, Selection, changes, search
+from geruntime.views.tasks import tasks_html
+from geruntime.views.text import clip
+from geruntime.views.units import count
+from geruntime.views.view import View
+from ipython_ext.widgets.frame import Frame, close_tree, row
+from ipython_ext.widgets.inspector import TensorInspector
+from ipython_ext.widgets.picture import Click, Picture
+
+FUSED = "fused"
+MAX_MATCHES = 12
+# More than any kernel has, so that every node can be clicked.
+MAX_ROWS = 400
+NEEDS_PLAN = "Call the model first, or give its inputs: %npu inspect model, feeds"
+
+
+class ModelExplorer(Frame):
+    """A graph at every stage. Choosing a node shows its source line, value, kernel, buffer and task."""
+
+    def __init__(
+        self,
+        subject: Graph | Plan,
+        *,
+        name: str = "Model",
+        model: Model | None = None,
+        feeds: Mapping[str, Any] | None = None,
+    ) -> None:
+        """With `model` and `feeds`, which gave the plan, values are computed and tasks are timed."""
+        super().__init__()
+        self._subject, self._name, self._model, self._feeds = subject, name, model, feeds
+        self._plan = subject if isinstance(subject, Plan) else None
+        self._stages = subject.stages() if isinstance(subject, Plan) else {"source": subject}
+        self._selection: Selection | None = None
+        self._valued: Node | None = None
+
+        self.stage = ipywidgets.Dropdown(options=self._stage_choices(), layout={"width": "290px"})
+        self.stage.value = FUSED if self._plan else "source"
+        self.side = ipywidgets.ToggleButtons(options=["before", "after"], value="after")
+        self.query = ipywidgets.Text(placeholder="Find a name, an op or a scope", layout={"width": "260px"})
+        self.matches, self.graph, self.details, self.code, self.memory, self.tasks = (
+            Picture(on_click=self._click) for _ in range(6)
+        )
+        self.details.add_class("ge-selection")
+        self.value = ipywidgets.VBox([Picture(note("Click a node to see its value."))])
+        self.tabs = ipywidgets.Tab(
+            [self.value, self.code, self.memory, self.tasks], titles=["Value", "Kernel", "Memory", "Tasks"]
+        )
+        summary = [facts(figures([self._plan])), warnings_html(self._plan.notes)] if self._plan else None
+        self.fill(
+            Picture(join(heading(name, signature(self._stages["source"])), summary)),
+            row(self.stage, self.side, self.query),
+            self.matches,
+            self.graph,
+            self.details,
+            self.tabs,
+        )
+        for choice in (self.stage, self.side):
+            choice.observe(lambda _: self._show_stage(), "value")
+        self.query.observe(lambda _: self._search(), "value")
+        self.tabs.observe(lambda _: self._fill_tab(), "selected_index")
+        self._show_stage()
+
+    def snapshot(self) -> View:
+        if self._plan:
+            return View(plan_html(self._plan, title=self._name), plan_text(self._plan, title=self._name))
+        return View(render.html(self._subject), render.text(self._subject))
+
+    def release(self) -> None:
+        del self._subject, self._stages, self._outline, self._marks
+        self._model = self._feeds = self._plan = self._selection = self._valued = None
+
+    def choose(self, node: Node) -> None:
+        """Select a node of the stage that is showing, unfolding whatever hides it."""
+        self._selection = Selection.of(node, self._outline.graph, self._plan)
+        self._opened |= {fold.key for fold in self._outline.folds_around(node)}
+        self._draw_graph()
+        self.details.html = self._selection.html()
+        for picture in (self.matches, self.graph, self.details, self.code, self.memory, self.tasks):
+            picture.chosen = self._selection.keys
+        self._fill_tab()
+
+    def _stage_choices(self) -> list[tuple[str, str]]:
+        choices = [(f"source: {count(len(self._stages['source'].nodes), 'node')}", "source")]
+        for (_, before), (name, after) in pairwise(self._stages.items()):
+            is_same = len(before.nodes) == len(after.nodes) and not changes(after, before, ADDED)
+            effect = "no change" if is_same else f"{len(before.nodes):,} → {len(after.nodes):,} nodes"
+            choices.append((f"{name}: {effect}", name))
+        return choices + (
+            [(f"fused: {count(len(self._plan.kernels), 'kernel')}", FUSED)] if self._plan else []
+        )
+
+    def _show_stage(self) -> None:
+        names, stage, is_before = list(self._stages), self.stage.value, self.side.value == "before"
+        self.side.disabled = stage == "source"
+        self._marks: dict[Node, Mark] | None = None
+        if self._plan and stage == FUSED:
+            self._outline = Outline(self._plan.graph, None if is_before else self._plan)
+        else:
+            before, after = self._stages[names[max(names.index(stage) - 1, 0)]], self._stages[stage]
+            self._outline = Outline(before if is_before else after)
+            self._marks = (
+                changes(before, after, REMOVED) if is_before else changes(after, before, ADDED)
+            ) or None
+        self._opened = self._outline.readable()
+        self._draw_graph()
+        self._search()
+        if self._selection and (same := self._node_for(node_key(self._selection.node))):
+            self.choose(same)
+
+    def _draw_graph(self) -> None:
+        outline = self._outline
+        folds = [
+            chip(f"▾ {clip(fold.title, 48, keep_end=True)}", fold.key)
+            for fold in outline.open_folds(self._opened)
+        ]
+        self.graph.html = join(
+            tag("div", tag("span", "unfolded"), folds, class_="ge-chips") if folds else None,
+            outline_svg(outline, opened=self._opened, marks=self._marks, max_rows=MAX_ROWS),
+        )
+
+    def _search(self) -> None:
+        found = search(self._outline.graph, self.query.value)
+        chips = [chip(short_name(node, 48), node_key(node)) for node in found[:MAX_MATCHES]]
+        summary = tag("div", tag("span", f"{len(found):,} found"), chips, class_="ge-chips")
+        self.matches.html = summary if self.query.value.strip() else ""
+
+    def _click(self, click: Click) -> None:
+        if click.key.startswith("fold:"):
+            self._opened ^= {click.key}
+            self._draw_graph()
+        elif node := self._node_for(click.key.removeprefix("box:")):
+            self.choose(node)
+
+    def _node_for(self, key: str) -> Node | None:
+        """Return the node of the stage that is showing that a node, buffer or kernel stands for."""
+        for number, work in enumerate(self._plan.program.works) if self._plan else ():
+            if key == work_key(number):
+                key = node_key(work.node)
+        return next((x for x in self._outline.graph.nodes if key in (node_key(x), buffer_key(x))), None)
+
+    def _fill_tab(self) -> None:
+        """Bring the tab that is showing up to date. The others may never be looked at."""
+        tab, plan = self.tabs.children[self.tabs.selected_index or 0], self._plan
+        if tab is self.value:
+            self._show_value()
+        elif plan is None:
+            tab.html = note(NEEDS_PLAN)
+        elif tab is self.code:
+            kernel = self._selection and self._selection.kernel
+            tab.html = (
+                join(tiles_html(kernel), source_html(kernel))
+                if kernel
+                else note("Click a node inside a kernel.")
+            )
+        elif not tab.html:
+            tab.html = memory_html(plan) if tab is self.memory else tasks_html(plan, self._profile())
+
+    def _profile(self) -> Profile | None:
+        return self._model.profile(self._feeds) if self._model and self._feeds is not None else None
+
+    def _show_value(self) -> None:
+        if self._selection is None or self._selection.node is self._valued:
+            return
+        node = self._valued = self._selection.node
+        self._set_value(Picture(note("Computing…")))
+        if self._feeds is None and node.op is not table.CONSTANT:
+            self._set_value(Picture(note("Values need the model's inputs: %npu inspect model, feeds")))
+            return
+        try:
+            value = value_of(node, self._selection.graph, self._model, self._feeds or {})
+            self._set_value(TensorInspector(value, name=node.name, is_nested=True))
+        except GeError as error:  # An exception from a click would only reach the browser's log.
+            self._set_value(Picture(note(str(error), is_warning=True)))
+
+    def _set_value(self, widget: ipywidgets.Widget) -> None:
+        (old,), self.value.children = self.value.children, [widget]
+        close_tree(old)
