@@ -54,6 +54,9 @@ class NpuCellMagic(Magics):
         help="keep only these arrays (a,b), so that the rest can be fused away",
     )
     @argument("--device", metavar="D", help="where to run: one of `%%npu devices`")
+    @argument(
+        "--precision", metavar="DTYPE", help="compute in a narrow float: float16, bfloat16, hifloat8 ..."
+    )
     @argument("--no-run", action="store_true", help="compile only, and change no variable but NAME")
     @argument("--profile", action="store_true", help="time each task")
     @argument("--inspect", action="store_true", help="open the model explorer")
@@ -123,5 +126,5 @@ def _options(arguments: Namespace) -> CellOptions:
         outputs=arguments.outputs and tuple(arguments.outputs),
         strict=arguments.strict,
         run=not arguments.no_run,
-        compile={"device": arguments.device},
+        compile={"device": arguments.device, "precision": arguments.precision},
     )

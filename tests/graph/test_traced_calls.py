@@ -39,7 +39,22 @@ x[:, 2:0:-1]; x[..., -1:-9:-3]; x[np.int64(1)]; x[i]; x[:, i]; x[i, i]; x[i, :, 
 x[[1, 0]]; x[[0, 1], [2, 0], [3, 3]]; x[i, ..., 0]; x[None, i, None, i]; x[i[0, 0]]; x[:, i, ..., i]; x[[]]
 x.sum()[None]; x.sum()[...]; x * x.size / x.shape[-1] + x.ndim; x[: x.shape[0] // 2]; x / np.size(x, 1)
 x + x.nbytes; np.zeros_like(x, np.result_type(x, 1.5)); 2 ** abs(x); x ** 2; abs(x) ** 0.5
-np.add(x, y, dtype="float64")
+np.add(x, y, dtype="float64"); np.nan_to_num(x / x[:, :1].round()); np.nan_to_num(x / 0, nan=1, posinf=2, neginf=3)
+np.nansum(np.sqrt(x * 1.0), 1); np.nanmean(np.log(x * 1.0), axis=(0, 2), keepdims=True); np.subtract.outer(x, v)
+np.pad(x, 1); np.pad(x, (1, 2), constant_values=3); np.pad(m, [(0, 1), (5, 2)], "reflect"); np.pad(x, 2, "edge")
+np.pad(m, [[1], [2]], mode="wrap"); np.pad(v, 6, "symmetric"); np.pad(v, (0, x.shape[0]))
+np.tile(x, 2); np.tile(v, (2, 3)); np.tile(x, (2, 1, 0)); np.tile(v, x.shape[0]); np.repeat(x, 2); x.repeat(3, axis=0)
+np.repeat(x, [1, 0, 2], 1); np.roll(x, 5); np.roll(x, -1, 0); np.roll(x, (1, 2), (0, -1)); np.roll(x, 7, (1, 2))
+np.tril(x); np.triu(x, 1); np.tril(x.T, -1); np.triu(v); np.diag(v); np.diag(m); x[:, 0].copy().diagonal(); np.trace(x)
+np.diff(x); np.diff(x, 2, axis=0); np.diff(x > 0); np.cumsum(x); x.cumsum(0); np.cumsum(x > 0, -1)
+np.flipud(x); np.fliplr(x); np.atleast_2d(v); np.atleast_1d(x.sum()); np.column_stack([v, m]); np.append(x, v)
+np.lib.stride_tricks.sliding_window_view(m, (2, 3)); np.lib.stride_tricks.sliding_window_view(x, 2, -1).reshape(-1)
+np.convolve(m.ravel(), v); np.convolve(v, m.ravel(), "same"); np.convolve(m.ravel(), v[1:], "valid")
+np.inner(x, m); np.inner(v, v); np.tensordot(x, y.mT.mT, ([1, 2], [1, 2])); np.tensordot(x, m, 1); np.tensordot(v, m, 0)
+np.einsum("bij,jk->bik", x, m); np.einsum("bij,bkj->bik", x, y); np.einsum("...j,j", x, v); np.einsum("ba", m)
+np.einsum("ii", m); np.einsum("bij,bij->b", x, y); np.einsum("i,j->ji", v, v); np.einsum("bij->j", x)
+np.einsum("bij, jk, k -> ib", x, m, v); np.einsum("...ij,...kj->...ik", x, m); np.einsum("ii,i->i", m, v)
+np.einsum("bij,bij->ij", x, y[:, :1]); np.einsum("bij,ckl->bl", x, y); np.einsum(",i", 2, v)
 """
 EXPRESSIONS = [call for line in CALLS.strip().splitlines() for call in line.split("; ")]
 

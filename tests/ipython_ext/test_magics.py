@@ -123,6 +123,12 @@ def test_no_run_compiles_and_changes_nothing_but_the_name(shell, variables):
     close(variables["step"](before), (before + 1, (before + 1) * 2))
 
 
+def test_precision_rounds_every_float_node_and_keeps_the_types(shell, variables):
+    run(shell, "%%npu --precision float16\ny = x * x + 1")
+    narrow = variables["x"].astype(np.float16)
+    np.testing.assert_array_equal(variables["y"], (narrow * narrow + 1).astype(np.float32), strict=True)
+
+
 FAILING = """%%npu model
 x += 1
 w = w * 2
@@ -181,6 +187,7 @@ def test_a_syntax_error_names_its_line(shell):
         ("2nd", UsageError, "not a variable's name"),
         ("-o y,", UsageError, "not a variable's name"),
         ("-o z", ge.GeError, "'z', which the cell does not assign"),
+        ("--precision float3", ge.GeError, "float3"),
         ("--device abacus", ge.GeError, "no device 'abacus'"),
     ],
 )

@@ -33,7 +33,9 @@ class LoopPolicy:
 
     def __init__(self, executions: Executions, options: CellOptions) -> None:
         self._executions = executions
-        self._is_off = options.must_trace
+        self._may_cut = not options.must_trace
+        # NumPy would compute in full precision.
+        self._may_skip = self._may_cut and options.compile.get("precision") is None
         self._max_nodes = MAX_NODES_OF_A_MODEL if options.name else MAX_NODES
         self._small_writes = 0
         self._cut_at: tuple[object, int] | None = None
@@ -44,7 +46,7 @@ class LoopPolicy:
 
     def should_cut(self, nodes: int) -> bool:
         """Tell whether to end the graph here. Cuts fall on one instruction, so that a loop's pieces are alike."""
-        if self._is_off or nodes <= self._max_nodes:
+        if not self._may_cut or nodes <= self._max_nodes:
             return False
         frame = users_frame()
         place = (frame.f_code, frame.f_lasti) if frame else (None, 0)
@@ -54,7 +56,7 @@ class LoopPolicy:
 
     def reason_not_to_trace(self, operation: Operation, arrays: list[Any]) -> str:
         """Return why an operation on these arrays is not worth tracing, or ""."""
-        if self._is_off:
+        if not self._may_skip:
             return ""
         if _is_small_write(operation):
             self._small_writes += 1

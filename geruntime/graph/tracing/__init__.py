@@ -1,6 +1,6 @@
 """Turns plain NumPy code into a graph by running it on tracers."""
 
 # Importing these fills the tables that a Tracer dispatches through.
-from geruntime.graph.tracing import arrays, indexing, reductions, ufuncs
+from geruntime.graph.tracing import arrays, indexing, patterns, products, reductions, ufuncs
 
-__all__ = ["arrays", "indexing", "reductions", "ufuncs"]
+__all__ = ["arrays", "indexing", "patterns", "products", "reductions", "ufuncs"]

@@ -73,7 +73,7 @@ class View:
             elif link.op is table.RESHAPE:
                 value = recording.reshape(value, parent.shape)
             else:
-                recording.fail("a broadcast array is read-only")
+                recording.fail("a broadcast or windowed view is read-only")
         memory.node = value
 
 
@@ -85,5 +85,8 @@ def _strides_after(link: Node, strides: Shape) -> Shape | None:
         return tuple(strides[axis] for axis in link.attributes["permutation"])
     if link.op is table.RESHAPE:
         return reshaped_strides(shape, strides, link.shape)
+    if link.op is table.SLIDE:
+        axis, step, dilation = (link.attributes[key] for key in ("axis", "step", "dilation"))
+        return (*strides[:axis], strides[axis] * step, *strides[axis + 1 :], strides[axis] * dilation)
     kept = (0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
     return (*[0] * (link.rank - len(shape)), *kept)

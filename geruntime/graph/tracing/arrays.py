@@ -1,6 +1,6 @@
 """Traces the NumPy functions that make, convert, rearrange, join and split arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -190,6 +190,18 @@ def _flip(recording: Recording, m: Tracer, axis: Any = None) -> Tracer:
     return m.viewed(lambda x: composites.slice_axes(recording, x, dict.fromkeys(axes, slice(None, None, -1))))
 
 
+handles(np.flipud)(lambda recording, m: _flip(recording, m, 0))
+handles(np.fliplr)(lambda recording, m: _flip(recording, m, 1))
+
+
+def _with_rank(rank: int) -> Callable[[Recording, Tracer], Tracer]:
+    return lambda recording, a: a if a.ndim >= rank else _expand_dims(recording, a, range(rank - a.ndim))
+
+
+handles(np.atleast_1d)(_with_rank(1))
+handles(np.atleast_2d)(_with_rank(2))
+
+
 # Joining and splitting
 
 
@@ -225,6 +237,17 @@ def _vstack(recording: Recording, tup: Any) -> Node:
 def _hstack(recording: Recording, tup: Any) -> Node:
     parts = _at_least(recording, _joinable(recording, tup), 1)
     return recording.concat(parts, 0 if parts[0].rank == 1 else 1)
+
+
+@handles(np.column_stack)
+def _column_stack(recording: Recording, tup: Any) -> Node:
+    parts = _at_least(recording, _joinable(recording, tup), 1)
+    return recording.concat([composites.insert_axes(recording, x, [1] * (x.rank == 1)) for x in parts], 1)
+
+
+@handles(np.append)
+def _append(recording: Recording, arr: Any, values: Any, axis: int | None = None) -> Tracer:
+    return _concatenate(recording, [arr, values], axis)
 
 
 def _cut(recording: Recording, a: Tracer, edges: Sequence[Any], axis: int) -> list[Tracer]:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from geruntime.core.dtypes import BOOL, FLOAT64, INT64, UINT64, as_dtype
+from geruntime.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, as_dtype
 from geruntime.graph import composites, table
 from geruntime.graph.ir import Node
 from geruntime.graph.table import Op
+from geruntime.graph.tracing.aliasing import Memory
 from geruntime.graph.tracing.recording import Recording
 from geruntime.graph.tracing.tracer import HANDLERS, Tracer, as_ints, handles, lift
 from geruntime.graph.tracing.ufuncs import call_ufunc, deliver
@@ -31,6 +32,11 @@ def _inexact(recording: Recording, a: Any, dtype: Any = None) -> Node:
     return recording.cast(x, wanted)
 
 
+def accumulator(dtype: DType) -> DType:
+    """Return the dtype that NumPy gives a sum or a product of `dtype`."""
+    return {"b": INT64, "i": INT64, "u": UINT64}.get(dtype.kind, dtype)
+
+
 def _accumulate(
     op: Op,
     recording: Recording,
@@ -41,9 +47,7 @@ def _accumulate(
     keepdims: bool = False,
 ) -> Tracer:
     x = lift(recording, a)
-    wanted = (
-        {"b": INT64, "i": INT64, "u": UINT64}.get(x.dtype.kind, x.dtype) if dtype is None else as_dtype(dtype)
-    )
+    wanted = accumulator(x.dtype) if dtype is None else as_dtype(dtype)
     axes = _axes(recording, x, axis)
     total = recording.reduce(op, composites.widened(recording, recording.cast(x, wanted)), axes)
     return _finish(recording, recording.cast(total, wanted), axes, keepdims, out)
@@ -147,6 +151,23 @@ def _count_nonzero(recording: Recording, a: Any, axis: Any = None, *, keepdims: 
 def _peak_to_peak(recording: Recording, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     ends = (_extreme(op, recording, a, axis, keepdims=keepdims) for op in (table.MAX, table.MIN))
     return call_ufunc(recording, np.subtract, *ends)
+
+
+@handles(np.nansum)
+def _nansum(recording: Recording, a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
+    x = a.node
+    if x.dtype.kind in "fc":
+        x = recording.where(recording.apply("isnan", x), recording.scalar(0, x.dtype), x)
+    return _accumulate(table.SUM, recording, x, axis, keepdims=keepdims)
+
+
+@handles(np.nanmean)
+def _nanmean(recording: Recording, a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Node:
+    x = _inexact(recording, a)
+    wide = Tracer(recording, Memory(composites.widened(recording, x)))
+    total = _nansum(recording, wide, axis, keepdims=keepdims).node
+    count = _count_nonzero(recording, recording.apply("equal", x, x), axis, keepdims=keepdims).node
+    return recording.cast(recording.apply("divide", total, recording.cast(count, total.dtype)), x.dtype)
 
 
 def _along_first_axis(handler: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,7 +11,7 @@ from geruntime.core.errors import GeTypeError
 from geruntime.graph import composites, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.ir import Node
-from geruntime.graph.meanings import is_narrow
+from geruntime.graph.meanings import is_narrow, largest_finite
 from geruntime.graph.tracing.promotion import Operands, convert, fits
 from geruntime.graph.tracing.recording import Recording
 from geruntime.graph.tracing.tracer import Tracer, handles, is_weak, laid_out_like, lift
@@ -186,19 +186,33 @@ def _round(recording: Recording, a: Any, decimals: int = 0) -> Node:
     )
 
 
-@handles(np.dot, np.ndarray.dot)
-def _dot(recording: Recording, a: Any, b: Any) -> Node:
-    left, right = Operands(recording, [lift(recording, a), lift(recording, b)]).promoted()
-    if 0 in (left.rank, right.rank):
-        return recording.apply("multiply", left, right)
-    if right.rank <= 2 or left.rank == 1:
-        return composites.matmul(recording, left, right)
-    # Unlike @, dot pairs every row of a with every matrix of b.
-    rows = composites.insert_axes(recording, left, range(left.rank - 1, left.rank + right.rank - 2))
-    return composites.drop_axes(recording, composites.matmul(recording, rows, right), [-2])
+@handles(np.nan_to_num)
+def _nan_to_num(
+    recording: Recording, x: Tracer, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Node:
+    node = x.node
+    if node.dtype.kind == "c":
+        recording.refuse("this call cannot be traced on complex numbers")
+    if node.dtype.kind != "f":
+        return node
+    limit = largest_finite(node.dtype)
+    high, low, missing = (
+        convert(recording, value, node.dtype)
+        for value in (limit if posinf is None else posinf, -limit if neginf is None else neginf, nan)
+    )
+    bounded = recording.where(
+        recording.apply("isinf", node), recording.where(recording.apply("signbit", node), low, high), node
+    )
+    return recording.where(recording.apply("isnan", node), missing, bounded)
 
 
-@handles(np.outer)
-def _outer(recording: Recording, a: Any, b: Any) -> Node:
-    left, right = Operands(recording, [lift(recording, a), lift(recording, b)]).promoted()
-    return recording.apply("multiply", recording.reshape(left, [-1, 1]), recording.reshape(right, [-1]))
+def _outer_of(ufunc: np.ufunc) -> Callable[..., Tracer]:
+    def outer(recording: Recording, a: Any, b: Any) -> Tracer:
+        left, right = lift(recording, a), lift(recording, b)
+        return call_ufunc(recording, ufunc, recording.reshape(left, (*left.shape, *[1] * right.rank)), right)
+
+    return outer
+
+
+for _ufunc in (np.add, np.subtract, np.multiply, np.maximum, np.minimum, np.equal):
+    handles((_ufunc, "outer"))(_outer_of(_ufunc))

@@ -1,0 +1,132 @@
+"""When graphs run, and what they write: random cells against plain Python, and the rules for loops."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import geruntime as ge
+from geruntime.frontends.cells import CellOptions, executing, loops, run_cell
+from geruntime.graph.reference import run_reference
+
+# Every name holds a 4 x 4 array of integers throughout.
+STATEMENTS = [
+    "{0} = {1} + {2}", "{0} = {1}", "{0} = {1}.T", "{0} = {1}[::-1]", "{0} = {1}.copy()", "{0} += {1}",
+    "{0}[1] = {1}[:, 2].copy()",
+    "{0}[1:3] -= {1}[0, 0]", "{0} = {1}.reshape(-1)[::-1].reshape(4, 4)", "{0}.ravel()[5] = 3",
+    "{0}[{1} > 2] = 1", "{0}[[0, 2]] += 1", "{0}.sort()", "{0} = np.sort({1})", "np.add({1}, 1, out={0})",
+    "held[0] = {0}", "{0} = held[0]", "held[0] *= 2", "log.append({0}.sum())", "log.append(str({0}))",
+    "if {0}.max() > 9: {1} %= 5", "for row in {0}: row -= {1}[0]", "{0}, {1} = {1}, {0} * 2", "{0} = np.asarray({1})",
+    "{0} = {1}.T * 2", "{0}[{1}[0].argmax()][0] = 7", "{0}.flat[3] = 2", "{0} = np.zeros((4, 4), int)",
+]  # fmt: skip
+names = st.sampled_from("abcd")
+cells = st.lists(
+    st.builds(str.format, st.sampled_from(STATEMENTS), names, names, names), min_size=3, max_size=12
+)
+
+
+@pytest.fixture(autouse=True)
+def compiled(monkeypatch):
+    """The graphs that were compiled. The reference engine runs them, which spares a C compiler for each."""
+    graphs = []
+
+    def compile_for_reference(graph, **options):
+        graphs.append(graph)
+        return SimpleNamespace(plan=lambda feeds: None, run=lambda feeds: run_reference(graph, feeds))
+
+    monkeypatch.setattr(executing, "compile", compile_for_reference)
+    return graphs
+
+
+def notebook():
+    a, b = np.arange(16).reshape(4, 4) % 7, np.arange(32).reshape(4, 8) % 5
+    return {"np": np, "a": a, "b": b[:, ::2], "c": a.T, "d": b[:, 4:], "held": [a], "log": [], "whole": b}
+
+
+def state(namespace):
+    arrays = [*(namespace[name] for name in ("a", "b", "c", "d", "whole")), *namespace["held"]]
+    assert {type(array) for array in arrays} == {np.ndarray}
+    sharing = [(x is y, np.shares_memory(x, y)) for x in arrays for y in arrays]
+    return [array.tolist() for array in arrays], sharing, repr(namespace["log"])
+
+
+def run(source, namespace, **options):
+    return run_cell(source, namespace, filename="<cell>", options=CellOptions(**options))
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(cells)
+def test_a_random_cell_of_views_and_writes_does_what_python_does_or_nothing(lines):
+    source, expected, ours, failed = "\n".join(lines), notebook(), notebook(), notebook()
+    exec(source, expected)
+    run(source, ours)
+    assert state(ours) == state(expected)
+    with pytest.raises(ZeroDivisionError):
+        run(source + "\n1 / 0", failed)
+    assert state(failed) == state(notebook())
+
+
+def both_ways(source, **arrays):
+    expected, ours = ({"np": np, **{name: x.copy() for name, x in arrays.items()}} for _ in range(2))
+    exec(source, expected)
+    record = run(source, ours)
+    for name in arrays:
+        np.testing.assert_allclose(ours[name], expected[name], rtol=1e-12)
+    return record
+
+
+def test_a_loop_whose_floats_change_is_compiled_twice_however_long(compiled):
+    source = "for step in range(1, 12):\n    u = u * (1 + 1 / step)\n    float(u.sum())"
+    record = both_ways(source, u=np.ones(loops.SMALL_ARRAY))
+    assert [graph.count for graph in record.graphs] == [11]
+    assert len(compiled) == 2
+
+
+def test_a_long_loop_is_cut_into_pieces_that_are_alike(monkeypatch):
+    monkeypatch.setattr(loops, "MAX_NODES", 20)
+    record = both_ways("for _ in range(100):\n    u = np.sqrt(u + 1) * 2", u=np.ones(loops.SMALL_ARRAY))
+    assert len(record.graphs) <= 3
+    assert sum(graph.count for graph in record.graphs) >= 20
+
+
+def test_a_long_loop_over_small_arrays_goes_on_in_numpy_unless_strict():
+    source = "for _ in range(200):\n    u[1:] += 0.001 * u[:-1]"
+    record = both_ways(source, u=np.ones(9))
+    assert len(record.graphs) == 1
+    assert "NumPy takes over" in str(record.fallbacks[-1])
+    assert not run(source, {"u": np.ones(9)}, strict=True).fallbacks
+
+
+def test_few_small_writes_into_a_large_array_are_traced():
+    record = both_ways("for i in range(50):\n    u[i] = i", u=np.ones((64, loops.SMALL_ARRAY // 64)))
+    (graph,) = record.graphs
+    assert sum(node.op.name == "update_slice" for node in graph.graph.nodes) == loops.MAX_SMALL_WRITES
+
+
+def test_ever_different_graphs_stop_being_compiled(compiled):
+    both_ways("for i in range(1, 60):\n    u[0] = float((u[i:] * 2).max())", u=np.ones(2 * loops.SMALL_ARRAY))
+    assert len(compiled) <= loops.MAX_GRAPHS + 2
+
+
+def test_a_value_that_escapes_where_no_variable_leads_becomes_its_value():
+    elsewhere = []
+    run("keep(x + 1)", {"x": np.ones(2), "keep": elsewhere.append})
+    assert type(elsewhere[0]) is np.ndarray
+
+
+def test_a_value_that_escapes_from_a_failed_cell_says_so():
+    elsewhere = []
+    with pytest.raises(ZeroDivisionError):
+        run("keep(x + 1)\n1 / 0", {"x": np.ones(2), "keep": elsewhere.append})
+    with pytest.raises(ge.GeError, match="never computed"):
+        elsewhere[0] + 1
+
+
+def test_a_helper_whose_file_has_changed_runs_as_it_was_imported(tmp_path):
+    path = tmp_path / "helpers.py"
+    namespace = {"x": np.full(2, 3.0)}
+    exec(compile("def f(a):\n    return a + a\n", str(path), "exec"), namespace)
+    path.write_text("def f(a):\n    return a * a\n")
+    assert run("f(x)", namespace).result.tolist() == [6, 6]
