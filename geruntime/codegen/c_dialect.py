@@ -18,7 +18,7 @@ from geruntime.codegen.reduce_call import ReduceCall
 from geruntime.codegen.source import Source
 from geruntime.compiler.kernel import Action
 from geruntime.compiler.options import Target
-from geruntime.compiler.schedule import Sweep
+from geruntime.compiler.schedule import Case, Sweep
 from geruntime.compiler.tile_layout import TileLayout
 
 _PARAMETERS = "(const ge_launch *launch, int64_t unit, char *tiles)"
@@ -76,6 +76,22 @@ def _write_case(frame: Frame) -> Frame:
     return frame
 
 
+def _write_prefetches(frame: Frame, sweep: Sweep) -> None:
+    """A row is read in its first sweep and written in its last. Keep memory busy during the one before that."""
+    schedule, body = frame.schedule, frame.body
+    if schedule.case is not Case.ROWS or not schedule.around or sweep not in schedule.sweeps[1:-1][-1:]:
+        return
+    row = schedule.around[-1]
+    for number in body.numbers(Action.LOAD) + body.numbers(Action.STORE):
+        (access,) = body.steps[number].accesses
+        if access.strides[schedule.vector_axis] != 1 or access.strides[row] == 0 or not sweep.loops:
+            continue
+        if body.steps[number].action is Action.STORE:
+            frame.write(f"__builtin_prefetch({frame.address(access)}, 1);")
+        else:
+            frame.write(f"__builtin_prefetch({frame.address(access, {row: f'(i{row} + 1)'})});")
+
+
 def _write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
     schedule, body = frame.schedule, frame.body
     calls = [API_CALLS[call_name(frame, number)](frame, number) for number in sweep.computed]
@@ -95,6 +111,7 @@ def _write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
         with frame.nest(sweep.loops):
             for number in sweep.recalled:
                 frame.recall(number)
+            _write_prefetches(frame, sweep)
             for call in calls:
                 call.emit()
                 if call not in reductions:

@@ -71,6 +71,25 @@ def small_powers(b: Builder, node: Node) -> Node | None:
     )
 
 
+def softmax_reciprocal(b: Builder, node: Node) -> Node | None:
+    """Divide a softmax's row by one reciprocal, which moves a normal result by at most 1.5 ulp.
+
+    The terms are at most 1 and their sum at least 1, so nothing can overflow.
+    """
+    if node.op is not table.OPS["divide"] or node.dtype.kind != "f" or node.dtype.itemsize < 4:
+        return None
+    terms, total = node.inputs
+    if total.op is not table.SUM or total.inputs[0] is not terms or terms.op is not table.OPS["exp"]:
+        return None
+    (shifted,) = terms.inputs
+    if shifted.op is not table.OPS["subtract"]:
+        return None
+    x, largest = shifted.inputs
+    if largest.op is not table.MAX or largest.inputs[0] is not x or largest.attributes != total.attributes:
+        return None
+    return b.apply("multiply", terms, b.apply("divide", b.scalar(1, node.dtype), total))
+
+
 def common_subexpressions(graph: Graph) -> Graph:
     """Compute equal values once."""
     seen: dict[Hashable, Node] = {}
@@ -113,6 +132,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
     "collapse_views": _applying(collapse_views),
     "small_powers": _applying(small_powers),
     "common_subexpressions": common_subexpressions,
+    "softmax_reciprocal": _applying(softmax_reciprocal),
     "dead_code": dead_code,
 }
 

@@ -15,10 +15,29 @@ typedef GE_VECTOR(uint16_t, GE_LANES) ge_u16;
 #define GE_FOR_FIRST_LANES(lane, n) for (int lane = 0; lane < n; lane++, ({ __asm__("" : "+r"(lane)); }))
 #define GE_STRIDED_LANE(lane) elements[lane * stride]
 
+/* Pairs and the channels of an image: two loads of WIDTH elements cover the lanes, and a shuffle picks them.
+ * The second load ends at the last lane, so it may overlap the first. */
+#define GE_SECOND_LOAD(STRIDE, WIDTH) ((GE_LANES - 1) * STRIDE + 1 - (WIDTH))
+#define GE_PICKED(at, STRIDE, WIDTH) (at < (WIDTH) ? at : at + (WIDTH) - GE_SECOND_LOAD(STRIDE, WIDTH))
+#define GE_EVERY_SECOND(lane) GE_PICKED(lane * 2, 2, GE_LANES)
+#define GE_EVERY_THIRD(lane) GE_PICKED(lane * 3, 3, 2 * GE_LANES)
+#define GE_EVERY_FOURTH(lane) GE_PICKED(lane * 4, 4, 2 * GE_LANES)
+#define GE_TRY_SHUFFLE(BITS, STRIDE, WIDTH, pick)                                                        \
+    if (__builtin_constant_p(stride) && stride == STRIDE && BITS * (WIDTH) <= 32 * GE_LANES &&           \
+        GE_LIKELY(n == GE_LANES)) {                                                                      \
+        GE_VECTOR(uint##BITS##_t, WIDTH) first, second;                                                  \
+        __builtin_memcpy(&first, elements, sizeof first);                                                \
+        __builtin_memcpy(&second, elements + GE_SECOND_LOAD(STRIDE, WIDTH), sizeof second);              \
+        return __builtin_shufflevector(first, second, GE_EACH_LANE(pick));                               \
+    }
+
 #define GE_DEFINE_STRIDED_ACCESS(BITS)                                                    \
     typedef uint##BITS##_t ge_element##BITS __attribute__((aligned(1), may_alias));       \
     GE_INLINE ge_u##BITS ge_gather##BITS(const void *p, int64_t stride, int n) {          \
         const ge_element##BITS *elements = p;                                             \
+        GE_TRY_SHUFFLE(BITS, 2, GE_LANES, GE_EVERY_SECOND)                                \
+        GE_TRY_SHUFFLE(BITS, 3, 2 * GE_LANES, GE_EVERY_THIRD)                             \
+        GE_TRY_SHUFFLE(BITS, 4, 2 * GE_LANES, GE_EVERY_FOURTH)                            \
         if (GE_LIKELY(n == GE_LANES)) return (ge_u##BITS){GE_EACH_LANE(GE_STRIDED_LANE)}; \
         union { uint##BITS##_t lanes[GE_LANES]; ge_u##BITS v; } some = {{0}};             \
         GE_FOR_FIRST_LANES(lane, n) some.lanes[lane] = elements[lane * stride];           \
