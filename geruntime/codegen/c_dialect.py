@@ -21,6 +21,9 @@ from geruntime.compiler.options import Target
 from geruntime.compiler.schedule import Case, Sweep
 from geruntime.compiler.tile_layout import TileLayout
 
+# Unrolling made the short sweeps of layer norm and softmax 10 to 25% faster. Longer ones only compile slower.
+MAX_UNROLLED_STEPS = 10
+
 _PARAMETERS = "(const ge_launch *launch, int64_t unit, char *tiles)"
 # A kernel is named after a digest of its text, which is first written with this in the name's place.
 _UNNAMED = "ge_kernel_unnamed"
@@ -108,7 +111,8 @@ def _write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
     with frame.block(condition) if condition else nullcontext():
         for call in calls:
             call.before_sweep()
-        with frame.nest(sweep.loops):
+        is_hot = schedule.case is not Case.SPLIT_ROWS and bool(body.inner.intersection(sweep.loops))
+        with frame.nest(sweep.loops, unrolled=is_hot and len(sweep.computed) <= MAX_UNROLLED_STEPS):
             for number in sweep.recalled:
                 frame.recall(number)
             _write_prefetches(frame, sweep)

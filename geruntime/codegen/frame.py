@@ -76,15 +76,15 @@ class Frame:
         )
 
     @contextmanager
-    def block(self, opening: str) -> Iterator[None]:
+    def block(self, opening: str, closing: str = "}") -> Iterator[None]:
         """Open a scope. Its text joins the enclosing one when it closes, after all that was hoisted out of it."""
         self._scopes.append([])
         yield
         inside = self._scopes.pop()
-        self.write(f"{opening} {{".lstrip(), *(INDENT + line if line else "" for line in inside), "}")
+        self.write(f"{opening} {{".lstrip(), *(INDENT + line if line else "" for line in inside), closing)
 
     @contextmanager
-    def nest(self, axes: Sequence[int], *, counts: bool = True) -> Iterator[None]:
+    def nest(self, axes: Sequence[int], *, counts: bool = True, unrolled: bool = False) -> Iterator[None]:
         """Loop over the tile along `axes`. If it `counts`, `at` is the current vector's place in tile memory."""
         counts = counts and bool(self.layout.kept or self.schedule.is_across)
         # A column's place is the same in every row, while a row's places go on from loop to loop.
@@ -95,12 +95,16 @@ class Frame:
                 advance = ", at++" if counts and position == len(axes) - 1 else ""
                 index, span = f"i{axis}", f"span{axis}"
                 is_vector = axis == self.schedule.vector_axis
-                step = f"{index} += GE_LANES" if is_vector else f"{index}++"
-                header = f"for (int64_t {index} = {span}.begin{start}; {index} < {span}.end; {step}{advance})"
-                loops.enter_context(self.block(header))
+                if is_vector and unrolled and position == first_counted:
+                    macro = "GE_EACH_VECTOR" if self.lane_count == "n" else "GE_EACH_FULL_VECTOR"
+                    loops.enter_context(self.block(f"{macro}({index}, {span},", "})"))
+                else:
+                    step = f"{index} += GE_LANES" if is_vector else f"{index}++"
+                    header = f"int64_t {index} = {span}.begin{start}; {index} < {span}.end; {step}{advance}"
+                    loops.enter_context(self.block(f"for ({header})"))
+                    if is_vector and self.lane_count == "n":
+                        self.write(f"const int n = ge_least({span}.end - {index}, GE_LANES);")
                 self._axis_depths[axis] = len(self._scopes) - 1
-                if is_vector and self.lane_count == "n":
-                    self.write(f"const int n = ge_least({span}.end - {index}, GE_LANES);")
             yield
 
     def keep(self, number: int) -> None:

@@ -31,6 +31,19 @@ static inline ge_span ge_next_span(int64_t *digits, int64_t extent, int64_t tile
     return (ge_span){begin, ge_least(begin + tile, extent)};
 }
 
+/* Run a body, unrolled, for each vector of a span: `n` of its lanes count, and `at` counts the vectors.
+ * The partial vector has a copy of the body to itself, so that the loop tests for nothing but its end. */
+#define GE_VECTOR_LOOP(i, span, tail, ...)                                                     \
+    {                                                                                          \
+        int64_t i = span.begin, at = 0;                                                        \
+        _Pragma("GCC unroll 4") for (const int n = GE_LANES; at < (span.end - span.begin) / GE_LANES; i += n, at++) \
+            __VA_ARGS__                                                                        \
+        const int n = span.end - i;                                                            \
+        if (tail && n > 0 && n < GE_LANES) __VA_ARGS__                                         \
+    }
+#define GE_EACH_VECTOR(i, span, ...) GE_VECTOR_LOOP(i, span, 1, __VA_ARGS__)
+#define GE_EACH_FULL_VECTOR(i, span, ...) GE_VECTOR_LOOP(i, span, 0, __VA_ARGS__)
+
 /* Counts a negative index from the end. Records a fault and returns -1 if it is out of range. */
 static inline int64_t ge_checked_index(const ge_launch *launch, int step, int64_t index, int64_t size) {
     int64_t wrapped = index < 0 ? index + size : index, none = 0;
