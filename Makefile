@@ -13,7 +13,7 @@ build: $(VENV)/installed
 	python setup.py --quiet build_ext --inplace
 
 demo: build
-	python -m geruntime.frontends.demo
+	python examples/transformer_block.py
 
 lint: $(VENV)/installed
 	ruff check .

@@ -52,9 +52,8 @@ def main():
     )
     print(table(["case (µs)", "geruntime", *arguments.peers, "× NumPy", "× fastest other"], rows))
     if speedups:
-        print(
-            f"\nAgainst the fastest other: geometric mean {figure(statistics.geometric_mean(speedups))}×, least {figure(min(speedups))}×."
-        )
+        mean, least = figure(statistics.geometric_mean(speedups)), figure(min(speedups))
+        print(f"\nAgainst the fastest other: geometric mean {mean}×, least {least}×.")
 
 
 if __name__ == "__main__":

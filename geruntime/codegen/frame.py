@@ -183,7 +183,8 @@ class Frame:
     def staged_address(self, number: int) -> str:
         """Return a pointer to the element of that tile that the loops are at."""
         row, column = self.schedule.cross_axis, self.schedule.vector_axis
-        return f"{self.staged_tile(number)} + (i{row} - span{row}.begin) * tile{column} + (i{column} - span{column}.begin)"
+        place = f"(i{row} - span{row}.begin) * tile{column} + (i{column} - span{column}.begin)"
+        return f"{self.staged_tile(number)} + {place}"
 
     def partials(self, number: int) -> str:
         """Return where the units of a split reduction leave their parts of step `number`."""

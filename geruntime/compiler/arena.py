@@ -130,7 +130,8 @@ def _overwrite_dying_inputs(jobs: Sequence[Job], order: Order, allocations: dict
                 new.replaces, new.refusal = old, ""
                 replaced.add(old)
             else:
-                new.refusal = f"{new.name} does not overwrite {old.name}: {jobs[later].works[0].node.name} still reads it"
+                reader = jobs[later].works[0].node.name
+                new.refusal = f"{new.name} does not overwrite {old.name}: {reader} still reads it"
 
 
 def _best_fit(sizes: list[int], users: list[list[int]], order: Order) -> list[int]:

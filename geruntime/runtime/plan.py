@@ -141,4 +141,5 @@ class Plan(Displayable):
         }
 
     def __repr__(self) -> str:
-        return f"<Plan: {len(self.kernels)} kernels, {len(self.tasks)} tasks, an arena of {self.memory.arena_bytes:,} bytes>"
+        counts = f"{len(self.kernels)} kernels, {len(self.tasks)} tasks"
+        return f"<Plan: {counts}, an arena of {self.memory.arena_bytes:,} bytes>"

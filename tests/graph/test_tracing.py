@@ -30,7 +30,7 @@ def test_values_carry_their_python_names_and_earlier_ones_are_numbered():
 def test_a_reassigned_parameter_stays_an_input():
     def function(x):
         x = x + 1
-        return x  # noqa: RET504
+        return x
 
     graph = ge.trace(function, X)
     assert list(graph.inputs) == ["x"]

@@ -2,33 +2,30 @@
 
 import statistics
 import time
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 import geruntime as ge
-from geruntime.graph.meanings import Array
 
 BATCH, TOKENS, WIDTH, HEADS = 4, 128, 256, 8
 
 
-def make_block(rng: np.random.Generator) -> Callable[[Array], Array]:
+def make_block(rng):
     """Return a transformer block with random weights, in plain NumPy."""
 
-    def weights(rows: int, columns: int) -> Array:
+    def weights(rows, columns):
         return rng.standard_normal((rows, columns), np.float32) / np.float32(rows**0.5)
 
     wq, wk, wv, wo = (weights(WIDTH, WIDTH) for _ in range(4))
     up, down = weights(WIDTH, 4 * WIDTH), weights(4 * WIDTH, WIDTH)
 
-    def norm(x: Array) -> Any:
+    def norm(x):
         return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
 
-    def heads(x: Array) -> Array:
+    def heads(x):
         return x.reshape(BATCH, TOKENS, HEADS, -1).swapaxes(1, 2)
 
-    def block(x: Array) -> Any:
+    def block(x):
         normed = norm(x)
         q, k, v = normed @ wq, normed @ wk, normed @ wv
         scores = heads(q) @ heads(k).swapaxes(2, 3) / (WIDTH // HEADS) ** 0.5
@@ -45,7 +42,7 @@ def make_block(rng: np.random.Generator) -> Callable[[Array], Array]:
     return block
 
 
-def _milliseconds(call: Callable[[], object], repeats: int = 1) -> float:
+def milliseconds(call, repeats=1):
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
@@ -54,25 +51,24 @@ def _milliseconds(call: Callable[[], object], repeats: int = 1) -> float:
     return statistics.median(times) * 1e3
 
 
-def main() -> None:
-    """Run the demo."""
+def main():
     rng = np.random.default_rng(0)
     block, x = make_block(rng), rng.standard_normal((BATCH, TOKENS, WIDTH), np.float32)
     model = ge.jit(block)
-    first, ours = _milliseconds(lambda: model(x)), _milliseconds(lambda: model(x), 21)
+    first, ours = milliseconds(lambda: model(x)), milliseconds(lambda: model(x), 21)
     profile = model.profile({"x": x})
     plan = profile.plan
-    theirs = _milliseconds(lambda: block(x), 7)
+    theirs = milliseconds(lambda: block(x), 7)
     result, expected = model(x), block(x)
     np.testing.assert_allclose(result, expected, rtol=0, atol=1e-4)
 
     print(
         f"A transformer block on {x.shape}: {len(plan.source.nodes)} nodes became {len(plan.kernels)} kernels.\n"
     )
-    print(f"{'kernel':<11}{'tiling':<8}{'ms':>7}{'GFLOP/s':>9}  ops")
+    print(f"{'kernel':<13}{'tiling':<8}{'ms':>7}{'GFLOP/s':>9}  ops")
     for kernel, row in zip(plan.kernels, profile.tasks, strict=True):
         case, ops = kernel.tiling.layout.schedule.case, " ".join(node.op.name for node in kernel.nodes)
-        print(f"{kernel.name:<11}{case:<8}{row.seconds * 1e3:7.3f}{row.gflop_per_second:9.0f}  {ops}")
+        print(f"{kernel.name:<13}{case:<8}{row.seconds * 1e3:7.3f}{row.gflop_per_second:9.0f}  {ops}")
 
     arenas = {"the shared arena": plan.memory} | {
         f"each thread's arena in a subgraph of {job.slices} slices": arena
@@ -83,16 +79,15 @@ def main() -> None:
             print(
                 f"\nMemory, {title}: {arena.arena_bytes:,} bytes hold {arena.unshared_bytes:,} bytes of values."
             )
-            print(f"{'value':<11}{'offset':>11}{'bytes':>11}  live in steps")
+            print(f"{'value':<13}{'offset':>11}{'bytes':>11}  live in steps")
         for place in arena.allocations.values():
             print(
-                f"{place.name:<11}{place.offset:>11,}{place.nbytes:>11,}  {place.jobs[0]} to {place.jobs[-1]}"
+                f"{place.name:<13}{place.offset:>11,}{place.nbytes:>11,}  {place.jobs[0]} to {place.jobs[-1]}"
             )
 
     print(f"\nLargest difference from NumPy: {np.abs(result - expected).max():.1e}")
-    print(
-        f"First call {first:.0f} ms, then {ours:.2f} ms; NumPy takes {theirs:.2f} ms ({theirs / ours:.1f} times as long)."
-    )
+    print(f"The first call took {first:.0f} ms, and later ones take {ours:.2f} ms.")
+    print(f"NumPy takes {theirs:.2f} ms, {theirs / ours:.1f} times as long.")
 
 
 if __name__ == "__main__":
