@@ -1,5 +1,6 @@
 """The `%npu` line magic."""
 
+import re
 import shlex
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -38,7 +39,8 @@ _PARTS: dict[str, tuple[str, Callable[[ge.Plan], Content], Callable[[ge.Plan], s
     "tasks": ("Tasks", tasks_html, tasks_text),
     "code": ("Code", lambda plan: code_html(plan, open_first=True), code_text),
 }
-COMMANDS = ("inspect", *_PARTS, "profile", "load", "devices")
+COMMANDS = ("inspect", *_PARTS, "profile", "compare", "load", "devices")
+_COMPARE_OPTION = re.compile(r"(?<!\S)--(precision|tolerance)[=\s]+(\S+)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +80,8 @@ class NpuLineMagic(Magics):
           %npu tasks EXPR       the tasks by stream
           %npu code EXPR        each kernel's tile buffers and source
           %npu profile EXPR     time each task, and return the Profile
+          %npu compare [--precision DTYPE] [--tolerance T] EXPR
+                                each node's error in a narrow float, and return the Comparison
           %npu load FILE.onnx   compile a file, or hf://OWNER/REPOSITORY/FILE, and return the Model
           %npu devices          what this machine can run on
 
@@ -96,6 +100,8 @@ class NpuLineMagic(Magics):
                 return devices_view()
             if command == "load":
                 return self._load(argument)
+            if command == "compare":
+                return self._compare(argument, variables)
             return _show(command, argument.strip(), self._evaluate(argument, variables), variables)
         except (ge.GeError, OSError) as error:
             raise UsageError(str(error)) from None
@@ -105,6 +111,17 @@ class NpuLineMagic(Magics):
             return eval(expression, variables)
         except Exception as error:
             raise UsageError(f"{expression}: {type(error).__name__}: {error}") from None
+
+    def _compare(self, argument: str, variables: dict[str, Any]) -> object:
+        options: dict[str, Any] = dict(_COMPARE_OPTION.findall(argument))
+        if "tolerance" in options:
+            options["tolerance"] = self._evaluate(options["tolerance"], variables)
+        subject = _subject_of(self._evaluate(_COMPARE_OPTION.sub("", argument), variables), variables)
+        if subject is None or subject.model is None or subject.feeds is None:
+            raise UsageError("%npu compare needs a model and its inputs, as in: %npu compare model, {'x': x}")
+        if own := subject.model._options.precision:
+            options.setdefault("precision", own.dtype)
+        return ge.compare(subject.model, subject.feeds, **options)
 
     def _load(self, argument: str) -> ge.Model:
         try:

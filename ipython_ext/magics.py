@@ -15,10 +15,14 @@ from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, cell_magic, magics_class, output_can_be_silenced
 from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
+from IPython.display import display
 
 import geruntime as ge
+from geruntime.analysis.profile import Profile
 from geruntime.frontends.cells import CellOptions, CellRun, run_cell
 from geruntime.graph.tracing.recording import is_own_file
+from geruntime.views.card import Card
+from ipython_ext.display import explore
 
 
 def _variable(text: str) -> str:
@@ -108,8 +112,14 @@ class NpuCellMagic(Magics):
             error._render_traceback_ = partial(list, lines)  # type: ignore[attr-defined]
 
     def _show(self, run: CellRun, arguments: Namespace) -> None:
+        main = run.main
+        profile = main.model.profile(main.feeds) if main and arguments.profile else None
         if not arguments.quiet:
-            print(*(graph.plan for graph in run.graphs), *run.fallbacks, sep="\n")
+            display(_card(run, arguments.name, profile))
+        elif profile:
+            display(profile)
+        if main and arguments.inspect:
+            explore(main.model, main.feeds, name=arguments.name or "%%npu")
 
     def _complete(self, event: Any) -> list[str]:
         previous = event.text_until_cursor.removesuffix(event.symbol).split()[-1]
@@ -118,9 +128,23 @@ class NpuCellMagic(Magics):
         return [option for option in self.npu.parser._option_string_actions if option.startswith("--")]
 
 
+def _card(run: CellRun, name: str | None, profile: Profile | None) -> Card:
+    plans = [graph.plan for graph in run.graphs]
+    has_run = any(graph.count for graph in run.graphs)
+    return Card(
+        plans[-1] if plans else None,
+        earlier=plans[:-1],
+        name=name,
+        seconds=sum(graph.run_seconds for graph in run.graphs) if has_run else None,
+        compile_seconds=sum(graph.compile_seconds for graph in run.graphs) if plans else None,
+        breaks=list(map(str, run.fallbacks)),
+        profile=profile,
+    )
+
+
 def _options(arguments: Namespace) -> CellOptions:
-    if arguments.no_run and (arguments.profile or arguments.inspect):
-        raise UsageError("--profile and --inspect run the graph, which --no-run forbids")
+    if arguments.no_run and arguments.profile:
+        raise UsageError("--profile runs the graph, which --no-run forbids")
     return CellOptions(
         name=arguments.name,
         outputs=arguments.outputs and tuple(arguments.outputs),

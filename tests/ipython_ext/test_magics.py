@@ -60,6 +60,7 @@ def test_arrays_in_containers_are_inputs_and_those_that_the_cell_makes_are_const
     run(shell, "%%npu model --strict\nramp = np.arange(5, dtype='float32')\ny = project(x) + ramp")
     x, w = variables["x"], variables["w"] * 2
     close(variables["model"].run({"x": x, "layer['w']": w})["y"], x @ w + variables["ramp"])
+    assert run(shell, "%npu profile model").plan.tasks
 
 
 def test_o_keeps_only_the_arrays_named(shell, variables):
@@ -127,6 +128,26 @@ def test_precision_rounds_every_float_node_and_keeps_the_types(shell, variables)
     run(shell, "%%npu --precision float16\ny = x * x + 1")
     narrow = variables["x"].astype(np.float16)
     np.testing.assert_array_equal(variables["y"], (narrow * narrow + 1).astype(np.float32), strict=True)
+
+
+def test_compare_finds_the_node_of_a_cell_that_overflows(shell, variables):
+    run(shell, "%%npu model -o y\nsquares = (x * 1000) ** 2\ny = np.sqrt(squares + 1)")
+    assert run(shell, "%npu compare model").first_bad == "squares"
+    assert run(shell, "%npu compare --precision bfloat16 model, {'x': x} --tolerance=0.1").first_bad is None
+    run(shell, "%%npu narrow --precision bfloat16\ny = x * 3")
+    assert run(shell, "%npu compare narrow").precision == "bfloat16"
+    with pytest.raises(UsageError, match="needs a model"):
+        run(shell, "%npu compare x")
+
+
+@pytest.mark.parametrize(
+    ("option", "shown"), [("", "1 kernel"), ("--profile", "GB/s"), ("--inspect", "arena")]
+)
+def test_a_terminal_gets_plain_text(shell, variables, capsys, option, shown):
+    run(shell, f"%%npu scaled {option}\ny = x * 2 + 1")
+    output = capsys.readouterr().out
+    assert output.startswith("scaled: ")
+    assert shown in output
 
 
 FAILING = """%%npu model

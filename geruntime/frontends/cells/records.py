@@ -6,6 +6,7 @@ from typing import Any
 
 from geruntime.graph.ir import Graph, Origin
 from geruntime.runtime.model import Model
+from geruntime.runtime.plan import Plan
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,7 +56,7 @@ class GraphRun:
     run_seconds: float = 0.0
 
     @property
-    def plan(self) -> Any:
+    def plan(self) -> Plan:
         """The plan that ran."""
         return self.model.plan(self.feeds)
 
@@ -64,14 +65,10 @@ class GraphRun:
 class CellRun:
     """The account of one run of a cell."""
 
-    source: str
-    # What `Origin.file` is for the nodes that the cell's own lines made.
-    filename: str
     graphs: list[GraphRun]
     fallbacks: list[Fallback]
     # The value of the cell's last expression, if it ends in one.
     result: Any
-    seconds: float
 
     @property
     def main(self) -> GraphRun | None:

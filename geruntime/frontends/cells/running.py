@@ -1,7 +1,6 @@
 """Runs a cell from start to end."""
 
 import gc
-from time import perf_counter
 from traceback import walk_tb
 from typing import Any
 
@@ -28,7 +27,6 @@ def run_cell(
 
     If it fails, the namespace and all that the cell has read from it are as they were.
     """
-    start = perf_counter()
     compile(Builder().finish({}), **options.compile)  # a bad option fails before the cell has done anything
     code = instrumented_cell(source, filename, flags)
     journal = Journal(namespace)
@@ -51,9 +49,14 @@ def run_cell(
         if not options.run:
             journal.roll_back()
         if options.name and named:
-            namespace[options.name] = named[0]
+            model, feeds = named
+            namespace[options.name] = model
+            # The views look an input up by its name. Only where that fails need the model hold on to arrays.
+            model._example_feeds = (
+                None if all(namespace.get(name) is x for name, x in feeds.items()) else feeds
+            )
         graphs, fallbacks = list(scheduler.executions.graphs), list(scheduler.fallbacks.values())
-        return CellRun(source, filename, graphs, fallbacks, result, perf_counter() - start)
+        return CellRun(graphs, fallbacks, result)
     finally:
         hooks.result = None
         scheduler.close()
