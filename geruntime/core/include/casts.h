@@ -6,7 +6,11 @@
 
 /* v limited to [low, high]; NaN stays. */
 GE_INLINE ge_f32 ge_limit_f32(ge_f32 v, float low, float high) {
+#if !defined(__clang__) && defined(__AVX__) && GE_LANES == 8
+    return __builtin_ia32_maxps256(ge_splat_f32(low), __builtin_ia32_minps256(ge_splat_f32(high), v));
+#else
     return ge_select_f32(v < low, ge_splat_f32(low), ge_select_f32(v > high, ge_splat_f32(high), v));
+#endif
 }
 GE_INLINE ge_f64 ge_limit_f64(ge_f64 v, double low, double high) {
     ge_f64 capped = ge_blend_f64((ge_i64)(v > high), ge_splat_f64(high), v);

@@ -35,6 +35,15 @@ GE_INLINE ge_shorts ge_upper_halves(ge_u32 a, ge_u32 b) {
                                    GE_EACH_LANE(GE_ODD_OF_SECOND));
 }
 
+GE_INLINE ge_two_u8 ge_narrow_codes(ge_shorts codes) {
+#if defined(__AVX2__) && GE_LANES == 8
+    GE_VECTOR(int64_t, 4) packed = (GE_VECTOR(int64_t, 4))__builtin_ia32_packuswb256(codes, codes);
+    return (ge_two_u8)__builtin_shufflevector(packed, packed, 0, 2);
+#else
+    return __builtin_convertvector(codes, ge_two_u8);
+#endif
+}
+
 #define GE_DEFINE_ENCODE_ONE(T)                                               \
     GE_INLINE ge_u8 ge_encode_##T(ge_f32 v) {                                 \
         ge_two_u8 codes = ge_encode_two_##T(v, v);                            \
@@ -62,7 +71,7 @@ GE_INLINE ge_two_u8 ge_shorten_float16(ge_u16 a, ge_u16 b, int dropped, int16_t 
     ge_shorts magnitude = ge_min_shorts((ge_shorts)(half & 0x7FFF), ge_splat_shorts(nan_code << dropped));
     ge_shorts below_half = ge_splat_shorts((1 << (dropped - 1)) - 1);
     ge_shorts code = (magnitude + below_half + (magnitude >> dropped & 1)) >> dropped;
-    return __builtin_convertvector((ge_ushorts)code | half >> 15 << 7, ge_two_u8);
+    return ge_narrow_codes(code | (ge_shorts)(half >> 15 << 7));
 }
 
 GE_INLINE ge_two_u8 ge_e5m2_from_float16(ge_u16 a, ge_u16 b) { return ge_shorten_float16(a, b, 8, 0x7E); }
@@ -125,24 +134,27 @@ GE_INLINE ge_two_u8 ge_encode_two_hifloat8(ge_f32 a, ge_f32 b) {
     code = ge_select_shorts(mirrored > 63, rank + 64, code) | (ge_shorts)((ge_ushorts)upper >> 15 << 7);
 
     code &= number > (int16_t)(-23 * one - 1);
-    code = ge_select_shorts(number > (int16_t)(128 * one), ge_splat_shorts(0x80), code);
-    return __builtin_convertvector(code, ge_two_u8);
+    return ge_narrow_codes(ge_select_shorts(number > (int16_t)(128 * one), ge_splat_shorts(0x80), code));
 }
 GE_DEFINE_ENCODE_ONE(hifloat8)
 
-/* From D = 2 on, a code less its S is the number |E| + f as a tiny float, which a conversion unpacks. */
-GE_INLINE ge_f32 ge_decode_hifloat8(ge_u8 codes) {
-    ge_i32 code = ge_widen8(codes), magnitude = code & 0x7F;
-    ge_i32 tiny_float = (code & 0x60) << 18 | (code & 0x0F) << 19;
-    ge_bool near_one = magnitude < 0x20;
-    ge_i32 number = ge_select_i32(near_one, (code & 0x10) << 19 | (code & 7) << 20,
-                                  GE_CONVERT((ge_f32)(tiny_float + GE_F32_POWER(23)), i32));
-    ge_bool negative = ge_select_i32(near_one, code & 8, code & 0x10) > 0;
-    ge_i32 bits = GE_F32_POWER(0) + number - (negative & 2 * (number & ~GE_F32_FRACTION));
-    bits = ge_select_i32(magnitude < 8, (magnitude << 23) + GE_F32_POWER(-23), bits);
-    bits = ge_select_i32(magnitude == 0x6F, ge_splat_i32(GE_F32_EXPONENT), bits);
-    ge_i32 zero_or_nan = (code == 0x80) & (GE_F32_EXPONENT | GE_F32_QUIET);
-    return ge_select_f32(magnitude == 0, (ge_f32)zero_or_nan, ge_with_sign_of_code(bits, code, 8));
+GE_INLINE ge_shorts ge_hifloat8_as_bfloat16(ge_shorts code) {
+    const int16_t one = 128;
+    ge_shorts magnitude = code & 0x7F, group = code & 0x60;
+
+    /* From D = 2 on, the last four bits after a leading 1 are |E| + f, with the point where D puts it. */
+    ge_shorts number = (0x10 | (code & 0x0F)) * ge_max_shorts(group >> 1, group - 0x20);
+    number -= ((code & 0x10) != 0) & 2 * (number & (int16_t)-one);
+    number = ge_select_shorts(magnitude < 0x20, 16 * (magnitude - 8 - ((magnitude > 0x17) & 0x18)), number);
+    number = ge_select_shorts(magnitude < 8, one * (magnitude - 23), number);
+    number = ge_select_shorts(magnitude == 0x6F, ge_splat_shorts(128 * one), number);
+
+    ge_shorts bits = (number + (int16_t)(127 * one)) | (ge_shorts)((ge_ushorts)code >> 7 << 15);
+    return ge_select_shorts(magnitude == 0, (code == 0x80) & 0x7FC0, bits);
+}
+
+GE_INLINE ge_f32 ge_decode_hifloat8(ge_u8 code) {
+    return (ge_f32)((ge_u32)ge_hifloat8_as_bfloat16((ge_shorts)ge_widen8(code)) << 16);
 }
 
 GE_DEFINE_FORMAT(float8_e4m3fn, f32, 8, ge_decode_float8_e4m3fn(code), ge_encode_float8_e4m3fn(v))

@@ -4,6 +4,8 @@
 #include "formats.h"
 #include "kernels.h"
 
+#define IS(SRC, T) (!__builtin_strcmp(#SRC, #T)) /* decided as it compiles */
+
 /* put_T(size, REG, SRC) is the loop that casts into T from the dtype SRC, whose register is REG. */
 #define EACH_REGISTER(step) for (int64_t i = 0; i < count; i += step * GE_LANES)
 #define PUT(T, size, REG, SRC) \
@@ -38,8 +40,8 @@
 #define put_float16(...) PUT_IN_TWOS(two_float16, 65504, __VA_ARGS__)
 #define put_bfloat16(...) PUT_IN_TWOS(two_bfloat16, 0x1.FEp127f, __VA_ARGS__)
 #define put_float8_e4m3fn(...) PUT_IN_TWOS(ge_encode_two_float8_e4m3fn, 448, __VA_ARGS__)
-#define put_float8_e5m2(size, REG, SRC)                                    \
-    if (IS_HALF(SRC)) PUT_IN_TWOS(e5m2_from_halves, 57344, size, REG, SRC) \
+#define put_float8_e5m2(size, REG, SRC)                                                             \
+    if (IS(SRC, float16) || IS(SRC, bfloat16)) PUT_IN_TWOS(e5m2_from_halves, 57344, size, REG, SRC) \
     else PUT_IN_TWOS(ge_encode_two_float8_e5m2, 57344, size, REG, SRC)
 #define put_float8_e8m0(...) PUT_E8M0(0x1p127f, __VA_ARGS__)
 #define put_hifloat8(...) PUT_IN_TWOS(ge_encode_two_hifloat8, 32768, __VA_ARGS__)
@@ -52,7 +54,6 @@ GE_INLINE ge_ushorts two_bfloat16(ge_f32 a, ge_f32 b) {
 }
 
 /* A 16-bit float needs no rounding to odd: float16 holds it exactly, unless its e5m2 is 0 or infinite. */
-#define IS_HALF(SRC) (!__builtin_strcmp(#SRC, "float16") || !__builtin_strcmp(#SRC, "bfloat16"))
 GE_INLINE ge_two_u8 e5m2_from_halves(ge_f32 a, ge_f32 b) {
     return ge_e5m2_from_float16(ge_encode_float16(a), ge_encode_float16(b));
 }
@@ -78,18 +79,40 @@ GE_INLINE ge_f32 ge_odd_from_c128(ge_c128 v) { return ge_odd_from_f64(v.re); }
     GE_INLINE ge_##REG load_##T(const char *src, int64_t i) { return ge_load_##T(src + i * BYTES, GE_LANES); }
 GE_EACH_DTYPE(DEFINE_LOAD, )
 
+#define CODE(lane) codes[2 * lane], codes[2 * lane + 1]
+GE_INLINE ge_shorts widen_two(ge_two_u8 codes) { return (ge_shorts){GE_EACH_LANE(CODE)}; }
+
+/* Decoding HiFloat8 is dear, and fills only half of each lane. bfloat16 holds it, at twice the lanes. */
+static void through_bfloat16(CastLoop onward, int dst_size, char *dst, const char *src, int64_t count,
+                             int saturate) {
+    enum { BATCH = 256 };
+    ge_shorts batch[BATCH / (2 * GE_LANES)];
+    for (int64_t done = 0; done < count; done += BATCH) {
+        int64_t length = count - done < BATCH ? count - done : BATCH;
+        for (int64_t i = 0; i < length / (2 * GE_LANES); i++) {
+            ge_two_u8 codes;
+            __builtin_memcpy(&codes, src + done + i * sizeof codes, sizeof codes);
+            batch[i] = ge_hifloat8_as_bfloat16(widen_two(codes));
+        }
+        onward(dst + done * dst_size, (const char *)batch, length, saturate);
+    }
+}
+
 /* A macro is not expanded within itself, so the inner walk over the dtypes is put off to a second scan. */
 #define NOTHING
 #define RESCAN(...) __VA_ARGS__
 #define EACH_DTYPE() GE_EACH_DTYPE
 #define EACH_SOURCE(X, ...) EACH_DTYPE NOTHING()(X, __VA_ARGS__)
 
-#define DEFINE_LOOP(SRC, SRC_REG, SRC_BYTES, DST, DST_BYTES)                                \
-    static void DST##_from_##SRC(char *dst, const char *src, int64_t count, int saturate) { \
-        (void)saturate;                                                                     \
-        put_##DST(DST_BYTES, SRC_REG, SRC);                                                 \
+#define LOOP(DST, SRC) static void DST##_from_##SRC(char *dst, const char *src, int64_t count, int saturate)
+#define DEFINE_LOOP(SRC, SRC_REG, SRC_BYTES, DST, DST_BYTES)                                                \
+    LOOP(DST, SRC) {                                                                                        \
+        if (IS(SRC, hifloat8)) through_bfloat16(DST##_from_bfloat16, DST_BYTES, dst, src, count, saturate); \
+        else { put_##DST(DST_BYTES, SRC_REG, SRC); }                                                        \
     }
-#define DEFINE_LOOPS_TO(DST, DST_REG, DST_BYTES, ...) EACH_SOURCE(DEFINE_LOOP, DST, DST_BYTES)
+#define DEFINE_LOOPS_TO(DST, DST_REG, DST_BYTES, ...) \
+    LOOP(DST, bfloat16);                              \
+    EACH_SOURCE(DEFINE_LOOP, DST, DST_BYTES)
 RESCAN(GE_EACH_DTYPE(DEFINE_LOOPS_TO, ))
 
 #define ENTRY(SRC, SRC_REG, SRC_BYTES, DST, DST_BYTES) \
