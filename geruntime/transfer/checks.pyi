@@ -1,1 +1,6 @@
-"""Used from Cython only: see checks.pxd."""
+from enum import IntEnum
+
+class Limit(IntEnum):
+    MAX_COPY_RANK = 8
+
+__pyx_capi__: dict[str, object]

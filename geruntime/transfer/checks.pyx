@@ -14,8 +14,10 @@ cdef extern from *:
     bint add_overflows "__builtin_add_overflow"(int64_t a, int64_t b, int64_t *total)
     bint multiply_overflows "__builtin_mul_overflow"(int64_t a, int64_t b, int64_t *product)
 
-cdef enum:
+cpdef enum Limit:
     MAX_COPY_RANK = 8
+
+cdef enum:
     # Whether two strided views meet is NP-complete. Slices take a few steps; the rest count as overlapping.
     MAX_OVERLAP_WORK = 100_000
 

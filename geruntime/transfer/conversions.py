@@ -10,14 +10,13 @@ from geruntime.core.errors import GeValueError
 from geruntime.core.formats import FRACTAL_ROWS, Format, as_format, resolve_c0, storage_shape
 from geruntime.core.strided import as_shape
 from geruntime.core.tensor import Tensor, as_tensor, empty, wrap_storage
+from geruntime.transfer.checks import Limit
 from geruntime.transfer.copying import assign
-
-MAX_COPY_RANK = 8
 
 
 def astype(tensor: Tensor, dtype: DType, saturate: bool) -> Tensor:
     """Return a dense copy in `dtype` and the same format, blocked anew for that dtype's C0."""
-    if tensor.ndim > MAX_COPY_RANK and tensor.format is Format.ND:
+    if tensor.ndim > Limit.MAX_COPY_RANK and tensor.format is Format.ND:
         return astype(tensor.reshape(-1), dtype, saturate).reshape(tensor.shape)
     return _convert(tensor, tensor.format, dtype, None, saturate)
 

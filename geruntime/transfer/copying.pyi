@@ -1,4 +1,4 @@
-from typing import final
+from typing import Never, final
 
 from geruntime.core.device import Stream
 
@@ -8,6 +8,7 @@ def plan_copy(dst: object, src: object, *, saturate: bool = False) -> CopyPlan: 
 
 @final
 class CopyPlan:
+    def __init__(self, *args: Never, **options: Never) -> None: ...
     @property
     def workspace_size(self) -> int: ...
     def run(

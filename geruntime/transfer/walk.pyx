@@ -10,6 +10,7 @@ from geruntime.transfer.variants cimport CACHE_LINE, Axis, active_kernels, find_
 cdef enum:
     STREAMING_TRAFFIC = 24 << 20  # A copy of this size would push its own result out of the cache.
     LONG_ROW_BYTES = 4096  # Rows that are this long on both sides need no gathering.
+    SMALL_TILE_BYTES = 32 << 10  # Where short rows move whole, a tile does best in the first-level cache.
     UNBUFFERED_TILE_BYTES = 256 << 10  # With no buffer to fit, a tile is only a share of work for a thread.
 
 
@@ -103,6 +104,8 @@ cdef void choose_steps(Walk *walk) noexcept:
         cut_tiles(walk, TILE_BYTES // larger_size)
     elif rows_match:
         cut_tiles(walk, UNBUFFERED_TILE_BYTES // larger_size)
+    elif inner.src_stride == walk.src_size:
+        cut_tiles(walk, SMALL_TILE_BYTES // walk.src_size)
     elif walk.streams and not walk.rows_aligned_alike:
         cut_tiles(walk, LARGE_TILE_BYTES // walk.src_size)
     else:
@@ -114,11 +117,14 @@ cdef void choose_rows(Walk *walk, int dense_rank) noexcept:
     walk.row_rank = min(1, dense_rank)
     while walk.row_rank < dense_rank and is_whole(walk, walk.row_rank - 1):
         walk.row_rank += 1
+    if not walk.streams:
+        walk.whole_lines = False
+        return
+    cdef int64_t row_bytes = walk.tile[walk.row_rank - 1] * walk.axes[walk.row_rank - 1].dst_stride
+    if walk.cast != NULL and min(walk.dst_size, walk.src_size) == 1 and row_bytes >= LONG_ROW_BYTES:
+        walk.streams = False  # Such a cast is bound by its arithmetic, which hides ordinary stores.
     # What a row gains by the trade is less than two lines, so a tile at most doubles.
-    cdef int last = walk.row_rank - 1
-    walk.whole_lines = (
-        walk.streams and walk.gathers and walk.tile[last] * walk.axes[last].dst_stride >= 2 * CACHE_LINE
-    )
+    walk.whole_lines = walk.streams and walk.gathers and row_bytes >= 2 * CACHE_LINE
 
 
 cdef inline bint is_whole(const Walk *walk, int axis) noexcept:

@@ -129,7 +129,7 @@ def test_every_permutation_of_four_axes(shape, name, variant):
 # Large enough to be streamed and shared among threads: shape, permutation, source, target, misalignment.
 LARGE = [
     ((3_200_003,), (0,), "float32", "float32", 4),
-    ((2_900_001,), (0,), "uint8", "float64", 3),
+    ((2_900_001,), (0,), "int16", "float64", 3),
     ((1801, 1799), (1, 0), "float32", "float32", 16),
     ((2048, 1568), (1, 0), "int32", "int32", 0),
     ((2048, 1570), (1, 0), "int32", "int32", 16),
@@ -139,8 +139,8 @@ LARGE = [
     ((129, 83, 77), (2, 1, 0), "complex128", "complex128", 8),
     ((5, 301, 17, 127), (0, 2, 1, 3), "float32", "float32", 16),
     ((5, 61, 103, 105), (0, 3, 2, 1), "float32", "float32", 16),
-    ((37, 3, 211, 223), (0, 2, 3, 1), "uint8", "float32", 20),
-    ((37, 211, 223, 3), (0, 3, 1, 2), "uint8", "float32", 16),
+    ((37, 3, 211, 223), (0, 2, 3, 1), "float16", "float32", 20),
+    ((37, 211, 223, 3), (0, 3, 1, 2), "uint16", "float32", 16),
     ((7, 5, 6, 7, 9, 5, 7, 7), (5, 2, 7, 0, 4, 1, 6, 3), "float32", "int32", 12),
 ]
 
