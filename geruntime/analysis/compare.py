@@ -82,13 +82,11 @@ class Comparison:
         ]
         if self.first_bad is not None:
             culprit = self.nodes[self.first_bad]
-            named = (
-                f"{culprit.label}, a {culprit.origin.op_type}" if culprit.origin.op_type else culprit.label
-            )
+            named = f"the {culprit.origin.op_type} node {culprit.label}"
             lines.append(
-                f"The first node that spoils the outputs is {named}."
+                f"The first to spoil the outputs is {named}."
                 if self.is_sole_cause
-                else f"No node spoils the outputs alone. The one that does most harm is {named}."
+                else f"No node spoils the outputs alone. Most harm is done by {named}."
             )
         if self.keep is None and self.first_bad is None:
             lines.append("No keep list can meet it: the metric is over the tolerance in float32 too.")

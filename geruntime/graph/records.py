@@ -33,7 +33,8 @@ def write_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
     """Return the record of a graph, and the constants and the variables' present values that it names."""
     numbers = {node: number for number, node in enumerate(graph.nodes)}
     # By identity, which is what tells one layer from the next.
-    origins = {id(item.origin): item.origin for item in (*graph.nodes, *graph.requirements)}
+    used = [node.origin for node in graph.nodes] + [fact.origin for fact in graph.requirements]
+    origins = {id(origin): origin for origin in used}
     origin_numbers = {key: number for number, key in enumerate(origins)}
     arrays: dict[str, Array] = {}
 
@@ -116,7 +117,7 @@ def read_graph(record: Record, arrays: Mapping[str, Array], new_variable: Callab
     return _Reader(record, arrays, new_variable).graph()
 
 
-def checked(value: Any, kind: type[Item]) -> Item:
+def checked(value: object, kind: type[Item]) -> Item:
     """Return a piece of plain data, which must be exactly a `kind`."""
     if type(value) is not kind:
         raise TypeError(f"expected {kind.__name__}, found {value!r:.60}")
