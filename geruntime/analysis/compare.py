@@ -15,6 +15,7 @@ from geruntime.analysis.compare_emulator import Emulator, Observation
 from geruntime.analysis.compare_search import Search
 from geruntime.compiler.precision import Precision, as_precision
 from geruntime.core.errors import GeTypeError, GeValueError
+from geruntime.core.hooks import Displayable
 from geruntime.graph.ir import Graph, GraphFamily, Node, Origin
 from geruntime.graph.meanings import Array
 from geruntime.runtime.model import Model, compile
@@ -54,7 +55,7 @@ class NodeError:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Comparison:
+class Comparison(Displayable):
     """What `compare` found."""
 
     graph: Graph

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from geruntime.analysis.compare import Comparison
 from geruntime.analysis.profile import Profile
 from geruntime.core.tensor import Tensor
 from geruntime.graph.ir import Graph
 from geruntime.runtime.model import Model
 from geruntime.runtime.plan import Plan
+from geruntime.views.comparison import comparison_html, comparison_text
 from geruntime.views.markup import panel
 from geruntime.views.plan import (
     graph_html,
@@ -37,6 +39,7 @@ _VIEWS: dict[type, tuple[Callable[[Any], str], Callable[[Any], str]]] = {
     Graph: (graph_html, graph_text),
     Model: (model_html, model_text),
     Plan: (plan_html, plan_text),
+    Comparison: (comparison_html, comparison_text),
     Profile: (_profile_html, _profile_text),
 }
 
