@@ -29,7 +29,7 @@ def relative_error(expected, actual):
 def timed_compare(graph, feeds):
     start = time.perf_counter()
     report = ge.compare(graph, feeds, precision="float16")
-    print(f"{report}\ncompare took {time.perf_counter() - start:.0f} s")
+    print(*report.verdict, f"compare took {time.perf_counter() - start:.0f} s", sep="\n")
     return report
 
 

@@ -15,7 +15,7 @@ from geruntime.analysis.compare_emulator import Emulator, Observation
 from geruntime.analysis.compare_search import Search
 from geruntime.compiler.precision import Precision, as_precision
 from geruntime.core.errors import GeTypeError, GeValueError
-from geruntime.core.hooks import Displayable
+from geruntime.core.hooks import Displayable, hook
 from geruntime.graph.ir import Graph, GraphFamily, Node, Origin
 from geruntime.graph.meanings import Array
 from geruntime.runtime.model import Model, compile
@@ -98,7 +98,7 @@ class Comparison(Displayable):
         return lines
 
     def __repr__(self) -> str:
-        return "\n".join(self.verdict)
+        return str(hook("text")(self))
 
 
 def compare(
