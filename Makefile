@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: build demo test lint typecheck clean
+.PHONY: build demo lab test lint typecheck clean
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -14,6 +14,9 @@ build: $(VENV)/installed
 
 demo: build
 	python examples/transformer_block.py
+
+lab: build
+	jupyter lab --notebook-dir=tutorials tutorials/01_first_graph.ipynb
 
 lint: $(VENV)/installed
 	ruff check .

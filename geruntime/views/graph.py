@@ -103,6 +103,13 @@ def _lines_of(nodes: list[Node]) -> str:
     return f"line {lines[0]}" if len(set(lines)) == 1 else f"lines {min(lines)}-{max(lines)}"
 
 
+def _end_of(scope: tuple[str, ...], width: int = 28) -> str:
+    """Return as many of a scope's last parts as fit."""
+    while scope[1:] and width_of(".".join(scope)) > width:
+        scope = scope[1:]
+    return clip(".".join(scope), width, keep_end=True)
+
+
 def _operation(node: Node) -> str:
     """Return an op with its constant scalars: `subtract 1` for x - 1, and `subtract 1,·` for 1 - x."""
     operands = [
@@ -129,7 +136,7 @@ class _Drawing:
         self._title = ("▸ " if box.parts else "") + clip(box.title, 36, keep_end=True)
         self._aside = self._mark.label if self._mark and box.parts else ""
         if outline.plan and box.title and not box.parts:
-            self._aside = _lines_of(box.nodes) or clip(".".join(box.scope), 28, keep_end=True)
+            self._aside = _lines_of(box.nodes) or _end_of(box.scope)
         if box.parts:
             leaves = list(box.leaves())
             kernels = f" in {count(len(leaves), 'kernel')}" if outline.plan and leaves[0].title else ""

@@ -135,7 +135,7 @@ def heat_map(plane: Plane, stats: Statistics, *, has_cursor: bool = False) -> Ht
     return tag("div", picture, caption)
 
 
-def exact_values(matrix: Tensor) -> Sequence[Sequence[str]]:
+def _as_text(matrix: Tensor) -> Sequence[Sequence[str]]:
     """Return each element as the shortest text that reads back as it. Narrow floats are read back as float32."""
     return [[str(value) for value in row] for row in host_values(matrix)]
 
@@ -143,7 +143,7 @@ def exact_values(matrix: Tensor) -> Sequence[Sequence[str]]:
 def window_cells(plane: Plane) -> tuple[list[str], list[list[str]]]:
     """Return the header and the rows of the values around the cursor."""
     rows, columns = plane.window
-    values = exact_values(plane.matrix[rows.start : rows.stop, columns.start : columns.stop])
+    values = _as_text(plane.matrix[rows.start : rows.stop, columns.start : columns.stop])
     return ["", *map(str, columns)], [[str(row), *line] for row, line in zip(rows, values, strict=True)]
 
 

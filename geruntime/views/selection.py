@@ -1,5 +1,6 @@
 """Ties a node to its source line, its kernel, its buffer and its tasks, and says what each pass changed."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -95,13 +96,17 @@ class Selection:
         size = format_bytes(self.plan.sizes(self.buffer.nbytes))
         if allocation := self.plan.memory.allocations.get(self.buffer):
             yield f"{size} in the arena, at offset {allocation.offset:,}."
-            yield allocation.refusal and f"{allocation.refusal}."
+            yield self._sentence(allocation.refusal)
         elif self.buffer.space is Space.ARENA:
             yield "It exists one slice at a time, inside a subgraph."
         else:
             yield f"{size} of {self.buffer.space} memory."
-        if refusal := self.plan.program.refusals.get(self.buffer.node):
-            yield f"{refusal}."
+        yield self._sentence(self.plan.program.refusals.get(self.buffer.node, ""))
+
+    def _sentence(self, reason: str) -> str:
+        """Return one of the compiler's reasons with fewer long names in it."""
+        reason = re.sub(rf"^{re.escape(self.node.name)} ", "It ", reason)
+        return reason and re.sub(r"(?<!\S)/(\S*)_output_0\b", r"\1", reason) + "."
 
 
 def changes(graph: Graph, other: Graph, absent: Mark) -> dict[Node, Mark]:

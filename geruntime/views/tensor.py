@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from geruntime.analysis.statistics import Statistics, by_origin, statistics
+from geruntime.analysis.statistics import Statistics, by_origin, host_values, statistics
 from geruntime.core.formats import Format
 from geruntime.core.tensor import Tensor
 from geruntime.views.bits import bit_fields, bits_html
 from geruntime.views.markup import Content, Html, facts, join, note, panel, section, tag
-from geruntime.views.plane import Plane, exact_values, heat_map, histogram_html, window_cells, window_html
+from geruntime.views.plane import Plane, heat_map, histogram_html, window_cells, window_html
 from geruntime.views.storage import storage_html
 from geruntime.views.text import clip, columns, printable
 from geruntime.views.units import count, format_bytes, format_extents, format_number
@@ -47,9 +47,10 @@ def statistics_html(stats: Statistics, size: int) -> Html:
 def element_html(plane: Plane) -> Html:
     """Return the value at the cursor, with its bit fields if it is a float."""
     element = plane.tensor[plane.index]
-    value = facts(
-        {f"at {list(plane.index)}" if plane.index else "value": exact_values(element[None, None])[0][0]}
-    )
+    values = host_values(element)
+    # A narrow float has few enough digits to be written out in full.
+    digits = str(values.item() if element.dtype.itemsize < 4 else values[()])
+    value = facts({f"at {list(plane.index)}" if plane.index else "value": digits})
     return tag("div", value, bits_html(element) if element.dtype.kind == "f" else None, class_="ge-beside")
 
 
