@@ -20,6 +20,8 @@ INDENT = "    "
 class Frame:
     """Collects statements, putting each in the outermost scope where all that it depends on is known."""
 
+    index_type = "int64_t"
+
     def __init__(self, layout: TileLayout, target: Target) -> None:
         self.layout = layout
         self.schedule = layout.schedule
@@ -45,7 +47,7 @@ class Frame:
     def lines(self) -> list[str]:
         """Return the function's statements, once every scope is closed."""
         data = [f"{name} = launch->tiling[{position}]" for position, name in enumerate(self.fields, 2)]
-        rows = [f"const int64_t {', '.join(data[start : start + 3])};" for start in range(0, len(data), 3)]
+        rows = [f"const {self.index_type} {', '.join(data[at : at + 3])};" for at in range(0, len(data), 3)]
         return [*rows, *self._declarations.values(), "", *self._scopes[0]]
 
     def include(self, header: str) -> None:

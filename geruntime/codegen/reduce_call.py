@@ -10,10 +10,11 @@ from geruntime.core.dtypes import DType
 from geruntime.graph import table
 from geruntime.graph.table import Op
 
-_COMBINERS = {table.SUM: "add", table.PROD: "multiply", table.MAX: "maximum", table.MIN: "minimum"}
+COMBINERS = {table.SUM: "add", table.PROD: "multiply", table.MAX: "maximum", table.MIN: "minimum"}
 
 
-def _identity(op: Op, dtype: DType) -> str:
+def identity(op: Op, dtype: DType) -> str:
+    """Return the C value that a reduction starts from."""
     if op in (table.SUM, table.PROD) or dtype.kind == "b":
         return "0" if op in (table.SUM, table.MAX) else "1"
     if dtype.kind == "f":
@@ -34,14 +35,14 @@ class ReduceCall(ApiCall):
         self.register = vocabulary.register(dtype)
         self.is_across = schedule.is_across
         self.is_row = schedule.vector_axis in frame.body.inner
-        combine = f"ge_{_COMBINERS[op]}_{self.register}"
+        combine = f"ge_{COMBINERS[op]}_{self.register}"
         self.lane_total = f"ge_lane_{op.name}_{dtype.name}"
         if op is table.SUM and dtype.kind == "f" and schedule.case is not Case.SHORT_ROWS:
             self.lane_total = f"ge_compensated_sum_{self.register}"
             definitions = [f"GE_DEFINE_COMPENSATED_TOTAL({self.lane_total}, {self.register})"]
         else:
             definitions = [
-                f"GE_DEFINE_TOTAL({self.lane_total}, {self.register}, {combine}, {_identity(op, dtype)})"
+                f"GE_DEFINE_TOTAL({self.lane_total}, {self.register}, {combine}, {identity(op, dtype)})"
             ]
         self.type = f"ge_row_{op.name}_{dtype.name}" if self.is_row else self.lane_total
         if self.is_row:

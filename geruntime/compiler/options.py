@@ -72,8 +72,6 @@ class Target:
     far_bytes: int
     # Upstream's buf_num: 2 where a load can overlap the arithmetic on the tile before it.
     queue_slots: int = 1
-    # Whether it has a kernel for convolutions on NC1HWC0. If not, they become matrix products.
-    blocks_channels: bool = False
 
     def lanes(self, itemsize: int) -> int:
         """Return how many values of `itemsize` bytes a vector holds. Narrower ones compute in 4 bytes."""

@@ -97,13 +97,13 @@ def schedules_for(body: Body, target: Target) -> list[Schedule]:
     if body.product is not None:
         lanes = target.lanes(body.steps[body.product].dtype.itemsize)
         if body.pixel_axes:
-            return [_ordered(Schedule(body, Case.CONV, lanes, last))]
-        return [_ordered(Schedule(body, Case.MATMUL, lanes, last, last - 1))]
+            return [ordered(Schedule(body, Case.CONV, lanes, last))]
+        return [ordered(Schedule(body, Case.MATMUL, lanes, last, last - 1))]
     if body.numbers(Action.SCAN):
         # The inner loops must run in order, so they are never split, and only the last can be the vector axis.
         axis = min([max(body.inner), *body.outer], key=lambda axis: _cost_per_element(body, axis, target))
         case = Case.ROWS if axis in body.inner else Case.SHORT_ROWS
-        return [_ordered(Schedule(body, case, _lanes(body, axis, target), axis))]
+        return [ordered(Schedule(body, case, _lanes(body, axis, target), axis))]
     axis = min(range(last, -1, -1), key=lambda axis: _cost_per_element(body, axis, target))
     lanes = _lanes(body, axis, target)
     if not body.inner:
@@ -111,7 +111,7 @@ def schedules_for(body: Body, target: Target) -> list[Schedule]:
             _transposed_axis(body, n, axis) for n in body.numbers(Action.LOAD) + body.numbers(Action.STORE)
         )
         cross = next((own for own in crossed if own is not None), None)
-        return [_ordered(Schedule(body, Case.MAP if cross is None else Case.TRANSPOSE, lanes, axis, cross))]
+        return [ordered(Schedule(body, Case.MAP if cross is None else Case.TRANSPOSE, lanes, axis, cross))]
     length = _assumed(dims.product(body.extents[inner] for inner in body.inner))
     if axis in body.inner:
         cases = [Case.ROWS, Case.SPLIT_ROWS] if length >= MIN_SPLIT_ROW else [Case.ROWS]
@@ -119,7 +119,7 @@ def schedules_for(body: Body, target: Target) -> list[Schedule]:
         cases = [Case.SHORT_ROWS]
     else:
         cases = [Case.COLUMNS, Case.SPLIT_COLUMNS] if length >= MIN_SPLIT_COLUMN else [Case.COLUMNS]
-    return [_ordered(Schedule(body, case, lanes, axis)) for case in cases]
+    return [ordered(Schedule(body, case, lanes, axis)) for case in cases]
 
 
 def _assumed(extent: Dim) -> float:
@@ -170,7 +170,7 @@ def _transposed_axis(body: Body, number: int, vector_axis: int) -> int | None:
     return strides.index(1) if _assumed(body.extents[strides.index(1)]) >= 4 else None
 
 
-def _ordered(schedule: Schedule) -> Schedule:
+def ordered(schedule: Schedule) -> Schedule:
     """Fill in the loops and the sweeps."""
     body, vector = schedule.body, schedule.vector_axis
 

@@ -34,17 +34,22 @@ class BatchUnsupportedError(Exception):
     """A device cannot copy in batches, and has copied nothing. The caller falls back to single copies."""
 
 
+class NoDeviceError(Exception):
+    """Why a machine has no device of some kind."""
+
+
 class Device(ABC):
     """What a back end provides.
 
-    With `stream=None`, a method has finished when it returns. With a stream it may only have queued the work,
-    and the caller passes what that work reads and writes to `Stream.hold`.
+    With `stream=None`, a method's result is ready for whatever reads it next, and its operands may be dropped.
+    With a stream, the caller passes what the work reads and writes to `Stream.hold`.
     """
 
     name: str
     allocator: Allocator
     dlpack_device: tuple[int, int]  # DLPack's device type and ordinal.
     asynchronous: bool  # Whether work on a stream can outlast the call that queued it.
+    pinned: Allocator | None = None  # Host memory that it reads directly, if its copies prefer that.
 
     @abstractmethod
     def copy(self, item: CopyItem, stream: "Stream | None") -> None:
@@ -55,8 +60,8 @@ class Device(ABC):
         """Make all the copies, in any order, or raise BatchUnsupportedError."""
 
     @abstractmethod
-    def copy_strided(self, dst: "Tensor", src: "Tensor", stream: "Stream | None") -> None:
-        """Copy between two tensors on this device, whatever their strides and dtypes."""
+    def copy_strided(self, dst: "Tensor", src: "Tensor", stream: "Stream | None", saturate: bool) -> None:
+        """Copy between two tensors that lie apart on this device, whatever their strides and dtypes."""
 
     @abstractmethod
     def create_queue(self) -> object:
@@ -65,6 +70,10 @@ class Device(ABC):
     @abstractmethod
     def synchronize(self, stream: "Stream") -> None:
         """Wait for all the work queued on `stream`."""
+
+    def hand_over(self, consumer: int) -> None:
+        """Make another library's stream, as DLPack numbers them, wait for the work queued so far."""
+        raise GeValueError(f"a tensor on {self.name} takes no stream")
 
     def backend(self) -> Any:
         """Return the `devices.backend.Backend` that compiles and launches graphs here."""

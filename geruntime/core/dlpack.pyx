@@ -57,7 +57,9 @@ cdef enum:
     READ_ONLY = 1
     IS_COPIED = 2
     DEVICE_CPU = 1
+    DEVICE_CUDA = 2
     DEVICE_PINNED_HOST = 3
+    LEGACY_STREAM = 1  # CUDA's, which all of our streams follow
 
 cdef dict TYPE_CODES = {
     "int8": 0, "int16": 0, "int32": 0, "int64": 0, "uint8": 1, "uint16": 1, "uint32": 1, "uint64": 1,
@@ -162,11 +164,13 @@ cdef object request_capsule(producer):
     if hasattr(producer, "is_neg") and producer.is_neg():  # PyTorch would export the values without the sign.
         raise GeBufferError("the PyTorch tensor has a pending negation: use resolve_neg()")
     try:
+        on_gpu = hasattr(producer, "__dlpack_device__") and producer.__dlpack_device__()[0] == DEVICE_CUDA
+        handshake = {"stream": LEGACY_STREAM} if on_gpu else {}
         try:
-            return producer.__dlpack__(max_version=(MAJOR, MINOR))
+            return producer.__dlpack__(max_version=(MAJOR, MINOR), **handshake)
         except TypeError:
-            return producer.__dlpack__()
-    except (BufferError, RuntimeError, TypeError) as error:
+            return producer.__dlpack__(**handshake)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise GeBufferError(f"the {type(producer).__name__} will not share its memory: {error}") from error
 
 

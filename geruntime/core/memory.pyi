@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import final
 
@@ -32,3 +33,5 @@ class MemoryStats:
 def padded_size(size: int) -> int: ...
 def memory_stats() -> MemoryStats: ...
 def empty_cache() -> None: ...
+
+DEVICE_CACHES: list[Callable[[], None]]

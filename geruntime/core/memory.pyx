@@ -26,6 +26,9 @@ cdef extern from *:
 
 cdef int64_t live_blocks = 0, live_bytes = 0, allocations = 0
 
+# A function that empties each cache of a device's.
+DEVICE_CACHES = []
+
 
 @cython.final
 @cython.no_gc
@@ -206,8 +209,10 @@ def memory_stats():
 
 
 def empty_cache():
-    """Return all cached host memory to the system."""
+    """Return all cached memory to the system, on the host and on devices."""
     ge_cache_shrink(0)
+    for empty in DEVICE_CACHES:
+        empty()
 
 
 ge_cache_init(min(1 << 30, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8))

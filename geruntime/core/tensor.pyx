@@ -249,7 +249,7 @@ cdef class Tensor(Operand):
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         cdef Tensor source = self
         cdef bint versioned = max_version is not None and max_version[0] >= 1
-        if stream is not None and self.block.on_host:
+        if stream is not None and self.block.on_host and dl_device is None:
             raise GeValueError("a host tensor takes no stream")
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             if copy is False:
@@ -260,10 +260,18 @@ cdef class Tensor(Operand):
             raise GeBufferError(f"the tensor cannot be shared: {obstacle}")
         if obstacle or (copy and source is self):
             source = dense_copy(source)
+        if stream is not None:
+            get_device(source.block.device).hand_over(stream)
         return export_capsule(source.alias(), versioned, source is not self)
 
     def __dlpack_device__(self):
         return get_device(self.block.device).dlpack_device
+
+    @property
+    def __cuda_array_interface__(self):
+        if self.block.on_host:
+            raise AttributeError("a host tensor has no __cuda_array_interface__")
+        return hook("export_cuda_array")(self)
 
     def tobytes(self):
         """Return the elements' bytes in row-major order of `shape`."""
@@ -304,7 +312,9 @@ cdef bint is_basic(tuple keys) except -1:
 
 
 cpdef Tensor allocate(object shape, object dtype, object allocator=None, str device="cpu"):
-    """Return a dense tensor whose elements are not set. Any device but the CPU needs its `allocator`."""
+    """Return a dense tensor whose elements are not set."""
+    if allocator is None and device != "cpu":
+        allocator = get_device(device).allocator
     cdef Tensor result = Tensor.__new__(Tensor)
     result.set_dense_layout(as_dtype(dtype), shape)
     result.block = allocate_block(result.element_count() * result.dtype.itemsize, allocator, device)
@@ -331,17 +341,21 @@ def empty(shape, dtype="float32", *, device="cpu"):
 
 def zeros(shape, dtype="float32", *, device="cpu"):
     """Return a dense tensor of zero bytes. That is 0 in every dtype but float8_e8m0, where it is 2**-127."""
+    if device != "cpu":
+        on_device = empty(shape, dtype, device=device)
+        hook("copy")(on_device.reshape(-1), zeros((), dtype))
+        return on_device
     cdef Tensor result = allocate(shape, dtype)
     cdef size_t size = result.block.size
     with nogil:
         memset(result.data, 0, size)
-    return result.to(device)
+    return result
 
 
 def copy_elements(Tensor target not None, Tensor source not None, stream=None):
     """Copy between two tensors of one shape and dtype on one device, whatever their rank."""
     if not source.block.on_host:
-        get_device(source.block.device).copy_strided(target, source, stream)
+        get_device(source.block.device).copy_strided(target, source, stream, False)
     elif source.rank > 8 and not source.blocked:  # The copy operator stops at rank 8, but views do not.
         target.window()[...] = source.window()
     else:
@@ -399,6 +413,11 @@ cdef Tensor try_share(value, str name):
             return result
         if hasattr(type(value), "__ge_tensor__"):  # RtTensor and GeTensor
             return value.__ge_tensor__()
+        if hasattr(value, "__cuda_array_interface__"):
+            window, device = hook("import_cuda_array")(value)
+            import_ndarray(result, window)
+            result.block.device, result.block.on_host = device, False
+            return result
         if isinstance(value, np.generic) or not PyObject_CheckBuffer(value):
             return None
         value = np.asarray(memoryview(value))

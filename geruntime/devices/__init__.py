@@ -2,17 +2,22 @@
 
 from pkgutil import resolve_name
 
-from geruntime.core.device import Device
+from geruntime.core.device import Device, NoDeviceError
 from geruntime.core.errors import GeBufferError, GeValueError
 
 # For each kind of device, a function that lists those present. A back end is imported when first asked for.
 BACK_ENDS = {"cpu": "geruntime.devices.cpu.device:discover"}
 _found: dict[str, list[Device]] = {}
+_why_none: dict[str, str] = {}
 
 
 def _discover(target: str) -> list[Device]:
     if target not in _found:
-        _found.setdefault(target, resolve_name(target)())  # If two threads race, both get the first list.
+        try:
+            listed = resolve_name(target)()
+        except NoDeviceError as error:
+            listed, _why_none[target] = [], f": {error}"
+        _found.setdefault(target, listed)  # If two threads race, both get the first list.
     return _found[target]
 
 
@@ -31,7 +36,8 @@ def find_device(name: str) -> Device:
     for device in _discover(target) if target else ():
         if name in (device.name, device.name.partition(":")[0]):
             return device
-    raise GeValueError(f"there is no device {name!r}; this machine has {', '.join(devices())}")
+    reason = _why_none.get(target or "", "")
+    raise GeValueError(f"there is no device {name!r}{reason}; this machine has {', '.join(devices())}")
 
 
 def find_dlpack_device(identity: tuple[int, int]) -> Device:

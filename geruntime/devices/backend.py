@@ -2,20 +2,47 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from geruntime.codegen.source import Source
-from geruntime.compiler.options import Target
-from geruntime.compiler.tile_layout import TileLayout
+from geruntime.compiler.kernel import Body
+from geruntime.compiler.options import Options, Target
+from geruntime.compiler.schedule import schedules_for
+from geruntime.compiler.tile_layout import TileLayout, lay_out
+from geruntime.compiler.tiling import Tiling, choose_tiling
+from geruntime.core.tensor import Tensor
+from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Node
 from geruntime.tasks.definitions import Task
-from geruntime.tasks.executor import Executor
+
+
+class Runner(Protocol):
+    """One plan, ready to run. `tasks.executor.Executor` is the CPU's, and describes the methods."""
+
+    def call(self, arguments: tuple[Any, ...]) -> list[NDArray[Any]] | None: ...
+    def run(self, tensors: list[Tensor]) -> None: ...
+    def time(self, tensors: list[Tensor]) -> NDArray[np.int64]: ...
 
 
 class Backend(ABC):
     """Runs graphs on one device."""
 
     target: Target
+
+    def configure(self, options: Options) -> Options:
+        """Take note of a user's options, and return them with the passes off that do not suit the device."""
+        return options
+
+    def cases(self, body: Body) -> list[TileLayout]:
+        """Return the tiling cases of a kernel."""
+        return [lay_out(case, self.target) for case in schedules_for(body, self.target)]
+
+    def tiling(self, cases: Sequence[TileLayout], sizes: Sizes, threads: int) -> Tiling:
+        """Choose among `cases` for one set of input shapes."""
+        return choose_tiling(cases, sizes, self.target, threads)
 
     @abstractmethod
     def supports(self, node: Node) -> bool:
@@ -30,5 +57,5 @@ class Backend(ABC):
         """Return what launches each kernel, by symbol."""
 
     @abstractmethod
-    def executor(self, tasks: Sequence[Task], **plan: Any) -> Executor:
+    def executor(self, tasks: Sequence[Task], **plan: Any) -> Runner:
         """Return what runs a task list. `plan` holds the other arguments of an Executor."""

@@ -31,8 +31,11 @@ def as_array(name: str, value: Any) -> Array | Tensor:
         return value
     if isinstance(value, np.ma.MaskedArray):
         raise GeTypeError(f"input {name!r} is a masked array, and the mask would be lost; pass .filled()")
-    if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
-        return np.asarray(tensor(value))
+    if not isinstance(value, np.ndarray) and (
+        hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+    ):
+        shared = tensor(value)
+        return np.asarray(shared) if shared.device == "cpu" else shared
     try:
         array = np.asarray(value)
         return array.astype(as_dtype(array.dtype.newbyteorder("=")).numpy, copy=False)
@@ -56,7 +59,7 @@ def _coerce(name: str, node: Node, value: Any) -> Array | Tensor:
     given = as_dtype(array.dtype)
     if given is node.dtype:
         return array
-    original = np.asarray(array)
+    original = array.numpy() if isinstance(array, Tensor) else array
     converted = cast(original, node.dtype)
     if isinstance(value, int | float | complex | list | tuple) and not isinstance(value, np.generic):
         # Python's numbers have no width: floats are rounded, as NumPy rounds them, and integers must fit.

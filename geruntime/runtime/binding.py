@@ -8,11 +8,20 @@ from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor, allocate, as_tensor, copy_elements, share
 from geruntime.runtime.plan import Plan
 from geruntime.tasks.executor import is_bindable
+from geruntime.transfer.batch import to_device
 
 
 def bind_inputs(arrays: Sequence[Any], device: str) -> list[Tensor]:
     """Return the inputs as dense tensors on `device`."""
-    tensors = [as_tensor(array).to(device) for array in arrays]
+    tensors = [as_tensor(array) for array in arrays]
+    if device != "cpu" or any(tensor.device != device for tensor in tensors):
+        places = {array.device for array in arrays if isinstance(array, Tensor)}
+        if len(places) > 1 or not places <= {"cpu", device}:
+            raise GeValueError(
+                f"the model is on {device}, but got tensors on {' and '.join(sorted(places))}; "
+                f"move them with .to({device!r})"
+            )
+        tensors = to_device(tensors, device)
     return [tensor if is_bindable(tensor) else tensor.to_format("ND").copy() for tensor in tensors]
 
 

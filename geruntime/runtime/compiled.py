@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 
 from geruntime.compiler.arena import plan_arena
@@ -11,9 +10,7 @@ from geruntime.compiler.kernel import Body
 from geruntime.compiler.lowering import lower
 from geruntime.compiler.options import Options
 from geruntime.compiler.program import KernelWork
-from geruntime.compiler.schedule import schedules_for
-from geruntime.compiler.tile_layout import lay_out
-from geruntime.compiler.tiling import Tiling, choose_tiling
+from geruntime.compiler.tiling import Tiling
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeValueError
 from geruntime.core.pool import num_threads
@@ -46,9 +43,7 @@ class Compiled:
         """`workspaces` holds the arenas that the graphs of one model share."""
         self.graph = graph
         self._backend: Backend = get_device(device).backend()
-        if not self._backend.target.blocks_channels:
-            options = replace(options, disabled=options.disabled | {"block_channels"})
-        self.options = options
+        self.options = options = self._backend.configure(options)
         *_, (_, optimised) = options.stages(graph)
         self.program = lower(optimised, self._backend.supports, self._backend.target, options)
         self.variables: list[Variable] = [
@@ -60,11 +55,8 @@ class Compiled:
         self.device = device
         self.allocator = self.session.allocator if self.session else None
         self._workspaces = workspaces.setdefault(self.session, Workspaces(self.allocator))
-        target = self._backend.target
         bodies = dict.fromkeys(work.body for work in self.program.works if isinstance(work, KernelWork))
-        self._cases = {
-            body: [lay_out(case, target) for case in schedules_for(body, target)] for body in bodies
-        }
+        self._cases = {body: self._backend.cases(body) for body in bodies}
         self._sources = {body: self._backend.emit(cases) for body, cases in self._cases.items()}
         self._functions = self._backend.compile(list(self._sources.values()))
         self._book = AddressBook(self.program)
@@ -84,7 +76,7 @@ class Compiled:
 
         @cache
         def tile(body: Body, threads: int) -> Tiling:
-            return choose_tiling(self._cases[body], sizes, self._backend.target, threads)
+            return self._backend.tiling(self._cases[body], sizes, threads)
 
         jobs = make_jobs(self.program, sizes, tile, threads, subgraphs="subgraphs" not in disabled)
         streams = StreamPlan(jobs, self.options.streams or 1)

@@ -14,6 +14,7 @@ from geruntime.core.device import get_device
 from geruntime.core.errors import GeTypeError, GeValueError
 from geruntime.core.hooks import Displayable, hook
 from geruntime.core.tensor import Tensor
+from geruntime.devices.backend import Runner
 from geruntime.graph.feeds import coerce_feeds, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.graph.tracing.functions import Dynamic, TracedFunction
@@ -23,7 +24,7 @@ from geruntime.runtime.compiled import Compiled
 from geruntime.runtime.plan import Plan
 from geruntime.runtime.recent import Recent
 from geruntime.runtime.session import Session
-from geruntime.tasks.executor import Executor, Workspaces
+from geruntime.tasks.executor import Workspaces
 
 # How many graphs a model keeps compiled: one for each kind of arguments, and for each set of fetched values.
 MAX_GRAPHS = 64
@@ -46,7 +47,7 @@ class Model(Displayable):
         self._graphs: Recent[Hashable, Compiled] = Recent(MAX_GRAPHS)
         self._workspaces: dict[Session | None, Workspaces] = {}
         # The executor of the last call, if the next one may go straight to it.
-        self._latest: Executor | None = None
+        self._latest: Runner | None = None
         # What another process knows the model by, and whether each graph compiled so far uses variables.
         self._id = uuid.uuid4()
         self._variable_use: set[bool] = set()

@@ -14,12 +14,12 @@ from geruntime.compiler.program import KernelWork, Program, ReferenceWork
 from geruntime.compiler.tiling import Tiling
 from geruntime.core.dtypes import FLOAT32, FLOAT64
 from geruntime.core.hooks import Displayable
+from geruntime.devices.backend import Runner
 from geruntime.graph import table
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.table import Kind
 from geruntime.tasks.definitions import Task
-from geruntime.tasks.executor import Executor
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,7 +65,7 @@ class Plan(Displayable):
     order: Order
     memory: MemoryPlan
     tasks: list[Task]
-    executor: Executor
+    executor: Runner
     session_id: int
 
     @property

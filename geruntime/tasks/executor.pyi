@@ -13,6 +13,8 @@ from geruntime.tasks.definitions import Task
 @final
 class Workspaces:
     def __init__(self, allocator: Allocator | None) -> None: ...
+    @property
+    def allocator(self) -> Allocator | None: ...
 
 @final
 class Executor:

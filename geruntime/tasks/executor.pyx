@@ -57,17 +57,17 @@ cdef class Workspaces:
     """The arenas of one model, kept between runs: one for each thread that has called it at the same time."""
 
     cdef list _idle
-    cdef object _allocator
+    cdef readonly object allocator
 
     def __init__(self, allocator):
-        self._idle, self._allocator = [], allocator
+        self._idle, self.allocator = [], allocator
 
     cdef Tensor take(self, int64_t size):
         cdef Tensor workspace = self._idle.pop() if self._idle else None
         if workspace is not None and workspace.extents[0] >= size:
             return workspace
         workspace = None
-        return allocate((size,), "uint8", self._allocator)
+        return allocate((size,), "uint8", self.allocator)
 
 
 @cython.final
@@ -153,7 +153,7 @@ cdef class Executor:
             bound.append(share(argument))
             if not is_bindable(bound[-1]):
                 return None
-        outputs = [allocate(shape, dtype, self._workspaces._allocator) for shape, dtype in self._outputs]
+        outputs = [allocate(shape, dtype, self._workspaces.allocator) for shape, dtype in self._outputs]
         self._run(bound + outputs, NULL)
         return [output.numpy() if (<Tensor>output).rank else output.numpy()[()] for output in outputs]
 

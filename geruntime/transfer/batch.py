@@ -24,6 +24,7 @@ from geruntime.core.tensor import (
     empty,
     wrap_storage,
 )
+from geruntime.transfer.batch_memcpy import pack_small
 
 
 def to_device(
@@ -40,6 +41,14 @@ def to_device(
     """
     target = get_device(device)
     check_stream(stream, target.name)
+    if batch and allocator is None and target.pinned and (packed := pack_small(tensors, target)):
+        results, slab, staged = packed
+        target.copy(
+            CopyItem(slab.address, slab.nbytes, staged.address, slab.nbytes, Direction.TO_DEVICE), stream
+        )
+        if stream:
+            stream.hold(slab, staged)
+        return results
     supplier = target.allocator if allocator is None else allocator
 
     def upload(transfer: _Transfer, source: Tensor) -> Tensor:

@@ -172,15 +172,13 @@ cdef int copy_with_device(Tensor dst, Tensor src, bint saturate, stream) except 
     """Bring `src` to where `dst` is, and copy there. A device only has to cast tensors that lie apart."""
     if dst.element_count() == 0:
         return 0
-    if saturate or src.block.device != dst.block.device or overlap(dst, src):
+    if src.block.device != dst.block.device or overlap(dst, src):
         if stream is not None:
             stream.synchronize()
-        if saturate:
-            src = src.to("cpu").astype(dst.dtype, saturate=True)
         src = src.copy() if src.block.device == dst.block.device else src.to(dst.block.device)
     if dst.block.on_host:
-        return copy_apart(dst, src, False)
-    get_device(dst.block.device).copy_strided(dst, src, stream)
+        return copy_apart(dst, src, saturate)
+    get_device(dst.block.device).copy_strided(dst, src, stream, saturate)
     if stream is not None:
         stream.hold(dst, src)
     return 0

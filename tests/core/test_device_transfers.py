@@ -1,4 +1,5 @@
 import ctypes
+from functools import partial
 
 import numpy as np
 import pytest
@@ -55,9 +56,10 @@ class LazyDevice(Device):
             raise self.batch_error()
         self.enqueue(f"batch of {len(items)} {items[0].attribute.value}", lambda: copy_items(items), stream)
 
-    def copy_strided(self, dst, src, stream):
+    def copy_strided(self, dst, src, stream, saturate):
         arrays = [self.peek(tensor) for tensor in (dst, src)]
-        self.enqueue("strided", lambda: np.copyto(*arrays), stream)
+        copy = partial(ge.copy, saturate=True) if saturate else np.copyto
+        self.enqueue("strided", lambda: copy(*arrays), stream)
 
     def peek(self, tensor):
         for start, buffer in self.allocator.live.items():

@@ -38,7 +38,7 @@ class CpuBackend(Backend):
 
     def __init__(self) -> None:
         register_bytes, register_count, flags = _INSTRUCTION_SETS[active_variant()]
-        self.target = Target(register_bytes, register_count, NEAR_BYTES, FAR_BYTES, blocks_channels=True)
+        self.target = Target(register_bytes, register_count, NEAR_BYTES, FAR_BYTES)
         command = compiler_command()
         self._compiler = CCompiler(command, flags) if command else None
         wanted = os.environ.get("CC") or "cc"

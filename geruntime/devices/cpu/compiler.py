@@ -1,5 +1,6 @@
 """Finds and runs the system's C compiler."""
 
+import ctypes
 import os
 import platform
 import shlex
@@ -36,6 +37,8 @@ def _headers_digest() -> str:
 class CCompiler:
     """A compiler with its flags."""
 
+    suffix = ".so"
+
     def __init__(self, command: Sequence[str], target_flags: Sequence[str]) -> None:
         self._command = [*command, *FLAGS, *target_flags]
         # An upgrade changes the program's file, which is quicker to look at than to ask for its version.
@@ -43,6 +46,10 @@ class CCompiler:
         parts = (self._command, program.st_size, program.st_mtime_ns, platform.machine(), _headers_digest())
         # All that decides the machine code, besides the source.
         self.identity = sha256(repr(parts).encode()).hexdigest()[:16]
+
+    def load(self, library: Path, symbol: str) -> int:
+        """Return the address of a kernel."""
+        return ctypes.cast(ctypes.CDLL(str(library))[symbol], ctypes.c_void_p).value or 0
 
     def build(self, text: str, library: Path) -> None:
         """Compile a translation unit into a shared library."""

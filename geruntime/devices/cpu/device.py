@@ -24,8 +24,8 @@ class CpuDevice(Device):
     def copy_batch(self, items: Sequence[CopyItem], stream: Stream | None) -> None:
         copy_items(items)
 
-    def copy_strided(self, dst: Tensor, src: Tensor, stream: Stream | None) -> None:
-        hook("copy")(dst, src)
+    def copy_strided(self, dst: Tensor, src: Tensor, stream: Stream | None, saturate: bool) -> None:
+        hook("copy")(dst, src, saturate=saturate)
 
     def create_queue(self) -> None:
         return None

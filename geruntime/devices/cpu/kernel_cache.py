@@ -4,7 +4,6 @@ One compiler run gives a library of several kernels. It is filed under the name 
 graph finds any of them with one lookup. A library ends with its own digest: loading a truncated one would crash.
 """
 
-import ctypes
 import os
 import shutil
 import tempfile
@@ -14,6 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
+from typing import Protocol
 
 from platformdirs import user_cache_path
 
@@ -21,7 +21,6 @@ from geruntime.codegen.source import Source, compatible_sets, translation_unit
 from geruntime.core.errors import GeRuntimeError
 from geruntime.core.pool import num_threads
 from geruntime.core.progress import report
-from geruntime.devices.cpu.compiler import CCompiler
 
 # Past this size, the libraries that have gone unused for longest are removed.
 CACHE_LIMIT_BYTES = 256 << 20
@@ -34,6 +33,16 @@ _loaded: dict[tuple[str, str], int] = {}
 _unusable_folders: set[Path] = set()
 
 
+class Compiler(Protocol):
+    """What builds libraries of kernels and loads them. `identity` stands for all that shapes them but the source."""
+
+    identity: str
+    suffix: str
+
+    def build(self, text: str, library: Path) -> None: ...
+    def load(self, library: Path, symbol: str) -> int: ...
+
+
 def cache_folder() -> Path:
     """Return where kernels are kept."""
     return (
@@ -42,7 +51,7 @@ def cache_folder() -> Path:
     )
 
 
-def load_kernels(compiler: CCompiler, sources: Sequence[Source]) -> dict[str, int]:
+def load_kernels(compiler: Compiler, sources: Sequence[Source]) -> dict[str, int]:
     """Return the address of each kernel by symbol, compiling those that no cache has."""
     wanted = {source.symbol: source for source in sources}
     missing = [source for symbol, source in wanted.items() if (compiler.identity, symbol) not in _loaded]
@@ -78,13 +87,13 @@ def _require_private(folder: Path) -> None:
         raise PermissionError("other users can write to it")
 
 
-def _provide(compiler: CCompiler, sources: list[Source], folder: Path) -> None:
+def _provide(compiler: Compiler, sources: list[Source], folder: Path) -> None:
     def path_of(source: Source) -> Path:
-        return folder / f"{source.symbol}-{compiler.identity}.so"
+        return folder / f"{source.symbol}-{compiler.identity}{compiler.suffix}"
 
     def build(batch: list[Source]) -> None:
         with tempfile.TemporaryDirectory(prefix=".", dir=folder) as drafts:
-            library = Path(drafts, "kernels.so")
+            library = Path(drafts, f"kernels{compiler.suffix}")
             compiler.build(translation_unit(batch), library)
             contents = library.read_bytes()
             library.write_bytes(contents + sha256(contents).digest())
@@ -102,8 +111,7 @@ def _provide(compiler: CCompiler, sources: list[Source], folder: Path) -> None:
         with ThreadPoolExecutor(num_threads()) as pool:
             _await({pool.submit(build, batch): len(batch) for batch in _batches(absent, num_threads())})
     for source in sources:
-        function = ctypes.CDLL(str(path_of(source)))[source.symbol]
-        _loaded[compiler.identity, source.symbol] = ctypes.cast(function, ctypes.c_void_p).value or 0
+        _loaded[compiler.identity, source.symbol] = compiler.load(path_of(source), source.symbol)
         with suppress(OSError):  # a read-only cache still serves
             path_of(source).touch()
 
@@ -143,7 +151,7 @@ def _evict(folder: Path, keep: set[Path]) -> None:
     entries = []
     for entry in os.scandir(folder):
         with suppress(FileNotFoundError):  # another process may be evicting too
-            if entry.name.endswith(".so"):
+            if entry.name.startswith("ge_kernel_"):
                 status = entry.stat()
                 entries.append((status.st_mtime, status.st_size // max(status.st_nlink, 1), entry.path))
     excess = sum(size for _, size, _ in entries) - CACHE_LIMIT_BYTES
