@@ -37,11 +37,15 @@ class TileLayout:
 
     def tensor_bytes(self, tensor: TileTensor, tile: Sequence[int]) -> int:
         """Return the size of a tensor for a tile of the given sizes."""
-        vector, lanes = self.schedule.vector_axis, self.schedule.lanes
-        points = math.prod(
-            round_up(tile[axis], lanes) if axis == vector else tile[axis] for axis in tensor.axes
+        schedule = self.schedule
+        # Whatever size a tile is cut to, kernels write whole vectors, and a matrix product writes rows in pairs.
+        multiples = {
+            schedule.cross_axis: 2 if schedule.case is Case.MATMUL else 1,
+            schedule.vector_axis: schedule.lanes,
+        }
+        return (
+            math.prod(round_up(tile[axis], multiples.get(axis, 1)) for axis in tensor.axes) * tensor.itemsize
         )
-        return points * tensor.itemsize
 
     def block_bytes(self, block: Block, tile: Sequence[int]) -> int:
         """Return the size of a block: that of its largest tenant, for each slot."""

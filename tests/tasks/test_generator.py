@@ -157,6 +157,17 @@ def test_a_subgraph_takes_slices_through_several_kernels(set_threads):
     assert ge.jit(block)(x).tobytes() == ge.jit(block, disable=["subgraphs"])(x).tobytes()
 
 
+@pytest.mark.parametrize("rows", [145, 147, 149])
+def test_a_product_sliced_to_odd_rows_stays_within_its_tile(set_threads, rows):
+    set_threads(2)
+
+    def function(x):
+        h = layer_norm(x)
+        return layer_norm(h @ normal(64, 32)) + h[:, :32]
+
+    assert checked_plan(function, normal(4 * rows, 64)).jobs[0].slices == 4
+
+
 def test_a_kernel_that_looks_across_slices_ends_the_subgraph(set_threads):
     set_threads(2)
 
