@@ -118,7 +118,8 @@ cdef class CopyPlan:
         return "\n  ".join([title, *self.steps()])
 
     def _repr_html_(self):
-        return str(hook("copy_plan_html")(self.dst, self.src, self.steps(), self.workspace_size, self.saturate))
+        render = hook("copy_plan_html")
+        return str(render(self.dst, self.src, self.steps(), self.workspace_size, self.saturate))
 
     cdef list steps(self):
         if self.direct is None:

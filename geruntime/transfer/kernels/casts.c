@@ -111,7 +111,7 @@ static void through_bfloat16(CastLoop onward, int dst_size, char *dst, const cha
         else { put_##DST(DST_BYTES, SRC_REG, SRC); }                                                        \
     }
 #define DEFINE_LOOPS_TO(DST, DST_REG, DST_BYTES, ...) \
-    LOOP(DST, bfloat16);                              \
+    LOOP(DST, bfloat16); /* each loop names it */     \
     EACH_SOURCE(DEFINE_LOOP, DST, DST_BYTES)
 RESCAN(GE_EACH_DTYPE(DEFINE_LOOPS_TO, ))
 
