@@ -8,7 +8,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 
 from geruntime.compiler.kernel import Action, Body
 from geruntime.compiler.program import Buffer, KernelWork, Program, Space, Work
@@ -18,7 +17,8 @@ from geruntime.graph.dims import Sizes
 
 # Every slice of a product reads all of the right factor, which pays only with this many rows to use it on.
 MIN_SLICE_ROWS = 96
-SLICES_PER_THREAD = (4, 2)
+# With 4, MiniLM ran 4% faster than kernel by kernel. With 2, waiting for the slower thread made it 13% slower.
+SLICES_PER_THREAD = 4
 
 
 @dataclass(eq=False, slots=True)
@@ -59,17 +59,12 @@ def make_jobs(
     program: Program, sizes: Sizes, tile: Callable[[Body, int], Tiling], threads: int, *, subgraphs: bool
 ) -> list[Job]:
     """Return the jobs in running order. `tile` gives the tiling of a body for a number of threads."""
-    slicer = _Slicer(program, sizes, tile)
-    counts = [threads * share for share in SLICES_PER_THREAD] if subgraphs and threads > 1 else []
+    slicer = _Slicer(program, sizes, tile, threads * SLICES_PER_THREAD)
     jobs: list[Job] = []
     start = 0
     while start < len(program.works):
         work = program.works[start]
-        job = max(
-            (slicer.run_from(start, slices) for slices in counts),
-            key=lambda job: len(job.works),
-            default=None,
-        )
+        job = slicer.run_from(start) if subgraphs and threads > 1 else None
         if job and len(job.works) > 1:
             job.private = slicer.private_buffers(job)
         elif isinstance(work, KernelWork):
@@ -86,19 +81,22 @@ def make_jobs(
 
 
 class _Slicer:
-    def __init__(self, program: Program, sizes: Sizes, tile: Callable[[Body, int], Tiling]) -> None:
+    def __init__(
+        self, program: Program, sizes: Sizes, tile: Callable[[Body, int], Tiling], slices: int
+    ) -> None:
+        self._slices = slices
         self._works = program.works
         self._sizes = sizes
         self._tile = tile
         self._touches = Counter(port.buffer for work in program.works for port in work.ports)
-        self._sliced: dict[tuple[Body, int], Tiling | None] = {}
+        self._sliced: dict[Body, Tiling | None] = {}
 
-    def run_from(self, start: int, slices: int) -> Job:
+    def run_from(self, start: int) -> Job:
         """Return the longest run of kernels from `start` on in which no slice needs another's results."""
-        job = Job([], slices=slices)
+        job = Job([], slices=self._slices)
         is_sliced: dict[Buffer, bool] = {}  # for each buffer that the run has written
-        for work in islice(self._works, start, None):
-            tiling = self._slice_tiling(work.body, slices) if isinstance(work, KernelWork) else None
+        for work in map(self._works.__getitem__, range(start, len(self._works))):
+            tiling = self._slice_tiling(work.body) if isinstance(work, KernelWork) else None
             if not isinstance(work, KernelWork) or tiling is None or work.overwrites:
                 break
             stays = self._stays_in_slice(work)
@@ -122,15 +120,15 @@ class _Slicer:
             if buffer.space is Space.ARENA and touches[buffer] == self._touches[buffer]
         ]
 
-    def _slice_tiling(self, body: Body, slices: int) -> Tiling | None:
-        if (body, slices) not in self._sliced:
+    def _slice_tiling(self, body: Body) -> Tiling | None:
+        if body not in self._sliced:
             whole = self._tile(body, 1)
             is_product = whole.layout.schedule.case is Case.MATMUL and len(body.extents) == 2
             pays = whole.work >= PARALLEL_WORK and not (
-                is_product and whole.extents[0] < MIN_SLICE_ROWS * slices
+                is_product and whole.extents[0] < MIN_SLICE_ROWS * self._slices
             )
-            self._sliced[body, slices] = whole.sliced(slices) if pays else None
-        return self._sliced[body, slices]
+            self._sliced[body] = whole.sliced(self._slices) if pays else None
+        return self._sliced[body]
 
     def _stays_in_slice(self, work: KernelWork) -> dict[Buffer, bool]:
         """Tell for each buffer whether any part of axis 0 touches only the same part of that buffer."""
