@@ -53,7 +53,9 @@ class Lab:
         if cells is not None:
             kernel = {"name": "python3", "display_name": "Python 3"}
             written = [nbformat.v4.new_code_cell(cell) for cell in cells]
-            nbformat.write(nbformat.v4.new_notebook(cells=written, metadata={"kernelspec": kernel}), self.folder / name)
+            nbformat.write(
+                nbformat.v4.new_notebook(cells=written, metadata={"kernelspec": kernel}), self.folder / name
+            )
         self.page.goto(f"{self._address}doc/tree/{name}?token={self._token}")
         self.page.wait_for_function(
             "() => window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
@@ -61,7 +63,9 @@ class Lab:
 
     def command(self, name: str, **arguments: object) -> None:
         """Run one of JupyterLab's commands, and wait for it."""
-        self.page.evaluate("async ([name, args]) => { await jupyterapp.commands.execute(name, args) }", [name, arguments])
+        self.page.evaluate(
+            "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }", [name, arguments]
+        )
 
     def cell(self, number: int) -> Locator:
         """Return a cell with its output."""
@@ -84,7 +88,9 @@ def jupyter_lab(page: Page, folder: Path) -> Iterator[Lab]:
     (state / "config/labconfig").mkdir()
     (state / "config/labconfig/page_config.json").write_text(json.dumps({"buildCheck": False}))
     folders = {f"JUPYTER_{name.upper()}_DIR": str(state / name) for name in ("config", "data", "runtime")}
-    environment = os.environ | folders | {"JUPYTER_TOKEN": token, "IPYTHONDIR": str(state), "PYTHONPATH": str(ROOT)}
+    environment = (
+        os.environ | folders | {"JUPYTER_TOKEN": token, "IPYTHONDIR": str(state), "PYTHONPATH": str(ROOT)}
+    )
     command = [
         sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0",
         "--expose-app-in-browser", "--LabApp.extension_manager=readonly", "--LabApp.news_url=None",

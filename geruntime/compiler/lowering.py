@@ -8,7 +8,7 @@ from geruntime.compiler.groups import Group, Use
 from geruntime.compiler.indexing import Affine
 from geruntime.compiler.kernel import NO_PORT, Access, Action, Body, Step
 from geruntime.compiler.options import Options, Target
-from geruntime.compiler.packing import pack_panels
+from geruntime.compiler.packing import pack_panels, release_unpacked
 from geruntime.compiler.program import Buffer, KernelWork, Port, Program, ReferenceWork, Space, Work
 from geruntime.graph import dims, table
 from geruntime.graph.ir import Graph, Node
@@ -46,6 +46,8 @@ class _Buffers:
             width = self._target.panel_columns(node.dtype.itemsize)
             data = pack_panels(node.attributes["value"], static[0], static[1:3], static[3:], width)
             self._packed[node, *static] = Buffer(node, Space.CONSTANT, data.nbytes, data)
+            if node not in self.of_node:
+                release_unpacked(node, data, static[1:3], static[3:])
         return self._packed[node, *static]
 
 

@@ -30,7 +30,7 @@ def fold_constants(b: Builder, node: Node) -> Node | None:
     chains = [chain for source in node.inputs if (chain := viewed_constant(source))]
     if len(chains) < len(node.inputs) or not is_static(node):
         return None
-    held = sum(chain[0].attributes["value"].size for chain in chains)
+    held = sum(math.prod(NO_SIZES.shape(chain[0].shape)) for chain in chains)
     largest = max(math.prod(NO_SIZES.shape(value.shape)) for value in (node, *node.inputs))
     if largest > max(held, FOLDED_GROWTH_LIMIT):
         return None

@@ -29,7 +29,7 @@ def as_array(name: str, value: Any) -> Array | Tensor:
     """Return the input called `name` as an array or a Tensor of one of our dtypes."""
     if isinstance(value, Tensor):
         return value
-    if isinstance(value, np.ma.MaskedArray):
+    if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):  # np.ma is slow to import
         raise GeTypeError(f"input {name!r} is a masked array, and the mask would be lost; pass .filled()")
     if not isinstance(value, np.ndarray) and (
         hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")

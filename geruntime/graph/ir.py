@@ -49,11 +49,11 @@ class Node:
 
     def __repr__(self) -> str:
         arguments = [node.name for node in self.inputs]
-        for key, value in self.attributes.items():
+        for key in self.attributes:
             if key != "value":
-                arguments.append(f"{key}={value}")
-            elif value.size == 1:
-                arguments.append(str(value.flat[0]))
+                arguments.append(f"{key}={self.attributes[key]}")
+            elif all(size == 1 for size in self.shape):
+                arguments.append(str(self.attributes[key].flat[0]))
         return f"{self.name}: {self.dtype}{format_shape(self.shape)} = {self.op.name}({', '.join(arguments)})"
 
 

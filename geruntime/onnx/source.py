@@ -22,6 +22,7 @@ from geruntime.graph.ir import Origin
 from geruntime.onnx.coverage import STANDARD_DOMAINS, in_supported_ops, node_name, standard_opset
 from geruntime.onnx.ops import RULES
 from geruntime.onnx.rules import Rule
+from geruntime.onnx.skeleton import read_skeleton
 from geruntime.onnx.tensors import dtype_of, read_tensor
 
 _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
@@ -89,7 +90,7 @@ def read_model(given: str | PathLike[str] | bytes | ModelProto) -> tuple[ModelPr
             return ModelProto.FromString(given), []
         path = Path(given)
         # A download cache links each file of a model to a blob, so the target's folder is the model's too.
-        return ModelProto.FromString(path.read_bytes()), [path.parent.resolve(), path.resolve().parent]
+        return read_skeleton(path), [path.parent.resolve(), path.resolve().parent]
     except OSError as error:
         raise GeValueError(f"cannot read the ONNX model: {error}") from None
     except DecodeError:

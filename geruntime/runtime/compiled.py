@@ -23,7 +23,7 @@ from geruntime.runtime.session import Session, Variable
 from geruntime.tasks.executor import Workspaces
 from geruntime.tasks.generator import AddressBook, TaskGenerator
 from geruntime.tasks.profiling import find_points
-from geruntime.tasks.streams import StreamPlan
+from geruntime.tasks.streams import StreamPlan, paying_streams
 
 # A plan of MiniLM takes about 100 kB.
 MAX_PLANS = 256
@@ -79,7 +79,7 @@ class Compiled:
             return self._backend.tiling(self._cases[body], sizes, threads)
 
         jobs = make_jobs(self.program, sizes, tile, threads, subgraphs="subgraphs" not in disabled)
-        streams = StreamPlan(jobs, self.options.streams or 1)
+        streams = StreamPlan(jobs, self.options.streams or paying_streams(jobs, threads))
         memory = plan_arena(
             jobs,
             streams.order,

@@ -3,6 +3,8 @@ from collections.abc import Sequence
 from geruntime.compiler.arena import Order
 from geruntime.compiler.jobs import Job
 
+def paying_streams(jobs: Sequence[Job], threads: int) -> int: ...
+
 class StreamPlan:
     def __init__(self, jobs: Sequence[Job], limit: int) -> None: ...
     @property

@@ -3,6 +3,9 @@
 from collections import defaultdict
 
 from geruntime.compiler.arena import Order
+from geruntime.compiler.tiling import PARALLEL_WORK
+
+cdef int MIN_STREAMED_WORK = 2 * PARALLEL_WORK
 
 
 cdef class StreamPlan:
@@ -45,6 +48,22 @@ cdef class StreamPlan:
         self.waits = {job: [self.records[other] for other in own] for job, own in enumerate(awaited) if own}
         self.waits.update({job: [self.start_event] for job in unstarted})
         self.join_events = [self.records[job] for job in joined]
+
+
+def paying_streams(jobs, int threads):
+    """Return how many streams to use when the user has not said.
+
+    A stream's kernels run on one thread, so streams pay only for many kernels that are each too small to share,
+    in branches that can overlap.
+    """
+    if threads == 1 or not all([job.tilings and not job.tilings[0].is_parallel for job in jobs]):
+        return 1
+    cdef list work = [job.tilings[0].work for job in jobs], finish = []
+    if sum(work) < MIN_STREAMED_WORK:
+        return 1
+    for own, needs in zip(work, dependencies(jobs)):
+        finish.append(own + max([finish[need] for need in needs], default=0))
+    return min(threads, round(sum(work) / max(finish)))
 
 
 cdef list dependencies(jobs):

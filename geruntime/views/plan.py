@@ -1,9 +1,11 @@
 """Graphs, plans and models, each as one whole view."""
 
+import math
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from geruntime.compiler.rewriting import NO_SIZES
 from geruntime.graph import table
 from geruntime.graph.ir import Graph
 from geruntime.runtime.model import Model
@@ -57,7 +59,8 @@ def graph_summary(graph: Graph) -> str:
 
 
 def _constant_bytes(graph: Graph) -> int:
-    return sum(node.attributes["value"].nbytes for node in graph.nodes if node.op is table.CONSTANT)
+    constants = (node for node in graph.nodes if node.op is table.CONSTANT)
+    return sum(math.prod(NO_SIZES.shape(node.shape)) * node.dtype.itemsize for node in constants)
 
 
 def figures(plans: Sequence[Plan]) -> dict[str, str]:

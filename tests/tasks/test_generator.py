@@ -70,6 +70,21 @@ def test_the_arena_keeps_concurrent_branches_apart():
     check_arena(two)
 
 
+@pytest.mark.parametrize(
+    ("rows", "branches", "streams"), [(200, 8, 2), (200, 1, 1), (2, 8, 1), (20_000, 8, 1)]
+)
+def test_by_default_only_many_small_independent_kernels_get_streams(rows, branches, streams, set_threads):
+    set_threads(2)
+
+    def function(x):
+        results = [x + offset for offset in range(branches)]
+        for _ in range(16 // branches):
+            results = [np.tanh(h @ W) for h in results]
+        return tuple(results)
+
+    assert checked_plan(function, normal(rows, 24)).to_dict()["stream_num"] == streams
+
+
 def test_two_streams_really_overlap(set_threads, monkeypatch):
     """Each branch blocks in the reference engine until the other has begun."""
     set_threads(2)
