@@ -180,7 +180,7 @@ def test_a_product_sliced_to_odd_rows_stays_within_its_tile(set_threads, rows):
         h = layer_norm(x)
         return layer_norm(h @ normal(64, 32)) + h[:, :32]
 
-    assert checked_plan(function, normal(4 * rows, 64)).jobs[0].slices == 4
+    assert checked_plan(function, normal(8 * rows, 64)).jobs[0].slices == 8
 
 
 def test_a_kernel_that_looks_across_slices_ends_the_subgraph(set_threads):
