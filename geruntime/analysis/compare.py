@@ -14,7 +14,7 @@ import numpy as np
 from geruntime.analysis.compare_emulator import Emulator, Observation
 from geruntime.analysis.compare_search import Search
 from geruntime.compiler.precision import Precision, as_precision
-from geruntime.core.errors import GeTypeError, GeValueError
+from geruntime.core.errors import GeIndexError, GeTypeError, GeValueError
 from geruntime.core.hooks import Displayable, hook
 from geruntime.graph.ir import Graph, GraphFamily, Node, Origin
 from geruntime.graph.meanings import Array
@@ -159,8 +159,9 @@ def _checked_keep(bench: _Bench, search: Search, tolerance: float) -> tuple[list
         is_last = len(suspects) == min(len(bench.names), MAX_KEEP)
         if is_last or (len(suspects) >= retry_at and search.is_mended_by(suspects)):
             # Kernels sum in another order than NumPy, so a list at the very edge may fail. Then leave it slack.
-            is_prunable = not failures and search.is_mended_by(suspects)
-            for chosen in dict.fromkeys(map(frozenset, [search.pruned(suspects)] * is_prunable + [suspects])):
+            may_prune = not failures and search.is_mended_by(suspects)
+            lists = [search.pruned(suspects), suspects] if may_prune else [suspects]
+            for chosen in dict.fromkeys(map(frozenset, lists)):
                 keep = [name for name in bench.names if name in chosen]
                 if (error := bench.compiled_error(keep)) <= tolerance:
                     return keep, error
@@ -217,15 +218,15 @@ class _Bench:
             raise GeValueError("these feeds give graphs with different nodes; compare them one at a time")
 
     def wide_error(self) -> float:
-        return max(self._measure(case, case.expected) for case in self._cases)
+        return self._error(lambda case: case.expected)
 
     def emulated_error(self, narrow: frozenset[str]) -> float:
-        return max(self._measure(case, case.emulator.outputs(case.feeds, narrow)) for case in self._cases)
+        return self._error(lambda case: case.emulator.outputs(case.feeds, narrow))
 
     def compiled_error(self, keep: Sequence[str]) -> float:
         graphs = dict.fromkeys(case.emulator.graph for case in self._cases)
         models = {graph: self._compile(graph, precision=self._precision.dtype, keep=keep) for graph in graphs}
-        return max(self._measure(case, _run(models[case.emulator.graph], case.feeds)) for case in self._cases)
+        return self._error(lambda case: _run(models[case.emulator.graph], case.feeds))
 
     def node_errors(self) -> dict[str, NodeError]:
         rows: dict[str, NodeError] = {}
@@ -239,6 +240,12 @@ class _Bench:
 
     def _compile(self, graph: Graph, **options: Any) -> Model:
         return compile(graph, device=self._device, **options)
+
+    def _error(self, outputs_of: Callable[[_Case], list[Array]]) -> float:
+        try:
+            return max(self._measure(case, outputs_of(case)) for case in self._cases)
+        except GeIndexError:  # an index was computed from floats, and a rounding took it out of range
+            return math.inf
 
     def _measure(self, case: _Case, actual: list[Array]) -> float:
         if self._metric is None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from geruntime.compiler.precision import Precision
+from geruntime.core.errors import GeIndexError
 from geruntime.graph import table
 from geruntime.graph.feeds import bind_sizes, coerce_feeds
 from geruntime.graph.ir import Graph, Node
@@ -60,8 +61,11 @@ class Emulator:
         for layer in self.layers:
             losses = Losses()
             exact = self._compute(layer, wide, is_narrow=False)
-            inherited = self._compute(layer, low, is_narrow=False)
-            actual = self._compute(layer, low, is_narrow=True, losses=losses)
+            try:
+                inherited = self._compute(layer, low, is_narrow=False)
+                actual = self._compute(layer, low, is_narrow=True, losses=losses)
+            except GeIndexError:  # an earlier rounding spoiled an index; start afresh, to see the rest
+                inherited = actual = exact
             yield Observation(layer, exact, inherited, actual, losses)
             wide.advance(layer, exact)
             low.advance(layer, actual)

@@ -222,3 +222,12 @@ def test_reading_a_dynamic_size_does_not_rename_a_node():
         return np.sqrt(square / x.shape[0])
 
     assert ge.compare(ge.jit(f, dynamic={"x": {0: "n"}}), {"x": np.float32([300])}).first_bad == "square"
+
+
+def test_an_index_that_rounds_out_of_range_is_a_finding():
+    def look_up(table, x):
+        index = x.astype(np.int64)
+        return table[index]
+
+    report = ge.compare(ge.jit(look_up), {"table": normal(4096), "x": np.float32([4095])})
+    assert (report.error, report.first_bad, report.keep) == (math.inf, "index", ["index"])
