@@ -137,7 +137,7 @@ def _integers(values: Any) -> tuple[int, ...]:
 def _at(items: list[Item], position: Any) -> Item:
     if not 0 <= _integer(position) < len(items):
         raise IndexError(f"entry {position} is used where there are only {len(items)}")
-    return items[position]
+    return items[int(position)]
 
 
 def _read_origin(record: Record) -> Origin:
