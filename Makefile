@@ -1,34 +1,44 @@
 PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
+PIP = $(VENV)/bin/python -m pip install --quiet
 
-.PHONY: build demo lab test lint typecheck clean
+.PHONY: build demo lab test lint typecheck bench clean
 
-$(VENV)/installed: pyproject.toml
+# Without build isolation pip builds in build/, so that later steps compile only what has changed.
+$(VENV)/has-geruntime: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --editable ".[dev]"
+	$(PIP) --upgrade pip setuptools Cython numpy
+	$(PIP) --no-build-isolation --editable .
 	touch $@
 
-build: $(VENV)/installed
+$(VENV)/has-extra-%: $(VENV)/has-geruntime
+	$(PIP) --no-build-isolation --editable ".[$*]"
+	touch $@
+
+build: $(VENV)/has-geruntime
 	python setup.py --quiet build_ext --inplace
 
 demo: build
 	python examples/transformer_block.py
 
-lab: build
+lab: $(VENV)/has-extra-lab build
 	jupyter lab --notebook-dir=tutorials tutorials/01_first_graph.ipynb
 
-lint: $(VENV)/installed
+lint: $(VENV)/has-extra-dev
 	ruff check .
 	ruff format --check .
 	cython-lint $$(find geruntime tests -name '*.pyx' -o -name '*.pxd')
 
-typecheck: build
+typecheck: $(VENV)/has-extra-dev build
 	mypy
 	python -m mypy.stubtest --mypy-config-file pyproject.toml geruntime
 
 test: lint typecheck
 	python -m pytest --numprocesses auto
+
+bench: $(VENV)/has-extra-bench build
+	python benchmarks/report.py
 
 clean:
 	rm -rf build *.egg-info

@@ -64,6 +64,11 @@ def with_includes(source: Path) -> set[Path]:
 class BuildWithKernels(build_ext):
     """Compiles the copy kernels once for each instruction set, which an Extension's one set of flags cannot."""
 
+    def run(self):
+        if self.inplace:  # An editable install would build in a temporary folder, and so all over again each time.
+            self.build_temp, self.build_lib = "build/temp", "build/lib"
+        super().run()
+
     def build_extension(self, ext):
         if ext.name == "geruntime.transfer.variants":
             with ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -7,6 +7,7 @@ import os
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from types import MethodType
 from typing import Any, overload
 
 from geruntime.compiler.options import Options
@@ -67,6 +68,11 @@ class Model(Displayable):
                 feeds = self._source.name_arguments(*arguments, **keywords)
             results = self._execute(self._compiled(feeds), feeds, out, is_positional=not keywords)
         return results[0] if len(results) == 1 else tuple(results) or None
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """Let `jit` decorate a method, whose `self` is then a constant argument."""
+        is_method = instance is not None and isinstance(self._source, TracedFunction)
+        return MethodType(self, instance) if is_method else self
 
     def run(self, feeds: Mapping[str, Any], *, fetch: str | Iterable[str] = ()) -> dict[str, Any]:
         """Run on inputs given by name. Return the outputs by name, followed by the values that `fetch` names.

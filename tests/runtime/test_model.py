@@ -137,6 +137,19 @@ def test_jit_traces_again_for_a_new_shape_dtype_or_constant_only():
     assert scale.__doc__ == "Scales."
 
 
+def test_jit_decorates_a_method():
+    class Layer:
+        def __init__(self, scale):
+            self.scale = scale
+
+        @ge.jit
+        def forward(self, x):
+            return x * self.scale
+
+    for scale in (2, 3):
+        np.testing.assert_array_equal(Layer(scale).forward(X), X * scale)
+
+
 def test_a_jit_function_inside_another_joins_its_graph():
     inner = ge.jit(softmax)
     inner(X)
