@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
+
 PIP = $(VENV)/bin/python -m pip install --quiet
 
 .PHONY: build demo lab test lint typecheck bench clean

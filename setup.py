@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -65,8 +66,11 @@ class BuildWithKernels(build_ext):
     """Compiles the copy kernels once for each instruction set, which an Extension's one set of flags cannot."""
 
     def run(self):
-        if self.inplace:  # An editable install would build in a temporary folder, and so all over again each time.
-            self.build_temp, self.build_lib = "build/temp", "build/lib"
+        if (
+            self.inplace
+        ):  # An editable install would build in a temporary folder, and so all over again each time.
+            tag = f"{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
+            self.build_temp, self.build_lib = f"build/temp.{tag}", f"build/lib.{tag}"
         super().run()
 
     def build_extension(self, ext):

@@ -1,0 +1,74 @@
+"""Runs the benchmarks, and writes their tables and the chart into the manual."""
+
+import argparse
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from export_models import CHECKPOINTS
+
+HERE = Path(__file__).parent
+PAGE = HERE.parent / "docs" / "performance.md"
+CHART = PAGE.parent / "images" / "performance.svg"
+SECTIONS = ["kernels", "models", "startup", "scaling", "streams", "copies"]
+
+
+def run(script, *arguments):
+    command = [sys.executable, HERE / f"{script}.py", *arguments]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+
+
+def exported(folder):
+    if missing := [name for name in CHECKPOINTS if not (folder / f"{name}.onnx").exists()]:
+        run("export_models", folder, *missing)
+    return [folder / f"{name}.onnx" for name in CHECKPOINTS]
+
+
+def section_pattern(name):
+    return re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+
+
+def speedups(page, name, column):
+    rows = [
+        line.strip("| ").split(" | ")
+        for line in section_pattern(name).search(page)[0].splitlines()
+        if "|" in line
+    ]
+    return {row[0]: float(row[rows[0].index(column)]) for row in rows[2:]}
+
+
+def draw_chart(page):
+    bars = speedups(page, "models", "× ONNX Runtime") | speedups(page, "kernels", "× fastest other")
+    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 8}
+    figure, axes = plt.subplots(figsize=(7, 0.17 * len(bars) + 0.6), layout="constrained")
+    colours = ["#2a7de1" if ratio >= 1 else "#d9622b" for ratio in bars.values()]
+    drawn = axes.barh(list(bars), [ratio - 1 for ratio in bars.values()], left=1, color=colours)
+    axes.bar_label(drawn, [f"{ratio:.2f}" for ratio in bars.values()], padding=3)
+    axes.set(xscale="log", ylim=(len(bars) - 0.4, -0.6), xlabel="times as fast as the fastest peer")
+    axes.set_xticks([0.5, 1, 2, 4, 8], ["0.5", "1", "2", "4", "8"])
+    axes.minorticks_off()
+    axes.axvline(1, color="black", linewidth=0.6)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(CHART, metadata={"Date": None, "Creator": None})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="*", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument(
+        "--models", type=Path, default=HERE.parent / "build" / "models", help="where to export them"
+    )
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        output = run(name, *(exported(arguments.models) if name == "models" else []))
+        print(output, end="\n\n", flush=True)
+        page = PAGE.with_name("copies.md") if name == "copies" else PAGE
+        before, after = section_pattern(name).split(page.read_text())
+        page.write_text(f"{before}{output}\n{after}")
+    draw_chart(PAGE.read_text())
+
+
+if __name__ == "__main__":
+    main()

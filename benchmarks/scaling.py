@@ -1,0 +1,61 @@
+"""Measures ten times the data, an idle model, and a run beside a busy process."""
+
+import subprocess
+import sys
+import time
+from functools import partial
+
+from harness import describe_machine, figure, measure, table, usable_cpus
+from models import minilm_feeds, minilm_path
+from peers import on_geruntime, ort_session
+from workloads import WORKLOADS
+
+import geruntime as ge
+
+ROWS = 16384  # of 4 KiB: 64 MiB, which is beyond the cache
+
+
+def time_and_memory(name, rows):
+    call = on_geruntime(WORKLOADS[name], WORKLOADS[name].inputs(rows, 1024), usable_cpus())
+    before = ge.memory_stats().live_bytes
+    result = call()
+    held = ge.memory_stats().live_bytes - before
+    del result
+    return measure({name: call}, rounds=3)[name], held
+
+
+def main():
+    rows = []
+    for name in ("bias + GELU", "softmax"):
+        small, large = (time_and_memory(name, count) for count in (ROWS, 10 * ROWS))
+        for index, what in enumerate(("time", "memory")):
+            rows.append(
+                [f"ten times the rows of {name}: × the {what}", figure(large[index] / small[index]), "-"]
+            )
+
+    feeds = minilm_feeds(1, 128)
+    ours = partial(ge.compile(ge.from_onnx(minilm_path())).run, feeds)
+    calls = {"ours": ours, "theirs": partial(ort_session(minilm_path(), usable_cpus()).run, None, feeds)}
+    alone = measure(calls, turn_seconds=0.1)
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            crowded = measure(calls, turn_seconds=0.1)
+        finally:
+            busy.kill()
+    rows.append(
+        ["MiniLM 1×128 beside a busy process: × the time", *(figure(crowded[x] / alone[x]) for x in calls)]
+    )
+
+    idle = []
+    for call in calls.values():
+        call()
+        start = time.process_time()
+        time.sleep(1)
+        idle.append(f"{(time.process_time() - start) * 1e3:.1f}")
+    rows.append(["CPU time in the second after a run (ms)", *idle])
+    print(describe_machine(usable_cpus(), ["onnxruntime"]), end="\n\n")
+    print(table(["", "geruntime", "ONNX Runtime"], rows))
+
+
+if __name__ == "__main__":
+    main()
