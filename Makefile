@@ -4,7 +4,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 
 PIP = $(VENV)/bin/python -m pip install --quiet
 
-.PHONY: build demo lab test lint typecheck bench clean
+.PHONY: build demo lab test lint typecheck bench gpu-check clean
 
 # Without build isolation pip builds in build/, so that later steps compile only what has changed.
 $(VENV)/has-geruntime: pyproject.toml
@@ -40,6 +40,11 @@ test: lint typecheck
 
 bench: $(VENV)/has-extra-bench build
 	python benchmarks/report.py
+
+# Runs in the environment of PYTHON, since that is where a PyTorch built for CUDA is. See docs/cuda.md.
+gpu-check:
+	$(PYTHON) setup.py --quiet build_ext --inplace
+	PYTHONPATH=. tools/gpu_check.sh $(PYTHON)
 
 clean:
 	rm -rf build *.egg-info

@@ -31,6 +31,8 @@ hooks.TARGETS.update(
     astype="geruntime.transfer.conversions:astype",
     copy="geruntime.transfer.copying:assign",
     to_format="geruntime.transfer.conversions:to_format",
+    export_cuda_array="geruntime.devices.cuda.array_interface:export_cuda_array",
+    import_cuda_array="geruntime.devices.cuda.array_interface:import_cuda_array",
     find_device="geruntime.devices:find_device",
     find_dlpack_device="geruntime.devices:find_dlpack_device",
     html="geruntime.views.render:html",

@@ -6,7 +6,7 @@ from geruntime.core.device import Device, NoDeviceError
 from geruntime.core.errors import GeBufferError, GeValueError
 
 # For each kind of device, a function that lists those present. A back end is imported when first asked for.
-BACK_ENDS = {"cpu": "geruntime.devices.cpu.device:discover"}
+BACK_ENDS = {"cpu": "geruntime.devices.cpu.device:discover", "cuda": "geruntime.devices.cuda:discover"}
 _found: dict[str, list[Device]] = {}
 _why_none: dict[str, str] = {}
 

@@ -11,6 +11,9 @@
 typedef GE_VECTOR(uint8_t, GE_LANES) ge_u8;
 typedef GE_VECTOR(uint16_t, GE_LANES) ge_u16;
 
+#ifdef __CUDACC__
+#include <global_access.h>
+#else
 /* The empty asm keeps the compiler from turning the loop into a call to memcpy, or from unrolling it. */
 #define GE_FOR_FIRST_LANES(lane, n) for (int lane = 0; lane < n; lane++, ({ __asm__("" : "+r"(lane)); }))
 #define GE_STRIDED_LANE(lane) elements[lane * stride]
@@ -101,6 +104,7 @@ GE_DEFINE_DENSE_ACCESS(8)
 GE_DEFINE_DENSE_ACCESS(16)
 GE_DEFINE_DENSE_ACCESS(32)
 GE_DEFINE_DENSE_ACCESS(64)
+#endif
 
 /* Between 4-byte lanes and narrower ones, each spelt as GCC 12 compiles it best. Narrowing keeps low bits. */
 GE_INLINE ge_i32 ge_widen16(ge_u16 v) { return GE_CONVERT(v, i32); }

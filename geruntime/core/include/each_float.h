@@ -14,7 +14,11 @@
 #define GE_MASK GE_PICK(ge_i32, ge_i64)
 #define GE_BOOL(mask) GE_PICK((ge_bool)(mask), GE_MASK64(mask))
 #define GE_CONST(x) GE_FN(splat)(x)
+#ifdef __CUDACC__
+#define GE_LIBM(name) GE_PICK(name##f, name)
+#else
 #define GE_LIBM(name) GE_PICK(__builtin_##name##f, __builtin_##name)
+#endif
 
 #define GE_MANTISSA_BITS GE_PICK(23, 52)
 #define GE_EXPONENT_BIAS GE_PICK(127, 1023)

@@ -37,8 +37,12 @@
 #endif
 
 /* The polynomial whose terms are in an array of coefficients.h. */
+#ifdef __CUDACC__
+#define GE_POLYNOMIAL(x, terms) ge_polynomial(x, terms, sizeof terms / sizeof *terms)
+#else
 #define GE_POLYNOMIAL(x, terms) \
     _Generic(x, ge_f32: ge_polynomial_f32, ge_f64: ge_polynomial_f64)(x, terms, sizeof terms / sizeof *terms)
+#endif
 
 /* For a rare function: define it by calling the C library once a lane. */
 #define GE_BY_LANE(name, libm_name)                                                        \

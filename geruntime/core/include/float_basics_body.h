@@ -79,4 +79,10 @@ GE_INLINE GE_REAL GE_FN(polynomial)(GE_REAL x, const GE_PICK(float, double) *ter
     return GE_FN(fma)(odd, x, GE_FN(horner)(x * x, terms, count - count / 2, 2));
 }
 
+#ifdef __CUDACC__
+GE_INLINE GE_REAL ge_polynomial(GE_REAL x, const GE_PICK(float, double) *terms, int count) {
+    return GE_FN(polynomial)(x, terms, count);
+}
+#endif
+
 #undef GE_ONE_REGISTER

@@ -10,25 +10,25 @@
 
 #define GE_DEFINE_COMPLEX_FORMAT(T, REG, PART, BITS)                                                         \
     GE_INLINE ge_##REG ge_load_strided_##T(const void *p, int64_t stride, int n) {                           \
-        const ge_element##BITS *parts = p;                                                                   \
+        const ge_element##BITS *parts = (const ge_element##BITS *)p;                                         \
         return (ge_##REG){(ge_##PART)ge_gather##BITS(parts, 2 * stride, n),                                  \
                           (ge_##PART)ge_gather##BITS(parts + 1, 2 * stride, n)};                             \
     }                                                                                                        \
     GE_INLINE void ge_store_strided_##T(void *p, int64_t stride, ge_##REG v, int n) {                        \
-        ge_element##BITS *parts = p;                                                                         \
+        ge_element##BITS *parts = (ge_element##BITS *)p;                                                     \
         ge_scatter##BITS(parts, 2 * stride, (ge_u##BITS)v.re, n);                                            \
         ge_scatter##BITS(parts + 1, 2 * stride, (ge_u##BITS)v.im, n);                                        \
     }                                                                                                        \
     GE_INLINE ge_##REG ge_load_splat_##T(const void *p) { return ge_load_strided_##T(p, 0, GE_LANES); }      \
     GE_INLINE ge_##REG ge_load_##T(const void *p, int n) {                                                   \
         if (!GE_LIKELY(n == GE_LANES)) return ge_load_strided_##T(p, 1, n);                                  \
-        const ge_element##BITS *parts = p;                                                                   \
+        const ge_element##BITS *parts = (const ge_element##BITS *)p;                                         \
         ge_u##BITS first = ge_read##BITS(parts, GE_LANES), last = ge_read##BITS(parts + GE_LANES, GE_LANES); \
         return (ge_##REG){(ge_##PART)__builtin_shufflevector(first, last, GE_EACH_LANE(GE_EVEN)),            \
                           (ge_##PART)__builtin_shufflevector(first, last, GE_EACH_LANE(GE_ODD))};            \
     }                                                                                                        \
     GE_INLINE void ge_store_##T(void *p, ge_##REG v, int n) {                                                \
-        ge_element##BITS *parts = p;                                                                         \
+        ge_element##BITS *parts = (ge_element##BITS *)p;                                                     \
         ge_u##BITS re = (ge_u##BITS)v.re, im = (ge_u##BITS)v.im;                                             \
         if (GE_LIKELY(n == GE_LANES)) {                                                                      \
             ge_write##BITS(parts, __builtin_shufflevector(re, im, GE_EACH_LANE(GE_FIRST_PAIRS)), n);         \

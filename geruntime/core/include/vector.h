@@ -29,9 +29,13 @@
 #define GE_REGISTER_BYTES 16
 #endif
 
+#ifdef __CUDACC__
+#include <vector_template.h>
+#else
 #define GE_INLINE static inline __attribute__((always_inline, unused))
-#define GE_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define GE_VECTOR(scalar, lanes) scalar __attribute__((vector_size((lanes) * sizeof(scalar))))
+#endif
+#define GE_LIKELY(condition) __builtin_expect(!!(condition), 1)
 
 typedef GE_VECTOR(float, GE_LANES) ge_f32;
 typedef GE_VECTOR(double, GE_LANES) ge_f64;
@@ -45,11 +49,15 @@ typedef struct { ge_f64 re, im; } ge_c128;
 
 /* C's conversion, lane by lane. A float must lie within the range of an integer target.
  * GCC 12 splits a widening __builtin_convertvector in halves, but makes one instruction of an initialiser. */
+#ifdef __CUDACC__
+#define GE_CONVERT(v, REG) __builtin_convertvector(v, ge_##REG)
+#else
 #define GE_LANE_OF_NARROW(lane) narrow_[lane]
 #define GE_CONVERT(v, REG)                                                                               \
     __builtin_choose_expr(sizeof(ge_##REG) > sizeof(v),                                                  \
                           ({ __auto_type narrow_ = (v); (ge_##REG){GE_EACH_LANE(GE_LANE_OF_NARROW)}; }), \
                           __builtin_convertvector(v, ge_##REG))
+#endif
 
 /* Bit casts. */
 GE_INLINE ge_u32 ge_bits_f32(ge_f32 v) { return (ge_u32)v; }
@@ -148,7 +156,7 @@ GE_INLINE int ge_any(ge_bool mask) {
 
 /* a * b + c, rounded once where GE_HAS_FMA is 1 and twice where the processor has no such instruction.
  * Clang reliably joins per-lane calls into one instruction; GCC needs to be told. */
-#if defined(__FMA__) || defined(__aarch64__)
+#if defined(__FMA__) || defined(__aarch64__) || defined(__CUDACC__)
 #define GE_HAS_FMA 1
 #else
 #define GE_HAS_FMA 0

@@ -1,0 +1,134 @@
+"""The tiling cases of a kernel on a GPU, and what each keeps in shared memory.
+
+The schedule and the tile planner are the CPU's. A vector is the few elements that one thread moves at once.
+"""
+
+from collections.abc import Sequence
+
+from geruntime.compiler.kernel import Action, Body
+from geruntime.compiler.options import Target
+from geruntime.compiler.schedule import Case, Schedule, Sweep, ordered, schedules_for
+from geruntime.compiler.tile_layout import TileLayout, lay_out, round_up
+from geruntime.graph import dims
+
+WARP = 32
+BLOCK = 256
+# What a block's tiles may take. With a reduction's exchange, that is within the 48 KiB that every GPU grants.
+TILE_BYTES = 32 << 10
+TARGET = Target(
+    register_bytes=16, register_count=255, near_bytes=TILE_BYTES, far_bytes=TILE_BYTES, queue_slots=2
+)
+
+# The most operands that a kernel fetches ahead. Others are loaded where they are used.
+MAX_FETCHED = 4
+# A transposed tile is this many threads wide, which is what its shuffled rows are free of bank conflicts for.
+TILE_THREADS = 8
+# With a shorter side, most threads of a transposed tile would idle.
+MIN_TRANSPOSED = 8
+# Shorter reductions are never shared among blocks.
+MIN_SPLIT_ROW = 8192
+MIN_SPLIT_COLUMN = 256
+
+
+def cases_for(body: Body) -> list[TileLayout]:
+    """Return the cases of `body`: the usual one, and perhaps one for the shapes that this does not suit."""
+    first = schedules_for(body, TARGET)[0]
+    vector, lanes = first.vector_axis, first.lanes
+    moved = [step.dtype.itemsize for step in body.steps if step.accesses]
+    if max(moved) <= 2 and max(step.dtype.itemsize for step in body.steps) <= 4:
+        lanes *= 2  # narrow elements need more lanes for a wide access
+
+    def schedule(case: Case, cross: int | None = None) -> Schedule:
+        return ordered(Schedule(body, case, lanes, vector, cross))
+
+    if not body.inner:
+        plain = _map_layout(schedule(Case.MAP))
+        if body.product is not None:
+            plain.schedule.case = Case.MATMUL
+        if first.case is not Case.TRANSPOSE or first.cross_axis is None:
+            return [plain]
+        staged = lay_out(schedule(Case.TRANSPOSE, first.cross_axis), TARGET)
+        sides = [body.extents[vector], body.extents[first.cross_axis]]
+        known = [side for side in sides if isinstance(side, int)]
+        if min(known, default=MIN_TRANSPOSED) < MIN_TRANSPOSED or not _fits(
+            staged, transposed_tile(staged, 1)
+        ):
+            return [plain]
+        return [staged] if known == sides else [staged, plain]
+
+    if body.numbers(Action.SCAN):  # one thread walks a whole row, and keeps nothing
+        walked = schedule(Case.SPLIT_ROWS if vector in body.inner else Case.COLUMNS)
+        walked.case = Case.ROWS if vector in body.inner else Case.COLUMNS
+        return [TileLayout(walked)]
+    length = dims.product(body.extents[axis] for axis in body.inner)
+    if vector not in body.inner:
+        is_short = isinstance(length, int) and length < MIN_SPLIT_COLUMN
+        return [
+            TileLayout(schedule(case)) for case in (Case.COLUMNS, Case.SPLIT_COLUMNS)[: 1 if is_short else 2]
+        ]
+    rows = _with_slots(schedule(Case.ROWS))
+    if isinstance(length, int) and length < MIN_SPLIT_ROW and len(body.inner) == 1:
+        tile = [
+            round_up(length or 1, BLOCK * lanes) if axis == vector else 1 for axis in range(len(body.extents))
+        ]
+        if _fits(rows, tile):
+            return [rows]
+    return [rows, TileLayout(schedule(Case.SPLIT_ROWS))]
+
+
+def tile_width(layout: TileLayout) -> int:
+    """Return the size of a transposed tile along its cross axis: rows of 256 bytes, and never under 128."""
+    sizes = [tensor.itemsize for tensor in layout.staged.values()]
+    return max(128 // min(sizes), min(256 // max(sizes), 64))
+
+
+def transposed_tile(layout: TileLayout, turns: int) -> list[int]:
+    """Return the tile in which each thread takes `turns` vectors along the vector axis."""
+    schedule = layout.schedule
+    sizes = {
+        schedule.vector_axis: TILE_THREADS * schedule.lanes * turns,
+        schedule.cross_axis: tile_width(layout),
+    }
+    return [sizes.get(axis, 1) for axis in range(len(schedule.body.extents))]
+
+
+def fetched(schedule: Schedule) -> list[int]:
+    """Return the loads that a thread starts all at once, into slots of its own, before it needs the first."""
+    body = schedule.body
+    if schedule.case not in (Case.MAP, Case.ROWS) or body.product is not None or body.numbers(Action.SCAN):
+        return []
+    return [
+        number
+        for number in body.numbers(Action.LOAD)
+        if len(body.axes_of[number]) == len(body.extents)
+        and body.steps[number].accesses[0].strides[schedule.vector_axis] == 1
+        and body.steps[number].dtype.kind != "c"
+    ][:MAX_FETCHED]
+
+
+def _fits(layout: TileLayout, tile: Sequence[int]) -> bool:
+    return layout.total_bytes(tile) <= TILE_BYTES
+
+
+def _map_layout(schedule: Schedule) -> TileLayout:
+    for sweep in schedule.sweeps:
+        sweep.loops = (*(axis for axis in schedule.around if axis not in sweep.loops), *sweep.loops)
+    schedule.around = ()
+    return TileLayout(schedule) if schedule.body.product is not None else _with_slots(schedule)
+
+
+def _with_slots(schedule: Schedule) -> TileLayout:
+    """Begin with a sweep that fetches, and plan the slots in which threads keep values between sweeps."""
+    body, early = schedule.body, fetched(schedule)
+    for sweep in schedule.sweeps:
+        sweep.recalled = sorted({*sweep.recalled, *(number for number in sweep.computed if number in early)})
+        sweep.computed = [number for number in sweep.computed if number not in early]
+    if early:
+        loops = max((sweep.loops for sweep in schedule.sweeps), key=len)
+        schedule.sweeps.insert(0, Sweep(loops, early, []))
+    layout = lay_out(schedule, TARGET)
+    # With slots of one size, a thread's are its own whichever value a block holds, and need no barrier.
+    sizes = [body.steps[n].dtype.itemsize if n in early else x.itemsize for n, x in layout.kept.items()]
+    for tensor in layout.kept.values():
+        tensor.itemsize, tensor.axes = max(sizes), tuple(range(len(body.extents)))
+    return layout

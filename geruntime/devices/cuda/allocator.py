@@ -1,0 +1,95 @@
+"""Caching allocators for a GPU's memory and for pinned host memory.
+
+The cache is ordered by the default stream. A block is free once no tensor holds it. Work on another stream holds
+its tensors until it is done, and what is still queued on the default stream comes before the block's next use.
+"""
+
+from bisect import bisect_right, insort
+from collections import defaultdict
+from contextlib import suppress
+from threading import RLock
+
+from geruntime.core.errors import GeMemoryError
+from geruntime.core.memory import DEVICE_CACHES, Allocator, MemBlock
+from geruntime.devices.cuda.driver import DEFAULT_STREAM, Context, api, call
+
+SMALLEST_BLOCK = 512
+
+
+def capacity_for(size: int) -> int:
+    """Round a size up to one of eight steps between powers of two, so that similar requests share blocks."""
+    step = max(1 << size.bit_length() >> 4, SMALLEST_BLOCK)
+    return max(-(-size // step), 1) * step
+
+
+class CachingAllocator(Allocator):
+    """Keeps freed blocks, since the driver takes long to make one and stops the GPU to take one back."""
+
+    def __init__(self, context: Context, *, is_pinned: bool) -> None:
+        self._context = context
+        self._take, self._give = (
+            (api.cuMemAllocHost, api.cuMemFreeHost) if is_pinned else (api.cuMemAlloc, api.cuMemFree)
+        )
+        self._place = "pinned host memory" if is_pinned else f"memory on cuda:{context.ordinal}"
+        self._capacities: dict[int, int] = {}
+        self._starts: list[int] = []
+        self._idle: defaultdict[int, list[int]] = defaultdict(list)
+        self._lock = RLock()  # `free` takes none: the collector may call it at any moment
+        DEVICE_CACHES.append(self.empty_cache)
+
+    def malloc(self, size: int) -> MemBlock:
+        capacity = capacity_for(size)
+        with suppress(IndexError):
+            return MemBlock(self._idle[capacity].pop(), size)
+        with self._lock, self._context:
+            try:
+                address = int(call(self._take, capacity))
+            except GeMemoryError:
+                self.empty_cache()
+                try:
+                    address = int(call(self._take, capacity))
+                except GeMemoryError:
+                    raise GeMemoryError(
+                        f"cannot allocate {size:,} bytes of {self._place}; {self.live_bytes:,} are in use"
+                    ) from None
+            self._capacities[address] = capacity
+            insort(self._starts, address)
+        return MemBlock(address, size)
+
+    def free(self, block: MemBlock) -> None:
+        address = block.address
+        super().free(block)
+        self._idle[self._capacities[address]].append(address)
+
+    def owns(self, address: int) -> bool:
+        """Tell whether `address` lies in one of this allocator's blocks."""
+        with self._lock:
+            position = bisect_right(self._starts, address)
+            return (
+                position > 0
+                and address - self._starts[position - 1] < self._capacities[self._starts[position - 1]]
+            )
+
+    @property
+    def live_bytes(self) -> int:
+        """The capacity of the blocks that are in use."""
+        with self._lock:
+            idle = sum(capacity * len(addresses) for capacity, addresses in list(self._idle.items()))
+            return sum(self._capacities.values()) - idle
+
+    def empty_cache(self) -> None:
+        """Return the idle blocks to the driver, once the work that last used them is done."""
+        with self._lock:
+            retired = []
+            for addresses in list(self._idle.values()):
+                with suppress(IndexError):
+                    while True:
+                        retired.append(addresses.pop())
+            if not retired:
+                return
+            with self._context:
+                call(api.cuStreamSynchronize, DEFAULT_STREAM)
+                for address in retired:
+                    call(self._give, address)
+                    del self._capacities[address]
+            self._starts = sorted(self._capacities)

@@ -1,0 +1,92 @@
+"""Graphs on a GPU: CUDA C++, NVRTC, cuBLAS, and a CUDA graph for each plan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from geruntime.codegen.cuda.cases import TARGET, cases_for
+from geruntime.codegen.cuda.dialect import emit_kernel
+from geruntime.codegen.cuda.tiling import BlockTiling, choose_blocks
+from geruntime.codegen.source import Source
+from geruntime.codegen.vocabulary import is_covered
+from geruntime.compiler.kernel import Body
+from geruntime.compiler.options import Options
+from geruntime.compiler.tile_layout import TileLayout
+from geruntime.core.memory import Allocator
+from geruntime.core.tensor import Tensor, allocate
+from geruntime.devices.backend import Backend
+from geruntime.devices.cpu.kernel_cache import load_kernels
+from geruntime.devices.cuda.executor import GraphExecutor
+from geruntime.graph.dims import Sizes
+from geruntime.graph.ir import Node
+from geruntime.graph.meanings import Array
+from geruntime.tasks.definitions import Task
+from geruntime.transfer.batch import to_device
+
+if TYPE_CHECKING:
+    from geruntime.devices.cuda.device import CudaDevice
+
+# cuBLAS packs for itself, and a subgraph saves barriers between the CPU's threads.
+CPU_PASSES = frozenset({"pack_weights", "subgraphs", "block_channels"})
+ARENA_ALIGNMENT = 256
+
+
+class CudaBackend(Backend):
+    """Compiles one graph for one GPU, and holds what its plans share there: the constants and the arena."""
+
+    target = TARGET
+
+    def __init__(self, device: CudaDevice) -> None:
+        self.device = device
+        self.tf32 = False
+        self.sources: dict[str, Source] = {}
+        self._constants: list[Tensor] | None = None
+        self._arena: Tensor | None = None
+
+    def configure(self, options: Options) -> Options:
+        self.tf32 = options.tf32
+        return replace(options, disabled=options.disabled | CPU_PASSES)
+
+    def supports(self, node: Node) -> bool:
+        return is_covered(node)
+
+    def cases(self, body: Body) -> list[TileLayout]:
+        return cases_for(body)
+
+    def tiling(self, cases: Sequence[TileLayout], sizes: Sizes, threads: int) -> BlockTiling:
+        has_cublas = cases[0].schedule.body.product is not None and self.device.cublas is not None
+        return choose_blocks(cases, sizes, self.device.processors, has_cublas=has_cublas)
+
+    def emit(self, cases: Sequence[TileLayout]) -> Source:
+        return emit_kernel(cases)
+
+    def compile(self, sources: Sequence[Source]) -> Mapping[str, int]:
+        self.sources |= {source.symbol: source for source in sources}
+        return load_kernels(self.device.compiler, sources)
+
+    def executor(self, tasks: Sequence[Task], **plan: Any) -> GraphExecutor:
+        return GraphExecutor(
+            self,
+            tasks,
+            program=plan["program"],
+            constants=plan["constants"],
+            sizes=plan["sizes"],
+            arena_bytes=plan["arena_bytes"],
+            allocator=plan["workspaces"].allocator,
+        )
+
+    def constants(self, arrays: Sequence[Array]) -> list[Tensor]:
+        """Return the graph's constants on the GPU."""
+        if self._constants is None:
+            self._constants = to_device(arrays, self.device.name, allocator=self.device.allocator)
+        return self._constants
+
+    def arena(self, size: int, allocator: Allocator | None) -> Tensor:
+        """Return at least `size` aligned bytes. Runs follow each other on the default stream, so one serves all."""
+        if self._arena is None or self._arena.nbytes < size:
+            self._arena = None
+            whole = allocate(size + ARENA_ALIGNMENT, "uint8", allocator, self.device.name)
+            self._arena = whole[-whole.address % ARENA_ALIGNMENT :]
+        return self._arena

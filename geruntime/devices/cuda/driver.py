@@ -1,0 +1,111 @@
+"""The CUDA driver, through NVIDIA's bindings: statuses become GeErrors, and handles free themselves."""
+
+import weakref
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from cuda.bindings import driver
+
+from geruntime.core.device import NoDeviceError
+from geruntime.core.errors import GeMemoryError, GeRuntimeError
+
+api: Any = driver
+
+# Work that is given no stream goes on the legacy default one. Our other streams are blocking ones, so the driver
+# orders each of them with it, in both directions. It is PyTorch's and CuPy's default too.
+DEFAULT_STREAM = 1
+# The kernels come from an NVRTC of this major version, and only a driver of the same or a later one loads them.
+OLDEST_DRIVER = 13_000
+
+
+def call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function of the driver, and return its result if it has one."""
+    return check(function, function(*arguments))
+
+
+def check(function: Callable[..., Any], returned: tuple[Any, ...]) -> Any:
+    """Raise if a call has failed, and else return its result."""
+    status, *results = returned
+    if status:
+        kind = GeMemoryError if status == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY else GeRuntimeError
+        raise kind(f"{function.__name__} failed with {status.name}")
+    return results[0] if results else None
+
+
+def device_count() -> int:
+    """Start the driver, and return how many GPUs it has."""
+    try:
+        call(api.cuInit, 0)
+        version, count = call(api.cuDriverGetVersion), call(api.cuDeviceGetCount)
+    except GeRuntimeError as error:
+        raise NoDeviceError(f"the NVIDIA driver found no GPU to use ({error})") from None
+    except RuntimeError:
+        raise NoDeviceError("no NVIDIA driver is installed") from None
+    if version < OLDEST_DRIVER:
+        raise NoDeviceError(
+            f"the NVIDIA driver is for CUDA {version // 1000}, and {OLDEST_DRIVER // 1000} is needed"
+        )
+    return int(count)
+
+
+def pointer_attribute(name: str, address: int) -> int | None:
+    """Return an attribute of the memory at `address`, or None if the driver does not know that memory."""
+    which = getattr(api.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
+    status, value = api.cuPointerGetAttribute(which, address)
+    return None if status else int(value)
+
+
+class Context:
+    """The primary context of a GPU, which other libraries share. `with` lends it to the calling thread."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self._device = call(api.cuDeviceGet, ordinal)
+
+    @cached_property
+    def _handle(self) -> Any:  # late, since a context takes memory on its GPU
+        return call(api.cuDevicePrimaryCtxRetain, self._device)
+
+    def __enter__(self) -> None:
+        call(api.cuCtxPushCurrent, self._handle)
+
+    def __exit__(self, *_: object) -> None:
+        api.cuCtxPopCurrent()
+
+    def attribute(self, name: str) -> int:
+        """Return an attribute of the GPU."""
+        which = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call(api.cuDeviceGetAttribute, which, self._device))
+
+    def stream(self, *, is_blocking: bool = True) -> "Resource":
+        """Return a new stream."""
+        with self:
+            return Resource(self, call(api.cuStreamCreate, int(not is_blocking)), api.cuStreamDestroy)
+
+    def event(self, *, is_timed: bool = False) -> "Resource":
+        """Return a new event."""
+        flags = 0 if is_timed else int(api.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        with self:
+            return Resource(self, call(api.cuEventCreate, flags), api.cuEventDestroy)
+
+    def order(self, earlier: int, later: int) -> None:
+        """Make the stream `later` wait for the work that `earlier` has now."""
+        if earlier != later:
+            event = self.event()
+            with self:
+                call(api.cuEventRecord, event.handle, earlier)
+                call(api.cuStreamWaitEvent, later, event.handle, 0)
+
+
+class Resource:
+    """A stream, an event or a graph. The driver lets work that is under way finish when one is destroyed."""
+
+    def __init__(self, context: Context, handle: Any, destroy: Callable[[Any], object]) -> None:
+        self.handle = handle
+        weakref.finalize(self, _destroy, context, handle, destroy).atexit = False
+
+
+def _destroy(context: Context, handle: Any, destroy: Callable[[Any], object]) -> None:
+    with context:
+        destroy(handle)

@@ -1,0 +1,42 @@
+"""One launch of a generated kernel, with its arguments laid out as `ge_launch` in cuda/block.h has them."""
+
+from array import array
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+from geruntime.codegen.cuda.dialect import with_wide_indices
+from geruntime.codegen.cuda.products import workspace_port
+from geruntime.codegen.cuda.tiling import BlockTiling
+from geruntime.codegen.source import Source
+from geruntime.devices.cpu.kernel_cache import load_kernels
+from geruntime.devices.cuda.compiler import CudaCompiler
+from geruntime.devices.cuda.driver import api, call
+
+
+class Operand(NamedTuple):
+    """`offset` bytes past the address that device memory holds at `base`; with a `base` of 0, an address."""
+
+    base: int
+    offset: int
+
+
+class Launch:
+    """A kernel with its grid and its tiling data."""
+
+    def __init__(
+        self, compiler: CudaCompiler, source: Source, tiling: BlockTiling, data: Sequence[int]
+    ) -> None:
+        source = with_wide_indices(source) if tiling.is_wide else source
+        self._function = api.CUfunction(load_kernels(compiler, [source])[source.symbol])
+        self._shape = (tiling.grid, 1, 1, tiling.block, 1, 1, tiling.tile_bytes)
+        self._operand_count = workspace_port(tiling.layout.schedule.body) + 1
+        self._data = [*data, *[0] * (2 + max(map(len, source.fields)) - len(data))]
+
+    def queue(self, operands: Sequence[Operand], stream: Any, *, fault: int = 0, task: int = 0) -> None:
+        """Put the kernel on a stream of the current context. `fault` is where it records a bad index."""
+        if self._shape[0]:
+            unused = [0, 0] * (self._operand_count - len(operands))
+            arguments = array("q", [fault, task, *chain.from_iterable(operands), *unused, *self._data])
+            pointers = array("Q", arguments.buffer_info()[:1])
+            call(api.cuLaunchKernel, self._function, *self._shape, stream, pointers.buffer_info()[0], 0)

@@ -1,0 +1,91 @@
+"""What needs no GPU, not even an emulated one."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import geruntime as ge
+from geruntime.codegen.cuda.cases import TARGET, cases_for
+from geruntime.codegen.cuda.dialect import emit_kernel, with_wide_indices
+from geruntime.codegen.source import compatible_sets, translation_unit
+from geruntime.codegen.vocabulary import is_covered
+from geruntime.compiler.lowering import lower
+from geruntime.compiler.options import Options
+from geruntime.compiler.program import KernelWork
+from geruntime.compiler.schedule import Case
+from geruntime.core.dtypes import DTYPES, FLOAT32, FLOAT64
+from tests.cuda.cuda_kernels import everything, normal
+
+
+def layouts_of(graph):
+    options = Options(disabled=frozenset({"pack_weights", "block_channels"}))
+    *_, (_, optimised) = options.stages(graph)
+    works = lower(optimised, is_covered, TARGET, options).works
+    return [
+        cases_for(body) for body in dict.fromkeys(work.body for work in works if isinstance(work, KernelWork))
+    ]
+
+
+def assert_compiles(sources, architecture="sm_90"):
+    from geruntime.devices.cuda.compiler import compile_cubin
+
+    for batch in compatible_sets({source.symbol: source for source in sources}.values()):
+        cubin = compile_cubin(translation_unit(batch), architecture)
+        assert all(f".text.{source.symbol}".encode() in cubin for source in batch)
+
+
+def test_nvrtc_compiles_every_kind_of_kernel():
+    kernels = layouts_of(everything())
+    assert {layout.schedule.case for cases in kernels for layout in cases} == set(Case) - {
+        Case.SHORT_ROWS,
+        Case.CONV,
+    }
+    assert_compiles(map(emit_kernel, kernels))
+
+
+def test_nvrtc_compiles_wide_indices_for_a_gpu_with_no_asynchronous_copies():
+    graph = ge.trace(lambda x: (x.T + 1, x.max(axis=1)), normal(40, 50))
+    assert_compiles([with_wide_indices(emit_kernel(cases)) for cases in layouts_of(graph)], "sm_75")
+
+
+def test_nvrtc_compiles_a_cast_into_and_out_of_every_dtype():
+    from geruntime.devices.cuda.copies import copy_body, copy_kernel
+
+    casts = [
+        cast for dtype in DTYPES for cast in ((dtype, FLOAT64, dtype.kind in "fc"), (FLOAT32, dtype, False))
+    ]
+    assert_compiles(copy_kernel(copy_body(*cast, [(9, 1, 1)])[0])[1] for cast in casts)
+
+
+def test_a_bad_expression_gets_the_compilers_message():
+    broken = ge.register_op("cuda_broken", c="x + missing", numpy=abs)
+    with pytest.raises(ge.GeError, match=r'(?s)NVRTC failed.*"missing" is undefined'):
+        assert_compiles(map(emit_kernel, layouts_of(ge.trace(broken, normal(4)))))
+
+
+def test_similar_sizes_share_a_block_that_wastes_at_most_an_eighth():
+    from geruntime.devices.cuda.allocator import capacity_for
+
+    sizes = range(0, 1 << 22, 997)
+    assert all(size <= capacity_for(size) <= max(size + 512, size * 9 / 8) for size in sizes)
+    assert len(set(map(capacity_for, sizes))) <= 8 * 11
+
+
+@pytest.mark.parametrize(
+    ("setup", "reason"),
+    [
+        ("import sys; sys.modules['cuda'] = None", "it needs the packages of geruntime[cuda]"),
+        ("import os; os.environ['CUDA_VISIBLE_DEVICES'] = ''", "NVIDIA driver"),
+    ],
+)
+def test_with_no_gpu_there_is_only_the_cpu(setup, reason):
+    script = f"{setup}; import geruntime as ge; print(ge.devices()); ge.empty(1, device='cuda')"
+    root = Path(__file__).parents[2]
+    run = subprocess.run(
+        [sys.executable, "-c", script], cwd=root, capture_output=True, text=True, check=False
+    )
+    assert run.stdout == "['cpu']\n"
+    assert "GeValueError: there is no device 'cuda': " in run.stderr
+    assert reason in run.stderr

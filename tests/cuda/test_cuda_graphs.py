@@ -1,0 +1,181 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import geruntime as ge
+from geruntime.codegen.cuda import tiling
+from geruntime.graph.reference import run_reference
+from tests.arena_checker import check_arena
+from tests.cuda.cuda_kernels import KERNELS, everything, normal, softmax
+from tests.onnx.onnx_support import assert_agrees, parse
+from tests.programs import programs
+
+pytestmark = pytest.mark.usefixtures("gpu")
+EXAMPLES = int(os.environ.get("GERUNTIME_EXAMPLES", "15"))
+
+
+def on_gpu(function, **options):
+    return ge.jit(function, device="cuda", **options)
+
+
+def check_kernel(function, arrays):
+    graph = ge.trace(function, *arrays)
+    feeds, model = dict(zip(graph.inputs, arrays, strict=True)), ge.compile(graph, device="cuda")
+    for got, wanted in zip(model.run(feeds).values(), run_reference(graph, feeds).values(), strict=True):
+        if wanted.dtype in (np.float32, np.complex64, np.float64):
+            tolerance = 32 * np.finfo(wanted.dtype).eps * np.abs(wanted).max()
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance, strict=True)
+        else:
+            np.testing.assert_array_equal(got, wanted, strict=True)
+    plan = model.plan(feeds)
+    assert not plan.reference_nodes
+    return {kernel.tiling.layout.schedule.case for kernel in plan.kernels}
+
+
+@pytest.fixture(scope="module")
+def _compiled_together(device):
+    ge.compile(everything(), device="cuda")
+
+
+@pytest.mark.usefixtures("_compiled_together")
+@pytest.mark.parametrize(("function", "arrays", "cases"), [pytest.param(*k[1:], id=k[0]) for k in KERNELS])
+def test_each_kind_of_kernel(gpu, monkeypatch, function, arrays, cases):
+    monkeypatch.setattr(gpu, "processors", 2)
+    assert check_kernel(function, arrays) >= cases
+
+
+@pytest.mark.parametrize("name", ["transpose", "long_columns", "embedding"])
+def test_64_bit_indices(monkeypatch, name):
+    monkeypatch.setattr(tiling, "NARROW_LIMIT", 0)
+    ((function, arrays, cases),) = [kernel[1:] for kernel in KERNELS if kernel[0] == name]
+    assert check_kernel(function, arrays) >= cases
+
+
+@settings(max_examples=EXAMPLES, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(programs(max_steps=14, sizes=(8, 1, 3, 17, 70, 0)), st.booleans(), st.sampled_from([1, 3]))
+def test_random_graphs_agree_with_the_reference_engine(program, is_dynamic, streams):
+    try:
+        graph = ge.trace(program.function, **program.inputs, dynamic=program.dynamic if is_dynamic else None)
+    except ge.GeError:  # a step that needs a fixed size
+        graph = ge.trace(program.function, **program.inputs)
+    model = ge.compile(graph, device="cuda", streams=streams)
+    results = list(model.run(program.inputs).values())
+    program.check(results, run_reference(graph, program.inputs).values())
+    check_arena(model.plan(program.inputs))
+    for again, first in zip(model.run(program.inputs).values(), results, strict=True):
+        assert again.tobytes() == first.tobytes()
+
+
+def test_an_onnx_network_with_convolutions():
+    body = """(float[n, 3, 9, 9] x) => (y) {
+        c = Conv<pads=[1, 1, 1, 1], strides=[2, 2]>(x, w, b) r = Relu(c)
+        p = MaxPool<kernel_shape=[2, 2]>(r) f = Flatten(p) g = Gemm<transB=1>(f, v) y = LogSoftmax(g) }"""
+    model = parse(body, w=normal(8, 3, 3, 3), b=normal(8), v=normal(10, 128))
+    plan = assert_agrees(model, {"x": normal(1, 3, 9, 9)}, {"x": normal(3, 3, 9, 9)}, device="cuda")
+    assert sum(kernel.tiling.gemm is not None for kernel in plan.kernels) == 2
+
+
+def test_one_graph_is_replayed_on_new_addresses(emulated):
+    model, arrays = on_gpu(softmax), [normal(70, 37) for _ in range(3)]
+    inputs = ge.to_device(arrays, "cuda")
+    results = [model(x) for x in inputs]
+    assert (emulated.calls["cuStreamBeginCapture"], emulated.calls["cuGraphLaunch"]) == (1, 3)
+    assert not emulated.calls["cuStreamSynchronize"]
+    for result, array in zip(results, arrays, strict=True):
+        np.testing.assert_allclose(result.numpy(), softmax(array), rtol=1e-5)
+
+
+def test_products_follow_their_operands_to_new_addresses():
+    model, arrays = on_gpu(lambda x: x @ x), [normal(9, 9) for _ in range(12)]
+    results = [model(x) for x in ge.to_device(arrays, "cuda")]
+    for result, array in zip(results, arrays, strict=True):
+        np.testing.assert_allclose(result.numpy(), array @ array, atol=1e-5)
+
+
+@pytest.mark.parametrize(("tf32", "compute_type"), [(False, 68), (True, 77)])
+def test_tf32_only_on_request(emulated, tf32, compute_type):
+    on_gpu(lambda x: x @ x, tf32=tf32)(normal(9, 9))
+    assert [name for name in emulated.calls if name.startswith("gemm")] == [f"gemm {compute_type}"]
+
+
+def test_products_run_without_cublas(gpu, monkeypatch):
+    monkeypatch.setitem(vars(gpu), "cublas", None)
+    x = normal(9, 9)
+    np.testing.assert_allclose(on_gpu(lambda x: x @ x)(x), x @ x, atol=1e-5)
+
+
+def test_the_reference_engine_runs_between_two_graphs_and_is_profiled():
+    def function(z):
+        return np.exp(z * z) * z, z + z
+
+    z, model = normal(9, 2).view("c8") / 2, on_gpu(function, streams=2)
+    np.testing.assert_allclose(model(z), function(z), rtol=1e-5)
+    profile = model.profile({"z": z})
+    assert [node.op.name for node in profile.plan.reference_nodes] == ["exp"]
+    assert len(profile.tasks) == 4
+    assert all(0 < row.seconds <= profile.seconds for row in profile.tasks)
+
+
+def test_a_bad_index_raises_and_leaves_variables_alone():
+    total = ge.Session(device="cuda").variable(np.zeros(3, np.float32))
+
+    @ge.jit(session=total.session)
+    def add(x, i):
+        total.assign(total + x[i])
+
+    x = np.arange(5, dtype=np.float32)
+    with pytest.raises(IndexError, match=r"index 7 .* size 5"):
+        add(x, np.array([0, 7, 1]))
+    assert not total.value.any()
+    add(x, np.array([4, -2, 1]))
+    assert total.value.tolist() == [4, 3, 1]
+
+
+def test_out_may_be_the_input_or_a_view():
+    x = normal(70, 37)
+    given, wide = ge.tensor(x, device="cuda"), ge.zeros((70, 74), device="cuda")
+    model = on_gpu(softmax)
+    model(given, out=wide[:, ::2])
+    assert model(given, out=given) is given
+    np.testing.assert_allclose(given.numpy(), softmax(x), rtol=1e-5)
+    np.testing.assert_array_equal(wide.numpy()[:, ::2], given.numpy())
+
+
+def test_tensors_on_mixed_devices_are_refused():
+    host = ge.tensor(normal(4))
+    there = host.to("cuda")
+    with pytest.raises(ge.GeError, match="the model is on cuda:0, but got tensors on cpu and cuda:0"):
+        on_gpu(lambda x, y: x + y)(host, there)
+    with pytest.raises(ge.GeError, match="the model is on cpu, but got tensors on cuda:0"):
+        ge.jit(lambda x, y: x + y)(there, there)
+
+
+@pytest.mark.real_gpu
+def test_threads_share_a_model():
+    model, arrays = on_gpu(lambda x: softmax(x @ x)), [normal(64, 64) for _ in range(64)]
+    with ThreadPoolExecutor(8) as pool:
+        for result, x in zip(pool.map(model, arrays), arrays, strict=True):
+            np.testing.assert_allclose(result, softmax(x @ x), atol=1e-4)
+
+
+@pytest.mark.real_gpu
+def test_more_elements_than_32_bits_count():
+    x = ge.zeros((3, 2**30 + 1), "uint8", device="cuda")
+    x[2, -1] = 5
+    assert on_gpu(lambda x: (x + 1).max(axis=1))(x).tolist() == [1, 1, 6]
+
+
+@pytest.mark.real_gpu
+@pytest.mark.parametrize("shape", [(1, 128), (3, 37)])
+def test_minilm_is_close_to_the_cpu(shape):
+    from tests.downloads import download
+
+    path = os.environ.get("GERUNTIME_MINILM") or download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    ids = np.random.default_rng(0).integers(1000, 30000, shape)
+    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids % 2}
+    results = [ge.compile(ge.from_onnx(path), device=device)(**feeds) for device in ("cuda", "cpu")]
+    np.testing.assert_allclose(*results, rtol=0, atol=1e-3)
