@@ -3,6 +3,7 @@
 import __future__
 
 import keyword
+import re
 from argparse import ArgumentTypeError, Namespace
 from contextlib import suppress
 from functools import partial
@@ -32,7 +33,7 @@ def _variable(text: str) -> str:
 
 
 def _variables(text: str) -> list[str]:
-    return [_variable(name.strip()) for name in text.strip("\"'").split(",")]
+    return [_variable(name) for name in text.strip("\"'").split(",")]
 
 
 @magics_class
@@ -75,7 +76,7 @@ class NpuCellMagic(Magics):
         and the arrays that it assigns land in the notebook. What cannot be traced goes on in NumPy, and is listed on
         the card below the cell. A cell that fails changes no variable.
         """
-        arguments = parse_argstring(self.npu, line)
+        arguments = parse_argstring(self.npu, re.sub(r",\s+", ",", line.partition("#")[0]))
         # With the magic's line kept as a comment, lines have the numbers that the user sees.
         blank_lines = cell[: len(cell) - len(cell.lstrip())].count("\n")
         source = f"# %%npu {line}\n" + "\n" * blank_lines + self.shell.transform_cell(cell)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,9 @@ from geruntime.core.errors import GeValueError
 from geruntime.core.hooks import Displayable
 from geruntime.graph.dims import Dim, Shape, format_shape
 from geruntime.graph.table import Op
+
+# The names that IPython and ipykernel make up for a cell, which mean nothing to a reader.
+_CELL_FILE = re.compile(r"^<ipython-input-|/ipykernel_\d+/\d+\.py$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +30,10 @@ class Origin:
     line: int = 0
 
     def __str__(self) -> str:
-        place = f"{self.file}, line {self.line}" if self.line else self.name
+        file = self.file
+        if _CELL_FILE.search(file):
+            file = "cell" if self.scope.startswith("<") else self.scope
+        place = f"{file}, line {self.line}" if self.line else self.name
         return f"{self.op_type} ({place})" if place else self.op_type
 
 

@@ -124,6 +124,14 @@ def test_a_value_that_escapes_from_a_failed_cell_says_so():
         elsewhere[0] + 1
 
 
+def test_code_that_was_not_rewritten_can_use_a_deferred_value_as_an_array():
+    source = "class Results:\n    values = [1 - h, np.exp(h), h.T.shape, np.asarray(h), len(h), int(s), f'{s:.1f}']"
+    expected, ours = ({"np": np, "x": np.ones(2)} for _ in range(2))
+    exec("h = x + 1; s = h.sum()\n" + source, expected)
+    run("h = x + 1; s = h.sum()\n" + source, ours)
+    assert repr(ours["Results"].values) == repr(expected["Results"].values)
+
+
 def test_a_helper_whose_file_has_changed_runs_as_it_was_imported(tmp_path):
     path = tmp_path / "helpers.py"
     namespace = {"x": np.full(2, 3.0)}

@@ -195,6 +195,13 @@ def test_a_failed_magic_fails_a_notebook_and_names_its_line_without_our_frames()
     assert "the inner dimensions of (3, 4) and (3, 4) differ" in error.evalue
 
 
+def test_an_index_out_of_range_names_its_line_though_it_is_found_later(shell, variables, capsys):
+    assert not shell.run_cell("%%npu -o y, z  # both\ny = (x + 1)[np.array([5])]\nz = y * 2").success
+    assert capsys.readouterr().out.strip() == (
+        "GeIndexError: getitem (cell, line 2): index 5 is out of bounds for an axis of size 3"
+    )
+
+
 def test_a_syntax_error_names_its_line(shell):
     with pytest.raises(SyntaxError) as caught:
         run(shell, "%%npu\ny = 1\nz = (")

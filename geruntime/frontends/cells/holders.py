@@ -39,7 +39,8 @@ def _is_users_module(name: str) -> bool:
 
 def is_users_object(value: Any) -> bool:
     """Tell whether `value` is a plain record, or of a class that the user wrote from scratch."""
-    return _is_users_class(type(value))
+    kind: type = type(value)
+    return _is_users_class(kind)
 
 
 @lru_cache(maxsize=256)

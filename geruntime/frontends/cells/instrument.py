@@ -165,7 +165,7 @@ def _compile(statements: list[ast.stmt], filename: str, flags: int) -> CodeType:
 
 def instrumented_cell(source: str, filename: str, flags: int = 0) -> CodeType:
     """Compile a cell. The value of a last expression goes to the hook `finished_with`."""
-    plain = ast.parse(source, filename)
+    plain = compile(source, filename, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
     body = _Rewriter(is_cell=True).visit(plain).body
     if body and isinstance(last := body[-1], ast.Expr) and not _is_hook(last.value, "assigned"):
         last.value = _hook("finished_with", last.value, at=last)

@@ -155,7 +155,9 @@ class Interpreter:
                 return self.call(found.fget, value)()
             runs_code = type(found) is cached_property or hasattr(type(value), "__getattr__")
         else:
-            runs_code = not callable(found) and not isinstance(value, type | ModuleType | np.dtype | np.ufunc)
+            runs_code = not callable(found) and not isinstance(
+                value, type | super | ModuleType | np.dtype | np.ufunc
+            )
         if runs_code:
             self.before_reading(name)
         return resolved(getattr(value, name))

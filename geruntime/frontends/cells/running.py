@@ -1,12 +1,11 @@
 """Runs a cell from start to end."""
 
 import gc
-from traceback import walk_tb
 from typing import Any
 
 import numpy as np
 
-from geruntime.core.errors import GeError, GeValueError
+from geruntime.core.errors import GeValueError
 from geruntime.core.tensor import tensor
 from geruntime.frontends.cells.holders import replace_within, with_values
 from geruntime.frontends.cells.instrument import bound, instrumented_cell
@@ -41,8 +40,8 @@ def run_cell(
             raise GeValueError(f"the cell computes no array, so there is no model to call {options.name!r}")
     except BaseException as error:
         journal.roll_back()
-        if scheduler.diagnosis and _explains(scheduler.diagnosis, error):
-            raise scheduler.diagnosis.with_traceback(error.__traceback__) from None
+        if diagnosis := scheduler.diagnosis_of(error):
+            raise diagnosis.with_traceback(error.__traceback__) from None
         raise
     else:
         result = _hand_over(scheduler, hooks) if options.run else None
@@ -96,9 +95,3 @@ def _hand_over(scheduler: Scheduler, hooks: Interpreter) -> Any:
         for holder in gc.get_referrers(*scheduler.alive.values()):
             replace_within(holder)
     return results[0]
-
-
-def _explains(diagnosis: GeError, error: BaseException) -> bool:
-    """Tell whether the tracer's complaint is about the fault that NumPy then raised `error` for."""
-    places = (f"({frame.f_code.co_filename}, line {line})" for frame, line in walk_tb(error.__traceback__))
-    return isinstance(diagnosis, type(error)) and any(place in str(diagnosis) for place in places)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from traceback import walk_tb
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -47,8 +48,7 @@ class Scheduler:
         self.catching = 0
         # Set while the cell loops and no graph is pending: small arrays may go to NumPy without a word to us.
         self.is_resting = False
-        # Why the last operation failed to trace, which says more than NumPy will.
-        self.diagnosis: GeError | None = None
+        self._last_fault: tuple[Origin, GeError] | None = None
         self._is_open = True
         self._filename = filename
         self._options = options
@@ -81,7 +81,7 @@ class Scheduler:
             # NumPy has the last word, also on what is an error.
             reason = str(error).removeprefix(f"{self.segment.recording.origin}: ")
             if isinstance(error, GeError) and not isinstance(error, TraceError):
-                self.diagnosis = error.with_traceback(None)
+                self._last_fault = self.segment.recording.origin, error.with_traceback(None)
         return self.run_now(operation, reason)
 
     def run_now(self, operation: Operation, reason: str, *, reaches_further: bool = False) -> Thunk:
@@ -119,9 +119,19 @@ class Scheduler:
         """Run the cell's last graph."""
         self.executions.run(self.segment, is_whole=not self.fallbacks, is_last=True)
 
+    def diagnosis_of(self, error: BaseException) -> GeError | None:
+        """Return the tracer's account of the fault that NumPy then raised `error` for. It says more."""
+        if self._last_fault is None:
+            return None
+        origin, diagnosis = self._last_fault
+        places = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
+        return (
+            diagnosis if isinstance(diagnosis, type(error)) and (origin.file, origin.line) in places else None
+        )
+
     def close(self) -> None:
         """Let go of the cell's arrays. A generator that outlives the cell goes on in plain NumPy."""
-        self._is_open, self.diagnosis, self.segment = False, None, Segment()
+        self._is_open, self._last_fault, self.segment = False, None, Segment()
         self.executions.close()
         self.journal.close()
 

@@ -35,7 +35,7 @@ def can_feed(array: Real) -> bool:
 
 
 def _on_host(array: Real) -> Real:
-    return np.asarray(array) if isinstance(array, Tensor) and array.device == "cpu" else array
+    return array if isinstance(array, Tensor) and array.device != "cpu" else np.asarray(array)
 
 
 def overlap(a: Real, b: Real) -> bool:
@@ -184,8 +184,8 @@ def _seen_through(tracer: Tracer, array: Any) -> Any:
     for link in tracer.window.links:
         array = evaluate(link, [array], _NO_SIZES)
     if tracer.is_scalar:
-        return np.asarray(array.numpy() if isinstance(array, Tensor) else array)[()]
-    return array
+        return (array.numpy() if isinstance(array, Tensor) else array)[()]
+    return array[...] if tracer.is_view else array
 
 
 def _unused(name: str, taken: Mapping[str, Any]) -> str:

@@ -185,7 +185,9 @@ def _broadcast_to(recording: Recording, array: Any, shape: Any) -> Tracer:
 
 
 @handles(np.flip)
-def _flip(recording: Recording, m: Tracer, axis: Any = None) -> Tracer:
+def _flip(recording: Recording, m: Tracer, axis: Any = None) -> Node | Tracer:
+    if not m.ndim and axis is None:
+        return m.node
     axes = range(m.ndim) if axis is None else as_ints(axis)
     return m.viewed(lambda x: composites.slice_axes(recording, x, dict.fromkeys(axes, slice(None, None, -1))))
 

@@ -17,8 +17,9 @@ from geruntime.graph.builder import Builder
 from geruntime.graph.ir import Node, Origin
 from geruntime.graph.meanings import Array
 
-_OWN_FOLDER = f"{Path(__file__).parents[2]}/"
-_LIBRARIES = (_OWN_FOLDER, f"{Path(np.__file__).parent}/")
+# Cython names its frames' files from the root of the source tree.
+_OWN_FOLDERS = (f"{Path(__file__).parents[2]}/", "geruntime/")
+_LIBRARIES = (*_OWN_FOLDERS, f"{Path(np.__file__).parent}/")
 
 _current: ContextVar["Recording | None"] = ContextVar("recording", default=None)
 
@@ -39,7 +40,7 @@ def is_library_file(filename: str) -> bool:
 
 def is_own_file(filename: str) -> bool:
     """Tell whether a frame from this file is geruntime's."""
-    return filename.startswith(_OWN_FOLDER)
+    return filename.startswith(_OWN_FOLDERS)
 
 
 def users_frame() -> FrameType | None:

@@ -157,14 +157,14 @@ def is_weak(value: Any) -> bool:
 class Tracer(Recorded):
     """An array of known dtype and shape whose elements are not known yet. Using it adds nodes to a graph."""
 
-    __slots__ = ("_seen", "is_scalar", "is_weak", "memory", "window")
+    __slots__ = ("_seen", "is_scalar", "is_view", "is_weak", "memory", "window")
 
     def __init__(self, recording: Recording, memory: Memory, *, is_scalar: bool = False) -> None:
         super().__init__(recording, memory.node)
         self.memory = memory
         self.window = View()
         self.is_scalar = is_scalar
-        self.is_weak = False
+        self.is_view = self.is_weak = False
         self._seen = memory.node
 
     @property
@@ -193,7 +193,7 @@ class Tracer(Recorded):
             is_static = all(isinstance(size, int) for size in parent.shape)
             return Tracer(self.recording, Memory(node, "" if is_static else _MAY_BE_A_VIEW))
         view = Tracer(self.recording, self.memory)
-        view.last_node, view.window = node, window
+        view.last_node, view.window, view.is_view = node, window, True
         return view
 
     def write(self, value: Node) -> None:
