@@ -22,6 +22,7 @@ _NUMPY_SCALARS = [np.dtype(code).type for code in "?" + np.typecodes["AllInteger
 ATOMS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes, range, *_NUMPY_SCALARS})
 CONTAINERS = frozenset({list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict})
 
+# A container of more items than this is not worth a look on every call of a loop.
 _LONG = 16
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen ")
 
@@ -32,9 +33,8 @@ def is_users_file(filename: str) -> bool:
 
 
 def _is_users_module(name: str) -> bool:
-    return name == "__main__" or is_users_file(
-        getattr(sys.modules.get(name), "__file__", None) or _INSTALLED[0]
-    )
+    filename = getattr(sys.modules.get(name), "__file__", None)
+    return name == "__main__" or (filename is not None and is_users_file(filename))
 
 
 def is_users_object(value: Any) -> bool:

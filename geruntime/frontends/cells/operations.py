@@ -106,10 +106,8 @@ def has_traced_form(call: Operation) -> bool:
     if not isinstance(function, _FUNCTION_TYPES):
         return False
     is_ours = getattr(function, "__module__", None) in (ops.__name__, user_ops.__name__)
-    if isinstance(function, BuiltinFunctionType | MethodType) and not isinstance(
-        function.__self__, ModuleType
-    ):
-        return isinstance(function.__self__, np.ufunc)
+    if (owner := _owner(function)) is not None and not isinstance(owner, ModuleType):
+        return isinstance(owner, np.ufunc)
     return is_ours or function in HANDLERS or isinstance(function, np.ufunc) or function is abs
 
 
@@ -133,7 +131,7 @@ def is_self_contained(function: Any) -> bool:
     if owner is None or isinstance(owner, ModuleType):
         if not isinstance(function, _FUNCTION_TYPES) or function in _REACHING_BUILTINS:
             return False
-        module = getattr(function, "__module__", None) or "numpy" * isinstance(function, np.ufunc)
+        module = getattr(function, "__module__", None) or type(function).__module__
     elif isinstance(owner, GeneratorType) or type(owner) in CONTAINERS:
         return False
     else:

@@ -86,7 +86,7 @@ class Scheduler:
 
     def run_now(self, operation: Operation, reason: str, *, reaches_further: bool = False) -> Thunk:
         """Prepare for an operation to run on real arrays. One that `reaches_further` may use any at all."""
-        is_quiet = not self.alive and not self.segment.inputs
+        is_quiet = not (self.alive or self.segment.inputs or self._options.name or self._options.must_trace)
         leaves = list(walk([operation.arguments, operation.keywords], skips_long=is_quiet))
         if reaches_further := reaches_further or not all(map(is_inert, leaves)):
             leaves += walk(operation.function, skips_long=is_quiet)

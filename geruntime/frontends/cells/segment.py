@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import chain, count
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -12,10 +12,8 @@ from geruntime.core.dtypes import as_dtype
 from geruntime.core.tensor import Tensor
 from geruntime.frontends.cells.deferred import Deferred, pending, settle
 from geruntime.graph import table
-from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Graph, Node, Origin
 from geruntime.graph.meanings import Array
-from geruntime.graph.reference import evaluate
 from geruntime.graph.tracing.aliasing import Memory
 from geruntime.graph.tracing.layout import axis_order
 from geruntime.graph.tracing.recording import Recording, is_supported
@@ -23,8 +21,6 @@ from geruntime.graph.tracing.tracer import Tracer, element_strides
 
 Real: TypeAlias = Array | Tensor
 REAL_TYPES = (np.ndarray, Tensor)
-
-_NO_SIZES = Sizes({})
 
 
 def can_feed(array: Real) -> bool:
@@ -75,7 +71,7 @@ class Segment:
             name = _unused(label(), self.recording.inputs)
             self.recording.origin = Origin("input", name)
             node = self.recording.input(name, as_dtype(array.dtype), array.shape)
-            memory = Memory(node)
+            node.name, memory = name, Memory(node)
             if isinstance(host := _on_host(array), np.ndarray):
                 memory.strides = element_strides(host)
                 if not host.flags.writeable or (0 in host.strides and not host.flags.c_contiguous):
@@ -163,16 +159,10 @@ class Segment:
     def deliver(self, results: Mapping[Memory, Real]) -> None:
         """Make the graph's writes, and give every deferred value its array."""
         homes = {item.tracer.memory: _on_host(item.array) for item in self.inputs.values()}
-        computed: dict[Node, Real] = {}
         for memory, result in results.items():
             if memory not in homes:
-                # One node may stand for two arrays, or for a copy of an input, and each needs its own memory.
-                is_shared = memory.node in computed or memory.node.op.kind is table.Kind.SOURCE
-                array = computed[memory.node] = _on_host(result.copy() if is_shared else result)
-                order = self._storage_order(memory)
-                homes[memory] = (
-                    array if order == sorted(order) else array.transpose(np.argsort(order).tolist())
-                )
+                array, axes = _on_host(result), np.argsort(self._storage_order(memory)).tolist()
+                homes[memory] = array if axes == sorted(axes) else array.transpose(axes)
         for item in self.written:
             item.array[...] = results[item.tracer.memory]
         for deferred in list(self.owed.values()):
@@ -182,15 +172,15 @@ class Segment:
 
 def _seen_through(tracer: Tracer, array: Any) -> Any:
     for link in tracer.window.links:
-        array = evaluate(link, [array], _NO_SIZES)
+        if isinstance(array, Tensor) and link.op in (table.BROADCAST, table.SLIDE):
+            array = array.numpy()  # only NumPy has such views
+        assert link.op.meaning is not None
+        array = link.op.meaning(array, shape=link.shape, **link.attributes)
     if tracer.is_scalar:
         return (array.numpy() if isinstance(array, Tensor) else array)[()]
     return array[...] if tracer.is_view else array
 
 
 def _unused(name: str, taken: Mapping[str, Any]) -> str:
-    return (
-        name
-        if name not in taken
-        else next(f"{name}_{n}" for n in count(len(taken)) if f"{name}_{n}" not in taken)
-    )
+    numbered = (f"{name}_{number}" for number in count(len(taken)))
+    return next(option for option in chain([name], numbered) if option not in taken)
