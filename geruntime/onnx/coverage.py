@@ -33,7 +33,7 @@ def in_supported_ops(model: ModelProto) -> ModelProto:
     if model.functions:
         try:
             model = inliner.inline_local_functions(model, convert_version=True)
-        except (RuntimeError, checker.ValidationError) as error:
+        except (RuntimeError, ValueError, checker.ValidationError) as error:
             raise GeValueError(f"cannot inline the model's functions: {error}") from None
     missing = _missing_ops(model)
     for op_type in sorted(missing):
@@ -51,7 +51,7 @@ def in_supported_ops(model: ModelProto) -> ModelProto:
     return model
 
 
-def defined_ops(opset: int) -> list[str]:
+def _defined_ops(opset: int) -> list[str]:
     """Return the standard ops that have no rule, and that ONNX defines in terms of other ops."""
     names = {schema.name for schema in defs.get_all_schemas() if not schema.domain} - RULES.keys()
     schemas = (defs.get_schema(name, opset) for name in sorted(names) if defs.has(name, opset))
@@ -60,7 +60,7 @@ def defined_ops(opset: int) -> list[str]:
 
 def _expanded(model: ModelProto, op_type: str) -> ModelProto | None:
     """Return `model` with ONNX's definition in place of each `op_type`, or None if it has none."""
-    defined = defined_ops(standard_opset(model))
+    defined = _defined_ops(standard_opset(model))
     if op_type not in defined:
         return None
     pending = {op_type}
@@ -76,7 +76,7 @@ def _expanded(model: ModelProto, op_type: str) -> ModelProto | None:
             if not inner or inner == pending:
                 break
             pending = inner
-    except (RuntimeError, checker.ValidationError, shape_inference.InferenceError):
+    except (RuntimeError, ValueError, checker.ValidationError, shape_inference.InferenceError):
         return None
     return model
 

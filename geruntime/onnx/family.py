@@ -6,8 +6,9 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, checker
 
+from geruntime.core.errors import UnsupportedError
 from geruntime.graph import dims
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import Shape
@@ -26,6 +27,8 @@ def import_model(given: str | PathLike[str] | bytes | ModelProto) -> Graph | Gra
     if len(shapes) == len(source.inputs) and not source.deciding_inputs:
         with suppress(UndecidedError):
             return build_graph(source, shapes, {})
+    if sum(weight.nbytes for weight in source.weights.values()) >= checker.MAXIMUM_PROTOBUF:
+        raise UnsupportedError("a model whose inputs decide its structure must fit in one protobuf, of 2 GB")
     return OnnxFamily(self_contained(model, folders), source)
 
 

@@ -45,6 +45,7 @@ class Source:
     def __init__(self, model: ModelProto, folders: Sequence[Path] = ()) -> None:
         if not model.graph.output:
             raise GeValueError("the ONNX model has no outputs")
+        _check_text(model.graph)
         model = in_supported_ops(model)
         graph = model.graph
         self.opset = standard_opset(model)
@@ -111,15 +112,31 @@ def self_contained(model: ModelProto, folders: Sequence[Path]) -> bytes:
     return bytes(whole.SerializeToString())
 
 
+def _check_text(graph: onnx.GraphProto) -> None:
+    """Refuse a name that is not UTF-8, which protobuf hands over as bytes."""
+    names = [entry.name for entry in (*graph.input, *graph.output, *graph.initializer)]
+    names += [dim.dim_param for entry in graph.input for dim in entry.type.tensor_type.shape.dim]
+    for node in graph.node:
+        names += [node.name, node.op_type, node.domain, *node.input, *node.output]
+        for entry in node.attribute:
+            names.append(entry.name)
+            if entry.HasField("g"):
+                _check_text(entry.g)
+    for name in names:
+        if not isinstance(name, str):
+            raise GeValueError(f"the ONNX model is damaged: the name {name!r} is not text")
+
+
 def _input_type(entry: onnx.ValueInfoProto) -> tuple[DType, Shape | None]:
     owner = f"input {entry.name!r}"
     if not entry.type.HasField("tensor_type"):
         raise UnsupportedError(f"{owner} is not a tensor: sequences, maps and optionals are not supported")
     declared = entry.type.tensor_type
+    # Some exporters write -1 or "?" for a size that they know nothing about.
     shape = tuple(
         dim.dim_value
         if dim.HasField("dim_value") and dim.dim_value >= 0
-        else dims.symbol(dim.dim_param or f"{entry.name}[{axis}]")
+        else dims.symbol(f"{entry.name}[{axis}]" if dim.dim_param in ("", "?") else dim.dim_param)
         for axis, dim in enumerate(declared.shape.dim)
     )
     return dtype_of(declared.elem_type, owner), shape if declared.HasField("shape") else None
@@ -145,7 +162,7 @@ def _steps(model: ModelProto, opset: int, folders: Sequence[Path]) -> Iterator[S
             # Tensors were checked as they were read, and the checker would look for their files elsewhere.
             if not any(isinstance(value, np.ndarray) for value in attributes.values()):
                 checker.check_node(node, context)
-        except checker.ValidationError as error:
+        except (checker.ValidationError, UnicodeDecodeError) as error:
             raise GeValueError(f"{origin}: {str(error).splitlines()[0]}") from None
         rule = RULES[node.op_type]
         if unknown := attributes.keys() - rule.parameters:

@@ -50,9 +50,10 @@ def test_a_path_a_proto_and_bytes(tmp_path):
         (b"", "no outputs"),
         (b"this is text", "not an ONNX model"),
         (linear().SerializeToString()[:-30], "cut short"),
+        (linear().SerializeToString().replace(b"MatMul", b"Mat\xfful"), "damaged"),
         (7, "expected a path"),
     ],
-    ids=["absent", "empty", "text", "truncated", "number"],
+    ids=["absent", "empty", "text", "truncated", "garbled", "number"],
 )
 def test_what_is_no_model(source, message):
     with pytest.raises(ge.GeError, match=message):
@@ -118,9 +119,11 @@ def test_outputs_that_are_inputs_weights_or_each_other():
     assert_agrees(model, {"x": normal(2)})
 
 
-def test_a_dimension_name_is_only_a_label():
+@pytest.mark.parametrize("labels", [("n", "n + 1"), ("?", "?"), ("", "")])
+def test_a_dimension_name_is_only_a_label(labels):
     model = parse("(float[n] x, float[m] z) => (y) { y = Concat<axis = 0>(x, z) }")
-    model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "n + 1"
+    for entry, label in zip(model.graph.input, labels, strict=True):
+        entry.type.tensor_type.shape.dim[0].dim_param = label
     assert_agrees(model, {"x": normal(2), "z": normal(7)})
 
 
@@ -297,6 +300,12 @@ def test_one_error_lists_every_missing_op():
 def test_a_bad_model_gets_an_error_that_says_where(body, opset, message):
     with pytest.raises(ge.GeError, match=message):
         ge.from_onnx(parse(body, opset))
+
+
+def test_a_family_that_no_protobuf_can_hold(monkeypatch):
+    monkeypatch.setattr(onnx.checker, "MAXIMUM_PROTOBUF", WEIGHTS.nbytes)
+    with pytest.raises(UnsupportedError, match="one protobuf"):
+        ge.from_onnx(parse("(float[] x) => (y) { y = MatMul(x, w) }", w=WEIGHTS))
 
 
 def test_a_weight_with_too_few_bytes():

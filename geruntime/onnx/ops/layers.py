@@ -88,7 +88,7 @@ def _instance_normalization(
     return b.apply("add", b.apply("multiply", normal, _per_channel(b, scale, x)), _per_channel(b, bias, x))
 
 
-@lowers("BatchNormalization", limits="training mode from opset 14 on only")
+@lowers("BatchNormalization", limits="training mode only from opset 14 on")
 def _batch_normalization(
     b: OnnxBuilder,
     x: Node,
