@@ -62,7 +62,7 @@ class NpuLineMagic(Magics):
     def __init__(self, shell: InteractiveShell) -> None:
         super().__init__(shell)
         shell.set_hook(
-            "complete_command", lambda _, event: _complete(event), re_key=r"\s*(\w+\s*=\s*)?%npu\s"
+            "complete_command", lambda _, event: self._complete(event), re_key=r"\s*(\w+\s*=\s*)?%npu\s"
         )
 
     @output_can_be_silenced
@@ -105,6 +105,12 @@ class NpuLineMagic(Magics):
             return _show(command, argument.strip(), self._evaluate(argument, variables), variables)
         except (ge.GeError, OSError) as error:
             raise UsageError(str(error)) from None
+
+    def _complete(self, event: Any) -> list[str]:
+        earlier = event.text_until_cursor.removesuffix(event.symbol).partition("%npu")[2].split()
+        if earlier[:1] == ["load"] or "." in event.symbol:
+            raise TryNext
+        return [name for name in self.shell.user_ns if name[0] != "_"] if earlier else list(COMMANDS)
 
     def _evaluate(self, expression: str, variables: dict[str, Any]) -> object:
         try:
@@ -175,14 +181,21 @@ def _subject_of(value: object, variables: Mapping[str, Any]) -> _Subject | None:
         case (ge.Model() as model, Mapping() as feeds):
             return _Subject(plan=model.plan(feeds), model=model, feeds=feeds)
         case ge.Model():
-            graph, last = value._source if isinstance(value._source, ge.Graph) else None, value._last_plan
-            for feeds in (value._example_feeds, _named_inputs(value, variables)):
-                with suppress(ge.GeError):
-                    # Variables that merely have the right names must not replace the call that the user made.
-                    if feeds is not None and _fits(last, feeds):
-                        return _Subject(graph, value.plan(feeds), value, feeds)
-            return _Subject(graph, last, value)
+            return _as_last_called(value, variables)
     return None
+
+
+def _as_last_called(model: ge.Model, variables: Mapping[str, Any]) -> _Subject:
+    """Find inputs for a model. Variables that merely have the right names must not replace the user's own call."""
+    graph, last = model._source if isinstance(model._source, ge.Graph) else None, model._last_plan
+    for feeds in (model._example_feeds, _named_inputs(model, variables)):
+        with suppress(Exception):  # A traced function may raise anything, given the wrong arguments.
+            if feeds is not None and _fits(last, feeds):
+                plan = model.plan(feeds)
+                if last is None or plan.program is last.program:
+                    return _Subject(graph, plan, model, feeds)
+    model._last_plan = last
+    return _Subject(graph, last, model)
 
 
 def _named_inputs(model: ge.Model, variables: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -201,9 +214,3 @@ def _fits(plan: ge.Plan | None, feeds: Mapping[str, Any]) -> bool:
         name in feeds and getattr(feeds[name], "shape", ()) == plan.sizes.shape(node.shape)
         for name, node in plan.source.inputs.items()
     )
-
-
-def _complete(event: Any) -> list[str]:
-    if not event.text_until_cursor.removesuffix(event.symbol).rstrip().endswith("%npu"):
-        raise TryNext
-    return list(COMMANDS)

@@ -20,6 +20,10 @@ def hook(name: str) -> Any:
 class Displayable:
     """What a notebook or IPython shows through the views."""
 
+    def __init_subclass__(cls) -> None:
+        # IPython prefers a class's own __repr__ to an inherited _repr_pretty_.
+        cls._repr_pretty_ = cls._repr_pretty_  # type: ignore[method-assign]
+
     def _repr_html_(self) -> str:
         return str(hook("html")(self))
 

@@ -38,7 +38,7 @@ MAX_REPORTED_OUTPUTS = 8
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
-    options = _parser().parse_args(arguments)
+    options = _parse(arguments)
     progress.listeners.append(bar := ProgressBar())
     try:
         options.command(options)
@@ -50,6 +50,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         progress.listeners.remove(bar)
     return 0
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    # argparse leaves over the inputs that follow an option.
+    options, rest = parser.parse_known_args(arguments)
+    if rest and ("inputs" not in options or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        options.inputs = [*options.inputs, *rest]
+    return options
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -20,6 +20,7 @@ GUTTER = 24
 MAX_ROWS = 18
 # A drawing runs to the right if it is then no wider than this, and otherwise down.
 MAX_WIDTH = 1120
+COMMUTATIVE = frozenset(["add", "multiply", "maximum", "minimum", "equal", "not_equal"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,8 +119,9 @@ def _operation(node: Node) -> str:
         else "·"
         for x in node.inputs[:3]
     ]
-    shown = ",".join(operands[1:] if operands[:1] == ["·"] else operands) if set(operands) - {"·"} else ""
-    return f"{clip(node.op.name, 16)} {shown}".rstrip()
+    if operands[:1] == ["·"] or node.op.name in COMMUTATIVE:
+        operands = [x for x in operands if x != "·"]
+    return f"{clip(node.op.name, 16)} {','.join(operands)}".rstrip()
 
 
 class _Drawing:

@@ -7,7 +7,7 @@ from geruntime.compiler.kernel import Action
 from geruntime.compiler.program import KernelWork, ReferenceWork, Work
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Node, Origin
-from geruntime.graph.table import Kind
+from geruntime.graph.table import OPS, Kind
 from geruntime.views.text import clip, printable
 from geruntime.views.units import format_extents
 
@@ -72,7 +72,8 @@ def op_summary(work: Work) -> str:
 
 def is_named(node: Node) -> bool:
     """Tell whether a person chose the name, rather than the tracer, a pass or an exporter."""
-    return not re.fullmatch(rf"(.*/)?{re.escape(node.op.name)}_\d+|/.*_output_\d+", node.name)
+    stem, _, number = node.name.rpartition("/")[2].rpartition("_")
+    return not (number.isdigit() and (stem in OPS or stem.endswith("_output")))
 
 
 def short_name(node: Node, width: int = 40) -> str:

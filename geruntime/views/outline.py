@@ -59,7 +59,7 @@ class Outline:
         self.graph = graph
         self.plan = plan
         sources = {
-            node: Box("", "ge-plain", [node], node_key(node))
+            node: Box("", "ge-plain", [node], f"box:{node_key(node)}")
             for node in graph.nodes
             if node.op in (table.INPUT, table.VARIABLE)
         }
@@ -150,6 +150,11 @@ def _kernel_boxes(plan: Plan, sources: dict[Node, Box]) -> list[Box]:
         for buffer in work.writes:
             writers[buffer].append(box)
         boxes.append(box)
+    # An output that only reshapes what a kernel wrote has no work of its own, but has the name that the user knows.
+    drawn = {node for box in boxes for node in box.nodes}
+    for buffer, node in zip(plan.program.outputs, plan.graph.outputs.values(), strict=True):
+        if node not in drawn and writers[buffer]:
+            writers[buffer][-1].nodes.append(node)
     return boxes
 
 

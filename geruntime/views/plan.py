@@ -1,6 +1,7 @@
 """Graphs, plans and models, each as one whole view."""
 
 import math
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,8 @@ from geruntime.views.units import count, format_bytes, format_extents
 
 MAX_WARNINGS = 8
 MAX_TEXT_LINES = 60
+# The name that IPython makes up for a cell, which means nothing to a reader.
+_CELL_FILE = re.compile(r"\((?:[^()]*ipykernel_\d+/\d+\.py|<ipython-input-[^>]*>), ")
 
 
 def signature(graph: Graph) -> str:
@@ -76,7 +79,7 @@ def figures(plans: Sequence[Plan]) -> dict[str, str]:
 def warnings_html(lines: Sequence[str]) -> Iterator[Html]:
     """Yield the first few of some warnings."""
     for line in lines[:MAX_WARNINGS]:
-        yield note(clip(line, 300), is_warning=True)
+        yield note(clip(_CELL_FILE.sub("(", line), 300), is_warning=True)
     if lines[MAX_WARNINGS:]:
         yield note(f"And {len(lines) - MAX_WARNINGS:,} more.")
 

@@ -1,8 +1,9 @@
 """The model explorer."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import ipywidgets
 
@@ -179,7 +180,10 @@ class ModelExplorer(Frame):
             tab.html = memory_html(plan) if tab is self.memory else tasks_html(plan, self._profile())
 
     def _profile(self) -> Profile | None:
-        return self._model.profile(self._feeds) if self._model and self._feeds is not None else None
+        with suppress(GeError):  # The tasks of a run that fails are still worth seeing.
+            if self._model and self._feeds is not None:
+                return cast(Profile, self._model.profile(self._feeds))
+        return None
 
     def _show_value(self) -> None:
         if self._selection is None or self._selection.node is self._valued:

@@ -1,0 +1,123 @@
+import io
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from geruntime.core import progress
+from geruntime.frontends import progress_bar
+from geruntime.frontends.cli import main
+from tests.notebooks import ROOT
+from tests.view_support import HOSTILE, layered_onnx, words
+
+X = np.random.default_rng(0).standard_normal((3, 8), np.float32)
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(layered_onnx(2), "net.onnx")
+    np.save("x.npy", X)
+    np.savez("x.npz", net_x=X)
+    save_file({"net_x": X}, "x.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("given", "output", "read"),
+    [
+        ("x.npy", "y.npy", np.load),
+        ("net_x=x.npy", "y.npz", lambda path: np.load(io.BytesIO(Path(path).read_bytes()))["net_y"]),
+        ("x.npz", "y.safetensors", lambda path: load_file(path)["net_y"]),
+        ("x.safetensors", "y.npy", np.load),
+    ],
+)
+def test_run_gives_what_onnx_runtime_gives(given, output, read, capsys):
+    assert main(["run", "net.onnx", given, "-o", output]) == 0
+    (expected,) = onnxruntime.InferenceSession("net.onnx").run(None, {"net_x": X})
+    np.testing.assert_allclose(read(output), expected, atol=1e-5)
+    assert re.search(rf"net_y +float32 3×8 +{expected.min():.4g} ", capsys.readouterr().out)
+
+
+def test_options_may_stand_anywhere_and_fetch_adds_a_value():
+    assert main(["run", "net.onnx", "--fetch", "/net/layer.0/product", "x.npy", "-o", "y.safetensors"]) == 0
+    weights = onnx.numpy_helper.to_array(onnx.load("net.onnx").graph.initializer[0])
+    np.testing.assert_allclose(load_file("y.safetensors")["/net/layer.0/product"], X @ weights, atol=1e-5)
+
+
+@pytest.mark.parametrize("inputs", [["x.npy"], ["--size", f"{HOSTILE}_rows=3"]], ids=["files", "zeros"])
+def test_a_report_is_one_inert_file(inputs):
+    onnx.save(layered_onnx(2, HOSTILE), "hostile.onnx")
+    assert main(["report", "hostile.onnx", *inputs]) == 0
+    shown = words(re.search(r"<body[^>]*>(.*)</body>", Path("report.html").read_text("utf-8"), re.DOTALL)[1])
+    assert all(part in shown for part in ("<img src=x", "3×8", "live at the peak", "ge_kernel_", "GFLOP/s"))
+
+
+def test_info_describes_a_model_or_the_machine(capsys):
+    assert main(["info", "net.onnx"]) == 0
+    assert "net_x  float32 net_rows×8" in capsys.readouterr().out
+    run = subprocess.run(
+        [sys.executable, "-m", "geruntime", "info"], cwd=ROOT, capture_output=True, check=True
+    )
+    assert b"C compiler" in run.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("run missing.onnx x.npy", "missing.onnx"),
+        ("run x.npy x.npy", "ONNX"),
+        ("run net.onnx", "'net_x' is missing"),
+        ("run net.onnx missing.npy", "missing.npy"),
+        ("run net.onnx net.onnx", "ends in .npy"),
+        ("run net.onnx objects.npy", "not a NumPy file of numbers"),
+        ("run net.onnx empty.npy", "damaged"),
+        ("run net.onnx cut.npz", "damaged"),
+        ("run net.onnx text.npy", "not an array of numbers"),
+        ("run net.onnx other=x.npy", "no input named 'other'"),
+        ("run net.onnx x.npy x.npy", "more files than inputs"),
+        ("run net.onnx x.npz net_x=x.npy", "given twice"),
+        ("run net.onnx x.npy -o x.npy", "also an input"),
+        ("run net.onnx x.npy -o nowhere/y.npy", "no folder"),
+        ("run net.onnx x.npy -o y.npy --fetch /net/layer.0/product", "holds one array"),
+        ("run net.onnx x.npy --device tpu", "no device"),
+        ("run net.onnx x.npy --threads 0", "thread"),
+        ("report net.onnx -o net.onnx", "also an input"),
+        ("report net.onnx --size batch=2", "net_rows"),
+        ("report net.onnx x.npy --size net_rows=2", "no INPUT"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_changes_no_file(arguments, complaint, capsys):
+    np.save("objects.npy", np.array([{}]))
+    np.save("text.npy", np.array(["a"]))
+    Path("empty.npy").touch()
+    Path("cut.npz").write_bytes(Path("x.npz").read_bytes()[:60])
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert main(arguments.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert complaint in line
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_slow_compile_shows_a_bar_in_a_terminal_and_erases_it(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    compiler = Path("slow-cc").absolute()
+    compiler.write_text('#!/bin/sh\nsleep 0.5\nexec cc "$@"\n')
+    compiler.chmod(0o700)
+    monkeypatch.setenv("CC", shlex.quote(str(compiler)))
+    monkeypatch.setattr(progress_bar, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(progress, "listeners", [])
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    assert main(["run", "net.onnx", "x.npy"]) == 0
+    *_, drawn, erased, _ = terminal.getvalue().split("\r")
+    assert "compiling kernels" in drawn
+    assert erased.isspace()
