@@ -51,6 +51,8 @@ class _Fuser:
         self._numbers = {node: number for number, node in enumerate(graph.nodes)}
         self._uses: defaultdict[Node, list[Use]] = defaultdict(list)
         self._wanted_whole = set(map(dense_source, graph.results))
+        # For each value that the reference engine reads, the first node that does.
+        self._reference_readers: dict[Node, Node] = {}
         self._row_values = _row_values(graph)
         self._placed: list[tuple[tuple[int, ...], Group | Node]] = []
         self._refusals: dict[Node, str] = {}
@@ -72,7 +74,9 @@ class _Fuser:
             return  # each reader works it out from its own loop indices
         if not self._supports(node):
             self._refusals[node] = f"{node.name} runs on the reference engine"
-            self._wanted_whole.update(map(dense_source, node.inputs))
+            sources = dict.fromkeys(map(dense_source, node.inputs), node)
+            self._wanted_whole.update(sources)
+            self._reference_readers |= sources
             self._placed.append(((self._numbers[node],), node))
         elif node.op.kind is Kind.ASSEMBLE:
             self._assemble(node)
@@ -142,6 +146,9 @@ class _Fuser:
         """Return why `node` cannot join the group of its first use, whatever its op, or ""."""
         if not self._enabled:
             return "fusion is disabled"
+        reader = self._reference_readers.get(node)
+        if reader and (self._numbers[reader],) < first.group.position:
+            return f"{reader.name} needs it earlier, on the reference engine"
         for use in uses:
             if use.group is first.group and (use.needs_memory or use.index != first.index):
                 return use.needs_memory or "that kernel reads it at two different positions"

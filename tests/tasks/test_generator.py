@@ -209,6 +209,16 @@ def test_what_generated_code_lacks_goes_to_the_reference_engine():
     assert "exp on complex64 runs on the reference engine" in plan.notes[0]
 
 
+def test_the_reference_engine_finds_a_value_that_a_later_kernel_also_reads():
+    def function(z):
+        doubled = z * 2
+        return np.exp(doubled) + doubled
+
+    z, model = normal(4, 5) + 1j * normal(5, 4).T, ge.jit(function)
+    np.testing.assert_allclose(model(z), function(z), rtol=1e-5)
+    assert "needs it earlier" in model.plan({"z": z}).why("doubled")[0]
+
+
 class TestProfiling:
     @staticmethod
     def points(profile):
