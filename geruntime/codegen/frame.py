@@ -60,6 +60,11 @@ class Frame:
         """Append to the innermost scope, or to the one at `depth`."""
         self._scopes[depth] += lines
 
+    def hoist(self, *lines: str, depth: int) -> None:
+        """Append declarations to the scope at `depth`, unless an earlier sweep has left them there."""
+        if lines[0] not in self._scopes[depth]:
+            self.write(*lines, depth=depth)
+
     def depth_for(self, axes: Iterable[int] = (), steps: Iterable[int] = ()) -> int:
         """Return the outermost scope in which the indices of `axes` and the values of `steps` are known."""
         return max(

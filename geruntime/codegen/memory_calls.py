@@ -122,7 +122,7 @@ class GatherCall(_Transfer):
             return [f"const int64_t {at} = {call};", f"if ({at} < 0) return;"]
 
         if self.vector_axis not in frame.body.axes_of[index]:
-            frame.write(*check("0"), depth=frame.depth_for(steps=[index]))
+            frame.hoist(*check("0"), depth=frame.depth_for(steps=[index]))
             frame.define(self.number, self.load_from(address), self.note)
             return
         picked = f"picked{self.number}"

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
 from geruntime.codegen.elementwise_calls import rounded
+from geruntime.compiler.kernel import Action
 from geruntime.compiler.schedule import Case
 from geruntime.core.dtypes import DType
 from geruntime.graph import table
@@ -37,7 +38,9 @@ class ReduceCall(ApiCall):
         self.is_row = schedule.vector_axis in frame.body.inner
         combine = f"ge_{COMBINERS[op]}_{self.register}"
         self.lane_total = f"ge_lane_{op.name}_{dtype.name}"
-        if op is table.SUM and dtype.kind == "f" and schedule.case is not Case.SHORT_ROWS:
+        # A running sum walks rows of any length as if they were short.
+        is_short = schedule.case is Case.SHORT_ROWS and not frame.body.numbers(Action.SCAN)
+        if op is table.SUM and dtype.kind == "f" and not is_short:
             self.lane_total = f"ge_compensated_sum_{self.register}"
             definitions = [f"GE_DEFINE_COMPENSATED_TOTAL({self.lane_total}, {self.register})"]
         else:

@@ -2,6 +2,7 @@
 
 from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
+from geruntime.codegen.frame import INDENT
 from geruntime.core.dtypes import FLOAT64, UINT64
 
 
@@ -30,7 +31,8 @@ class ScanCall(ApiCall):
         if self.is_along:
             frame.write(
                 f"ge_{self.register} {sums} = {terms};",
-                f"for (int lane = 0; lane < GE_LANES; lane++) {sums}[lane] = {self.total} += {sums}[lane];",
+                f"for (int lane = 0; lane < {frame.lane_count}; lane++)",
+                f"{INDENT}{sums}[lane] = {self.total} += {sums}[lane];",
             )
         else:
             frame.write(f"{self.total} += {terms};")

@@ -76,3 +76,18 @@ def test_nan_and_infinity_pass_through(axis):
 def test_no_fma_across_ops():
     x = np.array([1e11, 3e11, 7e11], np.float32)
     assert ge.jit(lambda x: softmax(0.3 * x))(x).tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize("shape", [(5, 9000), (5, 40, 32)])
+def test_gathered_rows_can_be_read_in_several_sweeps(shape):
+    plan = checked_plan(lambda rows, picks: softmax(rows[picks], 1), normal(*shape), np.array([1, 4, -3]))
+    assert len(plan.kernels) == 1
+
+
+def test_a_running_sum_across_rows_skips_the_unused_lanes():
+    checked_plan(lambda x, bias: np.cumsum(x + bias + 1), normal(3, 13), normal(13))
+
+
+def test_a_long_sum_is_accurate_inside_a_running_sum():
+    x = np.full((50_000, 8), 0.1, np.float32)
+    checked_plan(lambda x: np.cumsum(x / x.sum(axis=0), axis=0), x, tolerance=1e-6)
