@@ -55,6 +55,8 @@ def slice_bounds(b: Builder, part: slice, size: Dim) -> tuple[Dim, int, Dim]:
     step = 1 if part.step is None else part.step
     if step == 0:
         b.fail("a slice's step cannot be zero")
+    if part == slice(None):
+        return 0, 1, size
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
     def clamp(index: Dim | None, default: Dim) -> Dim:
@@ -71,7 +73,10 @@ def slice_bounds(b: Builder, part: slice, size: Dim) -> tuple[Dim, int, Dim]:
 
     start = clamp(part.start, low if step > 0 else high)
     stop = clamp(part.stop, high if step > 0 else low)
-    span = dims.maximum(stop - start if step > 0 else start - stop, 0)
+    # An end that overshoots leaves nothing, clamped or not. Unclamped, x[1:-1] and x[2:] have one length.
+    first = part.start if isinstance(part.start, int) and 0 <= part.start < 2**62 else start
+    last = size + part.stop if isinstance(part.stop, int) and -(2**62) < part.stop < 0 else stop
+    span = dims.maximum(last - first if step > 0 else start - stop, 0)
     return start, step, (span + abs(step) - 1) // abs(step)
 
 

@@ -10,7 +10,14 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+from hashlib import sha256
 from typing import TypeAlias
+
+# A proof that a dimension is not negative doubles in cost with each max() that it opens.
+MAX_CASE_SPLITS = 6
+# Nested dimensions share their parts, so walking them takes exponential time unless answers are kept.
+_remembered = lru_cache(maxsize=4096)
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -18,7 +25,7 @@ class Atom:
     """A factor that polynomial arithmetic cannot open: a symbol, max(e, 0) or a // b."""
 
     kind: str
-    # A symbol's label, else the arguments' canonical text: it identifies the atom and orders factors.
+    # A symbol's label, else a digest of the arguments: it identifies the atom and orders factors.
     key: str
     arguments: tuple[Dim, ...] = field(default=(), compare=False)
 
@@ -105,8 +112,8 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
 
 
 def _opaque(kind: str, *arguments: Dim) -> Expr:
-    key = repr([[([(a.kind, a.key) for a in factors], k) for factors, k in _terms(d)] for d in arguments])
-    return Expr((((Atom(kind, key, arguments),), 1),))
+    text = repr([[([(a.kind, a.key) for a in factors], k) for factors, k in _terms(d)] for d in arguments])
+    return Expr((((Atom(kind, sha256(text.encode()).hexdigest(), arguments),), 1),))
 
 
 def _floor_divide(dividend: Dim, divisor: Dim) -> Dim:
@@ -135,10 +142,11 @@ def label_of(dim: Dim) -> str | None:
     return None
 
 
-def symbols_in(dim: Dim) -> set[str]:
+@_remembered
+def symbols_in(dim: Dim) -> frozenset[str]:
     """Return the labels that `dim` depends on."""
     atoms = [atom for factors, _ in _terms(dim) for atom in factors]
-    own = {atom.key for atom in atoms if atom.kind == "symbol"}
+    own = frozenset(atom.key for atom in atoms if atom.kind == "symbol")
     return own.union(*(symbols_in(argument) for atom in atoms for argument in atom.arguments))
 
 
@@ -163,7 +171,8 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     return quotient
 
 
-def is_nonnegative(dim: Dim) -> bool:
+@_remembered
+def is_nonnegative(dim: Dim, splits: int = MAX_CASE_SPLITS) -> bool:
     """Tell whether `dim` is provably at least 0 at every size."""
 
     def plainly(atom: Atom) -> bool:
@@ -173,10 +182,10 @@ def is_nonnegative(dim: Dim) -> bool:
     if all(scale > 0 and all(map(plainly, factors)) for factors, scale in terms):
         return True
     for factors, scale in terms:
-        if len(factors) == 1 and factors[0].kind == "positive":
+        if splits and len(factors) == 1 and factors[0].kind == "positive":
             # With max(e, 0) in it, the sum is the larger or the smaller of two simpler ones.
             rest = dim - Expr(((factors, scale),))
-            cases = map(is_nonnegative, (rest, rest + scale * factors[0].arguments[0]))
+            cases = (is_nonnegative(x, splits - 1) for x in (rest, rest + scale * factors[0].arguments[0]))
             return any(cases) if scale > 0 else all(cases)
     return False
 
@@ -188,7 +197,15 @@ def maximum(a: Dim, b: Dim) -> Dim:
         return a
     if is_nonnegative(-gap):
         return b
-    return b + _opaque("positive", gap) if _terms(gap)[0][1] > 0 else a + _opaque("positive", -gap)
+    return b + _positive(gap) if _terms(gap)[0][1] > 0 else a + _positive(-gap)
+
+
+def _positive(dim: Dim) -> Expr:
+    """Return max(dim, 0). Trimming an axis twice is trimming it once by the sum, which keeps stencils flat."""
+    match _terms(dim):
+        case (((Atom("positive", _, (inside,)),), 1), ((), constant)) if constant < 0:
+            dim = inside + constant
+    return _opaque("positive", dim)
 
 
 def minimum(a: Dim, b: Dim) -> Dim:

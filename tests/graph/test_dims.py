@@ -68,3 +68,24 @@ def test_equal_lengths_are_equal_without_a_size():
     assert lengths[0] == lengths[1]
     assert (N + M) * (N - M) == N * N - M * M
     assert (6 * N + 4) // 2 == 3 * N + 2
+
+
+def length(part, size):
+    return composites.slice_bounds(Builder(), part, size)[2]
+
+
+def test_an_axis_trimmed_many_times_is_trimmed_once():
+    size = N
+    for _ in range(5):
+        size = length(slice(1, -1), size)
+    assert size == length(slice(10, None), N)
+
+
+def test_deep_and_wide_formulas_stay_tractable():
+    deep = N
+    for _ in range(30):
+        deep = length(slice(0, None, 2), deep) + length(slice(1, None, 2), deep)
+    wide = length(slice(1, None), sum(length(slice(4 * i, 4 * i + 3), N) for i in range(30)))
+    # Outside the assertion, whose report would spell the formulas out.
+    found = dims.symbols_in(deep), Sizes({"n": 50}).shape((deep, wide))
+    assert found == ({"n"}, (50, 37))
