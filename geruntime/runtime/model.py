@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager, nullcontext
 from types import MethodType
 from typing import Any, overload
 
+import numpy as np
+
 from geruntime.compiler.options import Options
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeTypeError, GeValueError
@@ -160,7 +162,8 @@ class Model(Displayable):
                 inputs + outputs.tensors + [variable._storage for variable in compiled.variables]
             )
         is_decided_by_shapes = isinstance(self._source, Graph | TracedFunction) and len(feeds) == len(inputs)
-        if is_positional and is_decided_by_shapes and inputs and not compiled.variables:
+        is_row_major = all(x.flags.c_contiguous for x in feeds.values() if isinstance(x, np.ndarray))
+        if is_positional and is_decided_by_shapes and is_row_major and inputs and not compiled.variables:
             self._latest = plan.executor
         return outputs.finish(as_numpy=not any(isinstance(value, Tensor) for value in feeds.values()))
 
@@ -213,7 +216,7 @@ def jit(*, dynamic: Dynamic | None = None, **options: Any) -> Callable[[Callable
 def jit(fn: Callable[..., Any] | None = None, /, *, dynamic: Dynamic | None = None, **options: Any) -> Any:
     """Turn a NumPy function into a Model. It takes the options of `trace` and `compile`.
 
-    The function is traced again for each new shape, dtype or non-array argument, except along `dynamic` axes.
+    The function is traced again for each new shape, layout, dtype or constant, except along `dynamic` axes.
     """
     if fn is None:
         return functools.partial(jit, dynamic=dynamic, **options)

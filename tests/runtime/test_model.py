@@ -250,3 +250,14 @@ if os.fork() == 0:
 sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0
+
+
+def test_jit_follows_the_layout_of_each_call_s_argument():
+    def function(x):
+        y = x * 2
+        y.reshape(-1)[0] = 0  # reaches y only if y is row-major
+        return y
+
+    model, x = ge.jit(function), np.ones((3, 4), np.float32)
+    for argument in (x, np.asfortranarray(x), x):
+        np.testing.assert_array_equal(model(argument), function(argument))

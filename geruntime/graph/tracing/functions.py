@@ -85,7 +85,9 @@ class TracedFunction(GraphFamily):
 
     def key(self, feeds: Mapping[str, Any]) -> Hashable:
         return tuple(
-            (name, self._describe(name, value) if _is_array(value) else _fingerprint(name, value))
+            (name, self._describe(name, value), self._strides(name, value))
+            if _is_array(value)
+            else (name, _fingerprint(name, value))
             for name, value in feeds.items()
         )
 
@@ -129,14 +131,17 @@ class TracedFunction(GraphFamily):
             shape[axis] = dims.symbol(label)
         return as_dtype(array.dtype), tuple(shape)
 
+    def _strides(self, name: str, value: Any) -> dims.Shape | None:
+        """Return an argument's strides unless it is row-major. They decide whether a reshape shares memory."""
+        return element_strides(value) if isinstance(value, np.ndarray) and name not in self.dynamic else None
+
     def _stand_in(self, recording: Recording, name: str, value: Any) -> Any:
         if not _is_array(value):
             _fingerprint(name, value)
             return value
         recording.origin = Origin("input", name)
         memory = Memory(recording.input(name, *self._describe(name, value)), _ARGUMENTS_ARE_READ_ONLY)
-        if isinstance(value, np.ndarray) and name not in self.dynamic:
-            memory.strides = element_strides(value)
+        memory.strides = self._strides(name, value)
         return Tracer(recording, memory, is_scalar=isinstance(value, np.generic))
 
 
