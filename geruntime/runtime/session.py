@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from geruntime.core.device import get_device
-from geruntime.core.dtypes import DType
+from geruntime.core.dtypes import DType, as_dtype
 from geruntime.core.errors import GeTypeError, GeValueError
 from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor, allocate, as_tensor, copy_elements
@@ -23,6 +23,8 @@ from geruntime.graph.tracing.recording import Recording, current_recording
 from geruntime.graph.tracing.tracer import Traceable, Tracer
 
 _session_ids = itertools.count(1)
+# NumPy writes a result only into its own kind of dtype, or a later one.
+_KINDS = "buifc"
 
 
 class Session:
@@ -127,7 +129,13 @@ class Variable(Traceable, NDArrayOperatorsMixin):
         if not isinstance(out, Variable):
             return getattr(ufunc, method)(*_values_of(operands), **keywords)
         del keywords["out"]
-        out.assign(getattr(ufunc, method)(*_values_of(operands), **keywords))
+        result = getattr(ufunc, method)(*_values_of(operands), **keywords)
+        if _KINDS.index(as_dtype(result.dtype).kind) > _KINDS.index(out.dtype.kind):
+            raise GeTypeError(
+                f"{ufunc.__name__} gives {result.dtype}, which a variable of {out.dtype} cannot hold; "
+                "use .assign() to convert it"
+            )
+        out.assign(result)
         return out
 
     def __array_function__(

@@ -116,3 +116,16 @@ def test_the_session_s_allocator_serves_variables_arenas_and_outputs(passed):
     assert len(sizes) == 3
     model(normal(4, 16))
     assert (sizes[0], sizes[3:]) == (1024, [256])
+
+
+def test_arithmetic_in_place_does_not_truncate_into_an_integer_variable():
+    def add(amount):
+        nonlocal counts
+        counts += amount
+
+    counts = ge.Session().variable(np.arange(3))
+    for function in (add, ge.jit(add)):
+        with pytest.raises(ge.GeError, match="gives float64, which a variable of int64 cannot hold"):
+            function(0.5)
+    add(2)
+    assert counts.value.tolist() == [2, 3, 4]
