@@ -23,6 +23,10 @@ def pytest_runtest_setup(item):
         get_device("cuda")
     if item.get_closest_marker("real_gpu") and not has_gpu():
         pytest.skip("needs an NVIDIA GPU")
+    if item.get_closest_marker("slow_to_emulate") and not (
+        has_gpu() or os.environ.get("GERUNTIME_EMULATE_ALL")
+    ):
+        pytest.skip("needs an NVIDIA GPU, or GERUNTIME_EMULATE_ALL=1 and a few minutes")
 
 
 @pytest.fixture(scope="session")

@@ -79,7 +79,7 @@ def test_casts_into_and_out_of_every_dtype_have_the_bits_of_the_cpu(gpu):
     )
 
 
-@pytest.mark.real_gpu
+@pytest.mark.slow_to_emulate
 @pytest.mark.parametrize("dst", DTYPES, ids=str)
 def test_all_casts_have_the_bits_of_the_cpu(gpu, dst):
     check_casts(gpu, list(product([dst], DTYPES, {False, dst.kind in "fc"})))

@@ -1,5 +1,6 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,10 +9,12 @@ from hypothesis import strategies as st
 
 import geruntime as ge
 from geruntime.codegen.cuda import tiling
+from geruntime.codegen.cuda.dialect import emit_kernel, with_wide_indices
 from geruntime.graph.reference import run_reference
 from tests.arena_checker import check_arena
 from tests.cuda.cuda_kernels import KERNELS, everything, normal, softmax
 from tests.onnx.onnx_support import assert_agrees, parse
+from tests.onnx.test_node_suite import SHARDS, cases, check_shard  # noqa: F401 (a fixture)
 from tests.programs import programs
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -42,17 +45,17 @@ def _compiled_together(device):
 
 
 @pytest.mark.usefixtures("_compiled_together")
-@pytest.mark.parametrize(("function", "arrays", "cases"), [pytest.param(*k[1:], id=k[0]) for k in KERNELS])
-def test_each_kind_of_kernel(gpu, monkeypatch, function, arrays, cases):
+@pytest.mark.parametrize(("function", "arrays", "used"), [pytest.param(*k[1:], id=k[0]) for k in KERNELS])
+def test_each_kind_of_kernel(gpu, monkeypatch, function, arrays, used):
     monkeypatch.setattr(gpu, "processors", 2)
-    assert check_kernel(function, arrays) >= cases
+    assert check_kernel(function, arrays) >= used
 
 
 @pytest.mark.parametrize("name", ["transpose", "long_columns", "embedding"])
 def test_64_bit_indices(monkeypatch, name):
     monkeypatch.setattr(tiling, "NARROW_LIMIT", 0)
-    ((function, arrays, cases),) = [kernel[1:] for kernel in KERNELS if kernel[0] == name]
-    assert check_kernel(function, arrays) >= cases
+    ((function, arrays, used),) = [kernel[1:] for kernel in KERNELS if kernel[0] == name]
+    assert check_kernel(function, arrays) >= used
 
 
 @settings(max_examples=EXAMPLES, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -77,6 +80,33 @@ def test_an_onnx_network_with_convolutions():
     model = parse(body, w=normal(8, 3, 3, 3), b=normal(8), v=normal(10, 128))
     plan = assert_agrees(model, {"x": normal(1, 3, 9, 9)}, {"x": normal(3, 3, 9, 9)}, device="cuda")
     assert sum(kernel.tiling.gemm is not None for kernel in plan.kernels) == 2
+
+
+@pytest.mark.slow_to_emulate
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_the_onnx_node_suite(cases, shard):  # noqa: F811
+    check_shard(cases, shard, "CUDA")
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "symptom"),
+    [
+        ("ge_finish_copies();", "", "Arrays are not equal"),
+        ("__syncthreads();", "", "Arrays are not equal"),
+        ("span1.end - i1,", "GE_LANES,", "ILLEGAL_ADDRESS"),
+        ("ge_store_float32(", "*(ge_f32 *)(tiles + 4) = v0, ge_store_float32(", "MISALIGNED_ADDRESS"),
+    ],
+)
+def test_the_emulation_notices_a_broken_kernel(gpu, emulated, monkeypatch, right, wrong, symptom):
+    def emit(backend, layouts):
+        source = emit_kernel(layouts)
+        assert right in source.functions
+        return with_wide_indices(replace(source, functions=source.functions.replace(right, wrong)))
+
+    monkeypatch.setattr(type(gpu.backend()), "emit", emit)
+    x = normal(33, 70)
+    with pytest.raises((AssertionError, ge.GeError), match=symptom):
+        np.testing.assert_array_equal(on_gpu(lambda x: x.T)(x), x.T)
 
 
 def test_one_graph_is_replayed_on_new_addresses(emulated):
@@ -169,7 +199,7 @@ def test_more_elements_than_32_bits_count():
     assert on_gpu(lambda x: (x + 1).max(axis=1))(x).tolist() == [1, 1, 6]
 
 
-@pytest.mark.real_gpu
+@pytest.mark.slow_to_emulate
 @pytest.mark.parametrize("shape", [(1, 128), (3, 37)])
 def test_minilm_is_close_to_the_cpu(shape):
     from tests.downloads import download

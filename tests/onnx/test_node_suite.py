@@ -55,9 +55,9 @@ def arrays(values):
     return [numpy_helper.to_array(x) if isinstance(x, TensorProto) else np.asarray(x) for x in values]
 
 
-def results(case):
+def results(case, device="CPU"):
     """Yield what each data set gives and should give."""
-    prepared = GeBackend.prepare(case.model)
+    prepared = GeBackend.prepare(case.model, device)
     for inputs, expected in case.data_sets:
         feeds = dict(zip((entry.name for entry in case.model.graph.input), arrays(inputs), strict=True))
         outputs = prepared.run(feeds)
@@ -65,14 +65,13 @@ def results(case):
         yield outputs, arrays(expected)
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
-def test_each_case_passes_or_is_refused(cases, shard):
+def check_shard(cases, shard, device):
     # Neighbours share kernels, so a shard is a run of names.
     names = np.array_split(sorted(cases.keys() - set(OUTSIDE_TOLERANCE)), SHARDS)[shard]
     failures = []
     for case in map(cases.get, names):
         try:
-            for outputs, expected in results(case):
+            for outputs, expected in results(case, device):
                 Runner.assert_similar_outputs(expected, outputs, rtol=case.rtol, atol=case.atol)
         except UnsupportedError as error:
             if is_core(case) and case.name not in REFUSED_CORE_CASES:
@@ -80,6 +79,11 @@ def test_each_case_passes_or_is_refused(cases, shard):
         except Exception as error:
             failures.append(f"{case.name}: {error!r}")
     assert not failures, "\n".join(failures)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_each_case_passes_or_is_refused(cases, shard):
+    check_shard(cases, shard, "CPU")
 
 
 def test_the_core_cases_are_most_of_the_suite(cases):

@@ -79,7 +79,10 @@ class GraphExecutor:
             if isinstance(task, KernelTask) and task.work.body.numbers(Action.GATHER)
         }
         self._stages = self._cut()
+        # On the GPU from the first run on.
+        self._constants: list[Tensor] = []
         self._table: Tensor | None = None
+        self._table_address = 0
         self._bases: list[int] = []
         self._timed: tuple[list[_Segment | int], list[Resource]] | None = None
 
@@ -141,7 +144,7 @@ class GraphExecutor:
     def _bind(self, bases: list[int]) -> None:
         if self._table is None:
             self._table = allocate(FAULT_WORDS + len(bases), "int64", None, self._device.name)
-        self._table_address = self._table.address
+            self._table_address = self._table.address
         if bases != self._bases:
             words = array("q", [0] * FAULT_WORDS + bases)
             # The driver has taken its own copy of pageable memory by the time that this returns.

@@ -1,4 +1,4 @@
-"""One launch of a generated kernel, with its arguments laid out as `ge_launch` in cuda/block.h has them."""
+"""One launch of a generated kernel, with its arguments laid out as `ge_launch` in block.h has them."""
 
 from array import array
 from collections.abc import Sequence

@@ -67,13 +67,19 @@ template <class L> GE_INLINE int64_t ge_checked_index(L *launch, bool live, int 
     return -1;
 }
 
+/* Starts to copy one element into shared memory. For a narrow one there is no asynchronous way. */
+template <class T> GE_INLINE void ge_start_element(T *to, const T *from) {
+    if constexpr (sizeof(T) >= 4 && sizeof(T) == alignof(T)) ge_start_copy<sizeof(T)>(to, from);
+    else *to = *from;
+}
+
 /* A slot is shared memory that one thread has to itself. It may hold one type after another. */
 
 template <class T> GE_INLINE void ge_fetch(char *slot, const T *from, int n) {
     constexpr int BYTES = GE_LANES * sizeof(T);
     if constexpr (BYTES >= 4)
         if (GE_LIKELY(n == GE_LANES && ge_is_aligned<BYTES>(from))) return ge_start_copy<BYTES>(slot, from);
-    GE_FOR_FIRST_LANES(lane, n) ((T *)slot)[lane] = from[lane];
+    GE_FOR_FIRST_LANES(lane, n) ge_start_element((T *)slot + lane, from + lane);
 }
 
 template <int ITEMSIZE> GE_INLINE const void *ge_fetched(const char *slot) {
@@ -104,7 +110,7 @@ GE_INLINE void ge_move_tile(T *tile, M *memory, ge_index stride, int rows, int c
             continue;
         }
         GE_ROLLED for (int i = 0; i < CHUNK && column + i < columns; i++) {
-            if constexpr (LOADS) near[i] = far[i];
+            if constexpr (LOADS) ge_start_element(near + i, far + i);
             else far[i] = near[i];
         }
     }
