@@ -13,8 +13,9 @@ CELLS = [
     """%load_ext geruntime
 import numpy as np, geruntime as ge
 
-angles = np.arange(192)[:, None] * np.geomspace(0.25, 0.01, 32)
-q = k = v = np.hstack([np.sin(angles), np.cos(angles)]).astype(np.float32)
+angles = np.arange(192)[:, None] * np.geomspace(0.2, 0.08, 32)
+waves = np.hstack([np.sin(angles), np.cos(angles)])
+q, k, v = (waves + np.random.default_rng(0).normal(0, 0.2, (3, 192, 64))).astype(np.float32)
 rows, columns = np.ogrid[-3:3:40j, -4:4:72j]
 field = np.sin(rows * columns * np.arange(1, 4)[:, None, None]) * np.exp(-(rows**2 + columns**2) / 12)
 weights = ge.tensor(field).to_format("FRACTAL_NZ", dtype="hifloat8")""",
@@ -25,6 +26,7 @@ p = e / e.sum(axis=-1, keepdims=True)
 y = np.tanh(p @ v)""",
     "%npu inspect attention",
     "%npu inspect weights",
+    *["# room, so that the frame of the active cell is in no picture"] * 2,
 ]
 
 
@@ -53,14 +55,13 @@ def main() -> None:
         lab.open("screenshots.ipynb", CELLS)
         if options.dark:
             lab.command("apputils:change-theme", theme="JupyterLab Dark")
-        for _ in range(2):  # The second run shows the times that a user sees from then on.
-            lab.command("notebook:run-all-cells")
+        lab.command("notebook:run-all-cells")
         explorer, inspector = (lab.cell(number).locator(".ge-widget") for number in (2, 3))
         explorer.locator('.ge-graph [data-pick="node:e"]').click()
         for widget in (explorer, inspector):
             widget.locator("[data-pick=plane]").click(position={"x": 120, "y": 70})
             widget.locator('.ge-chosen[data-pick^="cell:"]:not([data-pick="cell:0:0"])').wait_for()
-        lab.cell(0).locator(".jp-InputPrompt").click()
+        lab.cell(len(CELLS) - 1).locator(".jp-InputPrompt").click()
         for number, name in enumerate(["card", "explorer", "inspector"], 1):
             save(lab, number, options.folder / f"{name}.png")
 

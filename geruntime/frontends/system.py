@@ -8,7 +8,7 @@ from geruntime.devices import devices
 from geruntime.devices.cpu.compiler import compiler_command
 from geruntime.devices.cpu.kernel_cache import cache_folder
 from geruntime.transfer.variants import active_variant
-from geruntime.views.markup import panel, table
+from geruntime.views.markup import note, panel, table
 from geruntime.views.text import columns
 from geruntime.views.units import count
 from geruntime.views.view import View
@@ -27,7 +27,7 @@ def devices_view() -> View:
     cpu = f"{platform.machine()}, {active_variant()}, {count(num_threads(), 'thread')}"
     compiler = " ".join(compiler_command() or ["none: graphs run on the reference engine; set CC"])
     rows = [[name, cpu if name == "cpu" else "NVIDIA GPU"] for name in devices()]
-    settings = [["C compiler", compiler], ["kernel cache", str(cache_folder())]]
+    settings = [f"C compiler: {compiler}", f"kernel cache: {cache_folder()}"]
     title, header = f"geruntime {own_version()}", ["device", ""]
-    text = "\n".join([title, columns(header, rows), *(f"{name}: {value}" for name, value in settings)])
-    return View(panel("Devices", title, table(header, rows + settings)), text)
+    text = "\n".join([title, columns(header, rows), *settings])
+    return View(panel("Devices", title, table(header, rows), map(note, settings)), text)

@@ -26,7 +26,7 @@ from geruntime.views.units import count, format_bytes
 
 HEIGHT = 190
 LEFT, TOP = 68, 22
-# The largest are drawn. More would be thinner than a pixel.
+# Beyond this many, the smaller values are drawn as one shape, with no names.
 MAX_DRAWN = 1000
 
 
@@ -114,7 +114,7 @@ def _chart(plan: Plan) -> Html:
     replaced = {allocation.replaces for allocation in memory.allocations.values()}
     tones = {buffer: tone_of_work(work) for work in plan.program.works for buffer in work.writes}
 
-    def block(x: Allocation) -> Html:
+    def rectangle(x: Allocation) -> tuple[float, float, float, float]:
         # A value and the one that is written over it each get half of the step that they share.
         start, end = x.jobs[0] + 0.5 * bool(x.replaces), x.jobs[-1] + 1 - 0.5 * (x in replaced)
         left, width, top = (
@@ -122,7 +122,10 @@ def _chart(plan: Plan) -> Html:
             (end - start) * step_width,
             height_of(x.offset + x.nbytes),
         )
-        height = max(height_of(x.offset) - top, 1.5)
+        return left, top, width, max(height_of(x.offset) - top, 1.5)
+
+    def block(x: Allocation) -> Html:
+        left, top, width, height = rectangle(x)
         node = x.buffer.node
         return tag(
             "g",
@@ -135,6 +138,10 @@ def _chart(plan: Plan) -> Html:
             data_pick=buffer_key(node),
         )
 
+    by_size = sorted(memory.allocations.values(), key=lambda x: -x.nbytes)
+    rest = (
+        f"M{x:.1f},{y:.1f}h{w:.2f}v{h:.1f}h{-w:.2f}z" for x, y, w, h in map(rectangle, by_size[MAX_DRAWN:])
+    )
     live = live_bytes(plan)
     peak = live.index(max(live))
     middle = LEFT + (peak + 0.5) * step_width
@@ -143,7 +150,8 @@ def _chart(plan: Plan) -> Html:
         CHART_WIDTH,
         TOP + HEIGHT + 24,
         axes(),
-        map(block, sorted(memory.allocations.values(), key=lambda x: -x.nbytes)[:MAX_DRAWN]),
+        tag("path", d="".join(rest), class_="ge-solid ge-plain"),
+        map(block, by_size[:MAX_DRAWN]),
         tag("path", d=f"M{middle:.1f},2V{TOP + HEIGHT}", class_="ge-peak"),
         text_at(
             middle + (6 if is_left else -6),

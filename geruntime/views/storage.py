@@ -73,8 +73,14 @@ def _blocked(tensor: Tensor) -> tuple[list[Dimension], int]:
     """Return the axes of a small tensor with the same format and the same last blocks, and its stored length."""
     shape = list(tensor.shape)
     if math.prod(tensor.storage_shape) > MAX_CELLS:
-        for axis, own in enumerate(layout_of(tensor).dimensions):
-            shape[axis] = min(own.extent, own.block + (own.extent - 1) % own.block + 1 if own.block else 2)
+        blocks = [own.block for own in layout_of(tensor).dimensions]
+        if tensor.format is not Format.NC1HWC0 and tensor.ndim > 1:
+            blocks[0 if tensor.format is Format.FRACTAL_Z else -2] = FRACTAL_ROWS
+        others = 1 if tensor.format is Format.FRACTAL_NZ else 2
+        shape = [
+            min(extent, 2 * block + (extent - 1) % block + 1 if block else others)
+            for extent, block in zip(shape, blocks, strict=True)
+        ]
     small = zeros(shape, tensor.dtype).to_format(tensor.format, c0=tensor.c0)
     return list(layout_of(small).dimensions), math.prod(small.storage_shape)
 

@@ -1,11 +1,20 @@
 """The task list by stream, with measured times where there is a profile."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from geruntime.analysis.profile import Profile, TaskTime
 from geruntime.runtime.plan import Plan
-from geruntime.tasks.definitions import EventTask, KernelTask, SubgraphTask, Task, WorkTask
+from geruntime.tasks.definitions import (
+    EventTask,
+    KernelTask,
+    RecordTask,
+    SubgraphTask,
+    Task,
+    WaitTask,
+    WorkTask,
+)
 from geruntime.views.labels import op_summary, short_name, tone_of_work, work_key
 from geruntime.views.markup import (
     CHART_WIDTH,
@@ -56,7 +65,8 @@ def _entries(plan: Plan, profile: Profile | None) -> list[_Entry]:
     ]
     times = {id(row.task): row for row in profile.tasks} if profile else {}
     entries = []
-    for position, (task, launch) in enumerate(flat):
+    slots = _slots([task for task, _ in flat])
+    for position, (task, launch) in zip(slots, flat, strict=True):
         time = times.get(id(task))
         start, length = (time.start, time.seconds) if time else (position, 1)
         if isinstance(task, WorkTask):
@@ -73,6 +83,19 @@ def _entries(plan: Plan, profile: Profile | None) -> list[_Entry]:
                 _Entry(task, task.type.name, f"event {task.event}", "", "ge-plain", None, start, length, None)
             )
     return entries
+
+
+def _slots(tasks: list[Task]) -> Iterator[int]:
+    """Yield when each task could start if all took equally long, so that streams show side by side."""
+    clocks: Counter[int] = Counter()
+    recorded: dict[int, int] = {}
+    for task in tasks:
+        if isinstance(task, WaitTask):
+            clocks[task.stream] = max(clocks[task.stream], recorded[task.event])
+        elif isinstance(task, RecordTask):
+            recorded[task.event] = clocks[task.stream]
+        yield clocks[task.stream]
+        clocks[task.stream] += 1
 
 
 def _listing(entries: list[_Entry], is_timed: bool) -> tuple[list[str], list[list[str]], list[int]]:

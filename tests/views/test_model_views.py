@@ -6,7 +6,7 @@ import pytest
 from IPython.lib.pretty import pretty
 
 import geruntime as ge
-from geruntime.views import layered
+from geruntime.views import layered, memory
 from geruntime.views.card import Card
 from geruntime.views.code import code_text, source_html
 from geruntime.views.graph import Mark, graph_svg
@@ -43,6 +43,12 @@ def test_the_arena_chart_is_to_scale_and_marks_the_peak(plan):
     assert scales == pytest.approx([scales[0]] * len(scales), rel=0.01)
     assert max(live_bytes(plan)) == plan.memory.peak_live_bytes
     assert f"peak: {format_bytes(plan.memory.peak_live_bytes)}" in words(html)
+
+
+def test_values_too_many_to_name_are_still_drawn(plan, monkeypatch):
+    monkeypatch.setattr(memory, "MAX_DRAWN", 1)
+    rest = parse(memory_html(plan)).find(".//path[@class='ge-solid ge-plain']")
+    assert rest.get("d").count("M") == len(plan.memory.allocations) - 1
 
 
 def test_highlighting_keeps_the_source(plan):

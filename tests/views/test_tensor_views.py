@@ -112,6 +112,14 @@ def test_the_storage_picture_marks_exactly_the_padding(format, shape):
     assert sorted(map(tuple, stored[opacity == 255])) == sorted(map(tuple, origin.reshape(-1, 4)))
 
 
+@pytest.mark.parametrize(
+    ("shape", "drawn"), [((3, 1000, 1000), (40, 40)), ((9000,), (1, 40)), ((5, 4096), (5, 48))]
+)
+def test_a_large_blocked_tensor_is_drawn_with_the_same_last_blocks(shape, drawn):
+    origin, _ = images(storage_html(ge.zeros(shape, "float16").to_format("FRACTAL_NZ")))
+    assert origin.shape[:2] == drawn
+
+
 def test_sharers_are_those_whose_memory_overlaps():
     array = np.zeros((4, 4))
     tensor = ge.tensor(array)
