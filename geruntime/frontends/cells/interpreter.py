@@ -236,22 +236,12 @@ class Interpreter:
         """`function(...)`"""
         if type(function) is partial:
             return self.call(function.func, *function.args, *arguments, **(function.keywords | keywords))
-        thunk = self._call_users(function, arguments, keywords) or self._call_builtin(
-            function, arguments, keywords
-        )
-        if thunk:
-            return thunk
+        for sort in (self._call_users, self._call_builtin):
+            if thunk := sort(function, arguments, keywords):
+                return thunk
         operation = call_of(function, arguments, keywords)
         is_known = is_self_contained(operation.function)
-        given = (*operation.arguments, *keywords.values())
-        if is_known and ATOMS.issuperset(map(type, given)):
-            return partial(function, *arguments, **keywords)
-        if (
-            is_known
-            and self._scheduler.is_resting
-            and not any(x is not None for x in operation.targets)
-            and all(map(_is_small, given))
-        ):
+        if is_known and self._is_negligible(operation):
             return partial(function, *arguments, **keywords)
         if has_traced_form(operation):
             return self._scheduler.submit(operation)
@@ -260,6 +250,13 @@ class Interpreter:
             for item in operation.arguments
         )
         return self._scheduler.run_now(operation, NO_TRACED_FORM, reaches_further=not is_known)
+
+    def _is_negligible(self, call: Operation) -> bool:
+        """Tell whether a call takes no arrays, or only reads small ones in a loop that NumPy has taken over."""
+        given = (*call.arguments, *call.keywords.values())
+        if self._scheduler.is_resting and all(target is None for target in call.targets):
+            return all(map(_is_small, given))
+        return ATOMS.issuperset(map(type, given))
 
     def _call_users(
         self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]

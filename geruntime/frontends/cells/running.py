@@ -22,7 +22,7 @@ from geruntime.runtime.model import compile
 def run_cell(
     source: str, namespace: dict[str, Any], *, filename: str, options: CellOptions, flags: int = 0
 ) -> CellRun:
-    """Execute `source` in `namespace`, with its array operations compiled. `flags` are those of `compile`.
+    """Execute `source` in `namespace`, with its array operations compiled. `flags` are `__future__`'s.
 
     If it fails, the namespace and all that the cell has read from it are as they were.
     """
@@ -51,9 +51,8 @@ def run_cell(
             model, feeds = named
             namespace[options.name] = model
             # The views look an input up by its name. Only where that fails need the model hold on to arrays.
-            model._example_feeds = (
-                None if all(namespace.get(name) is x for name, x in feeds.items()) else feeds
-            )
+            if any(namespace.get(name) is not array for name, array in feeds.items()):
+                model._example_feeds = feeds
         graphs, fallbacks = list(scheduler.executions.graphs), list(scheduler.fallbacks.values())
         return CellRun(graphs, fallbacks, result)
     finally:
