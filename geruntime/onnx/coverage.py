@@ -1,6 +1,7 @@
 """Which ops a model may use: those with a rule, and functions that inline to them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import onnx
 from onnx import ModelProto, NodeProto, checker, defs, inliner, shape_inference
@@ -54,7 +55,8 @@ def in_supported_ops(model: ModelProto) -> ModelProto:
 def _defined_ops(opset: int) -> list[str]:
     """Return the standard ops that have no rule, and that ONNX defines in terms of other ops."""
     names = {schema.name for schema in defs.get_all_schemas() if not schema.domain} - RULES.keys()
-    schemas = (defs.get_schema(name, opset) for name in sorted(names) if defs.has(name, opset))
+    # Its stubs lack these two properties.
+    schemas: Iterator[Any] = (defs.get_schema(name, opset) for name in sorted(names) if defs.has(name, opset))
     return [schema.name for schema in schemas if schema.has_function or schema.has_context_dependent_function]
 
 

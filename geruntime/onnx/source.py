@@ -103,7 +103,7 @@ def self_contained(model: ModelProto, folders: Sequence[Path]) -> bytes:
     """Return the bytes of `model` with its external data inside."""
     whole = ModelProto()
     whole.CopyFrom(model)
-    nodes = [node for body in (whole.graph, *whole.functions) for node in body.node]
+    nodes = [*whole.graph.node, *(node for function in whole.functions for node in function.node)]
     for tensor in [*whole.graph.initializer, *(entry.t for node in nodes for entry in node.attribute)]:
         if tensor.data_location == TensorProto.EXTERNAL:
             tensor.raw_data = read_tensor(tensor, folders).tobytes()
@@ -114,7 +114,7 @@ def self_contained(model: ModelProto, folders: Sequence[Path]) -> bytes:
 
 def _check_text(graph: onnx.GraphProto) -> None:
     """Refuse a name that is not UTF-8, which protobuf hands over as bytes."""
-    names = [entry.name for entry in (*graph.input, *graph.output, *graph.initializer)]
+    names = [entry.name for entry in (*graph.input, *graph.output)] + [x.name for x in graph.initializer]
     names += [dim.dim_param for entry in graph.input for dim in entry.type.tensor_type.shape.dim]
     for node in graph.node:
         names += [node.name, node.op_type, node.domain, *node.input, *node.output]

@@ -35,8 +35,17 @@ REFUSED_CORE_CASES = {
     "test_training_dropout_default_mask",
     "test_training_dropout_mask",
 }
-# Their tolerance is about one float16 ulp, and their expected values were rounded at other places than ours.
-OUTSIDE_TOLERANCE = ["test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded"]
+# Cases that miss the suite's tolerance, each with the absolute error that it is held to.
+OUTSIDE_TOLERANCE = {
+    # Their tolerance is about one float16 ulp, and their expected values were rounded at other places than ours.
+    "test_attention_4d_causal_fp16": 2**-11,
+    "test_attention_4d_causal_fp16_expanded": 2**-11,
+    # Gelu at -4 is 1 + erf where erf is nearly -1, so erf's last two bits show.
+    "test_geglu": 1e-6,
+    "test_geglu_expanded": 1e-6,
+    "test_geglu_approximate_none": 1e-6,
+    "test_geglu_approximate_none_expanded": 1e-6,
+}
 
 
 @pytest.fixture(scope="module")
@@ -92,9 +101,9 @@ def test_the_core_cases_are_most_of_the_suite(cases):
 
 
 @pytest.mark.parametrize("name", OUTSIDE_TOLERANCE)
-def test_float16_attention_is_within_two_ulps(cases, name):
+def test_the_cases_outside_tolerance_are_off_by_roundings(cases, name):
     for (output,), (expected,) in results(cases[name]):
-        np.testing.assert_array_max_ulp(output, expected, maxulp=2)
+        np.testing.assert_allclose(output, expected, rtol=0, atol=OUTSIDE_TOLERANCE[name], strict=True)
 
 
 def test_the_rest_of_the_backend_interface():

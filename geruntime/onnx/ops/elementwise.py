@@ -204,9 +204,10 @@ def _gelu(b: OnnxBuilder, x: Node, *, approximate: str = "none") -> Node:
     if approximate == "tanh":
         cube = b.apply("multiply", b.apply("multiply", x, x), x)
         inner = b.apply("add", x, b.apply("multiply", cube, 0.044715))
-        curve = b.apply("tanh", b.apply("multiply", inner, math.sqrt(2 / math.pi)))
-    elif approximate == "none":
-        curve = b.apply("erf", b.apply("multiply", x, math.sqrt(0.5)))
-    else:
+        # (1 + tanh(z)) / 2 is 1 / (1 + exp(-2z)), which does not cancel for negative z.
+        power = b.apply("exp", b.apply("multiply", inner, -2 * math.sqrt(2 / math.pi)))
+        return b.apply("divide", x, b.apply("add", power, 1))
+    if approximate != "none":
         b.refuse(f"approximate={approximate!r}")
+    curve = b.apply("erf", b.apply("multiply", x, math.sqrt(0.5)))
     return b.apply("multiply", b.apply("multiply", x, 0.5), b.apply("add", curve, 1))
