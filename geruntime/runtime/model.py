@@ -86,7 +86,7 @@ class Model(Displayable):
         graph = compiled.graph
         names = tuple(
             name
-            for name in dict.fromkeys([fetch] if isinstance(fetch, str) else fetch)
+            for name in dict.fromkeys([fetch] if isinstance(fetch, str) else fetch or ())
             if name not in graph.outputs
         )
         with _exclusive(compiled):

@@ -51,6 +51,8 @@ cdef extern from "run_loop.h" nogil:
     char *ge_address(const ge_run *run, const ge_operand *operand, int64_t slice, int worker)
     void ge_run_tasks(ge_run *run)
 
+cdef int NEXT_FIELD = 4  # where a ge_task has `next`
+
 
 @cython.final
 cdef class Workspaces:
@@ -99,7 +101,7 @@ cdef class Executor:
         self._flatten(functions)
 
     cdef _flatten(self, functions):
-        # Each table ends with a spare entry, so that none is empty.
+        # A row is a ge_task. Each table ends with a spare entry, so that none is empty.
         rows, operands, tilings = [], array("q"), array("q")
         first, last = [-1] * self._streams, [None] * self._streams
         cdef int members_left = 0
@@ -126,7 +128,7 @@ cdef class Executor:
             if last[task.stream] is None:
                 first[task.stream] = number
             else:
-                last[task.stream][4] = number
+                last[task.stream][NEXT_FIELD] = number
             last[task.stream], members_left = rows[-1], members
         self._task_table = array("q", [field for row in rows for field in row] + [0])
         self._operand_table, self._tiling_table = operands + array("q", [0]), tilings + array("q", [0])

@@ -17,7 +17,7 @@ cdef class AddressBook:
 
     def __init__(self, program):
         ports = [port for work in program.works for port in work.ports]
-        self.constants = list({port.buffer: None for port in ports if port.buffer.space is Space.CONSTANT})
+        self.constants = list(dict.fromkeys([x.buffer for x in ports if x.buffer.space is Space.CONSTANT]))
         tables = {
             Region.CONSTANT: self.constants,
             Region.ZERO_COPY: program.inputs + program.outputs,

@@ -14,7 +14,9 @@
 #define GE_MAX_OPERANDS 272
 #define GE_COPY_CHUNK (1 << 18)
 
-enum ge_task_type { GE_KERNEL = 0, GE_RECORD = 1, GE_WAIT = 2, GE_REFERENCE = 5, GE_TRACE = 12, GE_COPY = 13, GE_SUBGRAPH = 29 };
+enum ge_task_type {
+    GE_KERNEL = 0, GE_RECORD = 1, GE_WAIT = 2, GE_REFERENCE = 5, GE_TRACE = 12, GE_COPY = 13, GE_SUBGRAPH = 29
+};
 
 /* The first entries of a run's table of bases. Inputs, outputs and variables follow. */
 enum { GE_ABSOLUTE, GE_ARENA, GE_PRIVATE, GE_FIRST_BOUND };
@@ -124,8 +126,9 @@ static bool ge_run_task(ge_run *run, int64_t number, int worker, bool may_share)
     } else if (task->type == GE_KERNEL || task->type == GE_COPY || task->type == GE_SUBGRAPH) {
         void *operands[GE_MAX_OPERANDS];
         ge_call call = ge_bind(run, task, operands, 0, worker, &fault);
-        ge_chunk_body body = task->type == GE_KERNEL ? ge_kernel_unit : task->type == GE_COPY ? ge_copy_chunk : ge_subgraph_slice;
-        int64_t chunks = task->type == GE_COPY ? (task->count + GE_COPY_CHUNK - 1) / GE_COPY_CHUNK : task->count;
+        ge_chunk_body body = task->type == GE_KERNEL ? ge_kernel_unit : ge_subgraph_slice;
+        int64_t chunks = task->count;
+        if (task->type == GE_COPY) body = ge_copy_chunk, chunks = (chunks + GE_COPY_CHUNK - 1) / GE_COPY_CHUNK;
         if (may_share && task->is_parallel) run->parallel_for(chunks, run->workers, body, &call);
         else for (int64_t chunk = 0; chunk < chunks; chunk++) body(&call, chunk, worker);
     }

@@ -60,7 +60,8 @@ GE_INLINE void ge_convolve_rows(const int ROWS, int64_t left, ge_register *c, co
 static __attribute__((noinline)) void ge_convolve(ge_register *c, const ge_scalar *image, const int64_t *rows,
                                                   int64_t count, const int64_t *depths, int64_t depth,
                                                   const ge_scalar *filters) {
-    const int64_t blocks = (count + GE_CONV_ROWS - 1) / GE_CONV_ROWS, slices = (depth + GE_PANEL_DEPTH - 1) / GE_PANEL_DEPTH;
+    const int64_t blocks = (count + GE_CONV_ROWS - 1) / GE_CONV_ROWS;
+    const int64_t slices = (depth + GE_PANEL_DEPTH - 1) / GE_PANEL_DEPTH;
     const int64_t step = (GE_C0 * sizeof(ge_scalar) + blocks - 1) / blocks, slice = (depth + slices - 1) / slices;
     for (int64_t k = 0; k < depth; k += slice) {
         ge_slice b = {filters + k * GE_C0, ge_least(depth - k, slice), step, 0, k > 0};

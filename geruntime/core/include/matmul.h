@@ -15,7 +15,6 @@
 #define GE_PASTE_EXPANDED(a, b) a##b
 #define GE_PANEL_COLUMNS (GE_PANEL_VECTORS * GE_LANES)
 #define GE_REGISTER_ROWS 6
-#define GE_UNROLLED _Pragma("GCC unroll 8")
 
 typedef GE_MATMUL_SCALAR ge_scalar;
 typedef GE_PASTE(ge_, GE_MATMUL_REG) ge_register;
@@ -63,9 +62,9 @@ GE_INLINE void ge_multiply_rows(const int ROWS, int64_t left, ge_scalar *c, int6
 }
 
 /* All the rows against one panel, fetching the `next` panel a little with each block of rows. */
-static __attribute__((noinline)) void ge_multiply_panel(ge_scalar *c, int64_t pitch, int64_t rows, const ge_matrix *left,
-                                                        const ge_scalar *panel, const ge_scalar *next, int64_t depth,
-                                                        int accumulate) {
+static __attribute__((noinline)) void
+ge_multiply_panel(ge_scalar *c, int64_t pitch, int64_t rows, const ge_matrix *left, const ge_scalar *panel,
+                  const ge_scalar *next, int64_t depth, int accumulate) {
     int64_t blocks = (rows + GE_REGISTER_ROWS - 1) / GE_REGISTER_ROWS;
     int64_t step = (GE_PANEL_COLUMNS * sizeof(ge_scalar) + blocks - 1) / blocks;
     ge_slice b = {panel, depth, step, (const char *)next, accumulate};
