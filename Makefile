@@ -3,6 +3,7 @@ VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
 PIP = $(VENV)/bin/python -m pip install --quiet
+EXTENSIONS = $(subst /,.,$(basename $(shell find geruntime -name "*.pyx")))
 
 .PHONY: build demo lab test lint typecheck bench gpu-check clean
 
@@ -33,7 +34,7 @@ lint: $(VENV)/has-extra-dev
 
 typecheck: $(VENV)/has-extra-dev build
 	mypy
-	python -m mypy.stubtest --mypy-config-file pyproject.toml geruntime
+	python -m mypy.stubtest --mypy-config-file pyproject.toml $(EXTENSIONS)
 
 test: lint typecheck
 	python -m pytest --numprocesses auto

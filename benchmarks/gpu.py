@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 import time
 from functools import partial
 
@@ -109,9 +108,6 @@ def uploads():
 
 
 def minilm(path):
-    sys.modules["kernels"] = (
-        None  # transformers would take this folder's kernels.py for a package that it can use
-    )
     from huggingface_hub import hf_hub_download
     from transformers import BertConfig, BertModel
 

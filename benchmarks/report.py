@@ -12,7 +12,7 @@ from export_models import CHECKPOINTS
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "performance.md"
 CHART = PAGE.parent / "images" / "performance.svg"
-SECTIONS = ["kernels", "models", "startup", "scaling", "streams", "copies"]
+SECTIONS = ["fused", "models", "startup", "scaling", "streams", "copies"]
 
 
 def run(script, *arguments):
@@ -40,7 +40,7 @@ def speedups(page, name, column):
 
 
 def draw_chart(page):
-    bars = speedups(page, "models", "× ONNX Runtime") | speedups(page, "kernels", "× fastest other")
+    bars = speedups(page, "models", "× ONNX Runtime") | speedups(page, "fused", "× fastest other")
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 8}
     figure, axes = plt.subplots(figsize=(7, 0.17 * len(bars) + 0.6), layout="constrained")
     colours = ["#2a7de1" if ratio >= 1 else "#d9622b" for ratio in bars.values()]

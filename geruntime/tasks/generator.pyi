@@ -1,5 +1,7 @@
 from collections.abc import Mapping, Sequence
 
+from typing_extensions import disjoint_base
+
 from geruntime.codegen.source import Source
 from geruntime.compiler.arena import MemoryPlan
 from geruntime.compiler.jobs import Job
@@ -9,11 +11,13 @@ from geruntime.graph.dims import Sizes
 from geruntime.tasks.definitions import Point, Task
 from geruntime.tasks.streams import StreamPlan
 
+@disjoint_base
 class AddressBook:
     def __init__(self, program: Program) -> None: ...
     @property
     def constants(self) -> list[Buffer]: ...
 
+@disjoint_base
 class TaskGenerator:
     def __init__(
         self,

@@ -1,10 +1,13 @@
 from collections.abc import Sequence
 
+from typing_extensions import disjoint_base
+
 from geruntime.compiler.arena import Order
 from geruntime.compiler.jobs import Job
 
 def paying_streams(jobs: Sequence[Job], threads: int) -> int: ...
 
+@disjoint_base
 class StreamPlan:
     def __init__(self, jobs: Sequence[Job], limit: int) -> None: ...
     @property

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
+from geruntime.compiler import tiling
 from geruntime.compiler.arena import Order
-from geruntime.compiler.tiling import PARALLEL_WORK
 
-cdef int MIN_STREAMED_WORK = 2 * PARALLEL_WORK
+cdef int MIN_STREAMED_WORK = 2 * tiling.PARALLEL_WORK
 
 
 cdef class StreamPlan:
