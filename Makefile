@@ -25,7 +25,7 @@ demo: build
 	python examples/transformer_block.py
 
 lab: $(VENV)/has-extra-lab build
-	jupyter lab --notebook-dir=tutorials tutorials/01_first_graph.ipynb
+	jupyter lab --allow-root --notebook-dir=tutorials tutorials/01_first_graph.ipynb
 
 lint: $(VENV)/has-extra-dev
 	ruff check .
