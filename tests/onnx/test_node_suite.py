@@ -100,6 +100,13 @@ def test_the_core_cases_are_most_of_the_suite(cases):
     assert len(core - REFUSED_CORE_CASES - set(OUTSIDE_TOLERANCE)) >= 1100
 
 
+@pytest.mark.xfail(raises=AssertionError, reason="misses the suite's own tolerance")
+@pytest.mark.parametrize("name", OUTSIDE_TOLERANCE)
+def test_the_cases_outside_tolerance(cases, name):
+    for outputs, expected in results(cases[name]):
+        Runner.assert_similar_outputs(expected, outputs, rtol=cases[name].rtol, atol=cases[name].atol)
+
+
 @pytest.mark.parametrize("name", OUTSIDE_TOLERANCE)
 def test_the_cases_outside_tolerance_are_off_by_roundings(cases, name):
     for (output,), (expected,) in results(cases[name]):
