@@ -37,7 +37,7 @@ typecheck: $(VENV)/has-extra-dev build
 	python -m mypy.stubtest --mypy-config-file pyproject.toml $(EXTENSIONS)
 
 test: lint typecheck
-	python -m pytest --numprocesses auto
+	python -m pytest --numprocesses auto --dist loadfile
 
 bench: $(VENV)/has-extra-bench build
 	python benchmarks/report.py

@@ -18,6 +18,11 @@ def no_block_outlives_a_test_file(request):
         assert ge.memory_stats().live_blocks <= before, f"{request.node.name} left host blocks in use"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown(item):
+    item.funcargs.clear()  # or a file's last test would still hold its fixtures' tensors during the check above
+
+
 def pytest_configure(config):
     # Kernels stay out of the user's own cache, and one run of the tests warms it for the next.
     os.environ["GERUNTIME_CACHE_DIR"] = str(config.rootpath / ".pytest_cache" / "geruntime")

@@ -46,7 +46,7 @@ def test_one_kernel_and_no_memory(name):
 
 
 def test_fusion_can_be_turned_off():
-    plan = checked_plan(softmax, normal(4, 24), disable=["fusion"])
+    plan = checked_plan(softmax, normal(4, 24), disable=["fusion", "softmax_reciprocal"])
     assert [[node.op.name for node in kernel.nodes] for kernel in plan.kernels] == [
         ["max"], ["subtract"], ["exp"], ["sum"], ["divide"],
     ]  # fmt: skip
