@@ -65,8 +65,9 @@ def main():
         output = run(name, *(exported(arguments.models) if name == "models" else []))
         print(output, end="\n\n", flush=True)
         page = PAGE.with_name("copies.md") if name == "copies" else PAGE
-        before, after = section_pattern(name).split(page.read_text())
-        page.write_text(f"{before}{output}\n{after}")
+        text = page.read_text()
+        start, end = section_pattern(name).search(text).span()
+        page.write_text(f"{text[:start]}{output}\n{text[end:]}")
     draw_chart(PAGE.read_text())
 
 
