@@ -48,6 +48,7 @@ def draw_chart(page):
     axes.bar_label(drawn, [f"{ratio:.2f}" for ratio in bars.values()], padding=3)
     axes.set(xscale="log", ylim=(len(bars) - 0.4, -0.6), xlabel="times as fast as the fastest peer")
     axes.set_xticks([0.5, 1, 2, 4, 8], ["0.5", "1", "2", "4", "8"])
+    axes.set_xlim(min(0.5, *bars.values()) / 1.3, max(8, *bars.values()) * 1.3)  # room for the labels
     axes.minorticks_off()
     axes.axvline(1, color="black", linewidth=0.6)
     axes.spines[["top", "right"]].set_visible(False)
