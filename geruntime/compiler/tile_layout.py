@@ -15,9 +15,14 @@ CACHE_LINE = 64
 PANEL_DEPTH = 256
 
 
+def ceil_div(a: int, b: int) -> int:
+    """Return a / b, rounded up."""
+    return -(-a // b)
+
+
 def round_up(size: int, multiple: int) -> int:
     """Return the least multiple of `multiple` that is at least `size`."""
-    return -(-size // multiple) * multiple
+    return ceil_div(size, multiple) * multiple
 
 
 @dataclass(eq=False, slots=True)

@@ -8,7 +8,7 @@ from functools import cached_property
 from geruntime.compiler.kernel import Action
 from geruntime.compiler.options import Target
 from geruntime.compiler.schedule import MIN_SPLIT_COLUMN, MIN_SPLIT_ROW, Case, sweep_costs
-from geruntime.compiler.tile_layout import PANEL_DEPTH, TileLayout, round_up
+from geruntime.compiler.tile_layout import PANEL_DEPTH, TileLayout, ceil_div, round_up
 from geruntime.graph.dims import Sizes
 
 # Work is counted in vector instructions. This much takes about 10 us, and less is not worth waking a thread for.
@@ -22,10 +22,6 @@ REGISTER_ROWS = 6
 MAX_TILE_PANELS = 8
 # The sums of this many pixels and a slice of a convolution's filters fit in the nearest cache together.
 MAX_TILE_PIXELS = 200
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +40,7 @@ class Tiling:
         """The number of tiles along each axis. An empty reduction still has its identity to store."""
         inner = self.layout.schedule.body.inner
         return [
-            max(_ceil_div(n, t), axis in inner)
+            max(ceil_div(n, t), axis in inner)
             for axis, (n, t) in enumerate(zip(self.extents, self.tile, strict=True))
         ]
 
@@ -109,7 +105,7 @@ class Tiling:
         if rest or not length or 0 in schedule.body.inner or schedule.case.is_split:
             return None
         multiple = schedule.lanes if schedule.vector_axis == 0 else 1
-        fewest = _ceil_div(length, self.tile[0])
+        fewest = ceil_div(length, self.tile[0])
         for count in range(fewest, 2 * fewest + 1):
             if length % (count * multiple) == 0:
                 return replace(self, tile=(length // count, *self.tile[1:]))
@@ -169,15 +165,15 @@ class _Tiler:
             units = (
                 1
                 if schedule.case.is_split
-                else _ceil_div(self._wanted_units * self.extents[self._vector], self._rows or 1)
+                else ceil_div(self._wanted_units * self.extents[self._vector], self._rows or 1)
             )
             self._cut(
                 self._vector, min(self._widest_columns(), max(self.extents[self._vector] // (units or 1), 64))
             )
         if schedule.case.is_split:
-            units = math.prod(_ceil_div(self.extents[axis], self._tile[axis]) for axis in self._body.outer)
-            parts = min(_ceil_div(self._wanted_units, units or 1), math.isqrt(self._length // 16) or 1)
-            self._fill(sorted(self._body.inner), _ceil_div(self._length, parts))
+            units = math.prod(ceil_div(self.extents[axis], self._tile[axis]) for axis in self._body.outer)
+            parts = min(ceil_div(self._wanted_units, units or 1), math.isqrt(self._length // 16) or 1)
+            self._fill(sorted(self._body.inner), ceil_div(self._length, parts))
         else:
             elements = min(
                 UNIT_WORK * self._lanes // self._cost, math.prod(self.extents) // self._wanted_units
@@ -190,7 +186,7 @@ class _Tiler:
         """Give `axis` tiles of nearly equal size, about `limit` at most."""
         extent = max(self.extents[axis], 1)
         multiple = max(multiple, self._lanes if axis == self._vector else 1)
-        self._tile[axis] = round_up(_ceil_div(extent, _ceil_div(extent, max(limit, 1))), multiple)
+        self._tile[axis] = round_up(ceil_div(extent, ceil_div(extent, max(limit, 1))), multiple)
 
     def _fill(self, axes: Sequence[int], points: int) -> None:
         """Spend `points` on `axes`, innermost first."""
@@ -215,7 +211,7 @@ class _Tiler:
         self._tile[self._vector] = self.extents[self._vector]
         pixels = self._body.pixel_axes
         self._fill(pixels, MAX_TILE_PIXELS)
-        units = math.prod(_ceil_div(n, size) for n, size in zip(self.extents, self._tile, strict=True))
+        units = math.prod(ceil_div(n, size) for n, size in zip(self.extents, self._tile, strict=True))
         self._fill(self.layout.schedule.around, min(units // (2 * self._wanted_units), MAX_TILE_PANELS))
 
     def _size_product(self) -> None:
@@ -223,10 +219,10 @@ class _Tiler:
         itemsize = self._body.steps[self._body.product].dtype.itemsize
         width = self._target.panel_columns(itemsize)
         *batch, rows, columns = (max(extent, 1) for extent in self.extents)
-        panels = _ceil_div(columns, width)
+        panels = ceil_div(columns, width)
         # The slice of the left factor that a tile reads should stay in the far cache from panel to panel.
         tallest = self._target.far_bytes * 3 // 4 // (PANEL_DEPTH * itemsize)
-        for_threads = rows // _ceil_div(self._wanted_units, math.prod(batch) * panels)
+        for_threads = rows // ceil_div(self._wanted_units, math.prod(batch) * panels)
         self._cut(len(batch), min(tallest, max(for_threads, 4 * REGISTER_ROWS)), REGISTER_ROWS)
-        across = _ceil_div(self._wanted_units, math.prod(batch) * _ceil_div(rows, self._tile[len(batch)]))
+        across = ceil_div(self._wanted_units, math.prod(batch) * ceil_div(rows, self._tile[len(batch)]))
         self._cut(self._vector, width * min(max(panels // across, 1), MAX_TILE_PANELS), width)

@@ -102,7 +102,7 @@ MIN = _row("min", Kind.REDUCE, meanings.smallest, accepts="biuf")
 CAST = _row("cast", Kind.ELEMENTWISE, lambda x: x)
 WHERE = _row("where", Kind.ELEMENTWISE, np.where, arity=3)
 POWER = _row("power", Kind.ELEMENTWISE, meanings.power, arity=2, accepts="iufc", cost=60)
-ERF = _row("erf", Kind.ELEMENTWISE, meanings.erf, accepts="f", cost=20)
+_row("erf", Kind.ELEMENTWISE, meanings.erf, accepts="f", cost=20)
 
 _ufuncs("add multiply absolute", "biufc")
 _ufuncs("subtract negative sign", "iufc")

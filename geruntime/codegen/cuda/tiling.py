@@ -10,7 +10,7 @@ from geruntime.codegen.cuda.cases import BLOCK, TILE_THREADS, WARP, transposed_t
 from geruntime.codegen.cuda.products import Gemm, plan_gemm
 from geruntime.compiler.kernel import Action
 from geruntime.compiler.schedule import Case
-from geruntime.compiler.tile_layout import TileLayout, round_up
+from geruntime.compiler.tile_layout import TileLayout, ceil_div, round_up
 from geruntime.compiler.tiling import Tiling
 from geruntime.graph.dims import Sizes
 
@@ -121,14 +121,10 @@ def choose_blocks(
         tuple(tiler.tile),
         math.prod(extents),
         tiler.threads,
-        grid=_ceil_div(units, TILES_PER_BLOCK if is_queued else 1),
+        grid=ceil_div(units, TILES_PER_BLOCK if is_queued else 1),
         is_wide=max(reaches) >= NARROW_LIMIT,
         gemm=plan_gemm(body, sizes) if has_cublas else None,
     )
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def _covering_power(count: int) -> int:
@@ -144,7 +140,7 @@ class _Tiler:
         self.extents = sizes.shape(self._body.extents)
         self.busy = processors * BLOCKS_PER_PROCESSOR
         self._steps = [schedule.lanes if axis == self._vector else 1 for axis in range(len(self.extents))]
-        self._points = list(map(_ceil_div, self.extents, self._steps))
+        self._points = list(map(ceil_div, self.extents, self._steps))
         axes = sorted(range(len(self.extents)), key=lambda axis: (axis == self._vector, axis), reverse=True)
         self._inner = [axis for axis in axes if axis in self._body.inner]
         self._outer = [axis for axis in axes if axis not in self._body.inner]
@@ -166,7 +162,7 @@ class _Tiler:
 
     def blocks(self) -> int:
         """Return the number of tiles."""
-        counts = map(_ceil_div, self.extents, self.tile)
+        counts = map(ceil_div, self.extents, self.tile)
         return math.prod(max(count, axis in self._inner) for axis, count in enumerate(counts))
 
     def suits(self) -> bool:
@@ -254,6 +250,6 @@ class _Tiler:
     def _split(self) -> None:
         parts = max(self._parts(), 1)
         for axis in reversed(self._inner):
-            turns = _ceil_div(self._turns(axis), parts)
-            parts = max(parts // _ceil_div(self._turns(axis), turns), 1)
+            turns = ceil_div(self._turns(axis), parts)
+            parts = max(parts // ceil_div(self._turns(axis), turns), 1)
             self.tile[axis] = turns * self.threads[axis] * self._steps[axis]
