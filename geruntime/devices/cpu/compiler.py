@@ -6,6 +6,7 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
@@ -20,6 +21,12 @@ FLAGS = (
     "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fwrapv", "-Wno-psabi",
     "-Werror=implicit-function-declaration", "-fPIC", "-shared", "-pipe",
 )  # fmt: skip
+# These leave the machine code as it is and save a tenth of a small kernel's time, most of it in the linker, which
+# need not read the C and math libraries: the interpreter has loaded both, so the loader finds their functions.
+QUICK_GCC_FLAGS = (
+    "-ftrack-macro-expansion=0", "-ffreestanding", "-fbuiltin", "-fno-asynchronous-unwind-tables",
+    "-fno-use-linker-plugin", "-nostdlib",
+)  # fmt: skip
 
 
 def compiler_command() -> list[str] | None:
@@ -27,6 +34,13 @@ def compiler_command() -> list[str] | None:
     name, *arguments = shlex.split(os.environ.get("CC", "")) or ["cc"]
     program = shutil.which(name)
     return [program, *arguments] if program else None
+
+
+def _is_plain_gcc(command: Sequence[str]) -> bool:
+    """Go by the name, since asking takes as long as the flags save. Options in `CC` may need their libraries."""
+    return (
+        sys.platform == "linux" and len(command) == 1 and "gcc" in Path(command[0]).resolve().name.split("-")
+    )
 
 
 @cache
@@ -40,7 +54,8 @@ class CCompiler:
     suffix = ".so"
 
     def __init__(self, command: Sequence[str], target_flags: Sequence[str]) -> None:
-        self._command = [*command, *FLAGS, *target_flags]
+        quick_flags, self._library = (QUICK_GCC_FLAGS, "-lgcc") if _is_plain_gcc(command) else ((), "-lm")
+        self._command = [*command, *FLAGS, *quick_flags, *target_flags]
         # An upgrade changes the program's file, which is quicker to look at than to ask for its version.
         program = Path(command[0]).stat()
         parts = (self._command, program.st_size, program.st_mtime_ns, platform.machine(), _headers_digest())
@@ -53,7 +68,7 @@ class CCompiler:
 
     def build(self, text: str, library: Path) -> None:
         """Compile a translation unit into a shared library."""
-        command = [*self._command, f"-I{INCLUDE}", "-x", "c", "-", "-o", str(library), "-lm"]
+        command = [*self._command, f"-I{INCLUDE}", "-x", "c", "-", "-o", str(library), self._library]
         try:
             run = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
         except OSError as error:
