@@ -6,16 +6,17 @@ Steps that jump (comparisons, floor, casts) only read values with no such slack,
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from hypothesis import strategies as st
+
+import geruntime as ge
 
 DTYPES = ("float32", "float64", "int32", "int64", "uint8", "bool")
 # Either side of the vector widths.
 SIZES = (3, 1, 2, 4, 5, 8, 17, 33)
 LARGEST_VALUE = 1e4
-MOST_ELEMENTS = 20_000
 
 # Each of these turns an error in an operand into at most the operands' magnitude times as much, doubled.
 CORRECTLY_ROUNDED = (
@@ -41,18 +42,35 @@ class Program:
     source: str
     inputs: dict
     slack: tuple
+    # The arrays that the function closes over.
+    constants: dict = field(default_factory=dict)
+    # The sizes that `dynamic` makes symbols of, or None for all but 1.
+    varying: set | None = None
 
     @property
     def function(self):
-        namespace = {"np": np}
+        namespace = {"np": np, "ops": ge.ops, **self.constants}
         exec(compile(self.source, "<program>", "exec"), namespace)
         return namespace["program"]
 
     @property
     def dynamic(self):
-        """A `dynamic=` option that makes a symbol of every size but 1."""
+        """A `dynamic=` option that makes a symbol of each varying size."""
         return {
-            name: {axis: f"n{size}" for axis, size in enumerate(array.shape) if size != 1}
+            name: {axis: f"n{size}" for axis, size in enumerate(array.shape) if self.varies(size)}
+            for name, array in self.inputs.items()
+        }
+
+    def varies(self, size):
+        return size != 1 and (self.varying is None or size in self.varying)
+
+    @property
+    def smaller_inputs(self):
+        """The inputs with each varying size about halved."""
+        return {
+            name: array[
+                *(slice((size + 1) // 2 if self.varies(size) else size) for size in array.shape), ...
+            ].copy()
             for name, array in self.inputs.items()
         }
 
@@ -67,8 +85,10 @@ class Program:
                 np.testing.assert_array_equal(got, wanted, strict=True)
 
     def __repr__(self):
-        inputs = ", ".join(f"{name}: {array.dtype}{array.shape}" for name, array in self.inputs.items())
-        return f"\n# {inputs}\n{self.source}"
+        arrays = ", ".join(
+            f"{name}: {x.dtype}{x.shape}" for name, x in (self.inputs | self.constants).items()
+        )
+        return f"\n# {arrays}\n{self.source}"
 
 
 def magnitude(array):
@@ -78,10 +98,13 @@ def magnitude(array):
 class Author:
     """Writes a program one step at a time. A step that NumPy refuses, or that grows too large, is dropped."""
 
+    most_elements = 20_000
+
     def __init__(self, draw, dtypes, sizes):
         self.draw, self.dtypes, self.sizes = draw, dtypes, sizes
         self.random = np.random.default_rng(self.integer(0, 255))
         self.inputs, self.values, self.slack, self.lines = {}, {}, {}, []
+        self.constants, self.varying = {}, None
 
     def integer(self, low, high):
         return self.draw(st.integers(low, high))
@@ -127,20 +150,20 @@ class Author:
         return self.new_input([self.choose([size, 1]) for size in shape[self.integer(0, len(shape)) :]])
 
     def emit(self, expression, operands, *, then=(), gain=1.0, roundings=0):
-        """Add `name = expression`, and the statements `then`, in which {} is that name."""
-        name = f"v{len(self.values) - len(self.inputs)}"
+        """Add `name = expression`, and the statements `then`, in which {} is that name. Return the name."""
+        name = f"v{len(self.computed)}"
         lines = [f"{name} = {expression}", *(line.format(name) for line in then)]
-        namespace = {"np": np, **self.values}
+        namespace = {"np": np, "ops": ge.ops, **self.values}
         try:
-            with np.errstate(all="raise"):
+            with np.errstate(all="raise", under="ignore"):
                 exec("\n".join(lines), namespace)
         except (TypeError, ValueError, IndexError, ArithmeticError):
-            return
+            return None
         value = namespace[name]
-        if value.dtype.name not in (*self.dtypes, *DTYPES) or value.size > MOST_ELEMENTS:
-            return
+        if value.dtype.name not in (*self.dtypes, *DTYPES) or value.size > self.most_elements:
+            return None
         if not magnitude(value) <= LARGEST_VALUE:
-            return
+            return None
         slack = gain * sum(self.slack[operand] for operand in operands)
         if value.dtype.kind == "f" and (slack or roundings):
             arrays = [value, *(self.values[operand] for operand in operands)]
@@ -148,6 +171,17 @@ class Author:
             slack += (roundings + 2) * float(eps) * max(1, *map(magnitude, arrays))
         self.values[name], self.slack[name] = value, slack
         self.lines += lines
+        return name
+
+    @property
+    def computed(self):
+        return [name for name in self.values if name not in self.inputs and name not in self.constants]
+
+    def program(self, outputs):
+        body = "".join(f"    {line}\n" for line in [*self.lines, f"return ({', '.join(outputs)},)"])
+        source = f"def program({', '.join(self.inputs)}):\n{body}"
+        slack = tuple(self.slack[name] for name in outputs)
+        return Program(source, self.inputs, slack, self.constants, self.varying)
 
     def shape(self, name):
         return np.shape(self.values[name])
@@ -288,8 +322,5 @@ def programs(draw, *, steps=STEPS, max_steps=10, dtypes=DTYPES, sizes=SIZES):
     author.new_input([author.choose(sizes) for _ in range(author.choose([2, 3, 1, 0]))])
     for _ in range(author.integer(1, max_steps)):
         getattr(author, author.choose(steps))()
-    names = [name for name in author.values if name not in author.inputs] or ["x0"]
-    outputs = [names[-1], *draw(st.lists(st.sampled_from(list(author.values)), max_size=2))]
-    body = "".join(f"    {line}\n" for line in [*author.lines, f"return ({', '.join(outputs)},)"])
-    source = f"def program({', '.join(author.inputs)}):\n{body}"
-    return Program(source, author.inputs, tuple(author.slack[name] for name in outputs))
+    last = (author.computed or ["x0"])[-1]
+    return author.program([last, *draw(st.lists(st.sampled_from(list(author.values)), max_size=2))])

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 import geruntime as ge
@@ -12,13 +12,20 @@ from geruntime.compiler.options import LATER_PASSES
 from geruntime.compiler.passes import PASSES
 from geruntime.graph.reference import run_reference
 from tests.arena_checker import check_arena
+from tests.layered_programs import LAYERS, layered_programs
 from tests.programs import SIZES, programs
 
-# Nearly every example starts the C compiler. GERUNTIME_EXAMPLES asks for a longer search.
+# Nearly every example starts the C compiler. GERUNTIME_EXAMPLES asks for a longer search, and
+# GERUNTIME_SEED for another one.
 EXAMPLES = int(os.environ.get("GERUNTIME_EXAMPLES", "40"))
-searching = settings(
-    max_examples=EXAMPLES, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
-)
+SEED = os.environ.get("GERUNTIME_SEED")
+
+
+def searching(examples=EXAMPLES):
+    limited = settings(
+        max_examples=examples, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+    )
+    return lambda test: seed(f"{SEED} {test.__name__}")(limited(test)) if SEED else limited(test)
 
 
 def check(program, *, dynamic=False, **options):
@@ -31,6 +38,7 @@ def check(program, *, dynamic=False, **options):
     check_arena(plan)
     for again, first in zip(model.run(program.inputs).values(), results, strict=True):
         assert again.tobytes() == first.tobytes()
+    return graph, model
 
 
 @pytest.fixture
@@ -46,26 +54,26 @@ def small_work_is_shared(monkeypatch):
     monkeypatch.setattr(jobs, "MIN_SLICE_ROWS", 1)
 
 
-@searching
+@searching()
 @given(programs(max_steps=14))
 def test_kernels_agree_with_the_reference_engine(program):
     check(program)
 
 
-@searching
+@searching()
 @given(programs(sizes=(0, *SIZES)))
 def test_empty_axes(program):
     check(program)
 
 
-@searching
+@searching()
 @given(programs(steps=("elementwise", "elementwise", "reduce", "view", "matmul", "join", "cast")))
 def test_dynamic_axes(program):
     check(program, dynamic=True)
 
 
 @pytest.mark.parametrize("name", [*PASSES, *LATER_PASSES])
-@settings(searching, max_examples=EXAMPLES // 5)
+@searching(EXAMPLES // 5)
 @given(program=programs())
 @pytest.mark.usefixtures("small_work_is_shared")
 def test_with_a_pass_off(name, program):
@@ -73,12 +81,43 @@ def test_with_a_pass_off(name, program):
 
 
 @pytest.mark.parametrize("threads", [1, 2, 7])
-@searching
+@searching()
 @given(program=programs(max_steps=14, sizes=(8, 1, 3, 28, 56, 70)), streams=st.sampled_from([1, 3]))
 @pytest.mark.usefixtures("small_work_is_shared")
 def test_on_any_number_of_threads_and_streams(threads, set_threads, program, streams):
     set_threads(threads)
     check(program, streams=streams)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+@searching(EXAMPLES // 20)
+@given(data=st.data(), threads=st.sampled_from([2, 1, 3, 7]), dynamic=st.booleans())
+def test_the_layers_of_models(layer, set_threads, data, threads, dynamic):
+    set_threads(threads)
+    check_layers(data.draw(layered_programs(layer)), dynamic)
+
+
+@searching(EXAMPLES // 10)
+@given(
+    program=st.sampled_from(LAYERS).flatmap(layered_programs),
+    threads=st.integers(2, 7),
+    dynamic=st.booleans(),
+)
+@pytest.mark.usefixtures("small_work_is_shared")
+def test_layers_in_many_tiles(set_threads, program, threads, dynamic):
+    set_threads(threads)
+    check_layers(program, dynamic)
+
+
+def check_layers(program, dynamic):
+    graph, model = check(program, dynamic=dynamic)
+    if dynamic:
+        feeds = program.smaller_inputs
+        try:
+            expected = run_reference(graph, feeds)
+        except ge.GeError:  # a varying size happened to equal a weight's, or a window no longer fits
+            return
+        program.check(model.run(feeds).values(), expected.values())
 
 
 def test_the_checker_sees_two_live_values_in_one_place():
