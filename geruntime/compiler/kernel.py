@@ -6,9 +6,9 @@ and tiled once.
 
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
-from functools import cached_property
 
 from geruntime.core.dtypes import DType
+from geruntime.core.forks import cached_property
 from geruntime.graph.dims import Dim, Shape
 from geruntime.graph.table import Op
 

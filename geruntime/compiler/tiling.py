@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from geruntime.compiler.kernel import Action
 from geruntime.compiler.options import Target
 from geruntime.compiler.schedule import MIN_SPLIT_COLUMN, MIN_SPLIT_ROW, Case, sweep_costs
 from geruntime.compiler.tile_layout import PANEL_DEPTH, TileLayout, ceil_div, round_up
+from geruntime.core.forks import cached_property
 from geruntime.graph.dims import Sizes
 
 # Work is counted in vector instructions. This much takes about 10 us, and less is not worth waking a thread for.

@@ -15,6 +15,7 @@ import numpy as np
 from geruntime.compiler.options import Options
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeTypeError, GeValueError
+from geruntime.core.forks import cached_property
 from geruntime.core.hooks import Displayable, hook
 from geruntime.core.tensor import Tensor
 from geruntime.devices.backend import Runner
@@ -124,7 +125,7 @@ class Model(Displayable):
     def __reduce__(self) -> Any:
         return hook("reduce_model")(self)
 
-    @functools.cached_property
+    @cached_property
     def _undecorated(self) -> Any:
         return hook("undecorated")(vars(self)["__wrapped__"])
 

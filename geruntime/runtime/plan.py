@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from geruntime.codegen.source import Source
@@ -13,6 +12,7 @@ from geruntime.compiler.options import Options
 from geruntime.compiler.program import KernelWork, Program, ReferenceWork
 from geruntime.compiler.tiling import Tiling
 from geruntime.core.dtypes import FLOAT32, FLOAT64
+from geruntime.core.forks import cached_property
 from geruntime.core.hooks import Displayable
 from geruntime.devices.backend import Runner
 from geruntime.graph import table

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from geruntime.core.device import get_device
 from geruntime.core.dtypes import DType, as_dtype
 from geruntime.core.errors import GeTypeError, GeValueError
+from geruntime.core.forks import fork_safe_lock
 from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor, allocate, as_tensor, copy_elements
 from geruntime.graph import table
@@ -40,7 +40,7 @@ class Session:
         self.allocator = allocator
         self.id = next(_session_ids)
         # Held while variables are read or written, so that each run sees them all from one moment.
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
 
     def variable(self, array: Any) -> Variable:
         """Return a variable that starts as a copy of `array`."""

@@ -1,18 +1,17 @@
-"""Finds and runs the system's C compiler."""
+"""Finds the system's C compiler, and gives it its flags."""
 
 import ctypes
 import os
 import platform
 import shlex
 import shutil
-import subprocess
 import sys
 from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
-from geruntime.core.errors import GeRuntimeError
+from geruntime.devices.cpu.compiler_run import CompilerRun
 
 INCLUDE = Path(__file__).parents[2] / "core" / "include"
 
@@ -66,19 +65,6 @@ class CCompiler:
         """Return the address of a kernel."""
         return ctypes.cast(ctypes.CDLL(str(library))[symbol], ctypes.c_void_p).value or 0
 
-    def build(self, text: str, library: Path) -> None:
-        """Compile a translation unit into a shared library."""
-        command = [*self._command, f"-I{INCLUDE}", "-x", "c", "-", "-o", str(library), self._library]
-        try:
-            run = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
-        except OSError as error:
-            raise GeRuntimeError(
-                f"cannot start the C compiler {command[0]}: {error}; set CC to another"
-            ) from None
-        if run.returncode or not library.exists():
-            messages = run.stderr.decode(errors="replace").strip().splitlines()
-            raise GeRuntimeError(
-                f"the C compiler {command[0]} failed with status {run.returncode}. Kernels need GCC 12 or later, or "
-                "Clang, which CC can name; an op of your own needs a valid C expression. It said:\n"
-                + "\n".join(messages[:20])
-            )
+    def start(self, text: str, library: Path) -> CompilerRun:
+        """Begin to compile a translation unit into a shared library, in a folder that is there to be littered."""
+        return CompilerRun([*self._command, f"-I{INCLUDE}", "-x", "c", "-", self._library], text, library)

@@ -1,6 +1,7 @@
 """Compiles kernels with NVRTC, and loads them into a GPU's context."""
 
 import re
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -72,9 +73,12 @@ class CudaCompiler:
             repr((_toolchain(), self._architecture, context.ordinal)).encode()
         ).hexdigest()[:16]
 
-    def build(self, text: str, library: Path) -> None:
-        """Compile a translation unit."""
-        library.write_bytes(compile_cubin(text, self._architecture))
+    def start(self, text: str, library: Path) -> Future[int]:
+        """Begin to compile a translation unit. NVRTC cannot be stopped, so an interrupt leaves it to finish."""
+        pool = ThreadPoolExecutor(1)
+        build = pool.submit(lambda: library.write_bytes(compile_cubin(text, self._architecture)))
+        pool.shutdown(wait=False)
+        return build
 
     def load(self, library: Path, symbol: str) -> int:
         """Return the handle of a kernel. A library that several kernels share is loaded once."""
