@@ -1,21 +1,31 @@
 PYTHON ?= python3
 VENV ?= .venv
-export PATH := $(abspath $(VENV))/bin:$(PATH)
+INSTALL ?= python -m pip install --quiet
 
-PIP = $(VENV)/bin/python -m pip install --quiet
+# With its default shell, an old make looks for commands on the PATH that it started with.
+SHELL := bash
+export VIRTUAL_ENV := $(abspath $(VENV))
+export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
+
 EXTENSIONS = $(subst /,.,$(basename $(shell find geruntime -name "*.pyx")))
 
-.PHONY: build demo lab test lint typecheck bench gpu-check clean
+.PHONY: build demo lab test lint typecheck pytest bench gpu-check clean
+.PHONY: sdist wheel check-wheel check-git check-lowest check-newest
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-build-tools: | $(VENV)/bin/python
+	$(INSTALL) --upgrade pip build setuptools Cython numpy
+	touch $@
 
 # Without build isolation pip builds in build/, so that later steps compile only what has changed.
-$(VENV)/has-geruntime: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(PIP) --upgrade pip setuptools Cython numpy
-	$(PIP) --no-build-isolation --editable .
+$(VENV)/has-geruntime: $(VENV)/has-build-tools pyproject.toml
+	$(INSTALL) --no-build-isolation --editable .
 	touch $@
 
 $(VENV)/has-extra-%: $(VENV)/has-geruntime
-	$(PIP) --no-build-isolation --editable ".[$*]"
+	$(INSTALL) --no-build-isolation --editable ".[$*]"
 	touch $@
 
 build: $(VENV)/has-geruntime
@@ -27,17 +37,19 @@ demo: build
 lab: $(VENV)/has-extra-lab build
 	jupyter lab --allow-root --notebook-dir=tutorials tutorials/01_first_graph.ipynb
 
+test: lint pytest typecheck
+
 lint: $(VENV)/has-extra-dev
 	ruff check .
 	ruff format --check .
 	cython-lint $$(find geruntime tests -name '*.pyx' -o -name '*.pxd')
 
+pytest: $(VENV)/has-extra-dev build
+	python -m pytest --numprocesses auto --dist loadfile --no-loadscope-reorder --durations 10
+
 typecheck: $(VENV)/has-extra-dev build
 	mypy
 	python -m mypy.stubtest --mypy-config-file pyproject.toml $(EXTENSIONS)
-
-test: lint typecheck
-	python -m pytest --numprocesses auto --dist loadfile
 
 bench: $(VENV)/has-extra-bench build
 	python benchmarks/report.py
@@ -47,6 +59,29 @@ gpu-check:
 	$(PYTHON) setup.py --quiet build_ext --inplace
 	PYTHONPATH=. tools/gpu_check.sh $(PYTHON)
 
+sdist: $(VENV)/has-build-tools
+	rm -rf dist
+	python -m build --quiet --no-isolation --sdist
+
+# From the sdist, so that a file which that lacks fails here and not for a user.
+wheel: sdist
+	rm -rf build/sdist
+	mkdir -p build/sdist
+	tar -xzf dist/*.tar.gz --strip-components 1 -C build/sdist
+	python -m build --quiet --no-isolation --wheel --outdir dist build/sdist
+
+check-wheel: $(VENV)/has-extra-dev wheel
+	twine check --strict dist/*
+	auditwheel show dist/*.whl
+	cibuildwheel --platform linux --print-build-identifiers
+	python tools/check_package.py wheel
+
+check-git: $(VENV)/has-build-tools
+	python tools/check_package.py git
+
+check-lowest check-newest: check-%: sdist
+	python tools/check_package.py $* $(if $(WITH),--python $(WITH))
+
 clean:
-	rm -rf build *.egg-info
+	rm -rf build dist *.egg-info
 	find geruntime -name '*.so' -delete

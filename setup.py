@@ -71,6 +71,10 @@ class BuildWithKernels(build_ext):
         ):  # An editable install would build in a temporary folder, and so all over again each time.
             tag = f"{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
             self.build_temp, self.build_lib = f"build/temp.{tag}", f"build/lib.{tag}"
+        # Here and not in the call of setup(), so that an sdist or the metadata does not wait for Cython.
+        translated = cythonize(self.extensions, build_dir="build/cython", compiler_directives=DIRECTIVES)
+        for ext, in_c in zip(self.extensions, translated, strict=True):
+            ext.sources, ext.depends = in_c.sources, in_c.depends
         super().run()
 
     def build_extension(self, ext):
@@ -109,11 +113,7 @@ def extension(source: Path) -> Extension:
 
 
 setup(
-    ext_modules=cythonize(
-        [extension(source) for source in sorted(PACKAGE.rglob("*.pyx"))],
-        build_dir="build/cython",
-        compiler_directives=DIRECTIVES,
-    ),
+    ext_modules=[extension(source) for source in sorted(PACKAGE.rglob("*.pyx"))],
     cmdclass={"build_ext": BuildWithKernels},
     options={"build_ext": {"parallel": os.cpu_count()}},
 )

@@ -1,0 +1,119 @@
+"""Installs geruntime in a new environment outside the checkout, and uses it there.
+
+wheel    the wheel in dist/, first without extras
+git      the last commit, through a git URL
+lowest   the sdist in dist/, built and tested with the lowest versions that pyproject.toml allows
+newest   the same with the newest versions
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+OUTER_VARIABLES = {"PYTHONPATH", "VIRTUAL_ENV"}
+# The tests that lean most on Python's, NumPy's and the other dependencies' interfaces. None needs PyTorch.
+TESTS = """
+    tests/core/test_cimport.py tests/core/test_dtypes.py tests/core/test_eager_arithmetic.py tests/core/test_tensor.py
+    tests/frontends tests/graph tests/ipython_ext tests/lab/test_model_files.py tests/lab/test_pickling.py
+    tests/onnx/test_onnx_import.py tests/runtime/test_model.py tests/transfer/test_casts.py tests/views
+"""
+TEST_LIBRARIES = """
+    cloudpickle hypothesis ipykernel matplotlib nbclient onnxruntime pandas pillow pytest pytest-xdist scipy
+"""
+
+
+class Environment:
+    """A virtual environment with nothing in it, and the folder around it."""
+
+    def __init__(self, folder: Path, python: str) -> None:
+        self.folder = folder
+        self.python = folder / "venv/bin/python"
+        self.run(python, "-m", "venv", "--without-pip", "venv")
+
+    def run(self, *command: str | Path) -> None:
+        """Run a command in the folder, with no way to the checkout's own package."""
+        variables = {name: value for name, value in os.environ.items() if name not in OUTER_VARIABLES}
+        subprocess.run(command, cwd=self.folder, env=variables, check=True)
+
+    def install(self, *arguments: str | Path) -> None:
+        """Install with pip, as a user would."""
+        pip = [sys.executable, "-m", "pip", "--python", self.python]
+        self.run(*pip, "install", "--quiet", "--no-compile", *arguments)
+
+    def smoke_test(self) -> None:
+        """Run a cell, and a model if ONNX is installed."""
+        self.run(self.python, ROOT / "tools/smoke_test.py")
+
+    def test(self) -> None:
+        """Run a part of the tests on the installed package."""
+        shutil.copytree(ROOT / "tests", self.folder / "tests")
+        shutil.copy(ROOT / "pyproject.toml", self.folder)
+        self.run(self.python, "-m", "pytest", "-q", "--numprocesses=auto", "--dist=loadfile", *TESTS.split())
+
+
+def distribution(pattern: str) -> Path:
+    """Return the one file in dist/ that matches."""
+    (path,) = ROOT.glob(f"dist/{pattern}")
+    return path
+
+
+def check_contents(wheel: Path) -> None:
+    """Fail if the wheel lacks a file of the package, other than the sources of its extensions."""
+    wanted = {
+        path.relative_to(ROOT).as_posix()
+        for package in ("geruntime", "ipython_ext")
+        for path in (ROOT / package).rglob("*.*")
+        if path.suffix not in {".c", ".pyc", ".pyx", ".so"} and not path.name.startswith(".")
+    }
+    with zipfile.ZipFile(wheel) as archive:
+        if missing := wanted.difference(archive.namelist()):
+            sys.exit(f"{wheel.name} lacks {', '.join(sorted(missing))}")
+
+
+def requirements(*, lowest: bool) -> list[str]:
+    """Return what building and running take, with the `onnx` and `hifloat8` extras."""
+    extras = PROJECT["project"]["optional-dependencies"]
+    needed = [
+        *PROJECT["build-system"]["requires"],
+        *PROJECT["project"]["dependencies"],
+        *extras["onnx"],
+        *extras["hifloat8"],
+    ]
+    return [line.replace(">=", "==") for line in needed] if lowest else needed
+
+
+def main() -> None:
+    """Run one check."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("check", choices=["wheel", "git", "lowest", "newest"])
+    parser.add_argument("--python", default=sys.executable, help="the interpreter of the new environment")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        environment = Environment(Path(folder), options.python)
+        if options.check == "wheel":
+            wheel = distribution("*.whl")
+            check_contents(wheel)
+            environment.install(wheel)
+            environment.smoke_test()
+            environment.install(f"{wheel}[onnx]")
+            environment.smoke_test()
+        elif options.check == "git":
+            environment.install(f"geruntime[onnx] @ git+{ROOT.as_uri()}")
+            environment.smoke_test()
+        else:
+            environment.install(*requirements(lowest=options.check == "lowest"), *TEST_LIBRARIES.split())
+            environment.install("--no-build-isolation", "--no-deps", distribution("*.tar.gz"))
+            environment.smoke_test()
+            environment.test()
+
+
+if __name__ == "__main__":
+    main()
