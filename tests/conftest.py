@@ -6,6 +6,8 @@ import pytest
 import geruntime as ge
 from geruntime.core.pool import num_threads
 
+LONGEST_FILES = {"test_jupyterlab", "test_manual", "test_node_suite", "test_tutorials"}
+
 
 @pytest.fixture(autouse=True, scope="module")
 def no_block_outlives_a_test_file(request):
@@ -26,6 +28,14 @@ def pytest_runtest_teardown(item):
 def pytest_configure(config):
     # Kernels stay out of the user's own cache, and one run of the tests warms it for the next.
     os.environ["GERUNTIME_CACHE_DIR"] = str(config.rootpath / ".pytest_cache" / "geruntime")
+    # For the workers and all that tests start. The threads of NumPy's and PyTorch's BLAS spin while they wait for one
+    # another, which on busy cores takes three times as long as one thread.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(items):
+    # The longest files first, so that the workers end together.
+    items.sort(key=lambda item: item.path.stem not in LONGEST_FILES)
 
 
 @pytest.fixture
