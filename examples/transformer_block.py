@@ -4,8 +4,10 @@ import statistics
 import time
 
 import numpy as np
+from IPython.lib.pretty import pretty
 
 import geruntime as ge
+from geruntime.views.memory import memory_text
 
 BATCH, TOKENS, WIDTH, HEADS = 4, 128, 256, 8
 
@@ -57,34 +59,14 @@ def main():
     model = ge.jit(block)
     first, ours = milliseconds(lambda: model(x)), milliseconds(lambda: model(x), 21)
     profile = model.profile({"x": x})
-    plan = profile.plan
     theirs = milliseconds(lambda: block(x), 7)
     result, expected = model(x), block(x)
     np.testing.assert_allclose(result, expected, rtol=0, atol=1e-4)
 
-    print(
-        f"A transformer block on {x.shape}: {len(plan.source.nodes)} nodes became {len(plan.kernels)} kernels.\n"
-    )
-    print(f"{'kernel':<13}{'tiling':<8}{'ms':>7}{'GFLOP/s':>9}  ops")
-    for kernel, row in zip(plan.kernels, profile.tasks, strict=True):
-        case, ops = kernel.tiling.layout.schedule.case, " ".join(node.op.name for node in kernel.nodes)
-        print(f"{kernel.name:<13}{case:<8}{row.seconds * 1e3:7.3f}{row.gflop_per_second:9.0f}  {ops}")
-
-    arenas = {"the shared arena": plan.memory} | {
-        f"each thread's arena in a subgraph of {job.slices} slices": arena
-        for job, arena in plan.memory.private.items()
-    }
-    for title, arena in arenas.items():
-        if arena.allocations:
-            print(
-                f"\nMemory, {title}: {arena.arena_bytes:,} bytes hold {arena.unshared_bytes:,} bytes of values."
-            )
-            print(f"{'value':<13}{'offset':>11}{'bytes':>11}  live in steps")
-        for place in arena.allocations.values():
-            print(
-                f"{place.name:<13}{place.offset:>11,}{place.nbytes:>11,}  {place.jobs[0]} to {place.jobs[-1]}"
-            )
-
+    print(f"A transformer block on {x.shape} became {len(profile.plan.kernels)} kernels.")
+    # In a notebook these are pictures: `%npu graph model`, `%npu memory model` and `%npu profile model`.
+    for view in (pretty(profile.plan), memory_text(profile.plan), pretty(profile)):
+        print(f"\n{view}")
     print(f"\nLargest difference from NumPy: {np.abs(result - expected).max():.1e}")
     print(f"The first call took {first:.0f} ms, and later ones take {ours:.2f} ms.")
     print(f"NumPy takes {theirs:.2f} ms, {theirs / ours:.1f} times as long.")
