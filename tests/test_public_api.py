@@ -41,10 +41,11 @@ def examples():
     graph = ge.trace(lambda x: x * x, **feeds)
     model, session, t = ge.compile(graph), ge.Session(), ge.zeros(4)
     plan, profile, report = model.plan(feeds), model.profile(feeds), ge.compare(graph, feeds)
+    (row,) = report.nodes.values()
     return {
         "geruntime": geruntime, "ge": ge, "graph": graph, "model": model, "session": session,
         "variable": session.variable(t), "plan": plan, "kernel": plan.kernels[0], "task": plan.tasks[0],
-        "profile": profile, "timing": profile.tasks[0], "report": report, "row": [*report.nodes.values()][0],
+        "profile": profile, "timing": profile.tasks[0], "report": report, "row": row,
         "t": t, "r": t.to_rt(), "g": t.to_ge(), "copy_plan": ge.plan_copy(t, 1), "stream": ge.Stream(),
         "stats": ge.memory_stats(), "allocator": ge.Allocator(), "block": ge.MemBlock(t.address, 16, owner=t),
         "error": ge.GeError(),
