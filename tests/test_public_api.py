@@ -22,6 +22,7 @@ from geruntime.core.dtypes import DTYPES
 from geruntime.core.formats import Format
 from geruntime.frontends import cli
 from geruntime.tasks.definitions import TaskType
+from geruntime.tasks.dispatch import Dispatcher
 from ipython_ext.line_magic import COMMANDS, NpuLineMagic
 from ipython_ext.magics import NpuCellMagic
 
@@ -52,15 +53,15 @@ def examples():
     }  # fmt: skip
 
 
-def constructor_in_stub(extension_type):
-    """Cython keeps no signature of a constructor."""
+def signature_in_stub(extension_type, special_method):
+    """Cython keeps no signature of a special method."""
     stub = Path(sys.modules[extension_type.__module__].__file__)
     tree = ast.parse(stub.with_name(stub.name.partition(".")[0] + ".pyi").read_text("utf-8"))
     classes = {node.name: node.body for node in tree.body if isinstance(node, ast.ClassDef)}
     for base in extension_type.__mro__:
         for node in classes.get(base.__name__, ()):
-            if getattr(node, "name", None) == "__init__":
-                for argument in (*node.args.args, *node.args.kwonlyargs):
+            if getattr(node, "name", None) == special_method:
+                for argument in [item for item in ast.walk(node) if isinstance(item, ast.arg)]:
                     argument.annotation = None
                 return f"({ast.unparse(node.args).removeprefix('self, ')})"
     return "()"
@@ -68,9 +69,9 @@ def constructor_in_stub(extension_type):
 
 def signature_of(function):
     if isinstance(function, type) and not inspect.isfunction(function.__init__):
-        return constructor_in_stub(function)
+        return signature_in_stub(function, "__init__")
     if isinstance(function, ge.Model):
-        function = function.__call__
+        return signature_in_stub(Dispatcher, "__call__")
     parameters = inspect.signature(function).parameters.values()
     return str(inspect.Signature([entry.replace(annotation=entry.empty) for entry in parameters]))
 

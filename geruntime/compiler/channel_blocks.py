@@ -11,12 +11,12 @@ from dataclasses import replace
 import numpy as np
 
 from geruntime.compiler.convolutions import windows_of
-from geruntime.compiler.rewriting import NO_SIZES, constant_value, rewrite
+from geruntime.compiler.rewriting import constant_value, rewrite
 from geruntime.core.formats import Format
 from geruntime.core.tensor import empty
 from geruntime.graph import composites, dims, table, windows
 from geruntime.graph.builder import Builder
-from geruntime.graph.dims import Dim, Shape
+from geruntime.graph.dims import NO_SIZES, Dim, Shape
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.reference import each_value
 from geruntime.graph.table import Kind

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from geruntime.compiler.rewriting import NO_SIZES
 from geruntime.core.tensor import empty
-from geruntime.graph.dims import Shape, product
+from geruntime.graph.dims import NO_SIZES, Shape, product
 from geruntime.graph.ir import Node
 from geruntime.graph.meanings import Array
 

@@ -7,10 +7,11 @@ from functools import partial
 
 from geruntime.compiler.channel_blocks import block_channels
 from geruntime.compiler.convolutions import expand_convolutions, expand_depthwise, fold_batch_norm
-from geruntime.compiler.rewriting import NO_SIZES, Rule, chain_value, is_static, rewrite, viewed_constant
+from geruntime.compiler.rewriting import Rule, chain_value, is_static, rewrite, viewed_constant
 from geruntime.core.dtypes import FLOAT32
 from geruntime.graph import composites, table
 from geruntime.graph.builder import Builder
+from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.reference import evaluate
 from geruntime.graph.table import Kind

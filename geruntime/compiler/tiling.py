@@ -15,6 +15,8 @@ from geruntime.graph.dims import Sizes
 PARALLEL_WORK = 60_000
 # A unit does about this much, so that finding its place is noise and a slow thread's last unit is short.
 UNIT_WORK = 30_000
+# This much takes about 50 ms. Ctrl-C is noticed only between units, so one thread too gets none that is much longer.
+MAX_UNIT_WORK = 200_000_000
 # With fewer units than this for each thread, one late thread holds up the rest.
 UNITS_PER_THREAD = 4
 # The rows that a matrix product keeps in registers, and the most panels in one tile.
@@ -133,6 +135,7 @@ class _Tiler:
         self.work = math.prod(self.extents) * self._cost // self._lanes
         self._threads = threads if self.work >= PARALLEL_WORK else 1
         self._wanted_units = self._threads * UNITS_PER_THREAD if self._threads > 1 else 1
+        self._wanted_units = max(self._wanted_units, self.work // MAX_UNIT_WORK)
         self._rows = math.prod(self.extents[axis] for axis in body.outer)
         self._length = math.prod(self.extents[axis] for axis in body.inner)
         self._tile = [max(extent, 1) if axis in body.inner else 1 for axis, extent in enumerate(self.extents)]
@@ -148,7 +151,7 @@ class _Tiler:
         return (
             self._length >= MIN_SPLIT_ROW
             and self._rows < self._wanted_units
-            and self._rows % self._threads != 0
+            and (self._rows % self._threads != 0 or self.work > self._rows * MAX_UNIT_WORK)
         )
 
     def tile(self) -> tuple[int, ...]:

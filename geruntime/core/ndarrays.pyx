@@ -1,4 +1,4 @@
-"""Zero-copy exchange with NumPy through its C API, which no other module needs."""
+"""Zero-copy exchange with NumPy through its C API."""
 
 cimport numpy as cnp
 from cpython.object cimport PyObject, PyTypeObject

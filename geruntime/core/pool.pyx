@@ -12,12 +12,19 @@ cdef extern from "thread_pool.h" nogil:
     enum: GE_MAX_THREADS
     void ge_pool_init()
     void ge_parallel_for(int64_t chunks, int max_workers, ChunkBody body, void *context)
+    void ge_parallel_for_or_idle(int64_t chunks, int max_workers, ChunkBody body, IdleBody idle, void *context)
     int ge_thread_limit()
     void ge_set_thread_limit(int limit)
 
 
 cdef void parallel_for(int64_t chunks, int max_workers, ChunkBody body, void *context) noexcept nogil:
     ge_parallel_for(chunks, max_workers, body, context)
+
+
+cdef void parallel_for_or_idle(
+    int64_t chunks, int max_workers, ChunkBody body, IdleBody idle, void *context
+) noexcept nogil:
+    ge_parallel_for_or_idle(chunks, max_workers, body, idle, context)
 
 
 cdef int thread_count() noexcept nogil:

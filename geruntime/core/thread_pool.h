@@ -17,12 +17,14 @@
 enum {
     GE_MAX_THREADS = 1024,
     GE_SPIN_NANOSECONDS = 200000, /* outlasts the gap between two kernels of a model */
+    GE_NAP_NANOSECONDS = 50000000,
     GE_STACK_BYTES = 8 << 20,     /* kernels keep tiles on the stack, and some systems give a thread 128 KiB */
     GE_INDEX_BITS = 26,
     GE_MAX_CHUNKS = (1 << GE_INDEX_BITS) - 1,
 };
 
 typedef void (*ge_chunk_body)(void *context, int64_t chunk, int worker);
+typedef void (*ge_idle_body)(void *context);
 
 /* A share is one word: the size of the team, the end of the range and its first chunk. A claim is therefore
  * right even when it comes from a worker that last looked during an earlier launch. */
@@ -68,8 +70,16 @@ static inline void ge_relax(void) {
 #endif
 }
 
-/* Spins, then sleeps. Returns once `ready` holds or after a wake-up, which need not mean that it does. */
-static inline void ge_wait(ge_worker *self, bool (*ready)(ge_worker *)) {
+static void ge_nap(ge_worker *self) {
+    struct timespec end;
+    clock_gettime(CLOCK_REALTIME, &end);
+    end.tv_nsec += GE_NAP_NANOSECONDS;
+    if (end.tv_nsec >= 1000000000) end.tv_sec++, end.tv_nsec -= 1000000000;
+    pthread_cond_timedwait(&self->alarm, &self->lock, &end);
+}
+
+/* Spins, then sleeps, or only naps. Returns once `ready` holds or on waking, which need not mean that it does. */
+static inline void ge_wait(ge_worker *self, bool (*ready)(ge_worker *), bool naps) {
     int64_t deadline = 0;
     for (unsigned spins = 1; !ready(self); spins++) {
         ge_relax();
@@ -79,7 +89,8 @@ static inline void ge_wait(ge_worker *self, bool (*ready)(ge_worker *)) {
 
         pthread_mutex_lock(&self->lock);
         self->asleep = true;
-        while (self->asleep && !ready(self)) pthread_cond_wait(&self->alarm, &self->lock);
+        if (naps && !ready(self)) ge_nap(self);
+        while (!naps && self->asleep && !ready(self)) pthread_cond_wait(&self->alarm, &self->lock);
         self->asleep = false;
         pthread_mutex_unlock(&self->lock);
         return;
@@ -128,7 +139,7 @@ static void ge_work(int worker) {
 static void *ge_worker_main(void *argument) {
     ge_worker *self = argument;
     for (;;) {
-        ge_wait(self, ge_has_work);
+        ge_wait(self, ge_has_work, false);
         ge_work((int)(self - ge_pool.workers));
     }
     return NULL;
@@ -169,7 +180,7 @@ static int ge_start_workers(int team) {
     return ge_pool.started;
 }
 
-static void ge_launch(int chunks, int team) {
+static void ge_launch(int chunks, int team, ge_idle_body idle) {
     ge_pool.unfinished = chunks;
     for (int worker = 0; worker < team; worker++) {
         uint64_t first = (uint64_t)chunks * worker / team, end = (uint64_t)chunks * (worker + 1) / team;
@@ -177,10 +188,14 @@ static void ge_launch(int chunks, int team) {
     }
     for (int worker = 1; worker < team; worker++) ge_wake(&ge_pool.workers[worker]);
     ge_work(0);
-    while (ge_pool.unfinished) ge_wait(&ge_pool.workers[0], ge_launch_is_over);
+    while (ge_pool.unfinished) {
+        ge_wait(&ge_pool.workers[0], ge_launch_is_over, idle != NULL);
+        if (idle && ge_pool.unfinished) idle(ge_pool.context);
+    }
 }
 
-static void ge_parallel_for(int64_t chunks, int max_workers, ge_chunk_body body, void *context) {
+static void ge_parallel_for_or_idle(int64_t chunks, int max_workers, ge_chunk_body body, ge_idle_body idle,
+                                    void *context) {
     int team = ge_pool.limit;
     if (team > max_workers) team = max_workers;
     if (team > chunks) team = (int)chunks;
@@ -193,9 +208,13 @@ static void ge_parallel_for(int64_t chunks, int max_workers, ge_chunk_body body,
     ge_pool.context = context;
     for (ge_pool.base = 0; ge_pool.base < chunks; ge_pool.base += GE_MAX_CHUNKS) {
         int64_t left = chunks - ge_pool.base;
-        ge_launch(left < GE_MAX_CHUNKS ? (int)left : GE_MAX_CHUNKS, team);
+        ge_launch(left < GE_MAX_CHUNKS ? (int)left : GE_MAX_CHUNKS, team, idle);
     }
     atomic_store_explicit(&ge_pool.busy, false, memory_order_release);
+}
+
+static inline void ge_parallel_for(int64_t chunks, int max_workers, ge_chunk_body body, void *context) {
+    ge_parallel_for_or_idle(chunks, max_workers, body, NULL, context);
 }
 
 /* The child of a fork has only the thread that forked, and starts workers anew when it needs them. */

@@ -257,3 +257,7 @@ class Sizes:
             return max(self(atom.arguments[0]), 0)
         dividend, divisor = self.shape(atom.arguments)
         return dividend // divisor if divisor else 0
+
+
+# For shapes that have no symbols.
+NO_SIZES = Sizes({})

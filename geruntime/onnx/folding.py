@@ -9,7 +9,7 @@ import numpy as np
 
 from geruntime.core.dtypes import BOOL, INT32, INT64
 from geruntime.graph import dims, table
-from geruntime.graph.dims import Dim, Expr, Sizes
+from geruntime.graph.dims import NO_SIZES, Dim, Expr
 from geruntime.graph.ir import Node
 from geruntime.graph.meanings import Array
 from geruntime.graph.reference import evaluate
@@ -101,7 +101,7 @@ def _fold(node: Node, arguments: list[Array]) -> Array:
     if _is_symbolic(node.attributes.values()):
         raise UndecidedError
     if all(argument.dtype != object for argument in arguments):
-        return evaluate(node, arguments, Sizes({}))
+        return evaluate(node, arguments, NO_SIZES)
     if node.dtype not in (BOOL, INT32, INT64) or any(
         argument.dtype.kind not in "biO" for argument in arguments
     ):

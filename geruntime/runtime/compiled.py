@@ -107,6 +107,7 @@ class Compiled:
             sizes=sizes,
             arena_bytes=memory.arena_bytes,
             threads=threads,
+            streams=streams.stream_count,
             workspaces=self._workspaces,
         )
         return Plan(
@@ -116,7 +117,7 @@ class Compiled:
             sources=self._sources,
             sizes=sizes,
             jobs=jobs,
-            order=streams.order,
+            streams=streams,
             memory=memory,
             tasks=tasks,
             executor=executor,

@@ -18,7 +18,6 @@ from geruntime.core.errors import GeTypeError, GeValueError
 from geruntime.core.forks import cached_property
 from geruntime.core.hooks import Displayable, hook
 from geruntime.core.tensor import Tensor
-from geruntime.devices.backend import Runner
 from geruntime.graph.feeds import coerce_feeds, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.graph.tracing.functions import Dynamic, TracedFunction
@@ -28,17 +27,19 @@ from geruntime.runtime.compiled import Compiled
 from geruntime.runtime.plan import Plan
 from geruntime.runtime.recent import Recent
 from geruntime.runtime.session import Session
+from geruntime.tasks.dispatch import Dispatcher, as_returned
 from geruntime.tasks.executor import Workspaces
 
 # How many graphs a model keeps compiled: one for each kind of arguments, and for each set of fetched values.
 MAX_GRAPHS = 64
 
 
-class Model(Displayable):
+class Model(Dispatcher, Displayable):
     """A graph compiled for a device, or a function that is traced and compiled as it is called.
 
-    Given only NumPy arrays it returns NumPy arrays, and given any Tensor it returns Tensors. Several threads may
-    call it at once.
+    `model(*inputs, out=None)` runs it, and returns its one output or a tuple of them. `out` gives arrays to write
+    them into. Given only NumPy arrays it returns NumPy arrays, and given any Tensor it returns Tensors. Several
+    threads may call it at once.
     """
 
     def __init__(
@@ -50,27 +51,12 @@ class Model(Displayable):
         self._session = session
         self._graphs: Recent[Hashable, Compiled] = Recent(MAX_GRAPHS)
         self._workspaces: dict[Session | None, Workspaces] = {}
-        # The executor of the last call, if the next one may go straight to it.
-        self._latest: Runner | None = None
         # What another process knows the model by, and whether each graph compiled so far uses variables.
         self._id = uuid.uuid4()
         self._variable_use: set[bool] = set()
         # What the views show: the plan last asked for, and inputs to compute values from, if a cell has left some.
         self._last_plan: Plan | None = None
         self._example_feeds: Mapping[str, Any] | None = None
-
-    def __call__(self, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
-        """Run the model, and return its one output or a tuple of them. `out` gives arrays to write them into."""
-        results = self._latest.call(arguments) if self._latest and out is None and not keywords else None
-        if results is None:
-            if isinstance(self._source, TracedFunction) and out is None and current_recording():
-                return self._source.function(*arguments, **keywords)  # becomes part of the caller's graph
-            if isinstance(self._source, Graph):
-                feeds = name_arguments(list(self._source.inputs), arguments, keywords)
-            else:
-                feeds = self._source.name_arguments(*arguments, **keywords)
-            results = self._execute(self._compiled(feeds), feeds, out, is_positional=not keywords)
-        return results[0] if len(results) == 1 else tuple(results) or None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """Let `jit` decorate a method, whose `self` is then a constant argument."""
@@ -134,6 +120,16 @@ class Model(Displayable):
             return f"<Model on {self._device}: ({', '.join(self._source.inputs)}) -> {', '.join(self._source.outputs)}>"
         return f"<Model on {self._device}: {getattr(self, '__name__', 'compiled when called')}>"
 
+    def _call(self, /, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
+        source = self._source
+        if isinstance(source, TracedFunction) and out is None and current_recording():
+            return source.function(*arguments, **keywords)  # becomes part of the caller's graph
+        if isinstance(source, Graph):
+            feeds = name_arguments(list(source.inputs), arguments, keywords)
+        else:
+            feeds = source.name_arguments(*arguments, **keywords)
+        return as_returned(self._execute(self._compiled(feeds), feeds, out, is_positional=not keywords))
+
     def _compile(self, graph: Graph) -> Compiled:
         compiled = Compiled(graph, self._options, self._device, self._session, self._workspaces)
         self._variable_use.add(bool(compiled.variables))
@@ -165,7 +161,7 @@ class Model(Displayable):
         is_decided_by_shapes = isinstance(self._source, Graph | TracedFunction) and len(feeds) == len(inputs)
         is_row_major = all(x.flags.c_contiguous for x in feeds.values() if isinstance(x, np.ndarray))
         if is_positional and is_decided_by_shapes and is_row_major and inputs and not compiled.variables:
-            self._latest = plan.executor
+            self._add_shortcut(plan)
         return outputs.finish(as_numpy=not any(isinstance(value, Tensor) for value in feeds.values()))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from geruntime.codegen.source import Source
-from geruntime.compiler.arena import MemoryPlan, Order
+from geruntime.compiler.arena import MemoryPlan
 from geruntime.compiler.jobs import Job
 from geruntime.compiler.kernel import Action, Body
 from geruntime.compiler.options import Options
@@ -20,6 +20,7 @@ from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.table import Kind
 from geruntime.tasks.definitions import Task
+from geruntime.tasks.streams import StreamPlan
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,7 +63,7 @@ class Plan(Displayable):
     sources: Mapping[Body, Source]
     sizes: Sizes
     jobs: list[Job]
-    order: Order
+    streams: StreamPlan
     memory: MemoryPlan
     tasks: list[Task]
     executor: Runner
@@ -132,7 +133,7 @@ class Plan(Displayable):
         return {
             "tasks": [task.to_dict() for task in self.tasks],
             "op_names": [task.op_name for task in self.tasks],
-            "stream_num": max(self.order.streams, default=0) + 1,
+            "stream_num": self.streams.stream_count,
             "memory_size": self.memory.arena_bytes,
             "weight_size": sum(self.sizes(buffer.nbytes) for buffer in constants),
             "variable_size": sum(self.sizes(buffer.nbytes) for buffer in self.program.variables),

@@ -28,6 +28,7 @@ class Executor:
         sizes: Sizes,
         arena_bytes: int,
         threads: int,
+        streams: int,
         workspaces: Workspaces,
     ) -> None: ...
     @property

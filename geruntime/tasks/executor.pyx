@@ -1,14 +1,21 @@
 """Runs a task list on the CPU: flattened once into C arrays, and then replayed without the GIL."""
 
 cimport cython
+cimport numpy as cnp
 from cpython.buffer cimport PyBUF_WRITE
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.memoryview cimport PyMemoryView_FromMemory
+from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from geruntime.core.pool cimport ChunkBody, parallel_for, thread_count
+from geruntime.core.dtypes cimport DType
+from geruntime.core.ndarrays cimport export_ndarray
+from geruntime.core.pool cimport ChunkBody, IdleBody, parallel_for_or_idle, thread_count
 from geruntime.core.tensor cimport Tensor, allocate, share
 
+import os
+import threading
 from array import array
 
 import numpy as np
@@ -43,15 +50,29 @@ cdef extern from "run_loop.h" nogil:
         shared_int *claims
         shared_int *events
         shared_int *times
-        void (*parallel_for)(int64_t, int, ChunkBody, void *) noexcept nogil
+        void (*parallel_for)(int64_t, int, ChunkBody, IdleBody, void *) noexcept nogil
         bool (*run_reference)(ge_run *, int64_t) noexcept nogil
+        bool (*is_interrupted)(ge_run *) noexcept nogil
         void *owner
         ge_fault fault
-        int64_t failed
+        int64_t status
     char *ge_address(const ge_run *run, const ge_operand *operand, int64_t slice, int worker)
     void ge_run_tasks(ge_run *run)
 
-cdef int NEXT_FIELD = 4  # where a ge_task has `next`
+cnp.import_array()
+
+cdef int NEXT_FIELD = 5  # where a ge_task has `next`
+
+# The only thread on which Python handles signals.
+cdef unsigned long main_thread = threading.main_thread().ident
+
+
+def _adopt_forking_thread():
+    global main_thread
+    main_thread = PyThread_get_thread_ident()
+
+
+os.register_at_fork(after_in_child=_adopt_forking_thread)
 
 
 @cython.final
@@ -84,7 +105,7 @@ cdef class Executor:
     cdef int64_t _arena_bytes, _tile_bytes, _worker_bytes, _table_bytes
     cdef int _threads, _streams, _events, _bound
 
-    def __init__(self, tasks, *, program, constants, functions, sizes, arena_bytes, int threads, workspaces):
+    def __init__(self, tasks, *, program, constants, functions, sizes, arena_bytes, threads, streams, workspaces):
         """`functions` maps each kernel's symbol to its address, and `constants` lists the arrays by slot."""
         self.tasks = [entry for task in tasks for entry in (task, *getattr(task, "members", ()))]
         self._sizes, self._threads, self._constants = sizes, threads, [share(x) for x in constants]
@@ -92,7 +113,7 @@ cdef class Executor:
         self._inputs = [(sizes.shape(x.node.shape), x.node.dtype) for x in program.inputs]
         self._outputs = [(sizes.shape(x.node.shape), x.node.dtype) for x in program.outputs]
         self._bound = len(program.inputs) + len(program.outputs) + len(program.variables)
-        self._streams = 1 + max([task.stream for task in tasks], default=0)
+        self._streams = streams
         self._events = 1 + max([task.event for task in tasks if isinstance(task, EventTask)], default=-1)
         self._arena_bytes = arena_bytes
         self._tile_bytes = max([x.tiling.tile_bytes for x in self.tasks if isinstance(x, KernelTask)], default=0)
@@ -106,19 +127,18 @@ cdef class Executor:
         first, last = [-1] * self._streams, [None] * self._streams
         cdef int members_left = 0
         for number, task in enumerate(self.tasks):
-            count, is_parallel, members, kernel = 0, False, 0, 0
+            count, is_parallel, is_commit, members, kernel = 0, False, False, 0, 0
             if isinstance(task, KernelTask):
                 count, is_parallel, kernel = task.tiling.units, task.tiling.is_parallel, functions[task.symbol]
             elif isinstance(task, SubgraphTask):
                 count, is_parallel, members = task.slices, True, len(task.members)
             elif isinstance(task, CopyTask):
-                count, is_parallel = task.nbytes, True
+                count, is_parallel, is_commit = task.nbytes, True, any(task.output_is_var)
             elif isinstance(task, EventTask):
                 count = task.event
             addresses = task.addresses if isinstance(task, WorkTask) else ()
-            rows.append(
-                [task.type, count, is_parallel, members, -1, kernel, len(operands) // 3, len(addresses), len(tilings)]
-            )
+            places = [len(operands) // 3, len(addresses), len(tilings)]
+            rows.append([task.type, count, is_parallel, is_commit, members, -1, kernel, *places])
             for address in addresses:
                 operands.extend(self._operand(address))
             tilings.extend(getattr(task, "tiling_data", ()))
@@ -148,47 +168,50 @@ cdef class Executor:
         """Run on NumPy arrays that need no checks or conversion, and return the results; for others, return None."""
         if len(arguments) != len(self._inputs) or self._threads != thread_count():
             return None
-        cdef list bound = []
-        for argument, (shape, dtype) in zip(arguments, self._inputs):
-            if type(argument) is not np.ndarray or argument.dtype is not dtype.numpy or argument.shape != shape:
-                return None
-            bound.append(share(argument))
-            if not is_bindable(bound[-1]):
+        cdef Py_ssize_t position
+        for position in range(len(arguments)):
+            shape, dtype = self._inputs[position]
+            if not is_bindable_array(arguments[position], shape, dtype):
                 return None
         outputs = [allocate(shape, dtype, self._workspaces.allocator) for shape, dtype in self._outputs]
-        self._run(bound + outputs, NULL)
-        return [output.numpy() if (<Tensor>output).rank else output.numpy()[()] for output in outputs]
+        self._run(arguments, outputs, NULL)
+        return [as_numpy(output) for output in outputs]
 
     def run(self, list tensors not None):
         """Run on the inputs, outputs and variables, in that order: each of its planned shape, and bindable."""
-        self._run(tensors, NULL)
+        self._run((), tensors, NULL)
 
     def time(self, list tensors not None):
         """Run, and return when each task began and ended, in nanoseconds; for a subgraph's member, 0 and its total."""
         times = np.zeros((len(self.tasks) + 1, 2), np.int64)
-        self._run(tensors, <shared_int *>share(times).data)
+        self._run((), tensors, <shared_int *>share(times).data)
         return times[:-1]
 
-    cdef int _run(self, list tensors, shared_int *times) except -1:
-        assert len(tensors) == self._bound
+    cdef int _run(self, tuple arrays, list tensors, shared_int *times) except -1:
+        """The zero-copy table is filled from `arrays`, and then from `tensors`."""
+        assert len(arrays) + len(tensors) == self._bound
         # A user's allocator may not align its blocks, hence the spare cache line.
         cdef int64_t scratch_bytes = self._threads * self._worker_bytes
         cdef Tensor workspace = self._workspaces.take(63 + self._arena_bytes + scratch_bytes + self._table_bytes)
         cdef char *arena = workspace.data + (-<size_t>workspace.data) % 64
         cdef ge_run run
-        cdef list state = [self, None]  # what the reference engine needs, and room for what it raises
+        cdef list state = [self, None]  # what the reference engine needs, and room for an exception
         memset(&run, 0, sizeof(run))
         run.tasks, run.operands = <ge_task *>&self._task_table[0], <ge_operand *>&self._operand_table[0]
         run.tilings = &self._tiling_table[0]
         run.scratch, run.worker_bytes, run.tile_bytes = arena + self._arena_bytes, self._worker_bytes, self._tile_bytes
         run.workers, run.streams, run.times = self._threads, self._streams, times
-        run.parallel_for, run.run_reference, run.owner = parallel_for, run_reference, <void *>state
+        run.parallel_for, run.run_reference, run.owner = parallel_for_or_idle, run_reference, <void *>state
+        if <unsigned long>PyThread_get_thread_ident() == main_thread:
+            run.is_interrupted = is_interrupted
         run.bases = <char **>(run.scratch + scratch_bytes)
         memset(run.bases, 0, self._table_bytes)
         run.bases[GE_ARENA] = arena
         cdef int i
-        for i in range(self._bound):
-            run.bases[GE_FIRST_BOUND + i] = (<Tensor?>tensors[i]).data
+        for i in range(len(arrays)):
+            run.bases[GE_FIRST_BOUND + i] = cnp.PyArray_BYTES(<cnp.ndarray>arrays[i])
+        for i in range(len(tensors)):
+            run.bases[GE_FIRST_BOUND + len(arrays) + i] = (<Tensor?>tensors[i]).data
         run.cursors = <shared_int *>(run.bases + GE_FIRST_BOUND + self._bound)
         run.claims, run.events = run.cursors + self._streams, run.cursors + 2 * self._streams
         for i in range(self._streams):
@@ -200,8 +223,8 @@ cdef class Executor:
         self._workspaces._idle.append(workspace)
         if state[1] is not None:
             raise state.pop()
-        if run.failed:
-            node = self.tasks[run.failed - 1].work.step_nodes[run.fault.step - 1]
+        if run.status > 0:
+            node = self.tasks[run.status - 1].work.step_nodes[run.fault.step - 1]
             raise GeIndexError(f"{node.origin}: {index_error(run.fault.index, run.fault.size)}")
         return 0
 
@@ -232,6 +255,46 @@ cdef bool run_reference(ge_run *run, int64_t number) noexcept nogil:
     return True
 
 
+cdef bool is_interrupted(ge_run *run) noexcept nogil:
+    """Let Python run the handlers of the signals that have come, and keep what they raise."""
+    with gil:
+        state = <list>run.owner
+        try:
+            PyErr_CheckSignals()
+        except BaseException as error:
+            state[1] = error
+            return True
+    return False
+
+
+cdef object as_numpy(Tensor output):
+    result = export_ndarray(output, output.dtype.to_numpy())
+    return result if output.rank else result[()]
+
+
+cdef bint is_aligned(const void *address, DType dtype) noexcept:
+    return <size_t>address % min(dtype.itemsize, 8) == 0
+
+
+cdef bint is_bindable_array(value, tuple shape, DType dtype) except -1:
+    """Tell whether `value` is a plain ndarray of this shape and dtype that kernels can use where it is."""
+    if not cnp.PyArray_CheckExact(value):
+        return False
+    cdef cnp.ndarray given = <cnp.ndarray>value
+    if cnp.PyArray_NDIM(given) != len(shape):
+        return False
+    cdef int axis
+    for axis in range(len(shape)):
+        if cnp.PyArray_DIM(given, axis) != <cnp.npy_intp>shape[axis]:
+            return False
+    return (
+        cnp.PyArray_TYPE(given) == (<cnp.dtype>dtype.to_numpy()).type_num
+        and cnp.PyArray_ISNOTSWAPPED(given)
+        and cnp.PyArray_IS_C_CONTIGUOUS(given)
+        and is_aligned(cnp.PyArray_DATA(given), dtype)
+    )
+
+
 cpdef bint is_bindable(Tensor tensor):
     """Tell whether kernels can use a host tensor where it is: dense, and aligned to its elements."""
-    return not tensor.blocked and tensor.dense() and <size_t>tensor.data % min(tensor.dtype.itemsize, 8) == 0
+    return not tensor.blocked and tensor.dense() and is_aligned(tensor.data, tensor.dtype)

@@ -13,6 +13,21 @@
 /* A full kernel has at most three operands and one output for each node. */
 #define GE_MAX_OPERANDS 272
 #define GE_COPY_CHUNK (1 << 18)
+/* A stopped run still has to pass over the chunks that are left in its launch. This many take a few milliseconds. */
+#define GE_LAUNCH_CHUNKS (1 << 16)
+/* A poll may have to wait 5 ms for the GIL. */
+#define GE_POLL_NANOSECONDS 100000000
+
+#ifdef CLOCK_MONOTONIC_COARSE
+#define GE_QUICK_CLOCK CLOCK_MONOTONIC_COARSE
+#else
+#define GE_QUICK_CLOCK CLOCK_MONOTONIC
+#endif
+
+/* A run's status. Above 0 it is 1 + the task that failed, or else GE_INTERRUPTED, and the run stops. */
+#define GE_RUNNING 0
+#define GE_COMMITTING (-1) /* variables have begun to change, so nothing stops it any more */
+#define GE_INTERRUPTED INT64_MAX
 
 enum ge_task_type {
     GE_KERNEL = 0, GE_RECORD = 1, GE_WAIT = 2, GE_REFERENCE = 5, GE_TRACE = 12, GE_COPY = 13, GE_SUBGRAPH = 29
@@ -26,7 +41,7 @@ typedef struct { int64_t base, offset, slice_step; } ge_operand;
 typedef struct {
     int64_t type;
     int64_t count;       /* a kernel's units, a copy's bytes, a subgraph's slices, or an event */
-    int64_t is_parallel;
+    int64_t is_parallel, is_commit;
     int64_t members;     /* how many of the tasks that follow belong to this subgraph */
     int64_t next;        /* the next task on the same stream, or -1 */
     int64_t kernel;      /* a ge_kernel */
@@ -49,23 +64,51 @@ typedef struct ge_run {
     _Atomic int64_t *cursors, *claims, *events;
     /* NULL, or two clock readings for each task. A subgraph's members get the time that all threads spent. */
     _Atomic int64_t *times;
-    void (*parallel_for)(int64_t chunks, int max_workers, ge_chunk_body body, void *context);
+    void (*parallel_for)(int64_t chunks, int max_workers, ge_chunk_body body, void (*idle)(void *), void *context);
     bool (*run_reference)(struct ge_run *run, int64_t task);
+    /* NULL, or what the calling thread asks now and then during a long run. */
+    bool (*is_interrupted)(struct ge_run *run);
     void *owner;
     ge_fault fault;
-    _Atomic int64_t failed; /* 1 + the task that failed */
+    int64_t next_poll;
+    _Atomic int64_t status;
 } ge_run;
 
 typedef struct {
     ge_run *run;
     const ge_task *task;
     ge_launch launch;
+    int64_t first_chunk; /* of the pool's present launch */
 } ge_call;
 
-static inline int64_t ge_now(void) {
+static inline int64_t ge_read_clock(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+static inline int64_t ge_now(void) { return ge_read_clock(CLOCK_MONOTONIC); }
+
+static inline bool ge_has_stopped(ge_run *run) {
+    return atomic_load_explicit(&run->status, memory_order_relaxed) > GE_RUNNING;
+}
+
+/* Only the first change of a run's status counts. */
+static inline bool ge_set_status(ge_run *run, int64_t status) {
+    int64_t running = GE_RUNNING;
+    return atomic_compare_exchange_strong(&run->status, &running, status);
+}
+
+/* Whether the run may go on. Worker 0 is the calling thread, and polls when that is due. */
+static inline bool ge_goes_on(ge_run *run, int worker) {
+    if (worker == 0 && run->is_interrupted) {
+        int64_t now = ge_read_clock(GE_QUICK_CLOCK);
+        if (now >= run->next_poll) {
+            if (run->next_poll && run->is_interrupted(run)) ge_set_status(run, GE_INTERRUPTED);
+            run->next_poll = ge_read_clock(GE_QUICK_CLOCK) + GE_POLL_NANOSECONDS;
+        }
+    }
+    return !ge_has_stopped(run);
 }
 
 static inline char *ge_address(const ge_run *run, const ge_operand *operand, int64_t slice, int worker) {
@@ -78,39 +121,58 @@ static inline ge_call ge_bind(ge_run *run, const ge_task *task, void **operands,
                               ge_fault *fault) {
     for (int64_t i = 0; i < task->operand_count; i++)
         operands[i] = ge_address(run, run->operands + task->first_operand + i, slice, worker);
-    return (ge_call){run, task, {operands, run->tilings + task->first_tiling, fault}};
+    return (ge_call){run, task, {operands, run->tilings + task->first_tiling, fault}, 0};
 }
 
 /* Whether the run may go on. It keeps the first fault. */
 static inline bool ge_check(ge_run *run, const ge_task *task, const ge_fault *fault) {
-    int64_t none = 0;
-    if (fault->step && atomic_compare_exchange_strong(&run->failed, &none, task - run->tasks + 1)) run->fault = *fault;
-    return !atomic_load_explicit(&run->failed, memory_order_relaxed);
+    if (fault->step && ge_set_status(run, task - run->tasks + 1)) run->fault = *fault;
+    return !ge_has_stopped(run);
 }
 
-static void ge_kernel_unit(void *context, int64_t unit, int worker) {
-    const ge_call *call = context;
+static inline void ge_kernel_unit(const ge_call *call, int64_t unit, int worker) {
     ((ge_kernel)call->task->kernel)(&call->launch, unit, call->run->scratch + worker * call->run->worker_bytes);
 }
 
-static void ge_copy_chunk(void *context, int64_t chunk, int worker) {
-    const ge_call *call = context;
+static void ge_copy_chunk(const ge_call *call, int64_t chunk) {
     int64_t start = chunk * GE_COPY_CHUNK;
     char *const *ends = (char *const *)call->launch.operands;
     memcpy(ends[1] + start, ends[0] + start, ge_least(GE_COPY_CHUNK, call->task->count - start));
 }
 
-static void ge_subgraph_slice(void *context, int64_t slice, int worker) {
-    const ge_call *whole = context;
+static void ge_subgraph_slice(const ge_call *whole, int64_t slice, int worker) {
     ge_run *run = whole->run;
     void *operands[GE_MAX_OPERANDS];
     for (const ge_task *member = whole->task + 1; member <= whole->task + whole->task->members; member++) {
         ge_fault fault = {0};
         ge_call call = ge_bind(run, member, operands, slice, worker, &fault);
         int64_t units = member->count / whole->task->count, start = run->times ? ge_now() : 0;
-        for (int64_t unit = slice * units; unit < (slice + 1) * units; unit++) ge_kernel_unit(&call, unit, worker);
+        for (int64_t unit = slice * units; unit < (slice + 1) * units && ge_goes_on(run, worker); unit++)
+            ge_kernel_unit(&call, unit, worker);
         if (run->times) run->times[2 * (member - run->tasks) + 1] += ge_now() - start;
         if (!ge_check(run, member, &fault)) return;
+    }
+}
+
+static void ge_run_chunk(void *context, int64_t chunk, int worker) {
+    const ge_call *call = context;
+    if (!ge_goes_on(call->run, worker)) return;
+    chunk += call->first_chunk;
+    if (call->task->type == GE_KERNEL) ge_kernel_unit(call, chunk, worker);
+    else if (call->task->type == GE_COPY) ge_copy_chunk(call, chunk);
+    else ge_subgraph_slice(call, chunk, worker);
+}
+
+static void ge_poll_while_idle(void *context) { ge_goes_on(((const ge_call *)context)->run, 0); }
+
+static void ge_run_chunks(ge_call *call, int worker, bool is_shared) {
+    ge_run *run = call->run;
+    int64_t chunks = call->task->count;
+    if (call->task->type == GE_COPY) chunks = (chunks + GE_COPY_CHUNK - 1) / GE_COPY_CHUNK;
+    for (; call->first_chunk < chunks && !ge_has_stopped(run); call->first_chunk += GE_LAUNCH_CHUNKS) {
+        int64_t count = ge_least(chunks - call->first_chunk, GE_LAUNCH_CHUNKS);
+        if (is_shared) run->parallel_for(count, run->workers, ge_run_chunk, ge_poll_while_idle, call);
+        else for (int64_t chunk = 0; chunk < count; chunk++) ge_run_chunk(call, chunk, worker);
     }
 }
 
@@ -119,6 +181,7 @@ static bool ge_run_task(ge_run *run, int64_t number, int worker, bool may_share)
     const ge_task *task = run->tasks + number;
     ge_fault fault = {0};
     if (run->times) run->times[2 * number] = ge_now();
+    if (task->is_commit) ge_set_status(run, GE_COMMITTING);
     if (task->type == GE_RECORD) {
         atomic_store_explicit(run->events + task->count, 1, memory_order_release);
     } else if (task->type == GE_REFERENCE) {
@@ -126,11 +189,7 @@ static bool ge_run_task(ge_run *run, int64_t number, int worker, bool may_share)
     } else if (task->type == GE_KERNEL || task->type == GE_COPY || task->type == GE_SUBGRAPH) {
         void *operands[GE_MAX_OPERANDS];
         ge_call call = ge_bind(run, task, operands, 0, worker, &fault);
-        ge_chunk_body body = task->type == GE_KERNEL ? ge_kernel_unit : ge_subgraph_slice;
-        int64_t chunks = task->count;
-        if (task->type == GE_COPY) body = ge_copy_chunk, chunks = (chunks + GE_COPY_CHUNK - 1) / GE_COPY_CHUNK;
-        if (may_share && task->is_parallel) run->parallel_for(chunks, run->workers, body, &call);
-        else for (int64_t chunk = 0; chunk < chunks; chunk++) body(&call, chunk, worker);
+        ge_run_chunks(&call, worker, may_share && task->is_parallel);
     }
     if (run->times) run->times[2 * number + 1] = ge_now();
     return ge_check(run, task, &fault);
@@ -151,7 +210,7 @@ static bool ge_advance(ge_run *run, int stream, int worker) {
 /* Any worker takes any stream that can go on, so a run finishes however few threads turn up. */
 static void ge_serve_streams(void *context, int64_t chunk, int worker) {
     ge_run *run = context;
-    while (run->cursors[0] >= 0 && !run->failed) {
+    while (run->cursors[0] >= 0 && ge_goes_on(run, worker)) {
         bool has_run = false;
         for (int turn = 0; turn < run->streams; turn++) {
             int stream = (chunk + turn) % run->streams;
@@ -165,7 +224,7 @@ static void ge_serve_streams(void *context, int64_t chunk, int worker) {
 
 static void ge_run_tasks(ge_run *run) {
     if (run->streams == 1) ge_advance(run, 0, 0);
-    else run->parallel_for(ge_least(run->streams, run->workers), run->workers, ge_serve_streams, run);
+    else run->parallel_for(ge_least(run->streams, run->workers), run->workers, ge_serve_streams, NULL, run);
 }
 
 #endif

@@ -6,8 +6,8 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from geruntime.compiler.rewriting import NO_SIZES
 from geruntime.graph import table
+from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Graph
 from geruntime.runtime.model import Model
 from geruntime.runtime.plan import Plan
@@ -91,7 +91,7 @@ def fused_svg(plan: Plan) -> Html:
 
 def plan_html(plan: Plan, *, title: str = "Plan", is_open: bool = False) -> Html:
     """Return the view of a plan: its kernels, then its memory, tasks and code in sections."""
-    streams = count(max(plan.order.streams, default=0) + 1, "stream")
+    streams = count(plan.streams.stream_count, "stream")
     return panel(
         title,
         signature(plan.graph),

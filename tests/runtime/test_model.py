@@ -95,6 +95,32 @@ def test_ordinary_forms_of_input(model, form):
     np.testing.assert_array_equal(model(x, W), model(form(x), W))
 
 
+def test_calls_that_take_turns_among_shapes_and_dtypes_each_get_their_own_plan():
+    model = ge.jit(lambda x: x + x)
+    kinds = [
+        X,
+        X.view(np.int32),
+        X.reshape(8, 3),
+        X.reshape(3, 8, 1),
+        X[:2],
+        X.astype(">f4"),
+        X[::-1],
+        X[0, 0, ...],
+    ]
+    for x in [*kinds, *kinds, *(X[0, :length] for length in range(8)), *kinds]:
+        np.testing.assert_array_equal(model(x), x + x, strict=True)
+        assert model._last_plan is model.plan({"x": x})
+
+
+def test_a_call_like_an_earlier_one_follows_the_number_of_threads(set_threads):
+    model, plans = ge.jit(lambda x: x + x), set()
+    for threads in (1, 2, 1):
+        set_threads(threads)
+        model(X)
+        plans.add(model._last_plan)
+    assert len(plans) == 2
+
+
 def test_numpy_in_numpy_out_and_tensors_in_tensors_out(model):
     assert type(model(X, W)) is np.ndarray
     assert type(model(ge.tensor(X), W)) is ge.Tensor

@@ -74,6 +74,7 @@ class CudaBackend(Backend):
             constants=plan["constants"],
             sizes=plan["sizes"],
             arena_bytes=plan["arena_bytes"],
+            streams=plan["streams"],
             allocator=plan["workspaces"].allocator,
         )
 

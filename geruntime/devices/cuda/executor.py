@@ -66,13 +66,14 @@ class GraphExecutor:
         constants: Sequence[Array],
         sizes: Sizes,
         arena_bytes: int,
+        streams: int,
         allocator: Allocator | None,
     ) -> None:
         self._backend, self._device = backend, backend.device
         self._tasks, self._sizes, self._arrays = list(tasks), sizes, constants
         self._arena_bytes, self._allocator = arena_bytes, allocator
         self._first_variable = 1 + len(program.inputs) + len(program.outputs)
-        self._stream_count = 1 + max((task.stream for task in tasks), default=0)
+        self._stream_count = streams
         self._gathers = {
             number
             for number, task in enumerate(tasks)

@@ -12,7 +12,7 @@ from geruntime.frontends.cells.executing import Executions
 from geruntime.frontends.cells.holders import walk
 from geruntime.frontends.cells.operations import ARRAY_TYPES, Operation
 from geruntime.frontends.cells.records import CellOptions
-from geruntime.graph.dims import Sizes
+from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.tracing.recording import users_frame
 
 # Past this many nodes the graph runs, and the next one begins. A cell that is to be a Model is kept whole longer.
@@ -78,7 +78,7 @@ def _is_small_write(operation: Operation) -> bool:
     if not operation.writes or type(target := resolved(operation.arguments[0])) not in ARRAY_TYPES:
         return False
     tracer = pending(target)
-    whole: int = target.size if tracer is None else math.prod(Sizes({}).shape(tracer.memory.node.shape))
+    whole: int = target.size if tracer is None else math.prod(NO_SIZES.shape(tracer.memory.node.shape))
     if whole < SMALL_ARRAY:
         return False
     key = operation.arguments[1] if operation.function is operator.setitem else ...
