@@ -26,6 +26,7 @@ DIRECTIVES = {
 }
 
 KERNELS = PACKAGE / "transfer" / "kernels"
+PRODUCT = PACKAGE / "devices" / "cpu" / "kernels" / "product.c"
 INCLUDE = PACKAGE / "core" / "include"
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
@@ -38,32 +39,40 @@ VARIANTS = {
 }
 
 
-def kernel_objects():
-    """Yield a folder name, a source file and its flags for each object file of the copy kernels."""
+def variants():
+    """Yield the name, the 4-byte lanes and the flags of each instruction set that kernels are built for."""
     machine = sysconfig.get_platform().rpartition("-")[2].replace("arm64", "aarch64")
+    common = ["-g0", "-ffp-contract=off", "-fvisibility=hidden", "-Wno-psabi"]
     for name, (lanes, target) in VARIANTS.get(machine, {"baseline": (4, [])}).items():
-        flags = [
-            *target,
-            f"-DVARIANT={name}",
-            "-g0",
-            "-ffp-contract=off",
-            "-fvisibility=hidden",
-            "-Wno-psabi",
-        ]
-        yield name, KERNELS / "casts.c", [*flags, "-O2", f"-DGE_LANES={lanes}", "-DWIDE=0"]
-        yield f"{name}-wide", KERNELS / "casts.c", [*flags, "-O2", f"-DGE_LANES={lanes // 2}", "-DWIDE=1"]
-        yield name, KERNELS / "moves.c", [*flags, "-O3", f"-DGE_LANES={lanes}"]
+        yield name, lanes, [*target, f"-DVARIANT={name}", *common]
+
+
+def copy_objects(name, lanes, flags):
+    """Yield a folder name, a source file and its flags for each object file of a variant's copy kernels."""
+    yield name, KERNELS / "casts.c", [*flags, "-O2", f"-DGE_LANES={lanes}", "-DWIDE=0"]
+    yield f"{name}-wide", KERNELS / "casts.c", [*flags, "-O2", f"-DGE_LANES={lanes // 2}", "-DWIDE=1"]
+    yield name, KERNELS / "moves.c", [*flags, "-O3", f"-DGE_LANES={lanes}"]
+
+
+def product_objects(name, lanes, flags):
+    """Yield the same for its matrix products."""
+    for register, count in {"f32": lanes, "u32": lanes, "f64": lanes // 2, "u64": lanes // 2}.items():
+        yield f"{name}-{register}", PRODUCT, [*flags, "-O2", f"-DGE_LANES={count}", f"-DREGISTER={register}"]
+
+
+PREBUILT = {"geruntime.transfer.variants": copy_objects, "geruntime.devices.cpu.products": product_objects}
 
 
 def with_includes(source: Path) -> set[Path]:
     """Return a kernel file and all of our headers that it reads."""
     names = re.findall(r'^#include "(.+?)"', source.read_text(), re.MULTILINE)
-    headers = [folder / name for name in names for folder in (KERNELS, INCLUDE) if (folder / name).exists()]
+    places = [folder / name for name in names for folder in (source.parent, INCLUDE)]
+    headers = filter(Path.exists, places)
     return {source}.union(*map(with_includes, headers))
 
 
 class BuildWithKernels(build_ext):
-    """Compiles the copy kernels once for each instruction set, which an Extension's one set of flags cannot."""
+    """Compiles the prebuilt kernels once for each instruction set, which an Extension's one set of flags cannot."""
 
     def run(self):
         if (
@@ -78,9 +87,10 @@ class BuildWithKernels(build_ext):
         super().run()
 
     def build_extension(self, ext):
-        if ext.name == "geruntime.transfer.variants":
+        if ext.name in PREBUILT:
+            jobs = [job for variant in variants() for job in PREBUILT[ext.name](*variant)]
             with ThreadPoolExecutor(os.cpu_count()) as pool:
-                ext.extra_objects = list(pool.map(lambda job: self.compile_kernel(*job), kernel_objects()))
+                ext.extra_objects = list(pool.map(lambda job: self.compile_kernel(*job), jobs))
             ext.depends = [*ext.depends, *ext.extra_objects]
         super().build_extension(ext)
 

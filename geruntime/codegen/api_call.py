@@ -1,6 +1,7 @@
 """The registry of emitters. One class writes a whole family of ops."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 from geruntime.codegen.frame import Frame
@@ -24,6 +25,10 @@ class ApiCall:
 
     def before_sweep(self) -> None:
         """Write what the tile needs before the loops of the step's sweep begin."""
+
+    def around_sweep(self) -> AbstractContextManager[None]:
+        """Open a scope that those loops stand in."""
+        return nullcontext()
 
     def emit(self) -> None:
         """Write the step, inside those loops."""

@@ -1,12 +1,11 @@
 """Writes a kernel in vector C: one function for each tiling case, and an entry point that picks among them."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from hashlib import sha256
 
 from geruntime.codegen import (  # noqa: F401 (they register themselves)
-    conv_call,
     elementwise_calls,
     matmul_call,
     memory_calls,
@@ -112,7 +111,11 @@ def _write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
         for call in calls:
             call.before_sweep()
         is_hot = schedule.case is not Case.SPLIT_ROWS and bool(body.inner.intersection(sweep.loops))
-        with frame.nest(sweep.loops, unrolled=is_hot and len(sweep.computed) <= MAX_UNROLLED_STEPS):
+        is_unrolled = is_hot and len(sweep.computed) <= MAX_UNROLLED_STEPS
+        with ExitStack() as scopes:
+            for call in calls:
+                scopes.enter_context(call.around_sweep())
+            scopes.enter_context(frame.nest(sweep.loops, unrolled=is_unrolled))
             for number in sweep.recalled:
                 frame.recall(number)
             _write_prefetches(frame, sweep)

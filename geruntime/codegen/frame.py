@@ -9,7 +9,6 @@ from geruntime.compiler.kernel import NO_PORT, Access, Action
 from geruntime.compiler.options import Target
 from geruntime.compiler.tile_buffers import BlockKind, TileTensor
 from geruntime.compiler.tile_layout import TileLayout
-from geruntime.graph.dims import Dim
 
 # Sizes up to this are written into the source, where they unroll loops and turn strides into shuffles. Larger
 # ones are tiling data even when the graph fixes them, so that other graphs and shapes reuse the kernel.
@@ -156,15 +155,15 @@ class Frame:
         """Return the stride of `access` along its step's own axis."""
         return self.field(f"{self.operand(access)}_step", access.private_stride)
 
-    def offset_terms(self, access: Access, indices: Mapping[int, str] | None = None) -> list[str]:
-        """Return the terms of the offset at the loop indices, or at `indices` where it has an entry."""
-        strides: list[tuple[int, Dim]] = [pair for pair in enumerate(access.strides) if pair[1] != 0]
+    def offset_terms(self, access: Access, indices: Mapping[int, str | None] | None = None) -> list[str]:
+        """Return the terms of the offset at the loop indices, or at `indices` where it has an entry. None is 0."""
         return [
-            (indices or {}).get(axis, f"i{axis}") + ("" if stride == 1 else f" * {self.stride(access, axis)}")
-            for axis, stride in strides
+            index + ("" if stride == 1 else f" * {self.stride(access, axis)}")
+            for axis, stride in enumerate(access.strides)
+            if stride != 0 and (index := (indices or {}).get(axis, f"i{axis}"))
         ]
 
-    def address(self, access: Access, indices: Mapping[int, str] | None = None) -> str:
+    def address(self, access: Access, indices: Mapping[int, str | None] | None = None) -> str:
         """Return a pointer to the element that `access` is at."""
         return " + ".join([self.operand(access), *self.offset_terms(access, indices)])
 

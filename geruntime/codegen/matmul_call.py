@@ -1,53 +1,90 @@
-"""The emitter for matrix products."""
+"""The emitter for matrix products and convolutions."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
-from geruntime.compiler.tile_layout import PANEL_DEPTH
-from geruntime.core.dtypes import as_dtype
+from geruntime.codegen.frame import INDENT
+from geruntime.compiler.packing import PANEL_COLUMNS
+from geruntime.graph.dims import Dim
 
 
-@registered("matmul")
+@registered("matmul", "blocked_conv")
 class MatmulCall(ApiCall):
-    """Fills a tile with the product, which the rest of the kernel then reads while it is in the cache."""
+    """Has the prebuilt product compute the tile panel by panel, and runs the rest of the kernel on each."""
 
     def parse(self) -> None:
-        frame, dtype = self.frame, self.step.dtype
-        computed = as_dtype(f"u{dtype.name}") if dtype.kind == "i" else dtype
-        frame.settings |= {
-            "GE_MATMUL_REG": vocabulary.register(computed),
-            "GE_MATMUL_SCALAR": vocabulary.element(computed),
-            "GE_PANEL_VECTORS": str(frame.target.panel_columns(dtype.itemsize) // frame.schedule.lanes),
-            "GE_PANEL_DEPTH": str(PANEL_DEPTH),
-        }
-        frame.include("matmul.h")
-        self.cast = "" if computed is dtype else "(ge_scalar *)"
+        self.frame.include("product.h")
+        self.left, self.right = self.step.accesses
+        self.rows, self.columns = self.frame.schedule.row_axes, self.frame.schedule.column_axes
+        # Whether the first column axis counts blocks of channels, which are panels.
+        self.has_blocks = len(self.columns) > 1
+        self.element = vocabulary.element(self.step.dtype)
 
     def before_sweep(self) -> None:
-        frame, (left, right) = self.frame, self.step.accesses
-        rows, columns = frame.schedule.cross_axis, frame.schedule.vector_axis
-        assert rows is not None
-        a, b = (
-            f"{self.cast}({frame.tile_corner(x)})" if self.cast else frame.tile_corner(x)
-            for x in (left, right)
-        )
-        arguments = [
-            f"{self.cast}{frame.staged_tile(self.number)}, tile{columns}",
-            ", ".join(
-                [
-                    *(f"span{x}.end - span{x}.begin" for x in (rows, columns)),
-                    frame.field("depth", self.step.size),
-                ]
+        frame, layout = self.frame, self.frame.layout
+        corner = dict.fromkeys([*self.rows, *self.columns])
+        span = f"span{self.columns[0]}"
+        if self.has_blocks:
+            span = f"{{{span}.begin * GE_PANEL_COLUMNS, {span}.end * GE_PANEL_COLUMNS}}"
+        window = self.step.window or [(self.step.size, self.left.private_stride)]
+        members = {
+            "left": frame.address(self.left, corner),
+            "rows": _nest((f"span{axis}", frame.stride(self.left, axis)) for axis in self.rows),
+            "depths": _nest(
+                (f"{{0, {frame.field(f'depth{n}', size)}}}", frame.field(f"depth{n}_stride", stride))
+                for n, (size, stride) in enumerate(window)
             ),
-            f"(ge_matrix){{{a}, {frame.stride(left, rows)}, {frame.private_stride(left)}}}",
-        ]
-        if frame.body.is_packed:
-            opening, arguments = "ge_matmul_packed(", [*arguments, b]
-        else:
-            panel = frame.tile_pointer("panel", "ge_scalar", frame.layout.scratch[self.number])
-            matrix = f"(ge_matrix){{{b}, {frame.private_stride(right)}, {frame.stride(right, columns)}}}"
-            opening, arguments = "ge_matmul(", [*arguments, f"{matrix}, {panel}"]
-        frame.write(*(opening + f",\n{' ' * len(opening)}".join(arguments) + ");").splitlines())
+            "right": frame.address(self.right, corner),
+            "columns": f"{{{span}.begin * GE_PANEL_COLUMNS, {span}.end * GE_PANEL_COLUMNS}}"
+            if self.has_blocks
+            else span,
+            "row_offsets": frame.tile_pointer("row_offsets", "int64_t", layout.offsets[0]),
+            "depth_offsets": frame.tile_pointer("depth_offsets", "int64_t", layout.offsets[1]),
+            "sums": frame.staged_tile(self.number),
+        }
+        if self.number in layout.scratch:
+            members |= {
+                "packing": frame.tile_pointer("packing", self.element, layout.scratch[self.number]),
+                "depth_stride": frame.private_stride(self.right),
+                "column_stride": frame.stride(self.right, self.columns[0]),
+            }
+        frame.write(
+            "ge_product product = {", *(f"{INDENT}.{key} = {value}," for key, value in members.items()), "};"
+        )
+
+    @contextmanager
+    def around_sweep(self) -> Iterator[None]:
+        frame = self.frame
+        register = vocabulary.register(self.step.dtype).replace("i", "u")
+        with frame.block(f"while (launch->products->next_{register}(&product))"):
+            axis = self.columns[0]
+            frame.write(f"const ge_span span{axis} = {self._panel_span(frame.body.extents[axis])};")
+            frame.write(f"const {self.element} *const panel = product.panel;")
+            yield
 
     def emit(self) -> None:
-        address = self.frame.staged_address(self.number)
+        address = f"panel + {_turn(self.rows)} * GE_PANEL_COLUMNS + {_turn(self.columns[-1:])}"
         self.frame.define(self.number, f"ge_load_{self.step.dtype.name}({address}, GE_LANES)", self.note)
+
+    def _panel_span(self, extent: Dim) -> str:
+        """Return the latest panel's part of the first column axis, with a length that is constant if it can be."""
+        if self.has_blocks:
+            return "{product.column / GE_PANEL_COLUMNS, product.column / GE_PANEL_COLUMNS + 1}"
+        end = "product.column + GE_PANEL_COLUMNS"
+        is_whole = isinstance(extent, int) and extent % PANEL_COLUMNS == 0
+        return f"{{product.column, {end if is_whole else f'ge_least({end}, product.columns.end)'}}}"
+
+
+def _nest(loops: Iterable[tuple[str, str]]) -> str:
+    """Return a ge_nest of loops, each a span and a stride."""
+    texts = [f"{{{span}, {stride}}}" for span, stride in loops]
+    return f"{{{len(texts)}, (ge_loop[]){{{', '.join(texts)}}}}}"
+
+
+def _turn(axes: tuple[int, ...]) -> str:
+    """Return how many turns the loops over `axes` have made within the tile."""
+    *outer, last = axes
+    own = f"i{last} - span{last}.begin"
+    return f"({_turn(tuple(outer))} * (span{last}.end - span{last}.begin) + {own})" if outer else f"({own})"

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from geruntime.compiler.convolutions import windows_of
+from geruntime.compiler.packing import PANEL_COLUMNS
 from geruntime.compiler.rewriting import constant_value, rewrite
 from geruntime.core.formats import Format
 from geruntime.core.tensor import empty
@@ -21,8 +22,8 @@ from geruntime.graph.ir import Graph, Node
 from geruntime.graph.reference import each_value
 from geruntime.graph.table import Kind
 
-# Ascend's block length for these types, and a cache line of float32.
-C0 = 16
+# A block of output channels is one panel of the product.
+C0 = PANEL_COLUMNS
 
 
 def block_channels(graph: Graph) -> Graph:

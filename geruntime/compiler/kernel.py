@@ -85,15 +85,6 @@ class Body:
         return next((number for number, step in enumerate(self.steps) if step.action is Action.MATMUL), None)
 
     @cached_property
-    def pixel_axes(self) -> list[int]:
-        """The axes along which a convolution uses the same filters. A matrix product has none."""
-        if self.product is None or not self.steps[self.product].window:
-            return []
-        return [
-            axis for axis, stride in enumerate(self.steps[self.product].accesses[1].strides) if stride == 0
-        ]
-
-    @cached_property
     def axes_of(self) -> list[frozenset[int]]:
         """For each step, the axes along which its value may change."""
         found: list[frozenset[int]] = []

@@ -7,7 +7,7 @@ from geruntime.compiler.fusion import dense_source, fuse
 from geruntime.compiler.groups import Group, Use
 from geruntime.compiler.indexing import Affine
 from geruntime.compiler.kernel import NO_PORT, Access, Action, Body, Step
-from geruntime.compiler.options import Options, Target
+from geruntime.compiler.options import Options
 from geruntime.compiler.packing import pack_panels, release_unpacked
 from geruntime.compiler.program import Buffer, KernelWork, Port, Program, ReferenceWork, Space, Work
 from geruntime.graph import dims, table
@@ -25,10 +25,9 @@ def _new_buffer(node: Node, space: Space) -> Buffer:
 class _Buffers:
     """The buffer of each value, made when it is first asked for."""
 
-    def __init__(self, target: Target, may_pack: bool) -> None:
+    def __init__(self, may_pack: bool) -> None:
         self.of_node: dict[Node, Buffer] = {}
         self._packed: dict[tuple[object, ...], Buffer] = {}
-        self._target = target
         self._may_pack = may_pack
 
     def __getitem__(self, node: Node) -> Buffer:
@@ -43,17 +42,16 @@ class _Buffers:
         if not self._may_pack or node.op is not table.CONSTANT or static != layout:
             return None
         if (node, *static) not in self._packed:
-            width = self._target.panel_columns(node.dtype.itemsize)
-            data = pack_panels(node.attributes["value"], static[0], static[1:3], static[3:], width)
+            data = pack_panels(node.attributes["value"], static[0], static[1:3], static[3:])
             self._packed[node, *static] = Buffer(node, Space.CONSTANT, data.nbytes, data)
             if node not in self.of_node:
                 release_unpacked(node, data, static[1:3], static[3:])
         return self._packed[node, *static]
 
 
-def lower(graph: Graph, supports: Callable[[Node], bool], target: Target, options: Options) -> Program:
+def lower(graph: Graph, supports: Callable[[Node], bool], options: Options) -> Program:
     """Return the program for a graph that the passes have finished with."""
-    buffers = _Buffers(target, "pack_weights" not in options.disabled)
+    buffers = _Buffers("pack_weights" not in options.disabled)
     copies: list[Work] = []
 
     def copy(node: Node, source: Buffer, destination: Buffer) -> Work:

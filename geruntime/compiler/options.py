@@ -66,7 +66,6 @@ class Target:
     """The machine that kernels are scheduled for."""
 
     register_bytes: int
-    register_count: int
     # The memory that a tile should stay within, and the larger one that a whole row may fill.
     near_bytes: int
     far_bytes: int
@@ -76,7 +75,3 @@ class Target:
     def lanes(self, itemsize: int) -> int:
         """Return how many values of `itemsize` bytes a vector holds. Narrower ones compute in 4 bytes."""
         return self.register_bytes // min(max(itemsize, 4), 8)
-
-    def panel_columns(self, itemsize: int) -> int:
-        """Return the width of a packed panel: the columns that a matrix product keeps in registers."""
-        return self.lanes(itemsize) * self.register_count // 8

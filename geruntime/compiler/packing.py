@@ -9,14 +9,14 @@ from geruntime.graph.dims import NO_SIZES, Shape, product
 from geruntime.graph.ir import Node
 from geruntime.graph.meanings import Array
 
+# As in product.h. It is also Ascend's C0 for float16, and a cache line of float32.
+PANEL_COLUMNS = 16
 MIN_RELEASED_BYTES = 1 << 18
 
 
-def pack_panels(
-    source: Array, offset: int, shape: Sequence[int], strides: Sequence[int], width: int
-) -> Array:
-    """Return a matrix within `source` as panels of `width` columns, each dense, the last padded with zeros."""
-    depth, columns = shape
+def pack_panels(source: Array, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Array:
+    """Return a matrix within `source` as dense panels, the last padded with zeros."""
+    (depth, columns), width = shape, PANEL_COLUMNS
     matrix = np.lib.stride_tricks.as_strided(
         source.reshape(-1)[offset:], shape, [stride * source.itemsize for stride in strides], writeable=False
     )

@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from geruntime.compiler.kernel import Action, Body
+from geruntime.compiler.kernel import Action, Body, Step
 from geruntime.compiler.options import Target
 from geruntime.graph import dims
 from geruntime.graph.dims import Dim
@@ -29,7 +29,7 @@ class Case(StrEnum):
     MAP = auto()
     TRANSPOSE = auto()  # a map with operands that go through a transposed tile
     MATMUL = auto()
-    CONV = auto()  # a product over windows, whose rows are pixels and whose columns are a block of channels
+    CONV = auto()  # a product over windows, whose rows are pixels and whose columns are blocks of channels
     ROWS = auto()  # vectors run along the reduced axes
     SPLIT_ROWS = auto()
     SHORT_ROWS = auto()
@@ -60,8 +60,11 @@ class Schedule:
     case: Case
     lanes: int
     vector_axis: int
-    # The other axis of a tile that is transposed, or that a matrix product fills.
+    # The other axis of a tile that is transposed.
     cross_axis: int | None = None
+    # The axes that the rows and the columns of a product run over.
+    row_axes: tuple[int, ...] = ()
+    column_axes: tuple[int, ...] = ()
     around: tuple[int, ...] = ()
     sweeps: list[Sweep] = field(default_factory=list)
 
@@ -95,10 +98,7 @@ def schedules_for(body: Body, target: Target) -> list[Schedule]:
     """Return the tiling cases of `body`."""
     last = len(body.extents) - 1
     if body.product is not None:
-        lanes = target.lanes(body.steps[body.product].dtype.itemsize)
-        if body.pixel_axes:
-            return [ordered(Schedule(body, Case.CONV, lanes, last))]
-        return [ordered(Schedule(body, Case.MATMUL, lanes, last, last - 1))]
+        return [ordered(_product_schedule(body, body.steps[body.product], target))]
     if body.numbers(Action.SCAN):
         # The inner loops must run in order, so they are never split, and only the last can be the vector axis.
         axis = min([max(body.inner), *body.outer], key=lambda axis: _cost_per_element(body, axis, target))
@@ -120,6 +120,17 @@ def schedules_for(body: Body, target: Target) -> list[Schedule]:
     else:
         cases = [Case.COLUMNS, Case.SPLIT_COLUMNS] if length >= MIN_SPLIT_COLUMN else [Case.COLUMNS]
     return [ordered(Schedule(body, case, lanes, axis)) for case in cases]
+
+
+def _product_schedule(body: Body, product: Step, target: Target) -> Schedule:
+    lanes, last = target.lanes(product.dtype.itemsize), len(body.extents) - 1
+    if not product.window:
+        return Schedule(body, Case.MATMUL, lanes, last, row_axes=(last - 1,), column_axes=(last,))
+    image, filters = (access.strides for access in product.accesses)
+    pixels = tuple(axis for axis, stride in enumerate(filters) if stride == 0)
+    has_blocks = (image[last - 1], filters[last - 1]) == (0, product.size * body.extents[last])
+    channels = (last - 1, last) if has_blocks else (last,)
+    return Schedule(body, Case.CONV, lanes, last, row_axes=pixels, column_axes=channels)
 
 
 def _assumed(extent: Dim) -> float:
@@ -175,9 +186,11 @@ def ordered(schedule: Schedule) -> Schedule:
     body, vector = schedule.body, schedule.vector_axis
 
     def vector_last(axes: list[int]) -> tuple[int, ...]:
-        return tuple(sorted(axes, key=lambda axis: (axis == vector, axis)))
+        # A convolution's results lie block by block.
+        return tuple(sorted(axes, key=lambda axis: (axis == vector, axis not in schedule.column_axes, axis)))
 
-    swept = [] if schedule.case is Case.SHORT_ROWS else [vector, schedule.cross_axis, *body.pixel_axes]
+    tiled = [vector, schedule.cross_axis, *schedule.row_axes, *schedule.column_axes]
+    swept = [] if schedule.case is Case.SHORT_ROWS else tiled
     narrow_loops = vector_last([axis for axis in body.outer if axis in swept])
     wide_loops = vector_last([*body.inner, *narrow_loops])
     schedule.around = vector_last([axis for axis in body.outer if axis not in swept])

@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 
 from geruntime.compiler.kernel import Action
 from geruntime.compiler.options import Target
+from geruntime.compiler.packing import PANEL_COLUMNS
 from geruntime.compiler.schedule import Case, Schedule
 from geruntime.compiler.tile_buffers import Block, BlockKind, Level, TileNode, TileTensor, Unit, plan_tiles
 from geruntime.graph import table
 
 CACHE_LINE = 64
-# How deep a slice of a matrix product is: one panel of it stays in the nearest cache while rows stream past.
-PANEL_DEPTH = 256
+# As in product.h.
+SLICE_DEPTH = 384
+PACKING_BYTES = 64 << 10
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -34,23 +36,19 @@ class TileLayout:
     kept: dict[int, TileTensor] = field(default_factory=dict)
     # Elements, in rows along the vector axis: transposed operands, and a matrix product's result.
     staged: dict[int, TileTensor] = field(default_factory=dict)
-    # A reduction's running totals, or the panel that a matrix product packs as it goes.
+    # A reduction's running totals, or the panels that a matrix product packs as it goes.
     scratch: dict[int, TileTensor] = field(default_factory=dict)
-    # A convolution's two tables: where each pixel's window begins, and where each depth lies within a window.
+    # A product's two tables: where each row of its left factor begins, and where each depth lies within a row.
     offsets: list[TileTensor] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
 
     def tensor_bytes(self, tensor: TileTensor, tile: Sequence[int]) -> int:
         """Return the size of a tensor for a tile of the given sizes."""
         schedule = self.schedule
-        # Whatever size a tile is cut to, kernels write whole vectors, and a matrix product writes rows in pairs.
-        multiples = {
-            schedule.cross_axis: 2 if schedule.case is Case.MATMUL else 1,
-            schedule.vector_axis: schedule.lanes,
-        }
-        return (
-            math.prod(round_up(tile[axis], multiples.get(axis, 1)) for axis in tensor.axes) * tensor.itemsize
-        )
+        # Whatever size a tile is cut to, kernels write whole vectors, and a product whole panels.
+        width = PANEL_COLUMNS if schedule.column_axes else schedule.lanes
+        sizes = (round_up(tile[axis], width if axis == schedule.vector_axis else 1) for axis in tensor.axes)
+        return math.prod(sizes) * tensor.itemsize
 
     def block_bytes(self, block: Block, tile: Sequence[int]) -> int:
         """Return the size of a block: that of its largest tenant, for each slot."""
@@ -76,22 +74,16 @@ def lay_out(schedule: Schedule, target: Target) -> TileLayout:
     for number, step in enumerate(body.steps):
         if not schedule.is_staged(number):
             continue
-        if schedule.case is Case.CONV:
-            before.append(_conv_node(layout, number))
+        if step.action is Action.MATMUL:
+            before.append(_product_node(layout, number))
             continue
         assert schedule.cross_axis is not None
         axes = (schedule.cross_axis, schedule.vector_axis)
         tensor = layout.staged[number] = TileTensor(f"v{number}, staged", step.dtype.itemsize, axes)
         if step.action is Action.LOAD:
             before.append(TileNode(Unit.LOAD, outputs=[tensor], loop_axes=around))
-        elif step.action is Action.STORE:
-            after.append(TileNode(Unit.STORE, inputs=[tensor], loop_axes=around))
         else:
-            if not body.is_packed:
-                size = PANEL_DEPTH * target.panel_columns(step.dtype.itemsize) * step.dtype.itemsize
-                layout.scratch[number] = TileTensor(f"a panel for v{number}", size, (), Level.MEDIUM)
-            panel = list(layout.scratch.values())
-            before.append(TileNode(Unit.COMPUTE, [], [tensor], panel, around, no_reuse_outputs=[0]))
+            after.append(TileNode(Unit.STORE, inputs=[tensor], loop_axes=around))
     sweeps = _sweep_nodes(layout)
     layout.blocks = plan_tiles(
         [*before, *sweeps, *after], queue_slots=target.queue_slots, loads_whole_rows=not schedule.is_across
@@ -99,20 +91,20 @@ def lay_out(schedule: Schedule, target: Target) -> TileLayout:
     return layout
 
 
-def _conv_node(layout: TileLayout, number: int) -> TileNode:
-    schedule = layout.schedule
-    step, pixels = schedule.body.steps[number], tuple(schedule.body.pixel_axes)
-    assert isinstance(step.size, int)
-    sums = TileTensor(f"v{number}, staged", step.dtype.itemsize, (*pixels, schedule.vector_axis))
-    layout.staged[number] = sums
-    # The tables serve every block of channels in the tile.
+def _product_node(layout: TileLayout, number: int) -> TileNode:
+    schedule, step = layout.schedule, layout.schedule.body.steps[number]
+    rows, columns = schedule.row_axes, schedule.column_axes
+    layout.staged[number] = TileTensor(f"v{number}, staged", step.dtype.itemsize, (*rows, *columns))
+    # The rest of the kernel runs between the product's panels, so these three outlast it.
     layout.offsets = [
-        TileTensor("offsets of pixels", 8, pixels, Level.MEDIUM, schedule.vector_axis),
-        TileTensor("offsets within a window", 8 * step.size, (), Level.MEDIUM, schedule.vector_axis),
+        TileTensor("offsets of rows", 8, rows, Level.MEDIUM, schedule.vector_axis),
+        TileTensor("offsets within a row", 8 * SLICE_DEPTH, (), Level.MEDIUM, schedule.vector_axis),
     ]
-    return TileNode(
-        Unit.COMPUTE, [], [sums], layout.offsets, frozenset(schedule.around), no_reuse_outputs=[0]
-    )
+    if not schedule.body.is_packed and not step.window:
+        layout.scratch[number] = TileTensor("panels", PACKING_BYTES, (), Level.MEDIUM, schedule.vector_axis)
+    temporaries = [*layout.offsets, *layout.scratch.values()]
+    around = frozenset(schedule.around)
+    return TileNode(Unit.COMPUTE, [], [layout.staged[number]], temporaries, around, no_reuse_outputs=[0])
 
 
 def _sweep_nodes(layout: TileLayout) -> list[TileNode]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 from geruntime.compiler.kernel import Action
 from geruntime.compiler.options import Target
+from geruntime.compiler.packing import PANEL_COLUMNS
 from geruntime.compiler.schedule import MIN_SPLIT_COLUMN, MIN_SPLIT_ROW, Case, sweep_costs
-from geruntime.compiler.tile_layout import PANEL_DEPTH, TileLayout, ceil_div, round_up
+from geruntime.compiler.tile_layout import SLICE_DEPTH, TileLayout, ceil_div, round_up
 from geruntime.core.forks import cached_property
 from geruntime.graph.dims import Sizes
 
@@ -22,8 +23,10 @@ UNITS_PER_THREAD = 4
 # The rows that a matrix product keeps in registers, and the most panels in one tile.
 REGISTER_ROWS = 6
 MAX_TILE_PANELS = 8
-# The sums of this many pixels and a slice of a convolution's filters fit in the nearest cache together.
-MAX_TILE_PIXELS = 200
+# The part of the left factor that a tile reads again for each panel. ResNet-50 and DistilGPT2 ran 5% faster with
+# this much than with twice as much, on a second cache of 512 KiB.
+LEFT_BYTES = 108 << 10
+MAX_TILE_ROWS = 204
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,10 +160,7 @@ class _Tiler:
     def tile(self) -> tuple[int, ...]:
         """Return the size of a tile along each axis."""
         schedule = self.layout.schedule
-        if schedule.case is Case.CONV:
-            self._size_convolution()
-            return tuple(self._tile)
-        if schedule.case is Case.MATMUL:
+        if schedule.column_axes:
             self._size_product()
         elif schedule.case is Case.TRANSPOSE:
             self._size_transposed()
@@ -210,22 +210,25 @@ class _Tiler:
         self._cut(cross, max(side, points // max(self.extents[self._vector], 1)), self._lanes)
         self._cut(self._vector, points // min(self._tile[cross], max(self.extents[cross], 1)))
 
-    def _size_convolution(self) -> None:
-        self._tile[self._vector] = self.extents[self._vector]
-        pixels = self._body.pixel_axes
-        self._fill(pixels, MAX_TILE_PIXELS)
-        units = math.prod(ceil_div(n, size) for n, size in zip(self.extents, self._tile, strict=True))
-        self._fill(self.layout.schedule.around, min(units // (2 * self._wanted_units), MAX_TILE_PANELS))
-
     def _size_product(self) -> None:
+        schedule, extents = self.layout.schedule, [max(extent, 1) for extent in self.extents]
+        batch, rows, columns = (
+            math.prod(extents[axis] for axis in axes)
+            for axes in (schedule.around, schedule.row_axes, schedule.column_axes)
+        )
+        panels = ceil_div(columns, PANEL_COLUMNS)
         assert self._body.product is not None
-        itemsize = self._body.steps[self._body.product].dtype.itemsize
-        width = self._target.panel_columns(itemsize)
-        *batch, rows, columns = (max(extent, 1) for extent in self.extents)
-        panels = ceil_div(columns, width)
-        # The slice of the left factor that a tile reads should stay in the far cache from panel to panel.
-        tallest = self._target.far_bytes * 3 // 4 // (PANEL_DEPTH * itemsize)
-        for_threads = rows // ceil_div(self._wanted_units, math.prod(batch) * panels)
-        self._cut(len(batch), min(tallest, max(for_threads, 4 * REGISTER_ROWS)), REGISTER_ROWS)
-        across = ceil_div(self._wanted_units, math.prod(batch) * ceil_div(rows, self._tile[len(batch)]))
-        self._cut(self._vector, width * min(max(panels // across, 1), MAX_TILE_PANELS), width)
+        row_bytes = min(self._depth, SLICE_DEPTH) * self._body.steps[self._body.product].dtype.itemsize
+        # Each tile packs a right factor that is not constant for itself, which takes more rows to pay.
+        height = min(LEFT_BYTES * (2 if self.layout.scratch else 1) // max(row_bytes, 1), MAX_TILE_ROWS)
+        for_threads = rows // ceil_div(self._wanted_units, batch * panels)
+        height = min(height, max(for_threads, 4 * REGISTER_ROWS))
+        if len(schedule.row_axes) == 1:
+            self._cut(schedule.row_axes[0], height, REGISTER_ROWS)
+        else:
+            self._fill(schedule.row_axes, height)
+        down = math.prod(ceil_div(extents[axis], self._tile[axis]) for axis in schedule.row_axes)
+        width = min(max(panels // ceil_div(self._wanted_units, batch * down), 1), MAX_TILE_PANELS)
+        *blocks, last = schedule.column_axes
+        self._cut(last, width * PANEL_COLUMNS, PANEL_COLUMNS)
+        self._fill(blocks, width)

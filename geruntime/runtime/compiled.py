@@ -45,7 +45,7 @@ class Compiled:
         self._backend: Backend = get_device(device).backend()
         self.options = options = self._backend.configure(options)
         *_, (_, optimised) = options.stages(graph)
-        self.program = lower(optimised, self._backend.supports, self._backend.target, options)
+        self.program = lower(optimised, self._backend.supports, options)
         self.variables: list[Variable] = [
             buffer.node.attributes["variable"] for buffer in self.program.variables
         ]

@@ -25,6 +25,7 @@ class Executor:
         program: Program,
         constants: Sequence[NDArray[Any]],
         functions: Mapping[str, int],
+        products: int,
         sizes: Sizes,
         arena_bytes: int,
         threads: int,

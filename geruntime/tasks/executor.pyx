@@ -42,6 +42,7 @@ cdef extern from "run_loop.h" nogil:
         const ge_task *tasks
         const ge_operand *operands
         const int64_t *tilings
+        const void *products
         char **bases
         char *scratch
         int64_t worker_bytes, tile_bytes
@@ -101,15 +102,18 @@ cdef class Executor:
     cdef object _sizes
     cdef list _inputs, _outputs, _constants
     cdef Workspaces _workspaces
+    cdef size_t _products
     cdef int64_t[::1] _task_table, _operand_table, _tiling_table, _first_tasks
     cdef int64_t _arena_bytes, _tile_bytes, _worker_bytes, _table_bytes
     cdef int _threads, _streams, _events, _bound
 
-    def __init__(self, tasks, *, program, constants, functions, sizes, arena_bytes, threads, streams, workspaces):
+    def __init__(
+        self, tasks, *, program, constants, functions, products, sizes, arena_bytes, threads, streams, workspaces
+    ):
         """`functions` maps each kernel's symbol to its address, and `constants` lists the arrays by slot."""
         self.tasks = [entry for task in tasks for entry in (task, *getattr(task, "members", ()))]
         self._sizes, self._threads, self._constants = sizes, threads, [share(x) for x in constants]
-        self._workspaces = workspaces
+        self._workspaces, self._products = workspaces, products
         self._inputs = [(sizes.shape(x.node.shape), x.node.dtype) for x in program.inputs]
         self._outputs = [(sizes.shape(x.node.shape), x.node.dtype) for x in program.outputs]
         self._bound = len(program.inputs) + len(program.outputs) + len(program.variables)
@@ -198,7 +202,7 @@ cdef class Executor:
         cdef list state = [self, None]  # what the reference engine needs, and room for an exception
         memset(&run, 0, sizeof(run))
         run.tasks, run.operands = <ge_task *>&self._task_table[0], <ge_operand *>&self._operand_table[0]
-        run.tilings = &self._tiling_table[0]
+        run.tilings, run.products = &self._tiling_table[0], <void *>self._products
         run.scratch, run.worker_bytes, run.tile_bytes = arena + self._arena_bytes, self._worker_bytes, self._tile_bytes
         run.workers, run.streams, run.times = self._threads, self._streams, times
         run.parallel_for, run.run_reference, run.owner = parallel_for_or_idle, run_reference, <void *>state

@@ -55,6 +55,7 @@ typedef struct ge_run {
     const ge_task *tasks;
     const ge_operand *operands;
     const int64_t *tilings;
+    const struct ge_products *products;
     char **bases;
     /* Each worker has `worker_bytes` of this: its tile memory, and from `tile_bytes` on its private values. */
     char *scratch;
@@ -121,7 +122,7 @@ static inline ge_call ge_bind(ge_run *run, const ge_task *task, void **operands,
                               ge_fault *fault) {
     for (int64_t i = 0; i < task->operand_count; i++)
         operands[i] = ge_address(run, run->operands + task->first_operand + i, slice, worker);
-    return (ge_call){run, task, {operands, run->tilings + task->first_tiling, fault}, 0};
+    return (ge_call){run, task, {operands, run->tilings + task->first_tiling, fault, run->products}, 0};
 }
 
 /* Whether the run may go on. It keeps the first fault. */

@@ -124,7 +124,7 @@ REAL_KERNELS = {
     "transposed loads side by side": (lambda x: x.T + x[::-1].T + x, [BlockKind.COPY_IN]),
     "a transposed store": (lambda x: (x + x[::-1] + x[:, 0:1]).T, [BlockKind.COPY_OUT]),
     "column totals": (lambda x: x.sum(0), [BlockKind.LOOP_TEMPORARY, BlockKind.CALC]),
-    "a packed panel": (lambda x: x @ x, [BlockKind.TEMPORARY, BlockKind.CALC]),
+    "a packed panel": (lambda x: x @ x, [*[BlockKind.LOOP_TEMPORARY] * 3, BlockKind.CALC]),
 }
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import geruntime as ge
-from geruntime.codegen.cuda.cases import TARGET, cases_for
+from geruntime.codegen.cuda.cases import cases_for
 from geruntime.codegen.cuda.dialect import emit_kernel, with_wide_indices
 from geruntime.codegen.source import compatible_sets, translation_unit
 from geruntime.codegen.vocabulary import is_covered
@@ -22,7 +22,7 @@ from tests.cuda.cuda_kernels import everything, normal
 def layouts_of(graph):
     options = Options(disabled=frozenset({"pack_weights", "block_channels"}))
     *_, (_, optimised) = options.stages(graph)
-    works = lower(optimised, is_covered, TARGET, options).works
+    works = lower(optimised, is_covered, options).works
     return [
         cases_for(body) for body in dict.fromkeys(work.body for work in works if isinstance(work, KernelWork))
     ]

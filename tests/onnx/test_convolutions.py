@@ -6,13 +6,11 @@ import torch
 
 import geruntime as ge
 from geruntime.core.dtypes import as_dtype
-from geruntime.devices.cpu import backend
 from geruntime.graph import table
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import symbol
 from geruntime.graph.reference import run_reference
 from geruntime.graph.windows import PAD_MODES, pad
-from geruntime.transfer.variants import active_variant
 from tests.plans import cases, checked_plan, normal
 
 GEOMETRIES = [
@@ -47,19 +45,6 @@ def test_conv_is_torchs_on_every_path(shape, filter_shape, options):
         ge.jit(lambda x: ge.ops.conv(x, filters, bias, **options), disable="block_channels")(x),
     ):
         np.testing.assert_array_equal(result, expected, strict=True)
-
-
-@pytest.mark.parametrize("registers", [(16, 16), (16, 32), (64, 32)], ids=["sse", "neon", "avx512"])
-def test_the_register_blocks_of_other_processors(monkeypatch, registers):
-    """Vectors of any width are correct on any processor, so only the instructions differ from the real thing."""
-    *_, flags = backend._INSTRUCTION_SETS[active_variant()]
-    monkeypatch.setitem(backend._INSTRUCTION_SETS, active_variant(), (*registers, flags))
-    filters, bias = integers(20, 32, 3, 3), integers(20)
-    model = ge.jit(lambda x: ge.ops.conv(x, filters, bias), dynamic={"x": {3: "width"}})
-    for width in range(3, 26):
-        x = integers(1, 32, 3, width)
-        np.testing.assert_array_equal(model(x), torch_conv(x, filters, bias))
-    assert f"GE_LANES {registers[0] // 4}\n" in model.plan({"x": x}).kernels[-1].source
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,7 @@ WARP = 32
 BLOCK = 256
 # What a block's tiles may take. With a reduction's exchange, that is within the 48 KiB that every GPU grants.
 TILE_BYTES = 32 << 10
-TARGET = Target(
-    register_bytes=16, register_count=255, near_bytes=TILE_BYTES, far_bytes=TILE_BYTES, queue_slots=2
-)
+TARGET = Target(register_bytes=16, near_bytes=TILE_BYTES, far_bytes=TILE_BYTES, queue_slots=2)
 
 # The most operands that a kernel fetches ahead. Others are loaded where they are used.
 MAX_FETCHED = 4

@@ -14,6 +14,7 @@ typedef struct {
     void *const *operands;
     const int64_t *tiling; /* the tiling key, the phase, and then whatever the chosen case lists */
     ge_fault *fault;
+    const struct ge_products *products; /* see product.h */
 } ge_launch;
 
 /* Runs one unit. Units may run in any order and at once, each with 64-byte-aligned `tiles` of its own. */

@@ -13,18 +13,19 @@ from geruntime.compiler.tile_layout import TileLayout
 from geruntime.devices.backend import Backend
 from geruntime.devices.cpu.compiler import CCompiler, compiler_command
 from geruntime.devices.cpu.kernel_cache import load_kernels
+from geruntime.devices.cpu.products import active_products
 from geruntime.graph.ir import Node
 from geruntime.tasks.definitions import Task
 from geruntime.tasks.executor import Executor
 from geruntime.transfer.variants import active_variant
 
 _AVX2 = ("-mavx2", "-mfma", "-mf16c")
-# For each instruction set: the bytes in a register, the number of registers, and the flags that turn it on.
+# For each instruction set: the bytes in a register, and the flags that turn it on.
 _INSTRUCTION_SETS = {
-    "baseline": (16, 16, ()),
-    "avx2": (32, 16, _AVX2),
-    "avx512": (64, 32, (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl")),
-    "neon": (16, 32, ()),
+    "baseline": (16, ()),
+    "avx2": (32, _AVX2),
+    "avx512": (64, (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl")),
+    "neon": (16, ()),
 }
 # The smallest first- and second-level caches of current processors, less room for what streams through.
 NEAR_BYTES = 32 << 10
@@ -37,8 +38,8 @@ class CpuBackend(Backend):
     """Compiles for the instruction set that the copy kernels use."""
 
     def __init__(self) -> None:
-        register_bytes, register_count, flags = _INSTRUCTION_SETS[active_variant()]
-        self.target = Target(register_bytes, register_count, NEAR_BYTES, FAR_BYTES)
+        register_bytes, flags = _INSTRUCTION_SETS[active_variant()]
+        self.target = Target(register_bytes, NEAR_BYTES, FAR_BYTES)
         command = compiler_command()
         self._compiler = CCompiler(command, flags) if command else None
         wanted = os.environ.get("CC") or "cc"
@@ -61,4 +62,4 @@ class CpuBackend(Backend):
         return load_kernels(self._compiler, sources) if self._compiler else {}
 
     def executor(self, tasks: Sequence[Task], **plan: Any) -> Executor:
-        return Executor(tasks, **plan)
+        return Executor(tasks, products=active_products(), **plan)

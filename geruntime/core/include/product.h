@@ -1,0 +1,50 @@
+/* What a generated kernel asks of the prebuilt matrix product: one tile of left @ right, a panel of columns at a
+ * time. The kernel runs the ops that follow the product on each panel while that is still in the nearest cache.
+ *
+ * The left factor is never built. Its element (i, k) lies at the i-th offset of one nest of loops plus the k-th of
+ * another, so a matrix with any strides and the windows of a convolution are the same thing here.
+ */
+#ifndef GE_PRODUCT_H
+#define GE_PRODUCT_H
+
+#include "kernel.h"
+
+/* The compiler has the same, in packing.py and tile_layout.py. */
+enum {
+    GE_PANEL_COLUMNS = 16,     /* a packed right factor is a row of dense panels, each this wide */
+    GE_SLICE_DEPTH = 384,      /* deeper products are summed in slices, so that a panel's slice stays in cache */
+    GE_PACKING_BYTES = 64 << 10
+};
+
+/* Strides count elements. */
+typedef struct { ge_span span; int64_t stride; } ge_loop;
+typedef struct { int rank; const ge_loop *loops; } ge_nest; /* outermost first */
+
+typedef struct ge_product {
+    const void *left;
+    ge_nest rows, depths;
+
+    /* Packed in advance, unless there is room for `packing`. The columns begin on a panel. */
+    const void *right;
+    ge_span columns;
+    int64_t depth_stride, column_stride;
+
+    /* Tile memory: for each row an offset and whole panels of sums; GE_SLICE_DEPTH offsets; GE_PACKING_BYTES. */
+    int64_t *row_offsets, *depth_offsets;
+    void *sums, *packing;
+
+    /* The latest panel: its first column, and GE_PANEL_COLUMNS sums for each row. */
+    int64_t column;
+    const void *panel;
+
+    /* The product's own notes, zero at first. */
+    int64_t row_count, depth, ahead_step;
+    struct ge_slice { int64_t begin, end, runs, singles; } slice;
+} ge_product;
+
+/* Each computes the next panel, or returns 0 if there is none. Integers multiply as unsigned, which wraps. */
+typedef struct ge_products {
+    int (*next_f32)(ge_product *), (*next_f64)(ge_product *), (*next_u32)(ge_product *), (*next_u64)(ge_product *);
+} ge_products;
+
+#endif

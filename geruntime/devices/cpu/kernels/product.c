@@ -1,0 +1,129 @@
+/* The matrix product of product.h. setup.py compiles this file for each instruction set, named by VARIANT, and each
+ * type, named by REGISTER.
+ *
+ *     for each slice of the depth          whose rows of the left factor stay in the second cache
+ *         for each group of panels         as wide as a block, which stays in the first
+ *             for each block of rows       in registers
+ */
+#include "product_block.h"
+
+enum {
+    GROUP_COLUMNS = BLOCK_PANELS * GE_PANEL_COLUMNS,
+    FITTING_DEPTH = GE_PACKING_BYTES / (GROUP_COLUMNS * sizeof(Scalar)),
+    SLICE_DEPTH = (int)FITTING_DEPTH < GE_SLICE_DEPTH ? FITTING_DEPTH : GE_SLICE_DEPTH,
+};
+
+static int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static int64_t round_up(int64_t size, int64_t multiple) { return ceil_div(size, multiple) * multiple; }
+static int64_t length(ge_span span) { return span.end - span.begin; }
+
+static int64_t turns(ge_nest nest) {
+    int64_t count = 1;
+    for (int i = 0; i < nest.rank; i++) count *= length(nest.loops[i].span);
+    return count;
+}
+
+/* Lists the offsets of `count` turns of a nest, `step` turns apart, from turn `first` on. */
+static void list_offsets(int64_t *offsets, ge_nest nest, int64_t first, int64_t count, int64_t step) {
+    const ge_loop *last = nest.loops + nest.rank - 1;
+    while (count) {
+        int64_t offset = 0, digits = first;
+        for (const ge_loop *loop = last; loop != nest.loops; digits /= length(loop--->span))
+            offset += (loop->span.begin + digits % length(loop->span)) * loop->stride;
+        offset += (nest.loops->span.begin + digits) * nest.loops->stride;
+        int64_t along = nest.rank == 1 ? count : ceil_div(length(last->span) - first % length(last->span), step);
+        for (along = ge_least(along, count); along--; count--, first += step, offset += step * last->stride)
+            *offsets++ = offset;
+    }
+}
+
+/* Slices are of nearly equal depth, and all but the last are whole runs. */
+static void next_slice(ge_product *p) {
+    const int64_t begin = p->slice.end, remaining = p->depth - begin;
+    const int64_t depth = remaining <= SLICE_DEPTH ? remaining : round_up(remaining / ceil_div(remaining, SLICE_DEPTH), RUN);
+    const ge_loop *last = p->depths.loops + p->depths.rank - 1;
+    const int has_runs = last->stride == 1 && (p->depths.rank == 1 || length(last->span) % RUN == 0);
+    const int64_t runs = has_runs ? depth / RUN : 0, singles = depth - runs * RUN;
+    list_offsets(p->depth_offsets, p->depths, begin, runs, RUN);
+    list_offsets(p->depth_offsets + runs, p->depths, begin + runs * RUN, singles, 1);
+    p->slice = (struct ge_slice){begin, begin + depth, runs, singles};
+}
+
+/* Copies the current slice of some columns into panels. */
+static void pack(const ge_product *p, ge_span group) {
+    const int64_t depth = p->slice.end - p->slice.begin, down = p->depth_stride, across = p->column_stride;
+    Scalar *panel = p->packing;
+    for (int64_t first = group.begin; first < group.end; first += GE_PANEL_COLUMNS, panel += depth * GE_PANEL_COLUMNS) {
+        const Scalar *source = (const Scalar *)p->right + p->slice.begin * down + first * across;
+        const int64_t columns = ge_least(group.end - first, GE_PANEL_COLUMNS);
+        /* Stale bytes in the unused columns could be denormals, which are slow. */
+        if (columns < GE_PANEL_COLUMNS) __builtin_memset(panel, 0, depth * GE_PANEL_COLUMNS * sizeof *panel);
+        if (across == 1 && columns == GE_PANEL_COLUMNS) {
+            for (int64_t k = 0; k < depth; k++)
+                for (int j = 0; j < GE_PANEL_COLUMNS; j += GE_LANES)
+                    *(Vector *)(panel + k * GE_PANEL_COLUMNS + j) = *(const LooseVector *)(source + k * down + j);
+        } else if (down == 1) {
+            ge_transpose_tile(panel, GE_PANEL_COLUMNS, source, across, columns, depth, sizeof *panel);
+        } else {
+            for (int64_t k = 0; k < depth; k++)
+                for (int64_t j = 0; j < columns; j++) panel[k * GE_PANEL_COLUMNS + j] = source[k * down + j * across];
+        }
+    }
+}
+
+/* How far it is from a group's packed panels to those that are read next: the next group's, the first group's in
+ * the next slice, or the next tile's. */
+static int64_t distance_to_next(const ge_product *p, ge_span group) {
+    const int is_last_group = group.end == p->columns.end;
+    if (is_last_group && p->slice.end < p->depth)
+        return (p->columns.begin - group.begin) * p->depth + (p->slice.end - p->slice.begin) * GE_PANEL_COLUMNS;
+    return length(group) * p->depth - (is_last_group ? p->slice.begin * GE_PANEL_COLUMNS : 0);
+}
+
+static __attribute__((noinline)) void multiply_full(const Column *column) { multiply_column(BLOCK_VECTORS, column); }
+static __attribute__((noinline)) void multiply_half(const Column *column) { multiply_column(BLOCK_VECTORS / 2, column); }
+
+/* Adds the current slice to the group of panels that begins at column `first`, and returns where their sums are. */
+static const Scalar *multiply_group(const ge_product *p, int64_t first) {
+    const ge_span group = {first, ge_least(first + GROUP_COLUMNS, p->columns.end)};
+    const int64_t depth = p->slice.end - p->slice.begin, before = first - p->columns.begin;
+    /* With one slice no sum waits for another, and every group reuses the same bytes. */
+    Scalar *const sums = (Scalar *)p->sums + (depth == p->depth ? 0 : before * p->row_count);
+    Column column = {
+        .left = p->left, .right = p->packing, .row_offsets = p->row_offsets, .depth_offsets = p->depth_offsets,
+        .rows = p->row_count, .runs = p->slice.runs, .singles = p->slice.singles,
+        .panels = ceil_div(length(group), GE_PANEL_COLUMNS), .panel_stride = depth * GE_PANEL_COLUMNS,
+        .sums = sums, .accumulates = p->slice.begin > 0, .ahead = p->packing,
+    };
+    if (p->packing) {
+        pack(p, group);
+    } else {
+        column.right = (const Scalar *)p->right + first * p->depth + p->slice.begin * GE_PANEL_COLUMNS;
+        column.panel_stride = p->depth * GE_PANEL_COLUMNS;
+        column.ahead = (const char *)(column.right + distance_to_next(p, group)), column.ahead_step = p->ahead_step;
+    }
+    const int is_half = BLOCK_PANELS > 1 && column.panels <= BLOCK_PANELS / 2;
+    /* More than one turn only where a block is narrower than a panel. */
+    for (int j = 0; j < length(group); j += BLOCK_COLUMNS, column.right += BLOCK_COLUMNS, column.sums += BLOCK_COLUMNS)
+        is_half ? multiply_half(&column) : multiply_full(&column);
+    return sums;
+}
+
+/* Lists the rows, and sums every slice but the last. */
+static void begin(ge_product *p) {
+    p->row_count = turns(p->rows), p->depth = turns(p->depths);
+    p->ahead_step = ceil_div(RUN * GE_PANEL_COLUMNS * sizeof(Scalar), ceil_div(p->row_count, BLOCK_ROWS));
+    list_offsets(p->row_offsets, p->rows, 0, p->row_count, 1);
+    for (next_slice(p); p->slice.end < p->depth; next_slice(p))
+        for (int64_t first = p->columns.begin; first < p->columns.end; first += GROUP_COLUMNS) multiply_group(p, first);
+    p->column = p->columns.begin;
+}
+
+int GE_JOIN(GE_JOIN(ge_next, REGISTER), VARIANT)(ge_product *p) {
+    if (p->panel) p->column += GE_PANEL_COLUMNS;
+    else begin(p);
+    if (p->column >= p->columns.end) return 0;
+    const int is_summed = (p->column - p->columns.begin) % GROUP_COLUMNS != 0;
+    p->panel = is_summed ? (const Scalar *)p->panel + p->row_count * GE_PANEL_COLUMNS : multiply_group(p, p->column);
+    return 1;
+}

@@ -1,0 +1,136 @@
+/* The inner loops of a matrix product: blocks of the result, each summed in registers. */
+#include "product.h"
+#include "transpose.h"
+
+#define GE_JOIN_(a, b) a##_##b
+#define GE_JOIN(a, b) GE_JOIN_(a, b)
+
+typedef GE_JOIN(ge, REGISTER) Vector;
+typedef __typeof__(((Vector){0})[0]) Scalar;
+typedef Vector LooseVector __attribute__((aligned(sizeof(Scalar))));
+
+#define splat GE_JOIN(ge_splat, REGISTER)
+#define add_product GE_JOIN(ADD_PRODUCT, REGISTER)
+
+#ifdef __FMA__ /* Left to choose among the instruction's three forms, GCC moves the sums from register to register. */
+#define ADD_PRODUCT_f32(sum, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#define ADD_PRODUCT_f64(sum, a, b) __asm__ volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#else
+#define ADD_PRODUCT_f32(sum, a, b) (sum = ge_fma_f32(a, b, sum))
+#define ADD_PRODUCT_f64(sum, a, b) (sum = ge_fma_f64(a, b, sum))
+#endif
+#define ADD_PRODUCT_u32(sum, a, b) (sum += a * b)
+#define ADD_PRODUCT_u64(sum, a, b) (sum += a * b)
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define REGISTER_COUNT 32
+#elif !defined(REGISTER_COUNT)
+#define REGISTER_COUNT 16
+#endif
+
+enum {
+    /* Three quarters of the registers hold sums. */
+    BLOCK_ROWS = 6,
+    LOW_ROWS = 4, /* the fewest that keep the multipliers busy */
+    BLOCK_VECTORS = REGISTER_COUNT / 8,
+    BLOCK_COLUMNS = BLOCK_VECTORS * GE_LANES,
+    BLOCK_PANELS = (BLOCK_COLUMNS + GE_PANEL_COLUMNS - 1) / GE_PANEL_COLUMNS,
+    /* Neighbouring depths that share one offset and one turn of the loop. Beside a busy hyperthread on Zen 3,
+     * 8 ran 15% faster than 1, and 16 no faster than 8. Integers multiply too slowly to notice. */
+    RUN = (Scalar)-1 < 0 ? 8 : 1,
+    CACHE_LINE = 64,
+};
+
+/* A column of blocks, all the way down the tile. */
+typedef struct {
+    const Scalar *left, *right;
+    const int64_t *row_offsets, *depth_offsets; /* of each run, and then of each single depth */
+    int64_t rows, runs, singles;
+    int64_t panels, panel_stride;
+    Scalar *sums; /* panel by panel */
+    int accumulates;
+    /* The panels that come next are fetched meanwhile, `ahead_step` bytes of each for every run. */
+    const char *ahead;
+    int64_t ahead_step;
+} Column;
+
+typedef struct {
+    Vector sums[BLOCK_ROWS][BLOCK_VECTORS];
+    const Scalar *rows[BLOCK_ROWS], *panels[BLOCK_PANELS];
+} Registers;
+
+/* Keeps a value in a register as it is. Compilers would fold it into each use, and so load or add it anew. */
+#define PIN(value) __asm__("" : "+r"(value))
+
+GE_INLINE void add_depths(const int ROWS, const int VECTORS, const int COUNT, Registers *r, int64_t offset) {
+    GE_UNROLLED for (int k = 0; k < COUNT; k++) {
+        Vector factors[BLOCK_VECTORS];
+        GE_UNROLLED for (int j = 0; j < VECTORS; j++) {
+            const Scalar *panel = r->panels[j * GE_LANES / GE_PANEL_COLUMNS];
+            factors[j] = *(const LooseVector *)(panel + k * GE_PANEL_COLUMNS + j * GE_LANES % GE_PANEL_COLUMNS);
+        }
+        GE_UNROLLED for (int i = 0; i < ROWS; i++) {
+            Vector scale = splat(r->rows[i][offset + k]);
+            GE_UNROLLED for (int j = 0; j < VECTORS; j++) add_product(r->sums[i][j], scale, factors[j]);
+        }
+    }
+    GE_UNROLLED for (int p = 0; p < BLOCK_PANELS; p++) r->panels[p] += COUNT * GE_PANEL_COLUMNS;
+}
+
+GE_INLINE void fetch_ahead(const Column *column, const char *ahead) {
+    GE_UNROLLED for (int p = 0; p < BLOCK_PANELS; p++)
+        __builtin_prefetch(ahead + p * column->panel_stride * sizeof(Scalar), 0, 2);
+}
+
+GE_INLINE void store_sums(const int ROWS, const int VECTORS, const int ACCUMULATES, const Column *column, int64_t row,
+                          int64_t count, const Registers *r) {
+    Scalar *const corner = column->sums + row * GE_PANEL_COLUMNS;
+    const int64_t panels = BLOCK_PANELS > 1 ? column->panels : 1, panel_size = column->rows * GE_PANEL_COLUMNS;
+    GE_UNROLLED for (int i = 0; i < ROWS; i++) {
+        GE_UNROLLED for (int j = 0; j < VECTORS; j++) {
+            const int panel = j * GE_LANES / GE_PANEL_COLUMNS, within = j * GE_LANES % GE_PANEL_COLUMNS;
+            if (i >= count || panel >= panels) break;
+            Vector *sum = (Vector *)(corner + panel * panel_size + i * GE_PANEL_COLUMNS + within);
+            *sum = ACCUMULATES ? *sum + r->sums[i][j] : r->sums[i][j];
+        }
+    }
+}
+
+/* Sums ROWS rows from `row` on, and moves `ahead` along. If only `count` are wanted, the last stands in for the rest,
+ * and likewise the first panel for any that are missing. */
+GE_INLINE void multiply_block(const int ROWS, const int VECTORS, const Column *column, int64_t row, int64_t count,
+                              const char **ahead) {
+    Registers r;
+    GE_UNROLLED for (int i = 0; i < ROWS; i++) {
+        r.rows[i] = column->left + column->row_offsets[row + ge_least(i, count - 1)];
+        PIN(r.rows[i]);
+        GE_UNROLLED for (int j = 0; j < VECTORS; j++) r.sums[i][j] = splat(0);
+    }
+    GE_UNROLLED for (int p = 0; p < BLOCK_PANELS; p++)
+        r.panels[p] = column->right + (p && p < column->panels ? p : 0) * column->panel_stride;
+
+    const int64_t *offset = column->depth_offsets, *end = offset + column->runs, step = column->ahead_step;
+    for (; offset != end; offset++, *ahead += step) {
+        fetch_ahead(column, *ahead);
+        if (!GE_LIKELY(step <= CACHE_LINE))
+            for (int64_t line = CACHE_LINE; line < step; line += CACHE_LINE) fetch_ahead(column, *ahead + line);
+        add_depths(ROWS, VECTORS, RUN, &r, *offset);
+    }
+    for (end += column->singles; offset != end; offset++, *ahead += step / RUN) {
+        fetch_ahead(column, *ahead);
+        add_depths(ROWS, VECTORS, 1, &r, *offset);
+    }
+
+    if (column->accumulates) store_sums(ROWS, VECTORS, 1, column, row, count, &r);
+    else store_sums(ROWS, VECTORS, 0, column, row, count, &r);
+}
+
+GE_INLINE void multiply_column(const int VECTORS, const Column *column) {
+    const char *ahead = column->ahead;
+    int64_t row = 0, rest = column->rows;
+    /* Seven or eight rows are better as two low blocks than as a full one and a stump. */
+    for (; rest == BLOCK_ROWS || rest > 2 * LOW_ROWS; row += BLOCK_ROWS, rest -= BLOCK_ROWS)
+        multiply_block(BLOCK_ROWS, VECTORS, column, row, BLOCK_ROWS, &ahead);
+    if (rest == BLOCK_ROWS - 1) multiply_block(BLOCK_ROWS - 1, VECTORS, column, row, rest, &ahead);
+    else for (; rest > 0; row += LOW_ROWS, rest -= LOW_ROWS) multiply_block(LOW_ROWS, VECTORS, column, row, rest, &ahead);
+}

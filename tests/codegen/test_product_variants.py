@@ -1,0 +1,66 @@
+"""The prebuilt product, for each instruction set that runs here, and with the register blocks of those that may not."""
+
+import ctypes
+import subprocess
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import geruntime as ge
+from geruntime.devices.cpu import backend
+from geruntime.devices.cpu.compiler import INCLUDE, compiler_command
+from geruntime.transfer import variants
+from tests.plans import normal
+
+SOURCE = INCLUDE.parents[1] / "devices" / "cpu" / "kernels" / "product.c"
+# Lanes of float32, and registers.
+FOREIGN = {"as avx512": (16, 32), "as neon": (4, 32)}
+
+
+@pytest.fixture(params=[*variants.SUPPORTED_VARIANTS, *FOREIGN])
+def products(request, monkeypatch, tmp_path):
+    if request.param in FOREIGN:
+        lanes, registers = FOREIGN[request.param]
+        settings = [
+            f"-DGE_LANES={lanes}",
+            f"-DREGISTER_COUNT={registers}",
+            "-DREGISTER=f32",
+            "-DVARIANT=test",
+        ]
+        flags = ["-shared", "-fPIC", "-Wno-psabi", f"-I{INCLUDE}", "-o", tmp_path / "product.so"]
+        subprocess.run([*compiler_command(), SOURCE, *settings, *flags], check=True)
+        table = ctypes.cast(ctypes.CDLL(tmp_path / "product.so").ge_next_f32_test, ctypes.c_void_p)
+        address = ctypes.addressof(table)
+        # Vectors of any width are correct on any processor, so only the instructions differ from the real thing.
+        _, own_flags = backend._INSTRUCTION_SETS[variants.active_variant()]
+        monkeypatch.setitem(backend._INSTRUCTION_SETS, variants.active_variant(), (4 * lanes, own_flags))
+    else:
+        before = variants.active_variant()
+        variants.limit_variant(request.param)
+        address = backend.active_products()
+        variants.limit_variant(before)
+    monkeypatch.setattr(backend, "active_products", lambda: address)
+    yield  # noqa: PT022 (the table lives until here)
+
+
+def integers(*shape):
+    """Small whole numbers, whose products and sums are exact."""
+    return np.round(normal(*shape) * 2)
+
+
+@pytest.mark.usefixtures("products")
+def test_every_edge_of_a_block_is_numpys():
+    any_size = ge.jit(lambda a, b: a @ b, dynamic={"a": {0: "m", 1: "k"}, "b": {0: "k", 1: "n"}})
+    sizes = [(rows, 19, 7 * rows + 1) for rows in range(1, 16)] + [(13, 385, 81), (7, 770, 130), (3, 0, 70)]
+    for m, k, n in sizes:
+        a, b = integers(m, k), integers(k, n)
+        np.testing.assert_array_equal(any_size(a, b), a @ b)
+    for m, k, n in sizes[-3:]:
+        a, b = integers(m, k), integers(k, n)
+        np.testing.assert_array_equal(ge.jit(lambda a, b=b: a @ b)(a), a @ b)
+
+    for channels, outputs in [(3, 16), (48, 88)]:
+        image, filters = integers(2, channels, 9, 8), integers(outputs, channels, 3, 3)
+        expected = np.einsum("ncyxij,ocij->noyx", sliding_window_view(image, (3, 3), (2, 3)), filters)
+        np.testing.assert_array_equal(ge.jit(lambda x, f: ge.ops.conv(x, f))(image, filters), expected)
