@@ -37,9 +37,7 @@ class MatmulCall(ApiCall):
                 for n, (size, stride) in enumerate(window)
             ),
             "right": frame.address(self.right, corner),
-            "columns": f"{{{span}.begin * GE_PANEL_COLUMNS, {span}.end * GE_PANEL_COLUMNS}}"
-            if self.has_blocks
-            else span,
+            "columns": span,
             "row_offsets": frame.tile_pointer("row_offsets", "int64_t", layout.offsets[0]),
             "depth_offsets": frame.tile_pointer("depth_offsets", "int64_t", layout.offsets[1]),
             "sums": frame.staged_tile(self.number),
