@@ -8,10 +8,10 @@ from geruntime.core.dtypes import FLOAT64
 from geruntime.core.errors import GeTypeError
 from geruntime.graph import composites, windows
 from geruntime.graph.ir import Node
+from geruntime.graph.tracing.arguments import as_ints, lift
 from geruntime.graph.tracing.primitives import traceable
 from geruntime.graph.tracing.promotion import Operands
 from geruntime.graph.tracing.recording import Recording
-from geruntime.graph.tracing.tracer import as_ints, lift
 
 __all__ = ["conv", "erf", "softmax"]
 

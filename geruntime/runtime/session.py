@@ -18,9 +18,10 @@ from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor, allocate, as_tensor, copy_elements
 from geruntime.graph import table
 from geruntime.graph.tracing.aliasing import Memory
+from geruntime.graph.tracing.arguments import Traceable
 from geruntime.graph.tracing.promotion import convert
 from geruntime.graph.tracing.recording import Recording, current_recording
-from geruntime.graph.tracing.tracer import Traceable, Tracer
+from geruntime.graph.tracing.tracer import Tracer
 
 _session_ids = itertools.count(1)
 # NumPy writes a result only into its own kind of dtype, or a later one.

@@ -59,6 +59,13 @@ def test_a_chain_of_views_shares_memory_exactly_where_numpys_does(steps):
         ("x += 1", "cannot write into its arguments"),
         ("x.T[0] = 1", "cannot write into its arguments"),
         ("np.broadcast_to(x * 2, (2, 3, 4))[0] = 1", "read-only"),
+        ("np.broadcast_to(x * 2, x.shape)[0] = 1", "read-only"),
+        ("np.diag(x * 2)[1:] = 1", "read-only"),
+        ("x.sum()[...] = 1", "scalar does not support"),
+        ("x.astype(int)[0] = np.nan", "NaN to integer"),
+        ("x.astype('uint8')[0, :2] = [1, 300]", "out of bounds"),
+        ("(x * 2)[0] = 1j", "cannot convert"),
+        ("(x * 2).fill(x[0])", "one number"),
         ("(x * 2)[[0, 1]] = 1", "array of indices"),
         ("(x * 2)[x[:, 0].argmax()][0] = 1", "read-only"),
         ("plain = np.zeros((3, 4)); plain += x", "plain array"),
@@ -69,3 +76,14 @@ def test_a_chain_of_views_shares_memory_exactly_where_numpys_does(steps):
 def test_a_write_that_cannot_be_tracked_is_refused(statement, message):
     with pytest.raises(ge.GeError, match=message):
         ge.trace(lambda x: exec(statement, {"np": np, "x": x}), sample((3, 4)))
+
+
+def test_a_write_is_refused_where_a_dynamic_size_decides_whether_a_reshape_sees_it():
+    def function(x):
+        a = x * 2
+        flat = a.T.reshape(-1)  # a view only if there is one row
+        a += 1
+        return flat
+
+    with pytest.raises(ge.GeError, match="depends on a dynamic size"):
+        ge.trace(function, sample((1, 4)), dynamic={"x": {0: "rows"}})

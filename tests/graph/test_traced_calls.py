@@ -55,6 +55,9 @@ np.einsum("bij,jk->bik", x, m); np.einsum("bij,bkj->bik", x, y); np.einsum("...j
 np.einsum("ii", m); np.einsum("bij,bij->b", x, y); np.einsum("i,j->ji", v, v); np.einsum("bij->j", x)
 np.einsum("bij, jk, k -> ib", x, m, v); np.einsum("...ij,...kj->...ik", x, m); np.einsum("ii,i->i", m, v)
 np.einsum("bij,bij->ij", x, y[:, :1]); np.einsum("bij,ckl->bl", x, y); np.einsum(",i", 2, v)
+np.signbit(x * 1.0, dtype=bool); np.isnan(x / 0, dtype=bool); np.abs(x * 1j, dtype="f8"); np.less(x, y, dtype=bool)
+np.concatenate([v, 1], None); np.append(v, 1); (x > 0) ** 2; np.asarray(np.eye(4), like=i)[i]
+np.array([i[0, 0], 2**53 + 1, 0.5], "int64", like=i); x.astype("int8") < x.shape[0] * 100
 """
 EXPRESSIONS = [call for line in CALLS.strip().splitlines() for call in line.split("; ")]
 
@@ -101,6 +104,20 @@ def test_a_call_traced_at_one_size_agrees_at_others_or_fails_as_numpy_does(expre
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3), (1, 1)])
 def test_empty_and_zero_dimensional_arrays(expression, shape):
     agree(eval(f"lambda x: {expression}"), sample(shape), ulps=2)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    ["x.sum(0)", "x.std(1, keepdims=True)", "x.round(1)", "np.nan_to_num(x)", "np.stack([x, x], -1)",
+     "np.hstack([x, x])", "np.pad(x, 1)", "np.roll(x, 1, 0)", "np.roll(x, 1)", "np.diff(x)", "x.cumsum(0)"],
+)  # fmt: skip
+def test_a_result_is_laid_out_as_numpys_so_ravel_copies_where_numpys_does(expression):
+    def function(x):
+        result = eval(expression)
+        result.ravel()[0] = 99
+        return result
+
+    agree(function, np.asfortranarray(sample((2, 3, 4))), ulps=8)
 
 
 def test_a_product_over_an_empty_axis_is_zero():

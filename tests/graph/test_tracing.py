@@ -7,7 +7,7 @@ import pytest
 
 import geruntime as ge
 from geruntime.graph.reference import run_reference
-from tests.graph.numpy_oracle import sample
+from tests.graph.numpy_oracle import agree, sample, traced
 
 X = sample((3, 4))
 
@@ -55,6 +55,53 @@ def test_an_array_that_is_closed_over_is_copied_as_it_is_when_read():
     np.testing.assert_array_equal(*run_reference(graph, {"x": X}).values(), X + 2)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda ids: X[ids],
+        lambda ids: np.take(X, ids),
+        lambda ids: X.take(ids, axis=1) + np.sort(X)[0, 0],
+        lambda ids, table=X: table[1:, ids[0]],
+        lambda ids: row_of_x(ids),
+        (lambda table: lambda ids: np.take(table, ids, 0))(X * 2),
+    ],
+)
+def test_a_traced_index_picks_from_an_array_that_is_closed_over(function):
+    agree(function, np.array([2, 0, -1]))
+
+
+def row_of_x(ids):
+    return X[ids]
+
+
+def test_isinstance_takes_the_branch_that_it_takes_on_values():
+    def function(x):
+        values = (x, x.sum(), x.shape[0], x.shape[0] / 2)
+        return np.array(
+            [[isinstance(v, kind) for kind in (np.ndarray, np.floating, int, float)] for v in values]
+        )
+
+    np.testing.assert_array_equal(*traced(function, X, dynamic={"x": {0: "n"}}), function(X))
+
+
+@pytest.mark.parametrize("function", [lambda x: (x, (x, x > 0)), lambda x: {"y": x}])
+def test_nested_results_are_refused_and_not_stacked(function):
+    with pytest.raises(ge.GeError, match="one flat tuple"):
+        ge.trace(function, X)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_matrix_is_refused_since_its_star_is_a_product():
+    with pytest.raises(ge.GeError, match=r"np\.matrix"):
+        ge.trace(lambda x: x * x, np.matrix(X[:, :3]))
+
+
+def test_a_dynamic_size_must_fit_the_integers_that_it_meets():
+    small = np.ones(3, np.uint8)
+    with pytest.raises(ge.GeError, match="300 is out of bounds for uint8"):
+        traced(lambda x: x + x.shape[0], small, dynamic={"x": {0: "n"}}, run_on=[small.repeat(100)])
+
+
 def test_a_graph_survives_pickling():
     graph = ge.trace(lambda x: x[1:] - x[:-1], X, dynamic={"x": {0: "n"}})
     longer = sample((7, 4))
@@ -78,6 +125,12 @@ def test_a_graph_survives_pickling():
         ("np.where(x)", "where", NotImplementedError),
         ("x + np.ma.masked_array(1.0)", "add", NotImplementedError),
         ("x + np.ones(4, np.longdouble)", "add", NotImplementedError),
+        ("x.astype('>f4')", "astype", NotImplementedError),
+        ("x.astype('f2').sum(0, out=x[0] * 1)", "sum", NotImplementedError),
+        ("(x * 1j).var(dtype='f4')", "var", NotImplementedError),
+        ("np.add(x, 1, dtype=int)", "add", TypeError),
+        ("np.linalg.norm(x[0, :0], -np.inf)", "norm", ValueError),
+        ("np.clip(x, 0, 1, min=2)", "clip", ValueError),
         ("x + x.T", "add", ValueError),
         ("x @ x", "matmul", ValueError),
         ("x.reshape(5, -1)", "reshape", ValueError),

@@ -15,7 +15,7 @@ from geruntime.frontends.cells.deferred import Deferred
 from geruntime.frontends.cells.holders import ATOMS, CONTAINERS, is_users_object
 from geruntime.frontends.cells.segment import REAL_TYPES
 from geruntime.graph import ops, user_ops
-from geruntime.graph.tracing.tracer import HANDLERS
+from geruntime.graph.tracing.handlers import HANDLERS
 
 ARRAY_TYPES = frozenset({*REAL_TYPES, Deferred})
 

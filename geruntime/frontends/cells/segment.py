@@ -15,9 +15,9 @@ from geruntime.graph import table
 from geruntime.graph.ir import Graph, Node, Origin
 from geruntime.graph.meanings import Array
 from geruntime.graph.tracing.aliasing import Memory
-from geruntime.graph.tracing.layout import axis_order
+from geruntime.graph.tracing.layout import axis_order, element_strides
 from geruntime.graph.tracing.recording import Recording, is_supported
-from geruntime.graph.tracing.tracer import Tracer, element_strides
+from geruntime.graph.tracing.tracer import Tracer
 
 Real: TypeAlias = Array | Tensor
 REAL_TYPES = (np.ndarray, Tensor)
@@ -178,7 +178,10 @@ def _seen_through(tracer: Tracer, array: Any) -> Any:
         array = link.op.meaning(array, shape=link.shape, **link.attributes)
     if tracer.is_scalar:
         return (array.numpy() if isinstance(array, Tensor) else array)[()]
-    return array[...] if tracer.is_view else array
+    view = array[...] if tracer.is_view else array
+    if tracer.window.is_read_only and isinstance(view, np.ndarray):
+        view.flags.writeable = False
+    return view
 
 
 def _unused(name: str, taken: Mapping[str, Any]) -> str:

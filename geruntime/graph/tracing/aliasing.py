@@ -31,14 +31,15 @@ class View:
     """A way of seeing a Memory: the view nodes that lead from its node to ours."""
 
     links: tuple[Node, ...] = ()
+    is_read_only: bool = False
 
-    def extended(self, parent: Node, node: Node) -> "View":
+    def extended(self, parent: Node, node: Node, *, is_read_only: bool) -> "View":
         """Return the view that goes on from `parent`, which this one gave, to `node`."""
         added = []
         while node is not parent:
             added.append(node)
             node = node.inputs[0]
-        return View((*self.links, *reversed(added)))
+        return View((*self.links, *reversed(added)), self.is_read_only or is_read_only)
 
     def shows_same_as(self, other: "View") -> bool:
         """Tell whether two views of one Memory take the same steps."""
@@ -65,15 +66,15 @@ class View:
         """Make `value`, of this view's shape and dtype, what the view shows."""
         if memory.protection:
             recording.refuse(memory.protection)
+        if self.is_read_only:
+            recording.fail("a broadcast, a diagonal or a sliding window is read-only; work on a .copy()")
         for link, parent in reversed(list(zip(self.links, self.read(recording, memory), strict=False))):
             if link.op is table.SLICE:
                 value = recording.update_window(parent, value, **link.attributes)
             elif link.op is table.TRANSPOSE:
                 value = recording.transpose(value, np.argsort(link.attributes["permutation"]).tolist())
-            elif link.op is table.RESHAPE:
-                value = recording.reshape(value, parent.shape)
             else:
-                recording.fail("a broadcast or windowed view is read-only")
+                value = recording.reshape(value, parent.shape)
         memory.node = value
 
 

@@ -1,19 +1,21 @@
 """Traces the NumPy functions that make, convert, rearrange, join and split arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from geruntime.core.dtypes import as_dtype
 from geruntime.graph import composites
 from geruntime.graph.ir import Node
 from geruntime.graph.tracing.aliasing import Memory
+from geruntime.graph.tracing.arguments import as_dims, as_ints, as_tracer, dtype_argument, lift
+from geruntime.graph.tracing.handlers import handles
 from geruntime.graph.tracing.layout import is_dense
-from geruntime.graph.tracing.promotion import Operands, convert
+from geruntime.graph.tracing.promotion import Operands, convert, promoted_arrays
 from geruntime.graph.tracing.recording import Recording
-from geruntime.graph.tracing.tracer import Tracer, as_dims, as_ints, as_tracer, handles, laid_out_like, lift
+from geruntime.graph.tracing.tracer import Tracer, laid_out_like, new_array
 
 handles(np.shape)(lambda recording, a: a.shape)
 handles(np.ndim)(lambda recording, a: a.ndim)
@@ -29,20 +31,14 @@ def _result_type(recording: Recording, *items: Any) -> np.dtype[Any]:
 # Making and converting
 
 
-def _new_array(recording: Recording, node: Node, model: Any) -> Tracer:
-    array = laid_out_like(recording, node, model)
-    array.is_scalar = False
-    return array
-
-
 @handles(np.full_like)
 def _full_like(
     recording: Recording, a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None
 ) -> Tracer:
     model = lift(recording, a)
-    value = convert(recording, fill_value, model.dtype if dtype is None else as_dtype(dtype))
+    value = convert(recording, fill_value, dtype_argument(recording, dtype, model.dtype))
     node = recording.broadcast_to(value, model.shape if shape is None else as_dims(shape))
-    return _new_array(recording, node, a)
+    return new_array(recording, node, a)
 
 
 @handles(np.zeros_like, np.empty_like)
@@ -57,10 +53,7 @@ def _ones_like(recording: Recording, a: Any, dtype: Any = None, *, shape: Any = 
 
 @handles(np.astype, np.ndarray.astype)
 def _astype(recording: Recording, a: Tracer, dtype: Any, *, copy: bool = True) -> Tracer:
-    try:
-        wanted = as_dtype(dtype)
-    except TypeError as error:
-        recording.refuse(str(error))
+    wanted = dtype_argument(recording, dtype)
     if not copy and wanted is a.last_node.dtype:
         return a
     result = laid_out_like(recording, recording.cast(a.node, wanted), a)
@@ -77,13 +70,15 @@ def _asarray(recording: Recording, a: Any, dtype: Any = None) -> Tracer:
 
 @handles(np.array)
 def _array(recording: Recording, object: Any, dtype: Any = None) -> Tracer:
-    node = lift(recording, object)
-    return _new_array(recording, node if dtype is None else recording.cast(node, as_dtype(dtype)), object)
+    node = (
+        lift(recording, object)
+        if dtype is None
+        else convert(recording, object, dtype_argument(recording, dtype))
+    )
+    return new_array(recording, node, object)
 
 
-@handles(np.copy)
-def _copy_keeping_order(recording: Recording, a: Tracer) -> Tracer:
-    return _array(recording, a)
+handles(np.copy)(lambda recording, a: _array(recording, a))
 
 
 @handles(np.ndarray.copy)
@@ -100,17 +95,21 @@ def _real(recording: Recording, val: Tracer) -> Tracer:
 
 @handles(np.ndarray.fill)
 def _fill(recording: Recording, a: Tracer, value: Any) -> None:
-    a.write(convert(recording, value, a.last_node.dtype))
+    node = convert(recording, value, a.last_node.dtype)
+    if node.rank:
+        recording.fail(f"fill takes one number, not an array of shape {node.shape}")
+    if not a.is_scalar:
+        a.write(node)
 
 
 # Views
 
 
 @handles(np.reshape)
-def _reshape(recording: Recording, a: Any, /, shape: Any, order: str = "C") -> Tracer:
+def _reshape(recording: Recording, a: Tracer, /, shape: Any, order: str = "C") -> Tracer:
     if order != "C":
         recording.refuse(f"order={order!r} cannot be traced")
-    return as_tracer(recording, a).viewed(lambda x: recording.reshape(x, as_dims(shape)))
+    return a.viewed(lambda x: recording.reshape(x, as_dims(shape)))
 
 
 @handles(np.ndarray.reshape)
@@ -175,13 +174,15 @@ def _squeeze(recording: Recording, a: Tracer, axis: Any = None) -> Tracer:
 
 
 @handles(np.expand_dims)
-def _expand_dims(recording: Recording, a: Tracer, axis: Any) -> Tracer:
-    return a.viewed(lambda x: composites.insert_axes(recording, x, as_ints(axis)))
+def _expand_dims(recording: Recording, a: Any, axis: Any) -> Tracer:
+    return as_tracer(recording, a).viewed(lambda x: composites.insert_axes(recording, x, as_ints(axis)))
 
 
 @handles(np.broadcast_to)
 def _broadcast_to(recording: Recording, array: Any, shape: Any) -> Tracer:
-    return as_tracer(recording, array).viewed(lambda x: recording.broadcast_to(x, as_dims(shape)))
+    return as_tracer(recording, array).viewed(
+        lambda x: recording.broadcast_to(x, as_dims(shape)), is_read_only=True
+    )
 
 
 @handles(np.flip)
@@ -196,60 +197,53 @@ handles(np.flipud)(lambda recording, m: _flip(recording, m, 0))
 handles(np.fliplr)(lambda recording, m: _flip(recording, m, 1))
 
 
-def _with_rank(rank: int) -> Callable[[Recording, Tracer], Tracer]:
-    return lambda recording, a: a if a.ndim >= rank else _expand_dims(recording, a, range(rank - a.ndim))
+def _at_least(rank: int, recording: Recording, a: Any) -> Tracer:
+    array = as_tracer(recording, a)
+    return array if array.ndim >= rank else _expand_dims(recording, array, range(rank - array.ndim))
 
 
-handles(np.atleast_1d)(_with_rank(1))
-handles(np.atleast_2d)(_with_rank(2))
+handles(np.atleast_1d)(partial(_at_least, 1))
+handles(np.atleast_2d)(partial(_at_least, 2))
 
 
 # Joining and splitting
 
 
-def _joinable(recording: Recording, arrays: Any) -> list[Node]:
-    return Operands(recording, [lift(recording, array) for array in arrays]).promoted()
-
-
 @handles(np.concatenate)
 def _concatenate(recording: Recording, arrays: Any, /, axis: int | None = 0) -> Tracer:
-    parts = _joinable(recording, arrays)
     if axis is None:
-        parts = [composites.flattened(recording, part) for part in parts]
-    return laid_out_like(recording, recording.concat(parts, axis or 0), *arrays)
+        parts = [
+            composites.flattened(recording, part) for part in Operands(recording, list(arrays)).promoted()
+        ]
+        return new_array(recording, recording.concat(parts, 0))
+    return new_array(recording, recording.concat(promoted_arrays(recording, *arrays), axis), *arrays)
 
 
 @handles(np.stack)
-def _stack(recording: Recording, arrays: Any, axis: int = 0) -> Node:
-    return recording.concat(
-        [composites.insert_axes(recording, x, [axis]) for x in _joinable(recording, arrays)], axis
-    )
-
-
-def _at_least(recording: Recording, parts: Sequence[Node], rank: int) -> list[Node]:
-    return [composites.insert_axes(recording, part, range(rank - part.rank)) for part in parts]
+def _stack(recording: Recording, arrays: Any, axis: int = 0) -> Tracer:
+    return _concatenate(recording, [_expand_dims(recording, array, axis) for array in arrays], axis)
 
 
 @handles(np.vstack)
-def _vstack(recording: Recording, tup: Any) -> Node:
-    return recording.concat(_at_least(recording, _joinable(recording, tup), 2), 0)
+def _vstack(recording: Recording, tup: Any) -> Tracer:
+    return _concatenate(recording, [_at_least(2, recording, array) for array in tup], 0)
 
 
 @handles(np.hstack)
-def _hstack(recording: Recording, tup: Any) -> Node:
-    parts = _at_least(recording, _joinable(recording, tup), 1)
-    return recording.concat(parts, 0 if parts[0].rank == 1 else 1)
+def _hstack(recording: Recording, tup: Any) -> Tracer:
+    parts = [_at_least(1, recording, array) for array in tup]
+    return _concatenate(recording, parts, 0 if parts[0].ndim == 1 else 1)
 
 
 @handles(np.column_stack)
-def _column_stack(recording: Recording, tup: Any) -> Node:
-    parts = _at_least(recording, _joinable(recording, tup), 1)
-    return recording.concat([composites.insert_axes(recording, x, [1] * (x.rank == 1)) for x in parts], 1)
+def _column_stack(recording: Recording, tup: Any) -> Tracer:
+    parts = [_at_least(1, recording, array) for array in tup]
+    return _concatenate(recording, [_expand_dims(recording, x, 1) if x.ndim == 1 else x for x in parts], 1)
 
 
 @handles(np.append)
 def _append(recording: Recording, arr: Any, values: Any, axis: int | None = None) -> Tracer:
-    return _concatenate(recording, [arr, values], axis)
+    return _concatenate(recording, [as_tracer(recording, x) for x in (arr, values)], axis)
 
 
 def _cut(recording: Recording, a: Tracer, edges: Sequence[Any], axis: int) -> list[Tracer]:
@@ -263,10 +257,8 @@ def _cut(recording: Recording, a: Tracer, edges: Sequence[Any], axis: int) -> li
 def _split(recording: Recording, ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
     if np.ndim(indices_or_sections):
         return _cut(recording, ary, as_dims(indices_or_sections), axis)
-    count, size = (
-        _sections(recording, indices_or_sections),
-        ary.last_node.shape[recording.axis(axis, ary.ndim)],
-    )
+    count = _sections(recording, indices_or_sections)
+    size = ary.last_node.shape[recording.axis(axis, ary.ndim)]
     recording.require(
         size % count, [0], f"an axis of size {{}} does not split into {count} equal parts", size
     )

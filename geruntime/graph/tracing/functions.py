@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping
+from types import FunctionType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,8 +14,11 @@ from geruntime.graph import dims
 from geruntime.graph.feeds import as_array, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily, Node, Origin
 from geruntime.graph.tracing.aliasing import Memory
-from geruntime.graph.tracing.recording import Recording
-from geruntime.graph.tracing.tracer import Traceable, Tracer, element_strides, lift
+from geruntime.graph.tracing.arguments import Traceable, holds_tracer, lift
+from geruntime.graph.tracing.layout import element_strides
+from geruntime.graph.tracing.recording import ConversionError, Recording
+from geruntime.graph.tracing.tables import with_tables
+from geruntime.graph.tracing.tracer import Tracer
 
 # For each argument's name, the label of each of its axes that may vary.
 Dynamic: TypeAlias = Mapping[str, Mapping[int, str]]
@@ -45,13 +49,13 @@ def _is_array(value: Any) -> bool:
 def _fingerprint(name: str, value: Any) -> Hashable:
     """Return a key that tells 1 from 1.0 and True, and 0.0 from -0.0."""
     if isinstance(value, tuple):
-        return tuple(_fingerprint(name, item) for item in value)
+        return type(value), *(_fingerprint(name, item) for item in value)
     if not isinstance(value, Hashable) or isinstance(value, Tensor):
         raise GeTypeError(
             f"argument {name!r} is neither an array nor a constant that can be hashed, but holds a "
             f"{type(value).__name__}; pass each array as an argument of its own"
         )
-    return type(value), repr(value) if isinstance(value, float | complex) else value
+    return type(value), repr(value) if isinstance(value, float | complex | np.inexact) else value
 
 
 class TracedFunction(GraphFamily):
@@ -95,19 +99,29 @@ class TracedFunction(GraphFamily):
         for name in [*self._required, *self.dynamic]:
             if name not in feeds:
                 raise MissingArgumentError(f"input {name!r} is missing: expected an array, got nothing")
+        try:
+            return self._trace(self.function, feeds)
+        except ConversionError:
+            if not isinstance(self.function, FunctionType):
+                raise
+        return self._trace(with_tables(self.function), feeds)
+
+    def _trace(self, function: Callable[..., Any], feeds: Mapping[str, Any]) -> Graph:
         recording = Recording(getattr(inspect.unwrap(self.function), "__code__", None))
         stand_ins = {name: self._stand_in(recording, name, value) for name, value in feeds.items()}
         with recording.opened():
-            returned = self._call(stand_ins)
+            returned = self._call(function, stand_ins)
             recording.enter("return")
             results = (
                 returned if isinstance(returned, tuple | list) else [] if returned is None else [returned]
             )
+            if isinstance(returned, dict) or any(map(holds_tracer, results)):
+                recording.refuse("a compiled function returns an array, or one flat tuple of arrays")
             nodes = [lift(recording, result) for result in results]
         names = recording.names()
         return recording.finish(_name_outputs(nodes, names, recording.inputs), names)
 
-    def _call(self, values: dict[str, Any]) -> Any:
+    def _call(self, function: Callable[..., Any], values: dict[str, Any]) -> Any:
         arguments = []
         for name in self._positional:
             if name not in values:
@@ -118,9 +132,13 @@ class TracedFunction(GraphFamily):
             self._signature.bind(*arguments, **values)
         except TypeError as error:
             raise GeTypeError(f"cannot call the traced function: {error}") from None
-        return self.function(*arguments, **values)
+        return function(*arguments, **values)
 
     def _describe(self, name: str, value: Any) -> tuple[DType, dims.Shape]:
+        if isinstance(value, np.matrix):
+            raise GeTypeError(
+                f"input {name!r} is an np.matrix, whose operators differ; pass np.asarray({name})"
+            )
         array = as_array(name, value)
         shape: list[dims.Dim] = list(array.shape)
         for axis, label in self.dynamic.get(name, {}).items():

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from geruntime.core.dtypes import BOOL, INT64
-from geruntime.core.errors import GeIndexError
+from geruntime.core.errors import GeIndexError, GeTypeError
 from geruntime.graph import composites, dims
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
 from geruntime.graph.tracing.aliasing import Memory
+from geruntime.graph.tracing.arguments import as_tracer, lift
+from geruntime.graph.tracing.handlers import handles
 from geruntime.graph.tracing.promotion import convert
 from geruntime.graph.tracing.recording import Recording
-from geruntime.graph.tracing.tracer import DynamicSize, Tracer, as_dim, handles, lift
+from geruntime.graph.tracing.tracer import DynamicSize, Tracer, as_dim
 
 VIEW_BY_VALUE = "an array that a traced integer selects is read-only; call .copy()"
 
@@ -31,7 +33,7 @@ def _entry(recording: Recording, item: Any) -> Any:
     if isinstance(item, slice):
         start, stop = (None if end is None else as_dim(end) for end in (item.start, item.stop))
         return slice(start, stop, None if item.step is None else operator.index(item.step))
-    if isinstance(item, int | np.integer | DynamicSize) and not isinstance(item, bool):
+    if issubclass(type(item), int | np.integer | DynamicSize) and type(item) is not bool:
         return as_dim(item)
     node = _positions(recording, item)
     if node.dtype is BOOL:
@@ -103,7 +105,7 @@ def _getitem(recording: Recording, a: Tracer, key: Any) -> Node | Tracer:
     remaining = [entry for entry in entries if not isinstance(entry, int | dims.Expr)]
     arrays = {axis: entry for axis, entry in enumerate(remaining) if isinstance(entry, Node)}
     if not arrays:
-        view = a.viewed(lambda x: _basic(recording, x, entries))
+        view = as_tracer(recording, a).viewed(lambda x: _basic(recording, x, entries))
         has_ellipsis = any(item is Ellipsis for item in _items(key))
         return view if view.ndim or has_ellipsis else view.node
     x = _basic(recording, a.node, entries)
@@ -117,6 +119,8 @@ def _getitem(recording: Recording, a: Tracer, key: Any) -> Node | Tracer:
 
 @handles(operator.setitem)
 def _setitem(recording: Recording, a: Tracer, key: Any, value: Any) -> None:
+    if a.is_scalar:
+        recording.fail("a NumPy scalar does not support item assignment", GeTypeError)
     new = convert(recording, value, a.last_node.dtype)
     if isinstance(key, Tracer | np.ndarray) and key.dtype == np.bool_ and not new.rank:
         mask = lift(recording, key)

@@ -8,6 +8,12 @@ from collections.abc import Sequence
 
 from geruntime.graph import dims
 from geruntime.graph.dims import Dim, Shape, Sizes
+from geruntime.graph.meanings import Array
+
+
+def element_strides(array: Array) -> Shape | None:
+    """Return an array's strides, or None if it is in C order."""
+    return None if array.flags.c_contiguous else tuple(stride // array.itemsize for stride in array.strides)
 
 
 def reshaped_strides(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from geruntime.core.dtypes import BOOL, INT64, as_dtype
+from geruntime.core.dtypes import BOOL, INT64
 from geruntime.graph import composites, dims, windows
 from geruntime.graph.ir import Node
+from geruntime.graph.tracing.arguments import as_dims, as_ints, dtype_argument, lift
+from geruntime.graph.tracing.handlers import handles
 from geruntime.graph.tracing.layout import is_dense
 from geruntime.graph.tracing.promotion import convert
 from geruntime.graph.tracing.recording import Recording
 from geruntime.graph.tracing.reductions import accumulator
-from geruntime.graph.tracing.tracer import Tracer, as_dim, as_dims, as_ints, handles, lift
+from geruntime.graph.tracing.tracer import Tracer, as_dim, new_array
 
 
 def _along(recording: Recording, a: Any, axis: int | None) -> tuple[Node, int]:
@@ -26,13 +28,13 @@ def _along(recording: Recording, a: Any, axis: int | None) -> tuple[Node, int]:
 @handles(np.pad)
 def _pad(
     recording: Recording, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0
-) -> Node:
+) -> Tracer:
     x = lift(recording, array)
     value = convert(recording, constant_values, x.dtype)
     if mode not in windows.PAD_MODES or value.rank or isinstance(pad_width, dict):
         recording.refuse(f"only one constant, or the modes {', '.join(windows.PAD_MODES[1:])}, can be traced")
     widths = np.broadcast_to(np.array(_nested(pad_width), object), (x.rank, 2))
-    return windows.pad(recording, x, widths.tolist(), mode, value)
+    return new_array(recording, windows.pad(recording, x, widths.tolist(), mode, value), array)
 
 
 def _nested(sizes: Any) -> Any:
@@ -48,12 +50,12 @@ def _repeated(recording: Recording, x: Node, axis: int, count: dims.Dim, *, each
 
 
 @handles(np.tile)
-def _tile(recording: Recording, A: Any, reps: Any) -> Node:
+def _tile(recording: Recording, A: Any, reps: Any) -> Tracer:
     x, counts = lift(recording, A), as_dims(reps)
     x = composites.insert_axes(recording, x, range(len(counts) - x.rank))
     for axis, count in enumerate(counts, x.rank - len(counts)):
         x = _repeated(recording, x, axis, count, each=False)
-    return x
+    return new_array(recording, x)
 
 
 @handles(np.repeat, np.ndarray.repeat)
@@ -69,7 +71,7 @@ def _repeat(recording: Recording, a: Any, repeats: Any, axis: int | None = None)
 
 
 @handles(np.roll)
-def _roll(recording: Recording, a: Any, shift: Any, axis: Any = None) -> Node:
+def _roll(recording: Recording, a: Any, shift: Any, axis: Any = None) -> Tracer:
     whole = lift(recording, a)
     x = composites.flattened(recording, whole) if axis is None else whole
     for steps, along in np.broadcast(as_ints(shift), as_ints(0 if axis is None else axis)):
@@ -79,7 +81,7 @@ def _roll(recording: Recording, a: Any, shift: Any, axis: Any = None) -> Node:
             composites.slice_axes(recording, x, {int(along): part}) for part in (slice(cut, None), slice(cut))
         ]
         x = recording.assume_shape(recording.concat(parts, int(along)), x.shape)
-    return recording.reshape(x, whole.shape)
+    return new_array(recording, recording.reshape(x, whole.shape), None if axis is None else a)
 
 
 def _triangle(recording: Recording, m: Any, k: Any, *, lower: bool) -> Node:
@@ -103,7 +105,10 @@ def _diagonal(recording: Recording, a: Tracer) -> Tracer:
     if a.ndim != 2 or not isinstance(shape[1], int) or not is_dense(shape, a.steps):
         recording.refuse("only the diagonal of a C-ordered matrix can be traced")
     part = slice(0, dims.minimum(*shape) * (shape[1] + 1), shape[1] + 1)
-    return a.viewed(lambda x: composites.slice_axes(recording, composites.flattened(recording, x), {0: part}))
+    return a.viewed(
+        lambda x: composites.slice_axes(recording, composites.flattened(recording, x), {0: part}),
+        is_read_only=True,
+    )
 
 
 @handles(np.diag)
@@ -114,7 +119,7 @@ def _diag(recording: Recording, v: Tracer) -> Node | Tracer:
 
 
 @handles(np.diff)
-def _diff(recording: Recording, a: Tracer, n: int = 1, axis: int = -1) -> Node | Tracer:
+def _diff(recording: Recording, a: Tracer, n: int = 1, axis: int = -1) -> Tracer:
     if operator.index(n) < 0:
         recording.fail(f"the order must not be negative, but is {n}")
     x = a.node
@@ -123,16 +128,15 @@ def _diff(recording: Recording, a: Tracer, n: int = 1, axis: int = -1) -> Node |
             composites.slice_axes(recording, x, {axis: part}) for part in (slice(1, None), slice(-1))
         )
         x = recording.apply("not_equal" if x.dtype is BOOL else "subtract", later, earlier)
-    return x if n else a
+    return new_array(recording, x, a) if n else a
 
 
 @handles(np.cumsum, np.ndarray.cumsum)
-def _cumsum(recording: Recording, a: Any, axis: int | None = None, dtype: Any = None) -> Node:
+def _cumsum(recording: Recording, a: Any, axis: int | None = None, dtype: Any = None) -> Tracer:
     x, axis = _along(recording, a, axis)
-    wanted = accumulator(x.dtype) if dtype is None else as_dtype(dtype)
-    return recording.cast(
-        recording.cumsum(composites.widened(recording, recording.cast(x, wanted)), axis), wanted
-    )
+    wanted = dtype_argument(recording, dtype, accumulator(x.dtype))
+    sums = recording.cumsum(composites.widened(recording, recording.cast(x, wanted)), axis)
+    return new_array(recording, recording.cast(sums, wanted), a)
 
 
 @handles(np.lib.stride_tricks.sliding_window_view)
@@ -144,4 +148,4 @@ def _sliding_window_view(recording: Recording, x: Tracer, window_shape: Any, axi
             node = recording.slide(node, along, size)
         return node
 
-    return x.viewed(slide)
+    return x.viewed(slide, is_read_only=True)

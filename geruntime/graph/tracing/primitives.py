@@ -5,8 +5,10 @@ from typing import Any
 
 from geruntime.graph.ir import Node
 from geruntime.graph.reference import run_reference
+from geruntime.graph.tracing.arguments import Traceable
+from geruntime.graph.tracing.handlers import handles
 from geruntime.graph.tracing.recording import Recording, current_recording
-from geruntime.graph.tracing.tracer import Traceable, Tracer, dispatch, handles
+from geruntime.graph.tracing.tracer import Tracer, dispatch
 
 _BUILD = object()
 handles(_BUILD)(lambda recording, build, *operands: build(recording))

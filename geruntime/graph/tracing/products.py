@@ -8,9 +8,11 @@ import numpy as np
 from geruntime.graph import composites, dims, table, windows
 from geruntime.graph.ir import Node
 from geruntime.graph.tracing.aliasing import Memory
-from geruntime.graph.tracing.promotion import Operands
+from geruntime.graph.tracing.arguments import as_ints
+from geruntime.graph.tracing.handlers import HANDLERS, handles
+from geruntime.graph.tracing.promotion import promoted_arrays
 from geruntime.graph.tracing.recording import Recording
-from geruntime.graph.tracing.tracer import HANDLERS, Tracer, as_ints, handles, lift
+from geruntime.graph.tracing.tracer import Tracer
 
 
 class Term(NamedTuple):
@@ -18,10 +20,6 @@ class Term(NamedTuple):
 
     node: Node
     labels: Sequence[Hashable]
-
-
-def _promoted(recording: Recording, *values: Any) -> list[Node]:
-    return Operands(recording, [lift(recording, value) for value in values]).promoted()
 
 
 def _arranged(recording: Recording, term: Term, *groups: Sequence[Hashable]) -> Node:
@@ -112,7 +110,7 @@ def _einsum(recording: Recording, subscripts: Any, /, *operands: Any, optimize: 
     inputs, arrow, wanted = subscripts.replace(" ", "").partition("->")
     if inputs.count(",") + 1 != len(operands):
         recording.fail(f"{subscripts!r} does not describe {len(operands)} operands")
-    nodes = _promoted(recording, *operands)
+    nodes = promoted_arrays(recording, *operands)
     terms = [
         Term(x, _labels(recording, text, x.rank)) for x, text in zip(nodes, inputs.split(","), strict=True)
     ]
@@ -145,7 +143,7 @@ def _einsum(recording: Recording, subscripts: Any, /, *operands: Any, optimize: 
 
 @handles(np.tensordot)
 def _tensordot(recording: Recording, a: Any, b: Any, axes: Any = 2) -> Tracer:
-    left, right = _promoted(recording, a, b)
+    left, right = promoted_arrays(recording, a, b)
     ours, theirs = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
     pairs = dict(
         zip(
@@ -159,7 +157,7 @@ def _tensordot(recording: Recording, a: Any, b: Any, axes: Any = 2) -> Tracer:
 
 
 def _paired(recording: Recording, a: Any, b: Any, axis_of_b: int) -> Node:
-    left, right = _promoted(recording, a, b)
+    left, right = promoted_arrays(recording, a, b)
     if 0 in (left.rank, right.rank):
         return recording.apply("multiply", left, right)
     if right.rank == 1 or (right.rank == 2 and axis_of_b == -2):
@@ -173,7 +171,7 @@ handles(np.inner)(lambda recording, a, b: _paired(recording, a, b, -1))
 
 @handles(np.outer)
 def _outer(recording: Recording, a: Any, b: Any) -> Node:
-    left, right = (composites.flattened(recording, x) for x in _promoted(recording, a, b))
+    left, right = (composites.flattened(recording, x) for x in promoted_arrays(recording, a, b))
     return recording.apply("multiply", composites.insert_axes(recording, left, [1]), right)
 
 
@@ -187,7 +185,7 @@ def _trace(recording: Recording, a: Tracer) -> Any:
 
 @handles(np.convolve)
 def _convolve(recording: Recording, a: Any, v: Any, mode: str = "full") -> Node:
-    signal, kernel = _promoted(recording, a, v)
+    signal, kernel = promoted_arrays(recording, a, v)
     if (signal.rank, kernel.rank) != (1, 1) or mode not in ("full", "same", "valid"):
         recording.refuse("only two vectors, in the mode full, same or valid, can be traced")
     if isinstance(spare := signal.shape[0] - kernel.shape[0], int) and spare < 0:

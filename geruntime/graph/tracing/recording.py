@@ -21,11 +21,17 @@ from geruntime.graph.meanings import Array
 _OWN_FOLDERS = (f"{Path(__file__).parents[2]}/", "geruntime/")
 _LIBRARIES = (*_OWN_FOLDERS, f"{Path(np.__file__).parent}/")
 
+ANOTHER_TRACE = "this traced value belongs to another trace, or to one that has ended"
+
 _current: ContextVar["Recording | None"] = ContextVar("recording", default=None)
 
 
 class TraceError(UnsupportedError):
     """The traced code did something that a graph cannot express."""
+
+
+class ConversionError(TraceError):
+    """NumPy wanted a traced array's elements, as it does when one indexes a plain array."""
 
 
 def current_recording() -> "Recording | None":
@@ -73,7 +79,6 @@ class Recording(Builder):
     def __init__(self, watched: CodeType | None = None) -> None:
         """Values are named after the local variables of the function whose code is `watched`."""
         super().__init__()
-        self.is_open = False
         self.variables: dict[object, Node] = {}
         self._watched = watched
         self._frame: FrameType | None = None
@@ -84,12 +89,11 @@ class Recording(Builder):
     def opened(self) -> Iterator[None]:
         """Make this the current trace."""
         token = _current.set(self)
-        self.is_open = True
         try:
             yield
             self._note_locals()
         finally:
-            self.is_open, self._frame = False, None
+            self._frame = None
             _current.reset(token)
 
     def enter(self, call: str) -> None:
@@ -97,7 +101,7 @@ class Recording(Builder):
         frame = users_frame()
         self.origin = origin_of(call, frame)
         if _current.get() is not self:
-            self.refuse("this traced value belongs to another trace, or to one that has ended")
+            self.refuse(ANOTHER_TRACE)
         while frame and self._watched and not self._frame:
             if frame.f_code is self._watched:
                 self._frame = frame

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from geruntime.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, as_dtype
+from geruntime.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from geruntime.graph import composites, table
 from geruntime.graph.ir import Node
 from geruntime.graph.table import Op
 from geruntime.graph.tracing.aliasing import Memory
+from geruntime.graph.tracing.arguments import as_ints, dtype_argument, lift
+from geruntime.graph.tracing.handlers import HANDLERS, handles
 from geruntime.graph.tracing.recording import Recording
-from geruntime.graph.tracing.tracer import HANDLERS, Tracer, as_ints, handles, lift
+from geruntime.graph.tracing.tracer import Tracer, laid_out_like
 from geruntime.graph.tracing.ufuncs import call_ufunc, deliver
 
 
@@ -20,13 +22,25 @@ def _axes(recording: Recording, x: Node, axis: Any) -> tuple[int, ...]:
     return tuple(range(x.rank)) if axis is None else recording.axes(as_ints(axis), x.rank)
 
 
-def _finish(recording: Recording, result: Node, axes: tuple[int, ...], keepdims: bool, out: Any) -> Tracer:
-    return deliver(recording, result if keepdims else composites.drop_axes(recording, result, axes), out)
+def _finish(
+    recording: Recording, a: Any, result: Node, axes: tuple[int, ...], keepdims: bool, out: Any = None
+) -> Tracer:
+    """Return what reducing `a` gives, from a `result` that still has the reduced axes."""
+    steps = laid_out_like(recording, result, a).memory.strides
+    if not keepdims:
+        result = composites.drop_axes(recording, result, axes)
+        steps = steps and tuple(step for axis, step in enumerate(steps) if axis not in axes)
+    if out is None:
+        return Tracer(recording, Memory(result, strides=steps or None), is_scalar=not result.rank)
+    # NumPy accumulates in the dtype of `out`, and does not broadcast to it.
+    if isinstance(out, Tracer) and (out.last_node.dtype, out.last_node.shape) != (result.dtype, result.shape):
+        recording.refuse(f"out= can be traced only if it is {result.dtype} of shape {result.shape}")
+    return deliver(recording, result, out)
 
 
 def _inexact(recording: Recording, a: Any, dtype: Any = None) -> Node:
     x = lift(recording, a)
-    wanted = as_dtype(dtype) if dtype is not None else x.dtype if x.dtype.kind in "fc" else FLOAT64
+    wanted = dtype_argument(recording, dtype, x.dtype if x.dtype.kind in "fc" else FLOAT64)
     if wanted.kind not in "fc":
         recording.refuse(f"dtype={wanted} cannot be traced here")
     return recording.cast(x, wanted)
@@ -47,10 +61,15 @@ def _accumulate(
     keepdims: bool = False,
 ) -> Tracer:
     x = lift(recording, a)
-    wanted = accumulator(x.dtype) if dtype is None else as_dtype(dtype)
+    wanted = dtype_argument(recording, dtype, accumulator(x.dtype))
     axes = _axes(recording, x, axis)
     total = recording.reduce(op, composites.widened(recording, recording.cast(x, wanted)), axes)
-    return _finish(recording, recording.cast(total, wanted), axes, keepdims, out)
+    return _finish(recording, a, recording.cast(total, wanted), axes, keepdims, out)
+
+
+def _require_elements(recording: Recording, op: Op, x: Node, axes: tuple[int, ...]) -> None:
+    for axis in axes:
+        recording.require_at_most(1, x.shape[axis], f"an empty axis of shape {{}} has no {op.name}", x.shape)
 
 
 def _extreme(
@@ -58,11 +77,8 @@ def _extreme(
 ) -> Tracer:
     x = lift(recording, a)
     axes = _axes(recording, x, axis)
-    for reduced in axes:
-        recording.require_at_most(
-            1, x.shape[reduced], f"an empty axis of shape {{}} has no {op.name}", x.shape
-        )
-    return _finish(recording, recording.reduce(op, x, axes), axes, keepdims, out)
+    _require_elements(recording, op, x, axes)
+    return _finish(recording, a, recording.reduce(op, x, axes), axes, keepdims, out)
 
 
 def _truth(
@@ -70,7 +86,7 @@ def _truth(
 ) -> Tracer:
     x = recording.cast(lift(recording, a), BOOL)
     axes = _axes(recording, x, axis)
-    return _finish(recording, recording.reduce(op, x, axes), axes, keepdims, out)
+    return _finish(recording, a, recording.reduce(op, x, axes), axes, keepdims, out)
 
 
 def _arg_extreme(
@@ -82,7 +98,7 @@ def _arg_extreme(
         found = recording.reshape(flat, [1] * x.rank)
     else:
         found = composites.arg_extreme(recording, op, x, axis)
-    return _finish(recording, found, _axes(recording, x, axis), keepdims, out)
+    return _finish(recording, None, found, _axes(recording, x, axis), keepdims, out)
 
 
 @handles(np.mean, np.ndarray.mean)
@@ -91,7 +107,7 @@ def _mean(
 ) -> Tracer:
     x = _inexact(recording, a, dtype)
     axes = _axes(recording, x, axis)
-    return _finish(recording, composites.mean(recording, x, axes), axes, keepdims, out)
+    return _finish(recording, a, composites.mean(recording, x, axes), axes, keepdims, out)
 
 
 def _spread(
@@ -104,7 +120,7 @@ def _spread(
     ddof: float = 0,
     keepdims: bool = False,
 ) -> Tracer:
-    x = _real(recording, _inexact(recording, a, dtype))
+    x = _real(recording, _inexact(recording, _real(recording, lift(recording, a)), dtype))
     axes = _axes(recording, x, axis)
     wide = composites.widened(recording, x)
     deviation = recording.apply("subtract", wide, composites.mean(recording, wide, axes))
@@ -112,7 +128,7 @@ def _spread(
         recording, recording.apply("multiply", deviation, deviation), axes, correction=ddof
     )
     result = recording.apply("sqrt", result) if take_root else result
-    return _finish(recording, recording.cast(result, x.dtype), axes, keepdims, out)
+    return _finish(recording, a, recording.cast(result, x.dtype), axes, keepdims, out)
 
 
 def _real(recording: Recording, x: Node) -> Node:
@@ -126,6 +142,8 @@ def _norm(recording: Recording, x: Any, ord: Any = None, axis: Any = None, keepd
     source = _real(recording, _inexact(recording, x))
     axes = _axes(recording, source, axis)
     wide = composites.widened(recording, source)
+    if axis is not None and len(axes) not in (1, 2):
+        recording.fail(f"a norm is taken over one axis or two, not {len(axes)}")
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
         result = recording.apply(
             "sqrt", recording.reduce(table.SUM, recording.apply("multiply", wide, wide), axes)
@@ -133,11 +151,13 @@ def _norm(recording: Recording, x: Any, ord: Any = None, axis: Any = None, keepd
     elif ord in (1, np.inf, -np.inf) and len(axes) == 1:
         op = {1: table.SUM, np.inf: table.MAX, -np.inf: table.MIN}[ord]
         result = recording.reduce(op, recording.apply("absolute", wide), axes)
-        if op is table.MAX:
+        if op is table.MIN:
+            _require_elements(recording, op, source, axes)
+        elif op is table.MAX:  # of nothing, it is 0
             result = recording.apply("maximum", result, recording.scalar(0, wide.dtype))
     else:
         recording.refuse(f"ord={ord!r} over {len(axes)} axes cannot be traced")
-    return _finish(recording, recording.cast(result, source.dtype), axes, keepdims, None)
+    return _finish(recording, x, recording.cast(result, source.dtype), axes, keepdims)
 
 
 @handles(np.count_nonzero)
@@ -174,9 +194,11 @@ def _along_first_axis(handler: Callable[..., Any]) -> Callable[..., Any]:
     """Return the handler for `ufunc.reduce`, which differs from the function only in its default axis."""
 
     def reduce(recording: Recording, a: Any, axis: Any = 0, dtype: Any = None, keepdims: bool = False) -> Any:
-        x = a if dtype is None else recording.cast(lift(recording, a), as_dtype(dtype))
-        result = handler(recording, x, axis, keepdims=keepdims)
-        return result if dtype is None else recording.cast(result.node, as_dtype(dtype))
+        if dtype is None:
+            return handler(recording, a, axis, keepdims=keepdims)
+        wanted = dtype_argument(recording, dtype)
+        result = handler(recording, recording.cast(lift(recording, a), wanted), axis, keepdims=keepdims)
+        return recording.cast(result.node, wanted)
 
     return reduce
 

@@ -3,103 +3,34 @@
 from __future__ import annotations
 
 import operator
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import cache
-from inspect import Signature, signature
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
 from geruntime.core.dtypes import INT64
-from geruntime.core.errors import GeError, from_numpy
 from geruntime.graph import dims, table
 from geruntime.graph.dims import Dim, Expr, Shape
 from geruntime.graph.ir import Node
-from geruntime.graph.meanings import Array
 from geruntime.graph.tracing.aliasing import Memory, View
+from geruntime.graph.tracing.handlers import HANDLERS, call_handler
 from geruntime.graph.tracing.layout import axis_order, ordered_strides
-from geruntime.graph.tracing.recording import Recorded, Recording
-
-Handler = TypeVar("Handler", bound=Callable[..., Any])
-
-# What stands in for each NumPy function. It takes the Recording first, and gives a Node or the final result.
-HANDLERS: dict[object, Callable[..., Any]] = {}
+from geruntime.graph.tracing.recording import ConversionError, Recorded, Recording, TraceError
 
 _NEEDS_VALUE = "a traced array has no value while the graph is being built"
 _MAY_BE_A_VIEW = "whether this reshaped array is a view or a copy depends on a dynamic size; call .copy()"
-
-
-def handles(*functions: object) -> Callable[[Handler], Handler]:
-    """Register the decorated function as the traced form of `functions`."""
-
-    def register(handler: Handler) -> Handler:
-        HANDLERS.update(dict.fromkeys(functions, handler))
-        return handler
-
-    return register
-
-
-class Traceable(ABC):
-    """Something besides an array that traced code may use as one: a variable."""
-
-    @abstractmethod
-    def _traced(self, recording: Recording) -> Tracer: ...
-
-
-def lift(recording: Recording, value: Any) -> Node:
-    """Return the node for anything that NumPy takes as an array."""
-    if isinstance(value, Node):
-        return value
-    if isinstance(value, Traceable):
-        value = value._traced(recording)
-    if isinstance(value, Tracer):
-        if value.recording is not recording:
-            recording.refuse("this traced value belongs to another trace, or to one that has ended")
-        return value.node
-    if isinstance(value, list | tuple) and _holds_tracer(value):
-        stacked: Node = HANDLERS[np.stack](recording, value)
-        return stacked
-    return recording.copy_in(value)
-
-
-def _holds_tracer(value: Any) -> bool:
-    return any(map(_holds_tracer, value)) if isinstance(value, list | tuple) else isinstance(value, Tracer)
+_PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "f": float, "c": complex}
 
 
 def dispatch(recording: Recording, call: str, function: object, /, *arguments: Any, **keywords: Any) -> Any:
     """Trace `function`, which the user knows as `call`."""
     recording.enter(call)
-    if function not in HANDLERS:
-        recording.refuse("this call cannot be traced")
-    handler = HANDLERS[function]
-    try:
-        _signature(handler).bind(recording, *arguments, **keywords)
-    except TypeError as error:
-        recording.refuse(f"this form of the call cannot be traced: {error}")
-    try:
-        result = handler(recording, *arguments, **keywords)
-    except (TypeError, ValueError, OverflowError) as error:
-        if isinstance(error, GeError):
-            raise
-        raise from_numpy(error, str(recording.origin)) from error
-    return (
-        Tracer(recording, Memory(result), is_scalar=not result.rank) if isinstance(result, Node) else result
-    )
-
-
-@cache
-def _signature(handler: Callable[..., Any]) -> Signature:
-    return signature(handler)
-
-
-def element_strides(array: Array) -> Shape | None:
-    """Return an array's strides as a Memory holds them."""
-    return None if array.flags.c_contiguous else tuple(stride // array.itemsize for stride in array.strides)
+    result = call_handler(recording, function, *arguments, **keywords)
+    return laid_out_like(recording, result) if isinstance(result, Node) else result
 
 
 def laid_out_like(recording: Recording, node: Node, *operands: Any) -> Tracer:
-    """Return `node` as a new array whose axes lie in memory in the order that its operands' do."""
+    """Return `node` as a scalar, or a new array whose axes lie in memory in the order that its operands' do."""
     result = Tracer(recording, Memory(node), is_scalar=not node.rank)
     tracers = [operand for operand in operands if isinstance(operand, Tracer) and operand.ndim <= node.rank]
     if node.rank > 1 and any(tracer.memory.strides or tracer.window.links for tracer in tracers):
@@ -109,6 +40,13 @@ def laid_out_like(recording: Recording, node: Node, *operands: Any) -> Tracer:
     return result
 
 
+def new_array(recording: Recording, node: Node, *operands: Any) -> Tracer:
+    """Return `node` as an array laid out like `operands`, even if it has no axes."""
+    array = laid_out_like(recording, node, *operands)
+    array.is_scalar = False
+    return array
+
+
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Tracer, *arguments: Any, **keywords: Any) -> Any:
         return dispatch(self.recording, function.__name__, function, self, *arguments, **keywords)
@@ -116,10 +54,10 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-def _refusal(call: str, advice: str = "") -> Callable[..., NoReturn]:
+def _refusal(call: str, advice: str = "", error: type[TraceError] = TraceError) -> Callable[..., NoReturn]:
     def method(self: Tracer, *arguments: Any, **keywords: Any) -> NoReturn:
         self.recording.enter(call)
-        self.recording.refuse(_NEEDS_VALUE + advice)
+        self.recording.fail(_NEEDS_VALUE + advice, error)
 
     return method
 
@@ -139,12 +77,9 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any],
     """Return the methods behind `a + b`, `b + a` and `a += b`."""
 
     def in_place(self: Tracer, other: Any) -> Any:
-        # A scalar is immutable: Python falls back to `a = a + b`.
-        return (
-            NotImplemented
-            if self.is_scalar
-            else self.__array_ufunc__(ufunc, "__call__", self, other, out=(self,))
-        )
+        if self.is_scalar:
+            return NotImplemented  # A scalar is immutable: Python falls back to `a = a + b`.
+        return self.__array_ufunc__(ufunc, "__call__", self, other, out=(self,))
 
     return _operator(ufunc), _operator(ufunc, reflected=True), in_place
 
@@ -182,16 +117,18 @@ class Tracer(Recorded):
         assert strides is not None
         return strides
 
-    def viewed(self, derive: Callable[[Node], Node]) -> Tracer:
+    def viewed(self, derive: Callable[[Node], Node], *, is_read_only: bool = False) -> Tracer:
         """Return what the view ops that `derive` adds make of this array. It shares memory where NumPy's would."""
         parent = self.node
         node = derive(parent)
-        window = self.window.extended(parent, node)
+        window = self.window.extended(parent, node, is_read_only=is_read_only)
         if self.is_scalar:
-            return Tracer(self.recording, Memory(node), is_scalar=not node.rank)
+            return laid_out_like(self.recording, node)
         if node.op is table.RESHAPE and window.strides(self.memory) is None:
-            is_static = all(isinstance(size, int) for size in parent.shape)
-            return Tracer(self.recording, Memory(node, "" if is_static else _MAY_BE_A_VIEW))
+            if all(isinstance(size, int) for size in parent.shape):
+                return Tracer(self.recording, Memory(node))
+            self.memory.protection = self.memory.protection or _MAY_BE_A_VIEW
+            return Tracer(self.recording, Memory(node, _MAY_BE_A_VIEW))
         view = Tracer(self.recording, self.memory)
         view.last_node, view.window, view.is_view = node, window, True
         return view
@@ -211,6 +148,13 @@ class Tracer(Recorded):
         return _refusal("format")(self) if spec else repr(self)
 
     # What NumPy's arrays tell about themselves
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What isinstance sees, so that traced code takes the branch that it would take on the value."""
+        if self.is_weak:
+            return _PYTHON_TYPES[self.last_node.dtype.kind]
+        return self.dtype.type if self.is_scalar else np.ndarray
 
     @property
     def shape(self) -> tuple[int | DynamicSize, ...]:
@@ -280,7 +224,9 @@ class Tracer(Recorded):
     __hash__ = None  # type: ignore[assignment]
 
     __array__ = _refusal(
-        "conversion to a NumPy array", "; to index an array with it, make that array an argument"
+        "conversion to a NumPy array",
+        "; give np.array or np.asarray a traced like=, as in np.asarray(table, like=ids)[ids]",
+        ConversionError,
     )
     __bool__ = _refusal("if", ", so Python cannot branch on it; use np.where")
     __int__ = __index__ = _refusal("int")
@@ -294,7 +240,7 @@ class Tracer(Recorded):
     __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
     __mod__, __rmod__, __imod__ = _operators(np.remainder)
-    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    _power, __rpow__, __ipow__ = _operators(np.power)
     __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
     __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
     __and__, __rand__, __iand__ = _operators(np.bitwise_and)
@@ -310,6 +256,11 @@ class Tracer(Recorded):
     __pos__ = _operator(np.positive)
     __abs__ = _operator(np.absolute)
     __invert__ = _operator(np.invert)
+
+    def __pow__(self, exponent: Any) -> Any:
+        # NumPy's shortcut, which shows in the dtype of a boolean array's square.
+        is_square = type(exponent) is int and exponent == 2 and not self.is_scalar
+        return np.square(self) if is_square else self._power(exponent)
 
 
 def _size(recording: Recording, dim: Dim) -> int | DynamicSize:
@@ -363,21 +314,3 @@ class DynamicSize(Tracer):
 def as_dim(size: Any) -> Dim:
     """Return an integer or a dynamic size as a dimension."""
     return size.dim if isinstance(size, DynamicSize) else operator.index(size)
-
-
-def as_dims(sizes: Any) -> tuple[Dim, ...]:
-    """Return one size, or a sequence of them, as a shape."""
-    is_sequence = isinstance(sizes, list | tuple | range) or np.ndim(sizes) > 0
-    return tuple(map(as_dim, sizes if is_sequence else [sizes]))
-
-
-def as_ints(axes: Any) -> tuple[int, ...]:
-    """Return one axis, or a sequence of them, as a tuple."""
-    return tuple(map(operator.index, axes if np.ndim(axes) else [axes]))
-
-
-def as_tracer(recording: Recording, value: Any) -> Tracer:
-    """Return `value` itself if it is traced, else a traced snapshot of it."""
-    if isinstance(value, Tracer) and value.recording is recording:
-        return value
-    return Tracer(recording, Memory(lift(recording, value), "this array is not part of the trace"))

@@ -1,20 +1,23 @@
 """Traces NumPy's ufuncs, and the functions that are elementwise in all but name."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from geruntime.core.dtypes import BOOL, FLOAT16, FLOAT64, INT64, UINT64, DType, as_dtype
+from geruntime.core.dtypes import BOOL, FLOAT64, INT64, UINT64, as_dtype
 from geruntime.core.errors import GeTypeError
 from geruntime.graph import composites, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.ir import Node
-from geruntime.graph.meanings import is_narrow, largest_finite
-from geruntime.graph.tracing.promotion import Operands, convert, fits
+from geruntime.graph.meanings import largest_finite
+from geruntime.graph.tracing.arguments import dtype_argument, lift
+from geruntime.graph.tracing.handlers import handles
+from geruntime.graph.tracing.promotion import Operands, convert, fits, numpy_stand_in
 from geruntime.graph.tracing.recording import Recording
-from geruntime.graph.tracing.tracer import Tracer, handles, is_weak, laid_out_like, lift
+from geruntime.graph.tracing.tracer import Tracer, is_weak, laid_out_like, new_array
 
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 
@@ -99,12 +102,10 @@ def call_ufunc(
     name = ufunc.__name__
     if getattr(np, name, None) is not ufunc or (name not in _LOWERINGS and name not in table.OPS):
         recording.refuse("this call cannot be traced")
-    if dtype is not None:
-        if name in _COMPARISONS:
-            recording.refuse("dtype= on a comparison cannot be traced")
-        values = tuple(convert(recording, value, as_dtype(dtype)) for value in values)
+    if name in _COMPARISONS and any(isinstance(value, int) and isinstance(value, Tracer) for value in values):
+        values = _as_exact_integers(recording, values)
     operands = Operands(recording, values)
-    dtypes = operands.loop_dtypes(ufunc)
+    dtypes = operands.loop_dtypes(ufunc, None if dtype is None else dtype_argument(recording, dtype))
     if name == "reciprocal" and dtypes[0].kind in "iu":
         recording.refuse("the reciprocal of integers cannot be traced")
     if not all(map(fits, values, dtypes)) and name in _COMPARISONS:
@@ -120,6 +121,13 @@ def call_ufunc(
     return deliver(recording, result, out and out[0], *([] if ufunc.signature else values))
 
 
+def _as_exact_integers(recording: Recording, values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Make a traced Python integer an int64 beside integers, whose own dtype may be too small for it."""
+    if Operands(recording, values).common_dtype().kind not in "iu":
+        return values
+    return tuple(lift(recording, x) if isinstance(x, Tracer) and x.is_weak else x for x in values)
+
+
 def deliver(recording: Recording, result: Node, out: Any, *operands: Any) -> Tracer:
     """Return `result` as a new array laid out like `operands`, or write it to `out` and return that."""
     if out is None:
@@ -127,22 +135,16 @@ def deliver(recording: Recording, result: Node, out: Any, *operands: Any) -> Tra
     if not isinstance(out, Tracer):
         recording.refuse("a traced result cannot be written into a plain array; write a = a + b for a += b")
     wanted = out.last_node.dtype
-    if not np.can_cast(_stand_in(result.dtype), _stand_in(wanted), "same_kind"):
+    if not np.can_cast(numpy_stand_in(result.dtype), numpy_stand_in(wanted), "same_kind"):
         recording.fail(f"cannot cast the output from {result.dtype} to {wanted}", GeTypeError)
     out.write(result)
     return out
 
 
-def _stand_in(dtype: DType) -> np.dtype[Any]:
-    return (FLOAT16 if is_narrow(dtype) else dtype).numpy
-
-
 @handles(np.where)
 def _where(recording: Recording, condition: Any, x: Any, y: Any, /) -> Tracer:
     chosen = recording.where(lift(recording, condition), *Operands(recording, [x, y]).promoted())
-    result = laid_out_like(recording, chosen, condition, x, y)
-    result.is_scalar = False
-    return result
+    return new_array(recording, chosen, condition, x, y)
 
 
 @handles(np.clip, np.ndarray.clip)
@@ -156,6 +158,8 @@ def _clip(
     min: Any = None,
     max: Any = None,
 ) -> Tracer:
+    if (min is not None or max is not None) and a_max is not None:
+        recording.fail("give the bounds as a_min and a_max, or as min and max")
     a = lift(recording, a) if is_weak(a) else a
     dtype = lift(recording, a).dtype
     low, high = (a_min if min is None else min), (a_max if max is None else max)
@@ -170,8 +174,11 @@ def _clip(
 
 
 @handles(np.round, np.around, np.ndarray.round)
-def _round(recording: Recording, a: Any, decimals: int = 0) -> Node:
-    x = lift(recording, a)
+def _round(recording: Recording, a: Tracer, decimals: int = 0) -> Tracer:
+    return laid_out_like(recording, _rounded(recording, a.node, operator.index(decimals)), a)
+
+
+def _rounded(recording: Recording, x: Node, decimals: int) -> Node:
     if x.dtype.kind in "iu" and decimals >= 0:
         return x
     if x.dtype.kind in "bc":
@@ -189,12 +196,12 @@ def _round(recording: Recording, a: Any, decimals: int = 0) -> Node:
 @handles(np.nan_to_num)
 def _nan_to_num(
     recording: Recording, x: Tracer, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
-) -> Node:
+) -> Tracer:
     node = x.node
     if node.dtype.kind == "c":
         recording.refuse("this call cannot be traced on complex numbers")
     if node.dtype.kind != "f":
-        return node
+        return laid_out_like(recording, node, x)
     limit = largest_finite(node.dtype)
     high, low, missing = (
         convert(recording, value, node.dtype)
@@ -203,7 +210,7 @@ def _nan_to_num(
     bounded = recording.where(
         recording.apply("isinf", node), recording.where(recording.apply("signbit", node), low, high), node
     )
-    return recording.where(recording.apply("isnan", node), missing, bounded)
+    return laid_out_like(recording, recording.where(recording.apply("isnan", node), missing, bounded), x)
 
 
 def _outer_of(ufunc: np.ufunc) -> Callable[..., Tracer]:
