@@ -26,6 +26,18 @@ from geruntime.views.card import Card
 from ipython_ext.display import explore
 
 
+class CellSyntaxError(ge.GeError):
+    """Shows a SyntaxError as a plain cell would. Under a magic, IPython prints its own frames above a real one."""
+
+    def __init__(self, shell: InteractiveShell, error: SyntaxError) -> None:
+        super().__init__(str(error))
+        formatter: Any = shell.SyntaxTB
+        self._lines: list[str] = formatter.structured_traceback(type(error), error, [])
+
+    def _render_traceback_(self) -> list[str]:
+        return self._lines
+
+
 def _variable(text: str) -> str:
     if not text.isidentifier() or keyword.iskeyword(text):
         raise ArgumentTypeError(f"{text!r} is not a variable's name")
@@ -87,6 +99,8 @@ class NpuCellMagic(Magics):
                 source, self.shell.user_ns, filename=filename, options=_options(arguments), flags=flags
             )
         except Exception as error:
+            if isinstance(error, SyntaxError) and error.filename == filename:
+                raise CellSyntaxError(self.shell, error) from None
             self._hide_our_frames(error)
             raise
         self._show(run, arguments)

@@ -1,5 +1,7 @@
 """When graphs run, and what they write: random cells against plain Python, and the rules for loops."""
 
+import math
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 
 import geruntime as ge
 from geruntime.frontends.cells import CellOptions, executing, loops, run_cell
+from geruntime.frontends.cells.interpreter import Interpreter
 from geruntime.graph.reference import run_reference
 
 # Every name holds a 4 x 4 array of integers throughout.
@@ -108,6 +111,32 @@ def test_few_small_writes_into_a_large_array_are_traced():
 def test_ever_different_graphs_stop_being_compiled(compiled):
     both_ways("for i in range(1, 60):\n    u[0] = float((u[i:] * 2).max())", u=np.ones(2 * loops.SMALL_ARRAY))
     assert len(compiled) <= loops.MAX_GRAPHS + 2
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_plain"),
+    [
+        ("for n in range(3): log.append(math.sqrt(n) + one())", True),
+        ("log.append(Counter(one() for _ in 'ab').total())", True),
+        ("for n in range(3): log.append(len(x) + one())", False),
+        ("for n in range(3): log.append(np.pi + one())", False),
+        ("log.append(eval('1') + one())", False),
+    ],
+)
+def test_a_statement_that_can_reach_no_array_runs_as_it_was_written(monkeypatch, statement, is_plain):
+    reads, original = [], Interpreter.read
+    monkeypatch.setattr(Interpreter, "read", lambda *given: reads.append(given[1]) or original(*given))
+    namespace = {"np": np, "math": math, "Counter": Counter, "x": np.ones(2), "log": [], "one": lambda: 1}
+    with pytest.raises(ZeroDivisionError):
+        run(statement + "\n1 / 0", namespace)
+    assert (not reads, namespace["log"]) == (is_plain, [])
+
+
+def test_a_failed_cell_puts_back_an_array_that_it_reshaped_and_froze():
+    x = np.zeros(4)
+    with pytest.raises(ZeroDivisionError):
+        run("x += 1\nx.shape = 2, 2\nx.setflags(write=False)\n1 / 0", {"x": x})
+    assert (x.tolist(), x.flags.writeable) == ([0, 0, 0, 0], True)
 
 
 def test_a_value_that_escapes_where_no_variable_leads_becomes_its_value():

@@ -202,10 +202,14 @@ def test_an_index_out_of_range_names_its_line_though_it_is_found_later(shell, va
     )
 
 
-def test_a_syntax_error_names_its_line(shell):
-    with pytest.raises(SyntaxError) as caught:
-        run(shell, "%%npu\ny = 1\nz = (")
-    assert caught.value.lineno == 3
+def test_a_syntax_error_is_shown_as_a_plain_cells_is(shell, capsys):
+    shown = []
+    for first_line in ("# plain", "%%npu"):
+        assert not shell.run_cell(first_line + "\ny = 1\nz = 1 +* 2").success
+        shown.append(capsys.readouterr().out.partition(", ")[::2])
+    assert shown[1][0].lstrip().startswith("Cell In[")
+    assert shown[1][1] == shown[0][1]
+    assert shown[1][1].startswith("line 3")
 
 
 @pytest.mark.parametrize(

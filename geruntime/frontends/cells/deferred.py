@@ -49,9 +49,7 @@ class Deferred:
     def __class__(self) -> type:
         if self._tracer is None:
             return type(self._value)
-        if self._is_tensor:
-            return Tensor
-        return self._tracer.dtype.type if self._tracer.is_scalar else np.ndarray
+        return Tensor if self._is_tensor else self._tracer.__class__
 
     def __getattr__(self, name: str) -> Any:
         if name in METADATA and self._tracer is not None:

@@ -14,7 +14,7 @@ from typing import Any, Generic
 
 import numpy as np
 
-from geruntime.frontends.cells.deferred import Deferred, resolved
+from geruntime.frontends.cells.deferred import OPERATORS, Deferred, resolved
 from geruntime.graph.tracing.recording import is_library_file
 
 _NUMPY_SCALARS = [np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]]
@@ -32,7 +32,8 @@ def is_users_file(filename: str) -> bool:
     return not filename.startswith(_INSTALLED) and not is_library_file(filename)
 
 
-def _is_users_module(name: str) -> bool:
+def is_users_module(name: str) -> bool:
+    """Tell whether the module of this name is the notebook, or one of the user's own."""
     filename = getattr(sys.modules.get(name), "__file__", None)
     return name == "__main__" or (filename is not None and is_users_file(filename))
 
@@ -47,8 +48,25 @@ def is_users_object(value: Any) -> bool:
 def _is_users_class(kind: type) -> bool:
     bases = [base for base in kind.__mro__ if base not in (object, tuple, ABC, Generic)]
     return kind is SimpleNamespace or (
-        bool(bases) and all(_is_users_module(base.__module__) for base in bases)
+        bool(bases) and all(is_users_module(base.__module__) for base in bases)
     )
+
+
+@lru_cache(maxsize=256)
+def is_plain_tuple(kind: type) -> bool:
+    """Tell whether a class is tuple, or a named tuple that has no operators of its own."""
+    names = [*OPERATORS, *(f"r{name}" for name in OPERATORS), "iter", "len", "array", "array_ufunc"]
+    return issubclass(kind, tuple) and all(
+        class_attribute(kind, f"__{name}__") is class_attribute(tuple, f"__{name}__") for name in names
+    )
+
+
+def class_attribute(kind: type, name: str) -> Any:
+    """Return what a class defines or inherits under `name`, or None. Unlike getattr, this runs no descriptor."""
+    for base in kind.__mro__:
+        if name in vars(base):
+            return vars(base)[name]
+    return None
 
 
 def entries(holder: Any) -> Iterable[tuple[Any, Any]]:
@@ -127,11 +145,15 @@ def with_values(value: Any) -> Any:
 
 def replace_within(holder: Any) -> None:
     """Put values in place of the Deferreds that a mutable `holder` holds itself, or through tuples."""
-    if isinstance(holder, dict) and Deferred in set(map(type, holder)):
+    if (
+        isinstance(holder, dict)
+        and not _only_atoms(holder)
+        and any(_rebuilt(key) is not key for key in holder)
+    ):
         items = list(holder.items())
         holder.clear()
         for key, item in items:
-            holder[resolved(key)] = item
+            holder[_rebuilt(key)] = item
     for key, item in entries(holder):
         if (value := _rebuilt(item)) is item:
             continue

@@ -10,7 +10,7 @@ import ast
 import copy
 import linecache
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from types import CodeType
 from typing import Any
@@ -18,6 +18,9 @@ from typing import Any
 # Stands for the Interpreter among a code object's constants until `bound` puts it there. No name is needed for it.
 _HOOKS = "<the hooks of geruntime.frontends.cells>"
 _COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
+_LONG_RUNNING = {ast.For, ast.While, ast.comprehension, ast.Call}
+# What an import brings is unknown beforehand, and a declaration cannot stand twice.
+_ONLY_REWRITTEN = {ast.Import, ast.ImportFrom, ast.Global}
 
 _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.MatMult: "matmul", ast.Div: "truediv",
@@ -34,6 +37,10 @@ def _hook(name: str, *arguments: Any, at: ast.AST, keywords: list[ast.keyword] |
     function = ast.Attribute(ast.Constant(_HOOKS), name, ast.Load())
     nodes = [item if isinstance(item, ast.expr) else ast.Constant(item) for item in arguments]
     return ast.copy_location(ast.Call(function, nodes, keywords or []), at)
+
+
+def _statement_hook(name: str, *arguments: Any, at: ast.AST) -> ast.stmt:
+    return ast.copy_location(ast.Expr(_hook(name, *arguments, at=at)), at)
 
 
 def _called(function: ast.Call) -> ast.Call:
@@ -61,9 +68,11 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
             node.args.defaults = list(map(self.visit, node.args.defaults))
             node.args.kw_defaults = [default and self.visit(default) for default in node.args.kw_defaults]
-            return node
+            if isinstance(node, ast.Lambda) or not node.decorator_list:
+                return node
+            return [_statement_hook("before_reading", "decorator", at=node), node]
         if isinstance(node, ast.ClassDef):
-            return [ast.copy_location(ast.Expr(_hook("before_reading", "class", at=node)), node), node]
+            return [_statement_hook("before_reading", "class", at=node), node]
         if isinstance(node, ast.pattern) or type(node).__name__ == "TypeAlias" or _is_literal(node):
             return node
         if isinstance(node, ast.AugAssign):
@@ -97,6 +106,9 @@ class _Rewriter(ast.NodeTransformer):
             case ast.Compare(left, ops, others) if not all(isinstance(op, ast.Is | ast.IsNot) for op in ops):
                 node.left = _hook("look", "comparison", left, at=node)
                 node.comparators = [_hook("look", "comparison", item, at=node) for item in others]
+            case ast.Compare(left, _, others) if not any(map(_is_literal, others)):
+                node.left = _hook("identity", left, at=node)
+                node.comparators = [_hook("identity", item, at=node) for item in others]
             case ast.BoolOp(_, [*tested, last]):
                 node.values = [*(_hook("look", "if", item, at=item) for item in tested), last]
             case ast.IfExp(test):
@@ -146,15 +158,13 @@ class _Rewriter(ast.NodeTransformer):
         return [node]
 
     def _naming(self, node: ast.stmt, targets: list[ast.expr]) -> list[ast.stmt]:
-        names = [
-            name.id
-            for target in targets
-            for name in ast.walk(target)
-            if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store)
-        ]
-        if not (self._is_cell and names):
-            return [node]
-        return [node, ast.copy_location(ast.Expr(_hook("assigned", *names, at=node)), node)]
+        names = _names(targets, ast.Store) if self._is_cell else []
+        return [node, _statement_hook("assigned", *names, at=node)] if names else [node]
+
+
+def _names(trees: Iterable[ast.AST], context: type[ast.expr_context] = ast.expr_context) -> list[str]:
+    nodes = (node for tree in trees for node in ast.walk(tree))
+    return [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, context)]
 
 
 def _compile(statements: list[ast.stmt], filename: str, flags: int) -> CodeType:
@@ -165,18 +175,23 @@ def _compile(statements: list[ast.stmt], filename: str, flags: int) -> CodeType:
 
 def instrumented_cell(source: str, filename: str, flags: int = 0) -> CodeType:
     """Compile a cell. The value of a last expression goes to the hook `finished_with`."""
-    plain = compile(source, filename, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
-    body = _Rewriter(is_cell=True).visit(plain).body
-    if body and isinstance(last := body[-1], ast.Expr) and not _is_hook(last.value, "assigned"):
-        last.value = _hook("finished_with", last.value, at=last)
+    statements = compile(source, filename, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True).body
+    body = [part for node in statements for part in _cell_statement(node, is_last=node is statements[-1])]
     return _compile(body, filename, flags)
 
 
-def _is_hook(node: ast.expr, name: str) -> bool:
-    match node:
-        case ast.Call(ast.Attribute(ast.Constant(owner), attribute)):
-            return (owner, attribute) == (_HOOKS, name)
-    return False
+def _cell_statement(node: ast.stmt, *, is_last: bool) -> list[ast.stmt]:
+    """Rewrite a statement. One that may run long keeps its plain form too, for when it turns out to use no array."""
+    kinds, names = set(map(type, ast.walk(node))), _names([node])
+    plain = [copy.deepcopy(node)] if kinds & _LONG_RUNNING and not kinds & _ONLY_REWRITTEN else []
+    rewritten: list[ast.stmt] = _Rewriter(is_cell=True).visit(ast.Module([node], [])).body
+    for form in (node, *plain):
+        if is_last and isinstance(form, ast.Expr):
+            form.value = _hook("finished_with", form.value, at=form)
+    if not plain:
+        return rewritten
+    plain.append(_statement_hook("assigned", *_names(plain, ast.Store), at=node))
+    return [ast.copy_location(ast.If(_hook("is_array_free", *set(names), at=node), plain, rewritten), node)]
 
 
 def instrumented_function(code: CodeType) -> CodeType | None:

@@ -1,30 +1,35 @@
 """The hooks that rewritten code calls. They sort its operations into plain Python, NumPy and unknown code."""
 
 import operator
+from collections import namedtuple
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial, reduce
+from functools import partial
 from itertools import chain, repeat
-from types import BuiltinFunctionType, CodeType, FunctionType, GeneratorType, MethodType, ModuleType
+from types import FunctionType, GeneratorType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from geruntime.core.tensor import Tensor
+from geruntime.frontends.cells.array_free import is_array_free
+from geruntime.frontends.cells.calls import Calls
 from geruntime.frontends.cells.deferred import BINARY_OPERATORS, METADATA, OPERATORS, Deferred, resolved
-from geruntime.frontends.cells.holders import ATOMS, CONTAINERS, is_users_file, is_users_object
-from geruntime.frontends.cells.instrument import Pattern, bound, instrumented_function
-from geruntime.frontends.cells.loops import SMALL_ARRAY
+from geruntime.frontends.cells.holders import (
+    ATOMS,
+    CONTAINERS,
+    class_attribute,
+    is_plain_tuple,
+    is_users_object,
+)
+from geruntime.frontends.cells.instrument import Pattern
+from geruntime.frontends.cells.loops import is_small
 from geruntime.frontends.cells.operations import (
     ARRAY_TYPES,
     Method,
     Operation,
     Thunk,
-    call_of,
     done,
-    has_traced_form,
-    is_self_contained,
-    only_holds,
 )
 from geruntime.frontends.cells.proxies import Managed, Owner, Place
 from geruntime.frontends.cells.scheduler import NEEDS_VALUES, NO_TRACED_FORM, UNKNOWN_CODE, Scheduler
@@ -33,6 +38,9 @@ _WRITING = frozenset({"setitem", "delitem", *(f"i{name}" for name in BINARY_OPER
 _BY_KEY = frozenset({"getitem", "setitem", "delitem"})
 _JOINING = frozenset({"add", "iadd", "mul", "imul"})
 _TRACED_ATTRIBUTES = frozenset({"T", "mT", "real"})
+_LOOKS = ("__bool__", "__len__", "__contains__", "__index__")
+_FIELD = type(namedtuple("Sample", "field").field)  # type: ignore[attr-defined]
+_PLAIN_DESCRIPTORS = (FunctionType, classmethod, staticmethod, MemberDescriptorType, _FIELD)
 _SAMPLES: tuple[Any, ...] = ([], (), {}, {}.values(), {}.items(), range(0))
 # Stepping through these runs nobody's code: what a zip or an enumerate draws from was seen to when it was made.
 _PLAIN_ITERABLES = frozenset(
@@ -48,7 +56,7 @@ class Interpreter:
         self.result: Any = None
         self._scheduler = scheduler
         self._journal = scheduler.journal
-        self._twins: dict[CodeType, CodeType | None] = {}
+        self.call = Calls(self, scheduler).call
 
     # Names and statements
 
@@ -58,6 +66,10 @@ class Interpreter:
             return value
         self._journal.note_read(name, value)
         return resolved(value)
+
+    def is_array_free(self, *names: str) -> bool:
+        """Before a statement of the cell that uses these names. If so, it runs as it was written."""
+        return is_array_free(names, self._journal.namespace, self._journal.note_read)
 
     def assigned(self, *names: str) -> None:
         """After `name = ...` in the cell itself."""
@@ -98,14 +110,14 @@ class Interpreter:
         function, kind = OPERATORS[name], type(first)
         if kind in ATOMS and (not others or type(others[0]) in ATOMS):
             return partial(function, first, *others)
-        if kind in CONTAINERS or issubclass(kind, tuple):
+        if kind in CONTAINERS or (issubclass(kind, tuple) and is_plain_tuple(kind)):
             if name in _BY_KEY:
                 return done(resolved(function(first, self.look("index", others[0]), *others[1:])))
             if name in _JOINING and type(others[0]) in (int, list, tuple):
                 return partial(function, first, *others)
         if self._scheduler.is_resting:
             is_element = name in _BY_KEY and kind is np.ndarray and type(others[0]) is int
-            if (is_element or _is_small(first)) and all(map(_is_small, others)):
+            if (is_element or is_small(first)) and all(map(is_small, others)):
                 if name in _WRITING and kind is np.ndarray:
                     self._journal.before_writing([first])
                 return partial(function, first, *others)
@@ -124,9 +136,16 @@ class Interpreter:
 
     def look(self, call: str, value: Any) -> Any:
         """`if value`, and wherever else Python itself reads an array."""
-        if type(value) not in ARRAY_TYPES:
-            return value
-        return self._scheduler.run_now(Operation(call, _same, (value,)), NEEDS_VALUES)()
+        kind = type(value)
+        if kind in ARRAY_TYPES:
+            return self._scheduler.run_now(Operation(call, _same, (value,)), NEEDS_VALUES)()
+        if kind not in _PLAIN_ITERABLES and any(class_attribute(kind, name) for name in _LOOKS):
+            self.before_reading(call)
+        return value
+
+    def identity(self, value: Any) -> Any:
+        """`value is other`"""
+        return resolved(value)
 
     def shown(self, value: Any) -> Any:
         """`f"{value}"`, which reads what a container holds as well."""
@@ -149,11 +168,11 @@ class Interpreter:
         value = resolved(value)
         if type(value) in ARRAY_TYPES:
             return self._array_attribute(value, name)
-        found = getattr(type(value), name, None)
+        found = class_attribute(type(value), name)
         if is_users_object(value):
-            if type(found) is property:
+            if type(found) is property and found.fget:
                 return self.call(found.fget, value)()
-            runs_code = type(found) is cached_property or hasattr(type(value), "__getattr__")
+            runs_code = _intercepts(type(value), found, "__get__", "__getattr__", "__getattribute__")
         else:
             runs_code = not callable(found) and not isinstance(
                 value, type | super | ModuleType | np.dtype | np.ufunc
@@ -177,7 +196,10 @@ class Interpreter:
     def set_attribute(self, value: Any, name: str, *new: Any) -> None:
         """Assign an attribute, or without a new value, delete it."""
         function: Any = setattr if new else delattr
-        if is_users_object(value) and type(getattr(type(value), name, None)) is not property:
+        kind = type(value)
+        if is_users_object(value) and not _intercepts(
+            kind, class_attribute(kind, name), "__set__", "__setattr__", "__delattr__"
+        ):
             function(value, name, *new)
         else:
             operation = Operation(name, function, (value, name, *new), writes=True)
@@ -190,7 +212,7 @@ class Interpreter:
         values = resolved(values)
         if type(values) in ARRAY_TYPES:
             values = self._rows(values) if values.ndim else self.look("iteration", values)
-        elif not self._is_plain_iterable(values):
+        elif not self.is_plain_iterable(values):
             values = self._steps(
                 self._scheduler.run_now(Operation("iteration", iter, (values,)), UNKNOWN_CODE)()
             )
@@ -204,8 +226,14 @@ class Interpreter:
         parts = chain(pattern, repeat(()))
         return (self.unpack(item, part) if part else item for item, part in zip(items, parts, strict=False))
 
-    def _is_plain_iterable(self, values: Any) -> bool:
-        return type(values) in _PLAIN_ITERABLES or isinstance(values, tuple) or self._is_our_generator(values)
+    def is_plain_iterable(self, values: Any) -> bool:
+        """Tell whether stepping through `values` runs only code that reports to us."""
+        kind: type = type(values)
+        return kind in _PLAIN_ITERABLES or is_plain_tuple(kind) or self._is_our_generator(values)
+
+    def for_others(self, call: str, value: Any) -> Any:
+        """Return an argument for code that is not rewritten, to which our generators must yield real arrays."""
+        return self._computed(call, value) if self._is_our_generator(value) else value
 
     def _is_our_generator(self, value: Any) -> bool:
         if type(value) is not GeneratorType:
@@ -224,118 +252,21 @@ class Interpreter:
             self._scheduler.make_way("iteration")
 
     def _computed(self, call: str, generator: Iterator[Any]) -> Iterator[Any]:
-        """Let somebody else step through our generator."""
         for item in generator:
             yield self._scheduler.run_now(
                 Operation(call, _same, (item,)), NEEDS_VALUES, reaches_further=True
             )()
 
-    # Calls
 
-    def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Thunk:
-        """`function(...)`"""
-        if type(function) is partial:
-            return self.call(function.func, *function.args, *arguments, **(function.keywords | keywords))
-        for sort in (self._call_users, self._call_builtin):
-            if thunk := sort(function, arguments, keywords):
-                return thunk
-        operation = call_of(function, arguments, keywords)
-        is_known = is_self_contained(operation.function)
-        if is_known and self._is_negligible(operation):
-            return partial(function, *arguments, **keywords)
-        if has_traced_form(operation):
-            return self._scheduler.submit(operation)
-        operation.arguments = tuple(
-            self._computed(operation.name, item) if self._is_our_generator(item) else item
-            for item in operation.arguments
-        )
-        return self._scheduler.run_now(operation, NO_TRACED_FORM, reaches_further=not is_known)
-
-    def _is_negligible(self, call: Operation) -> bool:
-        """Tell whether a call takes no arrays, or only reads small ones in a loop that NumPy has taken over."""
-        given = (*call.arguments, *call.keywords.values())
-        if self._scheduler.is_resting and all(target is None for target in call.targets):
-            return all(map(_is_small, given))
-        return ATOMS.issuperset(map(type, given))
-
-    def _call_users(
-        self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> Thunk | None:
-        """Return the call of the user's own function, method, class or object, rewritten."""
-        kind = type(function)
-        if kind is MethodType:
-            return self._call_users(function.__func__, (function.__self__, *arguments), keywords)
-        if kind is FunctionType:
-            twin = self._twin(function)
-            return partial(twin, *arguments, **keywords) if twin else None
-        if kind is not type:
-            is_callable = is_users_object(function) and callable(function)
-            return self._call_users(function.__call__, arguments, keywords) if is_callable else None
-        create, initialize = function.__new__, function.__init__
-        if create is not object.__new__ or type(initialize) is not FunctionType or not self._twin(initialize):
-            return None
-        instance = create(function)
-        self.call(initialize, instance, *arguments, **keywords)()
-        return done(instance)
-
-    def _twin(self, function: FunctionType) -> FunctionType | None:
-        code = function.__code__
-        if code not in self._twins:
-            rewritten = instrumented_function(code) if is_users_file(code.co_filename) else None
-            self._twins[code] = rewritten and bound(rewritten, self)
-        if (twin_code := self._twins[code]) is None:
-            return None
-        twin = FunctionType(
-            twin_code, function.__globals__, None, function.__defaults__, function.__closure__
-        )
-        twin.__kwdefaults__ = function.__kwdefaults__
-        return twin
-
-    def _call_builtin(
-        self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> Thunk | None:
-        """Return the call of a built-in that needs no array's elements."""
-        first, *rest = arguments or [None]
-        if type(first) is Deferred:
-            if function is type and not rest:
-                return done(first.__class__)
-            if function is isinstance or function is hasattr:
-                return partial(issubclass if function is isinstance else hasattr, first.__class__, *rest)
-        if only_holds(function):
-            return partial(function, *arguments, **keywords)
-        if not arguments:
-            return None
-        if function is zip:
-            return partial(zip, *map(self.iterate, arguments), **keywords)
-        if function is enumerate or function is list or function is tuple or _is_list_extend(function):
-            return partial(function, self.iterate(first), *rest, **keywords)
-        if (function is iter or function is next or function is reversed) and self._is_plain_iterable(first):
-            return partial(function, *arguments, **keywords)
-        if function is sum and not keywords and len(rest) < 2:
-            return self._sum(list(self.iterate(first)), *rest)
-        return None
-
-    def _sum(self, terms: list[Any], start: Any = 0) -> Thunk:
-        if ATOMS.issuperset(map(type, [start, *terms])):
-            return partial(sum, terms, start)
-        return done(reduce(lambda total, term: self.operate("add", total, term)(), terms, start))
+def _intercepts(kind: type, found: Any, protocol: str, *special_methods: str) -> bool:
+    """Tell whether using an attribute runs code: that of the descriptor `found`, or one of the class's methods."""
+    is_descriptor = type(found) not in _PLAIN_DESCRIPTORS and hasattr(type(found), protocol)
+    return is_descriptor or any(type(class_attribute(kind, name)) is FunctionType for name in special_methods)
 
 
 def _same(value: Any) -> Any:
     return value
 
 
-def _is_small(value: Any) -> bool:
-    """Tell at a glance whether `value` is a number, a small array of numbers or a plain index."""
-    kind = type(value)
-    if kind is np.ndarray:
-        return bool(value.size < SMALL_ARRAY)
-    return kind in ATOMS or kind is slice or (kind is tuple and all(map(_is_small, value)))
-
-
 def _is_scalar(*values: Any) -> bool:
     return any(type(value) is Deferred and isinstance(value, np.generic) for value in values)
-
-
-def _is_list_extend(function: Any) -> bool:
-    return type(function) is BuiltinFunctionType and function.__qualname__ == "list.extend"

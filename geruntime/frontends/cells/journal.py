@@ -73,7 +73,7 @@ class Journal:
             if id(owner) in self._unsaved:
                 self._unsaved.remove(id(owner))
                 if not owner.readonly if isinstance(owner, Tensor) else owner.flags.writeable:
-                    self._undo.append(partial(owner.__setitem__, ..., owner.copy()))
+                    self._undo.append(partial(_write_back, owner, owner.copy()))
 
     def changed_names(self) -> list[str]:
         """Return the names that the cell has bound to something new."""
@@ -97,6 +97,16 @@ class Journal:
         """Let go of everything that was remembered."""
         for held in (self.before, self.labels, self._seen, self._unsaved, self._undo):
             held.clear()
+
+
+def _write_back(array: Array | Tensor, saved: Any) -> None:
+    if isinstance(array, np.ndarray):
+        if (array.size, array.dtype) != (saved.size, saved.dtype):
+            return  # resized in place, which cannot be undone while views of it may exist
+        array.flags.writeable = True
+        if array.shape != saved.shape:
+            array.shape = saved.shape
+    array[...] = saved
 
 
 def _refill(container: Any, fill: Callable[[Any], None], contents: Any) -> None:

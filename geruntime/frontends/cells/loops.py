@@ -9,7 +9,7 @@ import numpy as np
 
 from geruntime.frontends.cells.deferred import Deferred, pending, resolved
 from geruntime.frontends.cells.executing import Executions
-from geruntime.frontends.cells.holders import walk
+from geruntime.frontends.cells.holders import ATOMS, walk
 from geruntime.frontends.cells.operations import ARRAY_TYPES, Operation
 from geruntime.frontends.cells.records import CellOptions
 from geruntime.graph.dims import NO_SIZES
@@ -70,8 +70,16 @@ class LoopPolicy:
         is_part = (
             operation.function is operator.getitem and 2 * _selected(*operation.arguments) <= arrays[0].size
         )
-        is_small = all(array.size < SMALL_ARRAY for array in arrays)
-        return "NumPy takes over the slicing and the small arrays" if is_part or is_small else ""
+        are_small = all(array.size < SMALL_ARRAY for array in arrays)
+        return "NumPy takes over the slicing and the small arrays" if is_part or are_small else ""
+
+
+def is_small(value: Any) -> bool:
+    """Tell at a glance whether `value` is a number, a small array of numbers or a plain index."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return bool(value.size < SMALL_ARRAY)
+    return kind in ATOMS or kind is slice or (kind is tuple and all(map(is_small, value)))
 
 
 def _is_small_write(operation: Operation) -> bool:

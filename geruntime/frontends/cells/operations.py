@@ -2,9 +2,10 @@
 
 import dataclasses
 import operator
+import random
 from collections.abc import Callable
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from geruntime.core.dtypes import DType
 from geruntime.core.tensor import Tensor
 from geruntime.frontends.cells.deferred import Deferred
-from geruntime.frontends.cells.holders import ATOMS, CONTAINERS, is_users_object
+from geruntime.frontends.cells.holders import ATOMS, CONTAINERS, is_plain_tuple
 from geruntime.frontends.cells.segment import REAL_TYPES
 from geruntime.graph import ops, user_ops
 from geruntime.graph.tracing.handlers import HANDLERS
@@ -28,7 +29,9 @@ _CONTAINER_METHODS = frozenset(
 )  # fmt: skip
 _STRUCTURAL = frozenset({callable, dict, hasattr, isinstance, len, partial, slice, super, SimpleNamespace})
 _SELF_CONTAINED_MODULES = frozenset({"builtins", "cmath", "math", "ml_dtypes", "numpy", "random", "_random"})
-_REACHING_BUILTINS = frozenset({breakpoint, dir, eval, exec, globals, locals, vars, __import__})
+REACHING_BUILTINS = frozenset({breakpoint, dir, eval, exec, globals, locals, vars, __import__})
+# Of those modules' objects, these hold no array. A masked array or a memoryview does.
+_SELF_CONTAINED_OWNERS = (np.ufunc, np.dtype, np.random.Generator, np.random.RandomState, random.Random)
 _WRITING_FUNCTIONS = frozenset(
     {"at", "byteswap", "copyto", "fill", "fill_diagonal", "nan_to_num", "nditer", "numpy", "partition", "place", "put",
      "put_along_axis", "putmask", "setfield", "shuffle", "sort"}
@@ -116,11 +119,15 @@ def only_holds(function: Any) -> bool:
     if type(_owner(function)) in CONTAINERS:
         return function.__name__ in _CONTAINER_METHODS
     if isinstance(function, type) and dataclasses.is_dataclass(function):
-        return not hasattr(function, "__post_init__") and function.__init__.__code__.co_filename == "<string>"
-    is_named_tuple = (
-        isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields")
-    )
-    return is_named_tuple or (isinstance(function, BuiltinFunctionType | type) and function in _STRUCTURAL)
+        return not hasattr(function, "__post_init__") and _is_generated(function.__init__)
+    if isinstance(function, type) and issubclass(function, tuple):
+        return _is_generated(function.__new__)
+    return isinstance(function, BuiltinFunctionType | type) and function in _STRUCTURAL
+
+
+def _is_generated(method: Any) -> bool:
+    """Tell whether a constructor is the one that `dataclass` or `namedtuple` wrote."""
+    return type(method) is FunctionType and method.__code__.co_filename == "<string>"
 
 
 def is_self_contained(function: Any) -> bool:
@@ -129,13 +136,15 @@ def is_self_contained(function: Any) -> bool:
         return True
     owner = _owner(function)
     if owner is None or isinstance(owner, ModuleType):
-        if not isinstance(function, _FUNCTION_TYPES) or function in _REACHING_BUILTINS:
+        if not isinstance(function, _FUNCTION_TYPES) or function in REACHING_BUILTINS:
             return False
         module = getattr(function, "__module__", None) or type(function).__module__
-    elif isinstance(owner, GeneratorType) or type(owner) in CONTAINERS:
-        return False
+    elif isinstance(owner, type):
+        module = owner.__module__
+    elif type(owner) in ATOMS or isinstance(owner, _SELF_CONTAINED_OWNERS):
+        module = type(owner).__module__
     else:
-        module = (owner if isinstance(owner, type) else type(owner)).__module__
+        return False
     return module.partition(".")[0] in _SELF_CONTAINED_MODULES
 
 
@@ -144,9 +153,11 @@ def is_inert(value: Any) -> bool:
     if type(value) in ARRAY_TYPES:
         return type(value) is not np.ndarray or not value.dtype.hasobject
     if isinstance(value, tuple):
-        return type(value) is tuple or is_users_object(value)
+        return is_plain_tuple(type(value))
+    if isinstance(value, np.generic):
+        return not isinstance(value, np.void)  # a record is a view
     return (
         type(value) in ATOMS
         or type(value) in CONTAINERS
-        or isinstance(value, slice | type | np.dtype | np.generic | DType)
+        or isinstance(value, slice | type | np.dtype | DType)
     )

@@ -12,7 +12,7 @@ from geruntime.core.errors import GeError, GeRuntimeError
 from geruntime.core.tensor import Tensor
 from geruntime.frontends.cells.deferred import Deferred, pending, resolved
 from geruntime.frontends.cells.executing import Executions
-from geruntime.frontends.cells.holders import walk, with_values
+from geruntime.frontends.cells.holders import CONTAINERS, walk, with_values
 from geruntime.frontends.cells.journal import Journal
 from geruntime.frontends.cells.loops import LoopPolicy
 from geruntime.frontends.cells.operations import ARRAY_TYPES, Operation, Thunk, done, is_inert
@@ -29,6 +29,7 @@ NEEDS_VALUES = "it needs the values"
 UNKNOWN_CODE = "it may use any array"
 
 _LOOP = "loop"
+_OPAQUE_CONTAINERS = CONTAINERS - {list, tuple}
 # NumPy does not hand these over to a tracer of its own accord.
 _WITHOUT_DISPATCH = (np.array, np.asarray, np.asanyarray, np.take)
 
@@ -56,12 +57,16 @@ class Scheduler:
 
     def submit(self, operation: Operation) -> Thunk:
         """Trace an operation that has a traced form, if its operands allow and it is worth it."""
-        leaves = list(walk([operation.arguments, operation.keywords]))
+        leaves = list(walk([*operation.arguments, *operation.keywords.values()]))
         if not self._is_open or not all(map(is_inert, leaves)):
             return self.run_now(operation, UNKNOWN_CODE)
         arrays = _arrays_among(leaves)
         if not arrays:
             return self._thunk(operation)
+        if not _OPAQUE_CONTAINERS.isdisjoint(map(type, leaves)):
+            return self.run_now(
+                operation, "arrays can be traced in a list or a tuple, but in no other container"
+            )
         if not all(can_feed(array) for array in arrays if type(array) in REAL_TYPES):
             return self.run_now(operation, "a graph cannot hold an array of this dtype or layout")
         if reason := self._loops.reason_not_to_trace(operation, arrays):

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, count
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from geruntime.core.dtypes import as_dtype
 from geruntime.core.tensor import Tensor
@@ -42,6 +43,15 @@ def overlap(a: Real, b: Real) -> bool:
     return np.may_share_memory(a, b)
 
 
+def _may_overlap_itself(array: Array) -> bool:
+    reach = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return array.size > 0
+        reach += stride * (size - 1)
+    return False
+
+
 @dataclass(slots=True)
 class Input:
     """A real array that the graph reads, and may write."""
@@ -74,8 +84,8 @@ class Segment:
             node.name, memory = name, Memory(node)
             if isinstance(host := _on_host(array), np.ndarray):
                 memory.strides = element_strides(host)
-                if not host.flags.writeable or (0 in host.strides and not host.flags.c_contiguous):
-                    memory.protection = "the array is read-only"
+                if not host.flags.writeable or _may_overlap_itself(host):
+                    memory.protection = "the array is read-only, or overlaps itself"
             self.inputs[id(array)] = Input(array, node, Tracer(self.recording, memory))
         return self.inputs[id(array)].tracer
 
@@ -174,8 +184,11 @@ def _seen_through(tracer: Tracer, array: Any) -> Any:
     for link in tracer.window.links:
         if isinstance(array, Tensor) and link.op in (table.BROADCAST, table.SLIDE):
             array = array.numpy()  # only NumPy has such views
-        assert link.op.meaning is not None
-        array = link.op.meaning(array, shape=link.shape, **link.attributes)
+        if link.op is table.SLIDE:  # whose meaning is a copy
+            array = sliding_window_view(array, cast(int, link.shape[-1]), link.attributes["axis"])
+        else:
+            assert link.op.meaning is not None
+            array = link.op.meaning(array, shape=link.shape, **link.attributes)
     if tracer.is_scalar:
         return (array.numpy() if isinstance(array, Tensor) else array)[()]
     view = array[...] if tracer.is_view else array
