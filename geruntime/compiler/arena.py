@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from geruntime.compiler.jobs import Job
 from geruntime.compiler.program import Buffer, KernelWork, Space
-from geruntime.compiler.tile_layout import CACHE_LINE, round_up
+from geruntime.compiler.tile_layout import CACHE_LINE
+from geruntime.core.integers import round_up
 
 
 @dataclass(frozen=True, slots=True)

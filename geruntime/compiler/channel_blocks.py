@@ -14,6 +14,7 @@ from geruntime.compiler.convolutions import windows_of
 from geruntime.compiler.packing import PANEL_COLUMNS
 from geruntime.compiler.rewriting import constant_value, rewrite
 from geruntime.core.formats import Format
+from geruntime.core.integers import ceil_div
 from geruntime.core.tensor import empty
 from geruntime.graph import composites, dims, table, windows
 from geruntime.graph.builder import Builder
@@ -41,7 +42,7 @@ def block_channels(graph: Graph) -> Graph:
 
 
 def _block_count(channels: Dim, c0: int = C0) -> Dim:
-    return (channels + c0 - 1) // c0
+    return ceil_div(channels, c0)
 
 
 def _blocked_shape(shape: Shape) -> Shape:

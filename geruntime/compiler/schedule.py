@@ -11,6 +11,7 @@ from enum import StrEnum, auto
 
 from geruntime.compiler.kernel import Action, Body, Step
 from geruntime.compiler.options import Target
+from geruntime.core.integers import ceil_div
 from geruntime.graph import dims
 from geruntime.graph.dims import Dim
 
@@ -170,7 +171,7 @@ def sweep_costs(body: Body, vector_axis: int, lanes: int) -> tuple[int, int]:
 
 def _filled(extent: Dim, lanes: int) -> float:
     """Return how many lanes are in use on average."""
-    return max(extent, 1) / max(-(-extent // lanes), 1) if isinstance(extent, int) else lanes
+    return max(extent, 1) / max(ceil_div(extent, lanes), 1) if isinstance(extent, int) else lanes
 
 
 def _transposed_axis(body: Body, number: int, vector_axis: int) -> int | None:

@@ -9,22 +9,13 @@ from geruntime.compiler.options import Target
 from geruntime.compiler.packing import PANEL_COLUMNS
 from geruntime.compiler.schedule import Case, Schedule
 from geruntime.compiler.tile_buffers import Block, BlockKind, Level, TileNode, TileTensor, Unit, plan_tiles
+from geruntime.core.integers import round_up
 from geruntime.graph import table
 
 CACHE_LINE = 64
 # As in product.h.
 SLICE_DEPTH = 384
 PACKING_BYTES = 64 << 10
-
-
-def ceil_div(a: int, b: int) -> int:
-    """Return a / b, rounded up."""
-    return -(-a // b)
-
-
-def round_up(size: int, multiple: int) -> int:
-    """Return the least multiple of `multiple` that is at least `size`."""
-    return ceil_div(size, multiple) * multiple
 
 
 @dataclass(eq=False, slots=True)

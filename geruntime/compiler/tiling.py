@@ -8,8 +8,9 @@ from geruntime.compiler.kernel import Action
 from geruntime.compiler.options import Target
 from geruntime.compiler.packing import PANEL_COLUMNS
 from geruntime.compiler.schedule import MIN_SPLIT_COLUMN, MIN_SPLIT_ROW, Case, sweep_costs
-from geruntime.compiler.tile_layout import SLICE_DEPTH, TileLayout, ceil_div, round_up
+from geruntime.compiler.tile_layout import SLICE_DEPTH, TileLayout
 from geruntime.core.forks import cached_property
+from geruntime.core.integers import ceil_div, round_up
 from geruntime.graph.dims import Sizes
 
 # Work is counted in vector instructions. This much takes about 10 us, and less is not worth waking a thread for.

@@ -8,6 +8,7 @@ from numbers import Integral
 
 from geruntime.core.dtypes import DType
 from geruntime.core.errors import GeValueError
+from geruntime.core.integers import ceil_div
 
 FRACTAL_ROWS = 16
 
@@ -74,12 +75,8 @@ def storage_shape(format: Format, shape: tuple[int, ...], c0: int | None) -> tup
         if not shape:
             raise GeValueError("FRACTAL_NZ needs a tensor with at least one axis")
         *batch, rows, columns = shape if len(shape) > 1 else (1, *shape)
-        return (*batch, _blocks(columns, c0), _blocks(rows, FRACTAL_ROWS), FRACTAL_ROWS, c0)
+        return (*batch, ceil_div(columns, c0), ceil_div(rows, FRACTAL_ROWS), FRACTAL_ROWS, c0)
     n, c, h, w = shape
     if format is Format.NC1HWC0:
-        return (n, _blocks(c, c0), h, w, c0)
-    return (_blocks(c, c0) * h * w, _blocks(n, FRACTAL_ROWS), FRACTAL_ROWS, c0)
-
-
-def _blocks(length: int, block: int) -> int:
-    return -(-length // block)
+        return (n, ceil_div(c, c0), h, w, c0)
+    return (ceil_div(c, c0) * h * w, ceil_div(n, FRACTAL_ROWS), FRACTAL_ROWS, c0)

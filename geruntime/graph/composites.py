@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from geruntime.core.dtypes import FLOAT32, INT32, INT64, DType
+from geruntime.core.integers import ceil_div
 from geruntime.graph import dims, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import Dim
@@ -77,7 +78,7 @@ def slice_bounds(b: Builder, part: slice, size: Dim) -> tuple[Dim, int, Dim]:
     first = part.start if isinstance(part.start, int) and 0 <= part.start < 2**62 else start
     last = size + part.stop if isinstance(part.stop, int) and -(2**62) < part.stop < 0 else stop
     span = dims.maximum(last - first if step > 0 else start - stop, 0)
-    return start, step, (span + abs(step) - 1) // abs(step)
+    return start, step, ceil_div(span, abs(step))
 
 
 def slice_axes(b: Builder, x: Node, parts: dict[int, slice]) -> Node:

@@ -6,6 +6,7 @@ from itertools import accumulate
 
 from geruntime.compiler.arena import Allocation
 from geruntime.compiler.program import Space
+from geruntime.core.integers import ceil_div
 from geruntime.graph.table import Kind
 from geruntime.runtime.plan import Plan
 from geruntime.views.labels import buffer_key, full_type, short_name, tone_of_work
@@ -106,7 +107,7 @@ def _chart(plan: Plan) -> Html:
             yield tag("path", d=f"M{LEFT},{height_of(offset)}H{CHART_WIDTH - 4}", class_="ge-grid")
             yield text_at(LEFT - 8, height_of(offset), format_bytes(offset), "ge-quiet ge-end")
         yield text_at(LEFT - 8, TOP + HEIGHT + 14, "step", "ge-quiet ge-end")
-        for step in range(0, steps, math.ceil(steps / 16)):
+        for step in range(0, steps, ceil_div(steps, 16)):
             yield text_at(
                 LEFT + (step + 0.5) * step_width, TOP + HEIGHT + 14, str(step), "ge-quiet ge-middle"
             )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from geruntime.compiler.program import Buffer, Work
+from geruntime.core.integers import ceil_div
 from geruntime.graph import table
 from geruntime.graph.ir import Graph, Node
 from geruntime.runtime.plan import Plan
@@ -185,7 +185,7 @@ def _folded(boxes: list[Box], depth: int) -> list[Box]:
 def _in_runs(boxes: list[Box], title: str = "") -> list[Box]:
     if len(boxes) <= MAX_BOXES:
         return boxes
-    length = math.ceil(len(boxes) / RUNS)
+    length = ceil_div(len(boxes), RUNS)
     runs = (boxes[start : start + length] for start in range(0, len(boxes), length))
     return [
         _fold(title or f"up to {short_name(run[-1].nodes[-1])}", _in_runs(run, title)) if run[1:] else run[0]

@@ -1,12 +1,12 @@
 """Two axes of a tensor: as a heat map, and as a window of exact values. Only what is shown is read."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from geruntime.analysis.statistics import Statistics, fractions, host_values, real_values
+from geruntime.core.integers import ceil_div
 from geruntime.core.tensor import Tensor
 from geruntime.views import raster
 from geruntime.views.markup import Content, Html, join, note, svg, table, tag, text_at
@@ -73,7 +73,7 @@ class Plane:
 def heat_map(plane: Plane, stats: Statistics, *, has_cursor: bool = False) -> Html:
     """Return a plane in colour beside its scale, which is the whole tensor's, so that planes can be compared."""
     rows, columns = plane.matrix.shape
-    steps = math.ceil(rows / HEIGHT), math.ceil(columns / WIDTH)
+    steps = ceil_div(rows, HEIGHT), ceil_div(columns, WIDTH)
     values = real_values(plane.matrix[:: steps[0], :: steps[1]])
     low, high, scale = stats.minimum, stats.maximum, raster.SEQUENTIAL
     if low < 0 < high:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from geruntime.analysis.statistics import Statistics, by_origin, host_values, statistics
 from geruntime.core.formats import Format
+from geruntime.core.integers import ceil_div
 from geruntime.core.tensor import Tensor
 from geruntime.views.bits import bit_fields, bits_html
 from geruntime.views.markup import Content, Html, facts, join, note, panel, section, tag
@@ -99,7 +100,7 @@ def tensor_text(
         stats = stats or statistics(plane.tensor)
         lines.append(", ".join(f"{label} {value}" for label, value in _figures(stats).items()))
         if stats.finite > 1:
-            heights = (-(-8 * number // max(stats.histogram)) for number in stats.histogram)
+            heights = (ceil_div(8 * number, max(stats.histogram)) for number in stats.histogram)
             bars = "".join(" ▁▂▃▄▅▆▇█"[height] for height in heights)
             lines.append(f"{format_number(stats.minimum)} {bars} {format_number(stats.maximum)}")
         header, rows = window_cells(plane)

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from geruntime.compiler.kernel import Action, Body
 from geruntime.compiler.options import Target
 from geruntime.compiler.schedule import Case, Schedule, Sweep, ordered, schedules_for
-from geruntime.compiler.tile_layout import TileLayout, lay_out, round_up
+from geruntime.compiler.tile_layout import TileLayout, lay_out
+from geruntime.core.integers import round_up
 from geruntime.graph import dims
 
 WARP = 32

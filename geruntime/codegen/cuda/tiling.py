@@ -10,8 +10,9 @@ from geruntime.codegen.cuda.cases import BLOCK, TILE_THREADS, WARP, transposed_t
 from geruntime.codegen.cuda.products import Gemm, plan_gemm
 from geruntime.compiler.kernel import Action
 from geruntime.compiler.schedule import Case
-from geruntime.compiler.tile_layout import TileLayout, ceil_div, round_up
+from geruntime.compiler.tile_layout import TileLayout
 from geruntime.compiler.tiling import Tiling
+from geruntime.core.integers import ceil_div, round_up
 from geruntime.graph.dims import Sizes
 
 # This many blocks keep a multiprocessor busy. Past that, each thread takes more vectors, or each block more tiles.

@@ -10,6 +10,7 @@ from contextlib import suppress
 from threading import RLock
 
 from geruntime.core.errors import GeMemoryError
+from geruntime.core.integers import round_up
 from geruntime.core.memory import DEVICE_CACHES, Allocator, MemBlock
 from geruntime.devices.cuda.driver import DEFAULT_STREAM, Context, api, call
 
@@ -19,7 +20,7 @@ SMALLEST_BLOCK = 512
 def capacity_for(size: int) -> int:
     """Round a size up to one of eight steps between powers of two, so that similar requests share blocks."""
     step = max(1 << size.bit_length() >> 4, SMALLEST_BLOCK)
-    return max(-(-size // step), 1) * step
+    return round_up(max(size, 1), step)
 
 
 class CachingAllocator(Allocator):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from geruntime.core.device import CopyItem, Direction
 from geruntime.core.errors import GeValueError
+from geruntime.core.integers import round_up
 from geruntime.core.tensor import Tensor, allocate
 from geruntime.devices.cuda.allocator import CachingAllocator
 from geruntime.devices.cuda.driver import (
@@ -124,7 +125,7 @@ class Transfers:
                 to, source = (place, host) if direction is Direction.TO_DEVICE else (host, place)
                 moves.append(CopyItem(to, taken, source, taken, direction))
                 pieces.append(_Span(place, device, taken))
-                used += -(-taken // 64) * 64
+                used += round_up(taken, 64)
             call(api.cuEventSynchronize, half.is_idle.handle)
             yield half, moves, pieces
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from geruntime.core.dtypes import FLOAT32, INT64
+from geruntime.core.integers import ceil_div
 from geruntime.graph import composites, dims
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
@@ -46,7 +47,7 @@ def _range(b: OnnxBuilder, start: Node, limit: Node, delta: Node, *, stash_type:
         length = math.ceil((last - first) / step)
     else:
         (low,), (high,), (stride,) = b.dims(start), b.dims(limit), b.ints(delta)
-        length = ((high - low if stride > 0 else low - high) + abs(stride) - 1) // abs(stride)
+        length = ceil_div(high - low if stride > 0 else low - high, abs(stride))
     counts = b.cast(b.iota(dims.maximum(length, 0)), start.dtype)
     return b.apply("add", b.apply("multiply", counts, b.reshape(delta, ())), b.reshape(start, ()))
 
@@ -120,7 +121,7 @@ def _split(
     elif num_outputs is None:
         lengths = [size // count] * count
     else:
-        chunk = (size + count - 1) // count
+        chunk = ceil_div(size, count)
         lengths = [*[chunk] * (count - 1), size - chunk * (count - 1)]
     complaint = f"cannot split an axis of size {{}} into {count} parts of sizes {{}}"
     b.require(len(lengths), [count], complaint, size, tuple(lengths))

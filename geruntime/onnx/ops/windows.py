@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from geruntime.core.dtypes import INT64
+from geruntime.core.integers import ceil_div
 from geruntime.graph import composites, dims, windows
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
@@ -93,7 +94,7 @@ class _Window:
             x.shape[2:], widths, self.reaches, self.strides, strict=True
         ):
             slack = length + before + after - reach
-            last = dims.minimum((slack + stride - 1) // stride, (length + before - 1) // stride)
+            last = dims.minimum(ceil_div(slack, stride), (length + before - 1) // stride)
             extra.append((0, dims.maximum(last * stride - slack, 0) if ceil_mode else 0))
         return extra
 
