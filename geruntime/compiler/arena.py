@@ -71,8 +71,8 @@ def plan_arena(
     jobs: Sequence[Job], order: Order, size_of: Callable[[Buffer], int], *, reuse: bool, in_place: bool
 ) -> MemoryPlan:
     """Place the arena buffers of `jobs`."""
-    shared = {buffer for job in jobs for buffer in job.writes if buffer.space is Space.ARENA}
-    plan = _place(jobs, order, {buffer: size_of(buffer) for buffer in shared}, reuse, in_place)
+    shared = {buffer: size_of(buffer) for job in jobs for buffer in job.writes if buffer.space is Space.ARENA}
+    plan = _place(jobs, order, shared, reuse, in_place)
     for job in jobs:
         if len(job.works) > 1:
             slabs = {buffer: size_of(buffer) // job.slices for buffer in job.private}

@@ -13,6 +13,7 @@ from geruntime.compiler.kernel import Action, Body
 from geruntime.compiler.program import Buffer, KernelWork, Program, Space, Work
 from geruntime.compiler.schedule import Case
 from geruntime.compiler.tiling import PARALLEL_WORK, Tiling
+from geruntime.core.forks import cached_property
 from geruntime.graph.dims import Sizes
 
 # Every slice of a product reads all of the right factor, which pays only with this many rows to use it on.
@@ -51,6 +52,8 @@ class Job:
         return any(buffer.space is Space.VARIABLE for buffer in self.works[0].writes)
 
     def _shared(self, buffers: list[Buffer]) -> list[Buffer]:
+        if not self.private:
+            return buffers
         private = set(self.private)
         return [buffer for buffer in buffers if buffer not in private]
 
@@ -59,7 +62,7 @@ def make_jobs(
     program: Program, sizes: Sizes, tile: Callable[[Body, int], Tiling], threads: int, *, subgraphs: bool
 ) -> list[Job]:
     """Return the jobs in running order. `tile` gives the tiling of a body for a number of threads."""
-    slicer = _Slicer(program, sizes, tile, threads * SLICES_PER_THREAD)
+    slicer = _Slicer(program, sizes, tile, threads)
     jobs: list[Job] = []
     start = 0
     while start < len(program.works):
@@ -82,14 +85,17 @@ def make_jobs(
 
 class _Slicer:
     def __init__(
-        self, program: Program, sizes: Sizes, tile: Callable[[Body, int], Tiling], slices: int
+        self, program: Program, sizes: Sizes, tile: Callable[[Body, int], Tiling], threads: int
     ) -> None:
-        self._slices = slices
+        self._threads, self._slices = threads, threads * SLICES_PER_THREAD
         self._works = program.works
         self._sizes = sizes
         self._tile = tile
-        self._touches = Counter(port.buffer for work in program.works for port in work.ports)
         self._sliced: dict[Body, Tiling | None] = {}
+
+    @cached_property
+    def _touches(self) -> Counter[Buffer]:
+        return Counter(port.buffer for work in self._works for port in work.ports)
 
     def run_from(self, start: int) -> Job:
         """Return the longest run of kernels from `start` on in which no slice needs another's results."""
@@ -122,12 +128,12 @@ class _Slicer:
 
     def _slice_tiling(self, body: Body) -> Tiling | None:
         if body not in self._sliced:
-            whole = self._tile(body, 1)
+            whole = self._tile(body, self._threads)
             is_product = whole.layout.schedule.case is Case.MATMUL and len(body.extents) == 2
             pays = whole.work >= PARALLEL_WORK and not (
                 is_product and whole.extents[0] < MIN_SLICE_ROWS * self._slices
             )
-            self._sliced[body] = whole.sliced(self._slices) if pays else None
+            self._sliced[body] = self._tile(body, 1).sliced(self._slices) if pays else None
         return self._sliced[body]
 
     def _stays_in_slice(self, work: KernelWork) -> dict[Buffer, bool]:
