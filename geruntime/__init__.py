@@ -1,6 +1,8 @@
 """A tensor-graph compiler and runtime for NumPy and ONNX that shows its work."""
 
-from geruntime.analysis.compare import compare
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from geruntime.core import hooks
 from geruntime.core.descriptors import GeTensor, RtTensor
 from geruntime.core.device import Stream
@@ -17,14 +19,40 @@ from geruntime.graph.tracing.functions import trace
 from geruntime.graph.user_ops import register_op
 from geruntime.onnx import from_onnx
 from geruntime.runtime.model import Model, compile, jit
-from geruntime.runtime.model_files import load_model
 from geruntime.runtime.plan import Plan
 from geruntime.runtime.session import Session, Variable
-from geruntime.runtime.tensor_files import load, save
 from geruntime.transfer.batch import to_device, to_host
-from geruntime.transfer.conversions import from_storage
-from geruntime.transfer.copying import copy, plan_copy
-from geruntime.transfer.quantize import quantize
+
+# What a first result does not need is imported when it is first asked for.
+_LATE = {
+    "compare": "geruntime.analysis.compare",
+    "load_model": "geruntime.runtime.model_files",
+    "load": "geruntime.runtime.tensor_files",
+    "save": "geruntime.runtime.tensor_files",
+    "from_storage": "geruntime.transfer.conversions",
+    "copy": "geruntime.transfer.copying",
+    "plan_copy": "geruntime.transfer.copying",
+    "quantize": "geruntime.transfer.quantize",
+}
+
+if TYPE_CHECKING:
+    from geruntime.analysis.compare import compare
+    from geruntime.runtime.model_files import load_model
+    from geruntime.runtime.tensor_files import load, save
+    from geruntime.transfer.conversions import from_storage
+    from geruntime.transfer.copying import copy, plan_copy
+    from geruntime.transfer.quantize import quantize
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LATE:
+            raise AttributeError(f"module 'geruntime' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(import_module(_LATE[name]), name))
+
+
+def __dir__() -> list[str]:
+    return __all__
+
 
 hooks.TARGETS.update(
     load_ipython_extension="ipython_ext:load_ipython_extension",

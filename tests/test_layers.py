@@ -11,6 +11,10 @@ LAYERS = [
     "views", "frontends",
 ]  # fmt: skip
 IMPORT = re.compile(r"^\s*(?:from|c?import) (?:geruntime\.|\.\.)(\w+)", re.MULTILINE)
+SLOW_IMPORTS = re.compile(
+    r"asyncio|concurrent|json|logging|multiprocessing|numpy\.(ma|random|testing)\b"
+    r"|geruntime\.(analysis|views|frontends|onnx\.|\w+\.cuda|runtime\.\w+_files)"
+)
 FOLDERS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
 
 
@@ -22,7 +26,13 @@ def test_a_layer_imports_only_earlier_layers(layer):
             assert set(IMPORT.findall(path.read_text())) <= allowed, path
 
 
-def test_importing_the_package_loads_no_optional_library():
-    script = "import sys, geruntime; print(*{name.partition('.')[0] for name in sys.modules})"
+def test_importing_the_package_loads_only_what_a_first_result_needs():
+    script = (
+        "import sys, numpy, ml_dtypes; before = set(sys.modules); import geruntime; "
+        "print(*sys.modules.keys() - before)"
+    )
     run = subprocess.run([sys.executable, "-c", script], cwd=PACKAGE.parent, capture_output=True, check=True)
-    assert not set(run.stdout.decode().split()) & {"IPython", "ipywidgets", "onnx", "cuda", "torch"}
+    loaded = run.stdout.decode().split()
+    packages = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
+    assert {name for name in packages if not name.startswith(("_", "cython"))} <= {"geruntime", "numpy"}
+    assert not [name for name in loaded if SLOW_IMPORTS.match(name)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import uuid
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from types import MethodType
@@ -52,7 +51,7 @@ class Model(Dispatcher, Displayable):
         self._graphs: Recent[Hashable, Compiled] = Recent(MAX_GRAPHS)
         self._workspaces: dict[Session | None, Workspaces] = {}
         # What another process knows the model by, and whether each graph compiled so far uses variables.
-        self._id = uuid.uuid4()
+        self._id = os.urandom(16)
         self._variable_use: set[bool] = set()
         # What the views show: the plan last asked for, and inputs to compute values from, if a cell has left some.
         self._last_plan: Plan | None = None

@@ -19,7 +19,7 @@ from geruntime.runtime.session import Session
 # Each task of a pool may bring the model again, and nothing else holds it between two tasks.
 MAX_RECEIVED = 4
 
-_received: Recent[uuid.UUID, list[Model]] = Recent(MAX_RECEIVED)
+_received: Recent[bytes, list[Model]] = Recent(MAX_RECEIVED)
 _interpreter = uuid.uuid4()
 
 
@@ -36,7 +36,7 @@ def reduce_model(model: Model) -> tuple[Callable[..., Model], tuple[Any, ...]]:
 
 
 def receive_model(
-    identity: uuid.UUID,
+    identity: bytes,
     sender: tuple[uuid.UUID, int],
     source: Graph | GraphFamily,
     options: Options,

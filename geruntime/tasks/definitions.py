@@ -52,7 +52,7 @@ class Address(NamedTuple):
         return f"{self.region}[{self.slot}]+{self.offset}"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(eq=False, slots=True, kw_only=True)
 class Task:
     """One entry of the task list."""
 
@@ -71,7 +71,7 @@ class Task:
         }
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(eq=False, slots=True, kw_only=True)
 class EventTask(Task):
     """One end of an event."""
 
@@ -93,7 +93,7 @@ class WaitTask(EventTask):
     type = TaskType.EVENT_WAIT
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(eq=False, slots=True, kw_only=True)
 class TraceTask(Task):
     """Notes the time at a profiling point."""
 
@@ -104,7 +104,7 @@ class TraceTask(Task):
         return Task.to_dict(self) | {"log_id": int(self.point)}
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(eq=False, slots=True, kw_only=True)
 class WorkTask(Task):
     """A task that reads and writes memory."""
 
@@ -129,7 +129,7 @@ class WorkTask(Task):
         }
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(eq=False, slots=True, kw_only=True)
 class CopyTask(WorkTask):
     """Copies bytes from its first address to its second."""
 
@@ -146,7 +146,7 @@ class ReferenceTask(WorkTask):
     type = TaskType.KERNEL_EX
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(eq=False, slots=True, kw_only=True)
 class KernelTask(WorkTask):
     """Launches a generated kernel, or one phase of it."""
 
@@ -165,7 +165,7 @@ class KernelTask(WorkTask):
         return WorkTask.to_dict(self) | launch
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(eq=False, slots=True, kw_only=True)
 class SubgraphTask(Task):
     """Launches several kernels as one: each thread takes whole slices through all of them."""
 

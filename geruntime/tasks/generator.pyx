@@ -1,7 +1,5 @@
 """Generates the tasks of each job, and joins them into the task list."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 from geruntime.compiler.program import KernelWork, ReferenceWork, Space
 from geruntime.graph.ir import Origin
 from geruntime.tasks.definitions import (
@@ -60,6 +58,8 @@ cdef class TaskGenerator:
     cdef list _generate_each(self, numbers, int threads):
         if threads == 1:
             return list(map(self.tasks_of, numbers))
+        from concurrent.futures import ThreadPoolExecutor  # late: it brings logging, which takes 8 ms
+
         with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(self.tasks_of, numbers))
 
