@@ -22,18 +22,21 @@ OUTER_VARIABLES = {"PYTHONPATH", "VIRTUAL_ENV"}
 # The tests that lean most on Python's, NumPy's and the other dependencies' interfaces. None needs PyTorch.
 TESTS = """
     tests/core/test_cimport.py tests/core/test_dtypes.py tests/core/test_eager_arithmetic.py tests/core/test_tensor.py
-    tests/frontends tests/graph tests/ipython_ext tests/lab/test_model_files.py tests/lab/test_pickling.py
-    tests/onnx/test_onnx_import.py tests/runtime/test_model.py tests/transfer/test_casts.py tests/views
+    tests/graph tests/ipython_ext tests/lab/test_model_files.py tests/lab/test_pickling.py tests/runtime/test_model.py
+    tests/transfer/test_casts.py tests/views
 """
-TEST_LIBRARIES = """
-    cloudpickle hypothesis ipykernel matplotlib nbclient onnxruntime pandas pillow pytest pytest-xdist scipy
-"""
+TEST_LIBRARIES = (
+    "cloudpickle hypothesis ipykernel matplotlib nbclient pandas pillow pytest pytest-xdist scipy"
+)
+# ONNX Runtime comes months after a new Python.
+TESTS_WITH_ONNX_RUNTIME = "tests/frontends/test_cli.py tests/onnx/test_onnx_import.py"
 
 
 class Environment:
     """A virtual environment with nothing in it, and the folder around it."""
 
     def __init__(self, folder: Path, python: str) -> None:
+        folder.mkdir(exist_ok=True)
         self.folder = folder
         self.python = folder / "venv/bin/python"
         self.run(python, "-m", "venv", "--without-pip", "venv")
@@ -54,9 +57,15 @@ class Environment:
 
     def test(self) -> None:
         """Run a part of the tests on the installed package."""
+        tests = TESTS.split()
+        try:
+            self.install("onnxruntime")
+            tests += TESTS_WITH_ONNX_RUNTIME.split()
+        except subprocess.CalledProcessError:
+            print(f"ONNX Runtime cannot be installed, so these are left out: {TESTS_WITH_ONNX_RUNTIME}")
         shutil.copytree(ROOT / "tests", self.folder / "tests")
         shutil.copy(ROOT / "pyproject.toml", self.folder)
-        self.run(self.python, "-m", "pytest", "-q", "--numprocesses=auto", "--dist=loadfile", *TESTS.split())
+        self.run(self.python, "-m", "pytest", "-q", "--numprocesses=auto", "--dist=loadfile", *tests)
 
 
 def distribution(pattern: str) -> Path:
@@ -95,9 +104,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("check", choices=["wheel", "git", "lowest", "newest"])
     parser.add_argument("--python", default=sys.executable, help="the interpreter of the new environment")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="make it there, and leave it")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        environment = Environment(Path(folder), options.python)
+        environment = Environment((options.keep or Path(folder)).resolve(), options.python)
         if options.check == "wheel":
             wheel = distribution("*.whl")
             check_contents(wheel)
