@@ -25,9 +25,9 @@ TESTS = """
     tests/graph tests/ipython_ext tests/lab/test_model_files.py tests/lab/test_pickling.py tests/runtime/test_model.py
     tests/transfer/test_casts.py tests/views
 """
-TEST_LIBRARIES = (
-    "cloudpickle hypothesis ipykernel matplotlib nbclient pandas pillow pytest pytest-xdist scipy"
-)
+TEST_LIBRARIES = """
+    distributed hypothesis ipykernel matplotlib nbclient pandas pillow pytest pytest-xdist scipy
+"""
 # ONNX Runtime comes months after a new Python.
 TESTS_WITH_ONNX_RUNTIME = "tests/frontends/test_cli.py tests/onnx/test_onnx_import.py"
 
