@@ -218,6 +218,16 @@ LOG_ERFC = Problem(
 )
 
 
+def scaled_erfc(end: float) -> Problem:
+    """Pose erfc without its Gaussian factor, up to where it underflows."""
+
+    def scaled(x: mp.mpf) -> mp.mpf:
+        return mp.erfc(x) * mp.exp(x**2)
+
+    formula = "erfc(x) = exp(-x^2) P(x) / Q(x)"
+    return Problem("erfc", formula, (mp.mpf(0), mp.mpf(end)), scaled, lambda x: 1 / scaled(x))
+
+
 def header() -> str:
     """Write coefficients.h."""
     sections = [
@@ -246,6 +256,8 @@ def header() -> str:
         Fit(odd_quotient("tanh", mp.tanh, 7.75), F32, 4, 5, p0=1),
         Fit(odd_quotient("erf", mp.erf, 3.625), F32, 5, 6),
         Fit(LOG_ERFC, F64, 7, 7),
+        Fit(scaled_erfc(10.5), F32, 5, 6, p0=1),
+        Fit(scaled_erfc(27.5), F64, 10, 11, p0=1),
         "#endif",
     ]
     return "\n\n".join(map(str, sections))

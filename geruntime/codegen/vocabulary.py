@@ -8,7 +8,7 @@ from geruntime.graph.table import Kind, Op
 _HEADER_OPS = {
     "exponential.h": "exp exp2 expm1 log log2 log10 log1p cbrt logaddexp sinh cosh tanh arcsinh arccosh arctanh",
     "trigonometry.h": "sin cos tan arcsin arccos arctan arctan2 hypot",
-    "erf.h": "erf",
+    "erf.h": "erf erfc",
 }
 _OP_HEADERS = {name: header for header, names in _HEADER_OPS.items() for name in names.split()}
 _COMPLEX_OPS = {"cast", "where", "add", "subtract", "multiply", "negative", "equal", "not_equal"}

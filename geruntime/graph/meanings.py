@@ -60,9 +60,9 @@ def _float32_rounded_to_odd(x: Array) -> Array:
     return np.where((nearest == exact) | (nearest.view(np.uint32) % 2 == 1), nearest, other)
 
 
-def erf(x: Array) -> Array:
-    """Return the error function of each element."""
-    return np.fromiter(map(math.erf, x.flat), np.float64, x.size).reshape(x.shape)
+def each(function: Callable[[float], float]) -> Callable[[Array], Array]:
+    """Return a function of the math module as one on arrays."""
+    return lambda x: np.fromiter(map(function, x.flat), np.float64, x.size).reshape(x.shape)
 
 
 def power(base: Array, exponent: Array) -> Any:

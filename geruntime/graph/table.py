@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -102,7 +103,8 @@ MIN = _row("min", Kind.REDUCE, meanings.smallest, accepts="biuf")
 CAST = _row("cast", Kind.ELEMENTWISE, lambda x: x)
 WHERE = _row("where", Kind.ELEMENTWISE, np.where, arity=3)
 POWER = _row("power", Kind.ELEMENTWISE, meanings.power, arity=2, accepts="iufc", cost=60)
-_row("erf", Kind.ELEMENTWISE, meanings.erf, accepts="f", cost=20)
+_row("erf", Kind.ELEMENTWISE, meanings.each(math.erf), accepts="f", cost=20)
+_row("erfc", Kind.ELEMENTWISE, meanings.each(math.erfc), accepts="f", cost=30)
 
 _ufuncs("add multiply absolute", "biufc")
 _ufuncs("subtract negative sign", "iufc")

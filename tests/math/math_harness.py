@@ -67,7 +67,8 @@ TRANSCENDENTAL = [
     ),
     *[("erf", dtype) for dtype in FLOATS],
 ]
-SHORTCUTS = [("exp_of_nonpositive", dtype) for dtype in FLOATS]
+# These have tests of their own.
+SPECIAL = [(name, dtype) for name in ("exp_of_nonpositive", "erfc") for dtype in FLOATS]
 
 
 def arity(name):
@@ -97,7 +98,7 @@ class Harness:
         rows = [
             f"{'UNARY' if arity(name) == 1 else 'BINARY'}({symbol(name, dtype)}, "
             f"ge_{REGISTERS[dtype]}, ge_{REGISTERS[result_dtype(name, dtype)]})"
-            for name, dtype in ARITHMETIC + TRANSCENDENTAL + SHORTCUTS
+            for name, dtype in ARITHMETIC + TRANSCENDENTAL + SPECIAL
         ]
         (folder / "functions.h").write_text(f"#define FUNCTIONS {' '.join(rows)}\n")
         options = [*FLAGS, *flags, f"-DGE_LANES={lanes}", f"-I{INCLUDE}", f"-I{folder}"]

@@ -89,6 +89,16 @@ def test_softmax_shortcut_gives_the_bits_of_exp(harness, dtype):
     np.testing.assert_array_equal(harness("exp_of_nonpositive", x), harness("exp", x))
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_erfc_keeps_its_digits_down_to_the_denormals(harness, dtype):
+    x = np.concatenate([np.linspace(-7, 28, 1500), np.geomspace(1e-20, 1, 100)]).astype(dtype)
+    with mpmath.workprec(80):
+        exact = np.array([str(mpmath.erfc(float(value))) for value in x], widen(x).dtype)
+    assert (ulp_errors(harness("erfc", x), exact) <= MOST_ULP_TANH_AND_ERF + x * x).all()
+    ends = np.array([-np.inf, -np.finfo(dtype).max, 0, np.finfo(dtype).max, np.inf, np.nan], dtype)
+    np.testing.assert_array_equal(harness("erfc", ends), [2, 2, 1, 0, 0, np.nan])
+
+
 def test_power_whose_result_spans_the_range(harness):
     rng = np.random.default_rng(2)
     bases = np.exp2(rng.choice([-1, 1], 50000) * np.geomspace(1e-6, 127, 50000))

@@ -37,14 +37,10 @@ REFUSED_CORE_CASES = {
 }
 # Cases that miss the suite's tolerance, each with the absolute error that it is held to.
 OUTSIDE_TOLERANCE = {
-    # Their tolerance is about one float16 ulp, and their expected values were rounded at other places than ours.
+    # Their tolerance is about one float16 ulp, and their expected values were rounded after each step of the
+    # softmax, which leaves them further from the exact result than ours. ONNX Runtime misses the first too.
     "test_attention_4d_causal_fp16": 2**-11,
     "test_attention_4d_causal_fp16_expanded": 2**-11,
-    # Gelu at -4 is 1 + erf where erf is nearly -1, so erf's last two bits show.
-    "test_geglu": 1e-6,
-    "test_geglu_expanded": 1e-6,
-    "test_geglu_approximate_none": 1e-6,
-    "test_geglu_approximate_none_expanded": 1e-6,
 }
 
 

@@ -1,7 +1,7 @@
-/* The error function.
+/* The error function and its complement.
  *
- * The worst error over every float32 is 7.5 ulp with fused multiply-add and 7.8 without; over 60,000 samples
- * of float64 it is 3.3.
+ * erf's worst error over every float32 is 7.5 ulp with fused multiply-add and 7.8 without; over 60,000 samples
+ * of float64 it is 3.3. erfc is within 8 + x^2 ulp; rounding its argument would alone move it by x^2.
  */
 #ifndef GE_ERF_H
 #define GE_ERF_H
@@ -24,5 +24,17 @@ GE_INLINE ge_f64 ge_erf_f64(ge_f64 x) {
     ge_f64 minus_erf = ge_expm1_f64(size * ge_fma_f64(size, bend, ge_splat_f64(-GE_TWO_OVER_ROOT_PI)));
     return ge_flip_sign_f64(ge_absolute_f64(minus_erf), ge_sign_of_f64(x));
 }
+
+/* Straight from the tail, where 1 - erf would cancel. */
+#define GE_ERFC(type, fitted_up_to)                                                                         \
+    GE_INLINE ge_##type ge_erfc_##type(ge_##type x) {                                                       \
+        ge_##type size = ge_smaller_##type(ge_splat_##type(fitted_up_to), ge_absolute_##type(x));           \
+        ge_##type scaled = GE_POLYNOMIAL(size, ge_erfc_p_##type) / GE_POLYNOMIAL(size, ge_erfc_q_##type);   \
+        ge_##type tail = scaled * ge_exp_of_nonpositive_##type(-x * x);                                     \
+        return ge_where_##type(x < 0, 2 - tail, tail);                                                      \
+    }
+
+GE_ERFC(f32, 10.5f)
+GE_ERFC(f64, 27.5)
 
 #endif

@@ -209,5 +209,7 @@ def _gelu(b: OnnxBuilder, x: Node, *, approximate: str = "none") -> Node:
         return b.apply("divide", x, b.apply("add", power, 1))
     if approximate != "none":
         b.refuse(f"approximate={approximate!r}")
-    curve = b.apply("erf", b.apply("multiply", x, math.sqrt(0.5)))
-    return b.apply("multiply", b.apply("multiply", x, 0.5), b.apply("add", curve, 1))
+    # Likewise, 1 + erf(z) is erfc(-z).
+    return b.apply(
+        "multiply", b.apply("multiply", x, 0.5), b.apply("erfc", b.apply("multiply", x, -math.sqrt(0.5)))
+    )
