@@ -13,6 +13,7 @@ from geruntime.graph import composites, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Graph, Node
+from geruntime.graph.limits import MAX_FOLDED_ELEMENTS
 from geruntime.graph.reference import evaluate
 from geruntime.graph.table import Kind
 
@@ -34,6 +35,8 @@ def fold_constants(b: Builder, node: Node) -> Node | None:
     held = sum(math.prod(NO_SIZES.shape(chain[0].shape)) for chain in chains)
     largest = max(math.prod(NO_SIZES.shape(value.shape)) for value in (node, *node.inputs))
     if largest > max(held, FOLDED_GROWTH_LIMIT):
+        return None
+    if node.op is table.CONCAT and largest > MAX_FOLDED_ELEMENTS:  # which can double a constant at every node
         return None
     return b.constant(evaluate(node, [chain_value(chain) for chain in chains], NO_SIZES))
 

@@ -5,7 +5,7 @@ import re
 import sys
 import time
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ import numpy as np
 from geruntime.analysis.statistics import statistics
 from geruntime.core import progress
 from geruntime.core.atomic_write import replacing
-from geruntime.core.errors import GeError, GeValueError
+from geruntime.core.errors import GeError, GeMemoryError, GeValueError
+from geruntime.core.file_kinds import mistaken_file
 from geruntime.core.pool import set_num_threads
 from geruntime.core.tensor import Tensor, tensor, zeros
 from geruntime.frontends.model_files import locate
@@ -188,7 +189,7 @@ def _read_feeds(arguments: Sequence[str], model: Model) -> dict[str, Any]:
     feeds: dict[str, Any] = {}
     unnamed = []
     for name, path in map(_split, arguments):
-        arrays = dict(_read(path))
+        arrays = _read(path)
         if name is not None:
             if len(arrays) != 1:
                 raise GeValueError(f"{path} holds {len(arrays)} arrays, so it cannot be the input {name!r}")
@@ -206,17 +207,24 @@ def _read_feeds(arguments: Sequence[str], model: Model) -> dict[str, Any]:
     return feeds | dict(zip(remaining, unnamed, strict=False))
 
 
-def _read(path: Path) -> Iterator[tuple[str, Any]]:
+def _read(path: Path) -> dict[str, Any]:
     _check_suffix(path)
     if path.suffix == ".safetensors":
-        yield from load(path).items()
-        return
+        return load(path)
     try:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
-            yield from [(path.stem, loaded)] if isinstance(loaded, np.ndarray) else loaded.items()
-    except (ValueError, EOFError, zipfile.BadZipFile):
-        raise GeValueError(f"{path} is damaged, or is not a NumPy file of numbers") from None
+            arrays = {path.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (FileNotFoundError, PermissionError):
+        raise
+    except MemoryError as error:
+        raise GeMemoryError(f"{path} is damaged, or too large: {error}") from None
+    except Exception:  # NumPy passes on whatever its header's parser or a decompressor raises.
+        arrays = {}
+    if not arrays:
+        damaged = f"{path} is damaged, or is not a NumPy file of numbers"
+        raise GeValueError(mistaken_file(path, "npy", "zip") or damaged)
+    return arrays
 
 
 def _check_suffix(path: Path) -> None:

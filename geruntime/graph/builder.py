@@ -10,12 +10,21 @@ from geruntime.core.errors import GeError, GeIndexError, GeTypeError, GeValueErr
 from geruntime.graph import dims, table
 from geruntime.graph.dims import Dim, Shape
 from geruntime.graph.ir import Graph, Node, Origin, Requirement
+from geruntime.graph.limits import MAX_NODES, LimitError, shape_complaint
 from geruntime.graph.meanings import Array, cast
 from geruntime.graph.table import Op, find_op
 
 
 class GeAxisError(GeIndexError, np.exceptions.AxisError):
     """An axis is out of range. Like NumPy's error, it is both a ValueError and an IndexError."""
+
+
+def _plain_window(starts: Shape, steps: tuple[int, ...], shape: Shape) -> tuple[Shape, tuple[int, ...]]:
+    """Drop a start that is never read and a step that is never taken: either may be too large for an offset."""
+    return (
+        tuple(0 if size == 0 else start for start, size in zip(starts, shape, strict=True)),
+        tuple(1 if size in (0, 1) else step for step, size in zip(steps, shape, strict=True)),
+    )
 
 
 class Builder:
@@ -38,7 +47,11 @@ class Builder:
         return Graph(tuple(self.nodes), dict(self.inputs), dict(outputs), self.updates, requirements, aliases)
 
     def add(self, op: Op, inputs: Sequence[Node], dtype: DType, shape: Shape, **attributes: Any) -> Node:
-        """Append a node as it is described, unchecked."""
+        """Append a node as it is described. Only the limits are checked."""
+        if complaint := shape_complaint(shape):
+            self.fail(complaint, LimitError)
+        if len(self.nodes) >= MAX_NODES:
+            self.fail(f"a graph has at most {MAX_NODES:,} nodes", LimitError)
         node = Node(op, tuple(inputs), dtype, shape, attributes, self.origin, f"{op.name}_{len(self.nodes)}")
         self.nodes.append(node)
         return node
@@ -112,10 +125,8 @@ class Builder:
         result = []
         for axis in range(-max(map(len, shapes), default=0), 0):
             sizes = {shape[axis]: None for shape in shapes if len(shape) >= -axis and shape[axis] != 1}
-            full: Dim = next(iter(sizes), 1)
-            for size in sizes:
-                if not isinstance(full, int):
-                    full = size if isinstance(size, int) else dims.maximum(full, size)
+            fixed = [size for size in sizes if isinstance(size, int)]
+            full = fixed[0] if fixed else dims.broadcast(*sizes) if sizes else 1
             for size in sizes:
                 self.require(size, (full, 1), complaint, *shapes)
             result.append(full)
@@ -188,6 +199,7 @@ class Builder:
 
     def window(self, x: Node, starts: Shape, steps: tuple[int, ...], shape: Shape) -> Node:
         """Take `shape` elements from `starts` on, `steps` apart. The caller has kept them within x."""
+        starts, steps = _plain_window(starts, steps, shape)
         if shape == x.shape and all(step == 1 for step in steps):
             return x
         return self.add(table.SLICE, [x], x.dtype, shape, starts=starts, steps=steps)
@@ -196,6 +208,7 @@ class Builder:
         """Replace `axis` with one entry for each window that fits, and add a last axis through the window."""
         count = self._window_count(x.shape[axis], size, step, dilation)
         shape = (*x.shape[:axis], count, *x.shape[axis + 1 :], size)
+        step, dilation = 1 if count == 1 else step, 1 if size == 1 else dilation
         return self.add(table.SLIDE, [x], x.dtype, shape, axis=axis, step=step, dilation=dilation)
 
     def _window_count(self, length: Dim, size: Dim, step: int, dilation: int) -> Dim:
@@ -211,6 +224,7 @@ class Builder:
     def update_window(self, x: Node, part: Node, starts: Shape, steps: tuple[int, ...]) -> Node:
         """Give x with `part` in place of the window of part's shape at `starts`."""
         dtype = self._common_dtype(table.UPDATE_SLICE, [x, part])
+        starts, steps = _plain_window(starts, steps, part.shape)
         if part.shape == x.shape and all(step == 1 for step in steps):
             return part
         return self.add(table.UPDATE_SLICE, [x, part], dtype, x.shape, starts=starts, steps=steps)

@@ -1,38 +1,45 @@
 """Dimensions that are known only once a call's shapes are.
 
-A `Dim` is an int or an `Expr`: a polynomial with integer coefficients over symbols, floor divisions and
-max(e, 0). The form is canonical, so `x[1:]` and `x[:-1]` have equal lengths without anyone asking for a size.
+A `Dim` is an int or an `Expr`: a polynomial with integer coefficients over symbols, floor divisions, max(e, 0)
+and broadcasts. The form is canonical, so `x[1:]` and `x[:-1]` have equal lengths without anyone asking for a size.
+
+Nested dimensions share their parts, so a formula written out can be exponentially longer than the graph that it
+came from. Nothing here recurses into an atom: each holds what is asked of it, and `atoms_in` visits each once.
 """
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from hashlib import sha256
 from typing import TypeAlias
 
+from geruntime.graph.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_FACTORS, FormulaLimitError
+
 # A proof that a dimension is not negative doubles in cost with each max() that it opens.
 MAX_CASE_SPLITS = 6
-# Nested dimensions share their parts, so walking them takes exponential time unless answers are kept.
-_remembered = lru_cache(maxsize=4096)
+# An atom whose text is longer prints as a function of its symbols, such as size_3fa9c1(n).
+LONGEST_TEXT = 100
 
 
-@dataclass(frozen=True, order=True, slots=True)
+@dataclass(frozen=True, order=True, slots=True, repr=False)
 class Atom:
-    """A factor that polynomial arithmetic cannot open: a symbol, max(e, 0) or a // b."""
+    """A factor that polynomial arithmetic cannot open: a symbol, max(e, 0), a // b or a broadcast."""
 
     kind: str
     # A symbol's label, else a digest of the arguments: it identifies the atom and orders factors.
     key: str
+    text: str = field(compare=False)
+    labels: frozenset[str] = field(compare=False)
     arguments: tuple[Dim, ...] = field(default=(), compare=False)
+    depth: int = field(default=0, compare=False)
+    is_nonnegative: bool = field(default=True, compare=False)
 
-    def __str__(self) -> str:
-        if self.kind == "symbol":
-            return self.key
-        return ("max({}, 0)" if self.kind == "positive" else "(({}) // ({}))").format(*self.arguments)
+    def __repr__(self) -> str:
+        return self.text
 
 
 class Expr:
@@ -44,9 +51,10 @@ class Expr:
         self.terms = terms
         self._hash = hash(terms)
 
-    def __reduce__(self) -> tuple[type[Expr], tuple[object]]:
-        # String hashes differ between processes, so the cached one must not travel.
-        return Expr, (self.terms,)
+    def __reduce__(self) -> tuple[object, ...]:
+        # Flat, since pickle recurses. Nor must the hash travel: those of strings differ between processes.
+        atoms = [(atom.kind, atom.key, [*map(_flat, atom.arguments)]) for atom in atoms_in(self)]
+        return _restored, (atoms, _flat(self))
 
     def __hash__(self) -> int:
         return self._hash
@@ -58,7 +66,10 @@ class Expr:
         return _collect([*self.terms, *_terms(other)])
 
     def __mul__(self, other: Dim) -> Dim:
-        return _collect((tuple(sorted(a + b)), i * j) for a, i in self.terms for b, j in _terms(other))
+        others = _terms(other)
+        if len(others) > 1:  # before the work, which is quadratic
+            _check_factors(len(self.terms) * len(others))
+        return _collect((tuple(sorted(a + b)), i * j) for a, i in self.terms for b, j in others)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -95,6 +106,8 @@ class Expr:
 Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
 Monomial: TypeAlias = tuple[Atom, ...]
+# A dimension's terms, with each atom as its kind and key.
+Flat: TypeAlias = list[tuple[list[tuple[str, str]], int]]
 
 
 def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
@@ -108,12 +121,51 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     for factors, scale in terms:
         scales[factors] += scale
     kept = sorted((pair for pair in scales.items() if pair[1]), reverse=True)
+    _check_factors(sum(len(factors) + scale.bit_length() // 64 for factors, scale in kept))
     return Expr(tuple(kept)) if kept and kept[0][0] else scales[()]
 
 
+def _check_factors(count: int) -> None:
+    if count > MAX_FORMULA_FACTORS:
+        raise FormulaLimitError(f"the formula of a dynamic size has over {MAX_FORMULA_FACTORS:,} factors")
+
+
+def _factors(dims: Iterable[Dim]) -> list[Atom]:
+    return [atom for dim in dims for factors, _ in _terms(dim) for atom in factors]
+
+
+def _alone(atom: Atom) -> Expr:
+    return Expr((((atom,), 1),))
+
+
+def _flat(dim: Dim) -> Flat:
+    return [([(atom.kind, atom.key) for atom in factors], scale) for factors, scale in _terms(dim)]
+
+
+def _restored(atoms: list[tuple[str, str, list[Flat]]], whole: Flat) -> Dim:
+    made: dict[tuple[str, str], Dim] = {}
+
+    def unflattened(flat: Flat) -> Dim:
+        return sum(product(made[atom] for atom in factors) * scale for factors, scale in flat)
+
+    for kind, key, arguments in atoms:
+        made[kind, key] = symbol(key) if kind == "symbol" else _opaque(kind, *map(unflattened, arguments))
+    return unflattened(whole)
+
+
 def _opaque(kind: str, *arguments: Dim) -> Expr:
-    text = repr([[([(a.kind, a.key) for a in factors], k) for factors, k in _terms(d)] for d in arguments])
-    return Expr((((Atom(kind, sha256(text.encode()).hexdigest(), arguments),), 1),))
+    inner = _factors(arguments)
+    depth = 1 + max(atom.depth for atom in inner)
+    if depth > MAX_FORMULA_DEPTH:
+        raise FormulaLimitError(f"the formula of a dynamic size is nested over {MAX_FORMULA_DEPTH:,} deep")
+    key = sha256(repr([*map(_flat, arguments)]).encode()).hexdigest()
+    labels = frozenset[str]().union(*(atom.labels for atom in inner))
+    form = {"positive": "max({}, 0)", "quotient": "(({}) // ({}))"}.get(kind)
+    text = form.format(*arguments) if form else f"{kind}{arguments}"
+    if len(text) > LONGEST_TEXT:
+        text = f"size_{key[:6]}({', '.join(sorted(labels))})"
+    has_no_sign = kind == "positive" or all(map(is_nonnegative, arguments))
+    return _alone(Atom(kind, key, text, labels, arguments, depth, has_no_sign))
 
 
 def _floor_divide(dividend: Dim, divisor: Dim) -> Dim:
@@ -131,7 +183,7 @@ def _floor_divide(dividend: Dim, divisor: Dim) -> Dim:
 
 def symbol(label: str) -> Expr:
     """Return the dimension called `label`, which is never negative. The label is not parsed."""
-    return Expr((((Atom("symbol", label),), 1),))
+    return _alone(Atom("symbol", label, label, frozenset([label])))
 
 
 def label_of(dim: Dim) -> str | None:
@@ -142,12 +194,21 @@ def label_of(dim: Dim) -> str | None:
     return None
 
 
-@_remembered
 def symbols_in(dim: Dim) -> frozenset[str]:
     """Return the labels that `dim` depends on."""
-    atoms = [atom for factors, _ in _terms(dim) for atom in factors]
-    own = frozenset(atom.key for atom in atoms if atom.kind == "symbol")
-    return own.union(*(symbols_in(argument) for atom in atoms for argument in atom.arguments))
+    return frozenset[str]().union(*(atom.labels for atom in _factors([dim])))
+
+
+def atoms_in(dim: Dim, known: Container[Atom] = ()) -> list[Atom]:
+    """Return the atoms at every depth of `dim`, each after those in it. Those `known` are not opened or given."""
+    found: dict[Atom, None] = {}
+    pending = _factors([dim])
+    while pending:
+        atom = pending.pop()
+        if atom not in found and atom not in known:
+            found[atom] = None
+            pending += _factors(atom.arguments)
+    return sorted(found, key=lambda atom: atom.depth)
 
 
 def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
@@ -171,15 +232,11 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     return quotient
 
 
-@_remembered
+@lru_cache(maxsize=4096)
 def is_nonnegative(dim: Dim, splits: int = MAX_CASE_SPLITS) -> bool:
     """Tell whether `dim` is provably at least 0 at every size."""
-
-    def plainly(atom: Atom) -> bool:
-        return atom.kind != "quotient" or all(map(is_nonnegative, atom.arguments))
-
     terms = _terms(dim)
-    if all(scale > 0 and all(map(plainly, factors)) for factors, scale in terms):
+    if all(scale > 0 and all(atom.is_nonnegative for atom in factors) for factors, scale in terms):
         return True
     for factors, scale in terms:
         if splits and len(factors) == 1 and factors[0].kind == "positive":
@@ -203,7 +260,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
 def _positive(dim: Dim) -> Expr:
     """Return max(dim, 0). Trimming an axis twice is trimming it once by the sum, which keeps stencils flat."""
     match _terms(dim):
-        case (((Atom("positive", _, (inside,)),), 1), ((), constant)) if constant < 0:
+        case (((Atom("positive", arguments=(inside,)),), 1), ((), constant)) if constant < 0:
             dim = inside + constant
     return _opaque("positive", dim)
 
@@ -211,6 +268,25 @@ def _positive(dim: Dim) -> Expr:
 def minimum(a: Dim, b: Dim) -> Dim:
     """Return the smaller of two dimensions."""
     return a + b - maximum(a, b)
+
+
+def broadcast(*sizes: Dim) -> Dim:
+    """Return the size that symbolic sizes broadcast to, if they do: whichever is not 1."""
+
+    def members(dim: Dim) -> tuple[Dim, ...]:
+        match _terms(dim):
+            case (((Atom("broadcast", arguments=arguments),), 1),):
+                return arguments
+        return (dim,)
+
+    match sorted({member for size in sizes for member in members(size)}, key=_flat):
+        case [only]:
+            return only
+        case [a, b] if is_nonnegative(a - b) or is_nonnegative(b - a):
+            # As n and min(n, 512) must stay n. It is wrong only for 1 beside 0, which is then refused.
+            return maximum(a, b)
+        case distinct:
+            return _opaque("broadcast", *distinct)
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -237,6 +313,7 @@ class Sizes:
     def __init__(self, values: Mapping[str, int]) -> None:
         self.values = values
         self._known: dict[Expr, int] = {}
+        self._atoms: dict[Atom, int] = {}
 
     def __call__(self, dim: Dim) -> int:
         """Return the value of `dim`."""
@@ -253,10 +330,20 @@ class Sizes:
     def _atom(self, atom: Atom) -> int:
         if atom.kind == "symbol":
             return self.values[atom.key]
-        if atom.kind == "positive":
-            return max(self(atom.arguments[0]), 0)
-        dividend, divisor = self.shape(atom.arguments)
-        return dividend // divisor if divisor else 0
+        if atom not in self._atoms:
+            for inner in atoms_in(_alone(atom), self._atoms):
+                self._atoms[inner] = self._compute(inner)
+        return self._atoms[atom]
+
+    def _compute(self, atom: Atom) -> int:
+        match atom.kind, self.shape(atom.arguments):
+            case "positive", (value,):
+                return max(value, 0)
+            case "quotient", (dividend, divisor):
+                return dividend // divisor if divisor else 0
+            case "broadcast", sizes:
+                return max((size for size in sizes if size != 1), default=1)
+        return self.values[atom.key]
 
 
 # For shapes that have no symbols.

@@ -10,6 +10,7 @@ from geruntime.core.errors import GeError, GeTypeError, GeValueError, MissingArg
 from geruntime.core.tensor import Tensor, tensor
 from geruntime.graph.dims import Sizes, format_shape, label_of, symbols_in
 from geruntime.graph.ir import Graph, Node, Requirement
+from geruntime.graph.limits import LimitError, shape_complaint
 from geruntime.graph.meanings import Array, cast
 
 
@@ -103,6 +104,9 @@ def bind_sizes(graph: Graph, shapes: Sequence[tuple[int, ...]]) -> Sizes:
     for requirement in graph.requirements:
         if sizes(requirement.dim) not in sizes.shape(requirement.allowed):
             raise _unmet(requirement, sizes, given, decided_by)
+    for dynamic, origin in graph.dynamic_shapes.items():
+        if complaint := shape_complaint(sizes.shape(dynamic)):
+            raise LimitError(f"with inputs of shapes {given}, {origin}: {complaint}")
     return sizes
 
 

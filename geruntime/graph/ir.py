@@ -11,6 +11,7 @@ from typing import Any
 
 from geruntime.core.dtypes import DType
 from geruntime.core.errors import GeValueError
+from geruntime.core.forks import cached_property
 from geruntime.core.hooks import Displayable
 from geruntime.graph.dims import Dim, Shape, format_shape
 from geruntime.graph.table import Op
@@ -94,6 +95,12 @@ class Graph(Displayable):
     def results(self) -> list[Node]:
         """The values that outlive a run."""
         return [*self.outputs.values(), *self.updates.values()]
+
+    @cached_property
+    def dynamic_shapes(self) -> dict[Shape, Origin]:
+        """Each shape that depends on the inputs' sizes, and where it first arises."""
+        shapes = {node.shape: node.origin for node in reversed(self.nodes)}
+        return {shape: shapes[shape] for shape in shapes if not all(isinstance(size, int) for size in shape)}
 
     def find(self, name: str) -> Node:
         """Return the value called `name`, or the one that the source node of that name gave."""

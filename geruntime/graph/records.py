@@ -22,9 +22,6 @@ from geruntime.graph.table import OPS, Kind
 Record: TypeAlias = dict[str, Any]
 Item = TypeVar("Item")
 
-# Far beyond any memory, and far enough below 2**63 that no byte offset wraps.
-MAX_ELEMENTS = 2**44
-
 # The ops for which the shape is a parameter.
 _SHAPED = (table.INPUT, table.IOTA, table.RESHAPE, table.BROADCAST, table.SLICE)
 
@@ -37,6 +34,7 @@ def write_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
     origins = {id(origin): origin for origin in used}
     origin_numbers = {key: number for number, key in enumerate(origins)}
     arrays: dict[str, Array] = {}
+    formulas = _Formulas()
 
     def node_record(node: Node) -> Record:
         record: Record = {"op": node.op.name, "name": node.name, "origin": origin_numbers[id(node.origin)]}
@@ -50,17 +48,18 @@ def write_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
         if node.op in (table.INPUT, table.CAST):
             record["dtype"] = node.dtype.name
         if node.op in _SHAPED:
-            record["shape"] = _write_dims(node.shape)
+            record["shape"] = formulas.write(node.shape)
         if node.op is table.SLIDE:
-            record["size"] = _write_dims(node.shape[-1])
+            record["size"] = formulas.write(node.shape[-1])
         if node.op.expression is not None:
             record["registered"] = True
-        return record | {key: _write_dims(value) for key, value in node.attributes.items()}
+        return record | {key: formulas.write(value) for key, value in node.attributes.items()}
 
     def named(nodes: Mapping[str, Node]) -> list[list[str | int]]:
         return [[name, numbers[node]] for name, node in nodes.items()]
 
     record = {
+        "formulas": formulas.records,
         "origins": [_write_origin(origin) for origin in origins.values()],
         "nodes": [node_record(node) for node in graph.nodes],
         "inputs": named(graph.inputs),
@@ -69,10 +68,10 @@ def write_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
         "updates": [[numbers[variable], numbers[value]] for variable, value in graph.updates.items()],
         "requirements": [
             {
-                "dim": _write_dims(fact.dim),
-                "allowed": _write_dims(fact.allowed),
+                "dim": formulas.write(fact.dim),
+                "allowed": formulas.write(fact.allowed),
                 "complaint": fact.complaint,
-                "details": _write_dims(fact.details),
+                "details": formulas.write(fact.details),
                 "origin": origin_numbers[id(fact.origin)],
             }
             for fact in graph.requirements
@@ -93,20 +92,33 @@ def _write_origin(origin: Origin) -> Record:
     }
 
 
-def _write_dims(value: Any) -> Any:
-    """Return an integer, a dimension or nested tuples of them as plain data."""
-    if isinstance(value, tuple | list):
-        return [_write_dims(item) for item in value]
-    if isinstance(value, Atom):
-        return {value.kind: value.key if value.kind == "symbol" else _write_dims(value.arguments)}
-    if not isinstance(value, dims.Expr):
-        return int(value)
-    products = [
-        _write_dims(factors if factors and scale == 1 else (scale, *factors))
-        for factors, scale in value.terms
-    ]
-    terms = [factors[0] if len(factors) == 1 else {"product": factors} for factors in products]
-    return terms[0] if len(terms) == 1 else {"sum": terms}
+class _Formulas:
+    """Writes dimensions. Each atom but a symbol is written once, in `records`, and referred to by position."""
+
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+        self._references: dict[Atom, Record] = {}
+
+    def write(self, value: Any) -> Any:
+        """Return an integer, a dimension or nested tuples of them as plain data."""
+        if isinstance(value, tuple | list):
+            return [self.write(item) for item in value]
+        if isinstance(value, Atom):
+            return self._references[value]
+        if not isinstance(value, dims.Expr):
+            return int(value)
+        for atom in dims.atoms_in(value, self._references):
+            if atom.kind == "symbol":
+                self._references[atom] = {"symbol": atom.key}
+            else:
+                self.records.append({atom.kind: self.write(atom.arguments)})
+                self._references[atom] = {"formula": len(self.records) - 1}
+        products = [
+            self.write(factors if factors and scale == 1 else (scale, *factors))
+            for factors, scale in value.terms
+        ]
+        terms = [factors[0] if len(factors) == 1 else {"product": factors} for factors in products]
+        return terms[0] if len(terms) == 1 else {"sum": terms}
 
 
 def read_graph(record: Record, arrays: Mapping[str, Array], new_variable: Callable[[Array], Any]) -> Graph:
@@ -157,9 +169,11 @@ class _Reader(Builder):
         self._origins = [_read_origin(origin) for origin in checked(record["origins"], list)]
         self._read: list[Node] = []
         self._labels: set[str] = set()
-        self._bounded: set[Shape] = set()
+        self._formulas: list[Dim] = []
 
     def graph(self) -> Graph:
+        for formula in checked(self._record.get("formulas", []), list):
+            self._formulas.append(self._dim(formula))
         # First, so that a wrong shape gets the complaint that it got before the model was saved.
         for fact in checked(self._record["requirements"], list):
             self._requirement(fact)
@@ -168,7 +182,6 @@ class _Reader(Builder):
             node = self._node(record, [_at(self._read, number) for number in checked(record["inputs"], list)])
             if node in self.nodes[known:]:
                 node.name = checked(record["name"], str)
-            self._bound(node.shape)
             self._read.append(node)
         self.origin = Origin()
         inputs = self._inputs()
@@ -209,10 +222,14 @@ class _Reader(Builder):
     def _dim(self, record: Any) -> Dim:
         match list(record.items()) if isinstance(record, dict) else None:
             case None:
-                return _integer(record)
+                return checked(record, int)
             case [("symbol", str(label))]:
                 self._labels.add(label)
                 return dims.symbol(label)
+            case [("formula", position)]:
+                return _at(self._formulas, position)
+            case [("broadcast", sizes)]:
+                return dims.broadcast(*self._shape(sizes))
             case [("sum", terms)]:
                 return sum(self._shape(terms))
             case [("product", factors)]:
@@ -225,13 +242,6 @@ class _Reader(Builder):
 
     def _shape(self, record: Any) -> Shape:
         return tuple(map(self._dim, checked(record, list)))
-
-    def _bound(self, shape: Shape) -> None:
-        if shape not in self._bounded:
-            self._bounded.add(shape)
-            for size in (*shape, dims.product(shape)):
-                self.require_at_most(0, size, "no array can have the shape {}", shape)
-                self.require_at_most(size, MAX_ELEMENTS, "no array can have the shape {}", shape)
 
     def _window_in(self, x: Node, record: Record, shape: Shape) -> tuple[Shape, tuple[int, ...]]:
         """Return the starts and steps of a window, requiring that it lies within x."""

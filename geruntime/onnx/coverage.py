@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import onnx
-from onnx import ModelProto, NodeProto, checker, defs, inliner, shape_inference
+from onnx import ModelProto, NodeProto, defs, helper, inliner, shape_inference
 
-from geruntime.core.errors import GeValueError, UnsupportedError
+from geruntime.core.errors import UnsupportedError
+from geruntime.onnx.functions import ONNX_ERRORS, all_nodes, inlined
 from geruntime.onnx.ops import RULES
 from geruntime.onnx.rules import NEWEST_OPSET, OLDEST_OPSET
 
@@ -21,7 +22,7 @@ def node_name(node: NodeProto) -> str:
 def standard_opset(model: ModelProto) -> int:
     """Return the version of the standard ops that `model` means."""
     versions = [entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS]
-    opset, newest = max(versions, default=1), min(NEWEST_OPSET, defs.onnx_opset_version())
+    opset, newest = max([1, *versions]), min(NEWEST_OPSET, defs.onnx_opset_version())
     if opset > newest:
         raise UnsupportedError(
             f"the model has opset {opset}; with onnx {onnx.__version__}, the newest supported is {newest}"
@@ -31,11 +32,7 @@ def standard_opset(model: ModelProto) -> int:
 
 def in_supported_ops(model: ModelProto) -> ModelProto:
     """Return `model` with its functions inlined, or raise one error that lists every op that is missing."""
-    if model.functions:
-        try:
-            model = inliner.inline_local_functions(model, convert_version=True)
-        except (RuntimeError, ValueError, checker.ValidationError) as error:
-            raise GeValueError(f"cannot inline the model's functions: {error}") from None
+    model = inlined(model)
     missing = _missing_ops(model)
     for op_type in sorted(missing):
         # One op at a time, so that the error names what the user wrote and not the inside of a definition.
@@ -70,31 +67,34 @@ def _expanded(model: ModelProto, op_type: str) -> ModelProto | None:
     try:
         # A definition depends on the types of the inputs, and may use other defined ops.
         for _ in defined:
-            typed = shape_inference.infer_shapes(model)
             model = inliner.inline_selected_functions(
-                typed, [("", name) for name in pending], inline_schema_functions=True
+                _typed(model), [("", name) for name in pending], inline_schema_functions=True
             )
             inner = (_missing_ops(model).keys() - others) & set(defined)
             if not inner or inner == pending:
                 break
             pending = inner
-    except (RuntimeError, ValueError, checker.ValidationError, shape_inference.InferenceError):
+    except ONNX_ERRORS:
         return None
     return model
 
 
-def _all_nodes(graph: onnx.GraphProto) -> Iterator[NodeProto]:
-    for node in graph.node:
-        yield node
-        for entry in node.attribute:
-            yield from _all_nodes(entry.g)
+def _typed(model: ModelProto) -> ModelProto:
+    """Return `model` with the type of every value declared. Inference leaves out those of the weights."""
+    typed = shape_inference.infer_shapes(model)
+    graph = typed.graph
+    declared = {entry.name for entry in (*graph.input, *graph.value_info)}
+    for tensor in graph.initializer:
+        if tensor.name not in declared:
+            graph.value_info.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+    return typed
 
 
 def _missing_ops(model: ModelProto) -> dict[str, list[str]]:
     """Return the names of the nodes of each op that has no rule."""
     opset = standard_opset(model)
     missing: dict[str, list[str]] = {}
-    for node in _all_nodes(model.graph):
+    for node in all_nodes(model.graph.node):
         op = node.op_type
         if node.domain not in STANDARD_DOMAINS:
             op = f"{node.domain}.{op}"

@@ -14,6 +14,7 @@ from geruntime.graph.builder import Builder
 from geruntime.graph.dims import Shape
 from geruntime.graph.feeds import as_array, bind_sizes, coerce_feeds, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily
+from geruntime.graph.limits import FormulaLimitError
 from geruntime.onnx.folding import UndecidedError
 from geruntime.onnx.importer import build_graph
 from geruntime.onnx.source import Source, read_model, self_contained
@@ -25,7 +26,7 @@ def import_model(given: str | PathLike[str] | bytes | ModelProto) -> Graph | Gra
     source = Source(model, folders)
     shapes = {name: shape for name, (_, shape) in source.inputs.items() if shape is not None}
     if len(shapes) == len(source.inputs) and not source.deciding_inputs:
-        with suppress(UndecidedError):
+        with suppress(UndecidedError, FormulaLimitError):
             return build_graph(source, shapes, {})
     if sum(weight.nbytes for weight in source.weights.values()) >= checker.MAXIMUM_PROTOBUF:
         raise UnsupportedError("a model whose inputs decide its structure must fit in one protobuf, of 2 GB")
@@ -61,7 +62,7 @@ class OnnxFamily(GraphFamily):
         declared, arrays = self._check(feeds)
         fixed = {name: np.array(arrays.pop(name)) for name in self._source.deciding_inputs}
         # Sizes stay symbolic where they can, so that the members of a family share their kernels.
-        with suppress(UndecidedError):
+        with suppress(UndecidedError, FormulaLimitError):
             return build_graph(self._source, {name: declared[name] for name in arrays}, fixed)
         return build_graph(self._source, {name: array.shape for name, array in arrays.items()}, fixed)
 

@@ -11,9 +11,13 @@ from geruntime.core.dtypes import BOOL, INT32, INT64
 from geruntime.graph import dims, table
 from geruntime.graph.dims import NO_SIZES, Dim, Expr
 from geruntime.graph.ir import Node
+from geruntime.graph.limits import MAX_FOLDED_ELEMENTS, LimitError
 from geruntime.graph.meanings import Array
 from geruntime.graph.reference import evaluate
 from geruntime.graph.table import Kind
+
+# Symbolic elements take microseconds each. Beyond this many, a graph for each shape is quicker to build.
+_MOST_SYMBOLIC_ELEMENTS = 4096
 
 
 class UndecidedError(Exception):
@@ -75,6 +79,7 @@ class Folder:
 
     def __init__(self) -> None:
         self.known: dict[Node, Array] = {}
+        self._elements = 0
 
     def value(self, node: Node) -> Array:
         """Return the value of `node`, or raise UndecidedError."""
@@ -87,8 +92,21 @@ class Folder:
             if unknown:
                 pending += unknown
             elif pending.pop() not in self.known:
+                self._count(top)
                 self.known[top] = _fold(top, [self.known[source] for source in top.inputs])
         return self.known[node]
+
+    def _count(self, node: Node) -> None:
+        elements = self._elements + (0 if node.op is table.CONSTANT else _size(node))
+        if elements > MAX_FOLDED_ELEMENTS:
+            raise LimitError(
+                f"{node.origin}: working out the model's shapes takes over {MAX_FOLDED_ELEMENTS:,} elements"
+            )
+        self._elements = elements
+
+
+def _size(node: Node) -> int:
+    return NO_SIZES(dims.product(node.shape))
 
 
 def _is_symbolic(items: Iterable[Any]) -> bool:
@@ -106,7 +124,12 @@ def _fold(node: Node, arguments: list[Array]) -> Array:
         argument.dtype.kind not in "biO" for argument in arguments
     ):
         raise UndecidedError
+    if max(map(_size, (node, *node.inputs))) > _MOST_SYMBOLIC_ELEMENTS:
+        raise UndecidedError
     result = np.asarray(_fold_symbolic(node, arguments), object)
+    # Python's integers do not wrap, as the model's do.
+    if any(isinstance(item, int) and not -(2**63) <= item < 2**63 for item in result.flat):
+        raise UndecidedError
     return result if _is_symbolic(result.flat) else result.astype(np.int64).astype(node.dtype.numpy)
 
 

@@ -7,6 +7,7 @@ from geruntime.core.errors import GeError, GeValueError
 from geruntime.graph import composites, dims, table
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Graph, Node, Origin
+from geruntime.graph.limits import LimitError
 from geruntime.graph.meanings import Array
 from geruntime.onnx.folding import UndecidedError
 from geruntime.onnx.rules import OnnxBuilder
@@ -46,6 +47,8 @@ def _lower(b: OnnxBuilder, step: Step, inputs: list[Node | None]) -> list[Node]:
     while inputs and inputs[-1] is None:
         inputs.pop()
     rule = step.rule
+    if None in inputs and rule.is_variadic:
+        b.fail("one of its inputs is left out")
     operands = [x and composites.widened(b, x) for x in inputs] if rule.widens else inputs
     try:
         lowered = rule.lower(b, *operands, **step.attributes)
@@ -72,6 +75,6 @@ def _folded(b: OnnxBuilder, node: Node) -> Node:
     size = dims.product(node.shape)
     is_small = node.dtype.kind in "biu" and isinstance(size, int) and size <= _LARGEST_SHAPE
     if is_small and node.op is not table.CONSTANT and node not in b.folder.known:
-        with suppress(UndecidedError):
+        with suppress(UndecidedError, LimitError):
             return b.literal(b.folder.value(node), node.dtype)
     return node

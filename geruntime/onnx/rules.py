@@ -12,6 +12,7 @@ from geruntime.core.errors import GeTypeError, UnsupportedError
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
+from geruntime.graph.limits import MAX_NODES, LimitError
 from geruntime.graph.meanings import Array, widen
 from geruntime.graph.table import Op
 from geruntime.onnx.folding import Folder, UndecidedError
@@ -49,7 +50,7 @@ class OnnxBuilder(Builder):
             return list(given)
         if given.dtype.kind not in "biu":
             self.fail(f"expected integers, got {given.dtype}", GeTypeError)
-        return list(self.folder.value(given).ravel().tolist())
+        return [int(dim) if isinstance(dim, bool) else dim for dim in self._elements(given).tolist()]
 
     def ints(self, given: Static) -> list[int]:
         """Return the elements of an integer attribute or static input, which must not be symbolic."""
@@ -59,7 +60,13 @@ class OnnxBuilder(Builder):
         """Return the elements of a float attribute or static input."""
         if not isinstance(given, Node):
             return list(given)
-        return list(widen(self.folder.value(given)).ravel().tolist())
+        return list(widen(self._elements(given)).tolist())
+
+    def _elements(self, given: Node) -> Array:
+        value = self.folder.value(given)
+        if value.size > MAX_NODES:  # the longest list is Split's, with a length for each node that it gives
+            self.fail(f"a list of sizes or axes has over {MAX_NODES:,} entries", LimitError)
+        return value.ravel()
 
     def fixed(self, dim: Dim) -> int:
         """Return a dimension that must not be symbolic. If it is, the model gets a graph for each shape."""
@@ -98,6 +105,8 @@ class Rule:
     widens: bool
     # What ONNX allows and the rule refuses, for the manual.
     limits: str
+    # Whether it takes any number of inputs. ONNX's checker lets those be left out.
+    is_variadic: bool
 
 
 RULES: dict[str, Rule] = {}
@@ -109,9 +118,11 @@ def lowers(
     """Make a function the rule for `op_type`. `static` and `unread` name some of its parameters."""
 
     def register(lower: Lower) -> Lower:
-        parameters = tuple(inspect.signature(lower).parameters)[1:]
+        declared = inspect.signature(lower).parameters
+        parameters = tuple(declared)[1:]
+        is_variadic = any(entry.kind is entry.VAR_POSITIONAL for entry in declared.values())
         static_at, unread_at = (frozenset(map(parameters.index, names.split())) for names in (static, unread))
-        RULES[op_type] = Rule(lower, parameters, static_at, unread_at, widens, limits)
+        RULES[op_type] = Rule(lower, parameters, static_at, unread_at, widens, limits, is_variadic)
         return lower
 
     return register

@@ -30,7 +30,7 @@ def read_skeleton(path: Path) -> ModelProto:
 
 def _message(file: BinaryIO, end: int, way: tuple[int, ...], location: str) -> bytes:
     """Return the message that runs up to `end`, less the large values of the field that `way` leads to."""
-    parts = []
+    parts, pointers = [], []
     while (start := file.tell()) < end:
         tag = _read_varint(file)
         number, kind = divmod(tag, 8)
@@ -51,9 +51,10 @@ def _message(file: BinaryIO, end: int, way: tuple[int, ...], location: str) -> b
             pointer = TensorProto(data_location=TensorProto.EXTERNAL)
             for key, entry in {"location": location, "offset": file.tell(), "length": length}.items():
                 pointer.external_data.add(key=key, value=str(entry))
-            parts.append(pointer.SerializeToString())  # messages that follow one another merge
+            pointers.append(pointer.SerializeToString())
             file.seek(stop)
-    return b"".join(parts)
+    # Messages that follow one another merge, and the last wins: a tensor may say outright that its data is inside.
+    return b"".join(parts + pointers)
 
 
 def _read_varint(file: BinaryIO) -> int:

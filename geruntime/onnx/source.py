@@ -4,28 +4,31 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, checker, helper
 
 from geruntime.core.dtypes import DType
 from geruntime.core.errors import GeTypeError, GeValueError, UnsupportedError
+from geruntime.core.file_kinds import mistaken_file
 from geruntime.graph import dims
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Origin
 from geruntime.onnx.coverage import STANDARD_DOMAINS, in_supported_ops, node_name, standard_opset
+from geruntime.onnx.functions import all_nodes
 from geruntime.onnx.ops import RULES
 from geruntime.onnx.rules import Rule
 from geruntime.onnx.skeleton import read_skeleton
 from geruntime.onnx.tensors import dtype_of, read_tensor
 
 _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
+_NO_MODEL = "is not an ONNX model, or is cut short"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +48,7 @@ class Source:
     def __init__(self, model: ModelProto, folders: Sequence[Path] = ()) -> None:
         if not model.graph.output:
             raise GeValueError("the ONNX model has no outputs")
-        _check_text(model.graph)
+        _check_text(model)
         model = in_supported_ops(model)
         graph = model.graph
         self.opset = standard_opset(model)
@@ -73,7 +76,10 @@ class Source:
                     deciding |= reads[name]
                 elif position not in step.rule.unread:
                     data |= reads[name]
-            reads |= dict.fromkeys(filter(None, step.outputs), frozenset(data))
+            for name in filter(None, step.outputs):
+                if name in reads:
+                    raise GeValueError(f"{step.origin} gives {name!r}, which already has a value")
+                reads[name] = frozenset(data)
         for name in self.outputs:
             if not name or name not in reads:
                 raise GeValueError(f"no node gives the output {name!r}")
@@ -86,17 +92,22 @@ def read_model(given: str | PathLike[str] | bytes | ModelProto) -> tuple[ModelPr
         return given, []
     if not isinstance(given, str | PathLike | bytes):
         raise GeTypeError(f"expected a path, a ModelProto or its bytes, got {type(given).__name__}")
-    try:
-        if isinstance(given, bytes):
+    if isinstance(given, bytes):
+        try:
             return ModelProto.FromString(given), []
-        path = Path(given)
-        # A download cache links each file of a model to a blob, so the target's folder is the model's too.
-        return read_skeleton(path), [path.parent.resolve(), path.resolve().parent]
+        except DecodeError:
+            raise GeValueError(f"the data {_NO_MODEL}") from None
+    path, model = Path(given), ModelProto()
+    try:
+        with suppress(DecodeError, IsADirectoryError):
+            model = read_skeleton(path)
+        # Protobuf takes much that is no model, an empty file too, for one with nothing in it.
+        if not model.HasField("graph"):
+            raise GeValueError(mistaken_file(path, "onnx") or f"{path} {_NO_MODEL}")
     except OSError as error:
         raise GeValueError(f"cannot read the ONNX model: {error}") from None
-    except DecodeError:
-        what = "the data" if isinstance(given, bytes) else str(given)
-        raise GeValueError(f"{what} is not an ONNX model, or is cut short") from None
+    # A download cache links each file of a model to a blob, so the target's folder is the model's too.
+    return model, [path.parent.resolve(), path.resolve().parent]
 
 
 def self_contained(model: ModelProto, folders: Sequence[Path]) -> bytes:
@@ -112,16 +123,18 @@ def self_contained(model: ModelProto, folders: Sequence[Path]) -> bytes:
     return bytes(whole.SerializeToString())
 
 
-def _check_text(graph: onnx.GraphProto) -> None:
+def _check_text(model: ModelProto) -> None:
     """Refuse a name that is not UTF-8, which protobuf hands over as bytes."""
+    graph = model.graph
     names = [entry.name for entry in (*graph.input, *graph.output)] + [x.name for x in graph.initializer]
     names += [dim.dim_param for entry in graph.input for dim in entry.type.tensor_type.shape.dim]
-    for node in graph.node:
+    nodes = list(graph.node)
+    for function in model.functions:
+        names += [function.name, function.domain, function.overload, *function.input, *function.output]
+        nodes += function.node
+    for node in all_nodes(nodes):
         names += [node.name, node.op_type, node.domain, *node.input, *node.output]
-        for entry in node.attribute:
-            names.append(entry.name)
-            if entry.HasField("g"):
-                _check_text(entry.g)
+        names += [entry.name for entry in node.attribute]
     for name in names:
         if not isinstance(name, str):
             raise GeValueError(f"the ONNX model is damaged: the name {name!r} is not text")
@@ -145,7 +158,7 @@ def _input_type(entry: onnx.ValueInfoProto) -> tuple[DType, Shape | None]:
 def _scope(node: NodeProto) -> str:
     """Return the path of the module that a node was exported from."""
     for entry in node.metadata_props:
-        if entry.key == _SCOPES_KEY:
+        if entry.key == _SCOPES_KEY and isinstance(entry.value, str):
             # A printed list: the module paths from the outermost inwards, then the node's own name.
             return "".join(re.findall(r"'([^']*)'", entry.value)[-2:-1])
     return ".".join(filter(None, node.name.split("/")[:-1]))
@@ -157,20 +170,34 @@ def _steps(model: ModelProto, opset: int, folders: Sequence[Path]) -> Iterator[S
     context.opset_imports = dict.fromkeys(STANDARD_DOMAINS, opset)
     for node in model.graph.node:
         origin = Origin(node.op_type, node_name(node), _scope(node))
-        attributes = {entry.name: _attribute(entry, origin, folders) for entry in node.attribute}
         try:
-            # Tensors were checked as they were read, and the checker would look for their files elsewhere.
-            if not any(isinstance(value, np.ndarray) for value in attributes.values()):
-                checker.check_node(node, context)
+            checker.check_node(_without_tensors(node), context)
         except (checker.ValidationError, UnicodeDecodeError) as error:
             raise GeValueError(f"{origin}: {str(error).splitlines()[0]}") from None
+        attributes = {entry.name: _attribute(entry, origin, folders) for entry in node.attribute}
         rule = RULES[node.op_type]
         if unknown := attributes.keys() - rule.parameters:
             raise UnsupportedError(f"{origin}: the attribute {min(unknown)!r} is not supported")
         yield Step(rule, tuple(node.input), tuple(node.output), attributes, origin)
 
 
+def _without_tensors(node: NodeProto) -> NodeProto:
+    """Return a node for the checker, which would look for external data elsewhere. Reading a tensor checks it."""
+    if all(entry.type != AttributeProto.TENSOR for entry in node.attribute):
+        return node
+    bare = NodeProto(op_type=node.op_type, name=node.name, input=node.input, output=node.output)
+    empty = TensorProto(data_type=TensorProto.FLOAT, dims=[0])
+    for entry in node.attribute:
+        is_tensor = entry.type == AttributeProto.TENSOR
+        bare.attribute.append(
+            AttributeProto(name=entry.name, type=entry.type, t=empty) if is_tensor else entry
+        )
+    return bare
+
+
 def _attribute(entry: AttributeProto, origin: Origin, folders: Sequence[Path]) -> Any:
+    if entry.ref_attr_name or entry.type == AttributeProto.UNDEFINED:
+        raise GeValueError(f"{origin}: the attribute {entry.name!r} has no value")
     if entry.type == AttributeProto.TENSOR:
         dtype_of(entry.t.data_type, origin)
         return read_tensor(entry.t, folders)

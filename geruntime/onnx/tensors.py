@@ -1,6 +1,7 @@
 """ONNX's element types and stored tensors, as our dtypes and as arrays."""
 
 import math
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from onnx import TensorProto, numpy_helper
 from geruntime.core import dtypes
 from geruntime.core.dtypes import DType
 from geruntime.core.errors import GeValueError, UnsupportedError
+from geruntime.core.file_kinds import mistaken_file, stand_in
+from geruntime.graph.limits import LimitError, shape_complaint
 from geruntime.graph.meanings import Array
 
 _TYPE_NAMES = {code: name for name, code in TensorProto.DataType.items()}
@@ -34,6 +37,8 @@ def read_tensor(tensor: TensorProto, folders: Sequence[Path] = ()) -> Array:
     dtype = dtype_of(tensor.data_type, owner)
     if min(tensor.dims, default=0) < 0:
         raise GeValueError(f"{owner} has a negative size: {list(tensor.dims)}")
+    if complaint := shape_complaint(tensor.dims):
+        raise LimitError(f"{owner}: {complaint}")
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
             return _read_external(tensor, dtype, folders)
@@ -49,20 +54,25 @@ def _read_external(tensor: TensorProto, dtype: DType, folders: Sequence[Path]) -
     length = count * dtype.itemsize
     if int(entries.get("length", length)) != length:
         raise ValueError(f"its shape needs {length} bytes, and its length is given as {entries['length']}")
+    if complaint := stand_in(path):  # which may well be long enough for a small tensor
+        raise ValueError(complaint)
     if not 0 <= offset <= path.stat().st_size - length:
-        raise ValueError(f"{path} is too short for {length} bytes at offset {offset}")
+        too_short = f"{path} is too short for {length} bytes at offset {offset}"
+        raise ValueError(mistaken_file(path, "onnx") or too_short)
     # Read, not mapped: exporting the model again must not change or break a graph that is in use.
     return np.fromfile(path, np.uint8, length, offset=offset).view(dtype.numpy).reshape(tensor.dims)
 
 
 def _locate(location: str, folders: Sequence[Path]) -> Path:
+    if not isinstance(location, str):
+        raise ValueError(f"the name of its data file, {location!r}, is not text")
     if not folders:
         raise ValueError(f"its data is in the file {location!r}; pass the model's path, so that it is found")
-    candidates = [(folder / location).resolve() for folder in folders]
+    candidates = [Path(os.path.realpath(folder / location)) for folder in folders]
     allowed = [path for path in candidates if any(map(path.is_relative_to, folders))]
     if not allowed:
         raise ValueError(f"its data file {location!r} lies outside the model's folder")
     for path in allowed:
         if path.is_file():
             return path
-    raise ValueError(f"its data file {location!r} is not in {folders[0]}")
+    raise ValueError(mistaken_file(allowed[0]) or f"its data file {location!r} is not in {folders[0]}")

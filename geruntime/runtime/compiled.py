@@ -17,6 +17,7 @@ from geruntime.core.pool import num_threads
 from geruntime.devices.backend import Backend
 from geruntime.graph.feeds import bind_sizes
 from geruntime.graph.ir import Graph
+from geruntime.graph.limits import LimitError
 from geruntime.runtime.plan import Plan
 from geruntime.runtime.recent import Recent
 from geruntime.runtime.session import Session, Variable
@@ -64,7 +65,12 @@ class Compiled:
 
     def plan(self, shapes: tuple[tuple[int, ...], ...]) -> Plan:
         """Return the plan for inputs of these shapes."""
-        return self._plans.get((shapes, num_threads()), lambda: self.new_plan(shapes))
+        try:
+            return self._plans.get((shapes, num_threads()), lambda: self.new_plan(shapes))
+        except OverflowError:  # as a task's numbers are written into its table
+            raise LimitError(
+                f"with inputs of shapes {shapes}, a size or a step does not fit in 64 bits"
+            ) from None
 
     def new_plan(
         self,

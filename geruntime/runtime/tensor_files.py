@@ -17,6 +17,7 @@ from geruntime.core import formats
 from geruntime.core.atomic_write import replacing
 from geruntime.core.dtypes import as_dtype
 from geruntime.core.errors import GeError, GeRuntimeError, GeTypeError, GeValueError, UnsupportedError
+from geruntime.core.file_kinds import mistaken_file
 from geruntime.core.tensor import Tensor, allocate, as_tensor, stored_bytes, wrap_storage
 
 LAYOUTS_KEY = "geruntime"
@@ -80,8 +81,9 @@ def load_with_metadata(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor],
                 # Another process may have saved over the file between the two opens.
                 if os.path.samestat(os.fstat(file.fileno()), Path(path).stat()):
                     return _read(file, header)
-    except (SafetensorError, _CorruptError) as error:
-        raise GeValueError(f"{path} is truncated, corrupt or not a safetensors file: {error}") from None
+    except (SafetensorError, _CorruptError, IsADirectoryError) as error:
+        damaged = f"{path} is truncated, corrupt or not a safetensors file: {error}"
+        raise GeValueError(mistaken_file(path, "safetensors") or damaged) from None
 
 
 class _CorruptError(Exception):

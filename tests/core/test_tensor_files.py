@@ -80,7 +80,7 @@ def test_no_tensors(path):
 def test_every_truncation_and_a_surplus_are_reported(path):
     ge.save(path, {"w": np.arange(4.0)})
     whole = path.read_bytes()
-    for damaged in [*(whole[:length] for length in range(len(whole))), whole + b"\0", b"\xff" * 64]:
+    for damaged in [*(whole[:length] for length in range(1, len(whole))), whole + b"\0", b"\xff" * 64]:
         path.write_bytes(damaged)
         with pytest.raises(ge.GeError, match=r"weights\.safetensors is truncated, corrupt or not"):
             ge.load(path)

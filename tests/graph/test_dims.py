@@ -1,8 +1,14 @@
+import itertools
 import operator
+import pickle
+import re
 
+import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import geruntime as ge
 from geruntime.graph import composites, dims
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import Sizes, symbol
@@ -41,6 +47,7 @@ def evaluate(formula, values):
 def test_a_dimension_evaluates_as_python_would_and_is_proved_nonnegative_only_if_it_is(formula, values):
     dim, expected = evaluate(formula, values)
     assert Sizes(values)(dim) == expected
+    assert pickle.loads(pickle.dumps(dim)) == dim
     assert expected >= 0 or not dims.is_nonnegative(dim)
 
 
@@ -83,9 +90,33 @@ def test_an_axis_trimmed_many_times_is_trimmed_once():
 
 def test_deep_and_wide_formulas_stay_tractable():
     deep = N
-    for _ in range(30):
+    for _ in range(300):
         deep = length(slice(0, None, 2), deep) + length(slice(1, None, 2), deep)
     wide = length(slice(1, None), sum(length(slice(4 * i, 4 * i + 3), N) for i in range(30)))
-    # Outside the assertion, whose report would spell the formulas out.
-    found = dims.symbols_in(deep), Sizes({"n": 50}).shape((deep, wide))
-    assert found == ({"n"}, (50, 37))
+    assert (dims.symbols_in(deep), Sizes({"n": 50}).shape((deep, wide))) == ({"n"}, (50, 37))
+    assert len(repr(deep)) < 300
+    assert pickle.loads(pickle.dumps((deep, wide))) == (deep, wide)
+
+
+def test_a_short_formula_prints_in_full_and_a_long_one_as_a_function_of_its_symbols():
+    assert (
+        repr(dims.maximum(N - 1, 0) // 2 + dims.broadcast(N, M))
+        == "((max(n - 1, 0)) // (2)) + broadcast(m, n)"
+    )
+    assert re.fullmatch(r"size_\w{6}\(m, n\)", repr(sum(N // (M + i) for i in range(9)) // 2))
+
+
+@pytest.mark.parametrize("lengths", list(itertools.product([0, 1, 3], [0, 1, 3], [1, 3])))
+def test_dynamic_axes_with_different_labels_broadcast_as_in_numpy(lengths):
+    def function(a, b, c):
+        return a * b + c, np.broadcast_to(a, (a + b).shape).sum(axis=0)
+
+    model = ge.jit(function, dynamic={name: {0: name} for name in "abc"})
+    model(*[np.ones((2, 2))] * 3)
+    arrays = [np.arange(2.0 * size).reshape(size, 2) + size for size in lengths]
+    if {0, 3} <= {*lengths}:
+        with pytest.raises(ge.GeError, match="do not broadcast together"):
+            model(*arrays)
+    else:
+        for got, wanted in zip(model(*arrays), function(*arrays), strict=True):
+            np.testing.assert_array_equal(got, wanted, strict=True)

@@ -1,5 +1,6 @@
 """Reading models: files, names, symbolic sizes, opsets, and what is refused."""
 
+import math
 import pickle
 
 import numpy as np
@@ -252,6 +253,20 @@ def test_functions_are_inlined():
     assert_agrees(model, {"x": normal(9)})
 
 
+def test_an_op_that_onnx_defines_by_others_may_read_weights():
+    model = parse(
+        "(float[n, 4, 3] x) => (y) { y = GroupNormalization<num_groups = 2>(x, w, w) }", 21, w=normal(4)
+    )
+    assert_agrees(model, {"x": normal(2, 4, 3)})
+
+
+def test_gelu_keeps_its_digits_in_the_negative_tail():
+    x = np.linspace(-12, 4, 65, dtype=np.float32)
+    exact = [value * math.erfc(-value / math.sqrt(2)) / 2 for value in x.tolist()]
+    gelu = ge.compile(ge.from_onnx(parse("(float[n] x) => (y) { y = Gelu(x) }")))
+    np.testing.assert_allclose(gelu(x), exact, rtol=3e-5)
+
+
 def test_weights_that_are_also_listed_as_inputs_are_weights():
     assert_is_linear(parse("(float[n, 4] x, float[4, 3] w) => (y) { y = MatMul(x, w) }", w=WEIGHTS))
 
@@ -278,6 +293,11 @@ def test_one_error_lists_every_missing_op():
         ("(float[2] x) => (y) { y = Neg(x) }", 999, "opset 999"),
         ("(string[2] x) => (y) { y = Identity(x) }", 20, "input 'x': the element type STRING"),
         ("(float[2] x) => (y) { y = Neg(z) }", 20, r"Neg \(y\) reads 'z'"),
+        ("(float[2] x) => (y) { y = Neg(x)  y = Abs(x) }", 20, "gives 'y', which already has a value"),
+        ('(float[2] x) => (y) { y = Sum(x, "", x) }', 20, "one of its inputs is left out"),
+        ("(float[2] x) => (y) { y = Softmax<axis = int64 {0}>(x) }", 20, r"Softmax \(y\).*type"),
+        ("(float[2] x, int64[1000000000] i) => (y) { y = GatherND(x, i) }", 20, "cannot index shape"),
+        ("(float[1, 1, 2] x) => (y) { y = ConvTranspose<strides = [0]>(x, x) }", 20, "must be positive"),
         ("(float[2] x) => (z) { y = Neg(x) }", 20, "no node gives the output 'z'"),
         ("(float[2] x) => (y) { y = Neg(x, x) }", 20, r"Neg \(y\).*input size 2"),
         ("(float[2] x) => (y) { y = Neg<speed = 1>(x) }", 20, r"Neg \(y\).*speed"),

@@ -26,6 +26,14 @@ def test_large_weights_are_read_straight_from_the_file_and_only_once(path):
     np.testing.assert_array_equal(model(WEIGHTS), WEIGHTS * 4)
 
 
+def test_weights_that_say_outright_that_they_are_inside(path):
+    """As those of any model do that was loaded with external data, and saved whole."""
+    model = onnx.load(path)
+    model.graph.initializer[0].data_location = onnx.TensorProto.DEFAULT
+    onnx.save(model, path)
+    np.testing.assert_array_equal(ge.compile(ge.from_onnx(path))(WEIGHTS), WEIGHTS * 4)
+
+
 @pytest.mark.parametrize("kept", [1, 3, 50, 100_000, -20])
 def test_a_file_that_is_cut_short_is_refused(path, kept):
     path.write_bytes(path.read_bytes()[:kept])

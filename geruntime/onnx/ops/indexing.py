@@ -53,10 +53,10 @@ def _gather_elements(b: OnnxBuilder, x: Node, indices: Node, *, axis: int = 0) -
 @lowers("GatherND")
 def _gather_nd(b: OnnxBuilder, x: Node, indices: Node, *, batch_dims: int = 0) -> Node:
     last = indices.rank - 1
-    columns = [
-        composites.drop_axes(b, composites.span(b, indices, last, i, 1), [last])
-        for i in range(b.fixed(indices.shape[last]))
-    ]
+    count = b.fixed(indices.shape[last])
+    if not (0 <= batch_dims <= last and 1 <= count <= x.rank - batch_dims):
+        b.fail(f"indices of shape {indices.shape} with {batch_dims} batch axes cannot index shape {x.shape}")
+    columns = [composites.drop_axes(b, composites.span(b, indices, last, i, 1), [last]) for i in range(count)]
     batches = [composites.positions(b, columns[0], axis) for axis in range(batch_dims)]
     return composites.take_points(b, x, [*batches, *columns], 0)
 

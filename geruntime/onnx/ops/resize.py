@@ -116,7 +116,8 @@ def _interpolated(
 ) -> Node:
     reach = math.ceil(_RADII[mode] / shrink)
     places = composites.insert_axes(b, places, [1])
-    taps = b.apply("add", b.apply("floor", places), b.constant(np.arange(1.0 - reach, reach + 1)))
+    offsets = b.apply("add", b.cast(b.iota(2 * reach), FLOAT64), 1.0 - reach)
+    taps = b.apply("add", b.apply("floor", places), offsets)
     inside = _clamped(b, taps, x.shape[axis])
     distance = b.apply("multiply", b.apply("absolute", b.apply("subtract", taps, places)), shrink)
     weights = _weights(b, distance, mode, a)

@@ -71,6 +71,8 @@ class _Window:
 
     @classmethod
     def of(cls, sizes: Sequence[Dim], strides: Sequence[int], dilations: Sequence[int]) -> "_Window":
+        if min([1, *strides, *dilations]) < 1:
+            raise ValueError("strides and dilations must be positive")
         return cls(sizes, strides or [1] * len(sizes), dilations or [1] * len(sizes))
 
     @property

@@ -1,0 +1,59 @@
+"""Tells what a file is when it is not what was asked for, so that the error can name the cause and the fix."""
+
+import os
+import re
+from pathlib import Path
+
+_HEAD_BYTES = 256
+
+# What stands in for a file that never arrived.
+_STAND_INS = {
+    rb"version https://\S+/spec/v1\r?\noid ": (
+        "is a Git LFS pointer, not the file that it stands for; run `git lfs pull`, or download the file itself"
+    ),
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html[\s>])": (
+        "is an HTML page; download the file itself, not the page that shows it or asks you to sign in"
+    ),
+}
+# Each format's name, how a file of it begins, and what reads it.
+_FORMATS = {
+    "safetensors": (
+        rb'(?s).{4}\0{4}\{["}]',
+        "is a safetensors file; geruntime.load reads its tensors, and geruntime.load_model a model saved in it",
+    ),
+    "onnx": (
+        rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a][^\0]",
+        "is an ONNX model; geruntime.from_onnx reads those",
+    ),
+    "npy": (rb"\x93NUMPY", "is a NumPy file; numpy.load reads those"),
+    "zip": (
+        rb"PK\x03\x04",
+        "is a zip archive, as a .npz file and a PyTorch checkpoint are; export what it holds, or unpack it",
+    ),
+}
+
+
+def stand_in(path: str | os.PathLike[str]) -> str | None:
+    """Return a complaint if `path` is a Git LFS pointer or a web page. Raw data can be told from nothing else."""
+    return _complaint(path, _head(Path(path)), _STAND_INS)
+
+
+def mistaken_file(path: str | os.PathLike[str], *expected: str) -> str | None:
+    """Return a complaint if `path`, which could not be read as one of the formats `expected`, is something else."""
+    if Path(path).is_dir():
+        return f"{path} is a folder; name the file in it"
+    others = dict(entry for name, entry in _FORMATS.items() if name not in expected)
+    empty = {rb"\Z": "is empty; its download or export did not finish, so fetch or write it again"}
+    return _complaint(path, _head(Path(path)), empty | _STAND_INS | others)
+
+
+def _head(path: Path) -> bytes | None:
+    if not path.is_file():  # reading a pipe again would wait for ever
+        return None
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _complaint(path: object, head: bytes | None, signs: dict[bytes, str]) -> str | None:
+    found = (text for sign, text in signs.items() if head is not None and re.match(sign, head))
+    return next((f"{path} {text}" for text in found), None)
