@@ -1,0 +1,184 @@
+"""One case of each kind: write a damaged file, load it, and run what loads. Each may raise GeError, and no other."""
+
+import io
+import json
+import math
+import zipfile
+import zlib
+from contextlib import redirect_stderr, redirect_stdout
+
+import numpy as np
+import onnx
+
+import geruntime as ge
+from geruntime.compiler.options import Options
+from geruntime.frontends.cli import main
+from geruntime.graph.dims import Sizes, symbols_in
+from geruntime.graph.feeds import bind_sizes
+from geruntime.graph.meanings import cast
+from geruntime.graph.reference import each_value
+from geruntime.runtime.tensor_files import load_with_metadata
+from tests.fuzzing import seeds
+from tests.fuzzing.mutations import damage_json, damage_model, damaged_bytes, integer
+
+# A sound file may ask for any amount of work. Past this many elements a model is planned, and not run.
+MOST_ELEMENTS_RUN = 300_000
+
+
+def feeds_for(random, source):
+    """Return inputs of the declared types, or None if they are too large."""
+    if isinstance(source, ge.Graph):
+        declared = {name: (node.dtype, node.shape) for name, node in source.inputs.items()}
+    else:
+        declared = {
+            name: (dtype, (1, 3) if x is None else x) for name, (dtype, x) in source._source.inputs.items()
+        }
+    labels = sorted({label for _, shape in declared.values() for dim in shape for label in symbols_in(dim)})
+    sizes = Sizes({label: random.choice([2, 2, 3, 1, 0, 5]) for label in labels})
+    numbers, feeds = np.random.default_rng(random.getrandbits(32)), {}
+    for name, (dtype, shape) in declared.items():
+        if len(shape) > 32 or math.prod(max(size, 1) for size in sizes.shape(shape)) > MOST_ELEMENTS_RUN:
+            return None
+        # Few and exact, so that neither a comparison nor a cast depends on a rounding.
+        values = numbers.integers(-1, 4, sizes.shape(shape))
+        feeds[name] = cast(np.asarray(values), dtype)
+    return feeds
+
+
+def exercise(random, source, compile):
+    """Run a graph on the reference engine, and on the kernels of `compile()` unless that is None."""
+    if (feeds := feeds_for(random, source)) is None:
+        return
+    graph = source if isinstance(source, ge.Graph) else source.specialize(feeds)
+    repr(graph)
+    own_feeds = {name: feeds[name] for name in graph.inputs}
+    sizes = bind_sizes(graph, [array.shape for array in own_feeds.values()])
+    if compile:
+        (model := compile()).plan(feeds)
+    else:
+        list(Options().stages(graph))
+    if (
+        max((math.prod(max(n, 1) for n in sizes.shape(x.shape)) for x in graph.nodes), default=0)
+        > MOST_ELEMENTS_RUN
+    ):
+        return
+    try:
+        values = dict(each_value(graph, own_feeds))
+    except IndexError:
+        if compile:  # which must not read at that index, though it may have no need of it
+            model.run(feeds)
+        raise
+    for node, value in values.items():
+        # NumPy cuts a window short where a kernel would read on.
+        assert value.shape == sizes.shape(node.shape), node
+    if compile:
+        for result, node in zip(model.run(feeds).values(), graph.outputs.values(), strict=True):
+            assert_same(np.asarray(result), values[node], is_narrowed=bool(model._options.precision))
+
+
+def assert_same(got, wanted, *, is_narrowed):
+    """Loosely, since this looks for values from elsewhere in memory. Other tests hold the accuracy."""
+    assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+    got, wanted = (array.astype(np.complex128) for array in (got, wanted))
+    is_finite = np.isfinite(wanted)
+    scale = np.abs(wanted[is_finite]).max(initial=1)
+    assert is_narrowed or np.allclose(got[is_finite], wanted[is_finite], rtol=0, atol=0.02 * scale), (
+        "wrong values"
+    )
+
+
+def onnx_case(random, folder, with_kernels):
+    model = onnx.ModelProto()
+    model.CopyFrom(random.choice(seeds.ONNX_MODELS))
+    if is_structured := random.random() < 0.8:
+        damage_model(random, model)
+    data = model.SerializeToString()
+    (folder / "weights").write_bytes(bytes(200))
+    (folder / "model.onnx").write_bytes(data if is_structured else damaged_bytes(random, data, within=1000))
+    source = ge.from_onnx(folder / "model.onnx")
+    exercise(random, source, (lambda: ge.compile(source)) if with_kernels else None)
+
+
+def damage_safetensors(random, path):
+    """Damage the header's bytes, the header's JSON, or the JSON of a text in its metadata."""
+    data = path.read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    header, way = json.loads(data[8:end]), random.random()
+    if way < 0.3:
+        path.write_bytes(damaged_bytes(random, data, within=end))
+        return
+    notes = header["__metadata__"]
+    if way < 0.6 or "geruntime" not in notes:
+        damage_json(random, header)
+    else:
+        damage_json(random, layouts := json.loads(notes["geruntime"]))
+        notes["geruntime"] = json.dumps(layouts)
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data[end:])
+
+
+def tensors_case(random, folder, with_kernels):
+    ge.save(path := folder / "tensors.safetensors", seeds.tensors())
+    damage_safetensors(random, path)
+    for tensor in ge.load(path).values():
+        assert tensor.numpy().shape == tensor.shape
+
+
+def model_case(random, folder, with_kernels):
+    """Mostly an edit with a checksum to match, since the checksum stops every other."""
+    ge.Model(ge.from_onnx(random.choice(seeds.ONNX_MODELS)), Options(), "cpu", None).save(
+        path := folder / "model.ge"
+    )
+    if random.random() < 0.1:
+        damage_safetensors(random, path)
+    else:
+        tensors, notes = load_with_metadata(path)
+        document = json.loads(notes["geruntime.model"])
+        graph = document.get("graph", document)
+        if "requirements" in graph and random.random() < 0.5:
+            graph["requirements"] = []  # the reader must find them again
+        for _ in range(random.choice([1, 1, 2])):
+            damage_json(random, graph if random.random() < 0.9 else document)
+        text = json.dumps(document)
+        notes |= {"geruntime.model": text, "geruntime.crc32": str(zlib.crc32(text.encode()))}
+        ge.save(path, tensors, metadata=notes)
+    model = ge.load_model(path)
+    exercise(random, model._source, lambda: model)
+
+
+def npy_bytes(random):
+    header = {"descr": "<f4", "fortran_order": False, "shape": [2, 6]}
+    if random.random() < 0.6:
+        header |= random.choice([
+            {"shape": [integer(random, 2), random.choice([6, 0])]},
+            {"descr": random.choice(["O", ">f4", "V4", "U1", "M8[s]", "f16", "V0", "(2,)f2", [("a", "f4")], ()])},
+            {random.choice(list(header)): random.choice([None, True, [], [[]], "text", [1] * 70, [True]])},
+        ])  # fmt: skip
+    header["shape"] = tuple(header["shape"]) if isinstance(header["shape"], list) else header["shape"]
+    text = f"{header}\n".encode()
+    data = b"\x93NUMPY\1\0" + len(text).to_bytes(2, "little") + text + np.ones(12, np.float32).tobytes()
+    return damaged_bytes(random, data, within=10 + len(text)) if random.random() < 0.4 else data
+
+
+def numpy_case(random, folder, with_kernels):
+    net = '<ir_version: 10, opset_import: ["": 20]> g (float[n, 6] x) => (y) { y = Neg(x) }'
+    onnx.save(onnx.parser.parse_model(net), folder / "net.onnx")
+    path = folder / random.choice(["x.npy", "x.npz"])
+    if path.suffix == ".npy":
+        path.write_bytes(npy_bytes(random))
+    else:
+        method = random.choice(
+            [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
+        )
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr(zipfile.ZipInfo("x.npy"), npy_bytes(random), method)
+        if random.random() < 0.7:
+            path.write_bytes(damaged_bytes(random, path.read_bytes()))
+    with redirect_stdout(io.StringIO()), redirect_stderr(said := io.StringIO()):
+        status = main(["run", str(folder / "net.onnx"), str(path)])
+    if status:
+        assert "input" in said.getvalue() or path.name in said.getvalue(), said.getvalue()
+        raise ge.GeError(said.getvalue())
+
+
+KINDS = {"onnx": onnx_case, "model": model_case, "tensors": tensors_case, "numpy": numpy_case}
