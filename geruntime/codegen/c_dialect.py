@@ -1,7 +1,7 @@
 """Writes a kernel in vector C: one function for each tiling case, and an entry point that picks among them."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from hashlib import sha256
 
@@ -22,6 +22,10 @@ from geruntime.compiler.tile_layout import TileLayout
 
 # Unrolling made the short sweeps of layer norm and softmax 10 to 25% faster. Longer ones only compile slower.
 MAX_UNROLLED_STEPS = 10
+# A stretch is totalled in registers. Along a row, it is short enough that a plain sum loses no accuracy. Down columns,
+# its rows are few enough to share a set of the nearest cache.
+ROW_STRETCH = "128 * GE_LANES"
+COLUMN_STRETCH = "8"
 
 _PARAMETERS = "(const ge_launch *launch, int64_t unit, char *tiles)"
 # A kernel is named after a digest of its text, which is first written with this in the name's place.
@@ -83,15 +87,43 @@ def _write_prefetches(frame: Frame, sweep: Sweep) -> None:
     schedule, body = frame.schedule, frame.body
     if schedule.case is not Case.ROWS or not schedule.around or sweep not in schedule.sweeps[1:-1][-1:]:
         return
-    row = schedule.around[-1]
+    row, prefetch = schedule.around[-1], "GE_PREFETCH" if _is_unrolled(frame, sweep) else "__builtin_prefetch"
     for number in body.numbers(Action.LOAD) + body.numbers(Action.STORE):
         (access,) = body.steps[number].accesses
         if access.strides[schedule.vector_axis] != 1 or access.strides[row] == 0 or not sweep.loops:
             continue
-        if body.steps[number].action is Action.STORE:
-            frame.write(f"__builtin_prefetch({frame.address(access)}, 1);")
-        else:
-            frame.write(f"__builtin_prefetch({frame.address(access, {row: f'(i{row} + 1)'})});")
+        is_store = body.steps[number].action is Action.STORE
+        frame.write(f"{prefetch}({frame.address(access, {} if is_store else {row: f'(i{row} + 1)'})}, {is_store:d});")
+
+
+def _is_unrolled(frame: Frame, sweep: Sweep) -> bool:
+    is_along_rows = frame.schedule.vector_axis in frame.body.inner.intersection(sweep.loops)
+    return is_along_rows and len(sweep.computed) <= MAX_UNROLLED_STEPS
+
+
+@contextmanager
+def _loops(frame: Frame, sweep: Sweep, reductions: list[ReduceCall]) -> Iterator[None]:
+    """Open the loops of a sweep. If its totals ask for that, the last reduced axis is walked a stretch at a time."""
+    is_unrolled, vector = _is_unrolled(frame, sweep), frame.schedule.vector_axis
+    stretched = [call for call in reductions if call.is_stretched]
+    if not stretched:
+        with frame.nest(sweep.loops, unrolled=is_unrolled):
+            yield
+        return
+    is_across = frame.schedule.is_across
+    *outer, axis = (axis for axis in sweep.loops if axis in frame.body.inner)
+    span, length = f"span{axis}", COLUMN_STRETCH if is_across else ROW_STRETCH
+    with ExitStack() as scopes:
+        if not is_across:
+            frame.restart_count()
+        scopes.enter_context(frame.nest(outer, counts=False))
+        scopes.enter_context(frame.block(f"for (int64_t from = {span}.begin; from < {span}.end; from += {length})"))
+        frame.write(f"const ge_span stretch = ge_stretch({span}, from, {length});")
+        scopes.enter_context(frame.nest([vector] if is_across else []))
+        for call in stretched:
+            scopes.enter_context(call.around_stretch())
+        scopes.enter_context(frame.loop(axis, "stretch", counts=not is_across, unrolled=is_unrolled))
+        yield
 
 
 def _write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
@@ -110,12 +142,10 @@ def _write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
     with frame.block(condition) if condition else nullcontext():
         for call in calls:
             call.before_sweep()
-        is_hot = schedule.case is not Case.SPLIT_ROWS and bool(body.inner.intersection(sweep.loops))
-        is_unrolled = is_hot and len(sweep.computed) <= MAX_UNROLLED_STEPS
         with ExitStack() as scopes:
             for call in calls:
                 scopes.enter_context(call.around_sweep())
-            scopes.enter_context(frame.nest(sweep.loops, unrolled=is_unrolled))
+            scopes.enter_context(_loops(frame, sweep, reductions))
             for number in sweep.recalled:
                 frame.recall(number)
             _write_prefetches(frame, sweep)

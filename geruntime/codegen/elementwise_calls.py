@@ -4,8 +4,8 @@ from hashlib import sha256
 
 from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
+from geruntime.codegen.softmax import is_shifted_exp
 from geruntime.core.dtypes import FLOAT32, DType
-from geruntime.graph.table import MAX, OPS
 from geruntime.graph.user_ops import OPERAND_NAMES
 
 
@@ -23,22 +23,13 @@ class FunctionCall(ApiCall):
     def parse(self) -> None:
         assert self.step.op is not None
         dtype = self.frame.body.steps[self.step.arguments[0]].dtype
-        name = "exp_of_nonpositive" if self._is_softmax_exp() else self.step.op.name
+        name = "exp_of_nonpositive" if is_shifted_exp(self.frame.body, self.number) else self.step.op.name
         self.function = f"ge_{name}_{vocabulary.register(dtype)}"
         self.frame.include(vocabulary.op_header(self.step.op, dtype))
 
     def emit(self) -> None:
         call = f"{self.function}({', '.join(self.arguments)})"
         self.frame.define(self.number, rounded(call, self.step.dtype), self.note)
-
-    def _is_softmax_exp(self) -> bool:
-        """Tell whether this is exp(x - max(x)), for which a shorter function gives the same bits."""
-        steps = self.frame.body.steps
-        difference = steps[self.step.arguments[0]]
-        if self.step.op is not OPS["exp"] or difference.op is not OPS["subtract"]:
-            return False
-        x, largest = difference.arguments
-        return steps[largest].op is MAX and steps[largest].arguments == (x,)
 
 
 @registered("user")

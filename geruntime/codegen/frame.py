@@ -92,25 +92,33 @@ class Frame:
     @contextmanager
     def nest(self, axes: Sequence[int], *, counts: bool = True, unrolled: bool = False) -> Iterator[None]:
         """Loop over the tile along `axes`. If it `counts`, `at` is the current vector's place in tile memory."""
-        counts = counts and bool(self.layout.kept or self.schedule.is_across)
-        # A column's place is the same in every row, while a row's places go on from loop to loop.
-        first_counted = len(axes) - 1 if self.schedule.is_across else 0
+        counts = counts and (unrolled or bool(self.layout.kept) or self.schedule.is_across)
         with ExitStack() as loops:
-            for position, axis in enumerate(axes):
-                start = ", at = 0" if counts and position == first_counted else ""
-                advance = ", at++" if counts and position == len(axes) - 1 else ""
-                index, span = f"i{axis}", f"span{axis}"
-                is_vector = axis == self.schedule.vector_axis
-                if is_vector and unrolled and position == first_counted:
-                    macro = "GE_EACH_VECTOR" if self.lane_count == "n" else "GE_EACH_FULL_VECTOR"
-                    loops.enter_context(self.block(f"{macro}({index}, {span},", "})"))
-                else:
-                    step = f"{index} += GE_LANES" if is_vector else f"{index}++"
-                    header = f"int64_t {index} = {span}.begin{start}; {index} < {span}.end; {step}{advance}"
-                    loops.enter_context(self.block(f"for ({header})"))
-                    if is_vector and self.lane_count == "n":
-                        self.write(f"const int n = ge_least({span}.end - {index}, GE_LANES);")
-                self._axis_depths[axis] = len(self._scopes) - 1
+            for axis in axes:
+                if counts and axis == axes[-1 if self.schedule.is_across else 0]:
+                    self.restart_count()
+                loops.enter_context(self.loop(axis, counts=counts and axis == axes[-1], unrolled=unrolled))
+            yield
+
+    def restart_count(self) -> None:
+        """Set `at` to 0. A column's place is the same in every row, while a row's go on from loop to loop."""
+        self._declarations["at"] = "int64_t at;"
+        self.write("at = 0;")
+
+    @contextmanager
+    def loop(self, axis: int, span: str = "", *, counts: bool = False, unrolled: bool = False) -> Iterator[None]:
+        """Loop along one axis, over the tile or over `span`. Only the vector axis is ever unrolled."""
+        index, span, is_vector = f"i{axis}", span or f"span{axis}", axis == self.schedule.vector_axis
+        if is_vector and unrolled:
+            macro = "GE_EACH_VECTOR" if self.lane_count == "n" else "GE_EACH_FULL_VECTOR"
+            scope = self.block(f"{macro}({index}, {span},", "})")
+        else:
+            advance = (f"{index} += GE_LANES" if is_vector else f"{index}++") + (", at++" if counts else "")
+            scope = self.block(f"for (int64_t {index} = {span}.begin; {index} < {span}.end; {advance})")
+        with scope:
+            if is_vector and not unrolled and self.lane_count == "n":
+                self.write(f"const int n = ge_least({span}.end - {index}, GE_LANES);")
+            self._axis_depths[axis] = len(self._scopes) - 1
             yield
 
     def keep(self, number: int) -> None:

@@ -200,7 +200,7 @@ class _Tiler:
 
     def _widest_columns(self) -> int:
         trial = [self._lanes if axis == self._vector else 1 for axis in range(len(self.extents))]
-        return max(self._target.near_bytes // 2 // max(self.layout.total_bytes(trial), 1), 1) * self._lanes
+        return max(self._target.far_bytes // 2 // max(self.layout.total_bytes(trial), 1), 1) * self._lanes
 
     def _size_transposed(self) -> None:
         cross = self.layout.schedule.cross_axis

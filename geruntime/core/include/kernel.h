@@ -32,18 +32,29 @@ static inline ge_span ge_next_span(int64_t *digits, int64_t extent, int64_t tile
     return (ge_span){begin, ge_least(begin + tile, extent)};
 }
 
-/* Run a body, unrolled, for each vector of a span: `n` of its lanes count, and `at` counts the vectors.
- * The partial vector has a copy of the body to itself, so that the loop tests for nothing but its end. */
-#define GE_VECTOR_LOOP(i, span, tail, ...)                                                     \
-    {                                                                                          \
-        int64_t i = span.begin, at = 0;                                                        \
-        _Pragma("GCC unroll 4") for (const int n = GE_LANES; at < (span.end - span.begin) / GE_LANES; i += n, at++) \
-            __VA_ARGS__                                                                        \
-        const int n = span.end - i;                                                            \
-        if (tail && n > 0 && n < GE_LANES) __VA_ARGS__                                         \
+/* The part of a span that begins at `begin`, and is at most `length` long. */
+static inline ge_span ge_stretch(ge_span span, int64_t begin, int64_t length) {
+    return (ge_span){begin, ge_least(begin + length, span.end)};
+}
+
+/* Runs a body for each vector of a span, four at a time. `n` of its lanes count, and `at` counts the vectors.
+ * The last few have a copy of the body to themselves, so that the loop tests for nothing but its end. */
+#define GE_TURN(number, i, lanes, ...) { const int turn = number, n = lanes; __VA_ARGS__ i += GE_LANES, at++; }
+#define GE_VECTOR_LOOP(i, span, lanes_left, ...)                                             \
+    {                                                                                        \
+        int64_t i = span.begin;                                                              \
+        while (i <= span.end - 4 * GE_LANES) {                                               \
+            GE_TURN(0, i, GE_LANES, __VA_ARGS__) GE_TURN(1, i, GE_LANES, __VA_ARGS__)        \
+            GE_TURN(2, i, GE_LANES, __VA_ARGS__) GE_TURN(3, i, GE_LANES, __VA_ARGS__)        \
+        }                                                                                    \
+        while (i < span.end) GE_TURN(0, i, lanes_left, __VA_ARGS__)                          \
     }
-#define GE_EACH_VECTOR(i, span, ...) GE_VECTOR_LOOP(i, span, 1, __VA_ARGS__)
-#define GE_EACH_FULL_VECTOR(i, span, ...) GE_VECTOR_LOOP(i, span, 0, __VA_ARGS__)
+#define GE_EACH_VECTOR(i, span, ...) GE_VECTOR_LOOP(i, span, ge_least(span.end - i, GE_LANES), __VA_ARGS__)
+#define GE_EACH_FULL_VECTOR(i, span, ...) GE_VECTOR_LOOP(i, span, GE_LANES, __VA_ARGS__)
+
+/* Within such a loop, fetches each cache line once. */
+#define GE_PREFETCH(pointer, for_writing) \
+    if (turn * GE_LANES * sizeof *(pointer) % 64 == 0) __builtin_prefetch(pointer, for_writing)
 
 /* Counts a negative index from the end. Records a fault and returns -1 if it is out of range. */
 static inline int64_t ge_checked_index(const ge_launch *launch, int step, int64_t index, int64_t size) {

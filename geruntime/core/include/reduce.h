@@ -31,27 +31,20 @@
 #define GE_BUTTERFLY(v, combine, distance) \
     if (distance < GE_LANES) v = combine(v, __builtin_shufflevector(v, v, GE_EACH_LANE(GE_SWAP##distance)))
 
-/* One reduction over all lanes; NAME_add also takes how many of them count, and the value fills every lane.
- *
- * Four accumulators take turns, so that none waits for its own last result. Every 128 vectors they are
- * emptied into a TOTAL, which keeps a long sum as accurate as a short one. */
-#define GE_DEFINE_ROW_TOTAL(NAME, TOTAL, REG, combine)                                                \
-    typedef struct { ge_##REG a, b, c, d; int count; TOTAL earlier; } NAME;                           \
+/* One reduction over all lanes. NAME_add also takes how many of them count. Four accumulators take turns, so that
+ * none waits for its own last result; NAME_lanes joins them, and NAME_across then fills every lane with the value. */
+#define GE_DEFINE_ROW_TOTAL(NAME, REG, combine, identity)                                             \
+    typedef struct { ge_##REG a, b, c, d; } NAME;                                                     \
     GE_INLINE NAME NAME##_start(void) {                                                               \
-        TOTAL none = TOTAL##_start();                                                                 \
-        return (NAME){none.value, none.value, none.value, none.value, 0, none};                       \
+        ge_##REG none = ge_splat_##REG(identity);                                                     \
+        return (NAME){none, none, none, none};                                                        \
     }                                                                                                 \
-    GE_INLINE ge_##REG NAME##_recent(const NAME *t) { return combine(combine(t->a, t->b), combine(t->c, t->d)); } \
     GE_INLINE void NAME##_add(NAME *t, ge_##REG v, int n) {                                           \
-        ge_##REG identity = TOTAL##_start().value;                                                    \
-        if (!GE_LIKELY(n == GE_LANES)) v = ge_select_##REG(ge_first_lanes(n), v, identity);           \
-        v = combine(t->a, v), t->a = t->b, t->b = t->c, t->c = t->d, t->d = v;                        \
-        if (GE_LIKELY(++t->count < 128)) return;                                                      \
-        TOTAL##_add(&t->earlier, NAME##_recent(t));                                                   \
-        t->a = t->b = t->c = t->d = identity, t->count = 0;                                           \
+        if (!GE_LIKELY(n == GE_LANES)) v = ge_select_##REG(ge_first_lanes(n), v, ge_splat_##REG(identity)); \
+        *t = (NAME){t->b, t->c, t->d, combine(t->a, v)};                                              \
     }                                                                                                 \
-    GE_INLINE ge_##REG NAME##_value(const NAME *t) {                                                  \
-        ge_##REG v = combine(NAME##_recent(t), TOTAL##_value(&t->earlier));                           \
+    GE_INLINE ge_##REG NAME##_lanes(const NAME *t) { return combine(combine(t->a, t->b), combine(t->c, t->d)); } \
+    GE_INLINE ge_##REG NAME##_across(ge_##REG v) {                                                    \
         GE_BUTTERFLY(v, combine, 8);                                                                  \
         GE_BUTTERFLY(v, combine, 4);                                                                  \
         GE_BUTTERFLY(v, combine, 2);                                                                  \
