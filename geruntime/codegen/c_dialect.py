@@ -93,7 +93,9 @@ def _write_prefetches(frame: Frame, sweep: Sweep) -> None:
         if access.strides[schedule.vector_axis] != 1 or access.strides[row] == 0 or not sweep.loops:
             continue
         is_store = body.steps[number].action is Action.STORE
-        frame.write(f"{prefetch}({frame.address(access, {} if is_store else {row: f'(i{row} + 1)'})}, {is_store:d});")
+        frame.write(
+            f"{prefetch}({frame.address(access, {} if is_store else {row: f'(i{row} + 1)'})}, {is_store:d});"
+        )
 
 
 def _is_unrolled(frame: Frame, sweep: Sweep) -> bool:
@@ -117,7 +119,9 @@ def _loops(frame: Frame, sweep: Sweep, reductions: list[ReduceCall]) -> Iterator
         if not is_across:
             frame.restart_count()
         scopes.enter_context(frame.nest(outer, counts=False))
-        scopes.enter_context(frame.block(f"for (int64_t from = {span}.begin; from < {span}.end; from += {length})"))
+        scopes.enter_context(
+            frame.block(f"for (int64_t from = {span}.begin; from < {span}.end; from += {length})")
+        )
         frame.write(f"const ge_span stretch = ge_stretch({span}, from, {length});")
         scopes.enter_context(frame.nest([vector] if is_across else []))
         for call in stretched:

@@ -106,7 +106,9 @@ class Frame:
         self.write("at = 0;")
 
     @contextmanager
-    def loop(self, axis: int, span: str = "", *, counts: bool = False, unrolled: bool = False) -> Iterator[None]:
+    def loop(
+        self, axis: int, span: str = "", *, counts: bool = False, unrolled: bool = False
+    ) -> Iterator[None]:
         """Loop along one axis, over the tile or over `span`. Only the vector axis is ever unrolled."""
         index, span, is_vector = f"i{axis}", span or f"span{axis}", axis == self.schedule.vector_axis
         if is_vector and unrolled:
@@ -117,7 +119,7 @@ class Frame:
             scope = self.block(f"for (int64_t {index} = {span}.begin; {index} < {span}.end; {advance})")
         with scope:
             if is_vector and not unrolled and self.lane_count == "n":
-                self.write(f"const int n = ge_least({span}.end - {index}, GE_LANES);")
+                self.write(f"const int n = GE_LANES_LEFT({index}, {span});")
             self._axis_depths[axis] = len(self._scopes) - 1
             yield
 

@@ -81,7 +81,9 @@ class ReduceCall(ApiCall):
 
     def emit(self) -> None:
         count = f", {self.frame.lane_count}" if self.is_row else ""
-        self.frame.write(f"{self.recent_type}_add(&{self.recent}, {self.arguments[0]}{count});  // {self.note}")
+        self.frame.write(
+            f"{self.recent_type}_add(&{self.recent}, {self.arguments[0]}{count});  // {self.note}"
+        )
 
     def after_sweep(self) -> None:
         value = f"{self.lane_type}_value(&{self.total})" if self.is_stretched else self._recent_value()

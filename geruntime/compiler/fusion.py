@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from geruntime.compiler.groups import Group, Store, Use
-from geruntime.compiler.indexing import Index, windowed
+from geruntime.compiler.groups import Group, Part, Use
+from geruntime.compiler.indexing import Index
 from geruntime.graph import dims, table
-from geruntime.graph.dims import Dim, Shape
+from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.table import Kind
 
@@ -81,7 +81,7 @@ class _Fuser:
         elif node.op.kind is Kind.ASSEMBLE:
             self._assemble(node)
         elif node.op.kind in (Kind.VIEW, Kind.GENERATOR):
-            self._write_part(node, node, (self._numbers[node],))
+            self._write(node, [Part(node)], (self._numbers[node],))
         else:
             self._compute(node, uses, is_stored)
 
@@ -97,33 +97,17 @@ class _Fuser:
     def _assemble(self, node: Node) -> None:
         number = self._numbers[node]
         if node.op is table.UPDATE_SLICE:
-            self._write_part(node.inputs[0], node, (number, 0))
-            self._write_part(node.inputs[1], node, (number, 1), **node.attributes).overwrites = True
+            self._write(node, [Part(node.inputs[0])], (number, 0))
+            self._write(node, [Part(node.inputs[1], **node.attributes)], (number, 1)).overwrites = True
             return
-        offset: Dim = 0
-        for place, part in enumerate(node.inputs):
-            starts = tuple(offset if axis == node.attributes["axis"] else 0 for axis in range(node.rank))
-            # Right behind a computed part, so that the kernel that computes it writes it where it belongs.
-            is_computed = dense_source(part).op.kind not in (Kind.SOURCE, Kind.VIEW, Kind.GENERATOR)
-            position = (self._numbers[part] if is_computed else number, number, place)
-            self._write_part(part, node, position, starts, (1,) * node.rank)
-            offset = offset + part.shape[node.attributes["axis"]]
+        for place, parts in enumerate(_sibling_parts(node)):
+            # Right behind computed parts, so that the kernel that computes them writes them where they belong.
+            last = max(self._numbers[value] if _is_computed(value) else number for value, *_ in parts)
+            self._write(node, parts, (last, number, place))
 
-    def _write_part(
-        self,
-        part: Node,
-        target: Node,
-        position: tuple[int, ...],
-        starts: Shape = (),
-        steps: tuple[int, ...] = (),
-    ) -> Group:
-        """Open a group that writes `part` into a window of `target`, or into all of it."""
+    def _write(self, target: Node, parts: list[Part], position: tuple[int, ...]) -> Group:
         group = self._open(target, position)
-        index = group.loops.over(part.shape)
-        store = Store(Use(group, part, index), target, windowed(index, starts, steps) if starts else index)
-        group.stores.append(store)
-        store.value = group.use(part, index)
-        self._note([store.value])
+        self._note(group.write_parts(target, parts))
         return group
 
     def _compute(self, node: Node, uses: list[Use], is_stored: bool) -> None:
@@ -191,6 +175,48 @@ class _Fuser:
                 return "it is broadcast there, and computing it again for each use costs more than storing it"
             group.repeated_cost += node.op.cost
         return ""
+
+
+def _is_computed(node: Node) -> bool:
+    return dense_source(node).op.kind not in (Kind.SOURCE, Kind.VIEW, Kind.GENERATOR)
+
+
+def _sibling_parts(concat: Node) -> list[list[Part]]:
+    """Sort the parts of a concatenation into kernels. Neighbours that read the same arrays read them once, in one."""
+    kernels: list[list[Part]] = []
+    offset: Dim = 0
+    along, last_arrays, size = concat.attributes["axis"], None, 0
+    for value in concat.inputs:
+        part = Part(
+            value, tuple(offset if axis == along else 0 for axis in range(concat.rank)), (1,) * concat.rank
+        )
+        offset = offset + value.shape[along]
+        arrays, count = _arrays_behind(value)
+        size += count
+        if (
+            arrays
+            and arrays == last_arrays
+            and value.shape == kernels[-1][0].value.shape
+            and size <= MAX_GROUP_NODES
+        ):
+            kernels[-1].append(part)
+        else:
+            kernels.append([part])
+            last_arrays, size = arrays, count
+    return kernels
+
+
+def _arrays_behind(value: Node) -> tuple[set[Node], int]:
+    """Return the arrays that elementwise ops and views make `value` from, and the number of nodes on the way."""
+    arrays, seen, waiting = set(), {value}, [value]
+    while waiting and len(seen) <= MAX_GROUP_NODES:
+        node = waiting.pop()
+        if node.op.kind in (Kind.ELEMENTWISE, Kind.VIEW):
+            waiting += set(node.inputs) - seen
+            seen.update(node.inputs)
+        elif node.rank:
+            arrays.add(node)
+    return arrays, len(seen)
 
 
 def _row_values(graph: Graph) -> set[Node]:

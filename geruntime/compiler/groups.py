@@ -1,9 +1,12 @@
 """A fusion group: the nodes that become one kernel, each with the element that the kernel's loops ask of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from geruntime.compiler.indexing import Affine, Index, Loops, through_view
+from geruntime.compiler.indexing import Affine, Index, Loops, through_view, windowed
 from geruntime.graph import dims, table
+from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Node
 from geruntime.graph.table import Kind
 
@@ -31,6 +34,14 @@ class Store:
     value: Use
     target: Node
     index: Index
+
+
+class Part(NamedTuple):
+    """A value, and the window of a larger one that it fills. With no `starts`, it fills all of it."""
+
+    value: Node
+    starts: Shape = ()
+    steps: tuple[int, ...] = ()
 
 
 class Group:
@@ -64,17 +75,29 @@ class Group:
 
     def use(self, node: Node, index: Index, needs_memory: str = "") -> Use:
         """Ask for the elements of `node` at `index`, from behind as many views as can be folded away."""
-        use = Use(self, node, index, needs_memory)
-        self._uses.append(use)
+        self._uses.append(Use(self, node, index, needs_memory))
+        return self._fold_views(self._uses[-1])
+
+    def write_parts(self, target: Node, parts: Sequence[Part]) -> list[Use]:
+        """Store values of one shape into windows of `target`, and return what that needs."""
+        index = self.loops.over(parts[0].value.shape)
+        for value, starts, steps in parts:
+            self._uses.append(Use(self, value, index))
+            self.stores.append(
+                Store(self._uses[-1], target, windowed(index, starts, steps) if starts else index)
+            )
+        return [self._fold_views(store.value) for store in self.stores]
+
+    def _fold_views(self, use: Use) -> Use:
         while use.source.op.kind is Kind.VIEW and (use.source.op is table.RESHAPE or not use.index.is_flat):
             if use.source.op is table.SLIDE:
-                needs_memory = use.needs_memory = needs_memory or "windows slide over it"
+                use.needs_memory = use.needs_memory or "windows slide over it"
             # Splitting a loop pays only to reach something that can be computed in it.
             is_computed = use.source.inputs[0].op.kind not in (Kind.SOURCE, Kind.ASSEMBLE, Kind.MATMUL)
-            may_split = is_computed and not needs_memory and self.product is None
+            may_split = is_computed and not use.needs_memory and self.product is None
             use.index = through_view(use.source, lambda: use.index, self.loops, may_split=may_split)
             use.source = use.source.inputs[0]
-        if use.index.is_flat and not needs_memory:
+        if use.index.is_flat and not use.needs_memory:
             use.needs_memory = "it is reshaped across its axes"
         return use
 

@@ -21,6 +21,7 @@ UNIT_WORK = 30_000
 MAX_UNIT_WORK = 200_000_000
 # With fewer units than this for each thread, one late thread holds up the rest.
 UNITS_PER_THREAD = 4
+MAX_CHANNELS = 4
 # The rows that a matrix product keeps in registers, and the most panels in one tile.
 REGISTER_ROWS = 6
 MAX_TILE_PANELS = 8
@@ -183,7 +184,9 @@ class _Tiler:
                 UNIT_WORK * self._lanes // self._cost, math.prod(self.extents) // self._wanted_units
             )
             free = [*schedule.around, self._vector] if schedule.case is Case.MAP else schedule.around
-            self._fill(free, elements // math.prod(self._tile))
+            for axis in filter(self._is_interleaved, schedule.around):
+                self._tile[axis] = self.extents[axis]
+            self._fill([axis for axis in free if self._tile[axis] == 1], elements // math.prod(self._tile))
         return tuple(self._tile)
 
     def _cut(self, axis: int, limit: int, multiple: int = 1) -> None:
@@ -197,6 +200,12 @@ class _Tiler:
         for axis in sorted(axes, key=lambda axis: (axis == self._vector, axis), reverse=True):
             self._cut(axis, points)
             points //= self._tile[axis]
+
+    def _is_interleaved(self, axis: int) -> bool:
+        """Tell whether an axis is like an image's channels, which share cache lines and so belong in one tile."""
+        strides = (access.strides for step in self._body.steps for access in step.accesses)
+        extent = self.extents[axis]
+        return 1 < extent <= MAX_CHANNELS and any((x[axis], x[self._vector]) == (1, extent) for x in strides)
 
     def _widest_columns(self) -> int:
         trial = [self._lanes if axis == self._vector else 1 for axis in range(len(self.extents))]

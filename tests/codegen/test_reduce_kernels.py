@@ -91,3 +91,18 @@ def test_a_running_sum_across_rows_skips_the_unused_lanes():
 def test_a_long_sum_is_accurate_inside_a_running_sum():
     x = np.full((50_000, 8), 0.1, np.float32)
     checked_plan(lambda x: np.cumsum(x / x.sum(axis=0), axis=0), x, tolerance=1e-6)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_nan_spreads_over_its_softmax_and_shows_in_all_else_that_is_kept(axis):
+    x = normal(70, 70)
+    x[0, 0], x[33, 33], x[69, 69], x[5, 5] = np.nan, np.nan, np.nan, np.inf
+
+    def with_terms(x):
+        terms = np.exp(x - x.max(axis, keepdims=True))
+        return terms / terms.sum(axis, keepdims=True), terms
+
+    with np.errstate(invalid="ignore"):
+        shares, terms = with_terms(x)
+    np.testing.assert_allclose(ge.jit(lambda x: softmax(x, axis))(x), shares, rtol=1e-5)
+    np.testing.assert_allclose(ge.jit(with_terms)(x), (shares, terms), rtol=1e-5)

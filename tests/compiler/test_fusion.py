@@ -122,3 +122,21 @@ def test_ten_thousand_nodes(function):
     plan = checked_plan(function, ROW)
     assert len(plan.source.nodes) >= 10_000
     assert max(len(kernel.nodes) for kernel in plan.kernels) <= MAX_GROUP_NODES
+
+
+def rotate_halves(x, c, s):
+    low, high = x[..., :12], x[..., 12:]
+    return np.concatenate([low * c - high * s, high * c + low * s], axis=-1)
+
+
+def test_parts_that_read_the_same_arrays_share_a_kernel():
+    (kernel,) = checked_plan(rotate_halves, normal(5, 24), normal(5, 12), normal(12)).kernels
+    assert kernel.source.count("ge_load_float32") == 4
+
+
+def test_a_part_may_wait_for_a_reduction_of_its_sibling():
+    def function(x):
+        first = np.exp(x)
+        return np.concatenate([first, x + 1, first / first.sum(0), x[::-1], -x], axis=1)
+
+    checked_plan(function, normal(5, 24))

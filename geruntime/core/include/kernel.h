@@ -37,6 +37,9 @@ static inline ge_span ge_stretch(ge_span span, int64_t begin, int64_t length) {
     return (ge_span){begin, ge_least(begin + length, span.end)};
 }
 
+/* Spelt as a branch, which the loads and stores that test the count then share. */
+#define GE_LANES_LEFT(i, span) (__builtin_expect(i <= span.end - GE_LANES, 1) ? GE_LANES : (int)(span.end - i) % GE_LANES)
+
 /* Runs a body for each vector of a span, four at a time. `n` of its lanes count, and `at` counts the vectors.
  * The last few have a copy of the body to themselves, so that the loop tests for nothing but its end. */
 #define GE_TURN(number, i, lanes, ...) { const int turn = number, n = lanes; __VA_ARGS__ i += GE_LANES, at++; }
@@ -49,7 +52,7 @@ static inline ge_span ge_stretch(ge_span span, int64_t begin, int64_t length) {
         }                                                                                    \
         while (i < span.end) GE_TURN(0, i, lanes_left, __VA_ARGS__)                          \
     }
-#define GE_EACH_VECTOR(i, span, ...) GE_VECTOR_LOOP(i, span, ge_least(span.end - i, GE_LANES), __VA_ARGS__)
+#define GE_EACH_VECTOR(i, span, ...) GE_VECTOR_LOOP(i, span, GE_LANES_LEFT(i, span), __VA_ARGS__)
 #define GE_EACH_FULL_VECTOR(i, span, ...) GE_VECTOR_LOOP(i, span, GE_LANES, __VA_ARGS__)
 
 /* Within such a loop, fetches each cache line once. */
