@@ -114,7 +114,7 @@ def _loops(frame: Frame, sweep: Sweep, reductions: list[ReduceCall]) -> Iterator
         return
     is_across = frame.schedule.is_across
     *outer, axis = (axis for axis in sweep.loops if axis in frame.body.inner)
-    span, length = f"span{axis}", COLUMN_STRETCH if is_across else ROW_STRETCH
+    span, length = f"span{axis}", ROW_STRETCH if axis == vector else COLUMN_STRETCH
     with ExitStack() as scopes:
         if not is_across:
             frame.restart_count()
