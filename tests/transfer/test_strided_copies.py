@@ -26,7 +26,7 @@ def shapes(draw, most_elements=60_000):
     shape = []
     for _ in range(draw(st.integers(0, 8))):
         extent = draw(st.integers(1, 5) | st.integers(0, 70) | st.integers(1, 700))
-        shape.append(min(extent, most_elements // max(1, math.prod(shape))))
+        shape.append(min(extent, most_elements // math.prod(filter(None, shape))))
     return tuple(draw(st.permutations(shape)))
 
 
