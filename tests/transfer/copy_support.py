@@ -1,6 +1,7 @@
 """What the copy tests share: NumPy's idea of each cast, and arrays with guard bytes around them."""
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -28,6 +29,35 @@ def random_array(shape, name, seed=0):
     dtype = NUMPY[name]
     data = np.frombuffer(np.random.default_rng(seed).bytes(math.prod(shape) * dtype.itemsize), np.uint8)
     return (data & (1 if name == "bool" else 255)).view(dtype).reshape(shape)
+
+
+@cache
+@np.errstate(all="ignore")
+def hard_values(name):
+    """Every code of a short type. Otherwise random bits, and the neighbours of each power of two and of ties."""
+    dtype = NUMPY[name]
+    if name == "bool":
+        return np.array([False, True] * 9)
+    if dtype.itemsize <= 2:
+        return every_code(name)
+    if dtype.kind == "c":
+        parts = hard_values(np.finfo(dtype).dtype.name)
+        return np.concatenate(
+            [np.stack([parts, parts[::-1]], 1).ravel(), [0, 0, 0, 1]], dtype=parts.dtype
+        ).view(dtype)
+    if dtype.kind in "iu":
+        edges = [
+            (1 << high) + (1 << high >> low) for high in range(65) for low in (1, 2, 3, 4, 8, 11, 24, 53, 99)
+        ]
+        near = [sign * (edge + step) % 2**64 for edge in edges for step in (-1, 0, 1) for sign in (1, -1)]
+        edges = np.array(near, np.uint64).astype(dtype)
+    else:
+        edges = np.append(2.0 ** np.arange(-152, 130), [0, 127.5, 255.5, 65535.5, np.inf, np.nan]).astype(
+            dtype
+        )
+        edges = np.concatenate([edges, np.nextafter(edges, 0), np.nextafter(edges, np.inf)])
+        edges = np.concatenate([edges, -edges, np.random.default_rng(0).normal(0, 300, 500)], dtype=dtype)
+    return np.concatenate([edges, random_array((2001,), name)])
 
 
 @np.errstate(all="ignore")
