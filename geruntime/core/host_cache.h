@@ -4,10 +4,13 @@
 #ifndef GE_HOST_CACHE_H
 #define GE_HOST_CACHE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+
+#include "poison.h"
 
 enum {
     GE_HOST_ALIGNMENT = 64,
@@ -56,9 +59,12 @@ static inline ge_link *ge_class_of(size_t capacity) {
     return &ge_cache.classes[((size_t)octave << GE_CLASS_BITS) + within];
 }
 
-/* Large regions are mapped directly, so that they start on a huge page and freeing them shrinks the process. */
+/* Large regions are mapped directly, so that they start on a huge page and freeing them shrinks the process.
+ * AddressSanitizer watches only the heap. */
+static inline bool ge_is_mapped(size_t capacity) { return capacity >= GE_HUGE_PAGE && !GE_POISONS; }
+
 static void *ge_system_allocate(size_t capacity) {
-    if (capacity < GE_HUGE_PAGE) return aligned_alloc(GE_HOST_ALIGNMENT, capacity);
+    if (!ge_is_mapped(capacity)) return aligned_alloc(GE_HOST_ALIGNMENT, capacity);
     char *mapped = mmap(NULL, capacity + GE_HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
     if (mapped == MAP_FAILED) return NULL;
     size_t lead = -(uintptr_t)mapped % GE_HUGE_PAGE;
@@ -71,8 +77,8 @@ static void *ge_system_allocate(size_t capacity) {
 }
 
 static void ge_system_free(void *address, size_t capacity) {
-    if (capacity < GE_HUGE_PAGE) free(address);
-    else munmap(address, capacity);
+    if (ge_is_mapped(capacity)) munmap(address, capacity);
+    else free(address);
 }
 
 static ge_region *ge_cache_remove(ge_region *region) {
@@ -90,14 +96,17 @@ static void ge_cache_shrink(size_t bytes) {
     }
 }
 
-/* Returns NULL only if the system still refuses once the cache is empty. */
-static void *ge_cache_take(size_t capacity) {
+/* Returns a region of which `size` bytes will be used, or NULL if the system refuses even with the cache empty. */
+static void *ge_cache_take(size_t capacity, size_t size) {
     ge_link *head = ge_class_of(capacity);
-    if (head->next != head) return ge_cache_remove((ge_region *)head->next);
-    void *address = ge_system_allocate(capacity);
-    if (address) return address;
-    ge_cache_shrink(0);
-    return ge_system_allocate(capacity);
+    void *address = head->next != head ? ge_cache_remove((ge_region *)head->next) : ge_system_allocate(capacity);
+    if (!address) {
+        ge_cache_shrink(0);
+        if (!(address = ge_system_allocate(capacity))) return NULL;
+    }
+    ge_poison(address, capacity);
+    ge_unpoison(address, size);
+    return address;
 }
 
 static void ge_cache_give(void *address, size_t capacity) {
@@ -107,6 +116,8 @@ static void ge_cache_give(void *address, size_t capacity) {
     }
     ge_cache_shrink(ge_cache.limit - capacity);
     ge_region *region = address;
+    ge_poison(region, capacity);
+    ge_unpoison(region, sizeof *region);
     region->capacity = capacity;
     ge_link_after(ge_class_of(capacity), &region->in_class);
     ge_link_after(&ge_cache.by_age, &region->by_age);

@@ -16,7 +16,7 @@ cdef extern from "host_cache.h":
     HostCache ge_cache
     void ge_cache_init(size_t limit)
     size_t ge_capacity_for(size_t size)
-    void *ge_cache_take(size_t capacity)
+    void *ge_cache_take(size_t capacity, size_t size)
     void ge_cache_give(void *address, size_t capacity)
     void ge_cache_shrink(size_t bytes)
 
@@ -24,6 +24,11 @@ cdef extern from *:
     const int ACQ_REL "__ATOMIC_ACQ_REL"
     int64_t atomic_add "__atomic_add_fetch"(int64_t *count, int64_t step, int order)
 
+cdef enum:
+    MAX_DROP_DEPTH = 32
+
+cdef list doomed_owners = []
+cdef int drop_depth = 0
 cdef int64_t live_blocks = 0, live_bytes = 0, allocations = 0
 
 # A function that empties each cache of a device's.
@@ -35,7 +40,7 @@ DEVICE_CACHES = []
 cdef class MemBlock:
     """`size` bytes at `address`, and a count of their users. A new block has a count of 1.
 
-    `owner` is kept alive for as long as the memory is in use.
+    The address is taken on trust. `owner` is kept alive for as long as the memory is in use.
     """
 
     def __init__(self, address, size, *, owner=None):
@@ -91,7 +96,10 @@ cdef class MemBlock:
         if self._capacity:
             return_to_cache(self.data, self._capacity, self.size)
         self.data, self._capacity = NULL, 0
-        self._owner = None
+        if self._owner is not None:
+            doomed_owners.append(self._owner)
+            self._owner = None
+            drop_owners()
 
     def __repr__(self):
         return f"MemBlock(address={self.address:#x}, size={self.size}, count={self._count})"
@@ -118,6 +126,16 @@ cdef class Allocator:
         block._discard()
 
 
+cdef void drop_owners() noexcept:
+    """An owner may hold another block, and so on for ever. Past some depth a caller further up takes over."""
+    global drop_depth
+    if drop_depth < MAX_DROP_DEPTH:
+        drop_depth += 1
+        while doomed_owners:
+            doomed_owners.pop()
+        drop_depth -= 1
+
+
 cdef int64_t byte_count(value, str name) except -1:
     try:
         number = operator.index(value)
@@ -140,9 +158,12 @@ cdef MemBlock host_block(int64_t size):
     global live_blocks, live_bytes, allocations
     cdef MemBlock block = foreign_block(NULL, size, None)
     cdef size_t capacity = ge_capacity_for(size)
-    block.data = <char *>ge_cache_take(capacity)
+    block.data = <char *>ge_cache_take(capacity, size)
     if block.data == NULL:
-        raise GeMemoryError(f"cannot allocate {size:,} bytes of host memory; {live_bytes:,} are in use")
+        raise GeMemoryError(
+            f"cannot allocate {size:,} bytes of host memory; tensors and arenas hold {live_bytes:,} already. "
+            "Drop those that are no longer needed, or work on smaller pieces."
+        )
     block._capacity = capacity
     live_blocks += 1
     live_bytes += size

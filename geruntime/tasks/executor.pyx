@@ -26,12 +26,13 @@ from geruntime.graph.reference import evaluate
 from geruntime.tasks.definitions import (
     CopyTask, EventTask, KernelTask, Region, SubgraphTask, WorkTask,
 )
+from geruntime.tasks.fences import window_table
 
 cdef extern from "run_loop.h" nogil:
     ctypedef bint bool
     ctypedef int64_t shared_int "_Atomic int64_t"
     enum:
-        GE_ABSOLUTE, GE_ARENA, GE_PRIVATE, GE_FIRST_BOUND
+        GE_ABSOLUTE, GE_ARENA, GE_PRIVATE, GE_FIRST_BOUND, GE_POISONS
     ctypedef struct ge_fault:
         int64_t step, index, size
     ctypedef struct ge_operand:
@@ -43,6 +44,7 @@ cdef extern from "run_loop.h" nogil:
         const ge_operand *operands
         const int64_t *tilings
         const void *products
+        const int64_t *windows
         char **bases
         char *scratch
         int64_t worker_bytes, tile_bytes
@@ -103,7 +105,7 @@ cdef class Executor:
     cdef list _inputs, _outputs, _constants
     cdef Workspaces _workspaces
     cdef size_t _products
-    cdef int64_t[::1] _task_table, _operand_table, _tiling_table, _first_tasks
+    cdef int64_t[::1] _task_table, _operand_table, _tiling_table, _window_table, _first_tasks
     cdef int64_t _arena_bytes, _tile_bytes, _worker_bytes, _table_bytes
     cdef int _threads, _streams, _events, _bound
 
@@ -124,6 +126,15 @@ cdef class Executor:
         self._worker_bytes = self._tile_bytes + max([getattr(x, "private_bytes", 0) for x in tasks], default=0)
         self._table_bytes = 8 * (GE_FIRST_BOUND + self._bound + 2 * self._streams + self._events)
         self._flatten(functions)
+        if GE_POISONS:
+            self._fence()
+
+    cdef _fence(self):
+        """Put a cache line after each worker's tiles and private values, and list what each task may touch."""
+        self._tile_bytes += 64
+        self._worker_bytes += 128
+        scratches = [self._arena_bytes + worker * self._worker_bytes for worker in range(self._threads)]
+        self._window_table = window_table(self.tasks, self._sizes, scratches, self._tile_bytes)
 
     cdef _flatten(self, functions):
         # A row is a ge_task. Each table ends with a spare entry, so that none is empty.
@@ -203,6 +214,7 @@ cdef class Executor:
         memset(&run, 0, sizeof(run))
         run.tasks, run.operands = <ge_task *>&self._task_table[0], <ge_operand *>&self._operand_table[0]
         run.tilings, run.products = &self._tiling_table[0], <void *>self._products
+        run.windows = &self._window_table[0] if GE_POISONS else NULL
         run.scratch, run.worker_bytes, run.tile_bytes = arena + self._arena_bytes, self._worker_bytes, self._tile_bytes
         run.workers, run.streams, run.times = self._threads, self._streams, times
         run.parallel_for, run.run_reference, run.owner = parallel_for_or_idle, run_reference, <void *>state

@@ -9,6 +9,7 @@
 #include <time.h>
 
 #include "kernel.h"
+#include "poison.h"
 
 /* A full kernel has at most three operands and one output for each node. */
 #define GE_MAX_OPERANDS 272
@@ -56,6 +57,7 @@ typedef struct ge_run {
     const ge_operand *operands;
     const int64_t *tilings;
     const struct ge_products *products;
+    const int64_t *windows; /* under AddressSanitizer, the table of fences.py */
     char **bases;
     /* Each worker has `worker_bytes` of this: its tile memory, and from `tile_bytes` on its private values. */
     char *scratch;
@@ -177,12 +179,19 @@ static void ge_run_chunks(ge_call *call, int worker, bool is_shared) {
     }
 }
 
+/* Poisons or unpoisons the parts of the workspace that a task may touch. */
+static inline void ge_mark_windows(const ge_run *run, int64_t number, void (*mark)(const void *, size_t)) {
+    for (int64_t i = run->windows[number]; i < run->windows[number + 1]; i += 2)
+        mark(run->bases[GE_ARENA] + run->windows[i], run->windows[i + 1]);
+}
+
 /* Runs a task on the whole pool, or else on `worker` alone, and returns whether the run may go on. */
 static bool ge_run_task(ge_run *run, int64_t number, int worker, bool may_share) {
     const ge_task *task = run->tasks + number;
     ge_fault fault = {0};
     if (run->times) run->times[2 * number] = ge_now();
     if (task->is_commit) ge_set_status(run, GE_COMMITTING);
+    if (GE_POISONS) ge_mark_windows(run, number, ge_unpoison);
     if (task->type == GE_RECORD) {
         atomic_store_explicit(run->events + task->count, 1, memory_order_release);
     } else if (task->type == GE_REFERENCE) {
@@ -192,6 +201,7 @@ static bool ge_run_task(ge_run *run, int64_t number, int worker, bool may_share)
         ge_call call = ge_bind(run, task, operands, 0, worker, &fault);
         ge_run_chunks(&call, worker, may_share && task->is_parallel);
     }
+    if (GE_POISONS && run->streams == 1) ge_mark_windows(run, number, ge_poison); /* or another may be at them */
     if (run->times) run->times[2 * number + 1] = ge_now();
     return ge_check(run, task, &fault);
 }
@@ -224,8 +234,11 @@ static void ge_serve_streams(void *context, int64_t chunk, int worker) {
 }
 
 static void ge_run_tasks(ge_run *run) {
+    size_t bytes = (char *)run->bases - run->bases[GE_ARENA]; /* the arena and the scratch */
+    ge_poison(run->bases[GE_ARENA], bytes);
     if (run->streams == 1) ge_advance(run, 0, 0);
     else run->parallel_for(ge_least(run->streams, run->workers), run->workers, ge_serve_streams, NULL, run);
+    ge_unpoison(run->bases[GE_ARENA], bytes);
 }
 
 #endif
