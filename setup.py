@@ -18,7 +18,6 @@ PACKAGE = Path("geruntime")
 
 DIRECTIVES = {
     "language_level": 3,
-    "boundscheck": False,
     "cdivision": True,
     # Both would add names that the stubs do not declare.
     "auto_pickle": False,

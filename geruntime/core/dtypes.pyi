@@ -1,4 +1,4 @@
-from typing import Any, final
+from typing import Any, Never, final
 
 import numpy as np
 
@@ -6,7 +6,7 @@ __pyx_capi__: dict[str, object]
 
 @final
 class DType:
-    def __init__(self, name: str, kind: str, itemsize: int, code: int) -> None: ...
+    def __init__(self, *args: Never, **options: Never) -> None: ...
     @property
     def name(self) -> str: ...
     @property

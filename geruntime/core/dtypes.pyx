@@ -2,6 +2,8 @@
 
 cimport cython
 
+from geruntime.core.sealing cimport seal
+
 import ml_dtypes
 import numpy as np
 
@@ -18,11 +20,8 @@ cdef class DType:
     `kind` is NumPy's letter, except that every float has "f". `code` is the Graph Engine's DataType value.
     """
 
-    def __init__(self, str name not None, str kind not None, int itemsize, int code):
-        self.name = name
-        self.kind = kind
-        self.itemsize = itemsize
-        self.code = code
+    def __init__(self, *args, **options):
+        raise GeTypeError("there are no other dtypes: give one by its name or its NumPy dtype")
 
     cdef object to_numpy(self):
         if self._numpy is None:
@@ -58,6 +57,9 @@ cdef class DType:
         return self.name
 
 
+seal(DType)
+
+
 cdef object import_hifloat8():
     try:
         from en_dtypes import hifloat8
@@ -75,7 +77,9 @@ cdef bind_numpy(DType dtype, scalar_type):
 
 
 cdef DType define(str name, str kind, int itemsize, int code, scalar_type):
-    dtype = known[name] = DType(name, kind, itemsize, code)
+    cdef DType dtype = DType.__new__(DType)
+    dtype.name, dtype.kind, dtype.itemsize, dtype.code = name, kind, itemsize, code
+    known[name] = dtype
     if scalar_type is not None:
         bind_numpy(dtype, scalar_type)
     return dtype

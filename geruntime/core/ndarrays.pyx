@@ -44,6 +44,11 @@ cdef int copy_layout(Strided target, cnp.ndarray array, DType dtype) except -1:
     return target.set_layout(dtype, cnp.PyArray_NDIM(array), extents, <int64_t *>cnp.PyArray_STRIDES(array))
 
 
+cdef bint is_view(cnp.ndarray array) noexcept:
+    """An iterator's temporary copy has a base too, which is where it will be written back."""
+    return cnp.PyArray_BASE(array) != NULL and not cnp.PyArray_CHKFLAGS(array, cnp.NPY_ARRAY_OWNDATA)
+
+
 cdef int import_ndarray(Strided target, object array) except -1:
     """Make the new `target` share the memory of an ndarray in native byte order."""
     cdef cnp.ndarray source = <cnp.ndarray>array
@@ -53,7 +58,7 @@ cdef int import_ndarray(Strided target, object array) except -1:
 
     # Memory that comes back to us rejoins its block, so round trips build no chain of owners.
     root = array
-    while cnp.PyArray_Check(root) and cnp.PyArray_BASE(<cnp.ndarray>root):
+    while cnp.PyArray_Check(root) and is_view(<cnp.ndarray>root):
         root = <object>cnp.PyArray_BASE(<cnp.ndarray>root)
     if type(root) is memoryview:
         root = root.obj

@@ -6,14 +6,15 @@ import operator
 
 import numpy as np
 
-from geruntime.core.strided cimport Strided
+from geruntime.core.sealing cimport seal
+from geruntime.core.strided cimport MAX_RANK, Strided
 
 from geruntime.core.errors import GeTypeError, GeValueError
 
 
 @cython.no_gc
 cdef class Operand(Strided):
-    """The base of Tensor that gives it an ndarray's operators and conversions to Python numbers."""
+    """The base of Tensor that gives it an ndarray's operators, its printing and its conversions to Python numbers."""
 
     cdef object values(self):
         """Return the values as an ndarray, widened where NumPy may lack the dtype."""
@@ -48,6 +49,17 @@ cdef class Operand(Strided):
         if self.rank or self.dtype.kind not in "iu":
             raise GeTypeError(f"a {self.dtype} tensor of shape {self.shape} is not an integer")
         return self.item()
+
+    def __repr__(self):
+        details = [f"dtype={self.dtype}"]
+        if not 0 < self.size <= np.get_printoptions()["threshold"]:
+            details.insert(0, f"shape={self.shape}")
+        if self.format != "ND":
+            details.append(f"format={self.format!r}")
+        if not self.block.on_host:
+            details.append(f"device={self.device!r}")
+        values = np.array2string(self.values(), separator=", ", prefix="Tensor(")
+        return f"Tensor({values}, {', '.join(details)})"
 
     def __format__(self, spec):
         return format(self.item(), spec) if spec else str(self)
@@ -223,6 +235,8 @@ cdef class Operand(Strided):
         return in_place(np.bitwise_xor, self, other)
 
 
+seal(Operand)
+
 # In the order of Py_LT to Py_GE.
 cdef tuple COMPARISONS = (
     (operator.lt, np.less), (operator.le, np.less_equal), (operator.eq, np.equal),
@@ -266,7 +280,9 @@ cdef object to_arrays(value):
     return tuple(items) if isinstance(value, tuple) else items
 
 
-cdef list leaves(value):
-    if isinstance(value, SEQUENCES):
-        return [leaf for item in value for leaf in leaves(item)]
-    return [value]
+cdef list leaves(value, int depth=0):
+    if not isinstance(value, SEQUENCES):
+        return [value]
+    if depth > 2 * MAX_RANK:
+        raise GeValueError("a list is nested more deeply than any array, or contains itself")
+    return [leaf for item in value for leaf in leaves(item, depth + 1)]

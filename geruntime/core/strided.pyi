@@ -1,5 +1,5 @@
 from collections.abc import Iterable
-from typing import SupportsIndex
+from typing import Never, SupportsIndex
 
 from typing_extensions import disjoint_base
 
@@ -9,6 +9,7 @@ __pyx_capi__: dict[str, object]
 
 @disjoint_base
 class Strided:
+    def __init__(self, *args: Never, **options: Never) -> None: ...
     @property
     def dtype(self) -> DType: ...
     @property

@@ -18,6 +18,7 @@ import operator
 
 from geruntime.core.dtypes cimport DType
 from geruntime.core.memory cimport MemBlock, foreign_block
+from geruntime.core.sealing cimport seal
 
 from geruntime.core.errors import GeBufferError, GeTypeError, GeValueError
 
@@ -36,6 +37,9 @@ cdef dict BUFFER_FORMATS = {
 @cython.no_gc
 cdef class Strided:
     """Elements of one dtype, laid out by strides. It holds one count of its block."""
+
+    def __init__(self, *args, **options):
+        raise GeTypeError("make a Tensor with geruntime.tensor, geruntime.empty or geruntime.zeros")
 
     def __dealloc__(self):
         if self.rank > INLINE_RANK:
@@ -168,6 +172,9 @@ cdef class Strided:
 
     def __releasebuffer__(self, Py_buffer *view):
         self.block.release()
+
+
+seal(Strided)
 
 
 cdef inline bint requests(int flags, int request) noexcept:

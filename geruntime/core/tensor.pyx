@@ -5,7 +5,6 @@ from cpython.buffer cimport PyObject_CheckBuffer
 from libc.string cimport memset
 
 import math
-from pickle import PickleBuffer
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from geruntime.core.ndarrays cimport (
     is_ndarray,
 )
 from geruntime.core.operators cimport Operand
+from geruntime.core.sealing cimport seal
 from geruntime.core.strided cimport as_shape, as_tuple
 
 from geruntime.core import formats
@@ -47,9 +47,6 @@ cdef class Tensor(Operand):
 
     def __cinit__(self):
         self.format = ND
-
-    def __init__(self, *args, **options):
-        raise GeTypeError("make a Tensor with geruntime.tensor, geruntime.empty or geruntime.zeros")
 
     @property
     def shape(self):
@@ -110,13 +107,12 @@ cdef class Tensor(Operand):
         cdef tuple keys = key if isinstance(key, tuple) else (key,)
         if not any([item is Ellipsis for item in keys]):
             keys += (...,)  # Keeps NumPy from reading a single element.
+        if not is_basic(keys):
+            return hook("gather")(source, keys)
         try:
-            if is_basic(keys):
-                return source.from_window(source.window()[keys])
-            gathered = np.asarray((<Tensor>source.to("cpu")).window()[keys])
+            return source.from_window(source.window()[keys])
         except (IndexError, TypeError, ValueError) as error:
             raise from_numpy(error) from None
-        return share(gathered).view(self.dtype).to(self.block.device)
 
     def __setitem__(self, key, value):
         if self.readonly:
@@ -124,21 +120,10 @@ cdef class Tensor(Operand):
         cdef Tensor source = try_share(value, "the value")
         if source is None:
             source = tensor(value, dtype=self.dtype)
-        cdef Tensor target
         if not self.blocked and is_basic(key if isinstance(key, tuple) else (key,)):
-            target = self[key]
-            while source.ndim > target.rank and len(source) == 1:
-                source = source[0]
-            hook("copy")(target, source.to(self.block.device))
-            return
-        target = (dense_copy(self) if self.blocked else self).to("cpu")
-        source = tensor(source, dtype=self.dtype, device="cpu")
-        try:
-            target.window()[key] = source.unblocked().window()
-        except (IndexError, TypeError, ValueError) as error:
-            raise from_numpy(error) from None
-        if target is not self:
-            hook("copy")(self, target.to(self.block.device))
+            hook("fill_view")(self[key], source)
+        else:
+            hook("scatter")(self, key, source)
 
     def __iter__(self):
         return map(self.unblocked().__getitem__, range(len(self)))
@@ -248,7 +233,7 @@ cdef class Tensor(Operand):
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         cdef Tensor source = self
-        cdef bint versioned = max_version is not None and max_version[0] >= 1
+        cdef bint versioned = max_version is not None and tuple(max_version) >= (1,)
         if stream is not None and self.block.on_host and dl_device is None:
             raise GeValueError("a host tensor takes no stream")
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
@@ -277,25 +262,14 @@ cdef class Tensor(Operand):
         """Return the elements' bytes in row-major order of `shape`."""
         return (<Tensor>self.to("cpu")).unblocked().window().tobytes()
 
-    def __repr__(self):
-        details = [f"dtype={self.dtype}"]
-        if not 0 < self.size <= np.get_printoptions()["threshold"]:
-            details.insert(0, f"shape={self.shape}")
-        if self.format is not ND:
-            details.append(f"format={self.format!r}")
-        if not self.block.on_host:
-            details.append(f"device={self.device!r}")
-        values = np.array2string(self.values(), separator=", ", prefix="Tensor(")
-        return f"Tensor({values}, {', '.join(details)})"
-
     def _repr_html_(self):
         return hook("html")(self)
 
     def __reduce_ex__(self, protocol):
-        # Read-only memory stays so where pickle can share it. A copy, as in NumPy, is writable.
-        data = PickleBuffer(stored_bytes(self)) if protocol >= 5 else self.storage().tobytes()
-        layout = self.dtype.name, self.shape, self.format.value, self.c0
-        return unpickle, (data, *layout, self.device, self.readonly and protocol >= 5)
+        return hook("reduce_tensor")(self, protocol)
+
+
+seal(Tensor)
 
 
 cdef object descriptors():
@@ -369,12 +343,6 @@ cdef Tensor dense_copy(Tensor source):
     return result
 
 
-def stored_bytes(Tensor source not None):
-    """Return the storage as a flat ndarray of bytes, which is a copy only if it has to be."""
-    cdef Tensor stored = source.storage().to("cpu")
-    return (stored if stored.dense() else dense_copy(stored)).reshape(-1).view("uint8").numpy()
-
-
 def wrap_storage(Tensor storage not None, format, shape, c0=None):
     """Return the tensor in `format`, of origin shape `shape`, whose stored elements are `storage`."""
     format, shape = formats.as_format(format), as_shape(shape)
@@ -390,14 +358,6 @@ def wrap_storage(Tensor storage not None, format, shape, c0=None):
     if format.blocked:
         result.blocked, result.origin_shape = True, shape
     return result
-
-
-def unpickle(data, dtype, shape, format, c0, device, readonly):
-    stored_shape = formats.storage_shape(formats.as_format(format), shape, c0)
-    cdef Tensor stored = share(np.frombuffer(data, np.uint8)).view(dtype).reshape(stored_shape)
-    if stored.readonly and not readonly:
-        stored = dense_copy(stored)
-    return wrap_storage(stored, format, shape, c0).to(device)
 
 
 cdef Tensor try_share(value, str name):
@@ -421,6 +381,8 @@ cdef Tensor try_share(value, str name):
         if isinstance(value, np.generic) or not PyObject_CheckBuffer(value):
             return None
         value = np.asarray(memoryview(value))
+    if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):  # np.ma is slow to import.
+        raise GeTypeError(f"{name} is a masked array, and the mask would be lost: use filled()")
     if not is_native(value):
         return None
     try:

@@ -17,7 +17,8 @@ from geruntime.compiler.options import LATER_PASSES
 from geruntime.compiler.passes import PASSES
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeError, GeValueError, UnsupportedError
-from geruntime.core.tensor import Tensor, as_tensor, stored_bytes
+from geruntime.core.tensor import Tensor, as_tensor
+from geruntime.core.tensor_pickling import stored_bytes
 from geruntime.graph import table
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.graph.meanings import Array

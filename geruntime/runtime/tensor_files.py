@@ -18,7 +18,8 @@ from geruntime.core.atomic_write import replacing
 from geruntime.core.dtypes import as_dtype
 from geruntime.core.errors import GeError, GeRuntimeError, GeTypeError, GeValueError, UnsupportedError
 from geruntime.core.file_kinds import mistaken_file
-from geruntime.core.tensor import Tensor, allocate, as_tensor, stored_bytes, wrap_storage
+from geruntime.core.tensor import Tensor, allocate, as_tensor, wrap_storage
+from geruntime.core.tensor_pickling import stored_bytes
 
 LAYOUTS_KEY = "geruntime"
 HEADER_LENGTH_BYTES = 8

@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t
 
 import warnings
 
+from geruntime.core.sealing cimport seal
 from geruntime.core.tensor cimport Tensor, allocate, share
 from geruntime.transfer.checks cimport checked_operands, overlap
 from geruntime.transfer.route cimport Route, copy_apart
@@ -134,6 +135,9 @@ cdef class CopyPlan:
             steps.append(f"overlap: the source is first saved in a workspace of {self.detour.size} bytes")
             route = self.detour.onward
         return steps + [line for walk in route.summaries() for line in describe(walk)]
+
+
+seal(CopyPlan)
 
 
 @cython.final

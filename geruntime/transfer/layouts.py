@@ -71,6 +71,8 @@ def _blocked_dimensions(tensor: Tensor) -> list[Dimension]:
 
 def regions(dst: Layout, src: Layout) -> Iterator[Region]:
     """Cover a copy by origin index, broadcasting the source. An empty copy has no regions."""
+    if not all(dimension.extent for dimension in dst.dimensions):
+        return
     sources = [Dimension(1, 0)] * (len(dst.dimensions) - len(src.dimensions)) + list(src.dimensions)
     stretches = [
         list(_stretches(to, source if source.extent > 1 else Dimension(1, 0)))

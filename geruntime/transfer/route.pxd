@@ -9,7 +9,7 @@ cdef class Route:
     cdef Walk *walks
     cdef Py_ssize_t count
 
-    cdef void run(self, char *dst, const char *src) noexcept
+    cdef int run(self, char *dst, const char *src) except -1
 
 
 # Copies between host tensors that have passed the checks and do not overlap.

@@ -11,9 +11,6 @@ from geruntime.transfer.walk cimport LARGEST_ITEM, Walk, plan_walk
 from geruntime.transfer.explain import WalkSummary
 from geruntime.transfer.layouts import layout_of, regions
 
-cdef enum:
-    BRIEF_TRAFFIC = 32 << 10  # Over in about a microsecond: giving up the GIL would cost more.
-
 
 @cython.final
 cdef class Route:
@@ -37,10 +34,11 @@ cdef class Route:
     def __dealloc__(self):
         PyMem_Free(self.walks)
 
-    cdef void run(self, char *dst, const char *src) noexcept:
+    cdef int run(self, char *dst, const char *src) except -1:
         cdef Py_ssize_t i
         for i in range(self.count):
-            launch(&self.walks[i], dst, src)
+            run_walk(&self.walks[i], dst, src)
+        return 0
 
     def summaries(self):
         """Return what was decided for each walk."""
@@ -63,14 +61,6 @@ cdef object summarize(const Walk *walk):
     )
 
 
-cdef inline void launch(const Walk *walk, char *dst, const char *src) noexcept:
-    if walk.traffic <= BRIEF_TRAFFIC:
-        run_walk(walk, dst, src)
-        return
-    with nogil:
-        run_walk(walk, dst, src)
-
-
 cdef int copy_apart(Tensor dst, Tensor src, bint saturate) except -1:
     if dst.blocked or src.blocked:
         Route(layout_of(dst), layout_of(src), saturate=saturate).run(dst.data, src.data)
@@ -91,16 +81,16 @@ cdef int copy_apart(Tensor dst, Tensor src, bint saturate) except -1:
         fill(&walk, dst, src, saturate)
     else:
         plan_walk(&walk, dst.dtype, src.dtype, saturate)
-        launch(&walk, dst.data, src.data)
+        run_walk(&walk, dst.data, src.data)
     return 0
 
 
-cdef void fill(Walk *walk, Tensor dst, Tensor scalar, bint saturate) noexcept:
+cdef int fill(Walk *walk, Tensor dst, Tensor scalar, bint saturate) except -1:
     """Cast a single number once, rather than once for each place that it goes to."""
     cdef char element[LARGEST_ITEM]
     cdef Walk single
     single.rank, single.dst_offset, single.src_offset = 0, 0, 0
     plan_walk(&single, dst.dtype, scalar.dtype, saturate)
-    launch(&single, element, scalar.data)
+    run_walk(&single, element, scalar.data)
     plan_walk(walk, dst.dtype, dst.dtype, False)
-    launch(walk, dst.data, element)
+    return run_walk(walk, dst.data, element)

@@ -16,19 +16,26 @@ from geruntime.transfer.rows cimport Prefetcher, Rows, next_row, prefetch, prefe
 from geruntime.transfer.variants cimport CACHE_LINE, CAST_GROUP, MAX_AXES, Axis
 from geruntime.transfer.walk cimport LARGE_TILE_BYTES, LARGEST_ITEM, TILE_BYTES, Walk, divide_up
 
+from geruntime.core.errors import GeMemoryError
+
 
 cdef extern from * nogil:
     int trailing_zeros "__builtin_ctzll"(int64_t value)
 
 cdef enum:
+    BRIEF_TRAFFIC = 32 << 10  # Over in about a microsecond: giving up the GIL would cost more.
     PIECE_BYTES = 1024  # How much is cast at a time on its way to being streamed.
     CHUNK_TRAFFIC = 256 << 10  # A share of work that repays waking a thread.
-    BUFFER_BYTES = 2 * LARGE_TILE_BYTES  # A tile and its overhang.
+    BUFFER_BYTES = 2 * LARGE_TILE_BYTES  # A tile and its overhang, or a tile before and after its cast.
+
+# Tile buffers are kept between copies. They would overrun the stack of a thread that was given a small one.
+cdef list idle_buffers = []
 
 cdef struct Job:
     const Walk *walk
     char *dst
     const char *src
+    char *buffers  # BUFFER_BYTES for each worker, if the walk gathers
     int64_t tiles_per_chunk
     int64_t shift  # how many elements later each cut along the innermost axis falls
 
@@ -43,16 +50,35 @@ cdef int worker_count(const Walk *walk) noexcept nogil:
     return max(1, min(walk.traffic // CHUNK_TRAFFIC, walk.tile_count, thread_count()))
 
 
-cdef void run_walk(const Walk *walk, char *dst, const char *src) noexcept nogil:
-    cdef Job job = Job(walk, dst + walk.dst_offset, src + walk.src_offset, walk.tile_count, 0)
+cdef int run_walk(const Walk *walk, char *dst, const char *src) except -1:
+    cdef int workers = worker_count(walk)
+    cdef Job job = Job(walk, dst + walk.dst_offset, src + walk.src_offset, NULL, walk.tile_count, 0)
+    cdef bytearray buffers = take_buffers(workers) if walk.gathers else None
+    if buffers is not None:
+        job.buffers = buffers
+        job.buffers += bytes_to_line_end(job.buffers)
     if walk.whole_lines and walk.rows_aligned_alike and walk.tile[0] < walk.axes[0].extent:
         job.shift = elements_to_line_end(walk, job.dst)  # Cuts that fall between lines need no overhang.
-    cdef int workers = worker_count(walk)
-    if workers == 1:
+    if workers > 1:
+        job.tiles_per_chunk = max(1, walk.tile_count // (walk.traffic // CHUNK_TRAFFIC))
+
+    if walk.traffic <= BRIEF_TRAFFIC:
         run_chunk(&job, 0, 0)
-        return
-    job.tiles_per_chunk = max(1, walk.tile_count // (walk.traffic // CHUNK_TRAFFIC))
-    parallel_for(divide_up(walk.tile_count, job.tiles_per_chunk), workers, run_chunk, &job)
+    else:
+        with nogil:
+            parallel_for(divide_up(walk.tile_count, job.tiles_per_chunk), workers, run_chunk, &job)
+    if buffers is not None:
+        idle_buffers.append(buffers)
+    return 0
+
+
+cdef bytearray take_buffers(int workers):
+    cdef Py_ssize_t size = <Py_ssize_t>workers * BUFFER_BYTES + CACHE_LINE
+    cdef bytearray buffers = idle_buffers.pop() if idle_buffers else None
+    try:
+        return buffers if buffers is not None and len(buffers) >= size else bytearray(size)
+    except MemoryError:
+        raise GeMemoryError(f"cannot allocate {size:,} bytes of host memory for the tiles of a copy") from None
 
 
 cdef void run_chunk(void *context, int64_t chunk, int worker) noexcept nogil:
@@ -70,9 +96,9 @@ cdef void run_chunk(void *context, int64_t chunk, int worker) noexcept nogil:
             aim_at_tile(job, tile + 1, &ahead)
 
         if walk.scatters:
-            cast_and_scatter(walk, &box)
+            cast_and_scatter(walk, &box, job.buffers + worker * BUFFER_BYTES)
         elif walk.gathers:
-            gather_and_write(walk, &box, &ahead)
+            gather_and_write(walk, &box, job.buffers + worker * BUFFER_BYTES, &ahead)
             prefetch_more(&ahead, BUFFER_BYTES)
         elif walk.cast != NULL or walk.streams:
             write_rows(walk, &box, &ahead)
@@ -134,9 +160,7 @@ cdef void write_rows(const Walk *walk, const Box *box, Prefetcher *ahead) noexce
             return
 
 
-cdef void gather_and_write(const Walk *walk, const Box *box, Prefetcher *ahead) noexcept nogil:
-    cdef char space[BUFFER_BYTES + CACHE_LINE]
-    cdef char *buffer = space + bytes_to_line_end(space)
+cdef void gather_and_write(const Walk *walk, const Box *box, char *buffer, Prefetcher *ahead) noexcept nogil:
     cdef Box overhang
     cdef int64_t length = row_length(walk, box), extra = find_overhang(walk, box, &overhang)
     cdef bint starts_written = walk.whole_lines and box.start[walk.row_rank - 1] > 0
@@ -161,9 +185,8 @@ cdef void gather_and_write(const Walk *walk, const Box *box, Prefetcher *ahead) 
             return
 
 
-cdef void cast_and_scatter(const Walk *walk, const Box *box) noexcept nogil:
-    cdef char gathered[TILE_BYTES]
-    cdef char converted[TILE_BYTES]
+cdef void cast_and_scatter(const Walk *walk, const Box *box, char *gathered) noexcept nogil:
+    cdef char *converted = gathered + TILE_BYTES
     cdef Axis axes[MAX_AXES]
     cdef int64_t elements = 1
     cdef int axis

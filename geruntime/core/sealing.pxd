@@ -1,0 +1,17 @@
+from cpython.object cimport PyObject
+from cpython.type cimport PyType_Modified
+
+
+cdef extern from "Python.h":
+    ctypedef struct TypeObject "PyTypeObject":
+        PyObject *tp_dict
+
+
+cdef inline int seal(type kind) except -1:
+    """Make Python's `kind.__new__(kind)` go through `__init__`, which refuses: a blank object would crash its user.
+
+    Cython turns that same expression into a call of the type's slot, which stays as it is.
+    """
+    (<dict>(<TypeObject *>kind).tp_dict)["__new__"] = staticmethod(type.__call__)
+    PyType_Modified(kind)
+    return 0
