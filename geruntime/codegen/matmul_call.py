@@ -38,13 +38,12 @@ class MatmulCall(ApiCall):
             ),
             "right": frame.address(self.right, corner),
             "columns": span,
-            "row_offsets": frame.tile_pointer("row_offsets", "int64_t", layout.offsets[0]),
-            "depth_offsets": frame.tile_pointer("depth_offsets", "int64_t", layout.offsets[1]),
             "sums": frame.staged_tile(self.number),
         }
-        if self.number in layout.scratch:
+        for name, tensor in layout.product.items():
+            members[name] = frame.tile_pointer(name, "int64_t" if "offsets" in name else self.element, tensor)
+        if "right_copy" in members:
             members |= {
-                "packing": frame.tile_pointer("packing", self.element, layout.scratch[self.number]),
                 "depth_stride": frame.private_stride(self.right),
                 "column_stride": frame.stride(self.right, self.columns[0]),
             }

@@ -9,7 +9,7 @@ from geruntime.compiler.channel_blocks import block_channels
 from geruntime.compiler.convolutions import expand_convolutions, expand_depthwise, fold_batch_norm
 from geruntime.compiler.rewriting import Rule, chain_value, is_static, rewrite, viewed_constant
 from geruntime.core.dtypes import FLOAT32
-from geruntime.graph import composites, table
+from geruntime.graph import composites, dims, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Graph, Node
@@ -75,6 +75,27 @@ def small_powers(b: Builder, node: Node) -> Node | None:
     )
 
 
+def vector_products(b: Builder, node: Node) -> Node | None:
+    """Turn a product with one row or one column into a sum of products, which reads the matrix once, where it lies.
+
+    Each product takes a rounding of its own, so a result moves by at most half an ulp of the sum of their magnitudes.
+    """
+    if node.op is not table.MATMUL or node.dtype.kind == "c":
+        return None
+    left, right = node.inputs
+    *batch, rows, columns = node.shape
+    matrix = left if columns == 1 else right
+    is_reused = dims.product(matrix.shape[:-2]) != dims.product(batch)
+    # A constant is packed in advance, and then read as quickly.
+    if 1 not in (rows, columns) or is_reused or (columns != 1 and viewed_constant(right)):
+        return None
+    if columns == 1:
+        right = b.reshape(right, (*right.shape[:-2], 1, right.shape[-2]))
+    else:
+        left = b.reshape(left, (*left.shape[:-2], left.shape[-1], 1))
+    return b.reduce(table.SUM, b.apply("multiply", left, right), [-1 if columns == 1 else -2])
+
+
 def softmax_reciprocal(b: Builder, node: Node) -> Node | None:
     """Divide a softmax's row by one reciprocal, which moves a normal result by at most 1.5 ulp.
 
@@ -133,6 +154,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
     "expand_depthwise": _applying(expand_depthwise),
     "block_channels": block_channels,
     "expand_convolutions": _applying(expand_convolutions),
+    "vector_products": _applying(vector_products),
     "collapse_views": _applying(collapse_views),
     "small_powers": _applying(small_powers),
     "common_subexpressions": common_subexpressions,

@@ -15,7 +15,9 @@ from geruntime.graph import table
 CACHE_LINE = 64
 # As in product.h.
 SLICE_DEPTH = 384
-PACKING_BYTES = 64 << 10
+LEFT_PITCH = 400
+# A transposed left factor is copied for this many columns. With 1,024 that saved a quarter, and with 20 it lost.
+MIN_COPYING_WIDTH = 64
 
 
 @dataclass(eq=False, slots=True)
@@ -27,10 +29,10 @@ class TileLayout:
     kept: dict[int, TileTensor] = field(default_factory=dict)
     # Elements, in rows along the vector axis: transposed operands, and a matrix product's result.
     staged: dict[int, TileTensor] = field(default_factory=dict)
-    # A reduction's running totals, or the panels that a matrix product packs as it goes.
+    # A reduction's running totals.
     scratch: dict[int, TileTensor] = field(default_factory=dict)
-    # A product's two tables: where each row of its left factor begins, and where each depth lies within a row.
-    offsets: list[TileTensor] = field(default_factory=list)
+    # The rest of a product's tile memory, by its names in product.h.
+    product: dict[str, TileTensor] = field(default_factory=dict)
     blocks: list[Block] = field(default_factory=list)
 
     def tensor_bytes(self, tensor: TileTensor, tile: Sequence[int]) -> int:
@@ -86,14 +88,22 @@ def _product_node(layout: TileLayout, number: int) -> TileNode:
     schedule, step = layout.schedule, layout.schedule.body.steps[number]
     rows, columns = schedule.row_axes, schedule.column_axes
     layout.staged[number] = TileTensor(f"v{number}, staged", step.dtype.itemsize, (*rows, *columns))
-    # The rest of the kernel runs between the product's panels, so these three outlast it.
-    layout.offsets = [
-        TileTensor("offsets of rows", 8, rows, Level.MEDIUM, schedule.vector_axis),
-        TileTensor("offsets within a row", 8 * SLICE_DEPTH, (), Level.MEDIUM, schedule.vector_axis),
-    ]
-    if not schedule.body.is_packed and not step.window:
-        layout.scratch[number] = TileTensor("panels", PACKING_BYTES, (), Level.MEDIUM, schedule.vector_axis)
-    temporaries = [*layout.offsets, *layout.scratch.values()]
+    wanted = {"row_offsets": (8, rows), "depth_offsets": (8 * SLICE_DEPTH, ())}
+    if not step.window:
+        width = schedule.body.extents[-1]
+        if step.accesses[0].private_stride != 1 and (
+            not isinstance(width, int) or width >= MIN_COPYING_WIDTH
+        ):
+            wanted["left_copy"] = (LEFT_PITCH * step.dtype.itemsize, rows)
+        if not schedule.body.is_packed:
+            depth = min(step.size, SLICE_DEPTH) if isinstance(step.size, int) else SLICE_DEPTH
+            wanted["right_copy"] = (depth * step.dtype.itemsize, columns)
+    # The rest of the kernel runs between the product's panels, so these outlast it.
+    layout.product = {
+        name: TileTensor(name.replace("_", " "), itemsize, axes, Level.MEDIUM, schedule.vector_axis)
+        for name, (itemsize, axes) in wanted.items()
+    }
+    temporaries = list(layout.product.values())
     around = frozenset(schedule.around)
     return TileNode(Unit.COMPUTE, [], [layout.staged[number]], temporaries, around, no_reuse_outputs=[0])
 

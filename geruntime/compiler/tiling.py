@@ -230,7 +230,9 @@ class _Tiler:
         assert self._body.product is not None
         row_bytes = min(self._depth, SLICE_DEPTH) * self._body.steps[self._body.product].dtype.itemsize
         # Each tile packs a right factor that is not constant for itself, which takes more rows to pay.
-        height = min(LEFT_BYTES * (2 if self.layout.scratch else 1) // max(row_bytes, 1), MAX_TILE_ROWS)
+        height = min(
+            LEFT_BYTES * (2 if "right_copy" in self.layout.product else 1) // max(row_bytes, 1), MAX_TILE_ROWS
+        )
         for_threads = rows // ceil_div(self._wanted_units, batch * panels)
         height = min(height, max(for_threads, 4 * REGISTER_ROWS))
         if len(schedule.row_axes) == 1:

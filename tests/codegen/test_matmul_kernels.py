@@ -7,7 +7,7 @@ import pytest
 import geruntime as ge
 from geruntime.core.dtypes import FLOAT32
 from geruntime.graph.builder import Builder
-from tests.plans import checked_plan, normal
+from tests.plans import cases, checked_plan, normal
 
 SHAPES = [
     (1, 1, 1),
@@ -36,12 +36,9 @@ def test_any_size_from_one_kernel(dtype, transposed):
 def test_constant_weights_are_packed_once(shape):
     m, k, n = shape
     weights = normal(2 * n, k)
-    assert checked_plan(lambda x: x @ weights[::-2].T, normal(m, k)).kernels[0].work.body.is_packed
-    assert (
-        not checked_plan(lambda x: x @ weights.T, normal(m, k), disable=["pack_weights"])
-        .kernels[0]
-        .work.body.is_packed
-    )
+    for disabled in (["vector_products"], ["vector_products", "pack_weights"]):
+        (kernel,) = checked_plan(lambda x: x @ weights[::-2].T, normal(m, k), disable=disabled).kernels
+        assert kernel.work.body.is_packed == ("pack_weights" not in disabled)
 
 
 @pytest.mark.parametrize(
@@ -70,3 +67,17 @@ def test_packed_weights_are_held_once_and_can_still_be_read(transposed):
 
 def test_strided_factors_and_a_wider_epilogue():
     checked_plan(lambda a, b: (a.T[::2, ::-1] @ b[::3, ::2]) * np.sqrt(2), normal(11, 30), normal(33, 50))
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((1, 40), (40, 50)), ((50, 40), (40, 1)), ((3, 1, 40), (3, 40, 50)), ((1, 1), (1, 9))]
+)
+def test_a_product_with_a_vector_reads_the_matrix_where_it_lies(left, right):
+    plan = checked_plan(lambda a, b: np.tanh(a @ b / 8), normal(*left), normal(*right))
+    assert "matmul" not in cases(plan)
+
+
+@pytest.mark.parametrize("width", [20, 70])
+def test_a_transposed_left_factor_is_copied_only_for_many_columns(width):
+    (kernel,) = checked_plan(lambda a, b: a.T @ b, normal(801, 23), normal(801, width)).kernels
+    assert ("left_copy" in kernel.source) == (width == 70)

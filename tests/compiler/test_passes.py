@@ -70,12 +70,12 @@ def test_small_powers_keep_their_bound_up_to_overflow(dtype, exponent, ulps):
 
 
 def test_the_graph_after_each_pass_is_there_on_request():
-    plan = ge.jit(lambda x: x**2 + x**2, disable="collapse_views").plan({"x": normal(3)})
+    plan = ge.jit(lambda x: x**3 + x**3, disable="collapse_views").plan({"x": normal(3)})
     stages = plan.stages()
     assert list(stages) == [name for name in stages if name != "collapse_views"]
     assert "power" in repr(stages["source"])
-    assert repr(stages["small_powers"]).count("= multiply") == 2
-    assert repr(stages["dead_code"]).count("= multiply") == 1
+    assert repr(stages["small_powers"]).count("= multiply") == 4
+    assert repr(stages["dead_code"]).count("= multiply") == 2
 
 
 def test_an_unknown_pass_is_refused():

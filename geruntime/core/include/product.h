@@ -11,9 +11,9 @@
 
 /* The compiler has the same, in packing.py and tile_layout.py. */
 enum {
-    GE_PANEL_COLUMNS = 16,     /* a packed right factor is a row of dense panels, each this wide */
-    GE_SLICE_DEPTH = 384,      /* deeper products are summed in slices, so that a panel's slice stays in cache */
-    GE_PACKING_BYTES = 64 << 10
+    GE_PANEL_COLUMNS = 16, /* a packed right factor is a row of dense panels, each this wide */
+    GE_SLICE_DEPTH = 384,  /* deeper products are summed in slices, so that a panel's slice stays in cache */
+    GE_LEFT_PITCH = 400,   /* of a copied slice: an odd number of cache lines, so that its rows spread over the cache */
 };
 
 /* Strides count elements. */
@@ -24,14 +24,16 @@ typedef struct ge_product {
     const void *left;
     ge_nest rows, depths;
 
-    /* Packed in advance, unless there is room for `packing`. The columns begin on a panel. */
+    /* Packed in advance, unless there is a `right_copy`. The columns begin on a panel. */
     const void *right;
     ge_span columns;
     int64_t depth_stride, column_stride;
 
-    /* Tile memory: for each row an offset and whole panels of sums; GE_SLICE_DEPTH offsets; GE_PACKING_BYTES. */
+    /* Tile memory: an offset for each row, GE_SLICE_DEPTH offsets, and whole panels of sums for each row. */
     int64_t *row_offsets, *depth_offsets;
-    void *sums, *packing;
+    void *sums;
+    /* NULL, or room for a slice of that factor. Only a left factor whose nests are single loops can be copied. */
+    void *left_copy, *right_copy;
 
     /* The latest panel: its first column, and GE_PANEL_COLUMNS sums for each row. */
     int64_t column;

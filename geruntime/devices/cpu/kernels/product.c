@@ -7,11 +7,7 @@
  */
 #include "product_block.h"
 
-enum {
-    GROUP_COLUMNS = BLOCK_PANELS * GE_PANEL_COLUMNS,
-    FITTING_DEPTH = GE_PACKING_BYTES / (GROUP_COLUMNS * sizeof(Scalar)),
-    SLICE_DEPTH = (int)FITTING_DEPTH < GE_SLICE_DEPTH ? FITTING_DEPTH : GE_SLICE_DEPTH,
-};
+enum { GROUP_COLUMNS = BLOCK_PANELS * GE_PANEL_COLUMNS };
 
 static int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static int64_t round_up(int64_t size, int64_t multiple) { return ceil_div(size, multiple) * multiple; }
@@ -37,38 +33,61 @@ static void list_offsets(int64_t *offsets, ge_nest nest, int64_t first, int64_t 
     }
 }
 
-/* Slices are of nearly equal depth, and all but the last are whole runs. */
-static void next_slice(ge_product *p) {
-    const int64_t begin = p->slice.end, remaining = p->depth - begin;
-    const int64_t depth = remaining <= SLICE_DEPTH ? remaining : round_up(remaining / ceil_div(remaining, SLICE_DEPTH), RUN);
-    const ge_loop *last = p->depths.loops + p->depths.rank - 1;
-    const int has_runs = last->stride == 1 && (p->depths.rank == 1 || length(last->span) % RUN == 0);
-    const int64_t runs = has_runs ? depth / RUN : 0, singles = depth - runs * RUN;
-    list_offsets(p->depth_offsets, p->depths, begin, runs, RUN);
-    list_offsets(p->depth_offsets + runs, p->depths, begin + runs * RUN, singles, 1);
-    p->slice = (struct ge_slice){begin, begin + depth, runs, singles};
+/* Copies a matrix with any strides into rows that are `pitch` apart. */
+GE_INLINE void copy_matrix(Scalar *copy, int64_t pitch, const Scalar *source, int64_t rows, int64_t columns,
+                           int64_t down, int64_t across) {
+    if (down == 1 && across != 1) {
+        ge_transpose_tile(copy, pitch, source, across, columns, rows, sizeof *copy);
+        return;
+    }
+    for (int64_t i = 0; i < rows; i++, copy += pitch, source += down) {
+        int64_t j = 0;
+        for (; across == 1 && j + GE_LANES <= columns; j += GE_LANES) {
+            Vector v = *(const LooseVector *)(source + j);
+            __asm__("" ::: "memory"); /* or the loop becomes a call of memcpy, which is slow for so few bytes */
+            *(Vector *)(copy + j) = v;
+        }
+        for (; j < columns; j++) copy[j] = source[j * across];
+    }
 }
 
-/* Copies the current slice of some columns into panels. */
-static void pack(const ge_product *p, ge_span group) {
-    const int64_t depth = p->slice.end - p->slice.begin, down = p->depth_stride, across = p->column_stride;
-    Scalar *panel = p->packing;
-    for (int64_t first = group.begin; first < group.end; first += GE_PANEL_COLUMNS, panel += depth * GE_PANEL_COLUMNS) {
-        const Scalar *source = (const Scalar *)p->right + p->slice.begin * down + first * across;
-        const int64_t columns = ge_least(group.end - first, GE_PANEL_COLUMNS);
-        /* Stale bytes in the unused columns could be denormals, which are slow. */
-        if (columns < GE_PANEL_COLUMNS) __builtin_memset(panel, 0, depth * GE_PANEL_COLUMNS * sizeof *panel);
-        if (across == 1 && columns == GE_PANEL_COLUMNS) {
-            for (int64_t k = 0; k < depth; k++)
-                for (int j = 0; j < GE_PANEL_COLUMNS; j += GE_LANES)
-                    *(Vector *)(panel + k * GE_PANEL_COLUMNS + j) = *(const LooseVector *)(source + k * down + j);
-        } else if (down == 1) {
-            ge_transpose_tile(panel, GE_PANEL_COLUMNS, source, across, columns, depth, sizeof *panel);
-        } else {
-            for (int64_t k = 0; k < depth; k++)
-                for (int64_t j = 0; j < columns; j++) panel[k * GE_PANEL_COLUMNS + j] = source[k * down + j * across];
-        }
-    }
+static void copy_left(const ge_product *p, int64_t begin, int64_t depth) {
+    const ge_loop *rows = p->rows.loops, *depths = p->depths.loops;
+    const Scalar *corner = (const Scalar *)p->left + rows->span.begin * rows->stride + begin * depths->stride;
+    copy_matrix(p->left_copy, GE_LEFT_PITCH, corner, p->row_count, depth, rows->stride, depths->stride);
+}
+
+/* Rows that are dense are read a few at a time, right across the panels. */
+static void copy_right(const ge_product *p, int64_t begin, int64_t depth) {
+    const int64_t down = p->depth_stride, across = p->column_stride, columns = length(p->columns);
+    const int64_t whole = columns - columns % GE_PANEL_COLUMNS, height = across == 1 ? 8 : depth;
+    const Scalar *corner = (const Scalar *)p->right + begin * down + p->columns.begin * across;
+    Scalar *panels = p->right_copy;
+    for (int64_t k = 0; k < depth; k += height)
+        for (int64_t j = 0; j < whole; j += GE_PANEL_COLUMNS)
+            copy_matrix(panels + j * depth + k * GE_PANEL_COLUMNS, GE_PANEL_COLUMNS, corner + k * down + j * across,
+                        ge_least(depth - k, height), GE_PANEL_COLUMNS, down, across);
+    if (whole == columns) return;
+    /* Stale bytes in the unused columns could be denormals, which are slow. */
+    __builtin_memset(panels + whole * depth, 0, depth * GE_PANEL_COLUMNS * sizeof *panels);
+    copy_matrix(panels + whole * depth, GE_PANEL_COLUMNS, corner + whole * across, depth, columns - whole, down, across);
+}
+
+/* Slices are of nearly equal depth, and all but the last are whole runs. */
+static void next_slice(ge_product *p) {
+    const int64_t begin = p->slice.end, rest = p->depth - begin;
+    const int64_t depth = rest <= GE_SLICE_DEPTH ? rest : round_up(rest / ceil_div(rest, GE_SLICE_DEPTH), RUN);
+    if (p->left_copy) copy_left(p, begin, depth);
+    if (p->right_copy) copy_right(p, begin, depth);
+
+    const ge_loop in_copy = {{-begin, depth}, 1};
+    const ge_nest depths = p->left_copy ? (ge_nest){1, &in_copy} : p->depths;
+    const ge_loop *last = depths.loops + depths.rank - 1;
+    const int has_runs = last->stride == 1 && (depths.rank == 1 || length(last->span) % RUN == 0);
+    const int64_t runs = has_runs ? depth / RUN : 0, singles = depth - runs * RUN;
+    list_offsets(p->depth_offsets, depths, begin, runs, RUN);
+    list_offsets(p->depth_offsets + runs, depths, begin + runs * RUN, singles, 1);
+    p->slice = (struct ge_slice){begin, begin + depth, runs, singles};
 }
 
 /* How far it is from a group's packed panels to those that are read next: the next group's, the first group's in
@@ -90,13 +109,13 @@ static const Scalar *multiply_group(const ge_product *p, int64_t first) {
     /* With one slice no sum waits for another, and every group reuses the same bytes. */
     Scalar *const sums = (Scalar *)p->sums + (depth == p->depth ? 0 : before * p->row_count);
     Column column = {
-        .left = p->left, .right = p->packing, .row_offsets = p->row_offsets, .depth_offsets = p->depth_offsets,
+        .left = p->left_copy ? p->left_copy : p->left, .row_offsets = p->row_offsets, .depth_offsets = p->depth_offsets,
         .rows = p->row_count, .runs = p->slice.runs, .singles = p->slice.singles,
-        .panels = ceil_div(length(group), GE_PANEL_COLUMNS), .panel_stride = depth * GE_PANEL_COLUMNS,
-        .sums = sums, .accumulates = p->slice.begin > 0, .ahead = p->packing,
+        .panels = ceil_div(length(group), GE_PANEL_COLUMNS), .sums = sums, .accumulates = p->slice.begin > 0,
     };
-    if (p->packing) {
-        pack(p, group);
+    if (p->right_copy) {
+        column.right = (const Scalar *)p->right_copy + before * depth, column.panel_stride = depth * GE_PANEL_COLUMNS;
+        column.ahead = (const char *)column.right;
     } else {
         column.right = (const Scalar *)p->right + first * p->depth + p->slice.begin * GE_PANEL_COLUMNS;
         column.panel_stride = p->depth * GE_PANEL_COLUMNS;
@@ -113,7 +132,8 @@ static const Scalar *multiply_group(const ge_product *p, int64_t first) {
 static void begin(ge_product *p) {
     p->row_count = turns(p->rows), p->depth = turns(p->depths);
     p->ahead_step = ceil_div(RUN * GE_PANEL_COLUMNS * sizeof(Scalar), ceil_div(p->row_count, BLOCK_ROWS));
-    list_offsets(p->row_offsets, p->rows, 0, p->row_count, 1);
+    const ge_loop in_copy = {{0, p->row_count}, GE_LEFT_PITCH};
+    list_offsets(p->row_offsets, p->left_copy ? (ge_nest){1, &in_copy} : p->rows, 0, p->row_count, 1);
     for (next_slice(p); p->slice.end < p->depth; next_slice(p))
         for (int64_t first = p->columns.begin; first < p->columns.end; first += GROUP_COLUMNS) multiply_group(p, first);
     p->column = p->columns.begin;
