@@ -19,17 +19,24 @@ static int64_t turns(ge_nest nest) {
     return count;
 }
 
-/* Lists the offsets of `count` turns of a nest, `step` turns apart, from turn `first` on. */
+/* Lists the offsets of `count` turns of a nest, from turn `first` on, with the last loop taking `step` at a time. */
 static void list_offsets(int64_t *offsets, ge_nest nest, int64_t first, int64_t count, int64_t step) {
-    const ge_loop *last = nest.loops + nest.rank - 1;
-    while (count) {
-        int64_t offset = 0, digits = first;
-        for (const ge_loop *loop = last; loop != nest.loops; digits /= length(loop--->span))
-            offset += (loop->span.begin + digits % length(loop->span)) * loop->stride;
-        offset += (nest.loops->span.begin + digits) * nest.loops->stride;
-        int64_t along = nest.rank == 1 ? count : ceil_div(length(last->span) - first % length(last->span), step);
-        for (along = ge_least(along, count); along--; count--, first += step, offset += step * last->stride)
-            *offsets++ = offset;
+    if (!count) return;
+    int64_t indices[nest.rank], offset = 0;
+    for (int i = nest.rank - 1; i >= 0; i--) {
+        const ge_loop *loop = nest.loops + i;
+        const int64_t outer = i ? first / length(loop->span) : 0;
+        indices[i] = loop->span.begin + first - outer * length(loop->span), first = outer;
+        offset += indices[i] * loop->stride;
+    }
+    for (const int64_t *end = offsets + count; offsets != end;) {
+        *offsets++ = offset;
+        for (int64_t i = nest.rank - 1, advance = step;; i--, advance = 1) {
+            const ge_loop *loop = nest.loops + i;
+            indices[i] += advance, offset += advance * loop->stride;
+            if (i == 0 || indices[i] < loop->span.end) break;
+            indices[i] = loop->span.begin, offset -= length(loop->span) * loop->stride;
+        }
     }
 }
 

@@ -116,10 +116,7 @@ GE_INLINE void multiply_block(const int ROWS, const int VECTORS, const Column *c
             for (int64_t line = CACHE_LINE; line < step; line += CACHE_LINE) fetch_ahead(column, *ahead + line);
         add_depths(ROWS, VECTORS, RUN, &r, *offset);
     }
-    for (end += column->singles; offset != end; offset++, *ahead += step / RUN) {
-        fetch_ahead(column, *ahead);
-        add_depths(ROWS, VECTORS, 1, &r, *offset);
-    }
+    for (end += column->singles; offset != end; offset++) add_depths(ROWS, VECTORS, 1, &r, *offset);
 
     if (column->accumulates) store_sums(ROWS, VECTORS, 1, column, row, count, &r);
     else store_sums(ROWS, VECTORS, 0, column, row, count, &r);
