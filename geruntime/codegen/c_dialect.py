@@ -92,10 +92,10 @@ def _write_prefetches(frame: Frame, sweep: Sweep) -> None:
         (access,) = body.steps[number].accesses
         if access.strides[schedule.vector_axis] != 1 or access.strides[row] == 0 or not sweep.loops:
             continue
-        is_store = body.steps[number].action is Action.STORE
-        frame.write(
-            f"{prefetch}({frame.address(access, {} if is_store else {row: f'(i{row} + 1)'})}, {is_store:d});"
-        )
+        if body.steps[number].action is Action.STORE:
+            frame.write(f"{prefetch}({frame.address(access)}, 1);")
+        else:
+            frame.write(f"{prefetch}({frame.address(access, {row: f'(i{row} + 1)'})}, 0);")
 
 
 def _is_unrolled(frame: Frame, sweep: Sweep) -> bool:

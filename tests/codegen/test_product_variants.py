@@ -1,7 +1,9 @@
 """The prebuilt product, for each instruction set that runs here, and with the register blocks of those that may not."""
 
 import ctypes
+import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from tests.plans import normal
 SOURCE = INCLUDE.parents[1] / "devices" / "cpu" / "kernels" / "product.c"
 # Lanes of float32, and registers.
 FOREIGN = {"as avx512": (16, 32), "as neon": (4, 32)}
+CROSS_TOOLS = ("aarch64-linux-gnu-gcc", "qemu-aarch64")
 
 
 @pytest.fixture(params=[*variants.SUPPORTED_VARIANTS, *FOREIGN])
@@ -64,3 +67,21 @@ def test_every_edge_of_a_block_is_numpys():
         image, filters = integers(2, channels, 9, 8), integers(outputs, channels, 3, 3)
         expected = np.einsum("ncyxij,ocij->noyx", sliding_window_view(image, (3, 3), (2, 3)), filters)
         np.testing.assert_array_equal(ge.jit(lambda x, f: ge.ops.conv(x, f))(image, filters), expected)
+
+
+@pytest.mark.skipif(not all(map(shutil.which, CROSS_TOOLS)), reason=f"needs {' and '.join(CROSS_TOOLS)}")
+@pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8"), np.dtype("u8")], ids=str)
+def test_neon_under_qemu(dtype, tmp_path):
+    compiler, emulator = CROSS_TOOLS
+    settings = [
+        f"-DGE_LANES={16 // dtype.itemsize}",
+        f"-DREGISTER={dtype.kind}{8 * dtype.itemsize}",
+        "-DVARIANT=neon",
+    ]
+    flags = ["-O2", "-static", f"-I{INCLUDE}", f"-I{SOURCE.parent}", "-o", tmp_path / "driver"]
+    subprocess.run([compiler, Path(__file__).with_name("product_driver.c"), *settings, *flags], check=True)
+    for m, k, n in [(11, 401, 37), (14, 19, 16)]:
+        a, b = (np.abs(integers(*shape)).astype(dtype) for shape in ((m, k), (k, n)))
+        command = [emulator, tmp_path / "driver", *map(str, (m, k, n))]
+        panels = np.frombuffer(subprocess.check_output(command, input=a.T.tobytes() + b.tobytes()), dtype)
+        np.testing.assert_array_equal(np.hstack(panels.reshape(-1, m, 16))[:, :n], a @ b)

@@ -38,7 +38,8 @@ static inline ge_span ge_stretch(ge_span span, int64_t begin, int64_t length) {
 }
 
 /* Spelt as a branch, which the loads and stores that test the count then share. */
-#define GE_LANES_LEFT(i, span) (__builtin_expect(i <= span.end - GE_LANES, 1) ? GE_LANES : (int)(span.end - i) % GE_LANES)
+#define GE_LANES_LEFT(i, span) \
+    (__builtin_expect(i <= span.end - GE_LANES, 1) ? GE_LANES : (int)(span.end - i) % GE_LANES)
 
 /* Runs a body for each vector of a span, four at a time. `n` of its lanes count, and `at` counts the vectors.
  * The last few have a copy of the body to themselves, so that the loop tests for nothing but its end. */

@@ -1,8 +1,8 @@
 /* What a generated kernel asks of the prebuilt matrix product: one tile of left @ right, a panel of columns at a
  * time. The kernel runs the ops that follow the product on each panel while that is still in the nearest cache.
  *
- * The left factor is never built. Its element (i, k) lies at the i-th offset of one nest of loops plus the k-th of
- * another, so a matrix with any strides and the windows of a convolution are the same thing here.
+ * Element (i, k) of the left factor lies at the i-th offset of one nest of loops plus the k-th of another, so a
+ * matrix with any strides and the windows of a convolution are the same thing here.
  */
 #ifndef GE_PRODUCT_H
 #define GE_PRODUCT_H

@@ -76,8 +76,8 @@ static void copy_right(const ge_product *p, int64_t begin, int64_t depth) {
                         ge_least(depth - k, height), GE_PANEL_COLUMNS, down, across);
     if (whole == columns) return;
     /* Stale bytes in the unused columns could be denormals, which are slow. */
-    __builtin_memset(panels + whole * depth, 0, depth * GE_PANEL_COLUMNS * sizeof *panels);
-    copy_matrix(panels + whole * depth, GE_PANEL_COLUMNS, corner + whole * across, depth, columns - whole, down, across);
+    Scalar *last = __builtin_memset(panels + whole * depth, 0, depth * GE_PANEL_COLUMNS * sizeof *panels);
+    copy_matrix(last, GE_PANEL_COLUMNS, corner + whole * across, depth, columns - whole, down, across);
 }
 
 /* Slices are of nearly equal depth, and all but the last are whole runs. */
@@ -87,7 +87,7 @@ static void next_slice(ge_product *p) {
     if (p->left_copy) copy_left(p, begin, depth);
     if (p->right_copy) copy_right(p, begin, depth);
 
-    const ge_loop in_copy = {{-begin, depth}, 1};
+    const ge_loop in_copy = {{-begin, depth}, 1}; /* whose turn `begin` is at offset 0 */
     const ge_nest depths = p->left_copy ? (ge_nest){1, &in_copy} : p->depths;
     const ge_loop *last = depths.loops + depths.rank - 1;
     const int has_runs = last->stride == 1 && (depths.rank == 1 || length(last->span) % RUN == 0);
@@ -106,8 +106,10 @@ static int64_t distance_to_next(const ge_product *p, ge_span group) {
     return length(group) * p->depth - (is_last_group ? p->slice.begin * GE_PANEL_COLUMNS : 0);
 }
 
-static __attribute__((noinline)) void multiply_full(const Column *column) { multiply_column(BLOCK_VECTORS, column); }
-static __attribute__((noinline)) void multiply_half(const Column *column) { multiply_column(BLOCK_VECTORS / 2, column); }
+/* Functions of their own have every register to themselves. */
+#define NOINLINE static __attribute__((noinline))
+NOINLINE void multiply_full(const Column *column) { multiply_column(BLOCK_VECTORS, column); }
+NOINLINE void multiply_half(const Column *column) { multiply_column(BLOCK_VECTORS / 2, column); }
 
 /* Adds the current slice to the group of panels that begins at column `first`, and returns where their sums are. */
 static const Scalar *multiply_group(const ge_product *p, int64_t first) {

@@ -12,12 +12,16 @@ typedef Vector LooseVector __attribute__((aligned(sizeof(Scalar))));
 #define splat GE_JOIN(ge_splat, REGISTER)
 #define add_product GE_JOIN(ADD_PRODUCT, REGISTER)
 
-#ifdef __FMA__ /* Left to choose among the instruction's three forms, GCC moves the sums from register to register. */
-#define ADD_PRODUCT_f32(sum, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
-#define ADD_PRODUCT_f64(sum, a, b) __asm__ volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+/* sum += a * b, for a scalar a. Left to themselves, compilers move the sums between registers, or spill them. */
+#if defined(__FMA__)
+#define ADD_PRODUCT_f32(sum, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(splat(a)), "v"(b))
+#define ADD_PRODUCT_f64(sum, a, b) __asm__ volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(splat(a)), "v"(b))
+#elif defined(__aarch64__)
+#define ADD_PRODUCT_f32(sum, a, b) __asm__ volatile("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(sum) : "w"(a), "w"(b))
+#define ADD_PRODUCT_f64(sum, a, b) __asm__ volatile("fmla %0.2d, %2.2d, %1.d[0]" : "+w"(sum) : "w"(a), "w"(b))
 #else
-#define ADD_PRODUCT_f32(sum, a, b) (sum = ge_fma_f32(a, b, sum))
-#define ADD_PRODUCT_f64(sum, a, b) (sum = ge_fma_f64(a, b, sum))
+#define ADD_PRODUCT_f32(sum, a, b) (sum = ge_fma_f32(splat(a), b, sum))
+#define ADD_PRODUCT_f64(sum, a, b) (sum = ge_fma_f64(splat(a), b, sum))
 #endif
 #define ADD_PRODUCT_u32(sum, a, b) (sum += a * b)
 #define ADD_PRODUCT_u64(sum, a, b) (sum += a * b)
@@ -47,7 +51,7 @@ typedef struct {
     const int64_t *row_offsets, *depth_offsets; /* of each run, and then of each single depth */
     int64_t rows, runs, singles;
     int64_t panels, panel_stride;
-    Scalar *sums; /* panel by panel */
+    Scalar *sums; /* panel after panel, each with all the rows */
     int accumulates;
     /* The panels that come next are fetched meanwhile, `ahead_step` bytes of each for every run. */
     const char *ahead;
@@ -59,9 +63,6 @@ typedef struct {
     const Scalar *rows[BLOCK_ROWS], *panels[BLOCK_PANELS];
 } Registers;
 
-/* Keeps a value in a register as it is. Compilers would fold it into each use, and so load or add it anew. */
-#define PIN(value) __asm__("" : "+r"(value))
-
 GE_INLINE void add_depths(const int ROWS, const int VECTORS, const int COUNT, Registers *r, int64_t offset) {
     GE_UNROLLED for (int k = 0; k < COUNT; k++) {
         Vector factors[BLOCK_VECTORS];
@@ -70,7 +71,7 @@ GE_INLINE void add_depths(const int ROWS, const int VECTORS, const int COUNT, Re
             factors[j] = *(const LooseVector *)(panel + k * GE_PANEL_COLUMNS + j * GE_LANES % GE_PANEL_COLUMNS);
         }
         GE_UNROLLED for (int i = 0; i < ROWS; i++) {
-            Vector scale = splat(r->rows[i][offset + k]);
+            const Scalar scale = r->rows[i][offset + k];
             GE_UNROLLED for (int j = 0; j < VECTORS; j++) add_product(r->sums[i][j], scale, factors[j]);
         }
     }
@@ -103,7 +104,7 @@ GE_INLINE void multiply_block(const int ROWS, const int VECTORS, const Column *c
     Registers r;
     GE_UNROLLED for (int i = 0; i < ROWS; i++) {
         r.rows[i] = column->left + column->row_offsets[row + ge_least(i, count - 1)];
-        PIN(r.rows[i]);
+        __asm__("" : "+r"(r.rows[i])); /* or GCC adds up each address anew at every depth */
         GE_UNROLLED for (int j = 0; j < VECTORS; j++) r.sums[i][j] = splat(0);
     }
     GE_UNROLLED for (int p = 0; p < BLOCK_PANELS; p++)
@@ -129,5 +130,7 @@ GE_INLINE void multiply_column(const int VECTORS, const Column *column) {
     for (; rest == BLOCK_ROWS || rest > 2 * LOW_ROWS; row += BLOCK_ROWS, rest -= BLOCK_ROWS)
         multiply_block(BLOCK_ROWS, VECTORS, column, row, BLOCK_ROWS, &ahead);
     if (rest == BLOCK_ROWS - 1) multiply_block(BLOCK_ROWS - 1, VECTORS, column, row, rest, &ahead);
-    else for (; rest > 0; row += LOW_ROWS, rest -= LOW_ROWS) multiply_block(LOW_ROWS, VECTORS, column, row, rest, &ahead);
+    else
+        for (; rest > 0; row += LOW_ROWS, rest -= LOW_ROWS)
+            multiply_block(LOW_ROWS, VECTORS, column, row, rest, &ahead);
 }
