@@ -101,6 +101,11 @@ cpdef DType as_dtype(object spec):
     if type(spec) is DType:
         return <DType>spec
     cdef DType found = find(spec)
+    if found is None and isinstance(spec, np.dtype) and spec.kind == "O":
+        raise GeTypeError(
+            "unknown dtype object: the elements are Python objects, as with text, None or integers beyond 64 bits; "
+            "if they are numbers, convert them with astype"
+        )
     if found is None:
         raise GeTypeError(f"unknown dtype {spec!r}; the dtypes are {', '.join(map(str, DTYPES))}")
     return found

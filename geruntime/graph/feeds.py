@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from geruntime.core.dtypes import DType, as_dtype
+from geruntime.core.dtypes import FLOAT64, DType, as_dtype
 from geruntime.core.errors import GeError, GeTypeError, GeValueError, MissingArgumentError
 from geruntime.core.tensor import Tensor, tensor
 from geruntime.graph.dims import Sizes, format_shape, label_of, symbols_in
@@ -62,7 +62,7 @@ def _coerce(name: str, node: Node, value: Any) -> Array | Tensor:
         return array
     original = array.numpy() if isinstance(array, Tensor) else array
     converted = cast(original, node.dtype)
-    if isinstance(value, int | float | complex | list | tuple) and not isinstance(value, np.generic):
+    if isinstance(value, int | float | complex | list | tuple | range) and not isinstance(value, np.generic):
         # Python's numbers have no width: floats are rounded, as NumPy rounds them, and integers must fit.
         fits = given.kind in {"f": "biuf", "c": "biufc"}.get(node.dtype.kind, "")
         if fits or np.array_equal(converted, original):
@@ -73,9 +73,12 @@ def _coerce(name: str, node: Node, value: Any) -> Array | Tensor:
 
 
 def _is_lossless(given: DType, wanted: DType) -> bool:
+    if given.itemsize == 1:  # few enough values to try them all
+        values = np.arange(2 if given.kind == "b" else 256, dtype=np.uint8).view(given.numpy)
+        return np.array_equal(cast(cast(values, wanted), FLOAT64), cast(values, FLOAT64), equal_nan=True)
     if given.kind in "iu" and wanted.kind in "fc":
         # NumPy calls int64 to float64 safe, and it is not.
-        return given.itemsize < wanted.itemsize // (2 if wanted.kind == "c" else 1) and wanted.itemsize > 2
+        return given.itemsize < wanted.itemsize // (2 if wanted.kind == "c" else 1)
     if wanted.kind == "f" and wanted.itemsize < 4:
         return False
     return np.can_cast(np.float32 if given.kind == "f" and given.itemsize < 4 else given.numpy, wanted.numpy)

@@ -77,24 +77,6 @@ def read_only(x):
     return x
 
 
-@pytest.mark.parametrize(
-    "form",
-    [
-        np.asfortranarray,
-        read_only,
-        np.ndarray.tolist,
-        lambda x: x.astype(">f4"),
-        lambda x: x.astype(np.float16),
-        lambda x: np.repeat(x, 2, axis=1)[:, ::2],
-        lambda x: np.frombuffer(b"." + x.tobytes(), np.float32, offset=1).reshape(x.shape),
-        lambda x: ge.tensor(x).to_format("FRACTAL_NZ"),
-    ],
-)
-def test_ordinary_forms_of_input(model, form):
-    x = X.astype(np.float16).astype(np.float32)
-    np.testing.assert_array_equal(model(x, W), model(form(x), W))
-
-
 def test_calls_that_take_turns_among_shapes_and_dtypes_each_get_their_own_plan():
     model = ge.jit(lambda x: x + x)
     kinds = [

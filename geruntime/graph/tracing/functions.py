@@ -1,5 +1,6 @@
 """Traces a Python function: once, for `trace`, or again for each kind of arguments, for `jit`."""
 
+import array
 import inspect
 from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType
@@ -40,7 +41,7 @@ def _is_array(value: Any) -> bool:
     if isinstance(value, Traceable | type):
         return False
     return (
-        isinstance(value, np.ndarray | Tensor | list)
+        isinstance(value, np.ndarray | Tensor | list | memoryview | array.array)
         or hasattr(value, "__array__")
         or hasattr(value, "__dlpack__")
     )
@@ -139,15 +140,15 @@ class TracedFunction(GraphFamily):
             raise GeTypeError(
                 f"input {name!r} is an np.matrix, whose operators differ; pass np.asarray({name})"
             )
-        array = as_array(name, value)
-        shape: list[dims.Dim] = list(array.shape)
+        given = as_array(name, value)
+        shape: list[dims.Dim] = list(given.shape)
         for axis, label in self.dynamic.get(name, {}).items():
             if not -len(shape) <= axis < len(shape):
                 raise GeValueError(
-                    f"dynamic= names axis {axis} of input {name!r}, whose shape is {array.shape}"
+                    f"dynamic= names axis {axis} of input {name!r}, whose shape is {given.shape}"
                 )
             shape[axis] = dims.symbol(label)
-        return as_dtype(array.dtype), tuple(shape)
+        return as_dtype(given.dtype), tuple(shape)
 
     def _strides(self, name: str, value: Any) -> dims.Shape | None:
         """Return an argument's strides unless it is row-major. They decide whether a reshape shares memory."""
