@@ -1,5 +1,6 @@
 """Writes a kernel in vector C: one function for each tiling case, and an entry point that picks among them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
@@ -30,6 +31,10 @@ COLUMN_STRETCH = "8"
 _PARAMETERS = "(const ge_launch *launch, int64_t unit, char *tiles)"
 # A kernel is named after a digest of its text, which is first written with this in the name's place.
 _UNNAMED = "ge_kernel_unnamed"
+# What GE_ONLY_FLOAT32 rules out: casts, and the headers and functions that are named after another type.
+_BEYOND_FLOAT32 = re.compile(
+    r"_from_|formats_(?!common)|\bge_\w+_(bool|[iuc]\d+|f64)\b|\bge_\w*(int\d|float(?!32)|complex)"
+)
 
 
 def emit_kernel(cases: Sequence[TileLayout], target: Target) -> Source:
@@ -52,6 +57,8 @@ def emit_kernel(cases: Sequence[TileLayout], target: Target) -> Source:
         "\n\n".join(functions),
         tuple(tuple(frame.fields.values()) for frame in frames),
     )
+    only_float32 = not _BEYOND_FLOAT32.search(draft.text)
+    draft = replace(draft, settings=(*draft.settings, ("GE_ONLY_FLOAT32", str(int(only_float32)))))
     symbol = f"ge_kernel_{sha256(draft.text.encode()).hexdigest()[:16]}"
     return replace(draft, symbol=symbol, functions=draft.functions.replace(_UNNAMED, symbol))
 

@@ -51,10 +51,12 @@ typedef GE_VECTOR(uint16_t, GE_LANES) ge_u16;
         GE_FOR_FIRST_LANES(lane, n) elements[lane * stride] = v[lane];                    \
     }
 
+GE_DEFINE_STRIDED_ACCESS(32)
+#if !GE_ONLY_FLOAT32
 GE_DEFINE_STRIDED_ACCESS(8)
 GE_DEFINE_STRIDED_ACCESS(16)
-GE_DEFINE_STRIDED_ACCESS(32)
 GE_DEFINE_STRIDED_ACCESS(64)
+#endif
 
 /* Fewer than GE_LANES neighbours: one masked move where the processor has it. */
 #define GE_READ_SOME8(p, n) ge_gather8(p, 1, n)
@@ -100,10 +102,12 @@ GE_DEFINE_STRIDED_ACCESS(64)
         else GE_WRITE_SOME##BITS(p, v, n);                               \
     }
 
+GE_DEFINE_DENSE_ACCESS(32)
+#if !GE_ONLY_FLOAT32
 GE_DEFINE_DENSE_ACCESS(8)
 GE_DEFINE_DENSE_ACCESS(16)
-GE_DEFINE_DENSE_ACCESS(32)
 GE_DEFINE_DENSE_ACCESS(64)
+#endif
 #endif
 
 /* Between 4-byte lanes and narrower ones, each spelt as GCC 12 compiles it best. Narrowing keeps low bits. */

@@ -25,9 +25,11 @@
     GE_RELATION(less, REG, TO_BOOL(a < b))       \
     GE_RELATION(less_equal, REG, TO_BOOL(a <= b))
 
+GE_COMPARISONS(f32, (ge_bool))
+
+#if !GE_ONLY_FLOAT32
 GE_COMPARISONS(i32, (ge_bool))
 GE_COMPARISONS(u32, (ge_bool))
-GE_COMPARISONS(f32, (ge_bool))
 GE_COMPARISONS(i64, GE_MASK64)
 GE_COMPARISONS(u64, GE_MASK64)
 GE_COMPARISONS(f64, GE_MASK64)
@@ -142,5 +144,6 @@ GE_SIGNED(i64, u64, 64)
 
 GE_COMPLEX(c64, f32)
 GE_COMPLEX(c128, f64)
+#endif
 
 #endif

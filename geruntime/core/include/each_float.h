@@ -32,8 +32,10 @@
 #include GE_BODY
 #undef GE_PICK
 
+#if !GE_ONLY_FLOAT32
 #define GE_PICK(for_f32, for_f64) for_f64
 #include GE_BODY
 #undef GE_PICK
+#endif
 
 #undef GE_BODY

@@ -16,6 +16,7 @@ GE_INLINE ge_f32 ge_erf_f32(ge_f32 x) {
     return ge_clamp_f32(x * GE_POLYNOMIAL(z, ge_erf_p_f32) / GE_POLYNOMIAL(z, ge_erf_q_f32), -1, 1);
 }
 
+#if !GE_ONLY_FLOAT32
 /* erf = -expm1(log(erfc)). The logarithm is smooth, and its errors matter less the nearer erf comes to 1, so
  * one fit covers every magnitude. */
 GE_INLINE ge_f64 ge_erf_f64(ge_f64 x) {
@@ -24,6 +25,7 @@ GE_INLINE ge_f64 ge_erf_f64(ge_f64 x) {
     ge_f64 minus_erf = ge_expm1_f64(size * ge_fma_f64(size, bend, ge_splat_f64(-GE_TWO_OVER_ROOT_PI)));
     return ge_flip_sign_f64(ge_absolute_f64(minus_erf), ge_sign_of_f64(x));
 }
+#endif
 
 /* Straight from the tail, where 1 - erf would cancel. */
 #define GE_ERFC(type, fitted_up_to)                                                                         \
@@ -35,6 +37,8 @@ GE_INLINE ge_f64 ge_erf_f64(ge_f64 x) {
     }
 
 GE_ERFC(f32, 10.5f)
+#if !GE_ONLY_FLOAT32
 GE_ERFC(f64, 27.5)
+#endif
 
 #endif

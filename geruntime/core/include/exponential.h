@@ -30,12 +30,14 @@ GE_INLINE ge_f32 ge_tanh_f32(ge_f32 x) {
     return ge_clamp_f32(x * GE_POLYNOMIAL(z, ge_tanh_p_f32) / GE_POLYNOMIAL(z, ge_tanh_q_f32), -1, 1);
 }
 
+#if !GE_ONLY_FLOAT32
 /* expm1(2 x) / (expm1(2 x) + 2) on the magnitude, where nothing cancels. */
 GE_INLINE ge_f64 ge_tanh_f64(ge_f64 x) {
     ge_f64 size = ge_smaller_f64(ge_splat_f64(20), ge_absolute_f64(x));
     ge_f64 half = ge_half_expm1_f64(size + size);
     return ge_flip_sign_f64(half / (half + 1), ge_sign_of_f64(x));
 }
+#endif
 
 /* terms[0] + ... + terms[3] x^3. Unfused, because beside float32 a float64 vector fills two registers, and
  * compilers split only C's operators well. */
@@ -72,9 +74,11 @@ GE_INLINE ge_f32 ge_power_f32(ge_f32 x, ge_f32 y) {
     return ge_select_f32(y == 0, ge_splat_f32(1), result);
 }
 
+#if !GE_ONLY_FLOAT32
 static inline ge_f64 ge_power_f64(ge_f64 x, ge_f64 y) {
     for (int lane = 0; lane < GE_LANES; lane++) x[lane] = __builtin_pow(x[lane], y[lane]);
     return x;
 }
+#endif
 
 #endif

@@ -39,6 +39,8 @@
 /* The polynomial whose terms are in an array of coefficients.h. */
 #ifdef __CUDACC__
 #define GE_POLYNOMIAL(x, terms) ge_polynomial(x, terms, sizeof terms / sizeof *terms)
+#elif GE_ONLY_FLOAT32
+#define GE_POLYNOMIAL(x, terms) ge_polynomial_f32(x, terms, sizeof terms / sizeof *terms)
 #else
 #define GE_POLYNOMIAL(x, terms) \
     _Generic(x, ge_f32: ge_polynomial_f32, ge_f64: ge_polynomial_f64)(x, terms, sizeof terms / sizeof *terms)

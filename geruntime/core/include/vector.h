@@ -2,6 +2,7 @@
  *
  * The includer defines GE_LANES (2, 4, 8 or 16): as many 4-byte lanes as fill a register, or half as many
  * when the kernel has 8-byte values. Any choice is correct; a vector wider than a register is only slower.
+ * It may also define GE_ONLY_FLOAT32 as 1: the headers then leave out other types, and parse in half the time.
  */
 #ifndef GE_VECTOR_H
 #define GE_VECTOR_H
