@@ -4,12 +4,13 @@ import gc
 import os
 import shutil
 import sys
-from functools import cache
+from functools import cache, partial
 
 import pytest
 
 import geruntime as ge
 from geruntime.core.device import get_device
+from tests.cuda.emulated_cublas import emulated_cublas
 
 
 @cache
@@ -55,11 +56,11 @@ def device(emulation):
         # Blocks of the very size that was asked for let a memory checker see an overrun of one byte.
         patch.setattr(allocator, "capacity_for", lambda size: max(size, 1))
         if emulation:
-            toolchain = (*compiler._toolchain(), emulation.version.digest())
+            toolchain = (*compiler._toolchain(), emulation.nvrtc.version)
             patch.setattr(emulation, "is_present", True)
-            patch.setattr(compiler, "compile_cubin", emulation.compile)
+            patch.setattr(compiler, "compile_cubin", emulation.nvrtc.compile)
             patch.setattr(compiler, "_toolchain", lambda: toolchain)
-            patch.setattr(cublas, "load_library", emulation.cublas)
+            patch.setattr(cublas, "load_library", partial(emulated_cublas, emulation))
             emulation.devices = getattr(emulation, "devices", None) or discover()
             patch.setitem(_found, BACK_ENDS["cuda"], emulation.devices)
             patch.delitem(_why_none, BACK_ENDS["cuda"], raising=False)

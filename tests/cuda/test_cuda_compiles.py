@@ -3,7 +3,9 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import geruntime as ge
@@ -15,7 +17,9 @@ from geruntime.compiler.lowering import lower
 from geruntime.compiler.options import Options
 from geruntime.compiler.program import KernelWork
 from geruntime.compiler.schedule import Case
+from geruntime.core import progress
 from geruntime.core.dtypes import DTYPES, FLOAT32, FLOAT64
+from geruntime.devices.cpu import kernel_cache
 from tests.cuda.cuda_kernels import everything, normal
 
 
@@ -43,6 +47,24 @@ def test_nvrtc_compiles_every_kind_of_kernel():
         Case.CONV,
     }
     assert_compiles(map(emit_kernel, kernels))
+
+
+def test_a_gpu_that_nvrtc_does_not_know_is_named():
+    with pytest.raises(ge.GeError, match="which is sm_50"):
+        assert_compiles(map(emit_kernel, layouts_of(ge.trace(lambda x: -x, normal(4)))), "sm_50")
+
+
+def test_nvrtc_reports_its_progress_while_it_compiles(monkeypatch, tmp_path):
+    from geruntime.devices.cuda.compiler import CudaCompiler
+
+    reports = []
+    monkeypatch.setenv("GERUNTIME_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(kernel_cache, "_REPORT_SECONDS", 0)
+    monkeypatch.setattr(progress, "listeners", [lambda _, done, total: reports.append((done, total))])
+    monkeypatch.setattr(CudaCompiler, "load", lambda *_: 0)
+    compiler = CudaCompiler(SimpleNamespace(ordinal=-1, attribute=lambda name: 9 * ("MAJOR" in name)))
+    kernel_cache.load_kernels(compiler, list(map(emit_kernel, layouts_of(ge.trace(np.tanh, normal(4))))))
+    assert (reports.count((0, 1)) > 1, reports[-1]) == (True, (1, 1))
 
 
 def test_nvrtc_compiles_wide_indices_for_a_gpu_with_no_asynchronous_copies():

@@ -1,3 +1,4 @@
+import os
 import pickle
 from types import SimpleNamespace
 
@@ -137,10 +138,10 @@ def test_a_consumer_stream_waits_for_queued_work(gpu):
     from geruntime.devices.cuda.driver import api, call
 
     array, theirs = noise(64), gpu.context.stream(is_blocking=False)
-    tensor, seen = ge.tensor(array, device="cuda").copy(), np.zeros_like(array)
+    tensor, seen = ge.tensor(array, device="cuda").copy(), pinned(gpu, np.zeros_like(array))
     tensor.__dlpack__(stream=int(theirs.handle))
     with gpu.context:
-        call(api.cuMemcpyDtoHAsync, seen.ctypes.data, tensor.address, 64, theirs.handle)
+        call(api.cuMemcpyDtoHAsync, seen.address, tensor.address, 64, theirs.handle)
         call(api.cuStreamSynchronize, theirs.handle)
     np.testing.assert_array_equal(seen, array)
 
@@ -188,3 +189,18 @@ def test_cupy_through_the_array_interface():
     theirs = cupy.arange(12.0).reshape(3, 4).T
     ours = ge.tensor(SimpleNamespace(__cuda_array_interface__=theirs.__cuda_array_interface__, owner=theirs))
     assert cupy.asarray(ours.astype("int32")).tolist() == theirs.tolist()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_is_told_to_spawn_and_can_still_use_the_cpu():
+    on_gpu, _ = ge.to_device([noise(8), noise(8)], "cuda")
+    if not (child := os.fork()):
+        try:
+            for use in (on_gpu.numpy, lambda: ge.to_device([noise(8), noise(8)], "cuda")):
+                with pytest.raises(ge.GeError, match="start workers with spawn"):
+                    use()
+            ge.empty_cache()
+            os._exit(int(ge.zeros(2).numpy().any()))
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0

@@ -39,10 +39,11 @@ class CachingAllocator(Allocator):
         DEVICE_CACHES.append(self.empty_cache)
 
     def malloc(self, size: int) -> MemBlock:
+        self._context.require_own()  # A forked child may not even have the cached pinned blocks mapped.
         capacity = capacity_for(size)
         with suppress(IndexError):
             return MemBlock(self._idle[capacity].pop(), size)
-        with self._lock, self._context:
+        with self._context, self._lock:
             try:
                 address = int(call(self._take, capacity))
             except GeMemoryError:
@@ -65,10 +66,9 @@ class CachingAllocator(Allocator):
     def owns(self, address: int) -> bool:
         """Tell whether `address` lies in one of this allocator's blocks."""
         with self._lock:
-            position = bisect_right(self._starts, address)
+            position = bisect_right(self._starts, address) - 1
             return (
-                position > 0
-                and address - self._starts[position - 1] < self._capacities[self._starts[position - 1]]
+                position >= 0 and address - self._starts[position] < self._capacities[self._starts[position]]
             )
 
     @property
@@ -80,6 +80,8 @@ class CachingAllocator(Allocator):
 
     def empty_cache(self) -> None:
         """Return the idle blocks to the driver, once the work that last used them is done."""
+        if self._context.is_inherited:
+            return
         with self._lock:
             retired = []
             for addresses in list(self._idle.values()):

@@ -32,6 +32,11 @@ def compile_cubin(text: str, architecture: str) -> bytes:
     program = call(nvrtc.nvrtcCreateProgram, text.encode(), b"kernels.cu", len(names), texts, names)
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+        if status is nvrtc.nvrtcResult.NVRTC_ERROR_INVALID_OPTION:
+            raise GeRuntimeError(
+                f"NVRTC cannot compile for this GPU, which is {architecture}. It takes sm_75 and later; for a very "
+                "new GPU, upgrade the package nvidia-cuda-nvrtc."
+            )
         if status:
             log = _read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
             messages = log.rstrip(b"\0").decode(errors="replace").splitlines()

@@ -14,12 +14,8 @@ from geruntime.core.tensor import Tensor
 # What NVIDIA recommends for Hopper. Without a workspace, a captured call would allocate one inside the graph.
 WORKSPACE_BYTES = 32 << 20
 
-_MATRIX = (
-    c_void_p,
-    c_int,
-    c_int,
-    c_longlong,
-)  # an address, its type, the leading dimension and the batch stride
+# An address, its type, the leading dimension and the batch stride.
+_MATRIX = (c_void_p, c_int, c_int, c_longlong)
 SIGNATURES = {
     "cublasCreate_v2": (POINTER(c_void_p),),
     "cublasSetStream_v2": (c_void_p, c_void_p),

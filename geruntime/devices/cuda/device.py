@@ -16,6 +16,7 @@ from geruntime.devices.cuda.copies import Copier
 from geruntime.devices.cuda.cublas import WORKSPACE_BYTES, Cublas
 from geruntime.devices.cuda.driver import DEFAULT_STREAM, Context, Resource, api, call
 from geruntime.devices.cuda.transfers import Transfers
+from geruntime.graph.meanings import Array
 
 DLPACK_CUDA = 2
 NO_HANDSHAKE = -1
@@ -108,6 +109,14 @@ class CudaDevice(Device):
     def synchronize(self, stream: Stream) -> None:
         with self.context:
             call(api.cuStreamSynchronize, _queue(stream).handle)
+
+    def upload(self, address: int, array: Array) -> None:
+        """Queue a copy of a dense array to `address`. The array may be dropped at once."""
+        self.copy(CopyItem(address, array.nbytes, array.ctypes.data, array.nbytes, Direction.TO_DEVICE), None)
+
+    def download(self, array: Array, address: int) -> None:
+        """Fill a dense array from `address`, once the work on the default stream is done."""
+        self.copy(CopyItem(array.ctypes.data, array.nbytes, address, array.nbytes, Direction.TO_HOST), None)
 
     def hand_over(self, consumer: int) -> None:
         if not isinstance(consumer, int) or (consumer < 1 and consumer != NO_HANDSHAKE):

@@ -1,5 +1,6 @@
 """The CUDA driver, through NVIDIA's bindings: statuses become GeErrors, and handles free themselves."""
 
+import os
 import weakref
 from collections.abc import Callable
 from functools import cached_property
@@ -17,6 +18,7 @@ api: Any = driver
 DEFAULT_STREAM = 1
 # The kernels come from an NVRTC of this major version, and only a driver of the same or a later one loads them.
 OLDEST_DRIVER = 13_000
+_FORKED = "CUDA does not work in a process that was forked after CUDA had started; start workers with spawn"
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -29,7 +31,8 @@ def check(function: Callable[..., Any], returned: tuple[Any, ...]) -> Any:
     status, *results = returned
     if status:
         kind = GeMemoryError if status == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY else GeRuntimeError
-        raise kind(f"{function.__name__} failed with {status.name}")
+        cause = f": {_FORKED}" if status is api.CUresult.CUDA_ERROR_NOT_INITIALIZED else ""
+        raise kind(f"{function.__name__} failed with {status.name}{cause}")
     return results[0] if results else None
 
 
@@ -62,12 +65,24 @@ class Context:
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         self._device = call(api.cuDeviceGet, ordinal)
+        self._process = os.getpid()
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a forked child, which has the handles but nothing behind them."""
+        return os.getpid() != self._process
+
+    def require_own(self) -> None:
+        """Raise in a forked child."""
+        if self.is_inherited:
+            raise GeRuntimeError(_FORKED)
 
     @cached_property
     def _handle(self) -> Any:  # late, since a context takes memory on its GPU
         return call(api.cuDevicePrimaryCtxRetain, self._device)
 
     def __enter__(self) -> None:
+        self.require_own()
         call(api.cuCtxPushCurrent, self._handle)
 
     def __exit__(self, *_: object) -> None:
@@ -107,5 +122,6 @@ class Resource:
 
 
 def _destroy(context: Context, handle: Any, destroy: Callable[[Any], object]) -> None:
-    with context:
-        destroy(handle)
+    if not context.is_inherited:
+        with context:
+            destroy(handle)

@@ -7,7 +7,6 @@ addresses that its products touch.
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,7 +16,6 @@ from numpy.typing import NDArray
 from geruntime.codegen.cuda.tiling import BlockTiling
 from geruntime.compiler.kernel import Action
 from geruntime.compiler.program import Program
-from geruntime.core.device import CopyItem, Direction
 from geruntime.core.errors import GeIndexError
 from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor, allocate
@@ -115,7 +113,7 @@ class GraphExecutor:
     def time(self, tensors: list[Tensor]) -> NDArray[np.int64]:
         """Run with an event before and after each task, and return when those were reached, in nanoseconds."""
         context = self._device.context
-        with self._device.lock, context:
+        with context, self._device.lock:
             if self._timed is None:
                 self._timed = self._cut(), [context.event(is_timed=True) for _ in range(2 * len(self._tasks))]
             stages, marks = self._timed
@@ -126,7 +124,7 @@ class GraphExecutor:
 
     def _run(self, tensors: list[Tensor], stages: list[_Segment | int], marks: list[Resource]) -> None:
         device = self._device
-        with device.lock, device.context:
+        with device.context, device.lock:
             self._constants = self._backend.constants(self._arrays)
             used = [self._backend.arena(self._arena_bytes, self._allocator), *tensors]
             bases = [tensor.address for tensor in used]
@@ -147,28 +145,13 @@ class GraphExecutor:
             self._table = allocate(FAULT_WORDS + len(bases), "int64", None, self._device.name)
             self._table_address = self._table.address
         if bases != self._bases:
-            words = array("q", [0] * FAULT_WORDS + bases)
-            # The driver has taken its own copy of pageable memory by the time that this returns.
-            call(
-                api.cuMemcpyHtoDAsync,
-                self._table_address,
-                words.buffer_info()[0],
-                8 * len(words),
-                DEFAULT_STREAM,
-            )
+            self._device.upload(self._table_address, np.array([0] * FAULT_WORDS + bases, np.int64))
             self._bases = bases
 
     def _check_indices(self) -> None:
-        fault = array("q", [0] * FAULT_WORDS)
-        call(
-            api.cuMemcpyDtoHAsync,
-            fault.buffer_info()[0],
-            self._table_address,
-            8 * FAULT_WORDS,
-            DEFAULT_STREAM,
-        )
-        call(api.cuStreamSynchronize, DEFAULT_STREAM)
-        step, number, index, size = fault
+        fault = np.empty(FAULT_WORDS, np.int64)
+        self._device.download(fault, self._table_address)
+        step, number, index, size = fault.tolist()
         if step:
             self._bases = []  # so that the next run writes the table again
             task = self._tasks[number]
@@ -223,9 +206,7 @@ class GraphExecutor:
                 _mark(marks[2 * number : 2 * number + 1], stream)
                 if isinstance(task, RecordTask):
                     record(task.event, stream)
-                elif (
-                    isinstance(task, WaitTask) and task.event in events
-                ):  # or else it is of an earlier segment
+                elif isinstance(task, WaitTask) and task.event in events:  # else an earlier segment's
                     call(api.cuStreamWaitEvent, stream, events[task.event].handle, 0)
                 elif isinstance(task, KernelTask | CopyTask):
                     self._queue(number, task, launches[number], stream)
@@ -283,13 +264,9 @@ class GraphExecutor:
         for mark in marks[:1]:
             call(api.cuEventRecord, mark.handle, DEFAULT_STREAM)
         for host, source in zip(inputs, sources, strict=True):
-            self._device.copy(
-                CopyItem(host.ctypes.data, host.nbytes, source, host.nbytes, Direction.TO_HOST), None
-            )
+            self._device.download(host, source)
         result[...] = evaluate(node, inputs, self._sizes)
-        self._device.copy(
-            CopyItem(destination, result.nbytes, result.ctypes.data, result.nbytes, Direction.TO_DEVICE), None
-        )
+        self._device.upload(destination, result)
         for mark in marks[1:]:
             call(api.cuEventRecord, mark.handle, DEFAULT_STREAM)
 
@@ -303,10 +280,6 @@ def _matrices(task: Task) -> list[Address]:
 
 def _mark(marks: list[Resource], stream: Any) -> None:
     """Make recording an event a node of the graph, which a plain record during a capture is not."""
+    external = int(api.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL)
     for mark in marks:
-        call(
-            api.cuEventRecordWithFlags,
-            mark.handle,
-            stream,
-            int(api.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL),
-        )
+        call(api.cuEventRecordWithFlags, mark.handle, stream, external)

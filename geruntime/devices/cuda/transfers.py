@@ -66,7 +66,7 @@ class Transfers:
         is_upload = items[0].attribute is Direction.TO_DEVICE
         direct: list[_Span] = []
         staged: list[_Span] = []
-        with self._lock, self._context:
+        with self._context, self._lock:
             for number, (destination, capacity, source, size, _) in enumerate(items):
                 if not 0 <= size <= capacity:
                     raise GeValueError(f"copy {number}: source has {size} bytes, destination {capacity}")
