@@ -20,7 +20,7 @@ from IPython.core.magic import (
 
 import geruntime as ge
 from geruntime.analysis.profile import Profile
-from geruntime.frontends.model_files import locate
+from geruntime.frontends.model_files import import_onnx
 from geruntime.frontends.system import devices_view
 from geruntime.graph.tracing.functions import TracedFunction
 from geruntime.views import render
@@ -40,7 +40,7 @@ _PARTS: dict[str, tuple[str, Callable[[ge.Plan], Content], Callable[[ge.Plan], s
     "code": ("Code", lambda plan: code_html(plan, open_first=True), code_text),
 }
 COMMANDS = ("inspect", *_PARTS, "profile", "compare", "load", "devices")
-_COMPARE_OPTION = re.compile(r"(?<!\S)--(precision|tolerance)[=\s]+(\S+)")
+_COMPARE_OPTION = re.compile(r"(?<!\S)--([a-z]+)[=\s]+(\S+)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +90,9 @@ class NpuLineMagic(Magics):
         """
         command, argument = [*line.split(maxsplit=1), "", ""][:2]
         if command not in COMMANDS:
-            raise UsageError(f"%npu takes one of {', '.join(COMMANDS)}; see %npu? and %%npu?")
+            raise UsageError(
+                f"%npu takes one of {', '.join(COMMANDS)}. To compile code, begin a cell with %%npu"
+            )
         if bool(argument) == (command == "devices"):
             needs = {"devices": "no argument", "load": "a file"}.get(command, "an expression")
             raise UsageError(f"%npu {command} takes {needs}")
@@ -120,6 +122,8 @@ class NpuLineMagic(Magics):
 
     def _compare(self, argument: str, variables: dict[str, Any]) -> object:
         options: dict[str, Any] = dict(_COMPARE_OPTION.findall(argument))
+        if unknown := {*options} - {"precision", "tolerance"}:
+            raise UsageError(f"%npu compare takes --precision and --tolerance, not --{min(unknown)}")
         if "tolerance" in options:
             options["tolerance"] = self._evaluate(options["tolerance"], variables)
         subject = _subject_of(self._evaluate(_COMPARE_OPTION.sub("", argument), variables), variables)
@@ -134,7 +138,7 @@ class NpuLineMagic(Magics):
             (name,) = shlex.split(self.shell.var_expand(argument))
         except ValueError:
             raise UsageError("%npu load takes one file; put a name with spaces in quotes") from None
-        return ge.compile(ge.from_onnx(locate(name)))
+        return ge.compile(import_onnx(name))
 
 
 def _show(command: str, name: str, value: object, variables: Mapping[str, Any]) -> Any:
@@ -149,7 +153,8 @@ def _show(command: str, name: str, value: object, variables: Mapping[str, Any]) 
                 return inspector(value, name, variables)
         wanted = "a tensor, an array, " if command == "inspect" else ""
         raise UsageError(
-            f"%npu {command} takes {wanted}a Model, a Graph or a Plan, not {type(value).__name__}"
+            f"%npu {command} takes {wanted}a Model, a Graph or a Plan, not {type(value).__name__}. "
+            f"A model's inputs go in a dict: %npu {command} model, {{'x': x}}"
         )
     name = name.partition(",")[0] if isinstance(value, tuple) else name
     if command == "profile":

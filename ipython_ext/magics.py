@@ -88,7 +88,12 @@ class NpuCellMagic(Magics):
         and the arrays that it assigns land in the notebook. What cannot be traced goes on in NumPy, and is listed on
         the card below the cell. A cell that fails changes no variable.
         """
-        arguments = parse_argstring(self.npu, re.sub(r",\s+", ",", line.partition("#")[0]))
+        try:
+            arguments = parse_argstring(self.npu, re.sub(r",\s+", ",", line.partition("#")[0]))
+        except UsageError as error:
+            raise UsageError(
+                f"{error}. The code goes on the lines below %%npu; see %%npu? and %npu?"
+            ) from None
         # With the magic's line kept as a comment, lines have the numbers that the user sees.
         blank_lines = cell[: len(cell) - len(cell.lstrip())].count("\n")
         source = f"# %%npu {line}\n" + "\n" * blank_lines + self.shell.transform_cell(cell)
@@ -147,8 +152,7 @@ def _card(run: CellRun, name: str | None, profile: Profile | None) -> Card:
     plans = [graph.plan for graph in run.graphs]
     has_run = any(graph.count for graph in run.graphs)
     return Card(
-        plans[-1] if plans else None,
-        earlier=plans[:-1],
+        plans,
         name=name,
         seconds=sum(graph.run_seconds for graph in run.graphs) if has_run else None,
         compile_seconds=sum(graph.compile_seconds for graph in run.graphs) if plans else None,

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geruntime.core.tensor import Tensor
+from geruntime.graph.meanings import is_narrow
 
 # A piece this long stays in cache while it is read several times.
 PIECE = 1 << 17
@@ -49,7 +50,7 @@ def by_origin(tensor: Tensor) -> Tensor:
 def host_values(tensor: Tensor) -> NDArray[Any]:
     """Return the values in one of NumPy's own dtypes, exactly."""
     tensor = tensor.to("cpu")
-    if tensor.dtype.kind == "f" and tensor.dtype.itemsize < 4:
+    if is_narrow(tensor.dtype):
         return tensor.reshape(-1).astype("float32").numpy().reshape(tensor.shape)
     return tensor.numpy()
 

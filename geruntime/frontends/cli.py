@@ -4,28 +4,23 @@ import argparse
 import re
 import sys
 import time
-import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from geruntime.analysis.statistics import statistics
 from geruntime.core import progress
 from geruntime.core.atomic_write import replacing
-from geruntime.core.errors import GeError, GeMemoryError, GeValueError
-from geruntime.core.file_kinds import mistaken_file
+from geruntime.core.errors import GeError, GeValueError
 from geruntime.core.pool import set_num_threads
-from geruntime.core.tensor import Tensor, tensor, zeros
-from geruntime.frontends.model_files import locate
+from geruntime.core.tensor import tensor, zeros
+from geruntime.frontends.array_files import check_suffix, name_and_file, read_feeds, write_outputs
+from geruntime.frontends.model_files import import_onnx
 from geruntime.frontends.progress_bar import ProgressBar
 from geruntime.frontends.system import devices_view, own_version
 from geruntime.graph.dims import Sizes, symbols_in
 from geruntime.graph.ir import Graph
-from geruntime.onnx import from_onnx
 from geruntime.runtime.model import Model, compile
-from geruntime.runtime.tensor_files import load, save
 from geruntime.views import render
 from geruntime.views.markup import Html, page
 from geruntime.views.plan import graph_summary, plan_html
@@ -33,7 +28,6 @@ from geruntime.views.tensor import describe, tensor_html
 from geruntime.views.text import columns, printable
 from geruntime.views.units import format_number, format_seconds
 
-SUFFIXES = (".npy", ".npz", ".safetensors")
 MAX_REPORTED_OUTPUTS = 8
 
 
@@ -116,23 +110,23 @@ def _info(options: argparse.Namespace) -> None:
     if options.model is None:
         print(devices_view())
         return
-    graph = from_onnx(locate(options.model))
+    graph = import_onnx(options.model)
     print(graph_summary(graph) if isinstance(graph, Graph) else printable(repr(graph)))
 
 
 def _run(options: argparse.Namespace) -> None:
     if options.output:
         _check_output(options)
-        _check_suffix(options.output)
+        check_suffix(options.output)
     model = _compile(options)
-    feeds = _read_feeds(options.inputs, model)
+    feeds = read_feeds(options.inputs, model)
     model.plan(feeds)
     start = time.perf_counter()
     results = model.run(feeds, fetch=options.fetch)
     seconds = time.perf_counter() - start
     outputs = {name: tensor(value).to("cpu") for name, value in results.items()}
     if options.output:
-        _write(options.output, outputs)
+        write_outputs(options.output, outputs)
     rows = []
     for name, value in outputs.items():
         stats = statistics(value)
@@ -151,7 +145,7 @@ def _report(options: argparse.Namespace) -> None:
         raise GeValueError("--size is for a report with no INPUT: the files decide the sizes")
     _check_output(options)
     model = _compile(options)
-    feeds = _read_feeds(options.inputs, model) if options.inputs else _zeros(model, dict(options.size))
+    feeds = read_feeds(options.inputs, model) if options.inputs else _zeros(model, dict(options.size))
     plan, title = model.plan(feeds), Path(options.model).name
     views = [plan_html(plan, title=title, is_open=True), Html(render.html(model.profile(feeds)))]
     outputs = list(model.run(feeds).items()) if options.inputs else []
@@ -164,7 +158,7 @@ def _report(options: argparse.Namespace) -> None:
 def _compile(options: argparse.Namespace) -> Model:
     if options.threads is not None:
         set_num_threads(options.threads)
-    return compile(from_onnx(locate(options.model)), device=options.device, precision=options.precision)
+    return compile(import_onnx(options.model), device=options.device, precision=options.precision)
 
 
 def _zeros(model: Model, given: dict[str, int]) -> dict[str, Any]:
@@ -177,87 +171,10 @@ def _zeros(model: Model, given: dict[str, int]) -> dict[str, Any]:
     return {name: zeros(sizes.shape(node.shape), node.dtype) for name, node in graph.inputs.items()}
 
 
-def _split(argument: str) -> tuple[str | None, Path]:
-    """Return the name and the file of an INPUT. A file whose own name has an equals sign is taken whole."""
-    name, equals, path = argument.partition("=")
-    return (
-        (name, Path(path).expanduser()) if equals and not Path(argument).exists() else (None, Path(argument))
-    )
-
-
-def _read_feeds(arguments: Sequence[str], model: Model) -> dict[str, Any]:
-    feeds: dict[str, Any] = {}
-    unnamed = []
-    for name, path in map(_split, arguments):
-        arrays = _read(path)
-        if name is not None:
-            if len(arrays) != 1:
-                raise GeValueError(f"{path} holds {len(arrays)} arrays, so it cannot be the input {name!r}")
-            arrays = {name: arrays.popitem()[1]}
-        elif path.suffix == ".npy":
-            unnamed.append(arrays.popitem()[1])
-        if twice := feeds.keys() & arrays.keys():
-            raise GeValueError(f"input {min(twice)!r} is given twice")
-        feeds |= arrays
-    if not isinstance(model._source, Graph):
-        return model._source.name_arguments(*unnamed, **feeds)
-    remaining = [name for name in model._source.inputs if name not in feeds]
-    if len(unnamed) > len(remaining):
-        raise GeValueError(f"there are more files than inputs; the inputs are {list(model._source.inputs)}")
-    return feeds | dict(zip(remaining, unnamed, strict=False))
-
-
-def _read(path: Path) -> dict[str, Any]:
-    _check_suffix(path)
-    if path.suffix == ".safetensors":
-        return load(path)
-    try:
-        with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            arrays = {path.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (FileNotFoundError, PermissionError):
-        raise
-    except MemoryError as error:
-        raise GeMemoryError(f"{path} is damaged, or too large: {error}") from None
-    except Exception:  # NumPy passes on whatever its header's parser or a decompressor raises.
-        arrays = {}
-    if not arrays:
-        damaged = f"{path} is damaged, or is not a NumPy file of numbers"
-        raise GeValueError(mistaken_file(path, "npy", "zip") or damaged)
-    return arrays
-
-
-def _check_suffix(path: Path) -> None:
-    if path.suffix not in SUFFIXES:
-        raise GeValueError(f"{path}: expected a name that ends in {', '.join(SUFFIXES)}")
-
-
 def _check_output(options: argparse.Namespace) -> None:
     """Refuse, before any slow work, an output that cannot be written or that would destroy what is read."""
     if not options.output.parent.is_dir():
         raise GeValueError(f"cannot write {options.output}: there is no folder {options.output.parent}")
-    read = [Path(options.model), *(path for _, path in map(_split, options.inputs))]
+    read = [Path(options.model), *(path for _, path in map(name_and_file, options.inputs))]
     if options.output.exists() and any(path.exists() and path.samefile(options.output) for path in read):
         raise GeValueError(f"{options.output} is also an input; write to another file")
-
-
-def _write(path: Path, outputs: Mapping[str, Tensor]) -> None:
-    if path.suffix == ".safetensors":
-        save(path, outputs)
-        return
-    for name, value in outputs.items():
-        if value.dtype.kind == "f" and value.dtype.itemsize < 4 and value.dtype != "float16":
-            raise GeValueError(f"a NumPy file cannot hold {name!r}, which is {value.dtype}; use .safetensors")
-    if path.suffix == ".npy" and len(outputs) != 1:
-        raise GeValueError(
-            f"a .npy file holds one array, and there are {len(outputs)}; use .npz or .safetensors"
-        )
-    with replacing(path) as draft, draft.open("wb") as file:
-        if path.suffix == ".npy":
-            np.save(file, next(iter(outputs.values())).numpy())
-            return
-        # np.savez would take an output called "file" for its own argument.
-        with zipfile.ZipFile(file, "w") as archive:
-            for name, value in outputs.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, value.numpy())

@@ -1,14 +1,21 @@
-"""Finds the model file that a user names."""
+"""Finds and reads the model file that a user names."""
 
 from importlib.util import find_spec
 from pathlib import Path
 
 from geruntime.core.errors import GeRuntimeError, GeValueError
+from geruntime.graph.ir import Graph, GraphFamily
+from geruntime.onnx import from_onnx
 
 HUB_PREFIX = "hf://"
 
 
-def locate(name: str) -> Path:
+def import_onnx(name: str) -> Graph | GraphFamily:
+    """Return the graph of the ONNX file that `name` means."""
+    return from_onnx(_locate(name))
+
+
+def _locate(name: str) -> Path:
     """Return a local path. `hf://OWNER/REPOSITORY/FILE` is downloaded once, with the hub client's progress bar."""
     if not name.startswith(HUB_PREFIX):
         return Path(name).expanduser()

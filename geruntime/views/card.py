@@ -17,23 +17,18 @@ MAX_TEXT_LINES = 24
 
 
 class Card(View):
-    """The fused graph, what fusing saved, and the time.
-
-    Where a cell had to go on in NumPy, `breaks` says why, and `earlier` has the plans that ran before `plan`.
-    """
+    """The fused graphs, what fusing saved, and the time. `breaks` says where a cell had to go on in NumPy."""
 
     def __init__(
         self,
-        plan: Plan | None,
+        plans: Sequence[Plan],
         *,
         name: str | None = None,
         seconds: float | None = None,
         compile_seconds: float | None = None,
         breaks: Sequence[str] = (),
-        earlier: Sequence[Plan] = (),
         profile: Profile | None = None,
     ) -> None:
-        plans = [*earlier, *([plan] if plan else [])]
         shown = figures(plans) if plans else {}
         for label, time in {"run": seconds, "compile": compile_seconds}.items():
             if time is not None:
@@ -53,12 +48,8 @@ class Card(View):
             warnings_html(remarks),
         )
         head = ", ".join([f"{title}: {subtitle}", *(f"{label} {value}" for label, value in shown.items())])
-        listing = (
-            tasks_text(profile.plan, profile).splitlines()
-            if profile
-            else kernels_text(largest)
-            if largest
-            else []
-        )
+        listing = kernels_text(largest) if largest else []
+        if profile:
+            listing = tasks_text(profile.plan, profile).splitlines()
         lines = [head, *(f"  {line}" for line in listing), *(f"  note: {line}" for line in remarks)]
         super().__init__(html, abridged(lines, MAX_TEXT_LINES))

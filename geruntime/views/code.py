@@ -121,7 +121,7 @@ def code_html(plan: Plan, *, open_first: bool = False) -> Iterator[Html]:
     if not distinct:
         yield note("No kernel was generated.")
     if distinct[MAX_SOURCES:]:
-        yield note(f"And {count(len(distinct) - MAX_SOURCES, 'more')}: see plan.kernels[i].source.")
+        yield note(f"And {count(len(distinct) - MAX_SOURCES, 'more kernel')}: see plan.kernels[i].source.")
 
 
 def code_text(plan: Plan) -> str:

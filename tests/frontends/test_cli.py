@@ -45,6 +45,18 @@ def test_run_gives_what_onnx_runtime_gives(given, output, read, capsys):
     assert re.search(rf"net_y +float32 3×8 +{expected.min():.4g} ", capsys.readouterr().out)
 
 
+def test_a_file_that_is_named_after_an_input_feeds_that_input():
+    text = (
+        '<ir_version: 8, opset_import: ["": 17]> g (float[1] a, float[1] b) => (float[1] y) {y = Sub(a, b)}'
+    )
+    onnx.save(onnx.parser.parse_model(text), "sub.onnx")
+    for name, value in {"a": 5, "b": 2, "other": 5}.items():
+        np.save(name, np.float32([value]))
+    for files in (["b.npy", "a.npy"], ["b.npy", "other.npy"], ["other.npy", "b.npy"]):
+        assert main(["run", "sub.onnx", *files, "-o", "y.npy"]) == 0
+        assert np.load("y.npy") == 3
+
+
 def test_options_may_stand_anywhere_and_fetch_adds_a_value():
     assert main(["run", "net.onnx", "--fetch", "/net/layer.0/product", "x.npy", "-o", "y.safetensors"]) == 0
     weights = onnx.numpy_helper.to_array(onnx.load("net.onnx").graph.initializer[0])

@@ -83,6 +83,8 @@ def test_load_returns_a_model(npu, shell, tmp_path):
         ("memory feeds['x']", "not ndarray"),
         ("tasks model, {}", "'x' is missing"),
         ("load missing.onnx", "missing.onnx"),
+        ("code model, 1", "go in a dict"),
+        ("compare --tol 1 model", "not --tol"),
         ("load two files", "one file"),
         ("load hf://owner", "OWNER/REPOSITORY/FILE"),
     ],

@@ -91,7 +91,7 @@ def test_a_model_shows_its_latest_call():
 def test_odd_models_display(function):
     model, feeds = ge.jit(function), {"x": np.ones((3, 2), np.float32)}
     plan, profile = model.plan(feeds), model.profile(feeds)
-    for subject in (plan.source, plan, model, profile, Card(plan, profile=profile)):
+    for subject in (plan.source, plan, model, profile, Card([plan], profile=profile)):
         assert "(x) →" in words(subject._repr_html_())
         assert pretty(subject)
     for node in plan.source.nodes:
@@ -102,7 +102,7 @@ def test_hostile_names_stay_text_in_every_view():
     graph = ge.from_onnx(layered_onnx(20, HOSTILE))
     model, feeds = ge.compile(graph), {f"{HOSTILE}_x": np.ones((2, 8), np.float32)}
     plan, profile = model.plan(feeds), model.profile(feeds)
-    subjects = [graph, plan, model, profile, Card(plan, name=HOSTILE, breaks=[HOSTILE], profile=profile)]
+    subjects = [graph, plan, model, profile, Card([plan], name=HOSTILE, breaks=[HOSTILE], profile=profile)]
     for subject in subjects:
         assert "<img src=x" in words(subject._repr_html_())
     assert "onerror" in words(Selection.of(graph.nodes[-1], graph, plan).html())

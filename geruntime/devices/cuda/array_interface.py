@@ -8,6 +8,7 @@ import numpy as np
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeBufferError
 from geruntime.core.tensor import Tensor
+from geruntime.graph.meanings import is_narrow
 
 
 def export_cuda_array(tensor: Tensor) -> dict[str, Any]:
@@ -15,7 +16,7 @@ def export_cuda_array(tensor: Tensor) -> dict[str, Any]:
     from geruntime.devices.cuda.driver import DEFAULT_STREAM
 
     dtype = tensor.dtype
-    if tensor.c0 or (dtype.kind == "f" and dtype.itemsize < 4 and dtype.name != "float16"):
+    if tensor.c0 or (is_narrow(dtype) and dtype.name != "float16"):
         # An AttributeError sends a consumer that asks with hasattr on to DLPack.
         raise AttributeError(
             f"__cuda_array_interface__ cannot describe {dtype} in {tensor.format}: use DLPack"

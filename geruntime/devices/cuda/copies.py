@@ -18,6 +18,7 @@ from geruntime.devices.cuda.driver import api, call
 from geruntime.devices.cuda.launch import Launch, Operand
 from geruntime.graph import dims
 from geruntime.graph.dims import Dim, Sizes
+from geruntime.graph.meanings import is_narrow
 from geruntime.transfer.layouts import Layout, layout_of, regions
 
 # An extent, and the strides of the destination and the source.
@@ -59,7 +60,7 @@ def copy_body(dst: DType, src: DType, saturate: bool, axes: Sequence[Axis]) -> t
     )
     steps = [Step(Action.LOAD, src, accesses=(Access(0, source),))]
     if dst is not src or saturate:
-        coded = _unsigned(dst.itemsize) if dst.kind == "f" and dst.itemsize < 4 else dst
+        coded = _unsigned(dst.itemsize) if is_narrow(dst) else dst
         steps.append(Step(Action.APPLY, coded, conversion(dst, saturate), (0,)))
     steps.append(Step(Action.STORE, steps[-1].dtype, None, (len(steps) - 1,), (Access(1, to),)))
     return Body(extents, frozenset(), tuple(steps)), Sizes(values)

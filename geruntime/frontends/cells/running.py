@@ -33,6 +33,7 @@ def run_cell(
     hooks = Interpreter(scheduler)
     try:
         exec(bound(code, hooks), namespace)
+        _check_model_name(journal, options.name)
         _drop_unwanted(scheduler, options)
         scheduler.finish()
         named = scheduler.executions.named_model()
@@ -58,6 +59,14 @@ def run_cell(
     finally:
         hooks.result = None
         scheduler.close()
+
+
+def _check_model_name(journal: Journal, name: str | None) -> None:
+    if name in journal.changed_names() or (name and id(journal.namespace.get(name)) in journal.labels):
+        raise GeValueError(
+            f"the Model would replace the cell's variable {name!r}. Give it another name; to choose the arrays "
+            f"that are kept, write -o {name} or -o a,b"
+        )
 
 
 def _drop_unwanted(scheduler: Scheduler, options: CellOptions) -> None:
