@@ -1,6 +1,7 @@
 """When graphs run, and what they write: random cells against plain Python, and the rules for loops."""
 
 import math
+import time
 from collections import Counter
 from types import SimpleNamespace
 
@@ -130,6 +131,11 @@ def test_a_statement_that_can_reach_no_array_runs_as_it_was_written(monkeypatch,
     with pytest.raises(ZeroDivisionError):
         run(statement + "\n1 / 0", namespace)
     assert (not reads, namespace["log"]) == (is_plain, [])
+
+
+def test_a_clock_is_read_only_after_the_graph_before_it_has_run():
+    record = run("y = x + 1\nnow = time.perf_counter()\nz = y * 2", {"x": np.ones(2), "time": time})
+    assert [fallback.origin.op_type for fallback in record.fallbacks] == ["perf_counter"]
 
 
 def test_a_failed_cell_puts_back_an_array_that_it_reshaped_and_froze():

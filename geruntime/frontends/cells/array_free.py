@@ -11,11 +11,12 @@ from typing import Any
 from geruntime.frontends.cells.holders import ATOMS, is_users_file, is_users_module
 from geruntime.frontends.cells.operations import REACHING_BUILTINS
 
-# These touch only what they are given. A leading underscore is ignored.
+# These touch only what they are given. A leading underscore is ignored. No clock is among them: a cell that times
+# itself must see its graph run first.
 _HARMLESS_MODULES = frozenset(
-    {"abc", "bisect", "builtins", "cmath", "collections", "copy", "dataclasses", "datetime", "decimal", "enum",
-     "fractions", "functools", "heapq", "itertools", "json", "math", "operator", "random", "re", "statistics",
-     "string", "time", "types", "typing"}
+    {"abc", "bisect", "builtins", "cmath", "collections", "copy", "dataclasses", "decimal", "enum", "fractions",
+     "functools", "heapq", "itertools", "json", "math", "operator", "random", "re", "statistics", "string", "types",
+     "typing"}
 )  # fmt: skip
 # An array may share the memory of these without their knowing.
 _BUFFERS = (bytearray, memoryview)

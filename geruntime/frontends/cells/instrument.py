@@ -116,7 +116,7 @@ class _Rewriter(ast.NodeTransformer):
             case ast.FormattedValue(value):
                 node.value = _hook("shown", value, at=node)
             case ast.YieldFrom(value):
-                node.value = _hook("look", "iteration", value, at=node)
+                node.value = _hook("delegate", value, at=node)
             case ast.Starred(value, ast.Load()):
                 node.value = _hook("iterate", value, at=node)
             case ast.comprehension(target, source, tests, is_async=0):

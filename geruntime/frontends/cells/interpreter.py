@@ -1,8 +1,8 @@
 """The hooks that rewritten code calls. They sort its operations into plain Python, NumPy and unknown code."""
 
 import operator
-from collections import namedtuple
-from collections.abc import Iterator
+from collections import defaultdict, namedtuple
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, repeat
@@ -24,13 +24,7 @@ from geruntime.frontends.cells.holders import (
 )
 from geruntime.frontends.cells.instrument import Pattern
 from geruntime.frontends.cells.loops import is_small
-from geruntime.frontends.cells.operations import (
-    ARRAY_TYPES,
-    Method,
-    Operation,
-    Thunk,
-    done,
-)
+from geruntime.frontends.cells.operations import ARRAY_TYPES, Method, Operation, Thunk, done
 from geruntime.frontends.cells.proxies import Managed, Owner, Place
 from geruntime.frontends.cells.scheduler import NEEDS_VALUES, NO_TRACED_FORM, UNKNOWN_CODE, Scheduler
 
@@ -38,6 +32,7 @@ _WRITING = frozenset({"setitem", "delitem", *(f"i{name}" for name in BINARY_OPER
 _BY_KEY = frozenset({"getitem", "setitem", "delitem"})
 _JOINING = frozenset({"add", "iadd", "mul", "imul"})
 _TRACED_ATTRIBUTES = frozenset({"T", "mT", "real"})
+# The special methods through which Python itself reads an object.
 _LOOKS = ("__bool__", "__len__", "__contains__", "__index__")
 _FIELD = type(namedtuple("Sample", "field").field)  # type: ignore[attr-defined]
 _PLAIN_DESCRIPTORS = (FunctionType, classmethod, staticmethod, MemberDescriptorType, _FIELD)
@@ -112,6 +107,8 @@ class Interpreter:
             return partial(function, first, *others)
         if kind in CONTAINERS or (issubclass(kind, tuple) and is_plain_tuple(kind)):
             if name in _BY_KEY:
+                if kind is defaultdict and _calls_factory(first, others[0]):
+                    self.before_reading("defaultdict")
                 return done(resolved(function(first, self.look("index", others[0]), *others[1:])))
             if name in _JOINING and type(others[0]) in (int, list, tuple):
                 return partial(function, first, *others)
@@ -218,6 +215,10 @@ class Interpreter:
             )
         return (self.unpack(item, pattern) for item in values) if pattern else values
 
+    def delegate(self, values: Any) -> Any:
+        """`yield from values`, which passes `send` and a return value on if `values` is a generator."""
+        return values if isinstance(values, Generator) else self.iterate(values)
+
     def unpack(self, value: Any, pattern: Pattern) -> Any:
         """`a, (b, c) = value`"""
         items = self.iterate(value)
@@ -262,6 +263,10 @@ def _intercepts(kind: type, found: Any, protocol: str, *special_methods: str) ->
     """Tell whether using an attribute runs code: that of the descriptor `found`, or one of the class's methods."""
     is_descriptor = type(found) not in _PLAIN_DESCRIPTORS and hasattr(type(found), protocol)
     return is_descriptor or any(type(class_attribute(kind, name)) is FunctionType for name in special_methods)
+
+
+def _calls_factory(table: defaultdict[Any, Any], key: Any) -> bool:
+    return type(table.default_factory) is FunctionType and key not in table
 
 
 def _same(value: Any) -> Any:

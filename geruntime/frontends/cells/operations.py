@@ -111,7 +111,9 @@ def has_traced_form(call: Operation) -> bool:
     is_ours = getattr(function, "__module__", None) in (ops.__name__, user_ops.__name__)
     if (owner := _owner(function)) is not None and not isinstance(owner, ModuleType):
         return isinstance(owner, np.ufunc)
-    return is_ours or function in HANDLERS or isinstance(function, np.ufunc) or function is abs
+    if isinstance(function, np.ufunc):
+        return is_self_contained(function)
+    return is_ours or function in HANDLERS or function is abs
 
 
 def only_holds(function: Any) -> bool:
@@ -119,7 +121,9 @@ def only_holds(function: Any) -> bool:
     if type(_owner(function)) in CONTAINERS:
         return function.__name__ in _CONTAINER_METHODS
     if isinstance(function, type) and dataclasses.is_dataclass(function):
-        return not hasattr(function, "__post_init__") and _is_generated(function.__init__)
+        factories = {type(field.default_factory) for field in dataclasses.fields(function)}
+        runs_code = hasattr(function, "__post_init__") or FunctionType in factories
+        return not runs_code and _is_generated(function.__init__)
     if isinstance(function, type) and issubclass(function, tuple):
         return _is_generated(function.__new__)
     return isinstance(function, BuiltinFunctionType | type) and function in _STRUCTURAL
@@ -137,6 +141,10 @@ def is_self_contained(function: Any) -> bool:
     owner = _owner(function)
     if owner is None or isinstance(owner, ModuleType):
         if not isinstance(function, _FUNCTION_TYPES) or function in REACHING_BUILTINS:
+            return False
+        if (
+            isinstance(function, np.ufunc) and function.ntypes == 1 and "O" in function.types[0]
+        ):  # from np.frompyfunc
             return False
         module = getattr(function, "__module__", None) or type(function).__module__
     elif isinstance(owner, type):

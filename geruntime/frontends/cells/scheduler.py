@@ -69,6 +69,10 @@ class Scheduler:
             )
         if not all(can_feed(array) for array in arrays if type(array) in REAL_TYPES):
             return self.run_now(operation, "a graph cannot hold an array of this dtype or layout")
+        if not self._options.must_trace and any(
+            type(x) is np.ndarray and x.size == 1 for x in operation.targets
+        ):
+            return self.run_now(operation, "Python may read an array of one element as a number at any time")
         if reason := self._loops.reason_not_to_trace(operation, arrays):
             return self._run_aside(operation, arrays, reason)
         if "raise" in np.geterr().values():
