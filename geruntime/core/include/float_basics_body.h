@@ -67,8 +67,8 @@ GE_INLINE GE_REAL GE_FN(trunc)(GE_REAL x) {
 /* terms[0] + terms[step] x + terms[2 * step] x^2 ..., by Horner's rule. */
 GE_INLINE GE_REAL GE_FN(horner)(GE_REAL x, const GE_PICK(float, double) *terms, int count, int step) {
     GE_REAL sum = GE_CONST(terms[(count - 1) * step]);
-#pragma GCC unroll 8
-    for (int power = count - 2; power >= 0; power--) sum = GE_FN(fma)(sum, x, GE_CONST(terms[power * step]));
+    GE_UNROLLED for (int power = count - 2; power >= 0; power--)
+        sum = GE_FN(fma)(sum, x, GE_CONST(terms[power * step]));
     return sum;
 }
 

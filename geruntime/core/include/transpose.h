@@ -59,13 +59,6 @@ GE_INLINE void ge_zip(ge_bands *zipped, ge_bands a, ge_bands b, int itemsize) {
     else GE_ZIP(uint64_t, 2);
 }
 
-/* Given a count, Clang unrolls by it before inlining has made the bounds constant. */
-#ifdef __clang__
-#define GE_UNROLLED _Pragma("clang loop unroll(full)")
-#else
-#define GE_UNROLLED _Pragma("GCC unroll 16")
-#endif
-
 /* Transposes GE_BANDS * side rows of `side` columns, where a band holds `side` elements. Each round of
  * zipping the first half of the rows with the second rotates the bits of an element's index by one. */
 GE_INLINE void ge_transpose_block(char *dst, int64_t dst_pitch, const char *src, int64_t src_pitch,

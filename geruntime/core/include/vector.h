@@ -38,6 +38,13 @@
 #endif
 #define GE_LIKELY(condition) __builtin_expect(!!(condition), 1)
 
+/* Given a count, Clang unrolls by it before inlining has made the bounds constant. */
+#ifdef __clang__
+#define GE_UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define GE_UNROLLED _Pragma("GCC unroll 16")
+#endif
+
 typedef GE_VECTOR(float, GE_LANES) ge_f32;
 typedef GE_VECTOR(double, GE_LANES) ge_f64;
 typedef GE_VECTOR(int32_t, GE_LANES) ge_i32;

@@ -52,8 +52,12 @@ def _ones_like(recording: Recording, a: Any, dtype: Any = None, *, shape: Any = 
 
 
 @handles(np.astype, np.ndarray.astype)
-def _astype(recording: Recording, a: Tracer, dtype: Any, *, copy: bool = True) -> Tracer:
+def _astype(recording: Recording, a: Tracer, dtype: Any, order: str = "K", *, copy: bool = True) -> Tracer:
     wanted = dtype_argument(recording, dtype)
+    if order == "C" and copy:
+        return Tracer(recording, Memory(recording.cast(a.node, wanted)), is_scalar=a.is_scalar)
+    if order != "K":
+        recording.refuse(f"order={order!r} with copy={copy} cannot be traced")
     if not copy and wanted is a.last_node.dtype:
         return a
     result = laid_out_like(recording, recording.cast(a.node, wanted), a)
