@@ -36,7 +36,8 @@ def test_a_write_reaches_the_array_and_the_views_made_before_it(statement):
 
 
 STEPS = [".T", "[::-1]", "[..., ::2]", "[1:]", "[None]", ".ravel()", ".reshape(-1)", ".reshape(2, -1)",
-         ".reshape(-1, 2, 2)", ".swapaxes(0, -1)", ".__mul__(2)", ".astype(float)", ".astype(float, order='C')"]  # fmt: skip
+         ".reshape(-1, 2, 2)", ".swapaxes(0, -1)", ".__mul__(2)", ".astype(float)",
+         ".astype(float, order='C')"]  # fmt: skip
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)
