@@ -26,7 +26,7 @@ def time_case(workload, shape, peers, threads):
     for name, call in calls.items():
         for got, wanted in zip(as_arrays(call()), expected, strict=True):
             np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4, err_msg=name)
-    return measure(calls)
+    return measure(calls, rounds=9)
 
 
 def main():

@@ -37,7 +37,7 @@ def time_case(name, model, session, feeds):
     error = np.abs(next(iter(model.run(feeds).values())) - session.run(None, feeds)[0]).max()
     assert error < 1e-3, f"{name} differs from ONNX Runtime by {error}"
     calls = {"ours": partial(model.run, feeds), "theirs": partial(session.run, None, feeds)}
-    ours, theirs = measure(calls, rounds=7, turn_seconds=0.1).values()
+    ours, theirs = measure(calls, rounds=21, turn_seconds=0.1).values()
     return [name, *map(figure, (ours * 1e3, theirs * 1e3, theirs / ours)), f"{error:.0e}"]
 
 

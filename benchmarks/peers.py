@@ -38,14 +38,21 @@ def on_numpy(workload, inputs, threads):
     return partial(workload.function, library(np, erf=erf, to_float32=astype_float32), *inputs.values())
 
 
-def on_ort(workload, inputs, threads):
+def onnx_model(inputs, body):
+    """Return the model whose graph, in ONNX's text form, goes from `inputs` to y, or to y and z."""
     import onnx.parser
 
     types = {"float32": "float", "uint8": "uint8"}
     signature = ", ".join(f"{types[x.dtype.name]}{list(x.shape)} {name}" for name, x in inputs.items())
-    outputs = "float[] y, float[] z" if " z = " in workload.onnx else "float[] y"
-    text = f'<ir_version: 10, opset_import: ["": 23]> work ({signature}) => ({outputs}) {{ {workload.onnx} }}'
-    return partial(ort_session(onnx.parser.parse_model(text).SerializeToString(), threads).run, None, inputs)
+    outputs = "float[] y, float[] z" if " z = " in body else "float[] y"
+    header = '<ir_version: 10, opset_import: ["": 23]>'
+    return onnx.parser.parse_model(f"{header} work ({signature}) => ({outputs}) {{ {body} }}")
+
+
+def on_ort(workload, inputs, threads):
+    return partial(
+        ort_session(onnx_model(inputs, workload.onnx).SerializeToString(), threads).run, None, inputs
+    )
 
 
 def on_jax(workload, inputs, threads):

@@ -15,23 +15,27 @@ import geruntime as ge
 ROWS = 16384  # of 4 KiB: 64 MiB, which is beyond the cache
 
 
-def time_and_memory(name, rows):
-    call = on_geruntime(WORKLOADS[name], WORKLOADS[name].inputs(rows, 1024), usable_cpus())
+def held_bytes(call):
+    """Return the memory of a first call's result and of the arena that the model keeps."""
     before = ge.memory_stats().live_bytes
-    result = call()
-    held = ge.memory_stats().live_bytes - before
-    del result
-    return measure({name: call}, rounds=3)[name], held
+    _result = call()
+    return ge.memory_stats().live_bytes - before
+
+
+def tenfold(name):
+    """Return how the time and the memory of a workload grow with ten times the rows."""
+    workload = WORKLOADS[name]
+    calls = {n: on_geruntime(workload, workload.inputs(n * ROWS, 1024), usable_cpus()) for n in (1, 10)}
+    memory = {n: held_bytes(call) for n, call in calls.items()}
+    return {what: x[10] / x[1] for what, x in {"time": measure(calls, rounds=9), "memory": memory}.items()}
 
 
 def main():
-    rows = []
-    for name in ("bias + GELU", "softmax"):
-        small, large = (time_and_memory(name, count) for count in (ROWS, 10 * ROWS))
-        for index, what in enumerate(("time", "memory")):
-            rows.append(
-                [f"ten times the rows of {name}: × the {what}", figure(large[index] / small[index]), "-"]
-            )
+    rows = [
+        [f"ten times the rows of {name}: × the {what}", figure(ratio), "-"]
+        for name in ("bias + GELU", "softmax")
+        for what, ratio in tenfold(name).items()
+    ]
 
     feeds = minilm_feeds(1, 128)
     ours = partial(ge.compile(ge.from_onnx(minilm_path())).run, feeds)
@@ -48,6 +52,7 @@ def main():
 
     idle = []
     for call in calls.values():
+        time.sleep(1)  # or the other's threads would still be spinning
         call()
         start = time.process_time()
         time.sleep(1)
