@@ -26,7 +26,7 @@ TESTS = """
     tests/transfer/test_casts.py tests/views
 """
 TEST_LIBRARIES = """
-    distributed hypothesis ipykernel matplotlib nbclient pandas pillow pytest pytest-xdist scipy
+    distributed huggingface_hub hypothesis ipykernel matplotlib nbclient pandas pillow pytest pytest-xdist scipy
 """
 # ONNX Runtime comes months after a new Python.
 TESTS_WITH_ONNX_RUNTIME = "tests/frontends/test_cli.py tests/onnx/test_onnx_import.py"
