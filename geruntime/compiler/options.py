@@ -9,6 +9,7 @@ from geruntime.compiler.passes import PASSES, run_passes
 from geruntime.compiler.precision import Precision, as_precision, narrowed
 from geruntime.core.errors import GeTypeError, GeValueError
 from geruntime.graph.ir import Graph
+from geruntime.graph.limits import MAX_STREAMS
 
 # What disable= takes besides the graph passes.
 LATER_PASSES = ("fusion", "pack_weights", "subgraphs", "in_place", "memory_reuse")
@@ -43,8 +44,10 @@ class Options:
             raise GeValueError(
                 f"disable= names no pass {min(map(str, unknown))!r}; the passes are {', '.join(known)}"
             )
-        if streams is not None and (not isinstance(streams, int) or streams < 1):
-            raise GeValueError(f"streams= must be a positive integer or None, got {streams!r}")
+        if streams is not None and (not isinstance(streams, int) or not 1 <= streams <= MAX_STREAMS):
+            raise GeValueError(
+                f"streams= must be a positive integer up to {MAX_STREAMS}, or None, got {streams!r}"
+            )
         kept = tuple(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else (keep,)
         if not all(isinstance(name, str) for name in kept):
             raise GeTypeError(f"keep= must be a list of names, op types or scopes, got {keep!r}")

@@ -21,6 +21,8 @@ MAX_FOLDED_ELEMENTS = 2**26
 MAX_FORMULA_DEPTH = 1000
 # Factors in a dimension's formula once it is multiplied out. Each 64 bits of a coefficient count as one.
 MAX_FORMULA_FACTORS = 10_000
+# Streams that a plan is forced onto. Each keeps a clock for every other.
+MAX_STREAMS = 256
 
 
 class LimitError(GeValueError):

@@ -29,6 +29,8 @@ from geruntime.onnx.tensors import dtype_of, read_tensor
 
 _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 _NO_MODEL = "is not an ONNX model, or is cut short"
+# ONNX Runtime takes any value but 1 for false here, and ONNX's reference any but 0 for true.
+_FLAGS = ("ceil_mode", "keepdims", "noop_with_empty_axes")
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,7 +174,7 @@ def _steps(model: ModelProto, opset: int, folders: Sequence[Path]) -> Iterator[S
         origin = Origin(node.op_type, node_name(node), _scope(node))
         try:
             checker.check_node(_without_tensors(node), context)
-        except (checker.ValidationError, UnicodeDecodeError) as error:
+        except (checker.ValidationError, ValueError) as error:
             raise GeValueError(f"{origin}: {str(error).splitlines()[0]}") from None
         attributes = {entry.name: _attribute(entry, origin, folders) for entry in node.attribute}
         rule = RULES[node.op_type]
@@ -198,6 +200,8 @@ def _without_tensors(node: NodeProto) -> NodeProto:
 def _attribute(entry: AttributeProto, origin: Origin, folders: Sequence[Path]) -> Any:
     if entry.ref_attr_name or entry.type == AttributeProto.UNDEFINED:
         raise GeValueError(f"{origin}: the attribute {entry.name!r} has no value")
+    if entry.name in _FLAGS and entry.i not in (0, 1):
+        raise GeValueError(f"{origin}: {entry.name} must be 0 or 1, not {entry.i}")
     if entry.type == AttributeProto.TENSOR:
         dtype_of(entry.t.data_type, origin)
         return read_tensor(entry.t, folders)

@@ -10,7 +10,7 @@ from onnx import TensorProto, numpy_helper
 
 from geruntime.core import dtypes
 from geruntime.core.dtypes import DType
-from geruntime.core.errors import GeValueError, UnsupportedError
+from geruntime.core.errors import GeMemoryError, GeValueError, UnsupportedError
 from geruntime.core.file_kinds import mistaken_file, stand_in
 from geruntime.graph.limits import LimitError, shape_complaint
 from geruntime.graph.meanings import Array
@@ -45,6 +45,8 @@ def read_tensor(tensor: TensorProto, folders: Sequence[Path] = ()) -> Array:
         return numpy_helper.to_array(tensor)
     except (OSError, ValueError) as error:
         raise GeValueError(f"cannot read {owner}: {error}") from None
+    except MemoryError as error:
+        raise GeMemoryError(f"cannot read {owner}: {error}") from None
 
 
 def _read_external(tensor: TensorProto, dtype: DType, folders: Sequence[Path]) -> Array:

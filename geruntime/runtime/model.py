@@ -13,7 +13,7 @@ import numpy as np
 
 from geruntime.compiler.options import Options
 from geruntime.core.device import get_device
-from geruntime.core.errors import GeTypeError, GeValueError
+from geruntime.core.errors import GeMemoryError, GeTypeError, GeValueError
 from geruntime.core.forks import cached_property
 from geruntime.core.hooks import Displayable, hook
 from geruntime.core.tensor import Tensor
@@ -130,7 +130,10 @@ class Model(Dispatcher, Displayable):
         return as_returned(self._execute(self._compiled(feeds), feeds, out, is_positional=not keywords))
 
     def _compile(self, graph: Graph) -> Compiled:
-        compiled = Compiled(graph, self._options, self._device, self._session, self._workspaces)
+        try:
+            compiled = Compiled(graph, self._options, self._device, self._session, self._workspaces)
+        except MemoryError as error:
+            raise GeMemoryError(f"there is no memory for the model's constants: {error}") from None
         self._variable_use.add(bool(compiled.variables))
         return compiled
 

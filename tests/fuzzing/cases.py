@@ -5,7 +5,7 @@ import json
 import math
 import zipfile
 import zlib
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 
 import numpy as np
 import onnx
@@ -56,7 +56,8 @@ def exercise(random, source, compile):
     if compile:
         (model := compile()).plan(feeds)
     else:
-        list(Options().stages(graph))
+        with suppress(MemoryError):  # compiling would turn it into a GeError
+            list(Options().stages(graph))
     if (
         max((math.prod(max(n, 1) for n in sizes.shape(x.shape)) for x in graph.nodes), default=0)
         > MOST_ELEMENTS_RUN

@@ -168,9 +168,10 @@ def weight_value(random, model):
         way = random.random()
         if way < 0.6 and array.size:
             at = random.randrange(array.size)
-            array.flat[at] = (
+            number = (
                 integer(random, int(array.flat[at])) if array.dtype == np.int64 else random.choice(FLOATS)
             )
+            array.flat[at] = np.array(number).astype(array.dtype)
         elif way < 0.9:
             shape = [*array.shape] or [1]
             shape[random.randrange(len(shape))] = random.choice([0, 1, 2, 3, 7, 70])

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import onnx
 import pytest
 
 import geruntime as ge
@@ -52,6 +53,15 @@ def test_nesting():
         ge.from_onnx(cycle)
 
 
+def test_graphs_nested_deeper_than_protobuf_reads():
+    model = parse("(float[n] x) => (y) { y = Neg(x) }")
+    node = model.graph.node[0]
+    for _ in range(1200):
+        node = node.attribute.add(name="body", type=onnx.AttributeProto.GRAPH).g.node.add(op_type="Neg")
+    with pytest.raises(ge.GeError, match=r"Neg \(y\)"):
+        ge.from_onnx(model)
+
+
 def test_rank():
     def widened(rank):
         return ge.jit(lambda x: -x.reshape(2, 3, *[1] * (rank - 2)).T)
@@ -93,6 +103,12 @@ def test_folding_does_not_double_a_constant_without_end(monkeypatch):
     model = ge.compile(ge.from_onnx(parse(f"() => (c14) {{ {steps} }}", c0=X)))
     assert model.plan({}).to_dict()["weight_size"] <= 10_000 * X.itemsize
     np.testing.assert_array_equal(model(), np.tile(X, 2**14))
+
+
+def test_streams():
+    np.testing.assert_array_equal(ge.jit(lambda x: -x, streams=limits.MAX_STREAMS)(X), -X)
+    with pytest.raises(ge.GeError, match="up to 256"):
+        ge.jit(lambda x: -x, streams=limits.MAX_STREAMS + 1)
 
 
 def test_formulas():

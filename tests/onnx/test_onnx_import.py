@@ -298,6 +298,7 @@ def test_one_error_lists_every_missing_op():
         ("(float[2] x) => (y) { y = Softmax<axis = int64 {0}>(x) }", 20, r"Softmax \(y\).*type"),
         ("(float[2] x, int64[1000000000] i) => (y) { y = GatherND(x, i) }", 20, "cannot index shape"),
         ("(float[1, 1, 2] x) => (y) { y = ConvTranspose<strides = [0]>(x, x) }", 20, "must be positive"),
+        ("(float[2] x) => (y) { y = ReduceSum<keepdims = 2>(x) }", 20, "keepdims must be 0 or 1, not 2"),
         ("(float[2] x) => (z) { y = Neg(x) }", 20, "no node gives the output 'z'"),
         ("(float[2] x) => (y) { y = Neg(x, x) }", 20, r"Neg \(y\).*input size 2"),
         ("(float[2] x) => (y) { y = Neg<speed = 1>(x) }", 20, r"Neg \(y\).*speed"),
