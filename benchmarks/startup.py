@@ -80,12 +80,21 @@ def in_new_process(job, *arguments, warm=False):
     for _ in range(ROUNDS):
         with tempfile.TemporaryDirectory() as cache:
             environment = os.environ | {"GERUNTIME_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
-            environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
             for _ in range(1 + warm):
                 command = [sys.executable, __file__, "--job", job.__name__, *arguments]
                 output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
         rounds.append(json.loads(output))
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+def import_time():
+    """Return what importing geruntime adds to importing NumPy and ml_dtypes, in milliseconds."""
+    script = (
+        "import time, numpy, ml_dtypes; start = time.perf_counter(); import geruntime; "
+        "print(time.perf_counter() - start)"
+    )
+    times = [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(1 + ROUNDS)]
+    return 1e3 * statistics.median(times[1:])
 
 
 def call_overhead(peers):
@@ -106,7 +115,8 @@ def main():
         print(json.dumps(globals()[arguments.job[0]](*arguments.job[1:])))
         return
     names = ["geruntime", *arguments.peers]
-    rows = {}
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+    rows = {"import, beyond NumPy and ml_dtypes (ms)": {"geruntime": import_time()}}
     for workload in ("bias + GELU", "layer norm", "softmax"):
         rows[f"first {workload}, empty cache (ms)"] = {
             name: in_new_process(small_graph, name, workload)[0] for name in names

@@ -100,7 +100,7 @@ class Variable(Traceable, NDArrayOperatorsMixin):
             recording.enter("assign")
             new: Any = convert(recording, value, self.dtype)
         else:
-            new = np.asarray(_values_of(value))
+            new = np.asanyarray(_values_of(value))  # a mask stays, to be refused
         if new.shape not in (self.shape, ()):
             raise GeValueError(
                 f"cannot assign a value of shape {new.shape} to a variable of shape {self.shape}"

@@ -129,3 +129,10 @@ def test_arithmetic_in_place_does_not_truncate_into_an_integer_variable():
             function(0.5)
     add(2)
     assert counts.value.tolist() == [2, 3, 4]
+
+
+def test_a_masked_array_is_not_assigned():
+    variable = ge.Session().variable(np.zeros(3))
+    with pytest.raises(ge.GeError, match="masked array"):
+        variable.assign(np.ma.masked_less(np.arange(3.0), 2))
+    assert not variable.value.any()
