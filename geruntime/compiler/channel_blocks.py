@@ -78,6 +78,10 @@ def _arranged(b: Builder, x: Node, arrange: Callable[[Builder, Node], Node]) -> 
     return b.constant(aligned)
 
 
+def _zero_padded_blocks(b: Builder, x: Node) -> Node:
+    return _arranged(b, x, lambda b, x: _split(b, x, 1))
+
+
 class _Blocker:
     def __init__(self) -> None:
         # The blocked node behind each plain view.
@@ -102,7 +106,7 @@ class _Blocker:
             return self.blocked[x]
         if x.op is table.BROADCAST and not x.inputs[0].rank:
             return b.broadcast_to(x.inputs[0], _blocked_shape(x.shape))
-        return _arranged(b, x, lambda b, x: _split(b, x, 1))
+        return _zero_padded_blocks(b, x)
 
     def _operand(self, b: Builder, x: Node, reader: Node) -> Node:
         """Return x shaped to broadcast against the blocks of `reader`."""
@@ -143,7 +147,7 @@ class _Blocker:
 
     def _conv(self, b: Builder, node: Node) -> Node | None:
         x, filters = node.inputs
-        if node.dtype.itemsize < 4 or not all(isinstance(size, int) and size for size in filters.shape):
+        if not all(isinstance(size, int) and size for size in filters.shape):
             return None
         groups, spatial = node.attributes["groups"], x.rank - 2
         (batch, _, *lengths), (outputs, depth, *sizes) = x.shape, filters.shape
@@ -176,10 +180,11 @@ class _Blocker:
 
     def _factor(self, b: Builder, x: Node) -> Node:
         """Return x in dense blocks with zeros past the last channel, since a zero weight does not silence NaN."""
-        blocks = self._whole(b, x)
         if x not in self.blocked:
+            blocks = _zero_padded_blocks(b, x)
             # The cast makes a copy of what would be a view, which every window would read with a stride.
             return b.add(table.CAST, [blocks], x.dtype, blocks.shape)
+        blocks = self.blocked[x]
         if x.shape[1] % C0 == 0:
             return blocks
         is_channel = _arranged(

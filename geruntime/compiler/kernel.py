@@ -92,14 +92,14 @@ class Body:
             axes = {
                 axis for access in step.accesses for axis, stride in enumerate(access.strides) if stride != 0
             }
+            # The strides alone would not do for a store: those of an empty array are 0.
+            axes = axes.union(*(found[argument] for argument in step.arguments))
             if step.action is Action.REDUCE:
                 axes = set(self.outer)
             elif step.action is Action.SCAN:
                 axes = set(range(len(self.extents)))
             elif step.action in (Action.STORE, Action.MATMUL):
                 axes = set(range(len(self.extents))) if axes & self.inner else set(self.outer)
-            else:
-                axes = axes.union(*(found[argument] for argument in step.arguments))
             found.append(frozenset(axes))
         return found
 

@@ -106,3 +106,8 @@ def test_a_nan_spreads_over_its_softmax_and_shows_in_all_else_that_is_kept(axis)
         shares, terms = with_terms(x)
     np.testing.assert_allclose(ge.jit(lambda x: softmax(x, axis))(x), shares, rtol=1e-5)
     np.testing.assert_allclose(ge.jit(with_terms)(x), (shares, terms), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3, 0), 0), ((2, 20, 0), 1), ((0, 3), 0)])
+def test_a_running_sum_of_an_empty_array(shape, axis):
+    checked_plan(lambda x: np.cumsum(x, axis), normal(*shape))

@@ -171,3 +171,9 @@ def test_a_long_running_sum_does_not_stall():
     node = b.input("x", as_dtype("float32"), x.shape)
     shares = b.apply("divide", node, b.reduce(table.SUM, node, [0]))
     np.testing.assert_allclose(ge.compile(b.finish({"y": b.cumsum(shares, 0)}))(x)[-1], 1, rtol=1e-6)
+
+
+def test_the_unused_lanes_of_a_broadcast_infinity_add_nothing():
+    filters = np.ones((16, 17, 1, 1), np.float32)
+    model = ge.jit(lambda fill: ge.ops.conv(np.broadcast_to(fill, (1, 17, 2, 2)), filters))
+    np.testing.assert_array_equal(model(np.array(np.inf, np.float32)), np.full((1, 16, 2, 2), np.inf))
