@@ -25,6 +25,7 @@ def busy_processes(count):
 
 def idle_load(call):
     """Return the processor time that goes by in the second after a call, in milliseconds."""
+    time.sleep(0.5)  # until another library's threads have stopped spinning
     call()
     before = time.process_time()
     time.sleep(1)
