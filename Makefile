@@ -7,6 +7,8 @@ SHELL := bash
 export VIRTUAL_ENV := $(abspath $(VENV))
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 
+# Without build isolation it builds in build/, so that later steps compile only what has changed.
+INSTALL_EDITABLE = PYTHONWARNINGS="ignore:Editable installation" $(INSTALL) --no-build-isolation --editable
 EXTENSIONS = $(subst /,.,$(basename $(shell find geruntime -name "*.pyx")))
 
 .PHONY: build demo lab test lint typecheck pytest bench gpu-check clean
@@ -19,13 +21,12 @@ $(VENV)/has-build-tools: | $(VENV)/bin/python
 	$(INSTALL) --upgrade pip build setuptools Cython numpy
 	touch $@
 
-# Without build isolation pip builds in build/, so that later steps compile only what has changed.
 $(VENV)/has-geruntime: $(VENV)/has-build-tools pyproject.toml
-	$(INSTALL) --no-build-isolation --editable .
+	$(INSTALL_EDITABLE) .
 	touch $@
 
 $(VENV)/has-extra-%: $(VENV)/has-geruntime
-	$(INSTALL) --no-build-isolation --editable ".[$*]"
+	$(INSTALL_EDITABLE) ".[$*]"
 	touch $@
 
 build: $(VENV)/has-geruntime
