@@ -24,6 +24,7 @@ from geruntime.core.errors import GeBufferError, GeTypeError, GeValueError
 
 
 cdef extern from *:
+    bint add_overflows "__builtin_add_overflow"(int64_t a, int64_t b, int64_t *total)
     bint multiply_overflows "__builtin_mul_overflow"(int64_t a, int64_t b, int64_t *product)
 
 # The struct module has no letter for bfloat16 or an 8-bit float.
@@ -87,15 +88,21 @@ cdef class Strided:
 
     cdef int adopt(self, char *data, bint readonly, object owner) except -1:
         """Use host memory that `owner` keeps alive, as a new block that just covers the layout."""
-        cdef int64_t low = 0, high = 0, reach
+        cdef int64_t size = 0, below = 0, reach
         cdef int axis
         if self.element_count():
-            high = self.dtype.itemsize
+            size = self.dtype.itemsize
             for axis in range(self.rank):
-                reach = (self.extents[axis] - 1) * self.byte_strides[axis]
-                low += min(reach, 0)
-                high += max(reach, 0)
-        self.block = foreign_block(data + low, high - low, owner)
+                if (
+                    multiply_overflows(self.extents[axis] - 1, self.byte_strides[axis], &reach)
+                    or multiply_overflows(reach, -1 if reach < 0 else 1, &reach)
+                    or add_overflows(size, reach, &size)
+                ):
+                    shape = as_tuple(self.extents, self.rank)
+                    raise GeValueError(f"shape {shape} with strides {self.strides} overflows 64 bits")
+                if self.byte_strides[axis] < 0:
+                    below += reach
+        self.block = foreign_block(<char *>(<uintptr_t>data - below), size, owner)
         self.data, self.readonly = data, readonly
         return 0
 

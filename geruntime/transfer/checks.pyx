@@ -11,7 +11,6 @@ from geruntime.core.errors import GeValueError, MissingArgumentError
 
 
 cdef extern from *:
-    bint add_overflows "__builtin_add_overflow"(int64_t a, int64_t b, int64_t *total)
     bint multiply_overflows "__builtin_mul_overflow"(int64_t a, int64_t b, int64_t *product)
 
 cpdef enum Limit:
@@ -66,27 +65,21 @@ cdef int check_size(Tensor dst, Tensor src) except -1:
     cdef int64_t traffic
     if multiply_overflows(dst.element_count(), dst.dtype.itemsize + src.dtype.itemsize, &traffic):
         raise GeValueError(f"the size of a copy of shape {dst.shape} overflows 64 bits")
-    span_of(dst)
-    span_of(src)
     return 0
 
 
-cdef Span span_of(Tensor tensor) except *:
+cdef Span span_of(Tensor tensor) noexcept:
     """Return the addresses between which all of a tensor's bytes lie."""
-    cdef int64_t size = tensor.dtype.itemsize, below = 0, reach
-    cdef int axis
     if tensor.element_count() == 0:
         return Span(0, 0)
+    cdef Span span = Span(<uintptr_t>tensor.data, <uintptr_t>tensor.data + tensor.dtype.itemsize)
+    cdef int64_t reach
+    cdef int axis
     for axis in range(tensor.rank):
-        if (
-            multiply_overflows(tensor.extents[axis] - 1, tensor.byte_strides[axis], &reach)
-            or multiply_overflows(reach, -1 if reach < 0 else 1, &reach)
-            or add_overflows(size, reach, &size)
-        ):
-            raise GeValueError(f"shape {tensor.shape} with strides {tensor.strides} overflows 64 bits")
-        if tensor.byte_strides[axis] < 0:
-            below += reach
-    return Span(<uintptr_t>tensor.data - below, <uintptr_t>tensor.data - below + size)
+        reach = (tensor.extents[axis] - 1) * tensor.byte_strides[axis]
+        span.begin += min(reach, 0)
+        span.end += max(reach, 0)
+    return span
 
 
 cdef bint overlap(Tensor a, Tensor b) except -1:
