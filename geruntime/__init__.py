@@ -1,6 +1,5 @@
 """A tensor-graph compiler and runtime for NumPy and ONNX that shows its work."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from geruntime.core import hooks
@@ -47,7 +46,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _LATE:
             raise AttributeError(f"module 'geruntime' has no attribute {name!r}")
-        return globals().setdefault(name, getattr(import_module(_LATE[name]), name))
+        return globals().setdefault(name, hooks.import_late(f"{_LATE[name]}:{name}"))
 
 
 def __dir__() -> list[str]:

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from operator import call
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -33,8 +34,9 @@ def fork_safe_lock() -> AbstractContextManager[bool]:
 
 def _take_all() -> None:
     _forking.held = []
-    for reference in _locks.valuerefs():
-        if (lock := reference()) is not None:
+    # Other threads may make more locks while this one waits.
+    while free := [lock for lock in map(call, _locks.valuerefs()) if lock and lock not in _forking.held]:
+        for lock in free:
             lock.acquire()
             _forking.held.append(lock)
 

@@ -6,6 +6,8 @@
 from pkgutil import resolve_name
 from typing import Any
 
+from geruntime.core.forks import fork_safe_lock
+
 TARGETS: dict[str, str] = {}
 _loaded: dict[str, Any] = {}
 
@@ -13,8 +15,14 @@ _loaded: dict[str, Any] = {}
 def hook(name: str) -> Any:
     """Return the object registered under `name`."""
     if name not in _loaded:
-        _loaded[name] = resolve_name(TARGETS[name])
+        _loaded[name] = import_late(TARGETS[name])
     return _loaded[name]
+
+
+def import_late(target: str) -> Any:
+    """Return the object at "module:name". A fork waits meanwhile, or its child could never finish the import."""
+    with fork_safe_lock():
+        return resolve_name(target)
 
 
 class Displayable:

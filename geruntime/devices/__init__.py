@@ -1,9 +1,8 @@
 """The back ends behind the device seam, and how to find one by name."""
 
-from pkgutil import resolve_name
-
 from geruntime.core.device import Device, NoDeviceError
 from geruntime.core.errors import GeBufferError, GeValueError
+from geruntime.core.hooks import import_late
 
 # For each kind of device, a function that lists those present. A back end is imported when first asked for.
 BACK_ENDS = {"cpu": "geruntime.devices.cpu.device:discover", "cuda": "geruntime.devices.cuda:discover"}
@@ -14,7 +13,7 @@ _why_none: dict[str, str] = {}
 def _discover(target: str) -> list[Device]:
     if target not in _found:
         try:
-            listed = resolve_name(target)()
+            listed = import_late(target)()
         except NoDeviceError as error:
             listed, _why_none[target] = [], f": {error}"
         _found.setdefault(target, listed)  # If two threads race, both get the first list.

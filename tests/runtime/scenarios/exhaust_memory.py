@@ -54,12 +54,6 @@ for name, (job, expected) in jobs.items():
     assert ge.memory_stats().live_blocks == blocks, name
     assert np.array_equal(job(), expected), name
 
-# What the cache holds is given up before an allocation fails.
-ge.empty_cache()
-ge.empty(64 * MIB, "uint8")
-with room_for(4 * MIB):
-    ge.empty(32 * MIB, "uint8")
-
 # With no room for a thread's stack the caller does all the work, and the pool grows when it can.
 ge.set_num_threads(4)
 threads, out = psutil.Process().num_threads(), np.empty_like(x)

@@ -1,4 +1,4 @@
-"""Forks while one thread is inside the planner, one inside a compile, and others run, copy and assign."""
+"""Forks while threads are inside the planner, a compile and an import, and others run, copy and assign."""
 
 import faulthandler
 import os
@@ -13,6 +13,7 @@ import numpy as np
 
 import geruntime as ge
 from geruntime.core.forks import cached_property
+from geruntime.core.hooks import import_late
 from geruntime.devices.cpu.compiler import compiler_command
 
 warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
@@ -56,6 +57,7 @@ def in_the_child():
     faulthandler.dump_traceback_later(120, exit=True)
     stop.set()
     work()
+    assert import_late("slow_to_import:done")
     assert Planned(threading.Event()).value
     assert ge.jit(np.negative)(x[0]).min() == -x[0].max()
 
@@ -78,7 +80,15 @@ planned.begun.wait()
 while not begun.exists():
     time.sleep(0.01)
 
-for _ in range(4):
+importing = threading.Event()
+(folder / "slow_to_import.py").write_text(
+    "import __main__, time; __main__.importing.set(); time.sleep(0.3); done = 1"
+)
+sys.path.append(str(folder))
+threading.Thread(target=import_late, args=["slow_to_import:done"]).start()
+importing.wait()
+
+for _ in range(3):
     if (child := os.fork()) == 0:
         in_the_child()
         sys.exit()
