@@ -63,8 +63,8 @@ PREBUILT = {"geruntime.transfer.variants": copy_objects, "geruntime.devices.cpu.
 
 
 def with_includes(source: Path) -> set[Path]:
-    """Return a kernel file and all of our headers that it reads."""
-    names = re.findall(r'^#include "(.+?)"', source.read_text(), re.MULTILINE)
+    """Return a C or Cython file and all of our headers that it reads."""
+    names = re.findall(r'^(?:#include|cdef extern from) "(.+?)"', source.read_text(), re.MULTILINE)
     places = [folder / name for name in names for folder in (source.parent, INCLUDE)]
     headers = filter(Path.exists, places)
     return {source}.union(*map(with_includes, headers))
@@ -74,9 +74,8 @@ class BuildWithKernels(build_ext):
     """Compiles the prebuilt kernels once for each instruction set, which an Extension's one set of flags cannot."""
 
     def run(self):
-        if (
-            self.inplace
-        ):  # An editable install would build in a temporary folder, and so all over again each time.
+        # An editable install would build in a temporary folder, and so all over again each time.
+        if self.inplace:
             tag = f"{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
             self.build_temp, self.build_lib = f"build/temp.{tag}", f"build/lib.{tag}"
         # Here and not in the call of setup(), so that an sdist or the metadata does not wait for Cython.
@@ -114,9 +113,7 @@ def extension(source: Path) -> Extension:
         [str(source)],
         include_dirs=[str(INCLUDE), str(source.parent), np.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-        depends=[
-            str(path) for path in [*source.parent.glob("*.h"), *KERNELS.glob("*.h"), INCLUDE / "kernel.h"]
-        ],
+        depends=sorted(map(str, with_includes(source) - {source})),
         extra_compile_args=["-O2", "-g0", "-ffp-contract=off"],
     )
 
