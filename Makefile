@@ -12,6 +12,7 @@ INSTALL_EDITABLE = PYTHONWARNINGS="ignore:Editable installation" $(INSTALL) --no
 EXTENSIONS = $(subst /,.,$(basename $(shell find geruntime -name "*.pyx")))
 
 .PHONY: build demo lab test lint typecheck pytest bench gpu-check clean
+.PHONY: sanitize sanitize-quick check-clang check-neon
 .PHONY: sdist wheel check-wheel check-git check-lowest check-newest
 
 $(VENV)/bin/python:
@@ -51,6 +52,21 @@ pytest: $(VENV)/has-extra-dev build
 typecheck: $(VENV)/has-extra-dev build
 	mypy
 	python -m mypy.stubtest --mypy-config-file pyproject.toml $(EXTENSIONS)
+
+# What makes a browser, a notebook kernel or the emulated GPU do the work gains nothing from another build.
+TESTS ?= --ignore tests/notebook --ignore tests/cuda
+
+sanitize: $(VENV)/has-extra-dev build
+	tools/test_other_build.sh sanitize --numprocesses auto --dist loadfile $(TESTS)
+
+sanitize-quick: $(VENV)/has-extra-dev build
+	tools/test_other_build.sh sanitize-quick @tests/sanitize_quick.txt
+
+check-clang: $(VENV)/has-extra-dev build
+	tools/test_other_build.sh clang --numprocesses auto --dist loadfile $(TESTS)
+
+check-neon: $(VENV)/has-extra-dev build
+	CC="aarch64-linux-gnu-gcc -static" EMULATOR=qemu-aarch64 python -m pytest tests/transfer/test_neon_kernels.py tests/math
 
 bench: $(VENV)/has-extra-bench build
 	python benchmarks/report.py

@@ -58,6 +58,18 @@ static void stall(void *context, int64_t chunk, int worker) {
     ++*finished;
 }
 
+/* The second worker is stuck until the caller, with nothing left to do, has been called as idle. */
+typedef struct { atomic_bool has_begun, has_idled; } vigil;
+
+static void outlast(void *context, int64_t chunk, int worker) {
+    vigil *state = context;
+    (void)chunk;
+    if (worker) state->has_begun = true;
+    while (worker ? !state->has_idled : !state->has_begun) usleep(100);
+}
+
+static void note_idle(void *context) { ((vigil *)context)->has_idled = true; }
+
 int main(void) {
     ge_pool_init();
     ge_set_thread_limit(THREADS);
@@ -74,5 +86,6 @@ int main(void) {
         ge_parallel_for(MOST_CHUNKS, 2, stall, &finished);
         assert(finished == MOST_CHUNKS);
     }
+    ge_parallel_for_or_idle(2, 2, outlast, note_idle, &(vigil){0});
     puts("done");
 }

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import geruntime as ge
 from geruntime.core.memory import padded_size
 from geruntime.core.tensor import allocate
+from tests.sanitizers import needs_plain_memory
 
 
 class Recycler(ge.Allocator):
@@ -66,6 +67,7 @@ def test_the_cache_is_bounded_and_drops_its_oldest_memory():
     assert ge.memory_stats().cached_bytes == 0
 
 
+@needs_plain_memory
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
 def test_the_cache_is_emptied_before_an_allocation_fails():
     script = """

@@ -9,24 +9,48 @@ import pytest
 import geruntime as ge
 from geruntime.core.cpu_quota import usable_cpus
 from geruntime.core.pool import num_threads
+from tests.sanitizers import needs_plain_memory
 
 ROOT = Path(ge.__file__).parent.parent
+STRESS = Path(__file__).with_name("pool_stress.c")
+RACE = """
+#include "thread_pool.h"
+static int total;
+static atomic_int arrived;
+static void add(void *context, int64_t chunk, int worker) {
+    for (arrived++; arrived < 2;) {}
+    total++;
+}
+int main(void) {
+    ge_pool_init();
+    ge_set_thread_limit(2);
+    ge_parallel_for(2, 2, add, NULL);
+    return total - 2;
+}
+"""
 
 
 def compile_and_run(source, flags, folder):
     program = folder / source.stem
-    command = [os.environ.get("CC", "cc"), "-O1", "-g", "-pthread", f"-I{ROOT}/geruntime/core", *flags]
-    build = subprocess.run([*command, source, "-o", program], capture_output=True, text=True)
-    return build if build.returncode else subprocess.run(program, capture_output=True, text=True, timeout=60)
+    subprocess.run(
+        ["cc", "-O1", "-g", "-pthread", f"-I{ROOT}/geruntime/core", *flags, source, "-o", program], check=True
+    )
+    return subprocess.run(program, capture_output=True, text=True, timeout=120)
 
 
-@pytest.mark.parametrize("flags", [["-O2", "-Wall", "-Wextra", "-Werror"], ["-fsanitize=thread"]], ids=str)
-def test_every_chunk_runs_once_under_stress(flags, tmp_path):
-    probe = tmp_path / "probe.c"
-    probe.write_text("int main(void) { return 0; }")
-    if "-fsanitize=thread" in flags and compile_and_run(probe, flags, tmp_path).returncode:
-        pytest.skip("ThreadSanitizer does not run here")
-    run = compile_and_run(Path(__file__).with_name("pool_stress.c"), flags, tmp_path)
+def test_every_chunk_runs_once_under_stress(tmp_path):
+    run = compile_and_run(STRESS, ["-O2", "-Wall", "-Wextra", "-Werror"], tmp_path)
+    assert (run.returncode, run.stdout, run.stderr) == (0, "done\n", "")
+
+
+@needs_plain_memory
+def test_thread_sanitizer_finds_a_planted_race_and_none_in_the_pool(tmp_path):
+    (tmp_path / "race.c").write_text(RACE)
+    report = compile_and_run(tmp_path / "race.c", ["-fsanitize=thread"], tmp_path).stderr
+    if "FATAL: ThreadSanitizer" in report and not os.environ.get("CI"):
+        pytest.skip(f"ThreadSanitizer does not run here: {report}")
+    assert "ThreadSanitizer: data race" in report
+    run = compile_and_run(STRESS, ["-fsanitize=thread"], tmp_path)
     assert (run.returncode, run.stdout, run.stderr) == (0, "done\n", "")
 
 
