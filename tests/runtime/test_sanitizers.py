@@ -1,6 +1,7 @@
-"""Shows that `make sanitize` can fail: each fault planted in a generated kernel is reported."""
+"""What only `make sanitize` runs: planted faults, which it must report, and one kernel of each kind."""
 
 import dataclasses
+import itertools
 import os
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import geruntime as ge
 from geruntime.devices.cpu.backend import CpuBackend
+from tests.plans import normal, softmax
 from tests.sanitizers import needs_sanitizers
 
 pytestmark = [needs_sanitizers, pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")]
@@ -76,3 +78,26 @@ def test_tile_memory_that_a_kernel_did_not_ask_for_is_reported(run_with_access):
 
 def test_undefined_behaviour_is_reported(run_with_access):
     assert "runtime error: load of null pointer" in run_with_access(0, 3, 0)[1]
+
+
+WEIGHTS, FILTERS = normal(37, 21), normal(19, 37, 3, 3)
+KERNELS = {
+    "map and transpose": lambda x: (x * 2 + x[::-1], x.T.astype(np.float16) + 1),
+    "rows": lambda x: softmax(x) + 1,
+    "columns": lambda x: x - x.var(0),
+    "product": lambda x: np.maximum(x @ WEIGHTS, 0) @ WEIGHTS.T,
+    "product of inputs": lambda x: x.T @ x,
+    "gather, join and scan": lambda x: np.concatenate([x[:, [5, -1, 0]], x], 1).cumsum(0),
+    "convolution": lambda x: ge.ops.conv(np.stack([x.T, -x.T, x.T], 2)[None], FILTERS, padding=1),
+}
+
+
+@pytest.mark.parametrize("function", KERNELS.values(), ids=KERNELS)
+def test_each_kind_of_kernel_keeps_to_its_memory_at_awkward_sizes(function, set_threads):
+    model = ge.jit(function, dynamic={"x": {0: "rows"}})
+    for threads, rows in itertools.product([1, 3], [1, 7, 67, 2051]):
+        set_threads(threads)
+        x = normal(rows, 37)
+        results, wanted = (y if isinstance(y, tuple) else (y,) for y in (model(x), function(x)))
+        for result, expected in zip(results, wanted, strict=True):
+            np.testing.assert_allclose(result, expected, atol=1e-4 * np.abs(expected).max())
