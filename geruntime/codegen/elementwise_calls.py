@@ -63,9 +63,8 @@ class CastCall(ApiCall):
     def emit(self) -> None:
         source, (value,) = self.frame.body.steps[self.step.arguments[0]].dtype, self.arguments
         register = vocabulary.register(source)
-        if (
-            source.kind == "u" and source.itemsize < 4
-        ):  # it fits in int32, which processors convert in one instruction
+        if source.kind == "u" and source.itemsize < 4:
+            # It fits in int32, which processors convert in one instruction.
             register, value = "i32", f"ge_int32_from_u32({value})"
         self.frame.define(self.number, f"ge_{self.step.dtype.name}_from_{register}({value})", self.note)
 

@@ -7,7 +7,7 @@ from geruntime.codegen import vocabulary
 from geruntime.codegen.source import Field
 from geruntime.compiler.kernel import NO_PORT, Access, Action
 from geruntime.compiler.options import Target
-from geruntime.compiler.tile_buffers import BlockKind, TileTensor
+from geruntime.compiler.tile_buffers import TileTensor
 from geruntime.compiler.tile_layout import TileLayout
 
 # Sizes up to this are written into the source, where they unroll loops and turn strides into shuffles. Larger
@@ -66,9 +66,8 @@ class Frame:
 
     def depth_for(self, axes: Iterable[int] = (), steps: Iterable[int] = ()) -> int:
         """Return the outermost scope in which the indices of `axes` and the values of `steps` are known."""
-        return max(
-            [0, *(self._axis_depths[axis] for axis in axes), *(self._step_depths[step] for step in steps)]
-        )
+        depths = [self._axis_depths[axis] for axis in axes] + [self._step_depths[step] for step in steps]
+        return max(depths, default=0)
 
     def define(self, number: int, expression: str, note: str, *, depth: int | None = None) -> None:
         """Give step `number` its value, as far out as possible unless `depth` says where."""
@@ -77,9 +76,8 @@ class Frame:
             depth = self.depth_for(self.body.axes_of[number], step.arguments)
         self._step_depths[number] = depth % len(self._scopes)
         self.include(vocabulary.format_header(step.dtype))
-        self.write(
-            f"const ge_{vocabulary.register(step.dtype)} v{number} = {expression};  // {note}", depth=depth
-        )
+        ctype = self._vector_type(number)
+        self.write(f"const {ctype} v{number} = {expression};  // {note}", depth=depth)
 
     @contextmanager
     def block(self, opening: str, closing: str = "}") -> Iterator[None]:
@@ -91,7 +89,10 @@ class Frame:
 
     @contextmanager
     def nest(self, axes: Sequence[int], *, counts: bool = True, unrolled: bool = False) -> Iterator[None]:
-        """Loop over the tile along `axes`. If it `counts`, `at` is the current vector's place in tile memory."""
+        """Loop over the tile along `axes`. If it `counts`, `at` is the current vector's place in tile memory.
+
+        A column's place is the same in every row, while the places along a row go on from loop to loop.
+        """
         counts = counts and (unrolled or bool(self.layout.kept) or self.schedule.is_across)
         with ExitStack() as loops:
             for axis in axes:
@@ -101,7 +102,7 @@ class Frame:
             yield
 
     def restart_count(self) -> None:
-        """Set `at` to 0. A column's place is the same in every row, while a row's go on from loop to loop."""
+        """Set `at` to 0."""
         self._declarations["at"] = "int64_t at;"
         self.write("at = 0;")
 
@@ -133,8 +134,8 @@ class Frame:
         self.define(number, self._kept(number), "from an earlier sweep", depth=-1)
 
     def _kept(self, number: int) -> str:
-        ctype = f"ge_{vocabulary.register(self.body.steps[number].dtype)}"
-        return self.tile_pointer(f"kept{number}", ctype, self.layout.kept[number]) + "[at]"
+        pointer = self.tile_pointer(f"kept{number}", self._vector_type(number), self.layout.kept[number])
+        return f"{pointer}[at]"
 
     # Expressions
 
@@ -186,7 +187,7 @@ class Frame:
         """Declare `name` as a pointer to the place that the tile planner gave `tensor`, and return it."""
         block, tenant = next((b, t) for b in self.layout.blocks for t in b.tenants if tensor in t.tensors)
         self._declare(block.name, "char *const", f"tiles + {self.field(f'{block.name}_offset', block.name)}")
-        beside = tenant.tensors[: tenant.tensors.index(tensor)] if tenant.kind is BlockKind.COPY_IN else []
+        beside = tenant.tensors[: tenant.tensors.index(tensor)] if tenant.is_side_by_side else []
         sizes = [" * ".join([*(f"tile{axis}" for axis in x.axes), str(x.itemsize)]) for x in beside]
         place = f"({' + '.join([block.name, *sizes])})" if sizes else block.name
         return self._declare(name, f"{ctype} *const", f"({ctype} *){place}")
@@ -204,10 +205,12 @@ class Frame:
 
     def partials(self, number: int) -> str:
         """Return where the units of a split reduction leave their parts of step `number`."""
-        ctype = f"ge_{vocabulary.register(self.body.steps[number].dtype)}"
-        name = f"partials{number}"
+        ctype, name = self._vector_type(number), f"partials{number}"
         place = f"(char *)launch->operands[{self.port_count}] + {self.field(f'{name}_offset', name)}"
         return self._declare(name, f"{ctype} *const", f"({ctype} *)({place})")
+
+    def _vector_type(self, number: int) -> str:
+        return f"ge_{vocabulary.register(self.body.steps[number].dtype)}"
 
     def _declare(self, name: str, ctype: str, value: str) -> str:
         self._declarations[name] = f"{ctype} {name} = {value};"

@@ -54,7 +54,7 @@ class MatmulCall(ApiCall):
     @contextmanager
     def around_sweep(self) -> Iterator[None]:
         frame = self.frame
-        register = vocabulary.register(self.step.dtype).replace("i", "u")
+        register = vocabulary.register(self.step.dtype).replace("i", "u")  # integers multiply as unsigned
         with frame.block(f"while (launch->products->next_{register}(&product))"):
             axis = self.columns[0]
             frame.write(f"const ge_span span{axis} = {self._panel_span(frame.body.extents[axis])};")

@@ -7,8 +7,6 @@ from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
 from geruntime.codegen.elementwise_calls import rounded
 from geruntime.codegen.softmax import may_drop_nan
-from geruntime.compiler.kernel import Action
-from geruntime.compiler.schedule import Case
 from geruntime.core.dtypes import DType
 from geruntime.graph import table
 from geruntime.graph.table import Op
@@ -41,9 +39,7 @@ class ReduceCall(ApiCall):
         schedule, register = frame.schedule, vocabulary.register(dtype)
         self.is_across = schedule.is_across
         self.is_row = schedule.vector_axis in frame.body.inner
-        # A running sum walks rows of any length as if they were short.
-        is_short = schedule.case is Case.SHORT_ROWS and not frame.body.numbers(Action.SCAN)
-        is_compensated = op is table.SUM and dtype.kind == "f" and not is_short
+        is_compensated = schedule.is_compensated(self.number)
         self.is_stretched = is_compensated or self.is_across
         combiner = "larger" if may_drop_nan(frame.body, self.number) else COMBINERS[op]
         traits = f"{register}, ge_{combiner}_{register}, {identity(op, dtype)}"

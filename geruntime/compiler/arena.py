@@ -18,7 +18,7 @@ class Order:
     """What is known about when jobs run: the streams, and the events between them, as vector clocks."""
 
     streams: Sequence[int]
-    # For each job and each stream, how many of the program's jobs up to that stream's last finished one.
+    # For each job and each stream: one more than the number of that stream's last job that is sure to be over by then.
     finished: Sequence[Sequence[int]]
 
     @classmethod

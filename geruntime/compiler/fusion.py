@@ -187,18 +187,13 @@ def _sibling_parts(concat: Node) -> list[list[Part]]:
     offset: Dim = 0
     along, last_arrays, size = concat.attributes["axis"], None, 0
     for value in concat.inputs:
-        part = Part(
-            value, tuple(offset if axis == along else 0 for axis in range(concat.rank)), (1,) * concat.rank
-        )
+        starts = tuple(offset if axis == along else 0 for axis in range(concat.rank))
+        part = Part(value, starts, (1,) * concat.rank)
         offset = offset + value.shape[along]
         arrays, count = _arrays_behind(value)
         size += count
-        if (
-            arrays
-            and arrays == last_arrays
-            and value.shape == kernels[-1][0].value.shape
-            and size <= MAX_GROUP_NODES
-        ):
+        is_sibling = arrays and arrays == last_arrays and value.shape == kernels[-1][0].value.shape
+        if is_sibling and size <= MAX_GROUP_NODES:
             kernels[-1].append(part)
         else:
             kernels.append([part])

@@ -83,9 +83,9 @@ class Group:
         index = self.loops.over(parts[0].value.shape)
         for value, starts, steps in parts:
             self._uses.append(Use(self, value, index))
-            self.stores.append(
-                Store(self._uses[-1], target, windowed(index, starts, steps) if starts else index)
-            )
+            place = windowed(index, starts, steps) if starts else index
+            self.stores.append(Store(self._uses[-1], target, place))
+        # Only now, since a view may split a loop, and so change the index of every part.
         return [self._fold_views(store.value) for store in self.stores]
 
     def _fold_views(self, use: Use) -> Use:

@@ -174,11 +174,8 @@ def _through_reshape(node: Node, index: Callable[[], Index], loops: Loops, may_s
     for new_axes, old_axes in _matching_runs(node.shape, old):
         run = Index(tuple(index().positions[axis] for axis in new_axes))
         flat = run.address(tuple(node.shape[axis] for axis in new_axes))
-        found = (
-            None
-            if 0 in old
-            else loops.unflatten(flat, tuple(old[axis] for axis in old_axes), may_split=may_split)
-        )
+        sizes = tuple(old[axis] for axis in old_axes)
+        found = None if 0 in old else loops.unflatten(flat, sizes, may_split=may_split)
         if found is None:
             return Index((index().address(node.shape),), is_flat=True)
         for axis, position in zip(old_axes, found, strict=True):

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from geruntime.compiler.kernel import Action, Body
 from geruntime.compiler.program import Buffer, KernelWork, Program, Space, Work
 from geruntime.compiler.schedule import Case
-from geruntime.compiler.tiling import PARALLEL_WORK, Tiling
+from geruntime.compiler.tiling import Tiling
 from geruntime.core.forks import cached_property
 from geruntime.graph.dims import Sizes
 
@@ -72,10 +72,9 @@ def make_jobs(
             job.private = slicer.private_buffers(job)
         elif isinstance(work, KernelWork):
             tiling = tile(work.body, threads)
-            workspace = (
-                Buffer(work.node, Space.ARENA, tiling.workspace_bytes) if tiling.workspace_bytes else None
-            )
-            job = Job([work], [tiling], workspace=workspace)
+            job = Job([work], [tiling])
+            if tiling.workspace_bytes:
+                job.workspace = Buffer(work.node, Space.ARENA, tiling.workspace_bytes)
         else:
             job = Job([work])
         jobs.append(job)
@@ -107,9 +106,8 @@ class _Slicer:
                 break
             stays = self._stays_in_slice(work)
             inherited = [buffer for buffer in work.reads if buffer in is_sliced]
-            if (job.works and not inherited) or not all(
-                is_sliced[buffer] and stays[buffer] for buffer in inherited
-            ):
+            needs_others = not all(is_sliced[buffer] and stays[buffer] for buffer in inherited)
+            if needs_others or (job.works and not inherited):
                 break
             is_sliced |= {buffer: stays[buffer] and is_sliced.get(buffer, True) for buffer in work.writes}
             job.works.append(work)
@@ -130,9 +128,8 @@ class _Slicer:
         if body not in self._sliced:
             whole = self._tile(body, self._threads)
             is_product = whole.layout.schedule.case is Case.MATMUL and len(body.extents) == 2
-            pays = whole.work >= PARALLEL_WORK and not (
-                is_product and whole.extents[0] < MIN_SLICE_ROWS * self._slices
-            )
+            has_few_rows = is_product and whole.extents[0] < MIN_SLICE_ROWS * self._slices
+            pays = whole.is_parallel and not has_few_rows
             self._sliced[body] = self._tile(body, 1).sliced(self._slices) if pays else None
         return self._sliced[body]
 

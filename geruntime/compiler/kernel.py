@@ -9,6 +9,7 @@ from enum import StrEnum, auto
 
 from geruntime.core.dtypes import DType
 from geruntime.core.forks import cached_property
+from geruntime.graph import dims
 from geruntime.graph.dims import Dim, Shape
 from geruntime.graph.table import Op
 
@@ -55,6 +56,11 @@ class Step:
     # A convolution's private axis is several: the extent of each, and its stride in the image.
     window: tuple[tuple[Dim, Dim], ...] = ()
 
+    @property
+    def lane_bytes(self) -> int:
+        """The size of its value in a register, where narrow types take 32 bits."""
+        return max(self.dtype.itemsize, 4)
+
 
 @dataclass(frozen=True)
 class Body:
@@ -79,6 +85,16 @@ class Body:
         """The axes that no reduction runs over."""
         return [axis for axis in range(len(self.extents)) if axis not in self.inner]
 
+    @property
+    def row_length(self) -> Dim:
+        """The number of terms in each reduction."""
+        return dims.product(self.extents[axis] for axis in self.inner)
+
+    @property
+    def transfers(self) -> list[int]:
+        """The numbers of the loads, and then those of the stores."""
+        return self.numbers(Action.LOAD) + self.numbers(Action.STORE)
+
     @cached_property
     def product(self) -> int | None:
         """The number of the matrix product's step."""
@@ -89,11 +105,9 @@ class Body:
         """For each step, the axes along which its value may change."""
         found: list[frozenset[int]] = []
         for step in self.steps:
-            axes = {
-                axis for access in step.accesses for axis, stride in enumerate(access.strides) if stride != 0
-            }
-            # The strides alone would not do for a store: those of an empty array are 0.
-            axes = axes.union(*(found[argument] for argument in step.arguments))
+            axes = {axis for x in step.accesses for axis, stride in enumerate(x.strides) if stride != 0}
+            # Even a store goes by its argument too, since the strides of an empty array are 0.
+            axes.update(*(found[argument] for argument in step.arguments))
             if step.action is Action.REDUCE:
                 axes = set(self.outer)
             elif step.action is Action.SCAN:
@@ -110,6 +124,7 @@ class Body:
     def with_merged_axes(self) -> "Body":
         """Return the body with neighbouring axes joined wherever every operand allows: fewer, longer loops."""
         body = self
+        # A product's columns stay an axis of their own.
         last = len(self.extents) - (1 if self.product is None else 2)
         for axis in range(last, 0, -1):
             accesses = [access for step in body.steps for access in step.accesses]

@@ -1,57 +1,22 @@
-"""Turns a graph into a program: gives stored values their buffers, and each fusion group its steps."""
+"""Turns a graph into a program: a kernel for each fusion group, and the copies into outputs and variables."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
+from geruntime.compiler.buffers import Buffers, new_buffer
 from geruntime.compiler.fusion import dense_source, fuse
-from geruntime.compiler.groups import Group, Use
-from geruntime.compiler.indexing import Affine
-from geruntime.compiler.kernel import NO_PORT, Access, Action, Body, Step
+from geruntime.compiler.groups import Group
+from geruntime.compiler.kernel import Body
+from geruntime.compiler.kernel_writer import write_kernel
 from geruntime.compiler.options import Options
-from geruntime.compiler.packing import pack_panels, release_unpacked
-from geruntime.compiler.program import Buffer, KernelWork, Port, Program, ReferenceWork, Space, Work
-from geruntime.graph import dims, table
+from geruntime.compiler.program import Buffer, Port, Program, ReferenceWork, Space, Work
+from geruntime.graph import table
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.table import Kind
-
-_SOURCE_SPACES = {table.INPUT: Space.INPUT, table.VARIABLE: Space.VARIABLE, table.CONSTANT: Space.CONSTANT}
-
-
-def _new_buffer(node: Node, space: Space) -> Buffer:
-    data = node.attributes["value"] if space is Space.CONSTANT else None
-    return Buffer(node, space, dims.product(node.shape) * node.dtype.itemsize, data)
-
-
-class _Buffers:
-    """The buffer of each value, made when it is first asked for."""
-
-    def __init__(self, may_pack: bool) -> None:
-        self.of_node: dict[Node, Buffer] = {}
-        self._packed: dict[tuple[object, ...], Buffer] = {}
-        self._may_pack = may_pack
-
-    def __getitem__(self, node: Node) -> Buffer:
-        node = dense_source(node)
-        if node not in self.of_node:
-            self.of_node[node] = _new_buffer(node, _SOURCE_SPACES.get(node.op, Space.ARENA))
-        return self.of_node[node]
-
-    def packed(self, node: Node, layout: tuple[dims.Dim, ...]) -> Buffer | None:
-        """Return panels of the matrix that `layout` (offset, shape, strides) finds in a constant, if it is one."""
-        static = tuple(item for item in layout if isinstance(item, int))
-        if not self._may_pack or node.op is not table.CONSTANT or static != layout:
-            return None
-        if (node, *static) not in self._packed:
-            data = pack_panels(node.attributes["value"], static[0], static[1:3], static[3:])
-            self._packed[node, *static] = Buffer(node, Space.CONSTANT, data.nbytes, data)
-            if node not in self.of_node:
-                release_unpacked(node, data, static[1:3], static[3:])
-        return self._packed[node, *static]
 
 
 def lower(graph: Graph, supports: Callable[[Node], bool], options: Options) -> Program:
     """Return the program for a graph that the passes have finished with."""
-    buffers = _Buffers("pack_weights" not in options.disabled)
+    buffers = Buffers("pack_weights" not in options.disabled)
     copies: list[Work] = []
 
     def copy(node: Node, source: Buffer, destination: Buffer) -> Work:
@@ -60,7 +25,7 @@ def lower(graph: Graph, supports: Callable[[Node], bool], options: Options) -> P
 
     outputs = []
     for node in graph.outputs.values():
-        outputs.append(_new_buffer(node, Space.OUTPUT))
+        outputs.append(new_buffer(node, Space.OUTPUT))
         source = dense_source(node)
         if source.op.kind is Kind.SOURCE or source in buffers.of_node:
             copies.append(copy(node, buffers[source], outputs[-1]))
@@ -72,18 +37,17 @@ def lower(graph: Graph, supports: Callable[[Node], bool], options: Options) -> P
     for variable, value in graph.updates.items():
         new = buffers[value]
         if new.space is Space.VARIABLE:
-            new = _new_buffer(value, Space.ARENA)
+            new = new_buffer(value, Space.ARENA)
             copies.append(copy(value, buffers[value], new))
         commits.append(copy(variable, new, buffers[variable]))
 
     fusion = fuse(graph, supports, enabled="fusion" not in options.disabled)
     works: list[Work] = []
-    bodies: dict[
-        Body, Body
-    ] = {}  # Equal bodies become one object, which is quick to look up for each new shape.
+    # Equal bodies become one object, which is quick to look up for each new shape.
+    bodies: dict[Body, Body] = {}
     for item in fusion.groups:
         if isinstance(item, Group):
-            kernel = _KernelWriter(item, buffers).finish()
+            kernel = write_kernel(item, buffers)
             kernel.body = bodies.setdefault(kernel.body, kernel.body)
             works.append(kernel)
         else:
@@ -92,155 +56,3 @@ def lower(graph: Graph, supports: Callable[[Node], bool], options: Options) -> P
     inputs = [buffers[node] for node in graph.inputs.values()]
     variables = [buffers[node] for node in graph.nodes if node.op is table.VARIABLE]
     return Program(graph, [*works, *copies, *commits], inputs, outputs, variables, fusion.refusals)
-
-
-class _KernelWriter:
-    """Writes out one group as steps."""
-
-    def __init__(self, group: Group, buffers: _Buffers) -> None:
-        self._group = group
-        self._buffers = buffers
-        self._order = self._axis_order()
-        self._ports: dict[Port, int] = {}
-        self._steps: dict[Step, int] = {}
-        self._step_nodes: list[Node] = []
-        self._computed: dict[Node, int] = {}
-        self._is_packed = False
-
-    def _axis_order(self) -> list[int]:
-        loops, product = self._group.loops, self._group.product
-        if product is None:
-            return list(loops.order) or [loops.private_axis(1)]
-        if product.op is table.BLOCKED_CONV:
-            batch, group, block, *places, lane = (
-                [axis for axis, _ in position.terms] for position in self._group.members[product].positions
-            )
-            pixels = [axis for axes in places for axis in axes] or [loops.private_axis(1)]
-            return [*batch, *group, *pixels, *block, *lane]
-        *_, rows, columns = (
-            loops.digits(position, size) or [loops.private_axis(1)]
-            for position, size in zip(self._group.members[product].positions, product.shape, strict=True)
-        )
-        return [*(axis for axis in loops.order if axis not in rows + columns), *rows, *columns]
-
-    def finish(self) -> KernelWork:
-        group = self._group
-        for node in reversed(group.members):
-            self._computed[node] = self._add(self._member_step(node), node)
-        for store in reversed(group.stores):
-            access = self._access(
-                self._buffers[store.target], store.index.address(store.target.shape), is_output=True
-            )
-            step = Step(
-                Action.STORE, store.target.dtype, store.target.op, (self._value(store.value),), (access,)
-            )
-            self._add(step if step.op is table.CONCAT else replace(step, op=None), store.target)
-        extents = tuple(group.loops.extents[axis] for axis in self._order)
-        inner = frozenset(self._order.index(axis) for axis in group.inner)
-        body = Body(extents, inner, tuple(self._steps), self._is_packed).with_merged_axes()
-        ports = tuple(self._ports)
-        return KernelWork(
-            group.root,
-            ports,
-            group.overwrites,
-            body=body,
-            step_nodes=tuple(self._step_nodes),
-            in_place=_in_place_pairs(body, ports),
-        )
-
-    def _add(self, step: Step, node: Node) -> int:
-        if step not in self._steps:
-            self._steps[step] = len(self._steps)
-            self._step_nodes.append(node)
-        return self._steps[step]
-
-    def _strides(self, address: Affine) -> dims.Shape:
-        coefficients = dict(address.terms)
-        return tuple(coefficients.get(axis, 0) for axis in self._order)
-
-    def _access(
-        self, buffer: Buffer, address: Affine, *, private: int = -1, is_output: bool = False
-    ) -> Access:
-        port = Port(buffer, address.offset * buffer.node.dtype.itemsize, is_output)
-        number = self._ports.setdefault(port, len(self._ports))
-        return Access(number, self._strides(address), dict(address.terms).get(private, 0))
-
-    def _reading(self, use: Use, private: int = -1) -> Access:
-        return self._access(self._buffers[use.source], use.index.address(use.source.shape), private=private)
-
-    def _value(self, use: Use) -> int:
-        source = use.source
-        if use.is_internal:
-            return self._computed[source]
-        if source.op.kind is Kind.GENERATOR and not use.needs_memory:
-            address = use.index.address(source.shape)
-            weights = Access(NO_PORT, self._strides(address))
-            size = source.attributes.get("dim", address.offset)
-            return self._add(Step(Action.INDEX, source.dtype, accesses=(weights,), size=size), source)
-        return self._add(Step(Action.LOAD, source.dtype, accesses=(self._reading(use),)), source)
-
-    def _member_step(self, node: Node) -> Step:
-        uses = self._group.operands[node]
-        if node.op is table.BLOCKED_CONV:
-            strides = dict(uses[0].index.address(uses[0].source.shape).terms)
-            extents = self._group.loops.extents
-            window = tuple((extents[axis], strides.get(axis, 0)) for axis in self._group.window_axes)
-            factors = (self._reading(uses[0]), self._reading(uses[1]))
-            return Step(Action.MATMUL, node.dtype, node.op, (), factors, node.inputs[1].shape[2], window)
-        if node not in self._group.private_axes:
-            action = {Kind.REDUCE: Action.REDUCE, Kind.SCAN: Action.SCAN}.get(node.op.kind, Action.APPLY)
-            return Step(action, node.dtype, node.op, tuple(map(self._value, uses)))
-        private = self._group.private_axes[node]
-        size = self._group.loops.extents[private]
-        if node.op is table.GATHER:
-            return Step(
-                Action.GATHER,
-                node.dtype,
-                node.op,
-                (self._value(uses[1]),),
-                (self._reading(uses[0], private),),
-                size,
-            )
-        factors = (
-            self._reading(uses[0], private),
-            self._packed(uses[1], private) or self._reading(uses[1], private),
-        )
-        return Step(Action.MATMUL, node.dtype, node.op, (), factors, size)
-
-    def _packed(self, use: Use, depth: int) -> Access | None:
-        address = use.index.address(use.source.shape)
-        axes = (depth, self._order[-1])
-        if not use.index.axes() <= set(axes):
-            return None
-        shape = [self._group.loops.extents[axis] for axis in axes]
-        strides = [dict(address.terms).get(axis, 0) for axis in axes]
-        panels = self._buffers.packed(use.source, (address.offset, *shape, *strides))
-        if panels is None:
-            return None
-        self._is_packed = True
-        # Each column has a whole depth of elements to itself, so a panel's first column finds the panel.
-        return self._access(panels, Affine(((axes[1], shape[0]),)))
-
-
-def _in_place_pairs(body: Body, ports: tuple[Port, ...]) -> tuple[tuple[Buffer, Buffer], ...]:
-    """Return each output with each input that the kernel reads only at the very bytes that it then writes."""
-    walks: dict[Buffer, set[tuple[object, ...]]] = {}
-    for number, step in enumerate(body.steps):
-        is_elementwise = step.action in (Action.LOAD, Action.STORE) and len(body.axes_of[number]) == len(
-            body.extents
-        )
-        for access in step.accesses:
-            if access.port != NO_PORT:
-                port = ports[access.port]
-                walk = (port.offset, access.strides, step.dtype.itemsize, port.buffer.nbytes)
-                walks.setdefault(port.buffer, set()).add(walk if is_elementwise else (object(),))
-    written = [
-        port.buffer for port in ports if port.is_output and port.buffer.node.op.kind is not Kind.ASSEMBLE
-    ]
-    read = dict.fromkeys(port.buffer for port in ports if not port.is_output)
-    return tuple(
-        (output, source)
-        for output in written
-        for source in read
-        if output.space is source.space is Space.ARENA and walks[output] == walks[source]
-    )

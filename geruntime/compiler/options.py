@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from geruntime.compiler.passes import PASSES, run_passes
@@ -61,7 +60,7 @@ class Options:
         if self.precision:
             graph = narrowed(graph, self.precision, self.keep)
             yield "precision", graph
-        yield from islice(run_passes(graph, self.disabled), 1, None)
+        yield from run_passes(graph, self.disabled)
 
 
 @dataclass(frozen=True, slots=True)

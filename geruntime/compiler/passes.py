@@ -70,9 +70,8 @@ def small_powers(b: Builder, node: Node) -> Node | None:
     square = b.apply("multiply", x, x)
     if exponent == 3 and x.dtype is FLOAT32:
         square = b.apply("minimum", b.scalar(_LARGEST_SAFE_SQUARE, FLOAT32), square)
-    return b.cast(
-        square if exponent == 2 else b.apply("multiply", square, x if exponent == 3 else square), node.dtype
-    )
+    power = square if exponent == 2 else b.apply("multiply", square, x if exponent == 3 else square)
+    return b.cast(power, node.dtype)
 
 
 def vector_products(b: Builder, node: Node) -> Node | None:
@@ -164,8 +163,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
 
 
 def run_passes(graph: Graph, disabled: Collection[str]) -> Iterator[tuple[str, Graph]]:
-    """Yield the graph as it came, under the name "source", and then as each pass leaves it."""
-    yield "source", graph
+    """Yield the name of each pass, and the graph as that leaves it."""
     for name, run in PASSES.items():
         if name not in disabled:
             graph = run(graph)

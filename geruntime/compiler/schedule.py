@@ -1,4 +1,4 @@
-"""Schedules a kernel body: picks the vector axis, and orders the steps into sweeps over a tile.
+"""The schedule of one tiling case: a kernel's steps, ordered into sweeps over a tile.
 
 A kernel runs as independent units, one tile each. Within a unit, the `around` loops enclose a list of sweeps,
 each a loop nest of its own. A reduction ends a sweep, so a softmax has three. A value that a later sweep needs
@@ -9,17 +9,12 @@ import math
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from geruntime.compiler.kernel import Action, Body, Step
-from geruntime.compiler.options import Target
-from geruntime.core.integers import ceil_div
-from geruntime.graph import dims
+from geruntime.compiler.kernel import Action, Body
+from geruntime.graph import table
 from geruntime.graph.dims import Dim
 
-# Rows up to this long are reduced a vector of rows at a time, all in registers.
-SHORT_ROW = 16
-# Shorter rows and columns are never shared among threads: combining the parts would cost more than it saves.
-MIN_SPLIT_ROW = 8192
-MIN_SPLIT_COLUMN = 256
+# An operand that is contiguous for fewer elements than this is not worth a transposed tile.
+MIN_TRANSPOSED = 4
 # Anything dearer than a load and one cheap op is kept rather than computed twice.
 MAX_RECOMPUTED_COST = 2
 
@@ -78,11 +73,18 @@ class Schedule:
         """Return the steps that `sweep` accumulates."""
         return [number for number in sweep.computed if self.body.steps[number].action is Action.REDUCE]
 
+    def is_compensated(self, number: int) -> bool:
+        """Tell whether a reduction carries its rounding errors along, as float sums of more than a few terms do."""
+        step = self.body.steps[number]
+        # A running sum walks rows of any length as if they were short.
+        is_short = self.case is Case.SHORT_ROWS and not self.body.numbers(Action.SCAN)
+        return step.op is table.SUM and step.dtype.kind == "f" and not is_short
+
     def is_staged(self, number: int) -> bool:
         """Tell whether a step goes through a two-dimensional tile instead of straight to or from memory."""
         step = self.body.steps[number]
         if self.case is Case.TRANSPOSE and step.action in (Action.LOAD, Action.STORE):
-            return _transposed_axis(self.body, number, self.vector_axis) == self.cross_axis
+            return transposed_axis(self.body, number, self.vector_axis) == self.cross_axis
         return step.action is Action.MATMUL
 
 
@@ -91,95 +93,24 @@ def step_cost(body: Body, number: int, vector_axis: int, lanes: int) -> int:
     step = body.steps[number]
     if step.action in (Action.LOAD, Action.STORE):
         is_strided = step.accesses[0].strides[vector_axis] not in (0, 1)
-        return lanes * (3 if step.action is Action.STORE else 2) // 2 if is_strided else 1
+        if not is_strided:
+            return 1
+        return lanes * 3 // 2 if step.action is Action.STORE else lanes
     return step.op.cost if step.op else 1
 
 
-def schedules_for(body: Body, target: Target) -> list[Schedule]:
-    """Return the tiling cases of `body`."""
-    last = len(body.extents) - 1
-    if body.product is not None:
-        return [ordered(_product_schedule(body, body.steps[body.product], target))]
-    if body.numbers(Action.SCAN):
-        # The inner loops must run in order, so they are never split, and only the last can be the vector axis.
-        axis = min([max(body.inner), *body.outer], key=lambda axis: _cost_per_element(body, axis, target))
-        case = Case.ROWS if axis in body.inner else Case.SHORT_ROWS
-        return [ordered(Schedule(body, case, _lanes(body, axis, target), axis))]
-    axis = min(range(last, -1, -1), key=lambda axis: _cost_per_element(body, axis, target))
-    lanes = _lanes(body, axis, target)
-    if not body.inner:
-        crossed = (
-            _transposed_axis(body, n, axis) for n in body.numbers(Action.LOAD) + body.numbers(Action.STORE)
-        )
-        cross = next((own for own in crossed if own is not None), None)
-        return [ordered(Schedule(body, Case.MAP if cross is None else Case.TRANSPOSE, lanes, axis, cross))]
-    length = _assumed(dims.product(body.extents[inner] for inner in body.inner))
-    if axis in body.inner:
-        cases = [Case.ROWS, Case.SPLIT_ROWS] if length >= MIN_SPLIT_ROW else [Case.ROWS]
-    elif length <= SHORT_ROW:
-        cases = [Case.SHORT_ROWS]
-    else:
-        cases = [Case.COLUMNS, Case.SPLIT_COLUMNS] if length >= MIN_SPLIT_COLUMN else [Case.COLUMNS]
-    return [ordered(Schedule(body, case, lanes, axis)) for case in cases]
-
-
-def _product_schedule(body: Body, product: Step, target: Target) -> Schedule:
-    lanes, last = target.lanes(product.dtype.itemsize), len(body.extents) - 1
-    if not product.window:
-        return Schedule(body, Case.MATMUL, lanes, last, row_axes=(last - 1,), column_axes=(last,))
-    image, filters = (access.strides for access in product.accesses)
-    pixels = tuple(axis for axis, stride in enumerate(filters) if stride == 0)
-    has_blocks = (image[last - 1], filters[last - 1]) == (0, product.size * body.extents[last])
-    channels = (last - 1, last) if has_blocks else (last,)
-    return Schedule(body, Case.CONV, lanes, last, row_axes=pixels, column_axes=channels)
-
-
-def _assumed(extent: Dim) -> float:
+def assumed(extent: Dim) -> float:
     """Return an extent, taking one that varies to be long."""
     return extent if isinstance(extent, int) else math.inf
 
 
-def _lanes(body: Body, axis: int, target: Target) -> int:
-    varying = (step for step, axes in zip(body.steps, body.axes_of, strict=True) if axis in axes)
-    return target.lanes(
-        max((step.dtype.itemsize // (1 + (step.dtype.kind == "c")) for step in varying), default=4)
-    )
-
-
-def _cost_per_element(body: Body, axis: int, target: Target) -> float:
-    lanes = _lanes(body, axis, target)
-    each_vector, each_row = sweep_costs(body, axis, lanes)
-    length = max(_assumed(dims.product(body.extents[inner] for inner in body.inner)), 1)
-    filled = _filled(body.extents[axis], lanes)
-    if axis in body.inner:
-        # A row ends with a reduction across the lanes, and its own values do not share a vector with other rows'.
-        return each_vector / filled + (each_row + 2 * lanes * len(body.numbers(Action.REDUCE))) / length
-    return (each_vector + each_row / length) / filled
-
-
-def sweep_costs(body: Body, vector_axis: int, lanes: int) -> tuple[int, int]:
-    """Return the cost of the steps that run for each vector of elements, and of those that run once a row."""
-    each_vector, each_row = 1, 0
-    for number, axes in enumerate(body.axes_of):
-        cost = step_cost(body, number, vector_axis, lanes)
-        if body.inner and not axes & body.inner and body.steps[number].action is not Action.REDUCE:
-            each_row += cost if axes else 0
-        elif vector_axis in axes or body.steps[number].action is Action.REDUCE:
-            each_vector += cost
-    return each_vector, each_row
-
-
-def _filled(extent: Dim, lanes: int) -> float:
-    """Return how many lanes are in use on average."""
-    return max(extent, 1) / max(ceil_div(extent, lanes), 1) if isinstance(extent, int) else lanes
-
-
-def _transposed_axis(body: Body, number: int, vector_axis: int) -> int | None:
+def transposed_axis(body: Body, number: int, vector_axis: int) -> int | None:
     """Return the axis along which an operand is contiguous, if that is a long one and not the vector axis."""
     strides = body.steps[number].accesses[0].strides
     if strides[vector_axis] in (0, 1) or 1 not in strides:
         return None
-    return strides.index(1) if _assumed(body.extents[strides.index(1)]) >= 4 else None
+    axis = strides.index(1)
+    return axis if assumed(body.extents[axis]) >= MIN_TRANSPOSED else None
 
 
 def ordered(schedule: Schedule) -> Schedule:
@@ -196,6 +127,7 @@ def ordered(schedule: Schedule) -> Schedule:
     wide_loops = vector_last([*body.inner, *narrow_loops])
     schedule.around = vector_last([axis for axis in body.outer if axis not in swept])
 
+    # A wide value changes along the reduced axes, and a narrow one has one element a row.
     is_wide = [bool(axes & body.inner) for axes in body.axes_of]
     levels: list[int] = []  # how many reductions a value waits for
     for step in body.steps:
@@ -209,13 +141,11 @@ def ordered(schedule: Schedule) -> Schedule:
         if vector in body.axes_of[argument]
         and body.steps[argument].action not in (Action.LOAD, Action.REDUCE)
     }
-    stores = body.numbers(Action.STORE)
+    reductions, stores = body.numbers(Action.REDUCE), body.numbers(Action.STORE)
     planner = _SweepPlanner(schedule, set(wide_loops), is_wide)
     for level in range(max(levels) + 1):
         planner.add(narrow_loops, [number for number in sorted(shared) if levels[number] == level])
-        planner.add(
-            wide_loops, [number for number in body.numbers(Action.REDUCE) if levels[number] == level + 1]
-        )
+        planner.add(wide_loops, [number for number in reductions if levels[number] == level + 1])
     # Stores come last, so that an output may take the place of an input.
     planner.add(wide_loops, [number for number in stores if is_wide[number]])
     planner.add(narrow_loops, [number for number in stores if not is_wide[number]])
@@ -223,6 +153,8 @@ def ordered(schedule: Schedule) -> Schedule:
 
 
 class _SweepPlanner:
+    """Appends sweeps to a schedule, and decides what each computes again and what it recalls."""
+
     def __init__(self, schedule: Schedule, swept: set[int], is_wide: list[bool]) -> None:
         self._schedule = schedule
         self._swept = swept

@@ -86,6 +86,11 @@ class Tenant:
         """The level of its largest tensor."""
         return max(tensor.level for tensor in self.tensors)
 
+    @property
+    def is_side_by_side(self) -> bool:
+        """Whether each tensor has bytes of its own."""
+        return self.kind is BlockKind.COPY_IN
+
     def overlaps(self, other: "Tenant") -> bool:
         """Tell whether the two may not share a block. What is never freed shares with nobody."""
         return math.inf in (self.end, other.end) or (self.start <= other.end and other.start <= self.end)
@@ -164,10 +169,7 @@ def plan_tiles(nodes: Sequence[TileNode], *, queue_slots: int, loads_whole_rows:
                 tenant = Tenant([tensor], BlockKind.TEMPORARY, time, time, node.loop_axes)
                 settle(tenant, free(BlockKind.TEMPORARY, tenant)[:1])
             else:
-                settle(
-                    Tenant([tensor], BlockKind.LOOP_TEMPORARY, time, math.inf, node.loop_axes, False, False),
-                    [],
-                )
+                settle(Tenant([tensor], BlockKind.LOOP_TEMPORARY, time, math.inf, node.loop_axes), [])
     for tenant in (tenant for tenant in ordered if tenant.kind is BlockKind.CALC):
         lent = [block for block in blocks if block.kind.is_queue and _may_borrow(tenant, block)]
         settle(tenant, free(BlockKind.TEMPORARY, tenant) or free(BlockKind.CALC, tenant) + lent)
@@ -215,12 +217,8 @@ def _group(
             continue
         (result,) = node.outputs
         hosts = [x for x in dying if x not in loads]
-        if (
-            hosts
-            and readers[result]
-            and tenants[result].can_reuse
-            and all(x.itemsize == result.itemsize for x in private)
-        ):
+        is_same_width = all(x.itemsize == result.itemsize for x in private)
+        if hosts and is_same_width and readers[result] and tenants[result].can_reuse:
             join(min(hosts, key=lambda x: (abs(x.level - result.level), -x.level)), result)
 
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from geruntime.compiler.kernel import Action
 from geruntime.compiler.options import Target
 from geruntime.compiler.packing import PANEL_COLUMNS
-from geruntime.compiler.schedule import Case, Schedule
-from geruntime.compiler.tile_buffers import Block, BlockKind, Level, TileNode, TileTensor, Unit, plan_tiles
+from geruntime.compiler.schedule import Case, Schedule, assumed
+from geruntime.compiler.tile_buffers import Block, Level, TileNode, TileTensor, Unit, plan_tiles
 from geruntime.core.integers import round_up
-from geruntime.graph import table
 
 CACHE_LINE = 64
 # As in product.h.
 SLICE_DEPTH = 384
 LEFT_PITCH = 400
+OFFSET_BYTES = 8
 # A transposed left factor is copied for this many columns. With 1,024 that saved a quarter, and with 20 it lost.
 MIN_COPYING_WIDTH = 64
 
@@ -45,12 +45,10 @@ class TileLayout:
 
     def block_bytes(self, block: Block, tile: Sequence[int]) -> int:
         """Return the size of a block: that of its largest tenant, for each slot."""
-        slot = max(
-            (sum if tenant.kind is BlockKind.COPY_IN else max)(
-                self.tensor_bytes(x, tile) for x in tenant.tensors
-            )
-            for tenant in block.tenants
-        )
+        slot = 0
+        for tenant in block.tenants:
+            sizes = [self.tensor_bytes(tensor, tile) for tensor in tenant.tensors]
+            slot = max(slot, sum(sizes) if tenant.is_side_by_side else max(sizes))
         return round_up(slot, CACHE_LINE) * block.slots
 
     def total_bytes(self, tile: Sequence[int]) -> int:
@@ -88,17 +86,14 @@ def _product_node(layout: TileLayout, number: int) -> TileNode:
     schedule, step = layout.schedule, layout.schedule.body.steps[number]
     rows, columns = schedule.row_axes, schedule.column_axes
     layout.staged[number] = TileTensor(f"v{number}, staged", step.dtype.itemsize, (*rows, *columns))
-    wanted = {"row_offsets": (8, rows), "depth_offsets": (8 * SLICE_DEPTH, ())}
+    wanted = {"row_offsets": (OFFSET_BYTES, rows), "depth_offsets": (OFFSET_BYTES * SLICE_DEPTH, ())}
     if not step.window:
-        width = schedule.body.extents[-1]
-        if step.accesses[0].private_stride != 1 and (
-            not isinstance(width, int) or width >= MIN_COPYING_WIDTH
-        ):
+        if step.accesses[0].private_stride != 1 and assumed(schedule.body.extents[-1]) >= MIN_COPYING_WIDTH:
             wanted["left_copy"] = (LEFT_PITCH * step.dtype.itemsize, rows)
         if not schedule.body.is_packed:
             depth = min(step.size, SLICE_DEPTH) if isinstance(step.size, int) else SLICE_DEPTH
             wanted["right_copy"] = (depth * step.dtype.itemsize, columns)
-    # The rest of the kernel runs between the product's panels, so these outlast it.
+    # The rest of the kernel runs between the product's panels, so these have to outlast the loop over columns.
     layout.product = {
         name: TileTensor(name.replace("_", " "), itemsize, axes, Level.MEDIUM, schedule.vector_axis)
         for name, (itemsize, axes) in wanted.items()
@@ -113,7 +108,7 @@ def _sweep_nodes(layout: TileLayout) -> list[TileNode]:
     recalled = {number for sweep in schedule.sweeps for number in sweep.recalled}
 
     def registers(number: int, purpose: str, copies: int = 1, loop_axis: int | None = None) -> TileTensor:
-        itemsize = max(body.steps[number].dtype.itemsize, 4) * copies
+        itemsize = body.steps[number].lane_bytes * copies
         if schedule.is_across:
             return TileTensor(purpose, itemsize, (schedule.vector_axis,), Level.SCALAR, loop_axis)
         lanes = schedule.lanes if schedule.case is Case.SHORT_ROWS else 1
@@ -123,28 +118,19 @@ def _sweep_nodes(layout: TileLayout) -> list[TileNode]:
     for sweep in schedule.sweeps:
         reductions = schedule.reductions(sweep)
         for number in reductions if schedule.is_across else ():
-            step = body.steps[number]
-            is_compensated = step.op is table.SUM and step.dtype.kind == "f"
-            layout.scratch[number] = registers(
-                number, f"totals for v{number}", 1 + is_compensated, min(body.inner)
-            )
-        new = {
-            n: registers(n, f"v{n}, kept") for n in sweep.computed if n in recalled and n not in layout.kept
-        }
+            copies = 2 if schedule.is_compensated(number) else 1
+            layout.scratch[number] = registers(number, f"totals for v{number}", copies, min(body.inner))
+        wanted = recalled - layout.kept.keys()
+        new = {n: registers(n, f"v{n}, kept") for n in sweep.computed if n in wanted}
         layout.kept |= new
-        staged = [
-            (body.steps[n].action is Action.STORE, layout.staged[n])
-            for n in sweep.computed
-            if n in layout.staged
-        ]
+        staged = [n for n in sweep.computed if n in layout.staged]
+        read = [layout.staged[n] for n in staged if body.steps[n].action is not Action.STORE]
+        written = [layout.staged[n] for n in staged if body.steps[n].action is Action.STORE]
         nodes.append(
             TileNode(
                 Unit.COMPUTE,
-                inputs=[
-                    *(layout.kept[n] for n in sweep.recalled),
-                    *(x for is_stored, x in staged if not is_stored),
-                ],
-                outputs=[*new.values(), *(x for is_stored, x in staged if is_stored)],
+                inputs=[*(layout.kept[n] for n in sweep.recalled), *read],
+                outputs=[*new.values(), *written],
                 temporaries=[layout.scratch[n] for n in reductions if n in layout.scratch],
                 loop_axes=frozenset(schedule.around),
                 # A sweep reads a position of each input before it writes that position, and never returns to it.

@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from geruntime.compiler.cases import MIN_SPLIT_COLUMN, MIN_SPLIT_ROW, sweep_costs
 from geruntime.compiler.kernel import Action
 from geruntime.compiler.options import Target
 from geruntime.compiler.packing import PANEL_COLUMNS
-from geruntime.compiler.schedule import MIN_SPLIT_COLUMN, MIN_SPLIT_ROW, Case, sweep_costs
-from geruntime.compiler.tile_layout import SLICE_DEPTH, TileLayout
+from geruntime.compiler.schedule import Case
+from geruntime.compiler.tile_layout import CACHE_LINE, SLICE_DEPTH, TileLayout
 from geruntime.core.forks import cached_property
 from geruntime.core.integers import ceil_div, round_up
 from geruntime.graph.dims import Sizes
@@ -21,7 +22,10 @@ UNIT_WORK = 30_000
 MAX_UNIT_WORK = 200_000_000
 # With fewer units than this for each thread, one late thread holds up the rest.
 UNITS_PER_THREAD = 4
+# An interleaved axis is at most this long, as the colours of an image are.
 MAX_CHANNELS = 4
+# Columns are not cut narrower than this for the sake of threads.
+MIN_TILE_COLUMNS = 64
 # The rows that a matrix product keeps in registers, and the most panels in one tile.
 REGISTER_ROWS = 6
 MAX_TILE_PANELS = 8
@@ -65,11 +69,9 @@ class Tiling:
     def phases(self) -> int:
         """The number of launches: a split reduction needs all its parts finished before it can go on."""
         schedule = self.layout.schedule
-        return (
-            1 + sum(bool(schedule.reductions(sweep)) for sweep in schedule.sweeps)
-            if schedule.case.is_split
-            else 1
-        )
+        if not schedule.case.is_split:
+            return 1
+        return 1 + sum(bool(schedule.reductions(sweep)) for sweep in schedule.sweeps)
 
     @cached_property
     def tile_bytes(self) -> int:
@@ -82,10 +84,8 @@ class Tiling:
         width = self.tile[schedule.vector_axis] if schedule.is_across else 1
         points = self.units * round_up(width, schedule.lanes)
         numbers = schedule.body.numbers(Action.REDUCE) if schedule.case.is_split else []
-        return {
-            f"partials{n}": round_up(points * max(schedule.body.steps[n].dtype.itemsize, 4), 64)
-            for n in numbers
-        }
+        steps = schedule.body.steps
+        return {f"partials{n}": round_up(points * steps[n].lane_bytes, CACHE_LINE) for n in numbers}
 
     @property
     def workspace_bytes(self) -> int:
@@ -123,13 +123,16 @@ def choose_tiling(cases: Sequence[TileLayout], sizes: Sizes, target: Target, thr
     """Return the tiling of a kernel whose `cases` are its plain one and, perhaps, a split one."""
     tiler = _Tiler(cases[0], sizes, target, threads)
     key = int(len(cases) > 1 and tiler.needs_split())
-    tiler.layout = cases[key]
+    if key:
+        tiler = _Tiler(cases[key], sizes, target, threads)
     return Tiling(cases[key], key, tiler.extents, tiler.tile(), tiler.work)
 
 
 class _Tiler:
+    """Sizes the tiles of one case. They start as one row, or one element, and grow."""
+
     def __init__(self, layout: TileLayout, sizes: Sizes, target: Target, threads: int) -> None:
-        self.layout = layout
+        self._layout = layout
         self._target = target
         schedule = layout.schedule
         body = self._body = schedule.body
@@ -147,11 +150,10 @@ class _Tiler:
 
     def needs_split(self) -> bool:
         """Tell whether reductions have to be cut into parts, to fit in tile memory or to occupy every thread."""
-        if self.layout.schedule.is_across:
-            return (
-                self._length >= MIN_SPLIT_COLUMN and self._rows < self._wanted_units * self._widest_columns()
-            )
-        if self.layout.total_bytes(self._tile) > self._target.far_bytes:
+        if self._layout.schedule.is_across:
+            has_few_columns = self._rows < self._wanted_units * self._widest_columns()
+            return has_few_columns and self._length >= MIN_SPLIT_COLUMN
+        if self._layout.total_bytes(self._tile) > self._target.far_bytes:
             return True
         return (
             self._length >= MIN_SPLIT_ROW
@@ -161,32 +163,17 @@ class _Tiler:
 
     def tile(self) -> tuple[int, ...]:
         """Return the size of a tile along each axis."""
-        schedule = self.layout.schedule
+        schedule = self._layout.schedule
         if schedule.column_axes:
             self._size_product()
         elif schedule.case is Case.TRANSPOSE:
             self._size_transposed()
         elif schedule.is_across:
-            units = (
-                1
-                if schedule.case.is_split
-                else ceil_div(self._wanted_units * self.extents[self._vector], self._rows or 1)
-            )
-            self._cut(
-                self._vector, min(self._widest_columns(), max(self.extents[self._vector] // (units or 1), 64))
-            )
+            self._size_columns()
         if schedule.case.is_split:
-            units = math.prod(ceil_div(self.extents[axis], self._tile[axis]) for axis in self._body.outer)
-            parts = min(ceil_div(self._wanted_units, units or 1), math.isqrt(self._length // 16) or 1)
-            self._fill(sorted(self._body.inner), ceil_div(self._length, parts))
+            self._size_parts()
         else:
-            elements = min(
-                UNIT_WORK * self._lanes // self._cost, math.prod(self.extents) // self._wanted_units
-            )
-            free = [*schedule.around, self._vector] if schedule.case is Case.MAP else schedule.around
-            for axis in filter(self._is_interleaved, schedule.around):
-                self._tile[axis] = self.extents[axis]
-            self._fill([axis for axis in free if self._tile[axis] == 1], elements // math.prod(self._tile))
+            self._grow_to_a_unit()
         return tuple(self._tile)
 
     def _cut(self, axis: int, limit: int, multiple: int = 1) -> None:
@@ -209,19 +196,38 @@ class _Tiler:
 
     def _widest_columns(self) -> int:
         trial = [self._lanes if axis == self._vector else 1 for axis in range(len(self.extents))]
-        return max(self._target.far_bytes // 2 // max(self.layout.total_bytes(trial), 1), 1) * self._lanes
+        return max(self._target.far_bytes // 2 // max(self._layout.total_bytes(trial), 1), 1) * self._lanes
+
+    def _size_columns(self) -> None:
+        columns, is_split = self.extents[self._vector], self._layout.schedule.case.is_split
+        units = 1 if is_split else ceil_div(self._wanted_units * columns, self._rows or 1)
+        self._cut(self._vector, min(self._widest_columns(), max(columns // (units or 1), MIN_TILE_COLUMNS)))
+
+    def _size_parts(self) -> None:
+        units = math.prod(ceil_div(self.extents[axis], self._tile[axis]) for axis in self._body.outer)
+        # Each part combines them all, so their cost grows with the square of their number.
+        parts = min(ceil_div(self._wanted_units, units or 1), math.isqrt(self._length // 16) or 1)
+        self._fill(sorted(self._body.inner), ceil_div(self._length, parts))
+
+    def _grow_to_a_unit(self) -> None:
+        schedule = self._layout.schedule
+        elements = min(UNIT_WORK * self._lanes // self._cost, math.prod(self.extents) // self._wanted_units)
+        free = [*schedule.around, self._vector] if schedule.case is Case.MAP else schedule.around
+        for axis in filter(self._is_interleaved, schedule.around):
+            self._tile[axis] = self.extents[axis]
+        self._fill([axis for axis in free if self._tile[axis] == 1], elements // math.prod(self._tile))
 
     def _size_transposed(self) -> None:
-        cross = self.layout.schedule.cross_axis
+        cross = self._layout.schedule.cross_axis
         assert cross is not None
         trial = [self._lanes] * len(self.extents)
-        points = self._target.near_bytes // 2 * self._lanes**2 // self.layout.total_bytes(trial)
+        points = self._target.near_bytes // 2 * self._lanes**2 // self._layout.total_bytes(trial)
         side = 1 << (points.bit_length() - 1) // 2
         self._cut(cross, max(side, points // max(self.extents[self._vector], 1)), self._lanes)
         self._cut(self._vector, points // min(self._tile[cross], max(self.extents[cross], 1)))
 
     def _size_product(self) -> None:
-        schedule, extents = self.layout.schedule, [max(extent, 1) for extent in self.extents]
+        schedule, extents = self._layout.schedule, [max(extent, 1) for extent in self.extents]
         batch, rows, columns = (
             math.prod(extents[axis] for axis in axes)
             for axes in (schedule.around, schedule.row_axes, schedule.column_axes)
@@ -230,11 +236,9 @@ class _Tiler:
         assert self._body.product is not None
         row_bytes = min(self._depth, SLICE_DEPTH) * self._body.steps[self._body.product].dtype.itemsize
         # Each tile packs a right factor that is not constant for itself, which takes more rows to pay.
-        height = min(
-            LEFT_BYTES * (2 if "right_copy" in self.layout.product else 1) // max(row_bytes, 1), MAX_TILE_ROWS
-        )
+        left_bytes = LEFT_BYTES * (2 if "right_copy" in self._layout.product else 1)
         for_threads = rows // ceil_div(self._wanted_units, batch * panels)
-        height = min(height, max(for_threads, 4 * REGISTER_ROWS))
+        height = min(left_bytes // max(row_bytes, 1), MAX_TILE_ROWS, max(for_threads, 4 * REGISTER_ROWS))
         if len(schedule.row_axes) == 1:
             self._cut(schedule.row_axes[0], height, REGISTER_ROWS)
         else:

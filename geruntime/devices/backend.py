@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geruntime.codegen.source import Source
+from geruntime.compiler.cases import schedules_for
 from geruntime.compiler.kernel import Body
 from geruntime.compiler.options import Options, Target
-from geruntime.compiler.schedule import schedules_for
 from geruntime.compiler.tile_layout import TileLayout, lay_out
 from geruntime.compiler.tiling import Tiling, choose_tiling
 from geruntime.core.tensor import Tensor

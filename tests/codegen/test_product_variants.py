@@ -1,6 +1,7 @@
 """The prebuilt product, for each instruction set that runs here, and with the register blocks of those that may not."""
 
 import ctypes
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import geruntime as ge
+from geruntime.compiler import packing, tile_layout, tiling
 from geruntime.devices.cpu import backend
 from geruntime.devices.cpu.compiler import INCLUDE, compiler_command
 from geruntime.transfer import variants
@@ -50,6 +52,17 @@ def products(request, monkeypatch, tmp_path):
 def integers(*shape):
     """Small whole numbers, whose products and sums are exact."""
     return np.round(normal(*shape) * 2)
+
+
+def test_the_compiler_sizes_tile_memory_by_the_products_own_constants():
+    text = (INCLUDE / "product.h").read_text() + SOURCE.with_name("product_block.h").read_text()
+    wanted = {
+        "GE_PANEL_COLUMNS": packing.PANEL_COLUMNS,
+        "GE_SLICE_DEPTH": tile_layout.SLICE_DEPTH,
+        "GE_LEFT_PITCH": tile_layout.LEFT_PITCH,
+        "BLOCK_ROWS": tiling.REGISTER_ROWS,
+    }
+    assert {name: int(re.search(rf"\b{name} = (\d+),", text)[1]) for name in wanted} == wanted
 
 
 @pytest.mark.usefixtures("products")

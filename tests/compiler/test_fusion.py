@@ -1,8 +1,13 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import geruntime as ge
 from geruntime.compiler.fusion import MAX_GROUP_NODES
+from geruntime.compiler.lowering import lower
+from geruntime.compiler.options import Options
 from tests.arena_checker import check_arena
 from tests.plans import checked_plan, layer_norm, normal, softmax
 
@@ -122,6 +127,23 @@ def test_ten_thousand_nodes(function):
     plan = checked_plan(function, ROW)
     assert len(plan.source.nodes) >= 10_000
     assert max(len(kernel.nodes) for kernel in plan.kernels) <= MAX_GROUP_NODES
+
+
+def test_the_widest_kernel_has_room_for_its_operands():
+    def function(mask, x):
+        values = [x[0]]
+        for row in range(1, 2 * MAX_GROUP_NODES):
+            values.append(np.where(mask[row], x[row], values[-1]))
+        return tuple(values[1:])
+
+    x = normal(2 * MAX_GROUP_NODES, 9)
+    program = lower(ge.trace(function, x > 0, x), lambda node: True, Options())
+    header = Path(ge.__file__).with_name("tasks").joinpath("run_loop.h").read_text()
+    room = int(re.search(r"#define GE_MAX_OPERANDS (\d+)", header)[1])
+    widest = max(len(work.ports) for work in program.works)
+    assert widest == 3 * MAX_GROUP_NODES + 1
+    # The parts of a concatenation add at most one for each node, and a split reduction its workspace.
+    assert widest + MAX_GROUP_NODES + 1 <= room
 
 
 def rotate_halves(x, c, s):

@@ -5,12 +5,12 @@ The schedule and the tile planner are the CPU's. A vector is the few elements th
 
 from collections.abc import Sequence
 
+from geruntime.compiler.cases import schedules_for
 from geruntime.compiler.kernel import Action, Body
 from geruntime.compiler.options import Target
-from geruntime.compiler.schedule import Case, Schedule, Sweep, ordered, schedules_for
+from geruntime.compiler.schedule import Case, Schedule, Sweep, ordered
 from geruntime.compiler.tile_layout import TileLayout, lay_out
 from geruntime.core.integers import round_up
-from geruntime.graph import dims
 
 WARP = 32
 BLOCK = 256
@@ -59,7 +59,7 @@ def cases_for(body: Body) -> list[TileLayout]:
         walked = schedule(Case.SPLIT_ROWS if vector in body.inner else Case.COLUMNS)
         walked.case = Case.ROWS if vector in body.inner else Case.COLUMNS
         return [TileLayout(walked)]
-    length = dims.product(body.extents[axis] for axis in body.inner)
+    length = body.row_length
     if vector not in body.inner:
         is_short = isinstance(length, int) and length < MIN_SPLIT_COLUMN
         return [

@@ -53,7 +53,7 @@ class BlockTiling(Tiling):
 
     def _vector_bytes(self, number: int) -> int:
         schedule = self.layout.schedule
-        return schedule.lanes * max(schedule.body.steps[number].dtype.itemsize, 4)
+        return schedule.lanes * schedule.body.steps[number].lane_bytes
 
     @cached_property
     def tile_bytes(self) -> int:

@@ -1,0 +1,108 @@
+"""Writes one sweep of a kernel in vector C: its loops, and the calls of its steps in and around them."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+
+from geruntime.codegen import (  # noqa: F401 (they register themselves)
+    elementwise_calls,
+    matmul_call,
+    memory_calls,
+    scan_call,
+)
+from geruntime.codegen.api_call import API_CALLS, call_name
+from geruntime.codegen.frame import Frame
+from geruntime.codegen.reduce_call import ReduceCall
+from geruntime.compiler.kernel import Action
+from geruntime.compiler.schedule import Case, Sweep
+
+# Unrolling made the short sweeps of layer norm and softmax 10 to 25% faster. Longer ones only compile slower.
+MAX_UNROLLED_STEPS = 10
+# A stretch is totalled in registers. Along a row, it is short enough that a plain sum loses no accuracy. Down columns,
+# its rows are few enough to share a set of the nearest cache.
+ROW_STRETCH = "128 * GE_LANES"
+COLUMN_STRETCH = "8"
+
+
+def write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
+    """Write a sweep. In a split kernel, one with reductions runs in the launch `phase`, and ends it."""
+    calls = [API_CALLS[call_name(frame, number)](frame, number) for number in sweep.computed]
+    reductions = [call for call in calls if isinstance(call, ReduceCall)]
+    is_split = frame.schedule.case.is_split
+    condition = _split_condition(frame, sweep, phase) if is_split else ""
+    with frame.block(condition) if condition else nullcontext():
+        for call in calls:
+            call.before_sweep()
+        with ExitStack() as scopes:
+            for call in calls:
+                scopes.enter_context(call.around_sweep())
+            scopes.enter_context(_loops(frame, sweep, reductions))
+            for number in sweep.recalled:
+                frame.recall(number)
+            _write_prefetches(frame, sweep)
+            for call in calls:
+                call.emit()
+                if call not in reductions:
+                    frame.keep(call.number)
+        for call in calls:
+            call.after_sweep()
+        if is_split and reductions:
+            frame.write("return;")
+    for call in reductions if is_split else ():
+        call.combine_parts()
+
+
+def _split_condition(frame: Frame, sweep: Sweep, phase: int) -> str:
+    if frame.schedule.reductions(sweep):
+        return f"if (phase == {phase})"
+    stores = frame.body.steps[sweep.computed[-1]].action is Action.STORE
+    # Every part knows the row's results, and one stores them.
+    return "if (part == 0)" if stores and not frame.body.inner <= set(sweep.loops) else ""
+
+
+def _write_prefetches(frame: Frame, sweep: Sweep) -> None:
+    """A row is read in its first sweep and written in its last. Keep memory busy in the next to last."""
+    schedule, body = frame.schedule, frame.body
+    is_next_to_last = len(schedule.sweeps) > 2 and sweep is schedule.sweeps[-2]
+    if schedule.case is not Case.ROWS or not (is_next_to_last and schedule.around and sweep.loops):
+        return
+    row, prefetch = schedule.around[-1], "GE_PREFETCH" if _is_unrolled(frame, sweep) else "__builtin_prefetch"
+    for number in body.transfers:
+        (access,) = body.steps[number].accesses
+        if access.strides[schedule.vector_axis] != 1 or access.strides[row] == 0:
+            continue
+        if body.steps[number].action is Action.STORE:
+            frame.write(f"{prefetch}({frame.address(access)}, 1);")
+        else:
+            frame.write(f"{prefetch}({frame.address(access, {row: f'(i{row} + 1)'})}, 0);")
+
+
+def _is_unrolled(frame: Frame, sweep: Sweep) -> bool:
+    is_along_rows = frame.schedule.vector_axis in frame.body.inner.intersection(sweep.loops)
+    return is_along_rows and len(sweep.computed) <= MAX_UNROLLED_STEPS
+
+
+@contextmanager
+def _loops(frame: Frame, sweep: Sweep, reductions: list[ReduceCall]) -> Iterator[None]:
+    """Open the loops of a sweep. If its totals ask for that, the last reduced axis is walked a stretch at a time."""
+    is_unrolled, vector = _is_unrolled(frame, sweep), frame.schedule.vector_axis
+    stretched = [call for call in reductions if call.is_stretched]
+    if not stretched:
+        with frame.nest(sweep.loops, unrolled=is_unrolled):
+            yield
+        return
+    is_across = frame.schedule.is_across
+    *outer, axis = (axis for axis in sweep.loops if axis in frame.body.inner)
+    span, length = f"span{axis}", ROW_STRETCH if axis == vector else COLUMN_STRETCH
+    with ExitStack() as scopes:
+        if not is_across:
+            frame.restart_count()
+        scopes.enter_context(frame.nest(outer, counts=False))
+        scopes.enter_context(
+            frame.block(f"for (int64_t from = {span}.begin; from < {span}.end; from += {length})")
+        )
+        frame.write(f"const ge_span stretch = ge_stretch({span}, from, {length});")
+        scopes.enter_context(frame.nest([vector] if is_across else []))
+        for call in stretched:
+            scopes.enter_context(call.around_stretch())
+        scopes.enter_context(frame.loop(axis, "stretch", counts=not is_across, unrolled=is_unrolled))
+        yield
