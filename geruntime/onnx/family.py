@@ -15,9 +15,10 @@ from geruntime.graph.dims import Shape
 from geruntime.graph.feeds import as_array, bind_sizes, coerce_feeds, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.graph.limits import FormulaLimitError
+from geruntime.onnx.files import read_model, self_contained
 from geruntime.onnx.folding import UndecidedError
 from geruntime.onnx.importer import build_graph
-from geruntime.onnx.source import Source, read_model, self_contained
+from geruntime.onnx.source import Source
 
 
 def import_model(given: str | PathLike[str] | bytes | ModelProto) -> Graph | GraphFamily:

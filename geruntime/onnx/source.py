@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, checker, helper
 
 from geruntime.core.dtypes import DType
-from geruntime.core.errors import GeTypeError, GeValueError, UnsupportedError
-from geruntime.core.file_kinds import mistaken_file
+from geruntime.core.errors import GeValueError, UnsupportedError
 from geruntime.graph import dims
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Origin
@@ -24,11 +20,9 @@ from geruntime.onnx.coverage import STANDARD_DOMAINS, in_supported_ops, node_nam
 from geruntime.onnx.functions import all_nodes
 from geruntime.onnx.ops import RULES
 from geruntime.onnx.rules import Rule
-from geruntime.onnx.skeleton import read_skeleton
 from geruntime.onnx.tensors import dtype_of, read_tensor
 
 _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
-_NO_MODEL = "is not an ONNX model, or is cut short"
 # ONNX Runtime takes any value but 1 for false here, and ONNX's reference any but 0 for true.
 _FLAGS = ("ceil_mode", "keepdims", "noop_with_empty_axes")
 
@@ -86,43 +80,6 @@ class Source:
             if not name or name not in reads:
                 raise GeValueError(f"no node gives the output {name!r}")
         return [name for name in self.inputs if name in deciding]
-
-
-def read_model(given: str | PathLike[str] | bytes | ModelProto) -> tuple[ModelProto, list[Path]]:
-    """Return the model without its external data, and the folders where that may be."""
-    if isinstance(given, ModelProto):
-        return given, []
-    if not isinstance(given, str | PathLike | bytes):
-        raise GeTypeError(f"expected a path, a ModelProto or its bytes, got {type(given).__name__}")
-    if isinstance(given, bytes):
-        try:
-            return ModelProto.FromString(given), []
-        except DecodeError:
-            raise GeValueError(f"the data {_NO_MODEL}") from None
-    path, model = Path(given), ModelProto()
-    try:
-        with suppress(DecodeError, IsADirectoryError):
-            model = read_skeleton(path)
-        # Protobuf takes much that is no model, an empty file too, for one with nothing in it.
-        if not model.HasField("graph"):
-            raise GeValueError(mistaken_file(path, "onnx") or f"{path} {_NO_MODEL}")
-    except OSError as error:
-        raise GeValueError(f"cannot read the ONNX model: {error}") from None
-    # A download cache links each file of a model to a blob, so the target's folder is the model's too.
-    return model, [path.parent.resolve(), path.resolve().parent]
-
-
-def self_contained(model: ModelProto, folders: Sequence[Path]) -> bytes:
-    """Return the bytes of `model` with its external data inside."""
-    whole = ModelProto()
-    whole.CopyFrom(model)
-    nodes = [*whole.graph.node, *(node for function in whole.functions for node in function.node)]
-    for tensor in [*whole.graph.initializer, *(entry.t for node in nodes for entry in node.attribute)]:
-        if tensor.data_location == TensorProto.EXTERNAL:
-            tensor.raw_data = read_tensor(tensor, folders).tobytes()
-            tensor.ClearField("data_location")
-            tensor.ClearField("external_data")
-    return bytes(whole.SerializeToString())
 
 
 def _check_text(model: ModelProto) -> None:
