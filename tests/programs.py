@@ -157,7 +157,7 @@ class Author:
         try:
             with np.errstate(all="raise", under="ignore"):
                 exec("\n".join(lines), namespace)
-        except (TypeError, ValueError, IndexError, ArithmeticError):
+        except (TypeError, ValueError, IndexError, ArithmeticError, RuntimeWarning):
             return None
         value = namespace[name]
         if value.dtype.name not in (*self.dtypes, *DTYPES) or value.size > self.most_elements:
