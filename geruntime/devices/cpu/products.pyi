@@ -1,1 +1,3 @@
+VARIANTS: tuple[str, ...]
+
 def active_products() -> int: ...
