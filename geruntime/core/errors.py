@@ -1,6 +1,7 @@
 """The errors that geruntime raises. Each is a GeError and also the built-in that a caller would expect."""
 
 from enum import IntEnum
+from typing import NoReturn
 
 
 class Status(IntEnum):
@@ -64,6 +65,11 @@ class GeBufferError(GeError, BufferError):
     """Memory cannot be shared in the way that was asked."""
 
     status = Status.PARAM_INVALID
+
+
+def refuse_blank_object(cls: type) -> NoReturn:
+    """Stand in for the `__new__` of a type whose C fields, left unset, would crash its first user."""
+    raise GeTypeError(f"only geruntime can make a {cls.__name__}")
 
 
 def from_numpy(error: Exception, context: str = "") -> GeError:

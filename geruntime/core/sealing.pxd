@@ -8,10 +8,11 @@ cdef extern from "Python.h":
 
 
 cdef inline int seal(type kind) except -1:
-    """Make Python's `kind.__new__(kind)` go through `__init__`, which refuses: a blank object would crash its user.
+    """Make Python's `kind.__new__(kind)` raise.
 
     Cython turns that same expression into a call of the type's slot, which stays as it is.
     """
-    (<dict>(<TypeObject *>kind).tp_dict)["__new__"] = staticmethod(type.__call__)
+    from geruntime.core.errors import refuse_blank_object
+    (<dict>(<TypeObject *>kind).tp_dict)["__new__"] = staticmethod(refuse_blank_object)
     PyType_Modified(kind)
     return 0

@@ -61,6 +61,8 @@ def test_what_only_geruntime_can_make_says_so():
         (type(ge.plan_copy(t, t)), "plan_copy"),
     ]:
         with pytest.raises(ge.GeError, match=advice):
+            kind()
+        with pytest.raises(ge.GeError, match="only geruntime"):
             kind.__new__(kind)
 
 
