@@ -18,7 +18,7 @@ enum {
     GE_MAX_THREADS = 1024,
     GE_SPIN_NANOSECONDS = 200000, /* outlasts the gap between two kernels of a model */
     GE_NAP_NANOSECONDS = 50000000,
-    GE_STACK_BYTES = 8 << 20,     /* kernels keep tiles on the stack, and some systems give a thread 128 KiB */
+    GE_STACK_BYTES = 8 << 20,     /* Python may run on a worker, and some systems give a thread 128 KiB */
     GE_INDEX_BITS = 26,
     GE_MAX_CHUNKS = (1 << GE_INDEX_BITS) - 1,
 };

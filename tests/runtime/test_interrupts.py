@@ -10,6 +10,7 @@ import pytest
 
 import geruntime as ge
 from tests.plans import normal
+from tests.sanitizers import IS_SANITIZED
 
 LENGTHS = {"a": {0: "n"}, "b": {0: "n"}}
 
@@ -25,7 +26,7 @@ def ctrl_c(handler=signal.default_int_handler):
     finally:
         timer.join()
         assert signal.signal(signal.SIGINT, previous) is handler
-        assert time.process_time() - started < 10, "the run went on to its end"
+        assert IS_SANITIZED or time.process_time() - started < 10, "the run went on to its end"
 
 
 def pair_sum(a, b):
