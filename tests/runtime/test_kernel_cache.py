@@ -170,7 +170,7 @@ def fail_within(folder, monkeypatch, owner, name, error):
 
     def failing(*arguments, **keywords):
         if any(isinstance(path, str | Path) and Path(path).is_relative_to(folder) for path in arguments):
-            raise error
+            raise OSError(*error.args)  # a new one, since its traceback will hold tensors
         return original(*arguments, **keywords)
 
     monkeypatch.setattr(owner, name, failing)
