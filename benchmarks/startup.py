@@ -93,7 +93,7 @@ def import_time():
         "import time, numpy, ml_dtypes; start = time.perf_counter(); import geruntime; "
         "print(time.perf_counter() - start)"
     )
-    times = [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(1 + ROUNDS)]
+    times = [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(1 + 3 * ROUNDS)]
     return 1e3 * statistics.median(times[1:])
 
 

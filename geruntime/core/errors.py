@@ -1,5 +1,6 @@
 """The errors that geruntime raises. Each is a GeError and also the built-in that a caller would expect."""
 
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import NoReturn
 
@@ -80,3 +81,11 @@ def from_numpy(error: Exception, context: str = "") -> GeError:
     if isinstance(error, TypeError):
         return GeTypeError(message)
     return GeValueError(message) if isinstance(error, ValueError | OverflowError) else GeIndexError(message)
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Return the end of a message that suggests the `known` names closest to `name`, or ""."""
+    from difflib import get_close_matches  # slow to import, and seldom needed
+
+    close = get_close_matches(name, list(known), n=3)
+    return f"; did you mean {' or '.join(map(repr, close))}?" if close else ""

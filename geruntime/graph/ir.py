@@ -6,11 +6,10 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from typing import Any
 
 from geruntime.core.dtypes import DType
-from geruntime.core.errors import GeValueError
+from geruntime.core.errors import GeValueError, did_you_mean
 from geruntime.core.forks import cached_property
 from geruntime.core.hooks import Displayable
 from geruntime.graph.dims import Dim, Shape, format_shape
@@ -106,8 +105,7 @@ class Graph(Displayable):
         """Return the value called `name`, or the one that the source node of that name gave."""
         known = {node.name: node for node in self.nodes} | {**self.aliases, **self.inputs, **self.outputs}
         if name not in known:
-            close = get_close_matches(str(name), known, n=3)
-            hint = f"; did you mean {' or '.join(map(repr, close))}?" if close else ""
+            hint = did_you_mean(str(name), known)
             raise GeValueError(f"the graph has no value or node named {name!r}{hint}")
         return known[name]
 

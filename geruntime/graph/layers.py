@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import groupby
 
-from geruntime.core.errors import GeValueError
+from geruntime.core.errors import GeValueError, did_you_mean
 from geruntime.graph.ir import Graph, Node, Origin
 from geruntime.graph.table import SIZE, Kind
 
@@ -88,8 +87,7 @@ def select_nodes(graph: Graph, layers: Sequence[Layer], patterns: Iterable[str])
             found = [layer.nodes[0] for layer in layers if _matches(layer, pattern)]
         if not found:
             known = {*named, *(text for x in layers for text in (x.origin.op_type, x.origin.scope))}
-            close = get_close_matches(pattern, known, n=3)
-            hint = f"; did you mean {' or '.join(map(repr, close))}?" if close else ""
+            hint = did_you_mean(pattern, known)
             raise GeValueError(f"keep= matches no node, value, op type or scope with {pattern!r}{hint}")
         for node in found:
             selected.update(layer_of[node].nodes if node in layer_of else [node])
