@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import nbformat
@@ -16,6 +16,7 @@ from playwright.sync_api import Locator, Page, sync_playwright
 
 ROOT = Path(__file__).parent.parent
 PATIENCE_SECONDS = 120
+SHUTDOWN_SECONDS = 10
 # Without these, Chromium keeps trying to reach its maker.
 FLAGS = (
     "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
@@ -101,6 +102,9 @@ def jupyter_lab(page: Page, folder: Path) -> Iterator[Lab]:
             yield Lab(page, folder, _address(server, state / "runtime"), token)
         finally:
             server.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                server.wait(SHUTDOWN_SECONDS)
+            server.kill()  # JupyterLab now and then hangs on its way out
 
 
 def _address(server: subprocess.Popen[bytes], runtime: Path) -> str:
