@@ -17,14 +17,17 @@ from geruntime.graph.ir import Graph
 from geruntime.graph.tracing.functions import trace
 from geruntime.graph.user_ops import register_op
 from geruntime.onnx import from_onnx
-from geruntime.runtime.model import Model, compile, jit
-from geruntime.runtime.plan import Plan
-from geruntime.runtime.session import Session, Variable
 from geruntime.transfer.batch import to_device, to_host
 
-# What a first result does not need is imported when it is first asked for.
+# These are imported when first asked for. The compiler alone would double the time of importing the package.
 _LATE = {
     "compare": "geruntime.analysis.compare",
+    "Model": "geruntime.runtime.model",
+    "compile": "geruntime.runtime.model",
+    "jit": "geruntime.runtime.model",
+    "Plan": "geruntime.runtime.plan",
+    "Session": "geruntime.runtime.session",
+    "Variable": "geruntime.runtime.session",
     "load_model": "geruntime.runtime.model_files",
     "load": "geruntime.runtime.tensor_files",
     "save": "geruntime.runtime.tensor_files",
@@ -36,7 +39,10 @@ _LATE = {
 
 if TYPE_CHECKING:
     from geruntime.analysis.compare import compare
+    from geruntime.runtime.model import Model, compile, jit
     from geruntime.runtime.model_files import load_model
+    from geruntime.runtime.plan import Plan
+    from geruntime.runtime.session import Session, Variable
     from geruntime.runtime.tensor_files import load, save
     from geruntime.transfer.conversions import from_storage
     from geruntime.transfer.copying import copy, plan_copy

@@ -13,7 +13,7 @@ LAYERS = [
 IMPORT = re.compile(r"^\s*(?:from|c?import) (?:geruntime\.|\.\.)(\w+)", re.MULTILINE)
 SLOW_IMPORTS = re.compile(
     r"asyncio|concurrent|json|logging|multiprocessing|numpy\.(ma|random|testing)\b"
-    r"|geruntime\.(analysis|views|frontends|onnx\.|\w+\.cuda|runtime\.\w+_files)"
+    r"|geruntime\.(compiler|codegen|tasks|runtime|analysis|views|frontends|onnx\.|\w+\.cuda)"
 )
 FOLDERS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
 
@@ -26,7 +26,7 @@ def test_a_layer_imports_only_earlier_layers(layer):
             assert set(IMPORT.findall(path.read_text())) <= allowed, path
 
 
-def test_importing_the_package_loads_only_what_a_first_result_needs():
+def test_importing_the_package_leaves_the_compiler_for_later():
     script = (
         "import sys, numpy, ml_dtypes; before = set(sys.modules); import geruntime; "
         "print(*sys.modules.keys() - before)"
