@@ -1,16 +1,20 @@
-"""The registry of emitters. One class writes a whole family of ops."""
+"""The registry of emitters, and the order in which they write. One class writes a whole family of ops."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import TypeVar
 
 from geruntime.codegen.frame import Frame
 from geruntime.compiler.kernel import Action
+from geruntime.compiler.schedule import Sweep
 from geruntime.graph import table
 
 
 class ApiCall:
     """Writes one step of a kernel. It reads the step's attributes when it is made, and emits text later."""
+
+    # Whether `emit` gives the step its value. If not, the call itself sees to it that later sweeps find it.
+    emits_value = True
 
     def __init__(self, frame: Frame, number: int) -> None:
         self.frame = frame
@@ -18,6 +22,8 @@ class ApiCall:
         self.step = frame.body.steps[number]
         self.arguments = [f"v{argument}" for argument in self.step.arguments]
         self.note = self.step.op.name if self.step.op else self.step.action.value
+        # Those whose functions it takes from the headers.
+        self.dtypes = {self.step.dtype}
         self.parse()
 
     def parse(self) -> None:
@@ -36,6 +42,9 @@ class ApiCall:
 
     def after_sweep(self) -> None:
         """Write what remains when the loops have ended."""
+
+    def combine_parts(self) -> None:
+        """In a split kernel, write what later launches make of the parts that this sweep has left."""
 
 
 Call = TypeVar("Call", bound=type[ApiCall])
@@ -64,3 +73,32 @@ def call_name(frame: Frame, number: int) -> str:
     if step.action is Action.APPLY and step.op:
         return "user" if step.op.expression else ("unary", "binary")[step.op.arity - 1]
     return step.action.value
+
+
+def write_calls(
+    frame: Frame, sweep: Sweep, calls: Sequence[ApiCall], condition: str, loops: AbstractContextManager[None]
+) -> None:
+    """Write the calls of a sweep in and around its `loops`, to run if `condition` holds or there is none.
+
+    In a split kernel, a sweep with reductions ends its launch.
+    """
+    ends_launch = frame.schedule.case.is_split and frame.schedule.reductions(sweep)
+    frame.dtypes.update(*(call.dtypes for call in calls))
+    with frame.block(f"if ({condition})") if condition else nullcontext():
+        for call in calls:
+            call.before_sweep()
+        with ExitStack() as scopes:
+            for scope in [*(call.around_sweep() for call in calls), loops]:
+                scopes.enter_context(scope)
+            for number in sweep.recalled:
+                frame.recall(number)
+            for call in calls:
+                call.emit()
+                if call.emits_value:
+                    frame.keep(call.number)
+        for call in calls:
+            call.after_sweep()
+        if ends_launch:
+            frame.write("return;")
+    for call in calls if ends_launch else ():
+        call.combine_parts()

@@ -25,6 +25,7 @@ class FunctionCall(ApiCall):
         dtype = self.frame.body.steps[self.step.arguments[0]].dtype
         name = "exp_of_nonpositive" if is_shifted_exp(self.frame.body, self.number) else self.step.op.name
         self.function = f"ge_{name}_{vocabulary.register(dtype)}"
+        self.dtypes = {dtype}  # the mask that a comparison gives is a plain vector
         self.frame.include(vocabulary.op_header(self.step.op, dtype))
 
     def emit(self) -> None:
@@ -60,10 +61,16 @@ GE_INLINE {vector} {self.function}({", ".join(f"{vector} {name}s" for name in na
 class CastCall(ApiCall):
     """Converts between dtypes."""
 
+    def parse(self) -> None:
+        self.source = self.frame.body.steps[self.step.arguments[0]].dtype
+        self.dtypes.add(self.source)
+
     def emit(self) -> None:
-        source, (value,) = self.frame.body.steps[self.step.arguments[0]].dtype, self.arguments
-        register = vocabulary.register(source)
-        if source.kind == "u" and source.itemsize < 4:
+        register, (value,) = vocabulary.register(self.source), self.arguments
+        if self.source is self.step.dtype:  # a copy
+            self.frame.define(self.number, value, self.note)
+            return
+        if self.source.kind == "u" and self.source.itemsize < 4:
             # It fits in int32, which processors convert in one instruction.
             register, value = "i32", f"ge_int32_from_u32({value})"
         self.frame.define(self.number, f"ge_{self.step.dtype.name}_from_{register}({value})", self.note)

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from geruntime.codegen import vocabulary
-from geruntime.codegen.source import Field
+from geruntime.codegen.source import Field, indented
 from geruntime.compiler.kernel import NO_PORT, Access, Action
 from geruntime.compiler.options import Target
 from geruntime.compiler.tile_buffers import TileTensor
 from geruntime.compiler.tile_layout import TileLayout
+from geruntime.core.dtypes import DType
 
 # Sizes up to this are written into the source, where they unroll loops and turn strides into shuffles. Larger
 # ones are tiling data even when the graph fixes them, so that other graphs and shapes reuse the kernel.
 LARGEST_LITERAL = 8
-INDENT = "    "
 
 
 class Frame:
@@ -29,6 +29,7 @@ class Frame:
         self.settings = {"GE_LANES": str(self.schedule.lanes)}
         self.includes: dict[str, None] = {}
         self.definitions: dict[str, None] = {}
+        self.dtypes: set[DType] = set()
         self.fields: dict[str, Field] = {}
         self._declarations: dict[str, str] = {}
         self._scopes: list[list[str]] = [[]]
@@ -85,7 +86,7 @@ class Frame:
         self._scopes.append([])
         yield
         inside = self._scopes.pop()
-        self.write(f"{opening} {{".lstrip(), *(INDENT + line if line else "" for line in inside), closing)
+        self.write(f"{opening} {{".lstrip(), *indented(inside), closing)
 
     @contextmanager
     def nest(self, axes: Sequence[int], *, counts: bool = True, unrolled: bool = False) -> Iterator[None]:

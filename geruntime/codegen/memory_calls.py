@@ -2,7 +2,7 @@
 
 from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
-from geruntime.codegen.frame import INDENT
+from geruntime.codegen.source import indented
 from geruntime.compiler.kernel import Action
 from geruntime.graph.dims import Dim, Sizes, symbols_in
 from geruntime.transfer.permutations import TransposeType, transpose_type
@@ -130,7 +130,7 @@ class GatherCall(_Transfer):
         frame.write(
             f"{vocabulary.element(self.step.dtype)} {picked}[GE_LANES] = {{0}};",
             f"for (int lane = 0; lane < {frame.lane_count}; lane++) {{",
-            *(INDENT + line for line in [*check("lane"), f"{picked}[lane] = ({address})[{lane}];"]),
+            *indented([*check("lane"), f"{picked}[lane] = ({address})[{lane}];"]),
             "}",
             depth=frame.depth_for(frame.body.axes_of[self.number], [index]),
         )

@@ -33,6 +33,8 @@ class ReduceCall(ApiCall):
     which a `recent` total in registers has gathered.
     """
 
+    emits_value = False
+
     def parse(self) -> None:
         frame, op, dtype = self.frame, self.step.op, self.step.dtype
         assert op is not None
@@ -92,7 +94,6 @@ class ReduceCall(ApiCall):
                 self._finish(value)
 
     def combine_parts(self) -> None:
-        """Write the value of a split reduction, once an earlier launch has left every part."""
         frame, whole = self.frame, f"whole{self.number}"
         with self._each_column():
             frame.write(f"{self.lane_type} {whole} = {self.lane_type}_start();")

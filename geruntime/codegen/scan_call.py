@@ -2,7 +2,7 @@
 
 from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
-from geruntime.codegen.frame import INDENT
+from geruntime.codegen.source import INDENT
 from geruntime.core.dtypes import FLOAT64, UINT64
 
 
@@ -16,6 +16,7 @@ class ScanCall(ApiCall):
         self.register = vocabulary.register(self.wide)
         self.total = f"total{self.number}"
         self.is_along = self.frame.schedule.vector_axis in self.frame.body.inner
+        self.dtypes.add(self.wide)
         self.frame.include(vocabulary.format_header(self.wide))
 
     def before_sweep(self) -> None:

@@ -1,9 +1,14 @@
 """The text of kernels: one on its own, or several in one translation unit."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from hashlib import sha256
 
 from geruntime.graph.dims import Dim
+
+INDENT = "    "
+# A kernel is named after a digest of its text, which is first written with this in the name's place.
+UNNAMED = "ge_kernel_unnamed"
 
 # An entry of the tiling data: a dimension of the graph, or the name of a value that the tiler chooses.
 Field = Dim | str
@@ -26,6 +31,21 @@ class Source:
     def text(self) -> str:
         """A complete translation unit."""
         return translation_unit([self])
+
+    def named(self) -> "Source":
+        """Return the kernel under the name that its text gives it."""
+        symbol = f"ge_kernel_{sha256(self.text.encode()).hexdigest()[:16]}"
+        return replace(self, symbol=symbol, functions=self.functions.replace(self.symbol, symbol))
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    """Return statements one level further in."""
+    return [INDENT + line if line else "" for line in lines]
+
+
+def function(head: str, lines: Iterable[str]) -> str:
+    """Return the definition of a function."""
+    return "\n".join([f"{head} {{", *indented(lines), "}"])
 
 
 def translation_unit(sources: Sequence[Source]) -> str:

@@ -1,7 +1,7 @@
 """Writes one sweep of a kernel in vector C: its loops, and the calls of its steps in and around them."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 
 from geruntime.codegen import (  # noqa: F401 (they register themselves)
     elementwise_calls,
@@ -9,7 +9,7 @@ from geruntime.codegen import (  # noqa: F401 (they register themselves)
     memory_calls,
     scan_call,
 )
-from geruntime.codegen.api_call import API_CALLS, call_name
+from geruntime.codegen.api_call import API_CALLS, call_name, write_calls
 from geruntime.codegen.frame import Frame
 from geruntime.codegen.reduce_call import ReduceCall
 from geruntime.compiler.kernel import Action
@@ -27,36 +27,16 @@ def write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
     """Write a sweep. In a split kernel, one with reductions runs in the launch `phase`, and ends it."""
     calls = [API_CALLS[call_name(frame, number)](frame, number) for number in sweep.computed]
     reductions = [call for call in calls if isinstance(call, ReduceCall)]
-    is_split = frame.schedule.case.is_split
-    condition = _split_condition(frame, sweep, phase) if is_split else ""
-    with frame.block(condition) if condition else nullcontext():
-        for call in calls:
-            call.before_sweep()
-        with ExitStack() as scopes:
-            for call in calls:
-                scopes.enter_context(call.around_sweep())
-            scopes.enter_context(_loops(frame, sweep, reductions))
-            for number in sweep.recalled:
-                frame.recall(number)
-            _write_prefetches(frame, sweep)
-            for call in calls:
-                call.emit()
-                if call not in reductions:
-                    frame.keep(call.number)
-        for call in calls:
-            call.after_sweep()
-        if is_split and reductions:
-            frame.write("return;")
-    for call in reductions if is_split else ():
-        call.combine_parts()
+    condition = _split_condition(frame, sweep, phase) if frame.schedule.case.is_split else ""
+    write_calls(frame, sweep, calls, condition, _loops(frame, sweep, reductions))
 
 
 def _split_condition(frame: Frame, sweep: Sweep, phase: int) -> str:
     if frame.schedule.reductions(sweep):
-        return f"if (phase == {phase})"
+        return f"phase == {phase}"
     stores = frame.body.steps[sweep.computed[-1]].action is Action.STORE
     # Every part knows the row's results, and one stores them.
-    return "if (part == 0)" if stores and not frame.body.inner <= set(sweep.loops) else ""
+    return "part == 0" if stores and not frame.body.inner <= set(sweep.loops) else ""
 
 
 def _write_prefetches(frame: Frame, sweep: Sweep) -> None:
@@ -88,6 +68,7 @@ def _loops(frame: Frame, sweep: Sweep, reductions: list[ReduceCall]) -> Iterator
     stretched = [call for call in reductions if call.is_stretched]
     if not stretched:
         with frame.nest(sweep.loops, unrolled=is_unrolled):
+            _write_prefetches(frame, sweep)
             yield
         return
     is_across = frame.schedule.is_across
@@ -105,4 +86,5 @@ def _loops(frame: Frame, sweep: Sweep, reductions: list[ReduceCall]) -> Iterator
         for call in stretched:
             scopes.enter_context(call.around_stretch())
         scopes.enter_context(frame.loop(axis, "stretch", counts=not is_across, unrolled=is_unrolled))
+        _write_prefetches(frame, sweep)
         yield

@@ -10,8 +10,8 @@ from geruntime.codegen.api_call import API_CALLS, ApiCall, call_name
 from geruntime.codegen.cuda.cases import tile_width
 from geruntime.codegen.cuda.frame import ThreadFrame
 from geruntime.codegen.elementwise_calls import rounded
-from geruntime.codegen.frame import INDENT
 from geruntime.codegen.reduce_call import COMBINERS, identity
+from geruntime.codegen.source import INDENT
 from geruntime.compiler.kernel import Access, Action
 from geruntime.compiler.schedule import Case
 from geruntime.core.dtypes import FLOAT32, HIFLOAT8, DType
@@ -37,6 +37,8 @@ class ThreadCall(ApiCall):
 
 class FetchCall(ThreadCall):
     """Starts a load into the thread's slot."""
+
+    emits_value = False
 
     def emit(self) -> None:
         frame = self.frame
@@ -118,6 +120,8 @@ class MatmulCall(ThreadCall):
 class ReduceCall(ThreadCall):
     """Accumulates in each thread during a sweep, and across its team after it."""
 
+    emits_value = False
+
     def parse(self) -> None:
         frame, op, dtype = self.frame, self.step.op, self.step.dtype
         assert op is not None
@@ -157,7 +161,6 @@ class ReduceCall(ThreadCall):
             frame.define(self.number, rounded(value, self.step.dtype), self.note, depth=-1)
 
     def combine_parts(self) -> None:
-        """Write the value of a split reduction, once an earlier launch has left every part."""
         frame = self.frame
         self.before_sweep()
         part = f"{frame.partials(self.number)}[team.part_of(blockIdx.x - part + other)]"

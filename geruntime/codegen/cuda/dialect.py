@@ -1,60 +1,47 @@
 """Writes a kernel in CUDA C++: one function for each tiling case, and an entry point that picks among them."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
-from hashlib import sha256
 
-from geruntime.codegen.cuda.calls import FetchCall, ReduceCall, TransposeCall, call_for
+from geruntime.codegen.api_call import write_calls
+from geruntime.codegen.cuda.calls import TransposeCall, call_for
 from geruntime.codegen.cuda.cases import BLOCK
 from geruntime.codegen.cuda.frame import ThreadFrame
-from geruntime.codegen.frame import INDENT
-from geruntime.codegen.source import Source
+from geruntime.codegen.source import UNNAMED, Source, function
 from geruntime.compiler.kernel import Action
 from geruntime.compiler.schedule import Case, Sweep
 from geruntime.compiler.tile_layout import TileLayout
-
-_UNNAMED = "ge_kernel_unnamed"
 
 
 def emit_kernel(cases: Sequence[TileLayout]) -> Source:
     """Return the source of the kernel with these tiling cases, for 32-bit indices."""
     frames = [_write_case(ThreadFrame(layout)) for layout in cases]
     launch = f"ge_launch<{frames[0].port_count + 1}, {2 + max(len(frame.fields) for frame in frames)}>"
-    names = [f"{_UNNAMED}_{frame.schedule.case}" for frame in frames]
+    names = [f"{UNNAMED}_{frame.schedule.case}" for frame in frames]
     functions = [
-        _function(f"GE_INLINE void {name}(const {launch} *launch)", frame.lines())
+        function(f"GE_INLINE void {name}(const {launch} *launch)", frame.lines())
         for name, frame in zip(names, frames, strict=True)
     ]
     choices = [
         f"if (launch.tiling[0] == {key}) return {name}(&launch);" for key, name in enumerate(names[1:], 1)
     ]
     entry = f'extern "C" __global__ __launch_bounds__({BLOCK})\n'
-    entry += f"void {_UNNAMED}(const __grid_constant__ {launch} launch)"
-    text = "\n\n".join([*functions, _function(entry, [*choices, f"{names[0]}(&launch);"])])
+    entry += f"void {UNNAMED}(const __grid_constant__ {launch} launch)"
+    text = "\n\n".join([*functions, function(entry, [*choices, f"{names[0]}(&launch);"])])
     draft = Source(
-        _UNNAMED,
+        UNNAMED,
         (*frames[0].settings.items(), ("GE_INDEX", "int32_t")),
         ('"block.h"', *sorted(set().union(*(frame.includes for frame in frames)))),
         tuple(dict.fromkeys(definition for frame in frames for definition in frame.definitions)),
         text.replace("float _Complex", "ge_complex64").replace("double _Complex", "ge_complex128"),
         tuple(tuple(frame.fields.values()) for frame in frames),
     )
-    return _named(draft)
+    return draft.named()
 
 
 def with_wide_indices(source: Source) -> Source:
     """Return the same kernel for tensors too large for 32-bit indices."""
-    return _named(replace(source, settings=tuple((dict(source.settings) | {"GE_INDEX": "int64_t"}).items())))
-
-
-def _named(source: Source) -> Source:
-    symbol = f"ge_kernel_{sha256(source.text.encode()).hexdigest()[:16]}"
-    return replace(source, symbol=symbol, functions=source.functions.replace(source.symbol, symbol))
-
-
-def _function(head: str, lines: list[str]) -> str:
-    return "\n".join([f"{head} {{", *(INDENT + line if line else "" for line in lines), "}"])
+    return replace(source, settings=tuple((dict(source.settings) | {"GE_INDEX": "int64_t"}).items())).named()
 
 
 def _write_case(frame: ThreadFrame) -> ThreadFrame:
@@ -98,27 +85,11 @@ def _write_transposed(frame: ThreadFrame) -> None:
 def _write_sweep(frame: ThreadFrame, sweep: Sweep, phase: int) -> None:
     body, is_split = frame.body, frame.schedule.case.is_split
     calls = [call_for(frame, number) for number in sweep.computed if not frame.is_known(number)]
-    reductions = [call for call in calls if isinstance(call, ReduceCall)]
     condition = ""
-    if is_split and reductions:
+    if is_split and frame.schedule.reductions(sweep):
         condition = f"phase == {phase}"
     elif body.inner and any(call.step.action is Action.STORE for call in calls):
         # Every thread of a team, and every part, knows a row's results. One of them stores those.
         alone = f" && {frame.team()}.leads(){' && part == 0' if is_split else ''}"
         condition = "live" if body.inner <= set(sweep.loops) else f"live{alone}"
-    with frame.block(f"if ({condition})") if condition else nullcontext():
-        for call in calls:
-            call.before_sweep()
-        with frame.nest(sweep.loops):
-            for number in sweep.recalled:
-                frame.recall(number)
-            for call in calls:
-                call.emit()
-                if not isinstance(call, ReduceCall | FetchCall):
-                    frame.keep(call.number)
-        for call in calls:
-            call.after_sweep()
-        if is_split and reductions:
-            frame.write("return;")
-    for call in reductions if is_split else ():
-        call.combine_parts()
+    write_calls(frame, sweep, calls, condition, frame.nest(sweep.loops))
