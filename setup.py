@@ -31,7 +31,7 @@ AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 # Once out of registers, GCC otherwise rebuilds each vector constant from an integer on every turn of a loop.
 CONSTANTS_FROM_MEMORY = "-mtune-ctrl=^inter_unit_moves_to_vec"
-# For each architecture, the variants that kernels/dispatch.h expects: their 4-byte lanes and their flags.
+# For each architecture, the variants that prebuilt.h lists: their 4-byte lanes and their flags.
 VARIANTS = {
     "x86_64": {"baseline": (4, []), "avx2": (8, AVX2), "avx512": (16, AVX512)},
     "aarch64": {"neon": (4, [])},

@@ -18,6 +18,6 @@ int main(int argc, char **argv) {
         .row_offsets = row_offsets, .depth_offsets = depth_offsets, .sums = scalars(rows * width),
         .left_copy = scalars(rows * GE_LEFT_PITCH), .right_copy = scalars(GE_SLICE_DEPTH * width),
     };
-    while (GE_JOIN(GE_JOIN(ge_next, REGISTER), VARIANT)(&product))
+    while (GE_OF_VARIANT(GE_JOIN(ge_next, REGISTER))(&product))
         fwrite(product.panel, sizeof(Scalar), rows * GE_PANEL_COLUMNS, stdout);
 }

@@ -7,17 +7,10 @@
 #define GE_NAME_OF(T, ...) #T,
 static const char *const ge_dtype_names[GE_DTYPE_COUNT] = {GE_EACH_DTYPE(GE_NAME_OF, )};
 
-/* From the plainest to the best. A processor that runs one runs all before it. */
-#if defined(__x86_64__)
-extern const Kernels ge_kernels_baseline, ge_kernels_avx2, ge_kernels_avx512;
-static const Kernels *const ge_variants[] = {&ge_kernels_baseline, &ge_kernels_avx2, &ge_kernels_avx512};
-#elif defined(__aarch64__)
-extern const Kernels ge_kernels_neon;
-static const Kernels *const ge_variants[] = {&ge_kernels_neon};
-#else
-extern const Kernels ge_kernels_baseline;
-static const Kernels *const ge_variants[] = {&ge_kernels_baseline};
-#endif
+#define GE_DECLARE(V) extern const Kernels ge_kernels_##V;
+#define GE_TABLE(V) &ge_kernels_##V,
+GE_EACH_VARIANT(GE_DECLARE)
+static const Kernels *const ge_variants[] = {GE_EACH_VARIANT(GE_TABLE)};
 
 enum { GE_VARIANT_COUNT = sizeof ge_variants / sizeof ge_variants[0] };
 

@@ -1,15 +1,15 @@
-/* The prebuilt kernels of the copy operator. setup.py compiles casts.c and moves.c once for each instruction
- * set, with VARIANT as its name, and each variant exports one table. */
+/* The prebuilt kernels of the copy operator, from casts.c and moves.c. Each variant exports one table. */
 #ifndef GE_KERNELS_H
 #define GE_KERNELS_H
 
 #include <stdint.h>
 
+#include "prebuilt.h"
+
 enum {
     GE_DTYPE_COUNT = 19,
     GE_CAST_GROUP = 32, /* two registers of the widest variant */
-    GE_CACHE_LINE = 64,
-    GE_MAX_AXES = 12 /* eight of a tensor, and those that blocked formats split off */
+    GE_MAX_AXES = 12    /* eight of a tensor, and those that blocked formats split off */
 };
 
 /* X(name, register type, bytes, ...) for each dtype, in the order of the cast tables. */
@@ -41,9 +41,5 @@ typedef struct {
     void (*stream)(char *dst, const char *src, int64_t size);
     void (*fence)(void);
 } Kernels;
-
-#define GE_JOIN_(a, b) a##_##b
-#define GE_JOIN(a, b) GE_JOIN_(a, b)
-#define GE_OF_VARIANT(name) GE_JOIN(name, VARIANT)
 
 #endif

@@ -1,13 +1,6 @@
-/* The matrix products that were built for this architecture, in the order of the copy kernels' variants. */
+/* The matrix products of each variant. */
+#include "prebuilt.h"
 #include "product.h"
-
-#if defined(__x86_64__)
-#define GE_EACH_VARIANT(X) X(baseline) X(avx2) X(avx512)
-#elif defined(__aarch64__)
-#define GE_EACH_VARIANT(X) X(neon)
-#else
-#define GE_EACH_VARIANT(X) X(baseline)
-#endif
 
 typedef int ge_next_panel(ge_product *);
 #define GE_NAMES(V) ge_next_f32_##V, ge_next_f64_##V, ge_next_u32_##V, ge_next_u64_##V

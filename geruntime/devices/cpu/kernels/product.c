@@ -148,7 +148,7 @@ static void begin(ge_product *p) {
     p->column = p->columns.begin;
 }
 
-int GE_JOIN(GE_JOIN(ge_next, REGISTER), VARIANT)(ge_product *p) {
+int GE_OF_VARIANT(GE_JOIN(ge_next, REGISTER))(ge_product *p) {
     if (p->panel) p->column += GE_PANEL_COLUMNS;
     else begin(p);
     if (p->column >= p->columns.end) return 0;

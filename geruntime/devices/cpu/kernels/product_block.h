@@ -1,9 +1,7 @@
 /* The inner loops of a matrix product: blocks of the result, each summed in registers. */
+#include "prebuilt.h"
 #include "product.h"
 #include "transpose.h"
-
-#define GE_JOIN_(a, b) a##_##b
-#define GE_JOIN(a, b) GE_JOIN_(a, b)
 
 typedef GE_JOIN(ge, REGISTER) Vector;
 typedef __typeof__(((Vector){0})[0]) Scalar;
@@ -42,7 +40,6 @@ enum {
     /* Neighbouring depths that share one offset and one turn of the loop. Beside a busy hyperthread on Zen 3,
      * 8 ran 15% faster than 1, and 16 no faster than 8. Integers multiply too slowly to notice. */
     RUN = (Scalar)-1 < 0 ? 8 : 1,
-    CACHE_LINE = 64,
 };
 
 /* A column of blocks, all the way down the tile. */
@@ -113,8 +110,8 @@ GE_INLINE void multiply_block(const int ROWS, const int VECTORS, const Column *c
     const int64_t *offset = column->depth_offsets, *end = offset + column->runs, step = column->ahead_step;
     for (; offset != end; offset++, *ahead += step) {
         fetch_ahead(column, *ahead);
-        if (!GE_LIKELY(step <= CACHE_LINE))
-            for (int64_t line = CACHE_LINE; line < step; line += CACHE_LINE) fetch_ahead(column, *ahead + line);
+        if (!GE_LIKELY(step <= GE_CACHE_LINE))
+            for (int64_t line = GE_CACHE_LINE; line < step; line += GE_CACHE_LINE) fetch_ahead(column, *ahead + line);
         add_depths(ROWS, VECTORS, RUN, &r, *offset);
     }
     for (end += column->singles; offset != end; offset++) add_depths(ROWS, VECTORS, 1, &r, *offset);
