@@ -9,6 +9,11 @@ def normal(*shape, dtype=np.float32):
     return np.random.default_rng([*shape, 0]).standard_normal(shape).astype(dtype)
 
 
+def integers(*shape, dtype=np.float32):
+    """Small enough that every sum of products is exact."""
+    return np.round(normal(*shape) * 2).astype(dtype)
+
+
 def softmax(x, axis=-1):
     e = np.exp(x - x.max(axis=axis, keepdims=True))
     return e / e.sum(axis=axis, keepdims=True)

@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -15,12 +14,12 @@ from geruntime.compiler import packing, tile_layout, tiling
 from geruntime.devices.cpu import backend
 from geruntime.devices.cpu.compiler import INCLUDE, compiler_command
 from geruntime.transfer import variants
-from tests.plans import normal
+from tests import aarch64
+from tests.plans import integers
 
 SOURCE = INCLUDE.parents[1] / "devices" / "cpu" / "kernels" / "product.c"
 # Lanes of float32, and registers.
 FOREIGN = {"as avx512": (16, 32), "as neon": (4, 32)}
-CROSS_TOOLS = ("aarch64-linux-gnu-gcc", "qemu-aarch64")
 
 
 @pytest.fixture(params=[*variants.SUPPORTED_VARIANTS, *FOREIGN])
@@ -47,11 +46,6 @@ def products(request, monkeypatch, tmp_path):
         variants.limit_variant(before)
     monkeypatch.setattr(backend, "active_products", lambda: address)
     yield  # noqa: PT022 (the table lives until here)
-
-
-def integers(*shape):
-    """Small whole numbers, whose products and sums are exact."""
-    return np.round(normal(*shape) * 2)
 
 
 def test_the_compiler_sizes_tile_memory_by_the_products_own_constants():
@@ -82,19 +76,20 @@ def test_every_edge_of_a_block_is_numpys():
         np.testing.assert_array_equal(ge.jit(lambda x, f: ge.ops.conv(x, f))(image, filters), expected)
 
 
-@pytest.mark.skipif(not all(map(shutil.which, CROSS_TOOLS)), reason=f"needs {' and '.join(CROSS_TOOLS)}")
+@aarch64.needs_tools
 @pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8"), np.dtype("u8")], ids=str)
 def test_neon_under_qemu(dtype, tmp_path):
-    compiler, emulator = CROSS_TOOLS
     settings = [
         f"-DGE_LANES={16 // dtype.itemsize}",
         f"-DREGISTER={dtype.kind}{8 * dtype.itemsize}",
         "-DVARIANT=neon",
     ]
     flags = ["-O2", "-static", f"-I{INCLUDE}", f"-I{SOURCE.parent}", "-o", tmp_path / "driver"]
-    subprocess.run([compiler, Path(__file__).with_name("product_driver.c"), *settings, *flags], check=True)
+    subprocess.run(
+        [aarch64.COMPILER, Path(__file__).with_name("product_driver.c"), *settings, *flags], check=True
+    )
     for m, k, n in [(11, 401, 37), (14, 19, 16)]:
         a, b = (np.abs(integers(*shape)).astype(dtype) for shape in ((m, k), (k, n)))
-        command = [emulator, tmp_path / "driver", *map(str, (m, k, n))]
+        command = [aarch64.EMULATOR, tmp_path / "driver", *map(str, (m, k, n))]
         panels = np.frombuffer(subprocess.check_output(command, input=a.T.tobytes() + b.tobytes()), dtype)
         np.testing.assert_array_equal(np.hstack(panels.reshape(-1, m, 16))[:, :n], a @ b)

@@ -11,7 +11,7 @@ from geruntime.graph.builder import Builder
 from geruntime.graph.dims import symbol
 from geruntime.graph.reference import run_reference
 from geruntime.graph.windows import PAD_MODES, pad
-from tests.plans import cases, checked_plan, normal
+from tests.plans import cases, checked_plan, integers, normal
 
 GEOMETRIES = [
     ((2, 3, 9, 11), (20, 3, 3, 2), {"stride": 2, "padding": 1}),
@@ -27,11 +27,6 @@ GEOMETRIES = [
 def torch_conv(x, filters, bias, **options):
     conv = getattr(torch.nn.functional, f"conv{x.ndim - 2}d")
     return conv(*(torch.from_numpy(a.astype(np.float64)) for a in (x, filters, bias)), **options).numpy()
-
-
-def integers(*shape, dtype=np.float32):
-    """Small enough that every sum of products is exact."""
-    return np.round(normal(*shape) * 2).astype(dtype)
 
 
 @pytest.mark.parametrize(("shape", "filter_shape", "options"), GEOMETRIES)

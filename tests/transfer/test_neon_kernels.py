@@ -1,7 +1,6 @@
 """The prebuilt kernels for AArch64, cross-compiled and run under QEMU, against NumPy."""
 
 import io
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -10,14 +9,12 @@ import pytest
 from copy_support import NUMPY, assert_same, expected_cast, hard_values, random_array
 
 import geruntime as ge
+from tests.aarch64 import COMPILER, EMULATOR, needs_tools
 
-COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 KERNELS = Path(ge.__file__).parent / "transfer" / "kernels"
 CAST_GROUP = 32
 
-pytestmark = pytest.mark.skipif(
-    not (shutil.which(COMPILER) and shutil.which(EMULATOR)), reason=f"needs {COMPILER} and {EMULATOR}"
-)
+pytestmark = needs_tools
 
 
 @pytest.fixture(scope="module")
