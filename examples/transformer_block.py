@@ -7,7 +7,6 @@ import numpy as np
 from IPython.lib.pretty import pretty
 
 import geruntime as ge
-from geruntime.views.memory import memory_text
 
 BATCH, TOKENS, WIDTH, HEADS = 4, 128, 256, 8
 
@@ -65,9 +64,10 @@ def main():
 
     print(f"A transformer block on {x.shape} became {len(profile.plan.kernels)} kernels.")
     # In a notebook these are pictures: `%npu graph model`, `%npu memory model` and `%npu profile model`.
-    for view in (pretty(profile.plan), memory_text(profile.plan), pretty(profile)):
-        print(f"\n{view}")
-    print(f"\nLargest difference from NumPy: {np.abs(result - expected).max():.1e}")
+    print(f"\n{pretty(profile.plan)}\n\n{pretty(profile)}\n")
+    arena, peak = profile.plan.memory.arena_bytes, profile.plan.memory.peak_live_bytes
+    print(f"Values between tasks share an arena of {arena:,} bytes, of which {peak:,} are live at the peak.")
+    print(f"Largest difference from NumPy: {np.abs(result - expected).max():.1e}")
     print(f"The first call took {first:.0f} ms, and later ones take {ours:.2f} ms.")
     print(f"NumPy takes {theirs:.2f} ms, {theirs / ours:.1f} times as long.")
 
