@@ -68,6 +68,37 @@ class GeBufferError(GeError, BufferError):
     status = Status.PARAM_INVALID
 
 
+class GeOSError(GeError, OSError):
+    """A file cannot be read or written. `strerror` is the whole message."""
+
+    status = Status.RUNTIME_ERROR
+
+    def __str__(self) -> str:
+        return str(self.strerror)
+
+
+class GeFileNotFoundError(GeOSError, FileNotFoundError):
+    """A file, or its folder, does not exist."""
+
+    status = Status.PARAM_INVALID
+
+
+class GeIsADirectoryError(GeOSError, IsADirectoryError):
+    """A path names a folder, where a file is needed."""
+
+    status = Status.PARAM_INVALID
+
+
+class GeNotADirectoryError(GeOSError, NotADirectoryError):
+    """A path leads through a file, as if that were a folder."""
+
+    status = Status.PARAM_INVALID
+
+
+class GePermissionError(GeOSError, PermissionError):
+    """The user may not read or write a file."""
+
+
 def refuse_blank_object(cls: type) -> NoReturn:
     """Stand in for the `__new__` of a type whose C fields, left unset, would crash its first user."""
     raise GeTypeError(f"only geruntime can make a {cls.__name__}")

@@ -40,8 +40,6 @@ def stand_in(path: str | os.PathLike[str]) -> str | None:
 
 def mistaken_file(path: str | os.PathLike[str], *expected: str) -> str | None:
     """Return a complaint if `path`, which could not be read as one of the formats `expected`, is something else."""
-    if Path(path).is_dir():
-        return f"{path} is a folder; name the file in it"
     others = dict(entry for name, entry in _FORMATS.items() if name not in expected)
     empty = {rb"\Z": "is empty; its download or export did not finish, so fetch or write it again"}
     return _complaint(path, _head(Path(path)), empty | _STAND_INS | others)

@@ -9,6 +9,7 @@ import numpy as np
 
 from geruntime.core.atomic_write import replacing
 from geruntime.core.errors import GeMemoryError, GeValueError
+from geruntime.core.file_access import accessing
 from geruntime.core.file_kinds import mistaken_file
 from geruntime.core.tensor import Tensor
 from geruntime.graph.ir import Graph
@@ -60,16 +61,14 @@ def _read(path: Path) -> dict[str, Any]:
     check_suffix(path)
     if path.suffix == ".safetensors":
         return load(path)
-    try:
-        with path.open("rb") as file:
+    with accessing(path, "read"), path.open("rb") as file:
+        try:
             loaded = np.load(file, allow_pickle=False)
             arrays = {path.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (FileNotFoundError, PermissionError):
-        raise
-    except MemoryError as error:
-        raise GeMemoryError(f"{path} is damaged, or too large: {error}") from None
-    except Exception:  # NumPy passes on whatever its header's parser or a decompressor raises.
-        arrays = {}
+        except MemoryError as error:
+            raise GeMemoryError(f"{path} is damaged, or too large: {error}") from None
+        except Exception:  # NumPy passes on whatever its header's parser or a decompressor raises.
+            arrays = {}
     if not arrays:
         damaged = f"{path} is damaged, or is not a NumPy file of numbers"
         raise GeValueError(mistaken_file(path, "npy", "zip") or damaged)

@@ -10,7 +10,7 @@ from typing import Any
 
 from geruntime.analysis.statistics import statistics
 from geruntime.core import progress
-from geruntime.core.atomic_write import replacing
+from geruntime.core.atomic_write import replacing, writable_target
 from geruntime.core.errors import GeError, GeValueError
 from geruntime.core.pool import set_num_threads
 from geruntime.core.tensor import tensor, zeros
@@ -173,8 +173,7 @@ def _zeros(model: Model, given: dict[str, int]) -> dict[str, Any]:
 
 def _check_output(options: argparse.Namespace) -> None:
     """Refuse, before any slow work, an output that cannot be written or that would destroy what is read."""
-    if not options.output.parent.is_dir():
-        raise GeValueError(f"cannot write {options.output}: there is no folder {options.output.parent}")
+    writable_target(options.output)
     read = [Path(options.model), *(path for _, path in map(name_and_file, options.inputs))]
     if options.output.exists() and any(path.exists() and path.samefile(options.output) for path in read):
         raise GeValueError(f"{options.output} is also an input; write to another file")

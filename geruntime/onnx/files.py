@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from geruntime.core.errors import GeTypeError, GeValueError
+from geruntime.core.file_access import accessing
 from geruntime.core.file_kinds import mistaken_file
 from geruntime.onnx.skeleton import read_skeleton
 from geruntime.onnx.tensors import read_tensor
@@ -27,15 +28,13 @@ def read_model(given: str | PathLike[str] | bytes | ModelProto) -> tuple[ModelPr
             return ModelProto.FromString(given), []
         except DecodeError:
             raise GeValueError(f"the data {_NO_MODEL}") from None
-    path, model = Path(given), ModelProto()
-    try:
-        with suppress(DecodeError, IsADirectoryError):
+    model = ModelProto()
+    with accessing(given, "read") as path:
+        with suppress(DecodeError):
             model = read_skeleton(path)
         # Protobuf takes much that is no model, an empty file too, for one with nothing in it.
         if not model.HasField("graph"):
             raise GeValueError(mistaken_file(path, "onnx") or f"{path} {_NO_MODEL}")
-    except OSError as error:
-        raise GeValueError(f"cannot read the ONNX model: {error}") from None
     # A download cache links each file of a model to a blob, so the target's folder is the model's too.
     return model, [path.parent.resolve(), path.resolve().parent]
 

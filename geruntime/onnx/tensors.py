@@ -2,6 +2,7 @@
 
 import math
 import os
+import stat
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from onnx import TensorProto, numpy_helper
 from geruntime.core import dtypes
 from geruntime.core.dtypes import DType
 from geruntime.core.errors import GeMemoryError, GeValueError, UnsupportedError
+from geruntime.core.file_access import accessing
 from geruntime.core.file_kinds import mistaken_file, stand_in
 from geruntime.graph.limits import LimitError, shape_complaint
 from geruntime.graph.meanings import Array
@@ -41,17 +43,19 @@ def read_tensor(tensor: TensorProto, folders: Sequence[Path] = ()) -> Array:
         raise LimitError(f"{owner}: {complaint}")
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
-            return _read_external(tensor, dtype, folders)
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            with accessing(_locate(entries.get("location", ""), folders), f"read {owner} from") as path:
+                return _read_external(tensor, dtype, path, entries)
         return numpy_helper.to_array(tensor)
-    except (OSError, ValueError) as error:
+    except ValueError as error:
         raise GeValueError(f"cannot read {owner}: {error}") from None
     except MemoryError as error:
         raise GeMemoryError(f"cannot read {owner}: {error}") from None
 
 
-def _read_external(tensor: TensorProto, dtype: DType, folders: Sequence[Path]) -> Array:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    path = _locate(entries.get("location", ""), folders)
+def _read_external(tensor: TensorProto, dtype: DType, path: Path, entries: dict[str, str]) -> Array:
+    if not stat.S_ISREG(path.stat().st_mode):  # a pipe could keep us waiting for ever
+        raise ValueError(f"{path} is not a regular file")
     count, offset = math.prod(tensor.dims), int(entries.get("offset", 0))
     length = count * dtype.itemsize
     if int(entries.get("length", length)) != length:
@@ -74,7 +78,4 @@ def _locate(location: str, folders: Sequence[Path]) -> Path:
     allowed = [path for path in candidates if any(map(path.is_relative_to, folders))]
     if not allowed:
         raise ValueError(f"its data file {location!r} lies outside the model's folder")
-    for path in allowed:
-        if path.is_file():
-            return path
-    raise ValueError(mistaken_file(allowed[0]) or f"its data file {location!r} is not in {folders[0]}")
+    return next(filter(os.path.exists, allowed), allowed[0])

@@ -6,9 +6,9 @@ safetensors lacks, the metadata entry "geruntime" maps the tensor's name to its 
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from io import BufferedReader
-from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, TensorSpec, safe_open, serialize_file
@@ -16,7 +16,8 @@ from safetensors import SafetensorError, TensorSpec, safe_open, serialize_file
 from geruntime.core import formats
 from geruntime.core.atomic_write import replacing
 from geruntime.core.dtypes import as_dtype
-from geruntime.core.errors import GeError, GeRuntimeError, GeTypeError, GeValueError, UnsupportedError
+from geruntime.core.errors import GeError, GeTypeError, GeValueError, UnsupportedError
+from geruntime.core.file_access import accessing
 from geruntime.core.file_kinds import mistaken_file
 from geruntime.core.tensor import Tensor, allocate, as_tensor, wrap_storage
 from geruntime.core.tensor_pickling import stored_bytes
@@ -36,7 +37,6 @@ def save(
     path: str | os.PathLike[str], tensors: Mapping[str, object], *, metadata: Mapping[str, str] | None = None
 ) -> None:
     """Write named tensors or arrays to a safetensors file. If that fails, the old file is untouched."""
-    _check_path(path)
     _check_names(tensors, "tensors", reserved="__metadata__")
     _check_names({} if metadata is None else metadata, "metadata", reserved=LAYOUTS_KEY)
     notes = dict(metadata or {})
@@ -65,7 +65,13 @@ def save(
         try:
             serialize_file(specs, draft, metadata=notes or None)
         except SafetensorError as error:
-            raise GeRuntimeError(f"cannot write {path}: {error}") from None
+            raise _system_error(error) from None
+
+
+def _system_error(error: SafetensorError) -> OSError:
+    """The library passes on the system's error number only in its message."""
+    number = re.search(r"\(os error (\d+)\)", str(error))
+    return OSError(int(number[1]), os.strerror(int(number[1]))) if number else OSError(str(error))
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, Tensor]:
@@ -75,16 +81,16 @@ def load(path: str | os.PathLike[str]) -> dict[str, Tensor]:
 
 def load_with_metadata(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], dict[str, str]]:
     """Return what `load` does, and the metadata that `save` was given."""
-    _check_path(path)
-    try:
-        while True:
-            with Path(path).open("rb") as file, safe_open(path, "numpy") as header:
-                # Another process may have saved over the file between the two opens.
-                if os.path.samestat(os.fstat(file.fileno()), Path(path).stat()):
-                    return _read(file, header)
-    except (SafetensorError, _CorruptError, IsADirectoryError) as error:
-        damaged = f"{path} is truncated, corrupt or not a safetensors file: {error}"
-        raise GeValueError(mistaken_file(path, "safetensors") or damaged) from None
+    with accessing(path, "read") as named:
+        try:
+            while True:
+                with named.open("rb") as file, safe_open(named, "numpy") as header:
+                    # Another process may have saved over the file between the two opens.
+                    if os.path.samestat(os.fstat(file.fileno()), named.stat()):
+                        return _read(file, header)
+        except (SafetensorError, _CorruptError) as error:
+            damaged = f"{path} is truncated, corrupt or not a safetensors file: {error}"
+            raise GeValueError(mistaken_file(path, "safetensors") or damaged) from None
 
 
 class _CorruptError(Exception):
@@ -120,11 +126,6 @@ def _restore(stored: Tensor, *, dtype: str, shape: list[int], format: str, c0: i
     kind = formats.as_format(format)
     storage_shape = formats.storage_shape(kind, tuple(shape), formats.resolve_c0(kind, as_dtype(dtype), c0))
     return wrap_storage(stored.reshape(-1).view(dtype).reshape(storage_shape), kind, shape, c0)
-
-
-def _check_path(path: object) -> None:
-    if not isinstance(path, str | os.PathLike):
-        raise GeTypeError(f"path must be a string or a Path, not {type(path).__name__}")
 
 
 def _check_names(mapping: object, what: str, reserved: str) -> None:

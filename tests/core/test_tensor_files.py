@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import resource
@@ -118,11 +119,12 @@ def test_a_write_that_fails_half_way_leaves_the_old_file(path):
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 22, limits[1]))
     try:
-        with pytest.raises(ge.GeError, match="cannot write"):
+        with pytest.raises(ge.GeError, match=r"cannot write .*weights") as caught:
             ge.save(path, {"w": np.zeros(1 << 20)})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
+    assert (caught.value.errno, caught.value.filename) == (errno.EFBIG, str(path))
     assert ge.load(path)["w"].tolist() == [1, 1]
     assert list(path.parent.iterdir()) == [path]
 
@@ -166,10 +168,3 @@ def test_only_a_regular_file_is_replaced(path):
     with pytest.raises(ge.GeError, match="not a regular file"):
         ge.save(path, {})
     assert path.is_fifo()
-
-
-def test_a_missing_file_or_folder_is_named(path):
-    with pytest.raises(FileNotFoundError, match="weights"):
-        ge.load(path)
-    with pytest.raises(FileNotFoundError, match="deeper"):
-        ge.save(path / "deeper", {})

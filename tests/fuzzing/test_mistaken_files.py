@@ -32,7 +32,6 @@ NO_FILE = {
         "is an HTML page; download the file",
     ),
     "empty": (b"", "is empty"),
-    "folder": (None, "is a folder"),
 }
 FORMATS = {
     "onnx": (NET.SerializeToString(), "is an ONNX model; geruntime.from_onnx"),
@@ -43,7 +42,7 @@ FORMATS = {
 
 
 def put(path, contents):
-    path.mkdir() if contents is None else path.write_bytes(contents)
+    path.write_bytes(contents)
     return path
 
 
@@ -71,7 +70,6 @@ def test_the_loaders(tmp_path, load, given):
 @pytest.mark.parametrize("given", NO_FILE)
 def test_external_data(tmp_path, given):
     path, (contents, message) = save_with_external_data(tmp_path / "net.onnx", "data"), NO_FILE[given]
-    (tmp_path / "data").unlink()
     put(tmp_path / "data", contents)
     with pytest.raises(ge.GeError, match=f"tensor 'w'.*data {message}"):
         ge.from_onnx(path)

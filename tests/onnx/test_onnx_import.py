@@ -93,7 +93,7 @@ def test_external_data_that_is_short_or_absent(tmp_path):
     with pytest.raises(ge.GeError, match=r"tensor 'w'.*too short"):
         ge.from_onnx(path)
     (tmp_path / "weights").unlink()
-    with pytest.raises(ge.GeError, match="'weights' is not in"):
+    with pytest.raises(ge.GeError, match=r"tensor 'w' from .*weights: No such file"):
         ge.from_onnx(path)
 
 
