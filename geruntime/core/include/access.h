@@ -16,7 +16,8 @@ typedef GE_VECTOR(uint16_t, GE_LANES) ge_u16;
 #else
 /* The empty asm keeps the compiler from turning the loop into a call to memcpy, or from unrolling it. */
 #define GE_FOR_FIRST_LANES(lane, n) for (int lane = 0; lane < n; lane++, ({ __asm__("" : "+r"(lane)); }))
-#define GE_STRIDED_LANE(lane) elements[lane * stride]
+#define GE_READ_LANE(lane) elements[lane * stride]
+#define GE_WRITE_LANE(lane) elements[lane * stride] = v[lane]
 
 /* Pairs and the channels of an image: two loads of WIDTH elements cover the lanes, and a shuffle picks them.
  * The second load ends at the last lane, so it may overlap the first. */
@@ -34,60 +35,84 @@ typedef GE_VECTOR(uint16_t, GE_LANES) ge_u16;
         return __builtin_shufflevector(first, second, GE_EACH_LANE(pick));                               \
     }
 
-#define GE_DEFINE_STRIDED_ACCESS(BITS)                                                    \
-    typedef uint##BITS##_t ge_element##BITS __attribute__((aligned(1), may_alias));       \
-    GE_INLINE ge_u##BITS ge_gather##BITS(const void *p, int64_t stride, int n) {          \
-        const ge_element##BITS *elements = p;                                             \
-        GE_TRY_SHUFFLE(BITS, 2, GE_LANES, GE_EVERY_SECOND)                                \
-        GE_TRY_SHUFFLE(BITS, 3, 2 * GE_LANES, GE_EVERY_THIRD)                             \
-        GE_TRY_SHUFFLE(BITS, 4, 2 * GE_LANES, GE_EVERY_FOURTH)                            \
-        if (GE_LIKELY(n == GE_LANES)) return (ge_u##BITS){GE_EACH_LANE(GE_STRIDED_LANE)}; \
-        union { uint##BITS##_t lanes[GE_LANES]; ge_u##BITS v; } some = {{0}};             \
-        GE_FOR_FIRST_LANES(lane, n) some.lanes[lane] = elements[lane * stride];           \
-        return some.v;                                                                    \
-    }                                                                                     \
-    GE_INLINE void ge_scatter##BITS(void *p, int64_t stride, ge_u##BITS v, int n) {       \
-        ge_element##BITS *elements = p;                                                   \
-        GE_FOR_FIRST_LANES(lane, n) elements[lane * stride] = v[lane];                    \
+/* Wide lanes travel as floats. From integers a constant stride apart, GCC 12 builds the vector on the stack. */
+#define GE_DEFINE_STRIDED_ACCESS(BITS, CARRIER)                                                          \
+    typedef CARRIER ge_element##BITS __attribute__((aligned(1), may_alias));                             \
+    typedef GE_VECTOR(CARRIER, GE_LANES) ge_carried##BITS;                                               \
+    GE_INLINE ge_u##BITS ge_gather##BITS(const void *p, int64_t stride, int n) {                         \
+        const ge_element##BITS *elements = p;                                                            \
+        GE_TRY_SHUFFLE(BITS, 2, GE_LANES, GE_EVERY_SECOND)                                               \
+        GE_TRY_SHUFFLE(BITS, 3, 2 * GE_LANES, GE_EVERY_THIRD)                                            \
+        GE_TRY_SHUFFLE(BITS, 4, 2 * GE_LANES, GE_EVERY_FOURTH)                                           \
+        if (GE_LIKELY(n == GE_LANES)) return (ge_u##BITS)(ge_carried##BITS){GE_EACH_LANE(GE_READ_LANE)}; \
+        union { CARRIER lanes[GE_LANES]; ge_u##BITS v; } some = {{0}};                                   \
+        GE_FOR_FIRST_LANES(lane, n) some.lanes[lane] = GE_READ_LANE(lane);                               \
+        return some.v;                                                                                   \
+    }                                                                                                    \
+    GE_INLINE void ge_scatter##BITS(void *p, int64_t stride, ge_u##BITS bits, int n) {                   \
+        ge_element##BITS *elements = p;                                                                  \
+        const ge_carried##BITS v = (ge_carried##BITS)bits;                                               \
+        if (GE_LIKELY(n == GE_LANES)) GE_EACH_LANE(GE_WRITE_LANE);                                       \
+        else GE_FOR_FIRST_LANES(lane, n) GE_WRITE_LANE(lane);                                            \
     }
 
-GE_DEFINE_STRIDED_ACCESS(32)
+GE_DEFINE_STRIDED_ACCESS(32, float)
 #if !GE_ONLY_FLOAT32
-GE_DEFINE_STRIDED_ACCESS(8)
-GE_DEFINE_STRIDED_ACCESS(16)
-GE_DEFINE_STRIDED_ACCESS(64)
+GE_DEFINE_STRIDED_ACCESS(8, uint8_t)
+GE_DEFINE_STRIDED_ACCESS(16, uint16_t)
+GE_DEFINE_STRIDED_ACCESS(64, double)
 #endif
 
-/* Fewer than GE_LANES neighbours: one masked move where the processor has it. */
+/* Fewer than GE_LANES neighbours are written in a piece for each bit of n. On Zen 3 that takes half as long as AVX's
+ * masked store. */
+#define GE_WRITE_PIECE(p, v, n, LANES)                                                    \
+    if (LANES < GE_LANES && n & LANES) {                                                  \
+        const int done = (n & -2 * LANES) * sizeof v[0];                                  \
+        __builtin_memcpy((char *)p + done, (const char *)&v + done, LANES * sizeof v[0]); \
+    }
+#define GE_WRITE_PIECES(p, v, n)                                  \
+    ({                                                            \
+        const __auto_type all = v;                                \
+        GE_WRITE_PIECE(p, all, n, 8) GE_WRITE_PIECE(p, all, n, 4) \
+        GE_WRITE_PIECE(p, all, n, 2) GE_WRITE_PIECE(p, all, n, 1) \
+    })
+
+/* They are read by one masked move where the processor has it. */
 #define GE_READ_SOME8(p, n) ge_gather8(p, 1, n)
-#define GE_WRITE_SOME8(p, v, n) ge_scatter8(p, 1, v, n)
+#define GE_WRITE_SOME8 GE_WRITE_PIECES
 #define GE_READ_SOME16(p, n) ge_gather16(p, 1, n)
-#define GE_WRITE_SOME16(p, v, n) ge_scatter16(p, 1, v, n)
+#define GE_WRITE_SOME16 GE_WRITE_PIECES
 
 #if defined(__AVX512F__) && GE_LANES == 16
 #define GE_READ_SOME32(p, n) (ge_u32) __builtin_ia32_loadups512_mask(p, ge_splat_f32(0), (1 << n) - 1)
-#define GE_WRITE_SOME32(p, v, n) __builtin_ia32_storeups512_mask(p, (ge_f32)v, (1 << n) - 1)
 #elif defined(__AVX2__) && GE_LANES == 8
 #define GE_READ_SOME32(p, n) (ge_u32) __builtin_ia32_maskloadps256(p, ge_first_lanes(n))
-#define GE_WRITE_SOME32(p, v, n) __builtin_ia32_maskstoreps256(p, ge_first_lanes(n), (ge_f32)v)
 #elif defined(__AVX2__) && GE_LANES == 4
 #define GE_READ_SOME32(p, n) (ge_u32) __builtin_ia32_maskloadps(p, ge_first_lanes(n))
-#define GE_WRITE_SOME32(p, v, n) __builtin_ia32_maskstoreps(p, ge_first_lanes(n), (ge_f32)v)
 #else
 #define GE_READ_SOME32(p, n) ge_gather32(p, 1, n)
-#define GE_WRITE_SOME32(p, v, n) ge_scatter32(p, 1, v, n)
 #endif
 
 #if defined(__AVX512F__) && GE_LANES == 8
 #define GE_READ_SOME64(p, n) (ge_u64) __builtin_ia32_loadupd512_mask(p, ge_splat_f64(0), (1 << n) - 1)
-#define GE_WRITE_SOME64(p, v, n) __builtin_ia32_storeupd512_mask(p, (ge_f64)v, (1 << n) - 1)
 #elif defined(__AVX2__) && GE_LANES == 4
 #define GE_FIRST_WIDE_LANES(n) (GE_VECTOR(long long, 4)) ge_widen_mask(ge_first_lanes(n))
 #define GE_READ_SOME64(p, n) (ge_u64) __builtin_ia32_maskloadpd256(p, GE_FIRST_WIDE_LANES(n))
-#define GE_WRITE_SOME64(p, v, n) __builtin_ia32_maskstorepd256(p, GE_FIRST_WIDE_LANES(n), (ge_f64)v)
 #else
 #define GE_READ_SOME64(p, n) ge_gather64(p, 1, n)
-#define GE_WRITE_SOME64(p, v, n) ge_scatter64(p, 1, v, n)
+#endif
+
+/* AVX-512's masked stores are quick. */
+#if defined(__AVX512F__) && GE_LANES == 16
+#define GE_WRITE_SOME32(p, v, n) __builtin_ia32_storeups512_mask(p, (ge_f32)v, (1 << n) - 1)
+#else
+#define GE_WRITE_SOME32 GE_WRITE_PIECES
+#endif
+
+#if defined(__AVX512F__) && GE_LANES == 8
+#define GE_WRITE_SOME64(p, v, n) __builtin_ia32_storeupd512_mask(p, (ge_f64)v, (1 << n) - 1)
+#else
+#define GE_WRITE_SOME64 GE_WRITE_PIECES
 #endif
 
 #define GE_DEFINE_DENSE_ACCESS(BITS)                                     \
