@@ -6,6 +6,7 @@ from geruntime.codegen.frame import Frame
 from geruntime.codegen.source import UNNAMED, Source, function
 from geruntime.codegen.sweeps import write_sweep
 from geruntime.compiler.options import Target
+from geruntime.compiler.schedule import assumed
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.core.dtypes import FLOAT32
 
@@ -39,10 +40,12 @@ def _write_case(frame: Frame) -> Frame:
     frame.write("int64_t digits = unit;")
     for axis in [*sorted(body.inner, reverse=True), *reversed(body.outer)]:
         extent = frame.field(f"extent{axis}", body.extents[axis])
-        if axis in body.inner and not schedule.case.is_split:
+        # No tile is narrower than a vector. Knowing that it is whole, the compiler works out which lanes count.
+        is_one_vector = axis == schedule.vector_axis and assumed(body.extents[axis]) <= schedule.lanes
+        if is_one_vector or (axis in body.inner and not schedule.case.is_split):
             span = f"{{0, {extent}}}"
         else:
-            span = f"ge_next_span(&digits, {extent}, {frame.field(f'tile{axis}')})"
+            span = f"ge_next_span(&digits, {extent}, {frame.tile_size(axis)})"
         frame.write(f"const ge_span span{axis} = {span};")
     if schedule.case.is_split:
         frame.write(f"const int64_t phase = launch->tiling[1], part = unit % {frame.field('parts')};")

@@ -99,7 +99,8 @@ class Frame:
             for axis in axes:
                 if counts and axis == axes[-1 if self.schedule.is_across else 0]:
                     self.restart_count()
-                loops.enter_context(self.loop(axis, counts=counts and axis == axes[-1], unrolled=unrolled))
+                is_last = axis == axes[-1]
+                loops.enter_context(self.loop(axis, counts=counts and is_last, unrolled=unrolled and is_last))
             yield
 
     def restart_count(self) -> None:
@@ -111,14 +112,15 @@ class Frame:
     def loop(
         self, axis: int, span: str = "", *, counts: bool = False, unrolled: bool = False
     ) -> Iterator[None]:
-        """Loop along one axis, over the tile or over `span`. Only the vector axis is ever unrolled."""
+        """Loop along one axis, over the tile or over `span`. Any but the vector axis is `unrolled` in full."""
         index, span, is_vector = f"i{axis}", span or f"span{axis}", axis == self.schedule.vector_axis
         if is_vector and unrolled:
             macro = "GE_EACH_VECTOR" if self.lane_count == "n" else "GE_EACH_FULL_VECTOR"
             scope = self.block(f"{macro}({index}, {span},", "})")
         else:
             advance = (f"{index} += GE_LANES" if is_vector else f"{index}++") + (", at++" if counts else "")
-            scope = self.block(f"for (int64_t {index} = {span}.begin; {index} < {span}.end; {advance})")
+            header = f"for (int64_t {index} = {span}.begin; {index} < {span}.end; {advance})"
+            scope = self.block(f"GE_UNROLLED {header}" if unrolled else header)
         with scope:
             if is_vector and not unrolled and self.lane_count == "n":
                 self.write(f"const int n = GE_LANES_LEFT({index}, {span});")
@@ -155,6 +157,10 @@ class Frame:
             name += "_"
         return name
 
+    def tile_size(self, axis: int) -> str:
+        """Return the size of a tile along `axis`."""
+        return self.field(f"tile{axis}")
+
     def operand(self, access: Access) -> str:
         """Return the name of the pointer that `access` goes through."""
         return self._port_names.get(access.port, "index")
@@ -189,7 +195,7 @@ class Frame:
         block, tenant = next((b, t) for b in self.layout.blocks for t in b.tenants if tensor in t.tensors)
         self._declare(block.name, "char *const", f"tiles + {self.field(f'{block.name}_offset', block.name)}")
         beside = tenant.tensors[: tenant.tensors.index(tensor)] if tenant.is_side_by_side else []
-        sizes = [" * ".join([*(f"tile{axis}" for axis in x.axes), str(x.itemsize)]) for x in beside]
+        sizes = [" * ".join([*map(self.tile_size, x.axes), str(x.itemsize)]) for x in beside]
         place = f"({' + '.join([block.name, *sizes])})" if sizes else block.name
         return self._declare(name, f"{ctype} *const", f"({ctype} *){place}")
 
@@ -201,7 +207,7 @@ class Frame:
     def staged_address(self, number: int) -> str:
         """Return a pointer to the element of that tile that the loops are at."""
         row, column = self.schedule.cross_axis, self.schedule.vector_axis
-        place = f"(i{row} - span{row}.begin) * tile{column} + (i{column} - span{column}.begin)"
+        place = f"(i{row} - span{row}.begin) * {self.tile_size(column)} + (i{column} - span{column}.begin)"
         return f"{self.staged_tile(number)} + {place}"
 
     def partials(self, number: int) -> str:

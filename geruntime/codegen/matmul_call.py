@@ -7,6 +7,7 @@ from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
 from geruntime.codegen.source import INDENT
 from geruntime.compiler.packing import PANEL_COLUMNS
+from geruntime.compiler.schedule import assumed
 from geruntime.graph.dims import Dim
 
 
@@ -69,6 +70,8 @@ class MatmulCall(ApiCall):
         """Return the latest panel's part of the first column axis, with a length that is constant if it can be."""
         if self.has_blocks:
             return "{product.column / GE_PANEL_COLUMNS, product.column / GE_PANEL_COLUMNS + 1}"
+        if assumed(extent) <= PANEL_COLUMNS:
+            return f"{{0, {self.frame.field(f'extent{self.columns[0]}', extent)}}}"
         end = "product.column + GE_PANEL_COLUMNS"
         is_whole = isinstance(extent, int) and extent % PANEL_COLUMNS == 0
         return f"{{product.column, {end if is_whole else f'ge_least({end}, product.columns.end)'}}}"

@@ -87,7 +87,7 @@ class TransposeCall(_Transfer):
         # Whatever the permutation, a tile of it is a plain matrix transpose: the other axes are in the address.
         frame = self.frame
         frame.include("transpose.h")
-        tile = f"{frame.staged_tile(self.number)}, tile{self.vector_axis}"
+        tile = f"{frame.staged_tile(self.number)}, {frame.tile_size(self.vector_axis)}"
         memory = f"{frame.tile_corner(self.access)}, {frame.stride(self.access, self.vector_axis)}"
         along, across = (
             f"span{a}.end - span{a}.begin" for a in (self.vector_axis, frame.schedule.cross_axis)

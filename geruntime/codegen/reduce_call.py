@@ -112,8 +112,10 @@ class ReduceCall(ApiCall):
         self.frame.keep(self.number)
 
     def _partial(self, unit: str) -> str:
-        column = f" * (tile{self.frame.schedule.vector_axis} / GE_LANES) + at" if self.is_across else ""
-        return f"{self.frame.partials(self.number)}[{unit}{column}]"
+        frame = self.frame
+        if self.is_across:
+            unit += f" * ({frame.tile_size(frame.schedule.vector_axis)} / GE_LANES) + at"
+        return f"{frame.partials(self.number)}[{unit}]"
 
     def _each_column(self) -> AbstractContextManager[None]:
         return self.frame.nest([self.frame.schedule.vector_axis] if self.is_across else [])

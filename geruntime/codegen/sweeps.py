@@ -13,10 +13,12 @@ from geruntime.codegen.api_call import API_CALLS, call_name, write_calls
 from geruntime.codegen.frame import Frame
 from geruntime.codegen.reduce_call import ReduceCall
 from geruntime.compiler.kernel import Action
-from geruntime.compiler.schedule import Case, Sweep
+from geruntime.compiler.schedule import Case, Sweep, assumed
 
 # Unrolling made the short sweeps of layer norm and softmax 10 to 25% faster. Longer ones only compile slower.
 MAX_UNROLLED_STEPS = 10
+# Across rows this short, such as points in space, the loop along a row costs as much as its body.
+MAX_UNROLLED_ROW = 4
 # A stretch is totalled in registers. Along a row, it is short enough that a plain sum loses no accuracy. Down columns,
 # its rows are few enough to share a set of the nearest cache.
 ROW_STRETCH = "128 * GE_LANES"
@@ -57,8 +59,11 @@ def _write_prefetches(frame: Frame, sweep: Sweep) -> None:
 
 
 def _is_unrolled(frame: Frame, sweep: Sweep) -> bool:
-    is_along_rows = frame.schedule.vector_axis in frame.body.inner.intersection(sweep.loops)
-    return is_along_rows and len(sweep.computed) <= MAX_UNROLLED_STEPS
+    schedule, body = frame.schedule, frame.body
+    is_tiny = schedule.case is Case.SHORT_ROWS and assumed(body.row_length) <= MAX_UNROLLED_ROW
+    is_along = schedule.vector_axis in body.inner
+    has_row_loop = not body.inner.isdisjoint(sweep.loops)
+    return has_row_loop and (is_along or is_tiny) and len(sweep.computed) <= MAX_UNROLLED_STEPS
 
 
 @contextmanager

@@ -35,7 +35,9 @@ class ThreadFrame(Frame):
             extent = self.field(f"extent{axis}", self.body.extents[axis])
             span = f"{{0, {extent}}}"
             if axis not in self.body.inner or self.schedule.case.is_split:
-                span = f"ge_next_span(&digits, {self.field(f'count{axis}')}, {extent}, {self.field(f'tile{axis}')})"
+                span = (
+                    f"ge_next_span(&digits, {self.field(f'count{axis}')}, {extent}, {self.tile_size(axis)})"
+                )
             self.write(f"const ge_span span{axis} = {span};")
 
     def pin(self, axes: Sequence[int], *, is_shared: bool) -> None:
