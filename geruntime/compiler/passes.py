@@ -8,6 +8,7 @@ from functools import partial
 from geruntime.compiler.channel_blocks import block_channels
 from geruntime.compiler.convolutions import expand_convolutions, expand_depthwise, fold_batch_norm
 from geruntime.compiler.rewriting import Rule, chain_value, is_static, rewrite, viewed_constant
+from geruntime.compiler.schedule import assumed
 from geruntime.core.dtypes import FLOAT32
 from geruntime.graph import composites, dims, table
 from geruntime.graph.builder import Builder
@@ -19,6 +20,12 @@ from geruntime.graph.table import Kind
 
 # Folding may make a constant this large out of smaller ones. Anything larger is cheaper to compute than to load.
 FOLDED_GROWTH_LIMIT = 4096
+
+# A matrix product is thin if it sums this few terms, or if one matrix has this few results or this few terms in all.
+# On Zen 3, plain loops then ran up to 2.5 times as fast as panels, and 15 times on batches of 3 x 3 matrices.
+THIN_DEPTH, THIN_RESULTS, THIN_TERMS = 4, 16, 1024
+# With fewer terms in the whole batch, either way takes microseconds, and the prebuilt product compiles sooner.
+MIN_THIN_WORK = 1 << 14
 
 # The square of the largest float32 with a finite cube rounds up, and would carry that cube to infinity. Capped
 # here, one ulp lower, it does not, and every larger cube still overflows.
@@ -74,25 +81,38 @@ def small_powers(b: Builder, node: Node) -> Node | None:
     return b.cast(power, node.dtype)
 
 
-def vector_products(b: Builder, node: Node) -> Node | None:
-    """Turn a product with one row or one column into a sum of products, which reads the matrix once, where it lies.
+def thin_products(b: Builder, node: Node) -> Node | None:
+    """Turn a product that would not fill the matrix kernel's blocks into a sum of products, read where they lie.
 
     Each product takes a rounding of its own, so a result moves by at most half an ulp of the sum of their magnitudes.
     """
     if node.op is not table.MATMUL or node.dtype.kind == "c":
         return None
     left, right = node.inputs
-    *batch, rows, columns = node.shape
+    rows, columns, depth = *node.shape[-2:], left.shape[-1]
+    if _streams_one_matrix(node):
+        if columns == 1:
+            right = b.reshape(right, (*right.shape[:-2], 1, depth))
+        else:
+            left = b.reshape(left, (*left.shape[:-2], depth, 1))
+        return b.reduce(table.SUM, b.apply("multiply", left, right), [-1 if columns == 1 else -2])
+    results, terms = assumed(rows * columns), assumed(rows * columns * depth)
+    is_thin = assumed(depth) <= THIN_DEPTH or results <= THIN_RESULTS or terms <= THIN_TERMS
+    if not is_thin or assumed(dims.product([*node.shape, depth])) < MIN_THIN_WORK:
+        return None
+    left = b.reshape(left, (*left.shape, 1))
+    right = b.reshape(right, (*right.shape[:-2], 1, depth, columns))
+    return b.reshape(b.reduce(table.SUM, b.apply("multiply", left, right), [-2]), node.shape)
+
+
+def _streams_one_matrix(product: Node) -> bool:
+    """Tell whether a product has one row or one column, and so reads each element of its other factor once."""
+    left, right = product.inputs
+    *batch, rows, columns = product.shape
     matrix = left if columns == 1 else right
     is_reused = dims.product(matrix.shape[:-2]) != dims.product(batch)
     # A constant is packed in advance, and then read as quickly.
-    if 1 not in (rows, columns) or is_reused or (columns != 1 and viewed_constant(right)):
-        return None
-    if columns == 1:
-        right = b.reshape(right, (*right.shape[:-2], 1, right.shape[-2]))
-    else:
-        left = b.reshape(left, (*left.shape[:-2], left.shape[-1], 1))
-    return b.reduce(table.SUM, b.apply("multiply", left, right), [-1 if columns == 1 else -2])
+    return 1 in (rows, columns) and not is_reused and (columns == 1 or not viewed_constant(right))
 
 
 def softmax_reciprocal(b: Builder, node: Node) -> Node | None:
@@ -153,7 +173,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
     "expand_depthwise": _applying(expand_depthwise),
     "block_channels": block_channels,
     "expand_convolutions": _applying(expand_convolutions),
-    "vector_products": _applying(vector_products),
+    "thin_products": _applying(thin_products),
     "collapse_views": _applying(collapse_views),
     "small_powers": _applying(small_powers),
     "common_subexpressions": common_subexpressions,

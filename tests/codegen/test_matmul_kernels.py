@@ -7,7 +7,7 @@ import pytest
 import geruntime as ge
 from geruntime.core.dtypes import FLOAT32
 from geruntime.graph.builder import Builder
-from tests.plans import cases, checked_plan, normal
+from tests.plans import cases, checked_plan, integers, normal
 
 SHAPES = [
     (1, 1, 1),
@@ -36,7 +36,7 @@ def test_any_size_from_one_kernel(dtype, transposed):
 def test_constant_weights_are_packed_once(shape):
     m, k, n = shape
     weights = normal(2 * n, k)
-    for disabled in (["vector_products"], ["vector_products", "pack_weights"]):
+    for disabled in (["thin_products"], ["thin_products", "pack_weights"]):
         (kernel,) = checked_plan(lambda x: x @ weights[::-2].T, normal(m, k), disable=disabled).kernels
         assert kernel.work.body.is_packed == ("pack_weights" not in disabled)
 
@@ -75,6 +75,33 @@ def test_strided_factors_and_a_wider_epilogue():
 def test_a_product_with_a_vector_reads_the_matrix_where_it_lies(left, right):
     plan = checked_plan(lambda a, b: np.tanh(a @ b / 8), normal(*left), normal(*right))
     assert "matmul" not in cases(plan)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "dtype"),
+    [
+        ((2001, 3), (3, 3), np.float32),
+        ((2001, 4), (4, 21), np.float64),
+        ((3, 2), (2, 3001), np.int8),
+        ((700, 3, 3), (700, 3, 3), np.float16),
+        ((30, 1, 5, 7), (4, 7, 6), np.int64),
+        ((3, 2001), (2001, 3), np.float32),
+        ((2001, 3), (3, 3), np.bool_),
+    ],
+)
+def test_thin_products_run_in_plain_loops(left, right, dtype):
+    a, b = integers(*left, dtype=dtype), integers(*right, dtype=dtype)[..., ::-1].copy()
+    model = ge.jit(lambda a, b: a @ b)
+    np.testing.assert_array_equal(model(a, b), a @ b, strict=True)
+    assert "matmul" not in cases(model.plan({"a": a, "b": b}))
+
+
+def test_a_thin_product_fuses_with_both_its_neighbours():
+    def moved(points, rotation):
+        return np.abs((points - 1) @ rotation + rotation[0])
+
+    dynamic = {"points": {0: "count"}}
+    assert len(checked_plan(moved, normal(37, 3), normal(3, 3), dynamic=dynamic).kernels) == 1
 
 
 @pytest.mark.parametrize("width", [20, 70])
