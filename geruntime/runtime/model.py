@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -31,6 +32,8 @@ from geruntime.tasks.executor import Workspaces
 
 # How many graphs a model keeps compiled: one for each kind of arguments, and for each set of fetched values.
 MAX_GRAPHS = 64
+# `inspect` takes a callable with `__get__` for a built-in method, and would find no signature.
+_SIGNATURE = inspect.signature(lambda *inputs, out=None, **named_inputs: None)
 
 
 class Model(Dispatcher, Displayable):
@@ -56,6 +59,8 @@ class Model(Dispatcher, Displayable):
         # What the views show: the plan last asked for, and inputs to compute values from, if a cell has left some.
         self._last_plan: Plan | None = None
         self._example_feeds: Mapping[str, Any] | None = None
+        if not isinstance(source, TracedFunction):  # which lends its own
+            self.__signature__ = _SIGNATURE
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """Let `jit` decorate a method, whose `self` is then a constant argument."""

@@ -1,3 +1,4 @@
+import inspect
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -269,3 +270,12 @@ def test_jit_follows_the_layout_of_each_call_s_argument():
     model, x = ge.jit(function), np.ones((3, 4), np.float32)
     for argument in (x, np.asfortranarray(x), x):
         np.testing.assert_array_equal(model(argument), function(argument))
+
+
+def test_every_model_has_a_signature():
+    def function(x, scale=2):
+        return x * scale
+
+    assert inspect.signature(ge.jit(function)) == inspect.signature(function)
+    compiled = ge.compile(ge.trace(function, np.ones(2)))
+    assert inspect.signature(compiled).bind(1, w=2, out=3).arguments["out"] == 3
