@@ -58,7 +58,7 @@ def test_a_model_finds_its_inputs_by_name_but_keeps_to_its_last_call(npu, shell)
 def test_a_cells_model_is_ready_to_profile(npu, shell):
     shell.push(attention_feeds())
     shell.run_cell("%%npu block --quiet\nx = np.tanh(x @ feeds['w'])").raise_error()
-    assert [row.name for row in npu("profile block").tasks] != []
+    assert [row.name for row in npu("profile block").tasks] == ["x"]
 
 
 def test_load_returns_a_model(npu, shell, tmp_path):
@@ -94,9 +94,14 @@ def test_a_mistake_is_a_usage_error(npu, line, complaint):
         npu(line)
 
 
-def test_devices_help_and_completion(npu, shell):
+def test_devices(npu):
     assert "cpu" in pretty(npu("devices"))
+
+
+@pytest.mark.usefixtures("npu")
+def test_both_magics_have_help_and_completion(shell):
     assert "%npu inspect EXPR" in shell.object_inspect("%npu")["docstring"]
+    assert "--strict" in shell.object_inspect("%%npu")["docstring"]
 
     def completions(line):
         with provisionalcompleter():
@@ -104,3 +109,5 @@ def test_devices_help_and_completion(npu, shell):
 
     assert "inspect" in completions("%npu insp")
     assert "model" in completions("%npu inspect mod")
+    assert "--strict" in completions("%%npu --str")
+    assert "cpu" in completions("%%npu m --device c")

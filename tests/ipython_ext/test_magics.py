@@ -1,15 +1,13 @@
-import subprocess
 import sys
 
-import nbformat
 import numpy as np
 import pytest
-from IPython.core.completer import provisionalcompleter
 from IPython.core.error import UsageError
-from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
 import geruntime as ge
+from geruntime.devices.cpu import kernel_cache
+from tests.notebooks import execute, notebook_of
 
 BLOCK = "h = np.tanh(x @ w + b)\ny = h / h.sum(axis=-1, keepdims=True)"
 
@@ -72,15 +70,16 @@ def test_o_keeps_only_the_arrays_named(shell, variables):
     close(variables["block"](*arrays), variables["y"])
 
 
-def test_running_again_sees_new_values_and_starts_no_compiler(shell, variables, monkeypatch):
+def test_running_again_sees_new_values_and_starts_no_compiler(shell, variables):
     cell = "%%npu\ny = np.exp(x * rate) + w.sum()"
     shell.push({"rate": 0.25})
     run(shell, cell)
-    monkeypatch.setattr(subprocess, "Popen", None)
+    kernels = set(kernel_cache._loaded)
     shell.push({"rate": 0.75, "x": variables["x"] + 1})
     variables["w"][:] = 1
     run(shell, cell)
     close(variables["y"], np.exp(variables["x"] * 0.75) + 20)
+    assert set(kernel_cache._loaded) == kernels
 
 
 def test_the_last_expression_is_the_result_unless_a_semicolon_ends_it(shell, variables):
@@ -179,13 +178,11 @@ def test_a_failing_cell_changes_no_variable(shell, variables, failure):
     assert not {"fresh", "model", "y"} & variables.keys()
 
 
-def test_a_failed_magic_fails_a_notebook_and_names_its_line_without_our_frames():
+def test_a_failed_magic_fails_a_notebook_and_names_its_line_without_our_frames(tmp_path):
     cells = ["%load_ext ipython_ext\nimport numpy as np\nx = np.ones((3, 4))", "%%npu\nh = x + 1\ny = h @ x"]
-    notebook = nbformat.v4.new_notebook(
-        cells=list(map(nbformat.v4.new_code_cell, ["%colors nocolor", *cells]))
-    )
+    notebook = notebook_of(["%colors nocolor", *cells])
     with pytest.raises(CellExecutionError):
-        NotebookClient(notebook, timeout=60).execute()
+        execute(notebook, tmp_path)
     (error,) = notebook.cells[-1].outputs
     traceback = "\n".join(error.traceback[:-1])
     assert "Cell In[3], line 3" in traceback
@@ -230,15 +227,6 @@ def test_a_bad_option_is_named(shell, variables, line, kind, message):
     with pytest.raises(kind, match=message):
         run(shell, f"%%npu {line}\ny = x + 1")
     assert "y" not in variables
-
-
-def test_help_and_completion(shell):
-    assert "--strict" in shell.object_inspect("%%npu")["docstring"]
-    with provisionalcompleter():
-        for text, expected in [("%%npu --str", "--strict"), ("%%npu m --device c", "cpu")]:
-            assert expected in [
-                completion.text for completion in shell.Completer.completions(text, len(text))
-            ]
 
 
 def test_other_magics_work_inside_the_cell(shell, variables):

@@ -1,10 +1,9 @@
-import subprocess
-
 import numpy as np
 import onnxruntime
 import pytest
 
 import geruntime as ge
+from geruntime.devices.cpu import kernel_cache
 from tests.arena_checker import check_arena
 from tests.downloads import download
 
@@ -27,7 +26,7 @@ def feeds_for(batch, length):
 @pytest.mark.parametrize("shape", [(1, 1), (1, 16), (3, 37), (8, 128)])
 def test_matches_onnx_runtime_at_any_shape_without_a_compiler(minilm, shape, monkeypatch):
     model, session = minilm
-    monkeypatch.delattr(subprocess, "Popen")
+    monkeypatch.delattr(kernel_cache, "_Shelf")  # which any kernel that is not yet loaded would come from
     feeds = feeds_for(*shape)
     np.testing.assert_allclose(model(**feeds), session.run(None, feeds)[0], rtol=0, atol=1e-4)
     assert not model.plan(feeds).reference_nodes
