@@ -55,6 +55,14 @@ def test_a_user_runs_a_cell_moves_a_slider_picks_a_node_and_saves(lab):
     explorer.locator(".lm-TabBar-tab", has_text="Kernel").click()
     expect(explorer.locator(".widget-tab .ge-code .ge-chosen")).to_contain_text("add")
 
+    explorer.locator('.ge-graph [data-pick="node:y"]').press("ArrowUp")
+    lab.page.keyboard.press("Enter")
+    expect(explorer.locator(".ge-selection .ge-heading b")).to_have_text("h")
+    # Following a link replaces the links, and the focus stays among them.
+    explorer.locator('.ge-selection [data-pick="node:y"]').press("Enter")
+    expect(explorer.locator(".ge-selection .ge-heading b")).to_have_text("y")
+    expect(explorer.locator(".ge-selection .ge-chip").first).to_be_focused()
+
     lab.cell(4).locator('.ge-widget .ge-graph [data-pick^="node:<img"]').click()
     expect(lab.cell(4).locator(".ge-selection .ge-heading")).to_contain_text("<img src=x")
     assert lab.page.evaluate("window.attacked") is None
