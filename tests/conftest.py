@@ -5,6 +5,8 @@ import pytest
 
 import geruntime as ge
 from geruntime.core.pool import num_threads
+from geruntime.devices import BACK_ENDS
+from tests.lazy_device import LAZY
 
 LONGEST_FILES = {"test_jupyterlab", "test_manual", "test_node_suite", "test_tutorials"}
 
@@ -43,3 +45,11 @@ def set_threads():
     before = num_threads()
     yield ge.set_num_threads
     ge.set_num_threads(before)
+
+
+@pytest.fixture
+def lazy(monkeypatch):
+    """The device "lazy", whose streams do nothing until they are waited for."""
+    monkeypatch.setitem(BACK_ENDS, "lazy", "tests.lazy_device:discover")
+    LAZY.reset()
+    return LAZY

@@ -1,14 +1,12 @@
 """Runs notebooks in a real kernel."""
 
 import os
-from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
 
 from tests.downloads import download
-
-ROOT = Path(__file__).parent.parent
+from tests.processes import ROOT
 
 
 def notebook_of(cells):

@@ -7,7 +7,8 @@ import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
 import geruntime as ge
-from tests.notebooks import ROOT, execute, notebook_of
+from tests.notebooks import execute, notebook_of
+from tests.processes import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"^```(?:python|ipython)\n(.*?)^```", re.DOTALL | re.MULTILINE)

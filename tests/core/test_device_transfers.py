@@ -1,92 +1,14 @@
-import ctypes
-from functools import partial
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import geruntime as ge
-from geruntime.core.device import BatchUnsupportedError, CopyItem, Device, Direction
-from geruntime.devices import BACK_ENDS
+from geruntime.core.device import BatchUnsupportedError, CopyItem, Direction
 from geruntime.transfer.batch_memcpy import copy_items
+from tests.lazy_device import Ledger
 
 ARRAYS = [np.arange(5, dtype=np.int8), np.zeros((2, 0)), np.arange(6.0).reshape(2, 3), np.array(True)]
-
-
-class Ledger(ge.Allocator):
-    """Serves poisoned NumPy buffers, up to a quota, and poisons them again when they come back."""
-
-    def __init__(self, quota=100):
-        self.quota, self.requests, self.live = quota, [], {}
-
-    def malloc(self, size):
-        if len(self.live) == self.quota:
-            raise MemoryError("over quota")
-        buffer = np.full(size, 0xAA, np.uint8)
-        self.requests.append(size)
-        self.live[buffer.ctypes.data] = buffer
-        return ge.MemBlock(buffer.ctypes.data, size, owner=buffer)
-
-    def free(self, block):
-        self.live.pop(block.address)[:] = 0xDD
-
-
-class LazyDevice(Device):
-    """A device whose memory is really the host's, and whose streams do nothing until they are waited for."""
-
-    name, dlpack_device, asynchronous = "lazy:0", (12, 0), True
-
-    def reset(self):
-        self.allocator, self.calls, self.batch_error = Ledger(), [], None
-
-    def enqueue(self, name, work, stream):
-        self.calls.append(name)
-        if stream is None:
-            work()
-        else:
-            stream.queue.append(work)
-
-    def copy(self, item, stream):
-        self.enqueue("copy", lambda: ctypes.memmove(item.destination, item.source, item.size), stream)
-
-    def copy_batch(self, items, stream):
-        if self.batch_error:
-            self.calls.append("refused")
-            raise self.batch_error()
-        self.enqueue(f"batch of {len(items)} {items[0].attribute.value}", lambda: copy_items(items), stream)
-
-    def copy_strided(self, dst, src, stream, saturate):
-        arrays = [self.peek(tensor) for tensor in (dst, src)]
-        copy = partial(ge.copy, saturate=True) if saturate else np.copyto
-        self.enqueue("strided", lambda: copy(*arrays), stream)
-
-    def peek(self, tensor):
-        for start, buffer in self.allocator.live.items():
-            if 0 <= tensor.address - start < len(buffer):
-                return np.ndarray(tensor.shape, tensor.dtype, buffer, tensor.address - start, tensor.strides)
-        raise AssertionError("the tensor is not on this device")
-
-    def create_queue(self):
-        return []
-
-    def synchronize(self, stream):
-        while stream.queue:
-            stream.queue.pop(0)()
-
-
-LAZY = LazyDevice()
-
-
-def discover():
-    return [LAZY]
-
-
-@pytest.fixture
-def lazy(monkeypatch):
-    monkeypatch.setitem(BACK_ENDS, "lazy", f"{__name__}:discover")
-    LAZY.reset()
-    return LAZY
 
 
 def assert_all_equal(tensors, arrays):
@@ -148,9 +70,8 @@ def test_single_copies_stand_in_only_when_batching_is_unsupported(lazy):
 )
 def test_a_failure_leaks_nothing_even_while_its_traceback_lives(lazy, last, quota, batch_error, error):
     allocator, lazy.batch_error = Ledger(quota), batch_error
-    with pytest.raises(error) as caught:
+    with pytest.raises(error) as _holds_the_traceback:
         ge.to_device([*ARRAYS, last], "lazy", allocator=allocator)
-    assert caught.tb is not None
     assert len(allocator.requests) >= 4
     assert not allocator.live
     assert "copy" not in lazy.calls

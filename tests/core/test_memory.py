@@ -1,8 +1,5 @@
-import subprocess
 import sys
-import textwrap
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +9,7 @@ from hypothesis import strategies as st
 import geruntime as ge
 from geruntime.core.memory import padded_size
 from geruntime.core.tensor import allocate
+from tests.processes import run_script
 from tests.sanitizers import needs_plain_memory
 
 
@@ -79,9 +77,7 @@ def test_the_cache_is_emptied_before_an_allocation_fails():
         assert ge.memory_stats().cached_bytes >= 64 << 20
         ge.empty(80 << 20, "uint8")
     """
-    subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(script)], cwd=Path(ge.__file__).parents[1], check=True
-    )
+    run_script(script)
 
 
 @pytest.mark.parametrize("size", [2**60, 2**63 - 1])

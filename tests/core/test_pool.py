@@ -1,7 +1,5 @@
 import os
 import subprocess
-import sys
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -9,9 +7,9 @@ import pytest
 import geruntime as ge
 from geruntime.core.cpu_quota import usable_cpus
 from geruntime.core.pool import num_threads
+from tests.processes import ROOT, run_script
 from tests.sanitizers import needs_plain_memory
 
-ROOT = Path(ge.__file__).parent.parent
 STRESS = Path(__file__).with_name("pool_stress.c")
 RACE = """
 #include "thread_pool.h"
@@ -80,7 +78,7 @@ def test_a_forked_child_gets_threads_of_its_own_and_exits_cleanly():
         rival.join()
         assert copies_correctly()
     """
-    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], cwd=ROOT, check=True, timeout=60)
+    run_script(script)
 
 
 @pytest.mark.parametrize("count", [0, -1, 10**30, 2.0, None])

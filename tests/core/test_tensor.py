@@ -1,9 +1,6 @@
 import array
 import copy
 import pickle
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +11,8 @@ from hypothesis.extra import numpy as hnp
 import geruntime as ge
 from geruntime.core.dtypes import DTYPES
 from geruntime.core.tensor import share
+from tests.processes import run_script
+from tests.transfer.copy_support import random_array
 
 
 def numbered(*shape):
@@ -181,9 +180,7 @@ def test_hifloat8_needs_its_numpy_package_only_to_become_an_ndarray():
         "print(t, t[[0]].tolist(), t.dtype == 'hifloat8')\n"
         "t.numpy()"
     )
-    run = subprocess.run(
-        [sys.executable, "-c", script], cwd=Path(ge.__file__).parents[1], capture_output=True, text=True
-    )
+    run = run_script(script, check=False)
     assert run.stdout == "Tensor([0.5, 2. , 1. ], dtype=hifloat8) [0.5] True\n"
     assert "install geruntime[hifloat8]" in run.stderr
 
@@ -192,10 +189,7 @@ def test_hifloat8_needs_its_numpy_package_only_to_become_an_ndarray():
 @pytest.mark.parametrize("shape", [(), (0, 3), (3, 2)])
 def test_pickle_keeps_every_bit(protocol, shape):
     for dtype in DTYPES:
-        bits = np.random.default_rng(0).integers(
-            0, 2 if dtype == "bool" else 256, (*shape, dtype.itemsize), "u1"
-        )
-        tensor = ge.tensor(bits).view(dtype).reshape(shape).T
+        tensor = ge.tensor(random_array(shape, dtype.name)).T
         back = pickle.loads(pickle.dumps(tensor, protocol))
         assert (back.dtype, back.shape, back.readonly) == (dtype, tensor.shape, False)
         assert back.tobytes() == tensor.tobytes()

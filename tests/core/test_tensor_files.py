@@ -16,6 +16,8 @@ from geruntime.core.dtypes import DTYPES
 from geruntime.core.formats import Format, resolve_c0, storage_shape
 from geruntime.core.tensor import wrap_storage
 from geruntime.runtime.tensor_files import load_with_metadata
+from tests.edited_files import write_safetensors
+from tests.transfer.copy_support import random_array
 
 COMMON_DTYPES = [dtype for dtype in DTYPES if dtype not in ("hifloat8", "complex128")]
 
@@ -25,28 +27,18 @@ def path(tmp_path):
     return tmp_path / "weights.safetensors"
 
 
-def random_bits(shape, dtype):
-    bits = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 256, (*shape, dtype.itemsize), "u1")
-    return ge.tensor(bits).view(dtype).reshape(shape)
-
-
 def fingerprint(tensors):
     return {name: (t.dtype, t.shape, t.format, t.c0, t.storage().tobytes()) for name, t in tensors.items()}
-
-
-def write_raw(path, header, data):
-    text = json.dumps(header).encode()
-    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
 
 
 def test_every_dtype_and_format_comes_back_bit_for_bit(path):
     tensors = {}
     for dtype in DTYPES:
         for shape in [(), (2, 0, 3), (3, 5)]:
-            tensors[f"{dtype} {shape}"] = random_bits(shape, dtype).T
+            tensors[f"{dtype} {shape}"] = ge.tensor(random_array(shape, dtype.name)).T
         for format in Format:
             c0 = resolve_c0(format, dtype, 8 if format == "FRACTAL_Z" else None)
-            storage = random_bits(storage_shape(format, (2, 3, 1, 5), c0), dtype)
+            storage = ge.tensor(random_array(storage_shape(format, (2, 3, 1, 5), c0), dtype.name))
             tensors[f"{dtype}/{format}é"] = wrap_storage(storage, format, (2, 3, 1, 5), c0)
     ge.save(path, tensors, metadata={"epoch": "3"})
     loaded, metadata = load_with_metadata(path)
@@ -56,7 +48,7 @@ def test_every_dtype_and_format_comes_back_bit_for_bit(path):
 
 
 def test_pytorch_reads_our_files_and_we_read_its(path):
-    ours = {dtype.name: random_bits((3, 4), dtype) for dtype in COMMON_DTYPES}
+    ours = {dtype.name: ge.tensor(random_array((3, 4), dtype.name)) for dtype in COMMON_DTYPES}
     ge.save(str(path), ours)
     theirs = safetensors.torch.load_file(path)
     assert fingerprint({name: ge.tensor(tensor) for name, tensor in theirs.items()}) == fingerprint(ours)
@@ -109,7 +101,7 @@ LAYOUT = {"dtype": "hifloat8", "shape": [4], "format": "ND", "c0": None}
 )
 def test_a_header_that_lies_is_reported(path, entry, layouts, message):
     described = {"dtype": "U8", "shape": [4], "data_offsets": [0, 4]} | entry
-    write_raw(path, {"__metadata__": {"geruntime": layouts}, "w": described}, b"abcd")
+    write_safetensors(path, {"__metadata__": {"geruntime": layouts}, "w": described}, b"abcd")
     with pytest.raises(ge.GeError, match=message):
         ge.load(path)
 

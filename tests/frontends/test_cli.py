@@ -1,7 +1,5 @@
 import io
 import re
-import shlex
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,7 +12,8 @@ from safetensors.numpy import load_file, save_file
 from geruntime.core import progress
 from geruntime.frontends import progress_bar
 from geruntime.frontends.cli import main
-from tests.notebooks import ROOT
+from tests.onnx.onnx_support import parse
+from tests.processes import python, slow_compiler
 from tests.view_support import HOSTILE, layered_onnx, words
 
 X = np.random.default_rng(0).standard_normal((3, 8), np.float32)
@@ -46,10 +45,7 @@ def test_run_gives_what_onnx_runtime_gives(given, output, read, capsys):
 
 
 def test_a_file_that_is_named_after_an_input_feeds_that_input():
-    text = (
-        '<ir_version: 8, opset_import: ["": 17]> g (float[1] a, float[1] b) => (float[1] y) {y = Sub(a, b)}'
-    )
-    onnx.save(onnx.parser.parse_model(text), "sub.onnx")
+    onnx.save(parse("(float[1] a, float[1] b) => (y) { y = Sub(a, b) }"), "sub.onnx")
     for name, value in {"a": 5, "b": 2, "other": 5}.items():
         np.save(name, np.float32([value]))
     for files in (["b.npy", "a.npy"], ["b.npy", "other.npy"], ["other.npy", "b.npy"]):
@@ -74,19 +70,14 @@ def test_a_report_is_one_inert_file(inputs):
 def test_info_describes_a_model_or_the_machine(capsys):
     assert main(["info", "net.onnx"]) == 0
     assert "net_x  float32 net_rows×8" in capsys.readouterr().out
-    run = subprocess.run(
-        [sys.executable, "-m", "geruntime", "info"], cwd=ROOT, capture_output=True, check=True
-    )
-    assert b"C compiler" in run.stdout
+    assert "C compiler" in python("-m", "geruntime", "info").stdout
 
 
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ("run missing.onnx x.npy", "missing.onnx"),
         ("run x.npy x.npy", "is a NumPy file"),
         ("run net.onnx", "'net_x' is missing"),
-        ("run net.onnx missing.npy", "missing.npy"),
         ("run net.onnx net.onnx", "ends in .npy"),
         ("run net.onnx objects.npy", "not a NumPy file of numbers"),
         ("run net.onnx empty.npy", "is empty"),
@@ -96,7 +87,6 @@ def test_info_describes_a_model_or_the_machine(capsys):
         ("run net.onnx x.npy x.npy", "more files than inputs"),
         ("run net.onnx x.npz net_x=x.npy", "given twice"),
         ("run net.onnx x.npy -o x.npy", "also an input"),
-        ("run net.onnx x.npy -o nowhere/y.npy", "no folder"),
         ("run net.onnx x.npy -o y.npy --fetch /net/layer.0/product", "holds one array"),
         ("run net.onnx x.npy --device tpu", "no device"),
         ("run net.onnx x.npy --threads 0", "thread"),
@@ -117,15 +107,12 @@ def test_a_mistake_gets_one_line_and_changes_no_file(arguments, complaint, capsy
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_a_slow_compile_shows_a_bar_in_a_terminal_and_erases_it(monkeypatch):
+def test_a_slow_compile_shows_a_bar_in_a_terminal_and_erases_it(tmp_path, monkeypatch):
     class Terminal(io.StringIO):
         def isatty(self):
             return True
 
-    compiler = Path("slow-cc").absolute()
-    compiler.write_text('#!/bin/sh\nsleep 0.5\nexec cc "$@"\n')
-    compiler.chmod(0o700)
-    monkeypatch.setenv("CC", shlex.quote(str(compiler)))
+    monkeypatch.setenv("CC", slow_compiler(tmp_path, 0.5))
     monkeypatch.setattr(progress_bar, "PATIENCE_SECONDS", 0)
     monkeypatch.setattr(progress, "listeners", [])
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())

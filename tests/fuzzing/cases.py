@@ -4,7 +4,6 @@ import io
 import json
 import math
 import zipfile
-import zlib
 from contextlib import redirect_stderr, redirect_stdout, suppress
 
 import numpy as np
@@ -17,7 +16,7 @@ from geruntime.graph.dims import Sizes, symbols_in
 from geruntime.graph.feeds import bind_sizes
 from geruntime.graph.meanings import cast
 from geruntime.graph.reference import each_value
-from geruntime.runtime.tensor_files import load_with_metadata
+from tests.edited_files import edit_model, write_safetensors
 from tests.fuzzing import seeds
 from tests.fuzzing.mutations import damage_json, damage_model, damaged_bytes, integer
 
@@ -114,8 +113,7 @@ def damage_safetensors(random, path):
     else:
         damage_json(random, layouts := json.loads(notes["geruntime"]))
         notes["geruntime"] = json.dumps(layouts)
-    text = json.dumps(header).encode()
-    path.write_bytes(len(text).to_bytes(8, "little") + text + data[end:])
+    write_safetensors(path, header, data[end:])
 
 
 def tensors_case(random, folder, with_kernels):
@@ -125,24 +123,22 @@ def tensors_case(random, folder, with_kernels):
         assert tensor.numpy().shape == tensor.shape
 
 
+def damage_description(random, document):
+    graph = document.get("graph", document)
+    if "requirements" in graph and random.random() < 0.5:
+        graph["requirements"] = []  # the reader must find them again
+    for _ in range(random.choice([1, 1, 2])):
+        damage_json(random, graph if random.random() < 0.9 else document)
+
+
 def model_case(random, folder, with_kernels):
     """Mostly an edit with a checksum to match, since the checksum stops every other."""
-    ge.Model(ge.from_onnx(random.choice(seeds.ONNX_MODELS)), Options(), "cpu", None).save(
-        path := folder / "model.ge"
-    )
+    path = folder / "model.ge"
+    ge.Model(ge.from_onnx(random.choice(seeds.ONNX_MODELS)), Options(), "cpu", None).save(path)
     if random.random() < 0.1:
         damage_safetensors(random, path)
     else:
-        tensors, notes = load_with_metadata(path)
-        document = json.loads(notes["geruntime.model"])
-        graph = document.get("graph", document)
-        if "requirements" in graph and random.random() < 0.5:
-            graph["requirements"] = []  # the reader must find them again
-        for _ in range(random.choice([1, 1, 2])):
-            damage_json(random, graph if random.random() < 0.9 else document)
-        text = json.dumps(document)
-        notes |= {"geruntime.model": text, "geruntime.crc32": str(zlib.crc32(text.encode()))}
-        ge.save(path, tensors, metadata=notes)
+        edit_model(path, path, lambda document: damage_description(random, document))
     model = ge.load_model(path)
     exercise(random, model._source, lambda: model)
 

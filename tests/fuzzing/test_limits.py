@@ -10,8 +10,8 @@ import geruntime as ge
 from geruntime.compiler import passes
 from geruntime.graph import builder, dims, limits
 from geruntime.graph.limits import LimitError
-from tests.notebooks import ROOT
 from tests.onnx.onnx_support import parse
+from tests.processes import ROOT
 
 X = np.arange(6, dtype=np.float32)
 DYNAMIC = {"x": {0: "n"}}

@@ -7,7 +7,9 @@ import geruntime as ge
 from geruntime.analysis import compare as comparing
 from geruntime.analysis.compare import relative_error
 from geruntime.analysis.compare_search import Search
-from tests.lab.onnx_models import model, node, normal, two_blocks
+from tests.lab.onnx_models import two_blocks
+from tests.onnx.onnx_support import parse
+from tests.plans import normal
 
 W = normal(16, 16) / 4
 
@@ -158,11 +160,11 @@ def test_variables_are_compared_and_not_assigned():
 
 
 def test_a_model_whose_feeds_decide_a_shape():
-    nodes = [node("Exp", "x", "e"), node("Reshape", "e shape", "r"), node("Log", "r", "y")]
-    family = ge.from_onnx(model(nodes, {"x": [6], "shape": [2]}))
+    steps = "e = Exp(x)  r = Reshape(e, shape)  y = Log(r)"
+    family = ge.from_onnx(parse(f"(float[6] x, int64[2] shape) => (y) {{ {steps} }}"))
     x = np.arange(10, 16, dtype=np.float32)
     report = ge.compare(family, [{"x": x, "shape": np.array(shape)} for shape in ([2, 3], [3, 2])])
-    assert report.keep == ["node_e", "node_y"]
+    assert report.keep == ["e", "y"]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@ import re
 from IPython.lib.pretty import pretty
 
 import geruntime as ge
-from tests.lab.onnx_models import normal, two_blocks
+from tests.lab.onnx_models import two_blocks
+from tests.plans import normal
 
 
 def drawn_rows(html):

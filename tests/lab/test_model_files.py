@@ -1,7 +1,6 @@
 import copy
 import json
 import random
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +13,9 @@ from geruntime.graph.feeds import bind_sizes
 from geruntime.graph.records import read_graph, write_graph
 from geruntime.graph.reference import each_value
 from geruntime.graph.table import OPS, Kind, Op
-from geruntime.runtime.tensor_files import load_with_metadata
-from tests.lab.onnx_models import model, node, normal, two_blocks
+from tests.edited_files import edit_model
+from tests.lab.onnx_models import RESHAPE, two_blocks
+from tests.plans import normal
 from tests.programs import programs
 
 # A trace of `everything` that also counts its calls in a variable. It must never be written again.
@@ -39,17 +39,6 @@ def everything(x, picks):
 
 def feeds_of(rows):
     return {"x": normal(rows, 4), "picks": np.array([3, -4])}
-
-
-def edit(source, target, change):
-    """Copy a model file with its description changed, and its checksum made to match."""
-    tensors, metadata = load_with_metadata(source)
-    document = json.loads(metadata["geruntime.model"])
-    change(document)
-    text = json.dumps(document)
-    metadata |= {"geruntime.model": text, "geruntime.crc32": str(zlib.crc32(text.encode()))}
-    ge.save(target, tensors, metadata=metadata)
-    return target
 
 
 def first(document, op):
@@ -158,7 +147,7 @@ def test_variables_resume_from_their_saved_values(path):
 
 
 def test_an_onnx_model_whose_feeds_decide_a_shape(path):
-    ge.compile(ge.from_onnx(model([node("Reshape", "x shape", "y")], {"x": [6], "shape": [2]}))).save(path)
+    ge.compile(ge.from_onnx(RESHAPE)).save(path)
     assert ge.load_model(path)(normal(6), np.array([3, -1])).shape == (3, 2)
 
 
@@ -202,7 +191,9 @@ def test_other_files(path):
 
 
 def test_a_model_from_another_device_or_release(path):
-    edit(VERSION_1, path, lambda document: document["options"].update(device="cuda:99", disable=["retired"]))
+    edit_model(
+        VERSION_1, path, lambda document: document["options"].update(device="cuda:99", disable=["retired"])
+    )
     with pytest.raises(ge.GeError, match=r"saved on 'cuda:99'.*device="):
         ge.load_model(path)
     assert len(ge.load_model(path, device="cpu")(**feeds_of(1))) == 6
@@ -235,7 +226,7 @@ def test_a_model_from_another_device_or_release(path):
     ],
 )
 def test_an_edited_node_is_refused_before_any_kernel_runs(path, op, changes, message):
-    edit(VERSION_1, path, lambda document: first(document, op).update(changes))
+    edit_model(VERSION_1, path, lambda document: first(document, op).update(changes))
     with pytest.raises(ge.GeError, match=message):
         ge.load_model(path)(**feeds_of(6))
 
@@ -243,7 +234,9 @@ def test_an_edited_node_is_refused_before_any_kernel_runs(path, op, changes, mes
 def test_a_complaint_is_only_text(path):
     fact = {"dim": 0, "allowed": [1], "complaint": "{0.__class__}", "details": [1], "origin": 0}
     with pytest.raises(ge.GeError, match="only a bare"):
-        ge.load_model(edit(VERSION_1, path, lambda document: document["graph"]["requirements"].append(fact)))
+        ge.load_model(
+            edit_model(VERSION_1, path, lambda document: document["graph"]["requirements"].append(fact))
+        )
 
 
 def leaves(data):

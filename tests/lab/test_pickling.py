@@ -1,22 +1,22 @@
 import copy
 import os
 import pickle
-import subprocess
 import sys
-from pathlib import Path
 
 import cloudpickle
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from onnx import TensorProto
 
 import geruntime as ge
 from geruntime.graph.reference import run_reference
 from geruntime.runtime import model as models
 from geruntime.runtime import pickling
 from geruntime.runtime.recent import Recent
-from tests.lab.onnx_models import model, node, normal, two_blocks
+from tests.lab.onnx_models import RESHAPE, two_blocks
+from tests.onnx.onnx_support import parse
+from tests.plans import normal
+from tests.processes import python
 
 
 def doubled(x, *, factor=2):
@@ -89,16 +89,12 @@ if __name__ == "__main__":
         print(pool.apply(doubled, [np.arange(3.0)]))
 """
     )
-    environment = os.environ | {"PYTHONPATH": str(Path(ge.__file__).parent.parent)}
-    run = subprocess.run(
-        [sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, timeout=120
-    )
-    assert run.stdout == b"[0. 2. 4.]\n", run.stderr.decode()
+    assert python("script.py", cwd=tmp_path).stdout == "[0. 2. 4.]\n"
     assert pickle.loads((tmp_path / "model.pickle").read_bytes())(np.arange(3.0)).tolist() == [0, 2, 4]
 
 
 def test_an_onnx_model_whose_feeds_decide_a_shape():
-    original = ge.compile(ge.from_onnx(model([node("Reshape", "x shape", "y")], {"x": [6], "shape": [2]})))
+    original = ge.compile(ge.from_onnx(RESHAPE))
     assert again(original)(normal(6), np.array([3, -1])).shape == (3, 2)
 
 
@@ -135,13 +131,10 @@ def test_a_process_compiles_once_and_only_to_run(compiles, make):
 # Importing and closing a cluster is not free of Dask's own warnings.
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning:distributed")
 def test_texts_embedded_on_a_cluster_match_one_process():
-    nodes = [
-        node("Cast", "tokens", "ids", to=TensorProto.INT64),
-        node("Gather", "table ids", "rows"),
-        node("MatMul", "rows projection", "projected"),
-        node("Tanh", "projected", "states"),
-        node("ReduceMean", "states first", "embedding", keepdims=0),
-    ]
+    body = """(float[length] tokens) => (embedding) {
+        ids = Cast<to = 7>(tokens)  rows = Gather(table, ids)  projected = MatMul(rows, projection)
+        states = Tanh(projected)  embedding = ReduceMean<keepdims = 0>(states, first)
+    }"""
     weights = {"table": normal(256, 32), "projection": normal(32, 32) / 6, "first": np.array([0])}
 
     def embed(text, model):
@@ -154,7 +147,7 @@ def test_texts_embedded_on_a_cluster_match_one_process():
         seen.append(program)
         return vector, pid, len(set(seen))
 
-    local = ge.compile(ge.from_onnx(model(nodes, {"tokens": ["length"]}, weights)))
+    local = ge.compile(ge.from_onnx(parse(body, **weights)))
     texts = [f"text number {number} " * (number + 1) for number in range(8)]
     options = {
         "n_workers": 2,

@@ -11,7 +11,9 @@ from geruntime.analysis.compare_emulator import Emulator
 from geruntime.compiler.precision import PRECISIONS, narrowed
 from geruntime.graph.layers import find_layers, select_nodes
 from geruntime.graph.reference import run_reference
-from tests.lab.onnx_models import model, node, normal, two_blocks
+from tests.lab.onnx_models import two_blocks
+from tests.onnx.onnx_support import parse
+from tests.plans import normal
 from tests.programs import programs
 
 HALVES = [np.float16, ml_dtypes.bfloat16]
@@ -62,8 +64,8 @@ def test_finite_constants_saturate_and_inputs_overflow(dtype):
 
 
 def test_a_mask_saturates_behind_a_view():
-    nodes = [node("Expand", "low size", "mask"), node("Mul", "x mask", "y")]
-    graph = ge.from_onnx(model(nodes, {"x": [2]}, {"low": np.float32(-3.4e38), "size": np.array([2])}))
+    body = "(float[2] x) => (y) { mask = Expand(low, size)  y = Mul(x, mask) }"
+    graph = ge.from_onnx(parse(body, low=np.float32(-3.4e38), size=[2]))
     assert ge.compile(graph, precision="float16")(np.array([0, 1], np.float32)).tolist() == [0, -65504]
 
 
@@ -116,7 +118,7 @@ def test_a_kept_input_is_read_unrounded():
 
 @pytest.mark.parametrize("name", EIGHTS)
 def test_eight_bits_quantize_the_operands_of_products_alone(name):
-    w, v, bias = normal(6, 16), normal(6), normal(6, seed=1)
+    w, v, bias = normal(6, 16), normal(6), normal(6)[::-1]
 
     def f(x):
         return x @ w.T + bias, x[:, :6] @ v, x * x
@@ -132,7 +134,9 @@ def test_eight_bits_quantize_the_operands_of_products_alone(name):
 
 def test_eight_bits_cover_convolutions_but_not_their_bias():
     x, filters, bias = normal(1, 3, 6, 6), normal(4, 3, 3, 3), normal(4)
-    proto = model([node("Conv", "x w b", "y", pads=[1] * 4)], {"x": x.shape}, {"w": filters, "b": bias})
+    proto = parse(
+        "(float[1, 3, 6, 6] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, w, b) }", w=filters, b=bias
+    )
     operands = quantized(x, "float8_e4m3fn"), quantized(filters, "float8_e4m3fn"), bias
     expected = torch.conv2d(*map(torch.from_numpy, operands), padding=1)
     np.testing.assert_allclose(ge.compile(ge.from_onnx(proto), precision="e4m3fn")(x), expected, atol=1e-5)

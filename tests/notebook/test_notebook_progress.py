@@ -1,13 +1,11 @@
 from nbclient import NotebookClient
 
 from tests.notebooks import execute, notebook_of, outputs_of
+from tests.processes import slow_compiler
 
 
 def test_a_slow_compile_shows_a_bar_and_leaves_nothing_behind(tmp_path, monkeypatch):
-    compiler = tmp_path / "slow-cc"
-    compiler.write_text('#!/bin/sh\nsleep 1.5\nexec cc "$@"\n')
-    compiler.chmod(0o700)
-    monkeypatch.setenv("CC", str(compiler))
+    monkeypatch.setenv("CC", slow_compiler(tmp_path, 1.5))
     shown, process = [], NotebookClient.process_message
 
     def noting(client, message, *arguments):

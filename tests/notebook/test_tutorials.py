@@ -1,7 +1,8 @@
 import nbformat
 import pytest
 
-from tests.notebooks import ROOT, execute, outputs_of
+from tests.notebooks import execute, outputs_of
+from tests.processes import ROOT
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 

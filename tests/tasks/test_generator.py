@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 import threading
 from dataclasses import replace
 
@@ -14,6 +12,7 @@ from geruntime.tasks.definitions import Point, Region, TaskType
 from geruntime.tasks.generator import TaskGenerator
 from tests.arena_checker import check_arena
 from tests.plans import checked_plan, layer_norm, normal, softmax
+from tests.processes import run_script
 
 W = normal(24, 24) / 5
 
@@ -130,10 +129,7 @@ def step(x):
     return np.tanh(x @ v).sum(0), x.T
 print(json.dumps(ge.jit(step, streams=2).plan({"x": np.ones((8, 8), np.float32)}).to_dict()))
 """
-    runs = [
-        subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
-        for _ in range(2)
-    ]
+    runs = [run_script(script).stdout for _ in range(2)]
     assert runs[0] == runs[1]
     definition = json.loads(runs[0])
     assert (definition["session_id"], definition["variable_size"], definition["memory_size"]) == (1, 256, 512)

@@ -2,11 +2,11 @@ import math
 
 import numpy as np
 import pytest
-from copy_support import NUMPY, assert_same, expected_cast, random_array
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import geruntime as ge
+from tests.transfer.copy_support import NUMPY, assert_same, expected_cast, random_array
 
 BLOCKED = ["NC1HWC0", "FRACTAL_NZ", "FRACTAL_Z"]
 

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
-from copy_support import (
+
+import geruntime as ge
+from tests.transfer.copy_support import (
     NARROW_FLOATS,
     NUMPY,
     assert_same,
@@ -9,8 +11,6 @@ from copy_support import (
     hard_values,
     positive_values,
 )
-
-import geruntime as ge
 
 
 def cast(values, name, saturate=False):

@@ -1,19 +1,9 @@
-from importlib import import_module
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import geruntime as ge
-from geruntime.devices import BACK_ENDS
 
-
-@pytest.fixture(autouse=True)
-def lazy_device(monkeypatch):
-    """The stand-in from the transfer tests: its streams do nothing until they are waited for."""
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "core")
-    import_module("test_device_transfers").LAZY.reset()
-    monkeypatch.setitem(BACK_ENDS, "lazy", "test_device_transfers:discover")
+pytestmark = pytest.mark.usefixtures("lazy")
 
 
 @pytest.mark.parametrize(("dst_device", "src_device"), [("lazy", "lazy"), ("lazy", "cpu"), ("cpu", "lazy")])

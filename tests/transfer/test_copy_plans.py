@@ -1,15 +1,13 @@
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from copy_support import NUMPY, assert_same, expected_cast
 from numpy.lib.stride_tricks import as_strided
 
 import geruntime as ge
 from geruntime.transfer.variants import SUPPORTED_VARIANTS, VARIANTS
+from tests.processes import run_script
+from tests.transfer.copy_support import NUMPY, assert_same, expected_cast
 
 NULLPTR, INVALID = 161001, 161002
 SAME_TYPE = [(name, name) for name in ("int8", "int16", "int32", "float16", "float32", "bool")]
@@ -204,15 +202,12 @@ def test_threads_can_share_a_plan():
         assert_same(result, src.astype(np.float32))
 
 
-def plan_under_setting(setting):
-    script = "import geruntime as ge; print(ge.plan_copy(ge.empty(3), 1))"
-    environment = {**os.environ, "GERUNTIME_SIMD": setting}
-    return subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+PRINT_A_PLAN = "import geruntime as ge; print(ge.plan_copy(ge.empty(3), 1))"
 
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_the_environment_chooses_the_instruction_set(name):
-    plan = plan_under_setting(name).stdout
+    plan = run_script(PRINT_A_PLAN, GERUNTIME_SIMD=name).stdout
     if name not in SUPPORTED_VARIANTS:
         assert f", {SUPPORTED_VARIANTS[-1]}, " in plan
         pytest.skip(f"this processor lacks {name}, so no test runs its kernels")
@@ -220,4 +215,5 @@ def test_the_environment_chooses_the_instruction_set(name):
 
 
 def test_an_unknown_instruction_set_is_refused():
-    assert "GERUNTIME_SIMD must be one of" in plan_under_setting("mmx").stderr
+    ended = run_script(PRINT_A_PLAN, check=False, GERUNTIME_SIMD="mmx")
+    assert "GERUNTIME_SIMD must be one of" in ended.stderr

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from copy_support import NUMPY, Guarded, expected_cast, random_array
 
-import geruntime as ge
 from geruntime.transfer.variants import SUPPORTED_VARIANTS
+from tests.processes import ROOT
+from tests.transfer.copy_support import NUMPY, Guarded, expected_cast, random_array
 
-PACKAGE = Path(ge.__file__).parent
+PACKAGE = ROOT / "geruntime"
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 BUILDS = {"2 lanes": (2, []), "4 lanes": (4, [])}
 if "avx2" in SUPPORTED_VARIANTS:

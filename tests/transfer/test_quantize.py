@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from copy_support import NUMPY, assert_same
 
 import geruntime as ge
+from tests.transfer.copy_support import NUMPY, assert_same
 
 WEIGHTS = np.random.default_rng(0).normal(0, 0.02, (40, 50)).astype(np.float32)
 
@@ -53,8 +53,9 @@ def test_a_bad_scale_is_refused(scale):
 
 
 @pytest.mark.parametrize(
-    ("values", "name"), [(WEIGHTS, "int8"), (WEIGHTS + 1j, "hifloat8"), (None, "hifloat8")]
+    ("values", "name", "message"),
+    [(WEIGHTS, "int8", "int8"), (WEIGHTS + 1j, "hifloat8", "complex"), (None, "hifloat8", "is None")],
 )
-def test_a_bad_tensor_or_dtype_is_refused(values, name):
-    with pytest.raises(ge.GeError):
+def test_a_bad_tensor_or_dtype_is_refused(values, name, message):
+    with pytest.raises(ge.GeError, match=message):
         ge.quantize(values, name)

@@ -4,11 +4,11 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from copy_support import NUMPY, Guarded, assert_same, expected_cast, random_array
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import geruntime as ge
+from tests.transfer.copy_support import NUMPY, Guarded, assert_same, expected_cast, random_array
 
 quickly = settings(
     max_examples=200,

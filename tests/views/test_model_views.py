@@ -1,4 +1,5 @@
 import random
+import re
 from itertools import combinations
 
 import numpy as np
@@ -93,7 +94,7 @@ def test_odd_models_display(function):
     plan, profile = model.plan(feeds), model.profile(feeds)
     for subject in (plan.source, plan, model, profile, Card([plan], profile=profile)):
         assert "(x) →" in words(subject._repr_html_())
-        assert pretty(subject)
+        assert re.search(r"\bx\b|^Profile: \d", pretty(subject))
     for node in plan.source.nodes:
         assert node.name in words(Selection.of(node, plan.source, plan).html())
 
