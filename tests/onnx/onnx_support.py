@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import numpy_helper
 
 import geruntime as ge
@@ -18,6 +17,8 @@ def parse(body, opset=20, **weights):
 
 
 def onnx_runtime(model):
+    import onnxruntime  # here, so that `parse` works on a Python that is too new for it
+
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
