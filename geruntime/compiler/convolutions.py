@@ -16,7 +16,7 @@ def fold_batch_norm(graph: Graph) -> Graph:
 
     Each weight and the bias take one more rounding for each op folded, so a result moves by at most that many ulps
     of the sum of its terms' magnitudes, and is finite whenever that sum is. Nothing is folded if a weight would
-    overflow or vanish, or the bias overflow.
+    overflow or fall below the normal range, or the bias overflow.
     """
     readers = Counter(source.name for node in graph.nodes for source in node.inputs)
     readers.update(node.name for node in graph.results)
@@ -67,7 +67,8 @@ def _with_scaled_filters(b: Builder, conv: Node, scale: Array) -> Node | None:
     if filters is None:
         return None
     scaled = (filters * scale.reshape(-1, *[1] * (conv.rank - 1))).astype(filters.dtype)
-    if not np.isfinite(scaled).all() or np.count_nonzero(scaled) < np.count_nonzero(filters):
+    has_lost_digits = (np.abs(scaled) < np.finfo(scaled.dtype).smallest_normal) & (filters != 0)
+    if not np.isfinite(scaled).all() or has_lost_digits.any():
         return None
     return b.add(conv.op, [conv.inputs[0], b.constant(scaled)], conv.dtype, conv.shape, **conv.attributes)
 

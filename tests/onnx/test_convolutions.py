@@ -124,6 +124,11 @@ def test_folding_neither_overflows_nor_flushes_a_weight(value, weight):
     np.testing.assert_allclose(ge.jit(lambda x: ge.ops.conv(x, filters) * weight)(x), weight, rtol=1e-6)
 
 
+def test_folding_makes_no_weight_subnormal():
+    x, filters = np.full((1, 1, 4), 1e30, np.float32), np.full((2, 1, 1), 1e-30, np.float32)
+    np.testing.assert_allclose(ge.jit(lambda x: ge.ops.conv(x, filters) * 1e-14)(x), 1e-14, rtol=1e-6)
+
+
 @pytest.mark.parametrize("mode", PAD_MODES)
 def test_padding_is_numpys_however_wide(mode):
     b, widths = Builder(), [(0, 7), (9, 2)]
