@@ -35,13 +35,9 @@ REFUSED_CORE_CASES = {
     "test_training_dropout_default_mask",
     "test_training_dropout_mask",
 }
-# Cases that miss the suite's tolerance, each with the absolute error that it is held to.
-OUTSIDE_TOLERANCE = {
-    # Their tolerance is about one float16 ulp, and their expected values were rounded after each step of the
-    # softmax, which leaves them further from the exact result than ours. ONNX Runtime misses the first too.
-    "test_attention_4d_causal_fp16": 2**-11,
-    "test_attention_4d_causal_fp16_expanded": 2**-11,
-}
+# Their tolerance is about one float16 ulp, and their expected values were rounded after each step of the softmax,
+# which leaves them further from the exact result than ours. ONNX Runtime misses the first too.
+OUTSIDE_TOLERANCE = ("test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded")
 
 
 @pytest.fixture(scope="module")
@@ -104,9 +100,21 @@ def test_the_cases_outside_tolerance(cases, name):
 
 
 @pytest.mark.parametrize("name", OUTSIDE_TOLERANCE)
-def test_the_cases_outside_tolerance_are_off_by_roundings(cases, name):
-    for (output,), (expected,) in results(cases[name]):
-        np.testing.assert_allclose(output, expected, rtol=0, atol=OUTSIDE_TOLERANCE[name], strict=True)
+def test_the_cases_outside_tolerance_differ_only_in_how_softmax_rounds(cases, name):
+    def product(a, b):
+        return (a.astype(np.float64) @ b.astype(np.float64)).astype(np.float16)
+
+    def attention(softmax_dtype):
+        queries, keys, values = arrays(cases[name].data_sets[0][0])
+        scale = np.float16(queries.shape[-1] ** -0.25)
+        scores = product(queries * scale, keys.swapaxes(-1, -2) * scale).astype(softmax_dtype)
+        scores[..., ~np.tri(*scores.shape[-2:], dtype=bool)] = -np.inf
+        powers = np.exp(scores - scores.max(-1, keepdims=True))
+        return product((powers / powers.sum(-1, keepdims=True)).astype(np.float16), values)
+
+    (((output,), (expected,)),) = results(cases[name])
+    np.testing.assert_array_equal(output, attention(np.float64), strict=True)
+    np.testing.assert_array_equal(expected, attention(np.float16), strict=True)
 
 
 def test_the_rest_of_the_backend_interface():
