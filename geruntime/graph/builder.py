@@ -74,6 +74,15 @@ class Builder:
         """Insist that `dim` <= `limit`."""
         self.require(dims.maximum(dim, limit), [limit], complaint, *details)
 
+    def require_broadcastable(self, x: Node, shape: Shape) -> None:
+        """Insist that x can be stretched to `shape`."""
+        complaint = "cannot broadcast shape {} to {}"
+        self.require_at_most(x.rank, len(shape), complaint, x.shape, shape)
+        for size in shape:
+            self.require_at_most(0, size, complaint, x.shape, shape)
+        for size, full in zip(x.shape[::-1], shape[::-1], strict=False):
+            self.require(size, (full, 1), complaint, x.shape, shape)
+
     def axis(self, axis: int, rank: int) -> int:
         """Return `axis` counted from the front."""
         if not -rank <= axis < rank:
@@ -189,12 +198,7 @@ class Builder:
     def broadcast_to(self, x: Node, shape: Sequence[Dim]) -> Node:
         """Stretch axes of size 1, and add leading ones."""
         shape = tuple(shape)
-        complaint = "cannot broadcast shape {} to {}"
-        self.require_at_most(x.rank, len(shape), complaint, x.shape, shape)
-        for size in shape:
-            self.require_at_most(0, size, complaint, x.shape, shape)
-        for size, full in zip(x.shape[::-1], shape[::-1], strict=False):
-            self.require(size, (full, 1), complaint, x.shape, shape)
+        self.require_broadcastable(x, shape)
         return x if shape == x.shape else self.add(table.BROADCAST, [x], x.dtype, shape)
 
     def window(self, x: Node, starts: Shape, steps: tuple[int, ...], shape: Shape) -> Node:

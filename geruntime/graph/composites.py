@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from geruntime.core.dtypes import FLOAT32, INT32, INT64, DType
+from geruntime.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from geruntime.core.integers import ceil_div
 from geruntime.graph import dims, table
 from geruntime.graph.builder import Builder
@@ -15,6 +15,11 @@ from geruntime.graph.table import Op
 def widened(b: Builder, x: Node) -> Node:
     """Return a narrow float as float32, and anything else as it is."""
     return b.cast(x, FLOAT32) if is_narrow(x.dtype) else x
+
+
+def as_floats(b: Builder, x: Node) -> Node:
+    """Return integers and truth values as float64, and anything else as it is."""
+    return x if x.dtype.kind in "fc" else b.cast(x, FLOAT64)
 
 
 def full(b: Builder, shape: Sequence[Dim], value: complex | Dim, dtype: DType) -> Node:

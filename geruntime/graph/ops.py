@@ -17,8 +17,7 @@ __all__ = ["conv", "erf", "softmax"]
 
 
 def _floats(recording: Recording, x: Any) -> Node:
-    node = lift(recording, x)
-    return node if node.dtype.kind in "fc" else recording.cast(node, FLOAT64)
+    return composites.as_floats(recording, lift(recording, x))
 
 
 def conv(

@@ -7,11 +7,9 @@ import onnx
 from onnx import ModelProto, NodeProto, defs, helper, inliner, shape_inference
 
 from geruntime.core.errors import UnsupportedError
-from geruntime.onnx.functions import ONNX_ERRORS, all_nodes, inlined
+from geruntime.onnx.functions import ONNX_ERRORS, STANDARD_DOMAINS, all_nodes, inlined, standard_versions
 from geruntime.onnx.ops import RULES
 from geruntime.onnx.rules import NEWEST_OPSET, OLDEST_OPSET
-
-STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 def node_name(node: NodeProto) -> str:
@@ -21,8 +19,7 @@ def node_name(node: NodeProto) -> str:
 
 def standard_opset(model: ModelProto) -> int:
     """Return the version of the standard ops that `model` means."""
-    versions = [entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS]
-    opset, newest = max([1, *versions]), min(NEWEST_OPSET, defs.onnx_opset_version())
+    opset, newest = max([1, *standard_versions(model)]), min(NEWEST_OPSET, defs.onnx_opset_version())
     if opset > newest:
         raise UnsupportedError(
             f"the model has opset {opset}; with onnx {onnx.__version__}, the newest supported is {newest}"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-from geruntime.core.errors import GeError, GeValueError
+from geruntime.core.errors import GeError, GeTypeError, GeValueError
 from geruntime.graph import composites, dims, table
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Graph, Node, Origin
@@ -49,6 +49,8 @@ def _lower(b: OnnxBuilder, step: Step, inputs: list[Node | None]) -> list[Node]:
     rule = step.rule
     if None in inputs and rule.is_variadic:
         b.fail("one of its inputs is left out")
+    if inputs and inputs[0] and inputs[0].dtype.kind not in step.kinds:
+        b.fail(f"ONNX does not define it for {inputs[0].dtype}", GeTypeError)
     operands = [x and composites.widened(b, x) for x in inputs] if rule.widens else inputs
     try:
         lowered = rule.lower(b, *operands, **step.attributes)

@@ -94,7 +94,8 @@ class OnnxBuilder(Builder):
 class Rule:
     """How one ONNX op becomes primitives."""
 
-    # Takes the builder, then the inputs by position and the attributes by name.
+    # Takes the builder, then the inputs by position and the attributes by name. The schema gives their
+    # defaults, so a parameter has one of its own only if some opset's schema does not.
     lower: Callable[..., Node | Sequence[Node]]
     parameters: tuple[str, ...]
     # Positions of the inputs whose values decide the graph's structure.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,22 +10,32 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, checker, helper
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, checker, defs, helper
 
 from geruntime.core.dtypes import DType
 from geruntime.core.errors import GeValueError, UnsupportedError
 from geruntime.graph import dims
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Origin
-from geruntime.onnx.coverage import STANDARD_DOMAINS, in_supported_ops, node_name, standard_opset
-from geruntime.onnx.functions import all_nodes
+from geruntime.onnx.coverage import in_supported_ops, node_name, standard_opset
+from geruntime.onnx.functions import STANDARD_DOMAINS, all_nodes
 from geruntime.onnx.ops import RULES
 from geruntime.onnx.rules import Rule
 from geruntime.onnx.tensors import dtype_of, read_tensor
 
 _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
-# ONNX Runtime takes any value but 1 for false here, and ONNX's reference any but 0 for true.
-_FLAGS = ("ceil_mode", "keepdims", "noop_with_empty_axes")
+# For a value other than 0 and 1, runtimes differ: it is false, or true, or an error.
+_FLAGS = (
+    "allowzero", "antialias", "ceil_mode", "exclude_outside", "exclusive", "fmod", "keepdims",
+    "noop_with_empty_axes", "reverse", "storage_order", "training_mode",
+)  # fmt: skip
+_KINDS = {
+    "b": "tensor(bool",
+    "i": "tensor(int",
+    "u": "tensor(uint",
+    "f": "tensor(float",
+    "c": "tensor(complex",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +45,10 @@ class Step:
     rule: Rule
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    # With the schema's defaults for those that the node leaves out.
     attributes: Mapping[str, Any]
+    # The kinds of dtype that the op is defined for, as its first input.
+    kinds: frozenset[str]
     origin: Origin
 
 
@@ -126,18 +140,45 @@ def _scope(node: NodeProto) -> str:
 def _steps(model: ModelProto, opset: int, folders: Sequence[Path]) -> Iterator[Step]:
     context = checker.C.CheckerContext()
     context.ir_version = onnx.IR_VERSION
-    context.opset_imports = dict.fromkeys(STANDARD_DOMAINS, opset)
     for node in model.graph.node:
         origin = Origin(node.op_type, node_name(node), _scope(node))
+        version = _version_to_check(node.op_type, opset)
+        context.opset_imports = dict.fromkeys(STANDARD_DOMAINS, version)
         try:
             checker.check_node(_without_tensors(node), context)
         except (checker.ValidationError, ValueError) as error:
             raise GeValueError(f"{origin}: {str(error).splitlines()[0]}") from None
-        attributes = {entry.name: _attribute(entry, origin, folders) for entry in node.attribute}
+        entries = (*_defaults(node.op_type, version), *node.attribute)
+        attributes = {entry.name: _attribute(entry, origin, folders) for entry in entries}
         rule = RULES[node.op_type]
         if unknown := attributes.keys() - rule.parameters:
             raise UnsupportedError(f"{origin}: the attribute {min(unknown)!r} is not supported")
-        yield Step(rule, tuple(node.input), tuple(node.output), attributes, origin)
+        yield Step(
+            rule, tuple(node.input), tuple(node.output), attributes, _kinds(node.op_type, version), origin
+        )
+
+
+@functools.cache
+def _version_to_check(op_type: str, opset: int) -> int:
+    """Return `opset`, unless ONNX has withdrawn that form of the op: models still use GroupNormalization's first."""
+    is_withdrawn = defs.has(op_type, opset) and defs.get_schema(op_type, opset).deprecated
+    return max(defs.get_schema(op_type).since_version, opset) if is_withdrawn else opset
+
+
+@functools.cache
+def _defaults(op_type: str, opset: int) -> tuple[AttributeProto, ...]:
+    declared = defs.get_schema(op_type, opset).attributes.values()
+    return tuple(entry.default_value for entry in declared if entry.default_value.type)
+
+
+@functools.cache
+def _kinds(op_type: str, opset: int) -> frozenset[str]:
+    """Types that only a later opset allows are let through, since they mean the same in this one."""
+    schemas = (defs.get_schema(op_type, opset), defs.get_schema(op_type))
+    allowed = {name for schema in schemas for first in schema.inputs[:1] for name in first.types}
+    return frozenset(
+        kind for kind, start in _KINDS.items() if any(name.startswith(start) for name in allowed)
+    )
 
 
 def _without_tensors(node: NodeProto) -> NodeProto:
@@ -159,6 +200,8 @@ def _attribute(entry: AttributeProto, origin: Origin, folders: Sequence[Path]) -
         raise GeValueError(f"{origin}: the attribute {entry.name!r} has no value")
     if entry.name in _FLAGS and entry.i not in (0, 1):
         raise GeValueError(f"{origin}: {entry.name} must be 0 or 1, not {entry.i}")
+    if entry.name == "auto_pad" and entry.s not in (b"", b"NOTSET", b"VALID", b"SAME_UPPER", b"SAME_LOWER"):
+        raise GeValueError(f"{origin}: auto_pad cannot be {entry.s.decode(errors='replace')!r}")
     if entry.type == AttributeProto.TENSOR:
         dtype_of(entry.t.data_type, origin)
         return read_tensor(entry.t, folders)

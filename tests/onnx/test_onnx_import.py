@@ -254,10 +254,8 @@ def test_functions_are_inlined():
 
 
 def test_an_op_that_onnx_defines_by_others_may_read_weights():
-    model = parse(
-        "(float[n, 4, 3] x) => (y) { y = GroupNormalization<num_groups = 2>(x, w, w) }", 21, w=normal(4)
-    )
-    assert_agrees(model, {"x": normal(2, 4, 3)})
+    model = parse("(float[n, 2, 3, 4] x) => (y) { y = Attention(x, w, w) }", 23, w=normal(1, 2, 5, 4))
+    assert_agrees(model, {"x": normal(1, 2, 3, 4)})
 
 
 def test_gelu_keeps_its_digits_in_the_negative_tail():

@@ -3,10 +3,13 @@
 import functools
 import math
 
-from geruntime.core.dtypes import BOOL, FLOAT8_E4M3FN, FLOAT8_E5M2, FLOAT8_E8M0, FLOAT64, DType
+import numpy as np
+
+from geruntime.core.dtypes import BOOL, FLOAT8_E4M3FN, FLOAT8_E5M2, FLOAT8_E8M0, FLOAT64, INT64, DType
 from geruntime.graph import composites
 from geruntime.graph.ir import Node
-from geruntime.graph.table import find_op
+from geruntime.graph.meanings import cast
+from geruntime.graph.table import CONSTANT, find_op
 from geruntime.onnx.rules import OnnxBuilder, Static, lowers
 from geruntime.onnx.tensors import dtype_of
 
@@ -30,7 +33,7 @@ def _primitive(name: str, b: OnnxBuilder, *operands: Node) -> Node:
 
 
 for _op_type, _name in _PRIMITIVES.items():
-    lowers(_op_type)(functools.partial(_primitive, _name))
+    lowers(_op_type, widens=_op_type == "Sum")(functools.partial(_primitive, _name))
 
 
 @lowers("Greater")
@@ -52,7 +55,7 @@ def divide(b: OnnxBuilder, x: Node, y: Node) -> Node:
 
 
 @lowers("Mod")
-def _mod(b: OnnxBuilder, x: Node, y: Node, *, fmod: int = 0) -> Node:
+def _mod(b: OnnxBuilder, x: Node, y: Node, *, fmod: int) -> Node:
     return b.apply("fmod" if fmod else "remainder", x, y)
 
 
@@ -61,10 +64,18 @@ def _bit_shift(b: OnnxBuilder, x: Node, y: Node, *, direction: str) -> Node:
     return b.apply({"LEFT": "left_shift", "RIGHT": "right_shift"}[direction], x, y)
 
 
+def _fits(x: Node, dtype: DType) -> bool:
+    """Tell whether `dtype` is sure to hold each element of x exactly."""
+    if x.op is CONSTANT:
+        return np.array_equal(cast(x.attributes["value"], dtype), x.attributes["value"])
+    return np.can_cast(x.dtype.numpy, dtype.numpy)
+
+
 @lowers("Pow", widens=True)
 def _pow(b: OnnxBuilder, x: Node, y: Node) -> Node:
-    is_mixed = x.dtype.kind in "iu" and y.dtype.kind == "f"
-    dtype = FLOAT64 if is_mixed else x.dtype
+    # Rounding the exponent could change whether it is whole, or odd.
+    widest = FLOAT64 if "f" in (x.dtype.kind, y.dtype.kind) else INT64
+    dtype = x.dtype if x.dtype.kind == widest.kind and _fits(y, x.dtype) else widest
     return b.apply("power", b.cast(x, dtype), b.cast(y, dtype))
 
 
@@ -79,7 +90,7 @@ def _mean(b: OnnxBuilder, *operands: Node) -> Node:
 
 
 @lowers("IsInf")
-def _is_inf(b: OnnxBuilder, x: Node, *, detect_negative: int = 1, detect_positive: int = 1) -> Node:
+def _is_inf(b: OnnxBuilder, x: Node, *, detect_negative: int, detect_positive: int) -> Node:
     if detect_negative and detect_positive:
         return b.apply("isinf", x)
     if detect_negative or detect_positive:
@@ -118,7 +129,10 @@ def _dropout(
 
 
 def _to_power_of_two(b: OnnxBuilder, x: Node, saturate: int, round_mode: str) -> Node:
-    size = b.apply("maximum", b.apply("absolute", b.cast(x, FLOAT64)), 2.0**-127)
+    given = b.apply("absolute", b.cast(x, FLOAT64))
+    size = _clip(b, given, 2.0**-127, 2.0**127)
+    if not saturate:
+        size = b.where(b.apply("equal", size, given), size, b.scalar(math.nan, FLOAT64))
     # The power at or below: a guess from the logarithm, which may be one too high but is then exact.
     guess = b.apply("exp2", b.apply("rint", b.apply("log2", size)))
     lower = b.where(b.apply("less", size, guess), b.apply("multiply", guess, 0.5), guess)
@@ -127,8 +141,7 @@ def _to_power_of_two(b: OnnxBuilder, x: Node, saturate: int, round_mode: str) ->
         "nearest": b.apply("less_equal", b.apply("multiply", lower, 1.5), size),
         "down": b.scalar(False, BOOL),
     }[round_mode]
-    power = b.where(goes_up, b.apply("multiply", lower, 2), lower)
-    return b.cast(b.apply("minimum", power, 2.0**127) if saturate else power, FLOAT8_E8M0)
+    return b.cast(b.where(goes_up, b.apply("multiply", lower, 2), lower), FLOAT8_E8M0)
 
 
 def _convert(b: OnnxBuilder, x: Node, dtype: DType, saturate: int, round_mode: str) -> Node:
@@ -137,7 +150,7 @@ def _convert(b: OnnxBuilder, x: Node, dtype: DType, saturate: int, round_mode: s
     if dtype is FLOAT8_E8M0:
         return _to_power_of_two(b, x, saturate, round_mode)
     if saturate and dtype in (FLOAT8_E4M3FN, FLOAT8_E5M2):
-        return composites.saturating_cast(b, x if x.dtype.kind == "f" else b.cast(x, FLOAT64), dtype)
+        return composites.saturating_cast(b, composites.as_floats(b, x), dtype)
     return b.cast(x, dtype)
 
 
@@ -164,7 +177,7 @@ def _relu(b: OnnxBuilder, x: Node) -> Node:
 
 
 @lowers("LeakyRelu", widens=True)
-def _leaky_relu(b: OnnxBuilder, x: Node, *, alpha: float = 0.01) -> Node:
+def _leaky_relu(b: OnnxBuilder, x: Node, *, alpha: float) -> Node:
     return _below_zero(b, x, b.apply("multiply", x, alpha))
 
 
@@ -174,8 +187,14 @@ def _prelu(b: OnnxBuilder, x: Node, slope: Node) -> Node:
 
 
 @lowers("Elu", widens=True)
-def _elu(b: OnnxBuilder, x: Node, *, alpha: float = 1.0) -> Node:
+def _elu(b: OnnxBuilder, x: Node, *, alpha: float) -> Node:
     return _below_zero(b, x, b.apply("multiply", b.apply("expm1", x), alpha))
+
+
+@lowers("Celu", widens=True)
+def _celu(b: OnnxBuilder, x: Node, *, alpha: float) -> Node:
+    """ONNX's definition by other ops takes the wrong branch for a negative alpha."""
+    return _below_zero(b, x, b.apply("multiply", b.apply("expm1", b.apply("divide", x, alpha)), alpha))
 
 
 @lowers("Sigmoid", widens=True)
@@ -184,13 +203,13 @@ def _sigmoid(b: OnnxBuilder, x: Node) -> Node:
 
 
 @lowers("HardSigmoid", widens=True)
-def _hard_sigmoid(b: OnnxBuilder, x: Node, *, alpha: float = 0.2, beta: float = 0.5) -> Node:
+def _hard_sigmoid(b: OnnxBuilder, x: Node, *, alpha: float, beta: float) -> Node:
     return _clip(b, b.apply("add", b.apply("multiply", x, alpha), beta), 0, 1)
 
 
 @lowers("HardSwish", widens=True)
 def _hard_swish(b: OnnxBuilder, x: Node) -> Node:
-    return b.apply("multiply", x, _hard_sigmoid(b, x, alpha=1 / 6))
+    return b.apply("multiply", x, _hard_sigmoid(b, x, alpha=1 / 6, beta=0.5))
 
 
 @lowers("Softplus", widens=True)
@@ -200,7 +219,7 @@ def _softplus(b: OnnxBuilder, x: Node) -> Node:
 
 
 @lowers("Gelu", widens=True)
-def _gelu(b: OnnxBuilder, x: Node, *, approximate: str = "none") -> Node:
+def _gelu(b: OnnxBuilder, x: Node, *, approximate: str) -> Node:
     if approximate == "tanh":
         cube = b.apply("multiply", b.apply("multiply", x, x), x)
         inner = b.apply("add", x, b.apply("multiply", cube, 0.044715))

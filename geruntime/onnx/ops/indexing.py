@@ -29,7 +29,7 @@ def _slice(
 
 
 @lowers("Gather")
-def _gather(b: OnnxBuilder, x: Node, indices: Node, *, axis: int = 0) -> Node:
+def _gather(b: OnnxBuilder, x: Node, indices: Node, *, axis: int) -> Node:
     axis = b.axis(axis, x.rank)
     if indices.op is CONSTANT and indices.rank == 0:
         # One known index is a view, which costs nothing and is checked before the run.
@@ -42,7 +42,7 @@ def _gather(b: OnnxBuilder, x: Node, indices: Node, *, axis: int = 0) -> Node:
 
 
 @lowers("GatherElements")
-def _gather_elements(b: OnnxBuilder, x: Node, indices: Node, *, axis: int = 0) -> Node:
+def _gather_elements(b: OnnxBuilder, x: Node, indices: Node, *, axis: int) -> Node:
     axis = b.axis(axis, x.rank)
     reached = (*indices.shape[:axis], x.shape[axis], *indices.shape[axis + 1 :])
     for wanted, size in zip(reached, x.shape, strict=True):
@@ -56,13 +56,15 @@ def _gather_nd(b: OnnxBuilder, x: Node, indices: Node, *, batch_dims: int = 0) -
     count = b.fixed(indices.shape[last])
     if not (0 <= batch_dims <= last and 1 <= count <= x.rank - batch_dims):
         b.fail(f"indices of shape {indices.shape} with {batch_dims} batch axes cannot index shape {x.shape}")
+    for size, wanted in zip(indices.shape[:batch_dims], x.shape, strict=False):
+        b.require(size, [wanted], "the batch axes of shapes {} and {} differ", x.shape, indices.shape)
     columns = [composites.drop_axes(b, composites.span(b, indices, last, i, 1), [last]) for i in range(count)]
     batches = [composites.positions(b, columns[0], axis) for axis in range(batch_dims)]
     return composites.take_points(b, x, [*batches, *columns], 0)
 
 
 @lowers("Trilu")
-def _trilu(b: OnnxBuilder, x: Node, k: Node | None = None, *, upper: int = 1) -> Node:
+def _trilu(b: OnnxBuilder, x: Node, k: Node | None = None, *, upper: int) -> Node:
     rows, columns = (composites.positions(b, x, b.axis(axis, x.rank)) for axis in (-2, -1))
     diagonal = b.apply("subtract", columns, rows)
     edge = b.scalar(0, INT64) if k is None else b.reshape(k, ())

@@ -2,11 +2,19 @@
 
 from collections.abc import Sequence
 
-from geruntime.core.dtypes import FLOAT64
-from geruntime.graph import composites
+from geruntime.core.dtypes import FLOAT32, FLOAT64, DType
+from geruntime.graph import composites, dims
 from geruntime.graph.ir import Node
 from geruntime.onnx.rules import OnnxBuilder, lowers
 from geruntime.onnx.tensors import dtype_of
+
+
+def _combined(b: OnnxBuilder, op: str, x: Node, parameter: Node | None) -> Node:
+    """Apply a scale or a bias, if there is one. It may broadcast to x, but x not to it."""
+    if parameter is None:
+        return x
+    b.require_broadcastable(parameter, x.shape)
+    return b.apply(op, x, parameter)
 
 
 @lowers("MatMul")
@@ -21,21 +29,25 @@ def _gemm(
     right: Node,
     bias: Node | None = None,
     *,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
+    alpha: float,
+    beta: float,
+    transA: int,
+    transB: int,
 ) -> Node:
     def scaled(x: Node, factor: float) -> Node:
-        if factor == 1:
-            return x
-        return b.cast(b.apply("multiply", x if x.dtype.kind == "f" else b.cast(x, FLOAT64), factor), x.dtype)
+        # Integers stay exact under whole factors, and are otherwise truncated once, after the sum.
+        x = x if alpha.is_integer() and beta.is_integer() else composites.as_floats(b, x)
+        return x if factor == 1 else b.apply("multiply", x, factor if x.dtype.kind == "f" else int(factor))
 
     if transA and left.rank > 1:
         left = b.transpose(left, (*range(left.rank - 2), -1, -2))
     right = b.transpose(right, (1, 0) if transB else (0, 1))
     product = scaled(composites.matmul(b, left, right), alpha)
-    return product if bias is None or beta == 0 else b.apply("add", product, scaled(bias, beta))
+    return _combined(b, "add", product, scaled(bias, beta) if bias and beta else None)
+
+
+def _working_dtype(*dtypes: DType) -> DType:
+    return FLOAT64 if FLOAT64 in dtypes else FLOAT32
 
 
 def _root_mean_square(b: OnnxBuilder, x: Node, axes: Sequence[int], epsilon: float) -> Node:
@@ -50,8 +62,18 @@ def _standardized(b: OnnxBuilder, x: Node, axes: Sequence[int], epsilon: float) 
     return b.apply("multiply", centred, factor), mean, factor
 
 
+def _stashed(b: OnnxBuilder, x: Node, stash_type: int) -> Node:
+    """Return x in at least the precision that the node asks its statistics to have."""
+    return b.cast(x, _working_dtype(x.dtype, dtype_of(stash_type, b.origin)))
+
+
 def _per_channel(b: OnnxBuilder, values: Node, x: Node) -> Node:
     return b.reshape(b.cast(values, x.dtype), (*values.shape, *[1] * (x.rank - 1 - values.rank)))
+
+
+def _scaled_channels(b: OnnxBuilder, x: Node, scale: Node, bias: Node) -> Node:
+    scaled = _combined(b, "multiply", x, _per_channel(b, scale, x))
+    return _combined(b, "add", scaled, _per_channel(b, bias, x))
 
 
 @lowers("LayerNormalization", widens=True)
@@ -61,31 +83,46 @@ def _layer_normalization(
     scale: Node,
     bias: Node | None = None,
     *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
+    axis: int,
+    epsilon: float,
+    stash_type: int,
 ) -> list[Node]:
-    normal, *statistics = _standardized(b, x, range(b.axis(axis, x.rank), x.rank), epsilon)
-    result = b.apply("multiply", normal, scale)
-    result = result if bias is None else b.apply("add", result, bias)
+    axes = range(b.axis(axis, x.rank), x.rank)
+    normal, *statistics = _standardized(b, _stashed(b, x, stash_type), axes, epsilon)
+    result = _combined(b, "add", _combined(b, "multiply", b.cast(normal, x.dtype), scale), bias)
     return [result, *(b.cast(value, dtype_of(stash_type, b.origin)) for value in statistics)]
 
 
 @lowers("RMSNormalization")
 def _rms_normalization(
-    b: OnnxBuilder, x: Node, scale: Node, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    b: OnnxBuilder, x: Node, scale: Node, *, axis: int, epsilon: float, stash_type: int
 ) -> Node:
-    x = composites.widened(b, x)
+    x, wide = _stashed(b, x, stash_type), composites.widened(b, scale)
     factor = b.apply("divide", 1, _root_mean_square(b, x, range(b.axis(axis, x.rank), x.rank), epsilon))
-    return b.cast(b.apply("multiply", b.apply("multiply", x, factor), b.cast(scale, x.dtype)), scale.dtype)
+    normal = b.cast(b.apply("multiply", x, factor), wide.dtype)
+    return b.cast(_combined(b, "multiply", normal, wide), scale.dtype)
 
 
 @lowers("InstanceNormalization", widens=True)
-def _instance_normalization(
-    b: OnnxBuilder, x: Node, scale: Node, bias: Node, *, epsilon: float = 1e-5
-) -> Node:
+def _instance_normalization(b: OnnxBuilder, x: Node, scale: Node, bias: Node, *, epsilon: float) -> Node:
     normal, _, _ = _standardized(b, x, range(2, x.rank), epsilon)
-    return b.apply("add", b.apply("multiply", normal, _per_channel(b, scale, x)), _per_channel(b, bias, x))
+    return _scaled_channels(b, normal, scale, bias)
+
+
+@lowers("GroupNormalization", widens=True)
+def _group_normalization(
+    b: OnnxBuilder, x: Node, scale: Node, bias: Node, *, num_groups: int, epsilon: float, stash_type: int
+) -> Node:
+    """ONNX's definition by other ops takes the variance as a difference of two means, which cancels."""
+    batch, channels, *spatial = x.shape
+    b.require(channels % num_groups, [0], f"cannot split {{}} channels into {num_groups} groups", channels)
+    grouped = b.reshape(
+        _stashed(b, x, stash_type), (batch, num_groups, channels // num_groups * dims.product(spatial))
+    )
+    normal, _, _ = _standardized(b, grouped, [2], epsilon)
+    if b.opset < 21:  # a scale and a bias for each group
+        return b.reshape(_scaled_channels(b, normal, scale, bias), x.shape)
+    return _scaled_channels(b, b.reshape(normal, x.shape), scale, bias)
 
 
 @lowers("BatchNormalization", limits="training mode only from opset 14 on")
@@ -97,12 +134,12 @@ def _batch_normalization(
     mean: Node,
     variance: Node,
     *,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
+    epsilon: float,
+    momentum: float,
     training_mode: int = 0,
     spatial: int = 1,
 ) -> list[Node]:
-    wide = composites.widened(b, x)
+    wide = b.cast(x, _working_dtype(x.dtype, scale.dtype, mean.dtype))
     centre, spread = _per_channel(b, mean, wide), _per_channel(b, variance, wide)
     running = []
     if training_mode:
@@ -115,5 +152,5 @@ def _batch_normalization(
             fresh = b.apply("multiply", b.reshape(new, old.shape), 1 - momentum)
             running.append(b.cast(b.apply("add", kept, fresh), old.dtype))
     factor = b.apply("divide", _per_channel(b, scale, wide), b.apply("sqrt", b.apply("add", spread, epsilon)))
-    scaled = b.apply("multiply", b.apply("subtract", wide, centre), factor)
-    return [b.cast(b.apply("add", scaled, _per_channel(b, bias, wide)), x.dtype), *running]
+    scaled = _combined(b, "multiply", _combined(b, "subtract", wide, centre), factor)
+    return [b.cast(_combined(b, "add", scaled, _per_channel(b, bias, wide)), x.dtype), *running]

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from geruntime.core.dtypes import FLOAT64
+from geruntime.core.dtypes import INT64
 from geruntime.graph import composites, dims, windows
 from geruntime.graph.ir import Node
 from geruntime.graph.table import CAST, MAX, MIN, PROD, SUM, Op
@@ -13,13 +13,12 @@ from geruntime.onnx.rules import OnnxBuilder, Static, lowers
 Reduction = Callable[[OnnxBuilder, Node, Sequence[int]], Node]
 
 
-def _floats(b: OnnxBuilder, x: Node) -> Node:
-    return x if x.dtype.kind == "f" else b.cast(x, FLOAT64)
-
-
 def _mean(b: OnnxBuilder, x: Node, axes: Sequence[int]) -> Node:
-    count = dims.product(x.shape[axis] for axis in axes)
-    return divide(b, b.reduce(SUM, x, axes), b.scalar(count, x.dtype))
+    if x.dtype.kind == "f":
+        return composites.mean(b, x, axes)
+    # A mean fits its dtype where the sum may not.
+    total = b.reduce(SUM, b.cast(x, INT64) if x.dtype.itemsize < 8 else x, axes)
+    return divide(b, total, b.scalar(dims.product(x.shape[axis] for axis in axes), total.dtype))
 
 
 def _sum_of_squares(b: OnnxBuilder, x: Node, axes: Sequence[int]) -> Node:
@@ -27,7 +26,7 @@ def _sum_of_squares(b: OnnxBuilder, x: Node, axes: Sequence[int]) -> Node:
 
 
 def _log_sum_exp(b: OnnxBuilder, x: Node, axes: Sequence[int]) -> Node:
-    x = _floats(b, x)
+    x = composites.as_floats(b, x)
     peak = b.reduce(MAX, x, axes)
     shift = b.where(b.apply("isfinite", peak), peak, b.scalar(0, x.dtype))
     total = b.reduce(SUM, b.apply("exp", b.apply("subtract", x, shift)), axes)
@@ -36,8 +35,8 @@ def _log_sum_exp(b: OnnxBuilder, x: Node, axes: Sequence[int]) -> Node:
 
 _REDUCTIONS: dict[str, Reduction] = {
     "ReduceL1": lambda b, x, axes: b.reduce(SUM, b.apply("absolute", x), axes),
-    "ReduceL2": lambda b, x, axes: b.apply("sqrt", _sum_of_squares(b, _floats(b, x), axes)),
-    "ReduceLogSum": lambda b, x, axes: b.apply("log", b.reduce(SUM, _floats(b, x), axes)),
+    "ReduceL2": lambda b, x, axes: b.apply("sqrt", _sum_of_squares(b, composites.as_floats(b, x), axes)),
+    "ReduceLogSum": lambda b, x, axes: b.apply("log", b.reduce(SUM, composites.as_floats(b, x), axes)),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": lambda b, x, axes: b.reduce(MAX, x, axes),
     "ReduceMean": _mean,
@@ -54,7 +53,7 @@ def _reduce(
     x: Node,
     axes: Static = (),
     *,
-    keepdims: int = 1,
+    keepdims: int,
     noop_with_empty_axes: int = 0,
 ) -> Node:
     chosen = b.axes(b.ints(axes) or range(0 if noop_with_empty_axes else x.rank), x.rank)
@@ -63,7 +62,7 @@ def _reduce(
 
 
 def _arg_extreme(
-    op: Op, b: OnnxBuilder, x: Node, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+    op: Op, b: OnnxBuilder, x: Node, *, axis: int, keepdims: int, select_last_index: int = 0
 ) -> Node:
     result = composites.arg_extreme(b, op, x, axis, last=bool(select_last_index))
     return result if keepdims else composites.drop_axes(b, result, [axis])
@@ -76,7 +75,7 @@ lowers("ArgMin")(functools.partial(_arg_extreme, MIN))
 
 
 @lowers("CumSum", static="axis")
-def _cumulative_sum(b: OnnxBuilder, x: Node, axis: Node, *, exclusive: int = 0, reverse: int = 0) -> Node:
+def _cumulative_sum(b: OnnxBuilder, x: Node, axis: Node, *, exclusive: int, reverse: int) -> Node:
     (along,) = b.axes(b.ints(axis), x.rank)
     order = {along: slice(None, None, -1 if reverse else 1)}
     x = composites.slice_axes(b, x, order)
@@ -86,9 +85,9 @@ def _cumulative_sum(b: OnnxBuilder, x: Node, axis: Node, *, exclusive: int = 0, 
     return composites.slice_axes(b, b.cumsum(x, along), order)
 
 
-@lowers("GlobalAveragePool", widens=True)
+@lowers("GlobalAveragePool")
 def _global_average_pool(b: OnnxBuilder, x: Node) -> Node:
-    return _mean(b, x, range(2, x.rank))
+    return composites.mean(b, x, range(2, x.rank))
 
 
 @lowers("GlobalMaxPool")
@@ -96,19 +95,17 @@ def _global_max_pool(b: OnnxBuilder, x: Node) -> Node:
     return b.reduce(MAX, x, range(2, x.rank))
 
 
-def _softmax_axes(b: OnnxBuilder, x: Node, axis: int | None) -> Sequence[int]:
-    if b.opset >= 13:
-        return [-1 if axis is None else axis]
-    return range(b.axis(1 if axis is None else axis, x.rank), x.rank)
+def _softmax_axes(b: OnnxBuilder, x: Node, axis: int) -> Sequence[int]:
+    return [axis] if b.opset >= 13 else range(b.axis(axis, x.rank), x.rank)
 
 
 @lowers("Softmax")
-def _softmax(b: OnnxBuilder, x: Node, *, axis: int | None = None) -> Node:
+def _softmax(b: OnnxBuilder, x: Node, *, axis: int) -> Node:
     return composites.softmax(b, x, _softmax_axes(b, x, axis))
 
 
 @lowers("LogSoftmax", widens=True)
-def _log_softmax(b: OnnxBuilder, x: Node, *, axis: int | None = None) -> Node:
+def _log_softmax(b: OnnxBuilder, x: Node, *, axis: int) -> Node:
     axes = _softmax_axes(b, x, axis)
     shifted = b.apply("subtract", x, b.reduce(MAX, x, axes))
     return b.apply("subtract", shifted, _log_normalizer(b, shifted, axes))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from geruntime.core.dtypes import FLOAT64, INT64
+from geruntime.core.dtypes import FLOAT32, FLOAT64, INT64
 from geruntime.graph import composites
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
@@ -13,6 +13,8 @@ from geruntime.graph.table import SUM
 from geruntime.onnx.rules import OnnxBuilder, Static, lowers
 
 _RADII = {"linear": 1, "cubic": 2}
+# A scale that is a multiple of this is taken to be exact. Any other, like 1.2, was rounded when it was stored.
+_EXACT_STEP = 1 / 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +30,8 @@ class _Stretch:
 def _scaled(b: OnnxBuilder, size: Dim, scale: float) -> _Stretch:
     if not 0 < scale < math.inf:
         b.fail(f"a scale must be positive, not {scale}")
-    numerator, denominator = scale.as_integer_ratio()
-    if denominator <= 16:
+    if scale % _EXACT_STEP == 0:
+        numerator, denominator = scale.as_integer_ratio()
         return _Stretch(size, size * numerator // denominator, scale)
     # In float32, as the scale is: 10 * 0.7 is 7.
     return _Stretch(size, int(np.float32(b.fixed(size)) * np.float32(scale)), scale)
@@ -48,7 +50,9 @@ def _stretches(b: OnnxBuilder, old: list[Dim], scales: Static, sizes: Static, po
     return [_Stretch(size, math.floor(b.fixed(size) * scale + 0.5), scale) for size in old]
 
 
-def _coordinates(b: OnnxBuilder, stretch: _Stretch, mode: str, region: tuple[float, float]) -> Node:
+def _coordinates(
+    b: OnnxBuilder, stretch: _Stretch, mode: str, region: tuple[float, float], is_nearest: bool
+) -> Node:
     """Return where on the old axis each new element lies."""
     old, new = (b.scalar(size, FLOAT64) for size in (stretch.old, stretch.new))
     places = b.cast(b.iota(stretch.new), FLOAT64)
@@ -57,7 +61,11 @@ def _coordinates(b: OnnxBuilder, stretch: _Stretch, mode: str, region: tuple[flo
     def unscaled(x: Node) -> Node:
         if stretch.scale is None:
             return b.apply("divide", b.apply("multiply", x, old), new)
-        return b.apply("divide", x, stretch.scale)
+        quotient = b.apply("divide", x, stretch.scale)
+        if is_nearest and stretch.scale % _EXACT_STEP and mode != "half_pixel_symmetric":
+            # In float32, as the scale is: 6 / 1.2 is 5, and a hair less would pick element 4.
+            return b.cast(b.cast(quotient, FLOAT32), FLOAT64)
+        return quotient
 
     if mode == "asymmetric":
         return unscaled(places)
@@ -144,7 +152,7 @@ def _resize(
     exclude_outside: int = 0,
     extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: str = "stretch",
-    mode: str = "nearest",
+    mode: str,
     nearest_mode: str = "round_prefer_floor",
 ) -> Node:
     transformation = coordinate_transformation_mode
@@ -157,7 +165,7 @@ def _resize(
     is_cropped = transformation == "tf_crop_and_resize"
     corners = b.floats(roi) if is_cropped and roi else [0.0] * len(chosen) + [1.0] * len(chosen)
     regions = zip(corners[: len(chosen)], corners[len(chosen) :], strict=True)
-    is_rounded = mode != "nearest" and x.dtype.kind != "f"
+    is_rounded = mode != "nearest" and x.dtype.kind not in "fc"
     x = b.cast(x, FLOAT64) if is_rounded else x
     # From the last axis: its gather is the dearest, and costs least before the others have grown.
     for axis, stretch, region in sorted(
@@ -165,7 +173,7 @@ def _resize(
     ):
         if stretch.new == stretch.old and stretch.scale in (None, 1) and region == (0, 1):
             continue
-        places = _coordinates(b, stretch, transformation, region)
+        places = _coordinates(b, stretch, transformation, region, mode == "nearest")
         if mode == "nearest":
             if b.opset < 11:
                 nearest_mode = "ceil" if (stretch.scale or 1) < 1 else "floor"
@@ -181,5 +189,5 @@ def _resize(
 
 
 @lowers("Upsample", static="scales", widens=True, limits="opsets 7 to 9")
-def _upsample(b: OnnxBuilder, x: Node, scales: Static, *, mode: str = "nearest") -> Node:
+def _upsample(b: OnnxBuilder, x: Node, scales: Static, *, mode: str) -> Node:
     return _resize(b, x, scales, mode=mode)

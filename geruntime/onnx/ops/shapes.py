@@ -65,19 +65,26 @@ def _size(b: OnnxBuilder, x: Node) -> Node:
 @lowers("Reshape", static="shape")
 def _reshape(b: OnnxBuilder, x: Node, shape: Node, *, allowzero: int = 0) -> Node:
     sizes = b.dims(shape)
-    return b.reshape(x, [x.shape[i] if size == 0 and not allowzero else size for i, size in enumerate(sizes)])
+    if not allowzero:
+        sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
+        for size, own in zip(sizes, x.shape, strict=False):
+            if isinstance(size, dims.Expr) and size != own:
+                complaint = (
+                    "a computed 0 in the target {} would stand for a size of {}, which is not supported"
+                )
+                b.require_at_most(dims.minimum(own, 1), size, complaint, tuple(sizes), x.shape)
+    return b.reshape(x, sizes)
 
 
 @lowers("Flatten")
-def flatten(b: OnnxBuilder, x: Node, *, axis: int = 1) -> Node:
-    """Return x as a matrix, whose columns are the axes from `axis` on."""
+def _flatten(b: OnnxBuilder, x: Node, *, axis: int) -> Node:
     axis = axis if axis == x.rank else b.axis(axis, x.rank)
     return b.reshape(x, [dims.product(x.shape[:axis]), dims.product(x.shape[axis:])])
 
 
 @lowers("Squeeze", static="axes")
 def _squeeze(b: OnnxBuilder, x: Node, axes: Static | None = None) -> Node:
-    if axes is None:
+    if not axes:  # left out, or an empty attribute; an empty input names no axis
         axes = [axis for axis, size in enumerate(x.shape) if b.fixed(size) == 1]
     return composites.drop_axes(b, x, b.ints(axes))
 
@@ -112,10 +119,12 @@ def _concat(b: OnnxBuilder, *parts: Node, axis: int) -> Node:
 
 @lowers("Split", static="split")
 def _split(
-    b: OnnxBuilder, x: Node, split: Static | None = None, *, axis: int = 0, num_outputs: int | None = None
+    b: OnnxBuilder, x: Node, split: Static | None = None, *, axis: int, num_outputs: int | None = None
 ) -> list[Node]:
     axis = b.axis(axis, x.rank)
     size, count = x.shape[axis], b.output_count
+    if num_outputs not in (None, count):
+        b.fail(f"num_outputs is {num_outputs}, and the node has {count} outputs")
     if split is not None:
         lengths = b.dims(split)
     elif num_outputs is None:

@@ -19,6 +19,7 @@ _NOT_SPATIAL = [(0, 0), (0, 0)]
 # ONNX's reference counts the overhang of ceil_mode as padding, and ONNX Runtime and PyTorch do not. Undilated
 # pools follow PyTorch, which exports them; for dilated ones nothing tells which the author meant.
 _DISPUTED = "count_include_pad with a dilated window that ceil_mode lets overhang"
+_PADDED_AWAY = "ceil_mode with end padding that holds a whole window"
 
 
 def _pairs(pads: Sequence[Dim]) -> list[tuple[Dim, Dim]]:
@@ -52,7 +53,7 @@ def _pad(
     constant: Node | None = None,
     axes: Node | None = None,
     *,
-    mode: str = "constant",
+    mode: str,
     value: float = 0.0,
 ) -> Node:
     chosen = range(x.rank) if axes is None else b.axes(b.ints(axes), x.rank)
@@ -75,26 +76,48 @@ class _Window:
             raise ValueError("strides and dilations must be positive")
         return cls(sizes, strides or [1] * len(sizes), dilations or [1] * len(sizes))
 
+    @classmethod
+    def of_filters(
+        cls,
+        b: OnnxBuilder,
+        filters: Node,
+        declared: Sequence[int],
+        strides: Sequence[int],
+        dilations: Sequence[int],
+    ) -> "_Window":
+        sizes = filters.shape[2:]
+        for size, wanted in zip(sizes, declared or sizes, strict=True):
+            b.require(
+                size,
+                [wanted],
+                "filters of shape {} do not have kernel_shape {}",
+                filters.shape,
+                tuple(declared),
+            )
+        return cls.of(sizes, strides, dilations)
+
     @property
     def reaches(self) -> list[Dim]:
         return [(size - 1) * gap + 1 for size, gap in zip(self.sizes, self.dilations, strict=True)]
 
-    def padding(self, b: OnnxBuilder, x: Node, auto_pad: str, pads: Sequence[int]) -> Widths:
+    def padding(self, x: Node, auto_pad: str, pads: Sequence[int]) -> Widths:
         """Return the padding of the spatial axes."""
-        if auto_pad in ("NOTSET", "VALID", ""):
+        if not auto_pad.startswith("SAME"):
             return _pairs(pads if pads and auto_pad != "VALID" else [0, 0] * len(self.sizes))
         totals = [
             dims.maximum((length - 1) // stride * stride + reach - length, 0)
             for length, reach, stride in zip(x.shape[2:], self.reaches, self.strides, strict=True)
         ]
-        return _shared_out(b, totals, auto_pad)
+        return _shared_out(totals, auto_pad)
 
-    def overhang(self, x: Node, widths: Widths, ceil_mode: int) -> Widths:
+    def overhang(self, b: OnnxBuilder, x: Node, widths: Widths, ceil_mode: int) -> Widths:
         """Return the further padding for a last window that starts before the end padding and runs past it."""
         extra: list[tuple[Dim, Dim]] = []
         for length, (before, after), reach, stride in zip(
             x.shape[2:], widths, self.reaches, self.strides, strict=True
         ):
+            if ceil_mode and isinstance(after, int) and after >= b.fixed(reach):
+                b.refuse(_PADDED_AWAY)
             slack = length + before + after - reach
             last = dims.minimum(ceil_div(slack, stride), (length + before - 1) // stride)
             extra.append((0, dims.maximum(last * stride - slack, 0) if ceil_mode else 0))
@@ -106,10 +129,8 @@ class _Window:
         return windows.slide_axes(b, padded, 2, self.sizes, self.strides, self.dilations)
 
 
-def _shared_out(b: OnnxBuilder, totals: Sequence[Dim], auto_pad: str) -> Widths:
+def _shared_out(totals: Sequence[Dim], auto_pad: str) -> Widths:
     """Split each total between the two ends of its axis. `auto_pad` says which end gets an odd element."""
-    if auto_pad not in ("SAME_UPPER", "SAME_LOWER"):
-        b.fail(f"auto_pad cannot be {auto_pad!r}")
     halves = [(total // 2, total - total // 2) for total in totals]
     return halves if auto_pad == "SAME_UPPER" else [(more, less) for less, more in halves]
 
@@ -125,15 +146,15 @@ def _conv(
     filters: Node,
     bias: Node | None = None,
     *,
-    auto_pad: str = "NOTSET",
+    auto_pad: str,
     dilations: Sequence[int] = (),
-    group: int = 1,
+    group: int,
     kernel_shape: Sequence[int] = (),
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Node:
-    window = _Window.of(filters.shape[2:], strides, dilations)
-    widths = window.padding(b, x, auto_pad, pads)
+    window = _Window.of_filters(b, filters, kernel_shape, strides, dilations)
+    widths = window.padding(x, auto_pad, pads)
     return windows.conv(
         b, x, filters, bias, widths=widths, strides=window.strides, dilations=window.dilations, groups=group
     )
@@ -146,9 +167,9 @@ def _conv_transpose(
     filters: Node,
     bias: Node | None = None,
     *,
-    auto_pad: str = "NOTSET",
+    auto_pad: str,
     dilations: Sequence[int] = (),
-    group: int = 1,
+    group: int,
     kernel_shape: Sequence[int] = (),
     output_padding: Sequence[int] = (),
     output_shape: Sequence[int] = (),
@@ -157,7 +178,7 @@ def _conv_transpose(
 ) -> Node:
     """Spread the input out with zeros, and convolve that with the mirrored filters."""
     channels, per_group, *sizes = filters.shape
-    window, ones = _Window.of(sizes, strides, dilations), [1] * len(sizes)
+    window, ones = _Window.of_filters(b, filters, kernel_shape, strides, dilations), [1] * len(sizes)
     spread = [(length - 1) * stride + 1 for length, stride in zip(x.shape[2:], window.strides, strict=True)]
     extras = output_padding or [0] * len(sizes)
     whole = [(reach - 1, reach - 1 + extra) for reach, extra in zip(window.reaches, extras, strict=True)]
@@ -167,14 +188,10 @@ def _conv_transpose(
         ]
         totals = [n + after - length for n, (_, after), length in zip(spread, whole, wanted, strict=True)]
         # An output longer than the windows reach grows at its end.
-        crops = _shared_out(
-            b,
-            [dims.maximum(total, 0) for total in totals],
-            "SAME_UPPER" if auto_pad == "SAME_UPPER" else "SAME_LOWER",
-        )
+        crops = _shared_out([dims.maximum(total, 0) for total in totals], auto_pad)
         crops = _added(crops, [(0, dims.minimum(total, 0)) for total in totals])
     else:
-        crops = window.padding(b, x, auto_pad, pads)
+        crops = window.padding(x, auto_pad, pads)
     zeros = composites.full(b, (*x.shape[:2], *spread), 0, x.dtype)
     x = b.update_window(zeros, x, (0,) * x.rank, (1, 1, *window.strides))
     x = _pad_or_crop(b, x, [*_NOT_SPATIAL, *_added(whole, [(-front, -back) for front, back in crops])])
@@ -188,22 +205,22 @@ def _conv_transpose(
     )
 
 
-@lowers("AveragePool", widens=True, limits=f"not {_DISPUTED}")
+@lowers("AveragePool", widens=True, limits=f"not {_PADDED_AWAY}, nor {_DISPUTED}")
 def _average_pool(
     b: OnnxBuilder,
     x: Node,
     *,
     kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
+    auto_pad: str,
     ceil_mode: int = 0,
-    count_include_pad: int = 0,
+    count_include_pad: int,
     dilations: Sequence[int] = (),
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Node:
     window = _Window.of(kernel_shape, strides, dilations)
-    widths = window.padding(b, x, auto_pad, pads)
-    overhang = window.overhang(x, widths, ceil_mode)
+    widths = window.padding(x, auto_pad, pads)
+    overhang = window.overhang(b, x, widths, ceil_mode)
     within = range(x.rank, 2 * x.rank - 2)
 
     def sums(values: Node, padding: Widths) -> Node:
@@ -221,13 +238,13 @@ def _average_pool(
     return composites.drop_axes(b, b.apply("divide", totals, counts), within)
 
 
-@lowers("MaxPool", widens=True)
+@lowers("MaxPool", widens=True, limits=f"not {_PADDED_AWAY}")
 def _max_pool(
     b: OnnxBuilder,
     x: Node,
     *,
     kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
+    auto_pad: str,
     ceil_mode: int = 0,
     dilations: Sequence[int] = (),
     pads: Sequence[int] = (),
@@ -235,8 +252,8 @@ def _max_pool(
     strides: Sequence[int] = (),
 ) -> list[Node]:
     window = _Window.of(kernel_shape, strides, dilations)
-    widths = window.padding(b, x, auto_pad, pads)
-    widths = _added(widths, window.overhang(x, widths, ceil_mode))
+    widths = window.padding(x, auto_pad, pads)
+    widths = _added(widths, window.overhang(b, x, widths, ceil_mode))
     within = range(x.rank, 2 * x.rank - 2)
     candidates = window.over(b, x, widths, b.scalar(bounds(x.dtype.numpy)[0], x.dtype))
     results = [b.reduce(MAX, candidates, within)]
