@@ -148,10 +148,11 @@ def arg_extreme(b: Builder, op: Op, x: Node, axis: int, *, last: bool = False) -
     reached = b.apply("equal", x, b.reduce(op, x, [axis]))
     if x.dtype.kind == "f":
         reached = b.apply("bitwise_or", reached, b.apply("isnan", x))
-    elsewhere = b.scalar(-1 if last else x.shape[axis], INT64)
-    return b.reduce(
-        table.MAX if last else table.MIN, b.where(reached, positions(b, x, axis), elsewhere), [axis]
-    )
+    # Positions as narrow as the elements fill the same lanes.
+    size = x.shape[axis]
+    dtype = INT32 if x.dtype.itemsize <= 4 and isinstance(size, int) and size < 2**31 else INT64
+    places = b.where(reached, b.cast(positions(b, x, axis), dtype), b.scalar(-1 if last else size, dtype))
+    return b.cast(b.reduce(table.MAX if last else table.MIN, places, [axis]), INT64)
 
 
 def softmax(b: Builder, x: Node, axes: Sequence[int]) -> Node:
