@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 import geruntime as ge
-from geruntime.compiler import cases, jobs, tiling
+from geruntime.compiler import cases, jobs, passes, tiling
 from geruntime.compiler.options import LATER_PASSES
 from geruntime.compiler.passes import PASSES
 from geruntime.graph.reference import run_reference
@@ -43,7 +43,7 @@ def check(program, *, dynamic=False, **options):
 
 @pytest.fixture
 def small_work_is_shared(monkeypatch):
-    """Makes small graphs take the paths of large ones: many tiles, split reductions and subgraphs."""
+    """Makes small graphs take the paths of large ones: many tiles, split reductions, subgraphs, thin products."""
     for module in (cases, tiling):
         monkeypatch.setattr(module, "MIN_SPLIT_ROW", 8)
         monkeypatch.setattr(module, "MIN_SPLIT_COLUMN", 8)
@@ -51,6 +51,8 @@ def small_work_is_shared(monkeypatch):
     monkeypatch.setattr(cases, "SHORT_ROW", 3)
     monkeypatch.setattr(tiling, "UNIT_WORK", 16)
     monkeypatch.setattr(jobs, "MIN_SLICE_ROWS", 1)
+    monkeypatch.setattr(passes, "MIN_THIN_WORK", 1)
+    monkeypatch.setattr(passes, "THIN_TERMS", 1)
 
 
 @searching()
