@@ -166,7 +166,7 @@ class Model(Dispatcher, Displayable):
                 inputs + outputs.tensors + [variable._storage for variable in compiled.variables]
             )
         is_decided_by_shapes = isinstance(self._source, Graph | TracedFunction) and len(feeds) == len(inputs)
-        is_row_major = all(x.flags.c_contiguous for x in feeds.values() if isinstance(x, np.ndarray))
+        is_row_major = all(isinstance(x, np.ndarray) and x.flags.c_contiguous for x in feeds.values())
         if is_positional and is_decided_by_shapes and is_row_major and inputs and not compiled.variables:
             self._add_shortcut(plan)
         return outputs.finish(as_numpy=not any(isinstance(value, Tensor) for value in feeds.values()))

@@ -20,6 +20,7 @@ WRITES = [
     "c = a.T * 2; c.reshape(-1)[0] = 0; a += c.T", "c = a.T * 2; c.T.reshape(-1)[0] = 0; a += c.T",
     "c = np.zeros_like(a.T); c.ravel()[1] = 1; a += c.T", "c = a.T.copy(); c.ravel()[1] = 1; a += c.T",
     "np.einsum('ij->ji', a)[0] = 1", "c = np.diag(a); a += 1; a[:, 0] += c", "c = np.roll(a, 0); c += 1",
+    "import copy; c = copy.deepcopy([a]); c[0] += 1; a *= c[0]",
     "c = np.tile(a, 1); c += 1", "c = np.lib.stride_tricks.sliding_window_view(a, 2, 1); a += 1; a[:, 1:] += c[..., 0]",
 ]  # fmt: skip
 

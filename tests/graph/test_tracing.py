@@ -128,6 +128,8 @@ def test_a_graph_survives_pickling():
         ("x.astype('>f4')", "astype", NotImplementedError),
         ("x.astype('f2').sum(0, out=x[0] * 1)", "sum", NotImplementedError),
         ("(x * 1j).var(dtype='f4')", "var", NotImplementedError),
+        ("[x] * x.argmax()", "*", NotImplementedError),
+        ("x.sum().mean(0)", "mean", np.exceptions.AxisError),
         ("np.add(x, 1, dtype=int)", "add", TypeError),
         ("np.linalg.norm(x[0, :0], -np.inf)", "norm", ValueError),
         ("np.clip(x, 0, 1, min=2)", "clip", ValueError),
@@ -171,6 +173,17 @@ def test_an_index_out_of_range_raises_when_the_graph_runs():
 def test_a_dynamic_size_cannot_steer_python():
     with pytest.raises(ge.GeError, match="the size batch is dynamic"):
         ge.trace(lambda x: x / len(x), X, dynamic={"x": {0: "batch"}})
+    with pytest.raises(ge.GeError, match="cannot be repeated"):
+        ge.trace(lambda x: np.stack([x[0]] * x.shape[0]), X, dynamic={"x": {0: "batch"}})
+
+
+def test_jit_tells_a_numpy_scalar_from_an_array_without_axes():
+    def function(x, angle):
+        return x * (1j * angle)
+
+    model = ge.jit(function)
+    for angle in [np.float64(2), np.array(2.0)] * 2:
+        np.testing.assert_array_equal(model(X, angle), function(X, angle), strict=True)
 
 
 def test_axes_with_one_label_must_be_equal():

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from geruntime.core.dtypes import DType, as_dtype
+from geruntime.graph import composites
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Node
 from geruntime.graph.tracing.aliasing import Memory
@@ -38,6 +39,14 @@ def lift(recording: Recording, value: Any) -> Node:
     return recording.copy_in(value)
 
 
+def lift_along(recording: Recording, a: Any, axis: int | None) -> tuple[Node, int]:
+    """Return an array and an axis of it. The array is flattened if it has no axes, or if none is given."""
+    x = lift(recording, a)
+    if axis is None or not x.rank:
+        x = composites.flattened(recording, x)
+    return x, recording.axis(axis or 0, x.rank)
+
+
 def holds_tracer(value: Any) -> bool:
     """Tell whether `value` is a list or a tuple with a traced value somewhere in it."""
     return isinstance(value, list | tuple) and any(isinstance(x, Tracer) or holds_tracer(x) for x in value)
@@ -67,6 +76,11 @@ def as_dims(sizes: Any) -> Shape:
     """Return one size, or a sequence of them, as a shape."""
     is_sequence = isinstance(sizes, list | tuple | range) or np.ndim(sizes) > 0
     return tuple(map(as_dim, sizes if is_sequence else [sizes]))
+
+
+def lenient_axis(rank: int, axis: Any) -> Any:
+    """Return `axis` as ufuncs' reductions and squeeze read it: on an array without axes, 0 and -1 mean None."""
+    return None if not rank and isinstance(axis, int | np.integer) and axis in (0, -1) else axis
 
 
 def as_ints(axes: Any) -> tuple[int, ...]:

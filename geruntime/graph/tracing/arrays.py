@@ -10,7 +10,7 @@ import numpy as np
 from geruntime.graph import composites
 from geruntime.graph.ir import Node
 from geruntime.graph.tracing.aliasing import Memory
-from geruntime.graph.tracing.arguments import as_dims, as_ints, as_tracer, dtype_argument, lift
+from geruntime.graph.tracing.arguments import as_dims, as_ints, as_tracer, dtype_argument, lenient_axis, lift
 from geruntime.graph.tracing.handlers import handles
 from geruntime.graph.tracing.layout import is_dense
 from geruntime.graph.tracing.promotion import Operands, convert, promoted_arrays
@@ -169,7 +169,7 @@ def _moveaxis(recording: Recording, a: Tracer, source: Any, destination: Any) ->
 
 @handles(np.squeeze, np.ndarray.squeeze)
 def _squeeze(recording: Recording, a: Tracer, axis: Any = None) -> Tracer:
-    if axis is None:
+    if lenient_axis(a.ndim, axis) is None:
         shape = a.last_node.shape
         if not all(isinstance(size, int) for size in shape):
             recording.refuse("which axes go would depend on a dynamic size; pass axis=")

@@ -90,7 +90,7 @@ class TracedFunction(GraphFamily):
 
     def key(self, feeds: Mapping[str, Any]) -> Hashable:
         return tuple(
-            (name, self._describe(name, value), self._strides(name, value))
+            (name, self._describe(name, value), self._strides(name, value), isinstance(value, np.generic))
             if _is_array(value)
             else (name, _fingerprint(name, value))
             for name, value in feeds.items()

@@ -11,7 +11,7 @@ from geruntime.graph import composites, dims
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
 from geruntime.graph.tracing.aliasing import Memory
-from geruntime.graph.tracing.arguments import as_tracer, lift
+from geruntime.graph.tracing.arguments import as_tracer, lift, lift_along
 from geruntime.graph.tracing.handlers import handles
 from geruntime.graph.tracing.promotion import convert
 from geruntime.graph.tracing.recording import Recording
@@ -143,15 +143,11 @@ def _setitem(recording: Recording, a: Tracer, key: Any, value: Any) -> None:
 
 @handles(np.take, np.ndarray.take)
 def _take(recording: Recording, a: Any, indices: Any, axis: int | None = None) -> Node:
-    x, picks = lift(recording, a), recording.cast(_positions(recording, indices), INT64)
-    return composites.take(
-        recording, composites.flattened(recording, x) if axis is None else x, picks, axis or 0
-    )
+    x, axis = lift_along(recording, a, axis)
+    return composites.take(recording, x, recording.cast(_positions(recording, indices), INT64), axis)
 
 
 @handles(np.take_along_axis)
 def _take_along_axis(recording: Recording, arr: Any, indices: Any, axis: int | None = -1) -> Node:
-    x = lift(recording, arr)
-    return recording.gather(
-        composites.flattened(recording, x) if axis is None else x, lift(recording, indices), axis or 0
-    )
+    x, axis = lift_along(recording, arr, axis)
+    return recording.gather(x, lift(recording, indices), axis)

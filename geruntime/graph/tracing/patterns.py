@@ -8,21 +8,13 @@ import numpy as np
 from geruntime.core.dtypes import BOOL, INT64
 from geruntime.graph import composites, dims, windows
 from geruntime.graph.ir import Node
-from geruntime.graph.tracing.arguments import as_dims, as_ints, dtype_argument, lift
+from geruntime.graph.tracing.arguments import as_dims, as_ints, dtype_argument, lift, lift_along
 from geruntime.graph.tracing.handlers import handles
 from geruntime.graph.tracing.layout import is_dense
 from geruntime.graph.tracing.promotion import convert
 from geruntime.graph.tracing.recording import Recording
 from geruntime.graph.tracing.reductions import accumulator
 from geruntime.graph.tracing.tracer import Tracer, as_dim, new_array
-
-
-def _along(recording: Recording, a: Any, axis: int | None) -> tuple[Node, int]:
-    """Return an array and an axis of it. No axis means that of the flattened array."""
-    x = lift(recording, a)
-    if axis is None or not x.rank:
-        x = composites.flattened(recording, x)
-    return x, recording.axis(axis or 0, x.rank)
 
 
 @handles(np.pad)
@@ -60,7 +52,7 @@ def _tile(recording: Recording, A: Any, reps: Any) -> Tracer:
 
 @handles(np.repeat, np.ndarray.repeat)
 def _repeat(recording: Recording, a: Any, repeats: Any, axis: int | None = None) -> Node:
-    x, axis = _along(recording, a, axis)
+    x, axis = lift_along(recording, a, axis)
     counts = as_dims(repeats)
     if len(counts) == 1:
         return _repeated(recording, x, axis, counts[0], each=True)
@@ -133,7 +125,7 @@ def _diff(recording: Recording, a: Tracer, n: int = 1, axis: int = -1) -> Tracer
 
 @handles(np.cumsum, np.ndarray.cumsum)
 def _cumsum(recording: Recording, a: Any, axis: int | None = None, dtype: Any = None) -> Tracer:
-    x, axis = _along(recording, a, axis)
+    x, axis = lift_along(recording, a, axis)
     wanted = dtype_argument(recording, dtype, accumulator(x.dtype))
     sums = recording.cumsum(composites.widened(recording, recording.cast(x, wanted)), axis)
     return new_array(recording, recording.cast(sums, wanted), a)

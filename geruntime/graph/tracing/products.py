@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geruntime.graph import composites, dims, table, windows
+from geruntime.core.dtypes import INT64
+from geruntime.graph import composites, dims, table
 from geruntime.graph.ir import Node
 from geruntime.graph.tracing.aliasing import Memory
 from geruntime.graph.tracing.arguments import as_ints
@@ -194,8 +195,26 @@ def _convolve(recording: Recording, a: Any, v: Any, mode: str = "full") -> Node:
     recording.require_at_most(
         size, signal.shape[0], "the second vector, of size {}, must be the shorter", size
     )
-    widths = {"full": (size - 1, size - 1), "same": (size // 2, (size - 1) // 2), "valid": (0, 0)}[mode]
-    slid = recording.slide(windows.pad(recording, signal, [widths]), 0, size)
-    return composites.matmul(
-        recording, slid, composites.slice_axes(recording, kernel, {0: slice(None, None, -1)})
+    weights = composites.slice_axes(recording, kernel, {0: slice(None, None, -1)})
+    middle = composites.matmul(recording, recording.slide(signal, 0, size), weights)
+    if mode == "valid":
+        return middle
+    before, after = (size - 1, size - 1) if mode == "full" else (size // 2, (size - 1) // 2)
+    head = _overhanging(recording, signal, weights, -before, before)
+    tail = _overhanging(recording, signal, weights, middle.shape[0], after)
+    return recording.concat([head, middle, tail], 0)
+
+
+def _overhanging(recording: Recording, signal: Node, weights: Node, start: dims.Dim, count: dims.Dim) -> Node:
+    """Weigh `count` windows from `start` on. Zeros will not do for what they lack: 0 times infinity is NaN."""
+    (size,) = weights.shape
+    span = recording.apply("add", recording.iota(count + size), recording.scalar(start, INT64))
+    places = recording.apply("remainder", span, recording.scalar(signal.shape[0], INT64))
+    is_inside, values = (
+        composites.span(recording, recording.slide(line, 0, size), 0, 0, count)
+        for line in (recording.apply("equal", places, span), composites.take(recording, signal, places, 0))
     )
+    factors = (composites.widened(recording, x) for x in (values, weights))
+    products = recording.apply("multiply", *factors)
+    terms = recording.where(is_inside, products, recording.scalar(0, products.dtype))
+    return recording.cast(recording.reshape(recording.reduce(table.SUM, terms, [1]), [count]), signal.dtype)

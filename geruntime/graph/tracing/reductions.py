@@ -11,7 +11,7 @@ from geruntime.graph import composites, table
 from geruntime.graph.ir import Node
 from geruntime.graph.table import Op
 from geruntime.graph.tracing.aliasing import Memory
-from geruntime.graph.tracing.arguments import as_ints, dtype_argument, lift
+from geruntime.graph.tracing.arguments import as_ints, dtype_argument, lenient_axis, lift
 from geruntime.graph.tracing.handlers import HANDLERS, handles
 from geruntime.graph.tracing.recording import Recording
 from geruntime.graph.tracing.tracer import Tracer, laid_out_like
@@ -62,7 +62,7 @@ def _accumulate(
 ) -> Tracer:
     x = lift(recording, a)
     wanted = dtype_argument(recording, dtype, accumulator(x.dtype))
-    axes = _axes(recording, x, axis)
+    axes = _axes(recording, x, lenient_axis(x.rank, axis))
     total = recording.reduce(op, composites.widened(recording, recording.cast(x, wanted)), axes)
     return _finish(recording, a, recording.cast(total, wanted), axes, keepdims, out)
 
@@ -76,7 +76,7 @@ def _extreme(
     op: Op, recording: Recording, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False
 ) -> Tracer:
     x = lift(recording, a)
-    axes = _axes(recording, x, axis)
+    axes = _axes(recording, x, lenient_axis(x.rank, axis))
     _require_elements(recording, op, x, axes)
     return _finish(recording, a, recording.reduce(op, x, axes), axes, keepdims, out)
 
@@ -85,7 +85,7 @@ def _truth(
     op: Op, recording: Recording, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False
 ) -> Tracer:
     x = recording.cast(lift(recording, a), BOOL)
-    axes = _axes(recording, x, axis)
+    axes = _axes(recording, x, lenient_axis(x.rank, axis))
     return _finish(recording, a, recording.reduce(op, x, axes), axes, keepdims, out)
 
 
@@ -93,7 +93,7 @@ def _arg_extreme(
     op: Op, recording: Recording, a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False
 ) -> Tracer:
     x = lift(recording, a)
-    if axis is None:
+    if (axis := lenient_axis(x.rank, axis)) is None:
         flat = composites.arg_extreme(recording, op, composites.flattened(recording, x), 0)
         found = recording.reshape(flat, [1] * x.rank)
     else:
@@ -162,9 +162,8 @@ def _norm(recording: Recording, x: Any, ord: Any = None, axis: Any = None, keepd
 
 @handles(np.count_nonzero)
 def _count_nonzero(recording: Recording, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tracer:
-    return _accumulate(
-        table.SUM, recording, recording.cast(lift(recording, a), BOOL), axis, keepdims=keepdims
-    )
+    is_set = laid_out_like(recording, recording.cast(lift(recording, a), BOOL), a)
+    return _accumulate(table.SUM, recording, is_set, axis, keepdims=keepdims)
 
 
 @handles(np.ptp)
@@ -178,16 +177,17 @@ def _nansum(recording: Recording, a: Tracer, axis: Any = None, *, keepdims: bool
     x = a.node
     if x.dtype.kind in "fc":
         x = recording.where(recording.apply("isnan", x), recording.scalar(0, x.dtype), x)
-    return _accumulate(table.SUM, recording, x, axis, keepdims=keepdims)
+    return _accumulate(table.SUM, recording, laid_out_like(recording, x, a), axis, keepdims=keepdims)
 
 
 @handles(np.nanmean)
-def _nanmean(recording: Recording, a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Node:
+def _nanmean(recording: Recording, a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     x = _inexact(recording, a)
-    wide = Tracer(recording, Memory(composites.widened(recording, x)))
-    total = _nansum(recording, wide, axis, keepdims=keepdims).node
+    wide = laid_out_like(recording, composites.widened(recording, x), a)
+    total = _nansum(recording, wide, axis, keepdims=keepdims)
     count = _count_nonzero(recording, recording.apply("equal", x, x), axis, keepdims=keepdims).node
-    return recording.cast(recording.apply("divide", total, recording.cast(count, total.dtype)), x.dtype)
+    mean = recording.apply("divide", total.node, recording.cast(count, total.node.dtype))
+    return laid_out_like(recording, recording.cast(mean, x.dtype), total)
 
 
 def _along_first_axis(handler: Callable[..., Any]) -> Callable[..., Any]:

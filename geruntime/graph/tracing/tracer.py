@@ -65,12 +65,21 @@ def _refusal(call: str, advice: str = "", error: type[TraceError] = TraceError) 
 def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Tracer, *others: Any) -> Any:
         operands = (*others, self) if reflected else (self, *others)
+        if ufunc is np.multiply and self.is_scalar and isinstance(others[0], list | tuple):
+            self.recording.enter("*")
+            self.recording.refuse("a list or a tuple cannot be repeated by a traced number; use np.tile")
         result = self.__array_ufunc__(ufunc, "__call__", *operands)
-        if all(map(is_weak, operands)):
-            result.is_weak = True
+        result.is_weak = _gives_python_number(*operands)
         return result
 
     return method
+
+
+def _gives_python_number(first: Any, *others: Any) -> bool:
+    """Tell whether Python carries out an operator itself. To a complex on its left, np.float64 is just a float."""
+    return is_weak(first) and all(
+        is_weak(other) or (isinstance(first, complex) and isinstance(other, float)) for other in others
+    )
 
 
 def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any], Callable[..., Any]]:
@@ -86,7 +95,7 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any],
 
 def is_weak(value: Any) -> bool:
     """Tell whether `value` is, or stands for, a Python number, which adapts to the dtype of an array."""
-    return value.is_weak if isinstance(value, Tracer) else type(value) in (int, float, complex)
+    return value.is_weak if isinstance(value, Tracer) else type(value) in _PYTHON_TYPES.values()
 
 
 class Tracer(Recorded):
@@ -188,6 +197,11 @@ class Tracer(Recorded):
     def __iter__(self) -> Iterator[Tracer]:
         return (self[index] for index in range(len(self)))
 
+    def __copy__(self, memo: object = None) -> Any:
+        return self if self.is_scalar else np.copy(self)
+
+    __deepcopy__ = __copy__
+
     # NumPy's protocols
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
@@ -220,7 +234,6 @@ class Tracer(Recorded):
     __round__ = _refusal("round", "; use np.round")
     __divmod__ = _refusal("divmod", "; use // and %")
     __contains__ = _refusal("in", "; use np.any")
-    __copy__ = _method(np.copy)
     __hash__ = None  # type: ignore[assignment]
 
     __array__ = _refusal(
