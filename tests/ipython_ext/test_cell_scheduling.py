@@ -133,6 +133,14 @@ def test_a_statement_that_can_reach_no_array_runs_as_it_was_written(monkeypatch,
     assert (not reads, namespace["log"]) == (is_plain, [])
 
 
+def test_a_python_complex_stays_one_in_a_cell_that_is_one_graph():
+    source = "phase = 2j * x.sum()\nz = x.astype('f4') * phase"
+    expected, ours = {"x": np.ones(2)}, {"x": np.ones(2)}
+    exec(source, expected)
+    run(source, ours, strict=True)
+    assert repr([ours["phase"], ours["z"]]) == repr([expected["phase"], expected["z"]])
+
+
 def test_a_clock_is_read_only_after_the_graph_before_it_has_run():
     record = run("y = x + 1\nnow = time.perf_counter()\nz = y * 2", {"x": np.ones(2), "time": time})
     assert [fallback.origin.op_type for fallback in record.fallbacks] == ["perf_counter"]

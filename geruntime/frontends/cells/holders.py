@@ -44,6 +44,13 @@ def is_users_object(value: Any) -> bool:
     return _is_users_class(kind)
 
 
+def may_run_users_code(value: Any) -> bool:
+    """Tell whether `value` is the user's own function or object, or a decorator's wrapper around some function."""
+    if type(value) is FunctionType and is_users_file(value.__code__.co_filename):
+        return True
+    return is_users_object(value) or (callable(value) and "__wrapped__" in getattr(value, "__dict__", ()))
+
+
 @lru_cache(maxsize=256)
 def _is_users_class(kind: type) -> bool:
     bases = [base for base in kind.__mro__ if base not in (object, tuple, ABC, Generic)]

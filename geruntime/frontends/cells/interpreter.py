@@ -14,7 +14,7 @@ import numpy as np
 from geruntime.core.tensor import Tensor
 from geruntime.frontends.cells.array_free import is_array_free
 from geruntime.frontends.cells.calls import Calls
-from geruntime.frontends.cells.deferred import BINARY_OPERATORS, METADATA, OPERATORS, Deferred, resolved
+from geruntime.frontends.cells.deferred import BINARY_OPERATORS, METADATA, OPERATORS, resolved
 from geruntime.frontends.cells.holders import (
     ATOMS,
     CONTAINERS,
@@ -119,15 +119,9 @@ class Interpreter:
                     self._journal.before_writing([first])
                 return partial(function, first, *others)
         operation = Operation(name, function, (first, *others), writes=name in _WRITING)
-        kinds = {kind, *map(type, others)}
-        # With a NumPy scalar, a sequence is repeated or joined, and not converted.
-        is_on_sequence = name in _JOINING and kinds & {list, tuple} and _is_scalar(first, *others)
-        if (
-            name == "delitem"
-            or (kind not in ARRAY_TYPES and name in _BY_KEY)
-            or kind is str
-            or is_on_sequence
-        ):
+        # An array takes over an operator from either side, but not an index, or a string's formatting.
+        deciding = (first,) if name in _BY_KEY or kind is str else (first, *others)
+        if name == "delitem" or ARRAY_TYPES.isdisjoint(map(type, deciding)):
             return self._scheduler.run_now(operation, NO_TRACED_FORM)
         return self._scheduler.submit(operation)
 
@@ -271,7 +265,3 @@ def _calls_factory(table: defaultdict[Any, Any], key: Any) -> bool:
 
 def _same(value: Any) -> Any:
     return value
-
-
-def _is_scalar(*values: Any) -> bool:
-    return any(type(value) is Deferred and isinstance(value, np.generic) for value in values)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from geruntime.core.tensor import Tensor
-from geruntime.frontends.cells.holders import ATOMS, attributes, entries, is_users_object
+from geruntime.frontends.cells.holders import ATOMS, attributes, entries, is_users_object, with_values
 from geruntime.graph.meanings import Array
 
 
@@ -57,10 +57,11 @@ class Journal:
         elif is_users_object(item):
             self._undo.append(partial(_reset_attributes, item, attributes(item)))
 
-    @property
-    def objects_read(self) -> list[Any]:
-        """Everything that the variables which the cell has read led to."""
-        return list(self._seen.values())
+    def fill_in_values(self) -> None:
+        """Replace each Deferred that has a value, in all that the cell has read or assigned."""
+        assigned = {name: self.namespace[name] for name in self.changed_names()}
+        with_values([assigned, list(self._seen.values())])
+        self.namespace.update(assigned)
 
     def label(self, array: Array | Tensor) -> str:
         """Return what to call an array as a graph's input."""

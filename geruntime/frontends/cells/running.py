@@ -85,21 +85,21 @@ def _drop_unwanted(scheduler: Scheduler, options: CellOptions) -> None:
 def _hand_over(scheduler: Scheduler, hooks: Interpreter) -> Any:
     """Put real values wherever the cell has left deferred ones, and return that of its last expression."""
     journal = scheduler.journal
-    values = {name: journal.namespace[name] for name in journal.changed_names()}
-    results, hooks.result = [hooks.result], None
     if scheduler.alive:
-        with_values([values, results, journal.objects_read])
+        journal.fill_in_values()
+        hooks.result = with_values(hooks.result)
+    result = hooks.result
     if scheduler.saw_tensor:
+        values = {name: journal.namespace[name] for name in journal.changed_names()}
         tensors = {
             id(value): tensor(value)
-            for value in [*values.values(), *results]
+            for value in [*values.values(), result]
             if type(value) is np.ndarray and can_feed(value) and id(value) not in journal.labels
         }
-        values = {name: tensors.get(id(value), value) for name, value in values.items()}
-        results = [tensors.get(id(results[0]), results[0])]
-    journal.namespace.update(values)
+        journal.namespace.update({name: tensors.get(id(value), value) for name, value in values.items()})
+        result = tensors.get(id(result), result)
     if scheduler.alive:
         # Only a search of the whole heap finds those that went into an object which no variable leads to.
         for holder in gc.get_referrers(*scheduler.alive.values()):
             replace_within(holder)
-    return results[0]
+    return result

@@ -12,7 +12,7 @@ from geruntime.core.errors import GeError, GeRuntimeError
 from geruntime.core.tensor import Tensor
 from geruntime.frontends.cells.deferred import Deferred, pending, resolved
 from geruntime.frontends.cells.executing import Executions
-from geruntime.frontends.cells.holders import CONTAINERS, walk, with_values
+from geruntime.frontends.cells.holders import CONTAINERS, may_run_users_code, walk, with_values
 from geruntime.frontends.cells.journal import Journal
 from geruntime.frontends.cells.loops import LoopPolicy
 from geruntime.frontends.cells.operations import ARRAY_TYPES, Operation, Thunk, done, is_inert
@@ -50,6 +50,7 @@ class Scheduler:
         # Set while the cell loops and no graph is pending: small arrays may go to NumPy without a word to us.
         self.is_resting = False
         self._last_fault: tuple[Origin, GeError] | None = None
+        self._runs_filled_in = 0
         self._is_open = True
         self._filename = filename
         self._options = options
@@ -104,6 +105,10 @@ class Scheduler:
             self.journal.before_writing(_arrays_among(leaves if reaches_further else walk(operation.targets)))
         elif reaches_further:
             self.make_way(operation.name)
+        is_due = reaches_further and self.alive and self._runs_filled_in < self.executions.runs
+        if is_due and any(map(may_run_users_code, leaves)):  # which is not rewritten, and may read any variable
+            self._runs_filled_in = self.executions.runs
+            self.journal.fill_in_values()
         return self._thunk(operation)
 
     def make_way(self, call: str) -> None:
@@ -195,6 +200,8 @@ class Scheduler:
         if not self._options.must_trace:
             if isinstance(result, Tracer) and result.memory.protection == VIEW_BY_VALUE:
                 recording.refuse("the view that an integer selects depends on its value")
+            if isinstance(result, Tracer) and result.is_weak:
+                recording.refuse("Python computes with its own complex numbers, and may raise")
             if self.catching and any(node.op is table.GATHER for node in recording.nodes[first_new:]):
                 recording.refuse("an index out of range has to raise inside the try block")
         return self._deferred(result, originals, is_tensor=operation.gives_tensor)

@@ -190,7 +190,8 @@ def _seen_through(tracer: Tracer, array: Any) -> Any:
             assert link.op.meaning is not None
             array = link.op.meaning(array, shape=link.shape, **link.attributes)
     if tracer.is_scalar:
-        return (array.numpy() if isinstance(array, Tensor) else array)[()]
+        number = (array.numpy() if isinstance(array, Tensor) else array)[()]
+        return number.item() if tracer.is_weak else number
     view = array[...] if tracer.is_view else array
     if tracer.window.is_read_only and isinstance(view, np.ndarray):
         view.flags.writeable = False
