@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import geruntime as ge
 from geruntime.frontends.cells import CellOptions, executing, loops, run_cell
 from geruntime.frontends.cells.interpreter import Interpreter
+from geruntime.frontends.cells.scheduler import Scheduler
 from geruntime.graph.reference import run_reference
 
 # Every name holds a 4 x 4 array of integers throughout.
@@ -101,6 +102,24 @@ def test_a_long_loop_over_small_arrays_goes_on_in_numpy_unless_strict():
     assert len(record.graphs) == 1
     assert "NumPy takes over" in str(record.fallbacks[-1])
     assert not run(source, {"u": np.ones(9)}, strict=True).fallbacks
+
+
+def test_a_loop_that_is_known_to_be_long_is_not_unrolled_and_tracing_goes_on_after_it():
+    source = "h = u * 2\nfor value in h:\n    total += value\nu = u + total"
+    record = both_ways(source, u=np.arange(loops.MAX_NODES + 1.0), total=np.float64(0))
+    assert [list(graph.graph.outputs) for graph in record.graphs] == [["h"], ["u"]]
+
+
+def test_the_elements_and_windows_of_a_large_array_go_straight_to_numpy_and_can_be_undone(monkeypatch):
+    submitted, original = [], Scheduler.submit
+    monkeypatch.setattr(Scheduler, "submit", lambda *given: submitted.append(given[1]) or original(*given))
+    source = "for i in ids:\n    u[i, 0] += u[i : i + 2, 1].sum()\n    u[i, 1:] = u[i - 1, 0]"
+    arrays = {"u": np.ones((loops.SMALL_ARRAY, 2)), "ids": np.arange(loops.MAX_NODES + 1)}
+    both_ways(source, **arrays)
+    assert len(submitted) == 1
+    with pytest.raises(ZeroDivisionError):
+        run(source + "\n1 / 0", arrays)
+    assert (arrays["u"] == 1).all()
 
 
 def test_few_small_writes_into_a_large_array_are_traced():

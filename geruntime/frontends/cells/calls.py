@@ -6,6 +6,8 @@ from itertools import chain
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from geruntime.frontends.cells.deferred import Deferred
 from geruntime.frontends.cells.holders import ATOMS, is_users_file, is_users_object
 from geruntime.frontends.cells.instrument import bound, instrumented_function
@@ -23,6 +25,8 @@ from geruntime.frontends.cells.operations import (
 from geruntime.frontends.cells.proxies import Hooks
 from geruntime.frontends.cells.scheduler import NO_TRACED_FORM, Scheduler
 
+_NATIVE = frozenset({BuiltinFunctionType, np.ufunc})
+
 
 class Calls:
     """The calls of one run of a cell."""
@@ -34,6 +38,10 @@ class Calls:
 
     def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Thunk:
         """`function(...)`"""
+        # A short cut for most calls of a loop over elements.
+        is_simple = type(function) in _NATIVE and not keywords and ATOMS.issuperset(map(type, arguments))
+        if is_simple and (is_self_contained(function) or only_holds(function)):
+            return partial(function, *arguments)
         if type(function) is partial:
             return self.call(function.func, *function.args, *arguments, **(function.keywords | keywords))
         for sort in (self._call_users, self._call_builtin):

@@ -14,7 +14,7 @@ import numpy as np
 from geruntime.core.tensor import Tensor
 from geruntime.frontends.cells.array_free import is_array_free
 from geruntime.frontends.cells.calls import Calls
-from geruntime.frontends.cells.deferred import BINARY_OPERATORS, METADATA, OPERATORS, resolved
+from geruntime.frontends.cells.deferred import BINARY_OPERATORS, METADATA, OPERATORS, Deferred, resolved
 from geruntime.frontends.cells.holders import (
     ATOMS,
     CONTAINERS,
@@ -23,10 +23,11 @@ from geruntime.frontends.cells.holders import (
     is_users_object,
 )
 from geruntime.frontends.cells.instrument import Pattern
-from geruntime.frontends.cells.loops import is_small
+from geruntime.frontends.cells.loops import is_small, picks_little
 from geruntime.frontends.cells.operations import ARRAY_TYPES, Method, Operation, Thunk, done
 from geruntime.frontends.cells.proxies import Managed, Owner, Place
 from geruntime.frontends.cells.scheduler import NEEDS_VALUES, NO_TRACED_FORM, UNKNOWN_CODE, Scheduler
+from geruntime.graph.tracing.recording import is_own_file
 
 _WRITING = frozenset({"setitem", "delitem", *(f"i{name}" for name in BINARY_OPERATORS)})
 _BY_KEY = frozenset({"getitem", "setitem", "delitem"})
@@ -57,10 +58,11 @@ class Interpreter:
 
     def read(self, name: str, value: Any) -> Any:
         """`name`"""
-        if type(value) in ATOMS:
-            return value
-        self._journal.note_read(name, value)
-        return resolved(value)
+        if type(value) is Deferred:
+            return resolved(value)
+        if type(value) not in ATOMS:
+            self._journal.note_read(name, value)
+        return value
 
     def is_array_free(self, *names: str) -> bool:
         """Before a statement of the cell that uses these names. If so, it runs as it was written."""
@@ -105,18 +107,21 @@ class Interpreter:
         function, kind = OPERATORS[name], type(first)
         if kind in ATOMS and (not others or type(others[0]) in ATOMS):
             return partial(function, first, *others)
+        if self._scheduler.is_resting:
+            if kind is np.ndarray and name in _BY_KEY:
+                is_negligible = picks_little(first, others[0]) and (name == "getitem" or is_small(others[-1]))
+            else:
+                is_negligible = is_small(first) and all(map(is_small, others))
+            if is_negligible:
+                if name in _WRITING and kind is np.ndarray:
+                    self._journal.before_writing([first])
+                return partial(function, first, *others)
         if kind in CONTAINERS or (issubclass(kind, tuple) and is_plain_tuple(kind)):
             if name in _BY_KEY:
                 if kind is defaultdict and _calls_factory(first, others[0]):
                     self.before_reading("defaultdict")
                 return done(resolved(function(first, self.look("index", others[0]), *others[1:])))
             if name in _JOINING and type(others[0]) in (int, list, tuple):
-                return partial(function, first, *others)
-        if self._scheduler.is_resting:
-            is_element = name in _BY_KEY and kind is np.ndarray and type(others[0]) is int
-            if (is_element or is_small(first)) and all(map(is_small, others)):
-                if name in _WRITING and kind is np.ndarray:
-                    self._journal.before_writing([first])
                 return partial(function, first, *others)
         operation = Operation(name, function, (first, *others), writes=name in _WRITING)
         # An array takes over an operator from either side, but not an index, or a string's formatting.
@@ -203,6 +208,8 @@ class Interpreter:
         values = resolved(values)
         if type(values) in ARRAY_TYPES:
             values = self._rows(values) if values.ndim else self.look("iteration", values)
+        elif type(values) is range:
+            values = self._scheduler.counted(values)
         elif not self.is_plain_iterable(values):
             values = self._steps(
                 self._scheduler.run_now(Operation("iteration", iter, (values,)), UNKNOWN_CODE)()
@@ -215,7 +222,7 @@ class Interpreter:
 
     def unpack(self, value: Any, pattern: Pattern) -> Any:
         """`a, (b, c) = value`"""
-        items = self.iterate(value)
+        items = value if type(value) is tuple else self.iterate(value)
         if not any(pattern) or type(items) in ATOMS:
             return items
         parts = chain(pattern, repeat(()))
@@ -233,11 +240,14 @@ class Interpreter:
     def _is_our_generator(self, value: Any) -> bool:
         if type(value) is not GeneratorType:
             return False
-        return value.gi_code.co_filename == __file__ or any(item is self for item in value.gi_code.co_consts)
+        return is_own_file(value.gi_code.co_filename) or any(item is self for item in value.gi_code.co_consts)
 
     def _rows(self, array: Any) -> Iterator[Any]:
-        for index in range(len(array)):
-            yield self.operate("getitem", resolved(array), index)()
+        for index in self._scheduler.counted(range(len(array))):
+            if self._scheduler.is_resting and type(array) is np.ndarray:
+                yield array[index]
+            else:
+                yield self.operate("getitem", array := resolved(array), index)()
 
     def _steps(self, iterator: Iterator[Any]) -> Iterator[Any]:
         """Step through somebody else's iterator."""

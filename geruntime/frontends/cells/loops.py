@@ -2,7 +2,8 @@
 
 import math
 import operator
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from geruntime.frontends.cells.holders import ATOMS, walk
 from geruntime.frontends.cells.operations import ARRAY_TYPES, Operation
 from geruntime.frontends.cells.records import CellOptions
 from geruntime.graph.dims import NO_SIZES
+from geruntime.graph.meanings import Array
 from geruntime.graph.tracing.recording import users_frame
 
 # Past this many nodes the graph runs, and the next one begins. A cell that is to be a Model is kept whole longer.
@@ -27,6 +29,8 @@ MAX_GRAPHS = 24
 # A write gives a whole new array in a graph, so only a few small writes into large arrays are traced.
 MAX_SMALL_WRITES = 8
 
+_INTEGERS = frozenset(kind for kind in ATOMS if kind is int or issubclass(kind, np.integer))
+
 
 class LoopPolicy:
     """Says when a graph is long enough, and which operations are better left to NumPy."""
@@ -37,15 +41,35 @@ class LoopPolicy:
         # NumPy would compute in full precision.
         self._may_skip = self._may_cut and options.compile.get("precision") is None
         self._max_nodes = MAX_NODES_OF_A_MODEL if options.name else MAX_NODES
+        # A Model needs a graph, even if it is only the start of a loop.
+        self._may_skip_whole_loops = self._may_skip and not options.name
+        self._long_loops = 0
+        self._is_entering_loop = False
         self._small_writes = 0
         self._cut_at: tuple[object, int] | None = None
 
     @property
     def is_looping(self) -> bool:
-        return self._cut_at is not None or self._executions.runs >= LOOPING_AFTER_RUNS
+        return bool(self._long_loops or self._cut_at) or self._executions.runs >= LOOPING_AFTER_RUNS
+
+    def is_long(self, steps: range) -> bool:
+        """Tell whether a loop is sure to outgrow a graph, so that no start need be made at unrolling it."""
+        return self._may_skip_whole_loops and bool(steps[MAX_NODES:])
+
+    @contextmanager
+    def long_loop(self) -> Iterator[None]:
+        """Take the cell to be looping meanwhile. What is pending runs before the loop's first operation."""
+        self._long_loops, self._is_entering_loop = self._long_loops + 1, True
+        try:
+            yield
+        finally:
+            self._long_loops, self._is_entering_loop = self._long_loops - 1, False
 
     def should_cut(self, nodes: int) -> bool:
         """Tell whether to end the graph here. Cuts fall on one instruction, so that a loop's pieces are alike."""
+        if self._is_entering_loop:
+            self._is_entering_loop = False
+            return nodes > 0
         if not self._may_cut or nodes <= self._max_nodes:
             return False
         frame = users_frame()
@@ -80,6 +104,13 @@ def is_small(value: Any) -> bool:
     if kind is np.ndarray:
         return bool(value.size < SMALL_ARRAY)
     return kind in ATOMS or kind is slice or (kind is tuple and all(map(is_small, value)))
+
+
+def picks_little(array: Array, key: Any) -> bool:
+    """Tell at a glance whether a plain index picks an element, a row or a small part."""
+    if type(key) in _INTEGERS or (type(key) is tuple and _INTEGERS.issuperset(map(type, key))):
+        return True
+    return is_small(key) and (array.size < SMALL_ARRAY or is_small(array[key]))
 
 
 def _is_small_write(operation: Operation) -> bool:

@@ -36,6 +36,7 @@ _WRITING_FUNCTIONS = frozenset(
     {"at", "byteswap", "copyto", "fill", "fill_diagonal", "nan_to_num", "nditer", "numpy", "partition", "place", "put",
      "put_along_axis", "putmask", "setfield", "shuffle", "sort"}
 )  # fmt: skip
+_BOUND_TYPES = frozenset({BuiltinFunctionType, MethodType})
 _FUNCTION_TYPES = (BuiltinFunctionType, FunctionType, MethodType, np.ufunc, type(np.sum), type)
 
 
@@ -96,7 +97,7 @@ def call_of(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any])
 
 
 def _owner(function: Any) -> Any:
-    return function.__self__ if isinstance(function, BuiltinFunctionType | MethodType) else None
+    return function.__self__ if type(function) in _BOUND_TYPES else None
 
 
 def has_traced_form(call: Operation) -> bool:

@@ -1,6 +1,6 @@
 """Decides, for each operation of a cell, whether it joins the graph or runs now, and when the graph must run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from traceback import walk_tb
 from typing import Any
@@ -74,15 +74,15 @@ class Scheduler:
             type(x) is np.ndarray and x.size == 1 for x in operation.targets
         ):
             return self.run_now(operation, "Python may read an array of one element as a number at any time")
+        if self._loops.should_cut(len(self.segment.recording.nodes)):
+            self.fall_back(_LOOP, "it runs as several graphs")
+            return self.submit(operation)
         if reason := self._loops.reason_not_to_trace(operation, arrays):
             return self._run_aside(operation, arrays, reason)
         if "raise" in np.geterr().values():
             return self.run_now(operation, "kernels raise no floating-point errors")
         if self.segment.written and any(map(self.segment.is_stale_alias, arrays)):
             self.fall_back(operation.name, "the array shares memory with another that the cell has written")
-        elif self._loops.should_cut(len(self.segment.recording.nodes)):
-            self.fall_back(_LOOP, "it runs as several graphs")
-            return self.submit(operation)
         try:
             return done(self._trace(operation))
         except Exception as error:
@@ -110,6 +110,17 @@ class Scheduler:
             self._runs_filled_in = self.executions.runs
             self.journal.fill_in_values()
         return self._thunk(operation)
+
+    def counted(self, steps: range) -> Iterable[int]:
+        """Return the steps of a loop. While a long one lasts, the cell is looping."""
+        return self._long_loop(steps) if self._loops.is_long(steps) else steps
+
+    def _long_loop(self, steps: range) -> Iterator[int]:
+        try:
+            with self._loops.long_loop():
+                yield from steps
+        finally:
+            self.is_resting &= self._loops.is_looping
 
     def make_way(self, call: str) -> None:
         """Run the graph so far, if there is one, because code that we cannot see into is about to run."""
