@@ -60,7 +60,8 @@ np.concatenate([v, 1], None); np.append(v, 1); (x > 0) ** 2; np.asarray(np.eye(4
 np.take(x.sum(), [0, -1], 0); x[..., 0].max().take(0, -1); x.sum().sum(0); x.max().max(-1); x.sum().any(0)
 x.sum().argmin(-1); x.sum().squeeze(0); np.convolve(v, v[:1]); np.convolve(v, v, "same"); x * (x.shape[0] - True)
 np.convolve(m.ravel(), v / [1, 0, 1, 1]); np.convolve(m.ravel(), v * [np.nan, 1, 1, 1], "same")
-v * (1j + x.sum()); m.astype("f4") * (2j * v[0] / 3); m.astype("f4") * (v[0] * 2j); v * (x.shape[0] * 1j - np.float64(2))
+v * (1j + x.sum()); m.astype("f4") * (2j * v[0] / 3); m.astype("f4") * (v[0] * 2j)
+v * (x.shape[0] * 1j - np.float64(2))
 np.array([i[0, 0], 2**53 + 1, 0.5], "int64", like=i); x.astype("int8") < x.shape[0] * 100
 """
 EXPRESSIONS = [call for line in CALLS.strip().splitlines() for call in line.split("; ")]
@@ -114,7 +115,8 @@ def test_empty_and_zero_dimensional_arrays(expression, shape):
     "expression",
     ["x.sum(0)", "x.std(1, keepdims=True)", "x.round(1)", "np.nan_to_num(x)", "np.stack([x, x], -1)",
      "np.hstack([x, x])", "np.pad(x, 1)", "np.roll(x, 1, 0)", "np.roll(x, 1)", "np.diff(x)", "x.cumsum(0)",
-     "np.nansum(x, 0)", "np.nanmean(x, 1)", "np.count_nonzero(x, 0)"],
+     "np.nansum(x, 0)", "np.nanmean(x, 1)", "np.count_nonzero(x, 0)", "np.pad(x.swapaxes(0, 1), 1)",
+     "np.zeros_like(x, shape=(2, 2, 2, 2))"],
 )  # fmt: skip
 def test_a_result_is_laid_out_as_numpys_so_ravel_copies_where_numpys_does(expression):
     def function(x):

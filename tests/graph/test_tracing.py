@@ -170,11 +170,34 @@ def test_an_index_out_of_range_raises_when_the_graph_runs():
         run_reference(graph, {"x": X, "i": np.array([3])})
 
 
-def test_a_dynamic_size_cannot_steer_python():
-    with pytest.raises(ge.GeError, match="the size batch is dynamic"):
-        ge.trace(lambda x: x / len(x), X, dynamic={"x": {0: "batch"}})
-    with pytest.raises(ge.GeError, match="cannot be repeated"):
-        ge.trace(lambda x: np.stack([x[0]] * x.shape[0]), X, dynamic={"x": {0: "batch"}})
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x / len(x), "the size batch is dynamic"),
+        (lambda x: np.stack([x[0]] * x.shape[0]), "cannot be repeated"),
+        (lambda x: x * 2 ** -x.shape[0], "compute with floats"),
+        (lambda x: x / (1 << x.shape[0]), "compute with floats"),
+        (lambda x: x * ((x.shape[0] > 1) + (x.shape[0] > 2)), "compute with floats"),
+    ],
+)
+def test_a_dynamic_size_is_refused_where_only_python_could_use_it(function, message):
+    with pytest.raises(ge.GeError, match=message):
+        ge.trace(function, X, dynamic={"x": {0: "batch"}})
+
+
+def test_a_function_may_catch_numpys_errors_but_not_a_refusal():
+    def or_zeros(attempt):
+        def function(x):
+            try:
+                return attempt(x)
+            except Exception:
+                return np.zeros_like(x)
+
+        return function
+
+    agree(or_zeros(lambda x: x + x.T), X)
+    with pytest.raises(ge.GeError, match=r"pinv .*cannot be traced"):
+        ge.trace(or_zeros(np.linalg.pinv), X)
 
 
 def test_jit_tells_a_numpy_scalar_from_an_array_without_axes():

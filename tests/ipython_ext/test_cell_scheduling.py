@@ -160,6 +160,12 @@ def test_a_python_complex_stays_one_in_a_cell_that_is_one_graph():
     assert repr([ours["phase"], ours["z"]]) == repr([expected["phase"], expected["z"]])
 
 
+@pytest.mark.parametrize("attempt", ["np.sort(x)", "x[x > 0]"])
+def test_a_cell_that_has_to_be_one_graph_cannot_catch_the_refusal(attempt):
+    with pytest.raises(ge.GeError, match=r"sort|getitem"):
+        run(f"try: y = {attempt}\nexcept Exception: y = x * 0", {"np": np, "x": np.ones(2)}, strict=True)
+
+
 def test_a_clock_is_read_only_after_the_graph_before_it_has_run():
     record = run("y = x + 1\nnow = time.perf_counter()\nz = y * 2", {"x": np.ones(2), "time": time})
     assert [fallback.origin.op_type for fallback in record.fallbacks] == ["perf_counter"]

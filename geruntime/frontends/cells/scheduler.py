@@ -50,6 +50,8 @@ class Scheduler:
         # Set while the cell loops and no graph is pending: small arrays may go to NumPy without a word to us.
         self.is_resting = False
         self._last_fault: tuple[Origin, GeError] | None = None
+        # Why the cell cannot be the one graph that it has to be. To catch that is to mean something else.
+        self._refusal: TraceError | None = None
         self._runs_filled_in = 0
         self._is_open = True
         self._filename = filename
@@ -87,6 +89,7 @@ class Scheduler:
             return done(self._trace(operation))
         except Exception as error:
             if self._options.must_trace:
+                self._refusal = error if isinstance(error, TraceError) else self._refusal
                 raise
             # NumPy has the last word, also on what is an error.
             reason = str(error).removeprefix(f"{self.segment.recording.origin}: ")
@@ -106,7 +109,9 @@ class Scheduler:
         elif reaches_further:
             self.make_way(operation.name)
         is_due = reaches_further and self.alive and self._runs_filled_in < self.executions.runs
-        if is_due and any(map(may_run_users_code, leaves)):  # which is not rewritten, and may read any variable
+        if is_due and any(
+            map(may_run_users_code, leaves)
+        ):  # which is not rewritten, and may read any variable
             self._runs_filled_in = self.executions.runs
             self.journal.fill_in_values()
         return self._thunk(operation)
@@ -132,7 +137,9 @@ class Scheduler:
         if not self._is_open:
             return
         if self._options.must_trace:
-            raise TraceError(f"{origin_of(call, users_frame())}: {reason}, and the cell has to be one graph")
+            where = origin_of(call, users_frame())
+            self._refusal = TraceError(f"{where}: {reason}, and the cell has to be one graph")
+            raise self._refusal
         if self.segment.inputs or self.segment.owed:
             self.executions.run(self.segment, is_whole=not self.fallbacks)
             self.segment = Segment()
@@ -142,6 +149,8 @@ class Scheduler:
 
     def finish(self) -> None:
         """Run the cell's last graph."""
+        if self._refusal:
+            raise self._refusal
         self.executions.run(self.segment, is_whole=not self.fallbacks, is_last=True)
 
     def diagnosis_of(self, error: BaseException) -> GeError | None:
@@ -156,7 +165,7 @@ class Scheduler:
 
     def close(self) -> None:
         """Let go of the cell's arrays. A generator that outlives the cell goes on in plain NumPy."""
-        self._is_open, self._last_fault, self.segment = False, None, Segment()
+        self._is_open, self._last_fault, self._refusal, self.segment = False, None, None, Segment()
         self.executions.close()
         self.journal.close()
 

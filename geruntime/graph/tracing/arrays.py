@@ -38,7 +38,7 @@ def _full_like(
     model = lift(recording, a)
     value = convert(recording, fill_value, dtype_argument(recording, dtype, model.dtype))
     node = recording.broadcast_to(value, model.shape if shape is None else as_dims(shape))
-    return new_array(recording, node, a)
+    return new_array(recording, node, a if node.rank == model.rank else None)
 
 
 @handles(np.zeros_like, np.empty_like)

@@ -2,14 +2,15 @@
 
 import array
 import inspect
-from collections.abc import Callable, Hashable, Mapping
-from types import FunctionType
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from types import CodeType, FunctionType
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from geruntime.core.dtypes import DType, as_dtype
-from geruntime.core.errors import GeTypeError, GeValueError, MissingArgumentError
+from geruntime.core.errors import GeError, GeTypeError, GeValueError, MissingArgumentError
 from geruntime.core.tensor import Tensor
 from geruntime.graph import dims
 from geruntime.graph.feeds import as_array, name_arguments
@@ -17,7 +18,7 @@ from geruntime.graph.ir import Graph, GraphFamily, Node, Origin
 from geruntime.graph.tracing.aliasing import Memory
 from geruntime.graph.tracing.arguments import Traceable, holds_tracer, lift
 from geruntime.graph.tracing.layout import element_strides
-from geruntime.graph.tracing.recording import ConversionError, Recording
+from geruntime.graph.tracing.recording import ConversionError, Recording, TraceError, is_library_file
 from geruntime.graph.tracing.tables import with_tables
 from geruntime.graph.tracing.tracer import Tracer
 
@@ -57,6 +58,34 @@ def _fingerprint(name: str, value: Any) -> Hashable:
             f"{type(value).__name__}; pass each array as an argument of its own"
         )
     return type(value), repr(value) if isinstance(value, float | complex | np.inexact) else value
+
+
+class _WholeRecording(Recording):
+    """A trace that fails on a refusal even if the function catches it, as it would then take a branch of its own."""
+
+    def __init__(self, watched: CodeType | None) -> None:
+        super().__init__(watched)
+        self._refusals: list[TraceError] = []
+
+    def fail(self, message: str, error: type[GeError] = GeValueError) -> NoReturn:
+        try:
+            super().fail(message, error)
+        except TraceError as refusal:
+            self._refusals.append(refusal)
+            raise
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        try:
+            with super().opened():
+                yield
+            for refusal in self._refusals:
+                # A traceback begins where the error was caught. NumPy catches some, as it tries conversions.
+                caught = refusal.__traceback__
+                if caught and not is_library_file(caught.tb_frame.f_code.co_filename):
+                    raise refusal
+        finally:
+            self._refusals.clear()
 
 
 class TracedFunction(GraphFamily):
@@ -108,7 +137,7 @@ class TracedFunction(GraphFamily):
         return self._trace(with_tables(self.function), feeds)
 
     def _trace(self, function: Callable[..., Any], feeds: Mapping[str, Any]) -> Graph:
-        recording = Recording(getattr(inspect.unwrap(self.function), "__code__", None))
+        recording = _WholeRecording(getattr(inspect.unwrap(self.function), "__code__", None))
         stand_ins = {name: self._stand_in(recording, name, value) for name, value in feeds.items()}
         with recording.opened():
             returned = self._call(function, stand_ins)

@@ -26,7 +26,9 @@ def _pad(
     if mode not in windows.PAD_MODES or value.rank or isinstance(pad_width, dict):
         recording.refuse(f"only one constant, or the modes {', '.join(windows.PAD_MODES[1:])}, can be traced")
     widths = np.broadcast_to(np.array(_nested(pad_width), object), (x.rank, 2))
-    return new_array(recording, windows.pad(recording, x, widths.tolist(), mode, value), array)
+    is_fortran = isinstance(array, Tracer) and is_dense(x.shape[::-1], array.steps[::-1])
+    padded = windows.pad(recording, x, widths.tolist(), mode, value)
+    return new_array(recording, padded, array if is_fortran else None)
 
 
 def _nested(sizes: Any) -> Any:

@@ -20,6 +20,8 @@ from geruntime.graph.tracing.recording import ConversionError, Recorded, Recordi
 _NEEDS_VALUE = "a traced array has no value while the graph is being built"
 _MAY_BE_A_VIEW = "whether this reshaped array is a view or a copy depends on a dynamic size; call .copy()"
 _PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "f": float, "c": complex}
+# In Python, True + True is 2, 2 ** -1 is a float, and 1 << 64 does not wrap.
+_UNLIKE_PYTHON = {("b", np.add), ("b", np.invert), ("i", np.power), ("i", np.left_shift)}
 
 
 def dispatch(recording: Recording, call: str, function: object, /, *arguments: Any, **keywords: Any) -> Any:
@@ -70,6 +72,12 @@ def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., Any]
             self.recording.refuse("a list or a tuple cannot be repeated by a traced number; use np.tile")
         result = self.__array_ufunc__(ufunc, "__call__", *operands)
         result.is_weak = _gives_python_number(*operands)
+        if (
+            result.is_weak
+            and (result.dtype.kind, ufunc) in _UNLIKE_PYTHON
+            and isinstance(operands[-1], Tracer)
+        ):
+            self.recording.refuse("Python's result is not that of int64 or bool here; compute with floats")
         return result
 
     return method
