@@ -149,5 +149,7 @@ def _take(recording: Recording, a: Any, indices: Any, axis: int | None = None) -
 
 @handles(np.take_along_axis)
 def _take_along_axis(recording: Recording, arr: Any, indices: Any, axis: int | None = -1) -> Node:
-    x, axis = lift_along(recording, arr, axis)
-    return recording.gather(x, lift(recording, indices), axis)
+    x = lift(recording, arr)
+    return recording.gather(
+        composites.flattened(recording, x) if axis is None else x, lift(recording, indices), axis or 0
+    )
