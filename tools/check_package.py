@@ -3,7 +3,7 @@
 wheel    the wheel in dist/, first without extras
 git      the last commit, through a git URL
 lowest   the sdist in dist/, built and tested with the lowest versions that pyproject.toml allows
-newest   the same with the newest versions
+newest   the same with the newest versions, and without the `lab` and `cuda` extras, which a new Python lacks
 """
 
 import argparse
@@ -26,10 +26,12 @@ TESTS = """
     tests/transfer/test_casts.py tests/views
 """
 TEST_LIBRARIES = """
-    distributed huggingface_hub hypothesis ipykernel matplotlib nbclient pandas pillow pytest pytest-xdist scipy
+    distributed huggingface_hub hypothesis ipykernel matplotlib nbclient pandas pillow playwright pytest pytest-xdist
+    scipy
 """
 # ONNX Runtime comes months after a new Python.
 TESTS_WITH_ONNX_RUNTIME = "tests/frontends/test_cli.py tests/onnx/test_onnx_import.py"
+TESTS_OF_LAB_AND_CUDA = "tests/cuda/test_cuda_compiles.py tests/notebook"
 
 
 class Environment:
@@ -55,15 +57,15 @@ class Environment:
         """Run a cell, and a model if ONNX is installed."""
         self.run(self.python, ROOT / "tools/smoke_test.py")
 
-    def test(self) -> None:
+    def test(self, tests: list[str]) -> None:
         """Run a part of the tests on the installed package."""
-        tests = TESTS.split()
         try:
             self.install("onnxruntime")
             tests += TESTS_WITH_ONNX_RUNTIME.split()
         except subprocess.CalledProcessError:
             print(f"ONNX Runtime cannot be installed, so these are left out: {TESTS_WITH_ONNX_RUNTIME}")
-        shutil.copytree(ROOT / "tests", self.folder / "tests")
+        for name in ("tests", "tools", "tutorials"):
+            shutil.copytree(ROOT / name, self.folder / name)
         shutil.copy(ROOT / "pyproject.toml", self.folder)
         self.run(self.python, "-m", "pytest", "-q", "--numprocesses=auto", "--dist=loadfile", *tests)
 
@@ -88,13 +90,13 @@ def check_contents(wheel: Path) -> None:
 
 
 def requirements(*, lowest: bool) -> list[str]:
-    """Return what building and running take, with the `onnx` and `hifloat8` extras."""
+    """Return what building and running take, with the extras for users."""
     extras = PROJECT["project"]["optional-dependencies"]
+    names = ["onnx", "hifloat8", "lab", "cuda"] if lowest else ["onnx", "hifloat8"]
     needed = [
         *PROJECT["build-system"]["requires"],
         *PROJECT["project"]["dependencies"],
-        *extras["onnx"],
-        *extras["hifloat8"],
+        *(line for name in names for line in extras[name] if not line.startswith("geruntime")),
     ]
     return [line.replace(">=", "==") for line in needed] if lowest else needed
 
@@ -119,10 +121,11 @@ def main() -> None:
             environment.install(f"geruntime[onnx] @ git+{ROOT.as_uri()}")
             environment.smoke_test()
         else:
-            environment.install(*requirements(lowest=options.check == "lowest"), *TEST_LIBRARIES.split())
+            lowest = options.check == "lowest"
+            environment.install(*requirements(lowest=lowest), *TEST_LIBRARIES.split())
             environment.install("--no-build-isolation", "--no-deps", distribution("*.tar.gz"))
             environment.smoke_test()
-            environment.test()
+            environment.test(TESTS.split() + (TESTS_OF_LAB_AND_CUDA.split() if lowest else []))
 
 
 if __name__ == "__main__":
