@@ -15,6 +15,12 @@ from geruntime.core.errors import GeRuntimeError
 _QUOTED_LINES = 20
 
 
+def _environment(folder: Path) -> dict[str, str]:
+    """Keep a compiler's temporary files in `folder`, since one that is killed leaves them behind."""
+    # In the name of a temporary file, Clang puts a random letter for each %, the folder's too.
+    return os.environ | ({} if "%" in str(folder) else {"TMPDIR": str(folder)})
+
+
 class CompilerRun:
     """Has `command` compile `text` from its standard input into `output`. Its other files go beside that."""
 
@@ -28,8 +34,7 @@ class CompilerRun:
             self._pid = os.posix_spawn(
                 self._program,
                 [*command, "-o", str(output)],
-                os.environ
-                | {"TMPDIR": str(output.parent)},  # A compiler that is killed leaves its files behind.
+                _environment(output.parent),
                 file_actions=[
                     (os.POSIX_SPAWN_OPEN, 0, str(source), os.O_RDONLY, 0),
                     (os.POSIX_SPAWN_OPEN, 1, str(self._log), os.O_WRONLY, 0),
