@@ -2,6 +2,7 @@ import inspect
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -144,6 +145,21 @@ def test_jit_traces_again_for_a_new_shape_dtype_or_constant_only():
         seen.pop()
     assert len(seen) == 7
     assert scale.__doc__ == "Scales."
+
+
+@dataclass(frozen=True)
+class Settings:
+    factors: tuple
+
+
+@pytest.mark.parametrize(
+    ("wrap", "unwrap"),
+    [(lambda factor: Settings((factor,)), lambda x: x.factors[0]), (lambda factor: frozenset([factor]), min)],
+)
+def test_equal_constants_of_unlike_numbers_get_their_own_traces(wrap, unwrap):
+    scale = ge.jit(lambda x, constant: x * unwrap(constant))
+    for factor in (1, 1.0, 0.0, -0.0):
+        assert scale(np.arange(3), wrap(factor)).tobytes() == (np.arange(3) * factor).tobytes()
 
 
 def test_jit_decorates_a_method():

@@ -143,9 +143,8 @@ def is_self_contained(function: Any) -> bool:
     if owner is None or isinstance(owner, ModuleType):
         if not isinstance(function, _FUNCTION_TYPES) or function in REACHING_BUILTINS:
             return False
-        if (
-            isinstance(function, np.ufunc) and function.ntypes == 1 and "O" in function.types[0]
-        ):  # from np.frompyfunc
+        # From np.frompyfunc.
+        if isinstance(function, np.ufunc) and function.ntypes == 1 and "O" in function.types[0]:
             return False
         module = getattr(function, "__module__", None) or type(function).__module__
     elif isinstance(owner, type):

@@ -109,9 +109,8 @@ class Scheduler:
         elif reaches_further:
             self.make_way(operation.name)
         is_due = reaches_further and self.alive and self._runs_filled_in < self.executions.runs
-        if is_due and any(
-            map(may_run_users_code, leaves)
-        ):  # which is not rewritten, and may read any variable
+        # Such code is not rewritten, and may read any variable.
+        if is_due and any(map(may_run_users_code, leaves)):
             self._runs_filled_in = self.executions.runs
             self.journal.fill_in_values()
         return self._thunk(operation)

@@ -4,6 +4,7 @@ import array
 import inspect
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
 from types import CodeType, FunctionType
 from typing import Any, NoReturn, TypeAlias
 
@@ -57,7 +58,18 @@ def _fingerprint(name: str, value: Any) -> Hashable:
             f"argument {name!r} is neither an array nor a constant that can be hashed, but holds a "
             f"{type(value).__name__}; pass each array as an argument of its own"
         )
-    return type(value), repr(value) if isinstance(value, float | complex | np.inexact) else value
+    return _spelling(value), value
+
+
+def _spelling(value: Any) -> object:
+    """Return what equality overlooks in a constant, and in the numbers that it is made of."""
+    if isinstance(value, frozenset):
+        return frozenset((item, _spelling(item)) for item in value)
+    if isinstance(value, tuple):
+        return type(value), *map(_spelling, value)
+    if is_dataclass(value) and type(value).__eq__ is not object.__eq__:
+        return type(value), *(_spelling(getattr(value, x.name)) for x in fields(value) if x.compare)
+    return type(value), repr(value) if isinstance(value, float | complex | np.inexact) else None
 
 
 class _WholeRecording(Recording):

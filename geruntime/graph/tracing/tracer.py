@@ -72,11 +72,8 @@ def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., Any]
             self.recording.refuse("a list or a tuple cannot be repeated by a traced number; use np.tile")
         result = self.__array_ufunc__(ufunc, "__call__", *operands)
         result.is_weak = _gives_python_number(*operands)
-        if (
-            result.is_weak
-            and (result.dtype.kind, ufunc) in _UNLIKE_PYTHON
-            and isinstance(operands[-1], Tracer)
-        ):
+        may_differ = result.is_weak and isinstance(operands[-1], Tracer)
+        if may_differ and (result.dtype.kind, ufunc) in _UNLIKE_PYTHON:
             self.recording.refuse("Python's result is not that of int64 or bool here; compute with floats")
         return result
 
