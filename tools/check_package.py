@@ -30,7 +30,9 @@ TEST_LIBRARIES = """
     scipy
 """
 # ONNX Runtime comes months after a new Python.
-TESTS_WITH_ONNX_RUNTIME = "tests/frontends/test_cli.py tests/onnx/test_onnx_import.py"
+TESTS_WITH_ONNX_RUNTIME = (
+    "tests/frontends/test_cli.py tests/onnx/test_onnx_corners.py tests/onnx/test_onnx_import.py"
+)
 TESTS_OF_LAB_AND_CUDA = "tests/cuda/test_cuda_compiles.py tests/notebook"
 
 

@@ -175,10 +175,16 @@ def _defaults(op_type: str, opset: int) -> tuple[AttributeProto, ...]:
 def _kinds(op_type: str, opset: int) -> frozenset[str]:
     """Types that only a later opset allows are let through, since they mean the same in this one."""
     schemas = (defs.get_schema(op_type, opset), defs.get_schema(op_type))
-    allowed = {name for schema in schemas for first in schema.inputs[:1] for name in first.types}
+    allowed = [name for schema in schemas for name in _first_input_types(schema)]
     return frozenset(
         kind for kind, start in _KINDS.items() if any(name.startswith(start) for name in allowed)
     )
+
+
+def _first_input_types(schema: defs.OpSchema) -> list[str]:
+    """A parameter's own `types` raises in onnx 1.20."""
+    choices = {entry.type_param_str: entry.allowed_type_strs for entry in schema.type_constraints}
+    return [name for first in schema.inputs[:1] for name in choices.get(first.type_str, [first.type_str])]
 
 
 def _without_tensors(node: NodeProto) -> NodeProto:

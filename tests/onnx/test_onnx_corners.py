@@ -83,11 +83,6 @@ AS_THE_REFERENCE = {
         f32([[1e8]]),
         {"one": f32([1]), "mean": f64([1e8 + 3]), "variance": f64([1])},
     ),
-    "a scale wider than the input": (
-        "y = RMSNormalization<epsilon = 0.0>(x, s)",
-        f32([2]),
-        {"s": f64([1e300])},
-    ),
 }
 
 
@@ -97,6 +92,12 @@ def test_exactly_as_the_reference(steps, x, weights):
     np.testing.assert_array_equal(
         result(model, x), ReferenceEvaluator(model).run(None, {"x": x})[0], strict=True
     )
+
+
+def test_rms_normalization_gives_the_type_of_its_scale():
+    # As the schema says. The reference of onnx 1.20 gives the input's.
+    model = model_of("y = RMSNormalization<epsilon = 0.0>(x, s)", 23, f32([2]), s=f64([1e300]))
+    np.testing.assert_array_equal(result(model, f32([2])), f64([1e300]), strict=True)
 
 
 # Neither ONNX Runtime nor the reference does what the schema says.
