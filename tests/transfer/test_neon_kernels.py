@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from copy_support import NUMPY, assert_same, expected_cast, hard_values, random_array
 
 import geruntime as ge
 from tests.aarch64 import COMPILER, EMULATOR, needs_tools
+from tests.transfer.copy_support import NUMPY, assert_same, expected_cast, hard_values, random_array
 
 KERNELS = Path(ge.__file__).parent / "transfer" / "kernels"
 CAST_GROUP = 32
