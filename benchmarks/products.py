@@ -20,7 +20,7 @@ SHAPES = [
     (1024, 1024, 1024),
     (701, 515, 333),
     (200000, 3, 3),
-    (3, 200000, 3),
+    (3, 20000, 3),
 ]
 # OpenBLAS's threads spin for longer than the other libraries'.
 IDLE_SECONDS = 0.15
