@@ -20,7 +20,7 @@ MAX_UNROLLED_STEPS = 10
 # Across rows this short, such as points in space, the loop along a row costs as much as its body.
 MAX_UNROLLED_ROW = 4
 # A stretch is totalled in registers. Along a row, it is short enough that a plain sum loses no accuracy. Down columns,
-# its rows are few enough to share a set of the nearest cache.
+# its rows are few enough to share a set of the nearest cache. Unrolling those ran 25% faster, but compiled 50% slower.
 ROW_STRETCH = "128 * GE_LANES"
 COLUMN_STRETCH = "8"
 
