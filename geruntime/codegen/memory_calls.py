@@ -4,7 +4,7 @@ from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
 from geruntime.codegen.source import indented
 from geruntime.compiler.kernel import Action
-from geruntime.graph.dims import Dim, Sizes, symbols_in
+from geruntime.graph.dims import when_large
 from geruntime.transfer.permutations import TransposeType, transpose_type
 
 
@@ -61,7 +61,7 @@ class TransposeCall(_Transfer):
         schedule = self.frame.schedule
         self.is_load = self.step.action is Action.LOAD
         loops = [axis for axis in range(len(self.access.strides)) if self.access.strides[axis] != 0]
-        in_memory = sorted(loops, key=lambda axis: _rough_size(self.access.strides[axis]), reverse=True)
+        in_memory = sorted(loops, key=lambda axis: abs(when_large(self.access.strides[axis])), reverse=True)
         in_kernel = sorted(loops, key=lambda axis: axis == schedule.vector_axis)
         source, result = (in_memory, in_kernel) if self.is_load else (in_kernel, in_memory)
         self.permutation = tuple(source.index(axis) for axis in result)
@@ -100,11 +100,6 @@ class TransposeCall(_Transfer):
             f"// transpose {''.join(map(str, self.permutation))}, {kind}",
             f"ge_transpose_tile({operands}, {self.step.dtype.itemsize});",
         )
-
-
-def _rough_size(stride: Dim) -> int:
-    """Return a stride's magnitude when every symbol is large, which is enough to order dense strides."""
-    return abs(Sizes(dict.fromkeys(symbols_in(stride), 1 << 20))(stride))
 
 
 @registered("gather")

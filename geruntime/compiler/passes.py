@@ -8,13 +8,12 @@ from functools import partial
 from geruntime.compiler.channel_blocks import block_channels
 from geruntime.compiler.convolutions import expand_convolutions, expand_depthwise, fold_batch_norm
 from geruntime.compiler.rewriting import Rule, chain_value, is_static, rewrite, viewed_constant
-from geruntime.compiler.schedule import assumed
 from geruntime.core.dtypes import FLOAT32
 from geruntime.graph import composites, dims, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Graph, Node
-from geruntime.graph.limits import MAX_FOLDED_ELEMENTS
+from geruntime.graph.limits import MAX_FOLDED_ELEMENTS, MAX_RANK
 from geruntime.graph.reference import evaluate
 from geruntime.graph.table import Kind
 
@@ -26,6 +25,9 @@ FOLDED_GROWTH_LIMIT = 4096
 THIN_DEPTH, THIN_RESULTS, THIN_TERMS = 4, 16, 1024
 # With fewer terms in the whole batch, either way takes microseconds, and the prebuilt product compiles sooner.
 MIN_THIN_WORK = 1 << 14
+# Terms for each element of the factors and the result. With more, panels pay. It also bounds the memory that the terms
+# take if they cannot be fused into their sum.
+MAX_THIN_REUSE = 4
 
 # The square of the largest float32 with a finite cube rounds up, and would carry that cube to infinity. Capped
 # here, one ulp lower, it does not, and every larger cube still overflows.
@@ -84,25 +86,33 @@ def small_powers(b: Builder, node: Node) -> Node | None:
 def thin_products(b: Builder, node: Node) -> Node | None:
     """Turn a product that would not fill the matrix kernel's blocks into a sum of products, read where they lie.
 
-    Each product takes a rounding of its own, so a result moves by at most half an ulp of the sum of their magnitudes.
+    Each product takes a rounding of its own, so a result moves by at most half an ulp of the sum of their magnitudes,
+    and is finite whenever that sum is.
     """
     if node.op is not table.MATMUL or node.dtype.kind == "c":
         return None
     left, right = node.inputs
-    rows, columns, depth = *node.shape[-2:], left.shape[-1]
+    depth, columns = right.shape[-2:]
     if _streams_one_matrix(node):
         if columns == 1:
             right = b.reshape(right, (*right.shape[:-2], 1, depth))
         else:
             left = b.reshape(left, (*left.shape[:-2], depth, 1))
         return b.reduce(table.SUM, b.apply("multiply", left, right), [-1 if columns == 1 else -2])
-    results, terms = assumed(rows * columns), assumed(rows * columns * depth)
-    is_thin = assumed(depth) <= THIN_DEPTH or results <= THIN_RESULTS or terms <= THIN_TERMS
-    if not is_thin or assumed(dims.product([*node.shape, depth])) < MIN_THIN_WORK:
+    if not _is_thin(node) or node.rank == MAX_RANK:
         return None
     left = b.reshape(left, (*left.shape, 1))
     right = b.reshape(right, (*right.shape[:-2], 1, depth, columns))
     return b.reshape(b.reduce(table.SUM, b.apply("multiply", left, right), [-2]), node.shape)
+
+
+def _is_thin(product: Node) -> bool:
+    """Tell whether a product has short sums or small matrices, and makes little use of each element."""
+    left, right, result = ([*map(dims.when_large, value.shape)] for value in (*product.inputs, product))
+    depth, results = left[-1], math.prod(result[-2:])
+    is_small = depth <= THIN_DEPTH or results <= THIN_RESULTS or results * depth <= THIN_TERMS
+    elements = sum(map(math.prod, (left, right, result)))
+    return is_small and MIN_THIN_WORK <= math.prod(result) * depth <= MAX_THIN_REUSE * elements
 
 
 def _streams_one_matrix(product: Node) -> bool:

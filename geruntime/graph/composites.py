@@ -148,7 +148,7 @@ def arg_extreme(b: Builder, op: Op, x: Node, axis: int, *, last: bool = False) -
     reached = b.apply("equal", x, b.reduce(op, x, [axis]))
     if x.dtype.kind == "f":
         reached = b.apply("bitwise_or", reached, b.apply("isnan", x))
-    # Positions as narrow as the elements fill the same lanes.
+    # With 32-bit positions a kernel keeps all its lanes, if the axis is short enough for them to become a constant.
     size = x.shape[axis]
     dtype = INT32 if x.dtype.itemsize <= 4 and isinstance(size, int) and size < 2**31 else INT64
     places = b.where(reached, b.cast(positions(b, x, axis), dtype), b.scalar(-1 if last else size, dtype))

@@ -348,3 +348,8 @@ class Sizes:
 
 # For shapes that have no symbols.
 NO_SIZES = Sizes({})
+
+
+def when_large(dim: Dim) -> int:
+    """Return the value of `dim` when every symbol is large, which is enough to tell which of two grows faster."""
+    return Sizes(dict.fromkeys(symbols_in(dim), 1 << 20))(dim)

@@ -84,7 +84,7 @@ def test_a_product_with_a_vector_reads_the_matrix_where_it_lies(left, right):
         ((2001, 4), (4, 21), np.float64),
         ((3, 2), (2, 3001), np.int8),
         ((700, 3, 3), (700, 3, 3), np.float16),
-        ((30, 1, 5, 7), (4, 7, 6), np.int64),
+        ((200, 1, 5, 7), (2, 7, 3), np.int64),
         ((3, 2001), (2001, 3), np.float32),
         ((2001, 3), (3, 3), np.bool_),
     ],
@@ -94,6 +94,16 @@ def test_thin_products_run_in_plain_loops(left, right, dtype):
     model = ge.jit(lambda a, b: a @ b)
     np.testing.assert_array_equal(model(a, b), a @ b, strict=True)
     assert "matmul" not in cases(model.plan({"a": a, "b": b}))
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((40, 1, 1, 64), (40, 64, 1)), ((100, 2, 32), (32, 16)), ((2001, *[1] * 30, 3), (3, 3))],
+    ids=["every pair of rows", "one matrix for a batch", "no room for another axis"],
+)
+def test_small_products_that_keep_their_panels(left, right):
+    plan = checked_plan(lambda a, b: a @ b, normal(*left), normal(*right), disable="fusion")
+    assert cases(plan) == ["matmul"]
 
 
 def test_a_thin_product_fuses_with_both_its_neighbours():

@@ -255,3 +255,5 @@ def test_with_no_compiler_the_reference_engine_runs_after_one_warning(machine, m
     for got, wanted in zip(model(X), function(X), strict=True):
         np.testing.assert_allclose(got, wanted, rtol=1e-4)
     assert not model.plan({"x": X}).kernels
+    thin = ge.jit(lambda x: x @ x[:3]).plan({"x": normal(5000, 3)})
+    assert "matmul" in [node.op.name for node in thin.reference_nodes]

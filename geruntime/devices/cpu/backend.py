@@ -3,12 +3,13 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from geruntime.codegen.c_dialect import emit_kernel
 from geruntime.codegen.source import Source
 from geruntime.codegen.vocabulary import is_covered
-from geruntime.compiler.options import Target
+from geruntime.compiler.options import Options, Target
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.devices.backend import Backend
 from geruntime.devices.cpu.compiler import CCompiler, compiler_command
@@ -51,6 +52,10 @@ class CpuBackend(Backend):
                 RuntimeWarning,
                 stacklevel=2,
             )
+
+    def configure(self, options: Options) -> Options:
+        # The reference engine would store every term of a thin product.
+        return options if self._compiler else replace(options, disabled=options.disabled | {"thin_products"})
 
     def supports(self, node: Node) -> bool:
         return self._compiler is not None and is_covered(node)
