@@ -174,7 +174,7 @@ def test_a_clock_is_read_only_after_the_graph_before_it_has_run():
 def test_a_failed_cell_puts_back_an_array_that_it_reshaped_and_froze():
     x = np.zeros(4)
     with pytest.raises(ZeroDivisionError):
-        run("x += 1\nx.shape = 2, 2\nx.setflags(write=False)\n1 / 0", {"x": x})
+        run("x += 1\nx.resize(2, 2)\nx.setflags(write=False)\n1 / 0", {"x": x})
     assert (x.tolist(), x.flags.writeable) == ([0, 0, 0, 0], True)
 
 

@@ -1,5 +1,6 @@
 """Remembers the notebook's variables as a cell found them, so that a cell that fails changes none."""
 
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -106,7 +107,9 @@ def _write_back(array: Array | Tensor, saved: Any) -> None:
             return  # resized in place, which cannot be undone while views of it may exist
         array.flags.writeable = True
         if array.shape != saved.shape:
-            array.shape = saved.shape
+            # NumPy 2.5 deprecates this, but has no other way for an array of any layout.
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                array.shape = saved.shape
     array[...] = saved
 
 
