@@ -30,7 +30,8 @@ def test_the_registry_has_every_class_of_call_and_the_first_registration_wins():
 
 
 def transposed_source(permutation):
-    x = normal(*(17, 18, 19, 20)[: len(permutation)])
+    # Each size nearly fills registers of any width, so that the vector axis does not depend on the processor.
+    x = normal(*(15, 16, 31, 32)[: len(permutation)])
     (kernel,) = checked_plan(lambda x: x.transpose(permutation) * 2, x, tolerance=0).kernels
     return kernel.source
 
