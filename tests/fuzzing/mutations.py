@@ -221,7 +221,7 @@ def another_opset(random, model):
 
 def defined_op(random, model):
     """Add an op that ONNX defines by others, which takes the whole model through its shape inference."""
-    model.graph.node.append(helper.make_node(random.choice(["Selu", "Mish", "Celu"]), ["y"], ["activated"]))
+    model.graph.node.append(helper.make_node("Mish", ["y"], ["activated"]))
     model.graph.output[0].name = "activated"
 
 

@@ -59,6 +59,7 @@ AS_ONNX_RUNTIME = {
     "a mean whose sum overflows": (20, "y = ReduceMean(x)", i32([2**30] * 4), {}),
     "Sum rounds once": (20, "n = Neg(x)  y = Sum(x, x, n)", np.float16([6e4]), {}),
     "Celu with a negative alpha": (20, "y = Celu<alpha = -2.0>(x)", f32([0, 1]), {}),
+    "Shrink of integers": (9, "y = Shrink<lambd = 1.5, bias = 0.5>(x)", i32([-3, -1, 1, 2]), {}),
     "shrinking by a rounded scale": (
         20,
         f"y = Resize<{NEAREST}>(x, , s)",
@@ -150,6 +151,30 @@ def test_group_normalization_far_from_zero(opset, scale):
     standard = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + 1e-5)
     # The mean is a float32, and so known to 2e-4.
     np.testing.assert_allclose(result(model, x), ((standard + 1) * [[1], [2]]).reshape(x.shape), atol=2e-3)
+
+
+@pytest.mark.parametrize(("attributes", "axes"), [("", (0, 2, 3)), ("<axes = [-1]>", -1)])
+def test_mean_variance_normalization_far_from_zero(attributes, axes):
+    x = normal(2, 3, 2, 16) + f32(3000)
+    model = model_of(f"y = MeanVarianceNormalization{attributes}(x)", 18, x)
+    centred = x - x.mean(axes, f64, keepdims=True)
+    np.testing.assert_allclose(result(model, x), centred / centred.std(axes, keepdims=True), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        "Selu",
+        "Selu<alpha = 2.0, gamma = -3.0>",
+        "Softsign",
+        "ThresholdedRelu",
+        "Shrink<lambd = 1.0, bias = 1.5>",
+    ],
+)
+def test_activations_that_onnx_defines_by_other_ops_only_from_opset_18(op):
+    x = f32([-200, -2, -1, -0.25, 0, 0.25, 1, 2, 200, np.nan])
+    model = model_of(f"y = {op}(x)", 10, x)
+    np.testing.assert_allclose(result(model, x), onnx_runtime(model).run(None, {"x": x})[0], rtol=1e-6)
 
 
 def test_a_computed_zero_in_a_target_shape():

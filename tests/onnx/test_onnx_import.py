@@ -274,7 +274,7 @@ def test_weights_that_are_also_listed_as_inputs_are_weights():
 
 def test_one_error_lists_every_missing_op():
     model = parse(
-        "(float[n] x) => (y) { a = NonZero(x)  b = Selu(x)  c = my.Op(b)  d = NonZero(c)  y = Bernoulli(d) }"
+        "(float[n] x) => (y) { a = NonZero(x)  b = Mish(x)  c = my.Op(b)  d = NonZero(c)  y = Bernoulli(d) }"
     )
     model.graph.node[0].name = "first"
     with pytest.raises(UnsupportedError) as caught:

@@ -197,6 +197,28 @@ def _celu(b: OnnxBuilder, x: Node, *, alpha: float) -> Node:
     return _below_zero(b, x, b.apply("multiply", b.apply("expm1", b.apply("divide", x, alpha)), alpha))
 
 
+@lowers("Selu", widens=True)
+def _selu(b: OnnxBuilder, x: Node, *, alpha: float, gamma: float) -> Node:
+    return b.apply("multiply", _elu(b, x, alpha=alpha), gamma)
+
+
+@lowers("ThresholdedRelu", widens=True)
+def _thresholded_relu(b: OnnxBuilder, x: Node, *, alpha: float) -> Node:
+    return b.where(b.apply("less", alpha, x), x, b.scalar(0, x.dtype))
+
+
+@lowers("Shrink", widens=True)
+def _shrink(b: OnnxBuilder, x: Node, *, bias: float, lambd: float) -> Node:
+    x = composites.as_floats(b, x)
+    above = b.where(b.apply("less", lambd, x), b.apply("subtract", x, bias), b.scalar(0, x.dtype))
+    return b.where(b.apply("less", x, -lambd), b.apply("add", x, bias), above)
+
+
+@lowers("Softsign", widens=True)
+def _softsign(b: OnnxBuilder, x: Node) -> Node:
+    return b.apply("divide", x, b.apply("add", b.apply("absolute", x), 1))
+
+
 @lowers("Sigmoid", widens=True)
 def _sigmoid(b: OnnxBuilder, x: Node) -> Node:
     return b.apply("divide", 1, b.apply("add", b.apply("exp", b.apply("negative", x)), 1))

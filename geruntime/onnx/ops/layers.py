@@ -125,6 +125,16 @@ def _group_normalization(
     return _scaled_channels(b, b.reshape(normal, x.shape), scale, bias)
 
 
+@lowers("MeanVarianceNormalization", widens=True)
+def _mean_variance_normalization(
+    b: OnnxBuilder, x: Node, *, axes: Sequence[int], epsilon: float = 1e-9
+) -> Node:
+    """Before opset 29, ONNX's definition by other ops cancels too. This epsilon is added after the root."""
+    axes = [b.axis(axis, x.rank) for axis in axes] or range(x.rank)
+    centred = b.apply("subtract", x, composites.mean(b, x, axes))
+    return b.apply("divide", centred, b.apply("add", _root_mean_square(b, centred, axes, 0), epsilon))
+
+
 @lowers("BatchNormalization", limits="training mode only from opset 14 on")
 def _batch_normalization(
     b: OnnxBuilder,
