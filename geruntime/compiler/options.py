@@ -73,6 +73,7 @@ class Target:
     far_bytes: int
     # Upstream's buf_num: 2 where a load can overlap the arithmetic on the tile before it.
     queue_slots: int = 1
+    registers: int = 16
 
     def lanes(self, itemsize: int) -> int:
         """Return how many values of `itemsize` bytes a vector holds. Narrower ones compute in 4 bytes."""

@@ -26,8 +26,9 @@ UNITS_PER_THREAD = 4
 MAX_CHANNELS = 4
 # Columns are not cut narrower than this for the sake of threads.
 MIN_TILE_COLUMNS = 64
-# The rows that a matrix product keeps in registers, and the most panels in one tile.
+# A matrix product keeps a block of sums in registers: this many rows, and a vector across for so many registers.
 REGISTER_ROWS = 6
+REGISTERS_PER_VECTOR = 8
 MAX_TILE_PANELS = 8
 # The part of the left factor that a tile reads again for each panel. ResNet-50 and DistilGPT2 ran 5% faster with
 # this much than with twice as much, on a second cache of 512 KiB.
@@ -232,19 +233,24 @@ class _Tiler:
             math.prod(extents[axis] for axis in axes)
             for axes in (schedule.around, schedule.row_axes, schedule.column_axes)
         )
-        panels = ceil_div(columns, PANEL_COLUMNS)
+        # A block of sums may span several panels, and a tile that ends inside one leaves its registers idle.
+        group = ceil_div(self._target.registers // REGISTERS_PER_VECTOR * self._lanes, PANEL_COLUMNS)
+        groups = ceil_div(columns, group * PANEL_COLUMNS)
         assert self._body.product is not None
         row_bytes = min(self._depth, SLICE_DEPTH) * self._body.steps[self._body.product].dtype.itemsize
         # Each tile packs a right factor that is not constant for itself, which takes more rows to pay.
         left_bytes = LEFT_BYTES * (2 if "right_copy" in self._layout.product else 1)
-        for_threads = rows // ceil_div(self._wanted_units, batch * panels)
+        for_threads = rows // ceil_div(self._wanted_units, batch * groups)
         height = min(left_bytes // max(row_bytes, 1), MAX_TILE_ROWS, max(for_threads, 4 * REGISTER_ROWS))
         if len(schedule.row_axes) == 1:
             self._cut(schedule.row_axes[0], height, REGISTER_ROWS)
         else:
             self._fill(schedule.row_axes, height)
         down = math.prod(ceil_div(extents[axis], self._tile[axis]) for axis in schedule.row_axes)
-        width = min(max(panels // ceil_div(self._wanted_units, batch * down), 1), MAX_TILE_PANELS)
-        *blocks, last = schedule.column_axes
-        self._cut(last, width * PANEL_COLUMNS, PANEL_COLUMNS)
-        self._fill(blocks, width)
+        width = min(max(groups // ceil_div(self._wanted_units, batch * down), 1) * group, MAX_TILE_PANELS)
+        # A convolution counts its panels along an axis of their own.
+        across, *channels = schedule.column_axes
+        panel = 1 if channels else PANEL_COLUMNS
+        self._cut(across, width * panel, min(group, ceil_div(columns, PANEL_COLUMNS)) * panel)
+        for axis in channels:
+            self._cut(axis, PANEL_COLUMNS, PANEL_COLUMNS)

@@ -1,6 +1,7 @@
 """The prebuilt product, for each instruction set that runs here, and with the register blocks of those that may not."""
 
 import ctypes
+import math
 import re
 import subprocess
 from pathlib import Path
@@ -15,7 +16,7 @@ from geruntime.devices.cpu import backend
 from geruntime.devices.cpu.compiler import INCLUDE, compiler_command
 from geruntime.transfer import variants
 from tests import aarch64
-from tests.plans import integers
+from tests.plans import checked_plan, integers
 
 SOURCE = INCLUDE.parents[1] / "devices" / "cpu" / "kernels" / "product.c"
 # Lanes of float32, and registers.
@@ -37,8 +38,10 @@ def products(request, monkeypatch, tmp_path):
         table = ctypes.cast(ctypes.CDLL(tmp_path / "product.so").ge_next_f32_test, ctypes.c_void_p)
         address = ctypes.addressof(table)
         # Vectors of any width are correct on any processor, so only the instructions differ from the real thing.
-        _, own_flags = backend._INSTRUCTION_SETS[variants.active_variant()]
-        monkeypatch.setitem(backend._INSTRUCTION_SETS, variants.active_variant(), (4 * lanes, own_flags))
+        *_, own_flags = backend._INSTRUCTION_SETS[variants.active_variant()]
+        monkeypatch.setitem(
+            backend._INSTRUCTION_SETS, variants.active_variant(), (4 * lanes, registers, own_flags)
+        )
     else:
         before = variants.active_variant()
         variants.limit_variant(request.param)
@@ -55,8 +58,11 @@ def test_the_compiler_sizes_tile_memory_by_the_products_own_constants():
         "GE_SLICE_DEPTH": tile_layout.SLICE_DEPTH,
         "GE_LEFT_PITCH": tile_layout.LEFT_PITCH,
         "BLOCK_ROWS": tiling.REGISTER_ROWS,
+        "BLOCK_VECTORS": tiling.REGISTERS_PER_VECTOR,
     }
-    assert {name: int(re.search(rf"\b{name} = (\d+),", text)[1]) for name in wanted} == wanted
+    assert {
+        name: int(re.search(rf"\b{name} = (?:REGISTER_COUNT / )?(\d+),", text)[1]) for name in wanted
+    } == wanted
 
 
 @pytest.mark.usefixtures("products")
@@ -74,6 +80,16 @@ def test_every_edge_of_a_block_is_numpys():
         image, filters = integers(2, channels, 9, 8), integers(outputs, channels, 3, 3)
         expected = np.einsum("ncyxij,ocij->noyx", sliding_window_view(image, (3, 3), (2, 3)), filters)
         np.testing.assert_array_equal(ge.jit(lambda x, f: ge.ops.conv(x, f))(image, filters), expected)
+
+
+@pytest.mark.parametrize("products", ["as avx512"], indirect=True)
+def test_tiles_end_where_blocks_of_64_columns_do(products, set_threads):
+    set_threads(2)
+    weights, filters = integers(384, 384), integers(384, 32, 1, 1)
+    product = checked_plan(lambda x: x @ weights, integers(16, 384)).kernels[-1].tiling
+    convolution = checked_plan(lambda x: ge.ops.conv(x, filters), integers(1, 32, 14, 14)).kernels[-1].tiling
+    for tiled in (product, convolution):
+        assert math.prod(tiled.tile[axis] for axis in tiled.layout.schedule.column_axes) in (64, 128)
 
 
 @aarch64.needs_tools

@@ -21,12 +21,12 @@ from geruntime.tasks.executor import Executor
 from geruntime.transfer.variants import active_variant
 
 _AVX2 = ("-mavx2", "-mfma", "-mf16c")
-# For each instruction set: the bytes in a register, and the flags that turn it on.
+# For each instruction set: the bytes in a register, how many there are, and the flags that turn it on.
 _INSTRUCTION_SETS = {
-    "baseline": (16, ()),
-    "avx2": (32, _AVX2),
-    "avx512": (64, (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl")),
-    "neon": (16, ()),
+    "baseline": (16, 16, ()),
+    "avx2": (32, 16, _AVX2),
+    "avx512": (64, 32, (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl")),
+    "neon": (16, 32, ()),
 }
 # The smallest first- and second-level caches of current processors, less room for what streams through.
 NEAR_BYTES = 32 << 10
@@ -39,8 +39,8 @@ class CpuBackend(Backend):
     """Compiles for the instruction set that the copy kernels use."""
 
     def __init__(self) -> None:
-        register_bytes, flags = _INSTRUCTION_SETS[active_variant()]
-        self.target = Target(register_bytes, NEAR_BYTES, FAR_BYTES)
+        register_bytes, registers, flags = _INSTRUCTION_SETS[active_variant()]
+        self.target = Target(register_bytes, NEAR_BYTES, FAR_BYTES, registers=registers)
         command = compiler_command()
         self._compiler = CCompiler(command, flags) if command else None
         wanted = os.environ.get("CC") or "cc"
