@@ -13,9 +13,10 @@ case $kind in
     sanitize) export CC=$copy/tools/sanitizing-cc ;;
     sanitize-quick)
         export CC=$copy/tools/sanitizing-cc
-        # Prebuilt kernels are instrumented only for the instruction set that this processor uses.
+        # Prebuilt kernels are instrumented, and tested, only for the instruction set that this processor uses.
         others=$(python -c 'from geruntime.transfer.variants import *; print(*set(VARIANTS) - {active_variant()})')
         for variant in $others; do reused+=(build/temp.*/"$variant"*); done
+        [[ -z $others ]] || set -- "$@" -k "not (${others// / or })"
         ;;
     *) echo "usage: $0 sanitize|sanitize-quick|clang [pytest's arguments]" >&2 && exit 2 ;;
 esac

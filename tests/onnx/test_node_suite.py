@@ -1,6 +1,8 @@
 """The `onnx` package's node tests, through the backend class, with every input fed at run time."""
 
 import warnings
+from contextlib import suppress
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 from geruntime.core.errors import UnsupportedError
+from geruntime.devices.cpu.backend import CpuBackend
 from geruntime.frontends.onnx_backend import GeBackend
 from tests.onnx.onnx_support import parse
 
@@ -66,11 +69,23 @@ def results(case, device="CPU"):
         yield outputs, arrays(expected)
 
 
-def check_shard(cases, shard, device):
+def cases_in(cases, shard):
     # Neighbours share kernels, so a shard is a run of names.
-    names = np.array_split(sorted(cases.keys() - set(OUTSIDE_TOLERANCE)), SHARDS)[shard]
+    return map(cases.get, np.array_split(sorted(cases.keys() - set(OUTSIDE_TOLERANCE)), SHARDS)[shard])
+
+
+def compile_together(some_cases):
+    """Fill the kernel cache in one go. Starting the C compiler takes about as long as compiling a case."""
+    with mock.patch.object(CpuBackend, "compile", side_effect=InterruptedError) as compile_kernels:
+        for case in some_cases:
+            with suppress(Exception):  # A real error comes again when the case is checked.
+                next(results(case))
+    CpuBackend().compile([source for call in compile_kernels.call_args_list for source in call.args[0]])
+
+
+def check_shard(cases, shard, device):
     failures = []
-    for case in map(cases.get, names):
+    for case in cases_in(cases, shard):
         try:
             for outputs, expected in results(case, device):
                 Runner.assert_similar_outputs(expected, outputs, rtol=case.rtol, atol=case.atol)
@@ -84,6 +99,7 @@ def check_shard(cases, shard, device):
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_each_case_passes_or_is_refused(cases, shard):
+    compile_together(cases_in(cases, shard))
     check_shard(cases, shard, "CPU")
 
 
