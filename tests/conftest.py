@@ -12,14 +12,7 @@ LONGEST_FILES = {"test_jupyterlab", "test_manual", "test_node_suite", "test_tuto
 
 
 @pytest.fixture(autouse=True, scope="module")
-def quick_collections():
-    """IPython collects at each reset, which would walk all that earlier files imported and loaded."""
-    gc.collect()
-    gc.freeze()
-
-
-@pytest.fixture(autouse=True, scope="module")
-def no_block_outlives_a_test_file(request, quick_collections):
+def no_block_outlives_a_test_file(request):
     before, failures = ge.memory_stats().live_blocks, request.session.testsfailed
     yield
     if ge.memory_stats().live_blocks > before:

@@ -1,4 +1,5 @@
 import sys
+from unittest import mock
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
@@ -10,6 +11,8 @@ def running_shell():
     main = sys.modules["__main__"]
     shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}), colors="nocolor")
     shell.run_line_magic("load_ext", "geruntime")
+    # A reset collects garbage, which takes most of a second once other tests have loaded PyTorch and ONNX.
+    shell.reset = mock.patch("gc.collect", mock.Mock())(shell.reset)
     yield shell
     InteractiveShell.clear_instance()
     sys.modules["__main__"] = main
