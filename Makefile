@@ -47,7 +47,7 @@ lint: $(VENV)/has-extra-dev
 	cython-lint $$(find geruntime tests -name '*.pyx' -o -name '*.pxd')
 
 pytest: $(VENV)/has-extra-dev build
-	python -m pytest --numprocesses auto --dist loadfile --no-loadscope-reorder --durations 10
+	python -m pytest --numprocesses auto --dist loadfile --no-loadscope-reorder --durations 10 -m "not exhaustive"
 
 typecheck: $(VENV)/has-extra-dev build
 	mypy

@@ -16,6 +16,8 @@ from geruntime.frontends.onnx_backend import GeBackend
 from tests.onnx.onnx_support import parse
 
 SHARDS = 24
+# The last shards hold the cases that repeat another, with its op spelt out in simpler ones.
+PLAIN_SHARDS = 16
 CORE_OPS = set(
     """Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast CastLike Ceil Clip Concat Constant
     ConstantOfShape Conv Cos CumSum DepthToSpace Div Dropout Elu Equal Erf Exp Expand Flatten Floor Gather
@@ -71,7 +73,10 @@ def results(case, device="CPU"):
 
 def cases_in(cases, shard):
     # Neighbours share kernels, so a shard is a run of names.
-    return map(cases.get, np.array_split(sorted(cases.keys() - set(OUTSIDE_TOLERANCE)), SHARDS)[shard])
+    names = sorted(cases.keys() - set(OUTSIDE_TOLERANCE))
+    plain = np.array_split([name for name in names if "_expanded" not in name], PLAIN_SHARDS)
+    expanded = np.array_split([name for name in names if "_expanded" in name], SHARDS - PLAIN_SHARDS)
+    return map(cases.get, [*plain, *expanded][shard])
 
 
 def compile_together(some_cases):
@@ -97,7 +102,13 @@ def check_shard(cases, shard, device):
     assert not failures, "\n".join(failures)
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize(
+    "shard",
+    [
+        *range(PLAIN_SHARDS),
+        *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(PLAIN_SHARDS, SHARDS)),
+    ],
+)
 def test_each_case_passes_or_is_refused(cases, shard):
     compile_together(cases_in(cases, shard))
     check_shard(cases, shard, "CPU")
