@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -49,6 +50,7 @@ class Machine:
 
     def restart(self):
         self.monkeypatch.setattr(kernel_cache, "_loaded", {})
+        self.monkeypatch.setattr(kernel_cache, "_bytes_until_trim", Counter())
 
     @property
     def runs(self):
@@ -95,8 +97,19 @@ def test_a_truncated_library_is_compiled_again(machine, kept):
 
 def test_the_cache_is_bounded(machine, monkeypatch):
     monkeypatch.setattr(kernel_cache, "CACHE_LIMIT_BYTES", 1)
+    monkeypatch.setattr(kernel_cache, "TRIM_INTERVAL_BYTES", 1)
     check()
     ge.jit(softmax)(X)
+    assert len(list(machine.kernels.iterdir())) == 1
+
+
+def test_a_process_trims_the_cache_at_its_first_compile_and_not_at_each(machine, monkeypatch):
+    monkeypatch.setattr(kernel_cache, "CACHE_LIMIT_BYTES", 1)
+    check()
+    ge.jit(softmax)(X)
+    assert len(list(machine.kernels.iterdir())) == 2
+    machine.restart()
+    ge.jit(abs)(X)
     assert len(list(machine.kernels.iterdir())) == 1
 
 
@@ -125,6 +138,7 @@ def test_a_process_killed_while_a_library_is_written_leaves_only_a_draft_which_i
     assert ge.jit(abs)(-np.ones(9)).sum() == 9
     assert drafts.is_dir(), "it might have belonged to a process that is still at work"
     os.utime(drafts, (0, time.time() - kernel_cache.ABANDONED_SECONDS - 1))
+    machine.restart()
     check()
     assert not drafts.exists()
 

@@ -14,6 +14,7 @@ import tempfile
 import threading
 import time
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from hashlib import sha256
@@ -29,6 +30,8 @@ from geruntime.core.progress import report
 
 # Past this size, the libraries that have gone unused for longest are removed.
 CACHE_LIMIT_BYTES = 256 << 20
+# Listing a large cache takes longer than a compile, so a process does it at first and then after adding this much.
+TRIM_INTERVAL_BYTES = 1 << 20
 # Starting a compiler and parsing the headers costs as much as this much source.
 MIN_BATCH_CHARACTERS = 3000
 # Drafts this old belong to a process that was killed.
@@ -43,6 +46,7 @@ _REPORT_SECONDS = 0.2
 # Addresses by compiler identity and symbol. Libraries are never unloaded, since plans hold bare addresses.
 _loaded: dict[tuple[str, str], int] = {}
 _unusable_folders: set[Path] = set()
+_bytes_until_trim: Counter[Path] = Counter()
 
 
 class Build(Protocol):
@@ -146,16 +150,15 @@ class _Shelf:
         finished, next_report = 0, time.monotonic() + _REPORT_SECONDS
         drafts = Path(tempfile.mkdtemp(prefix=_DRAFTS_PREFIX, dir=self.folder))
         try:
-            is_trimmed = False
             while waiting or running:
                 while waiting and len(running) < num_threads():
                     number, batch = waiting.popitem()
                     library = drafts / f"{number}{self.compiler.suffix}"
                     with _ctrl_c_put_off():  # or nobody would know of the compiler that is to be stopped
                         running[library] = self.compiler.start(translation_unit(batch), library), batch
-                if not is_trimmed:  # A large cache takes a while to list, so the compilers go first.
+                if _bytes_until_trim[self.folder] <= 0:  # while the compilers are at work
                     _trim(self.folder)
-                    is_trimmed = True
+                    _bytes_until_trim[self.folder] = TRIM_INTERVAL_BYTES
                 time.sleep(_POLL_SECONDS)
                 for library, (build, batch) in list(running.items()):
                     if build.done():
@@ -178,6 +181,7 @@ class _Shelf:
             raise
         contents = library.read_bytes()
         library.write_bytes(contents + sha256(contents).digest())
+        _bytes_until_trim[self.folder] -= len(contents)
         for source in batch:
             draft = library.with_name(source.symbol)
             try:
