@@ -130,7 +130,7 @@ def _mean_variance_normalization(
     b: OnnxBuilder, x: Node, *, axes: Sequence[int], epsilon: float = 1e-9
 ) -> Node:
     """Before opset 29, ONNX's definition by other ops cancels too. This epsilon is added after the root."""
-    axes = [b.axis(axis, x.rank) for axis in axes] or range(x.rank)
+    axes = b.axes(axes or range(x.rank), x.rank)
     centred = b.apply("subtract", x, composites.mean(b, x, axes))
     return b.apply("divide", centred, b.apply("add", _root_mean_square(b, centred, axes, 0), epsilon))
 
