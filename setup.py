@@ -24,9 +24,10 @@ DIRECTIVES = {
     "autotestdict": False,
 }
 
-KERNELS = PACKAGE / "transfer" / "kernels"
-PRODUCT = PACKAGE / "devices" / "cpu" / "kernels" / "product.c"
-INCLUDE = PACKAGE / "core" / "include"
+KERNELS = PACKAGE / "kernels"
+COPY = KERNELS / "copy"
+PRODUCT = KERNELS / "product" / "product.c"
+INCLUDE = KERNELS / "include"
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 # Once out of registers, GCC otherwise rebuilds each vector constant from an integer on every turn of a loop.
@@ -48,9 +49,9 @@ def variants():
 
 def copy_objects(name, lanes, flags):
     """Yield a folder name, a source file and its flags for each object file of a variant's copy kernels."""
-    yield name, KERNELS / "casts.c", [*flags, "-O2", f"-DGE_LANES={lanes}", "-DWIDE=0"]
-    yield f"{name}-wide", KERNELS / "casts.c", [*flags, "-O2", f"-DGE_LANES={lanes // 2}", "-DWIDE=1"]
-    yield name, KERNELS / "moves.c", [*flags, "-O3", f"-DGE_LANES={lanes}"]
+    yield name, COPY / "casts.c", [*flags, "-O2", f"-DGE_LANES={lanes}", "-DWIDE=0"]
+    yield f"{name}-wide", COPY / "casts.c", [*flags, "-O2", f"-DGE_LANES={lanes // 2}", "-DWIDE=1"]
+    yield name, COPY / "moves.c", [*flags, "-O3", f"-DGE_LANES={lanes}"]
 
 
 def product_objects(name, lanes, flags):
@@ -65,7 +66,7 @@ PREBUILT = {"geruntime.transfer.variants": copy_objects, "geruntime.devices.cpu.
 def with_includes(source: Path) -> set[Path]:
     """Return a C or Cython file and all of our headers that it reads."""
     names = re.findall(r'^(?:#include|cdef extern from) "(.+?)"', source.read_text(), re.MULTILINE)
-    places = [folder / name for name in names for folder in (source.parent, INCLUDE)]
+    places = [folder / name for name in names for folder in (source.parent, KERNELS, INCLUDE)]
     headers = filter(Path.exists, places)
     return {source}.union(*map(with_includes, headers))
 
@@ -111,7 +112,7 @@ def extension(source: Path) -> Extension:
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(source)],
-        include_dirs=[str(INCLUDE), str(source.parent), np.get_include()],
+        include_dirs=[str(KERNELS), str(INCLUDE), str(source.parent), np.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         depends=sorted(map(str, with_includes(source) - {source})),
         extra_compile_args=["-O2", "-g0", "-ffp-contract=off"],

@@ -12,11 +12,11 @@ from geruntime.core.tensor import Tensor, empty, tensor, zeros
 
 # The function hides the subpackage of the same name, so reach that with `from geruntime.devices import ...`.
 from geruntime.devices import devices
-from geruntime.graph import ops
 from geruntime.graph.ir import Graph
-from geruntime.graph.tracing.functions import trace
-from geruntime.graph.user_ops import register_op
 from geruntime.onnx import from_onnx
+from geruntime.tracing import ops
+from geruntime.tracing.functions import trace
+from geruntime.tracing.user_ops import register_op
 from geruntime.transfer.batch import to_device, to_host
 
 # These are imported when first asked for. The compiler alone would double the time of importing the package.

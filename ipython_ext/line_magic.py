@@ -22,7 +22,7 @@ import geruntime as ge
 from geruntime.analysis.profile import Profile
 from geruntime.frontends.model_files import import_onnx
 from geruntime.frontends.system import devices_view
-from geruntime.graph.tracing.functions import TracedFunction
+from geruntime.tracing.functions import TracedFunction
 from geruntime.views import render
 from geruntime.views.code import code_html, code_text
 from geruntime.views.markup import Content, facts, panel

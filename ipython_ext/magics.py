@@ -20,8 +20,8 @@ from IPython.display import display
 
 import geruntime as ge
 from geruntime.analysis.profile import Profile
-from geruntime.frontends.cells import CellOptions, CellRun, run_cell
-from geruntime.graph.tracing.recording import is_own_file
+from geruntime.capture import CellOptions, CellRun, run_cell
+from geruntime.tracing.recording import is_own_file
 from geruntime.views.card import Card
 from ipython_ext.display import explore
 

@@ -7,13 +7,13 @@ import pytest
 
 PACKAGE = Path(__file__).parent.parent / "geruntime"
 LAYERS = [
-    "core", "transfer", "graph", "onnx", "compiler", "codegen", "tasks", "devices", "runtime", "analysis",
-    "views", "frontends",
+    "core", "transfer", "graph", "tracing", "onnx", "compiler", "codegen", "tasks", "devices", "runtime",
+    "capture", "analysis", "views", "frontends",
 ]  # fmt: skip
 IMPORT = re.compile(r"^\s*(?:from|c?import) (?:geruntime\.|\.\.)(\w+)", re.MULTILINE)
 SLOW_IMPORTS = re.compile(
     r"asyncio|concurrent|json|logging|multiprocessing|numpy\.(ma|random|testing)\b"
-    r"|geruntime\.(compiler|codegen|tasks|runtime|analysis|views|frontends|onnx\.|\w+\.cuda)"
+    r"|geruntime\.(compiler|codegen|tasks|runtime|capture|analysis|views|frontends|onnx\.|\w+\.cuda)"
 )
 FOLDERS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
 

@@ -1,6 +1,6 @@
 """Derives the coefficients and constants of the kernels' math functions.
 
-    python tools/fit_polynomials.py > geruntime/core/include/coefficients.h
+    python tools/fit_polynomials.py > geruntime/kernels/include/coefficients.h
 
 Each fit minimises the largest weighted error by Lawson's iteration: least squares, repeated with more
 weight wherever the error was large. Unlike Remez exchange it needs no starting guess for a rational

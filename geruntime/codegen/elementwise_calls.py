@@ -6,7 +6,7 @@ from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
 from geruntime.codegen.softmax import is_shifted_exp
 from geruntime.core.dtypes import FLOAT32, DType
-from geruntime.graph.user_ops import OPERAND_NAMES
+from geruntime.graph.table import OPERAND_NAMES
 
 
 def rounded(expression: str, dtype: DType) -> str:

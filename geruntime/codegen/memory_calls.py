@@ -1,14 +1,11 @@
-"""Emitters for the steps that touch memory: loads, stores, transposes and gathers."""
+"""Emitters for loads and stores."""
 
-from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
-from geruntime.codegen.source import indented
-from geruntime.compiler.kernel import Action
-from geruntime.graph.dims import when_large
-from geruntime.transfer.permutations import TransposeType, transpose_type
 
 
-class _Transfer(ApiCall):
+class MemoryCall(ApiCall):
+    """An emitter that walks one operand."""
+
     def parse(self) -> None:
         self.access = self.step.accesses[0]
         self.vector_axis = self.frame.schedule.vector_axis
@@ -28,7 +25,7 @@ class _Transfer(ApiCall):
 
 
 @registered("load")
-class LoadCall(_Transfer):
+class LoadCall(MemoryCall):
     """Reads an operand: one element for all lanes, neighbours, or elements a stride apart."""
 
     def emit(self) -> None:
@@ -36,7 +33,7 @@ class LoadCall(_Transfer):
 
 
 @registered("store", "concat")
-class StoreCall(_Transfer):
+class StoreCall(MemoryCall):
     """Writes a result. A part of a concatenation is only a store with the strides of the whole."""
 
     def emit(self) -> None:
@@ -50,83 +47,3 @@ class StoreCall(_Transfer):
             stride = frame.stride(self.access, self.vector_axis)
             call = f"ge_store_strided_{name}({address}, {stride}, {value}, {frame.lane_count})"
         frame.write(f"{call};  // {self.note}")
-
-
-@registered("transpose")
-class TransposeCall(_Transfer):
-    """Loads or stores an operand that is contiguous across the vector axis, by way of a transposed tile."""
-
-    def parse(self) -> None:
-        super().parse()
-        schedule = self.frame.schedule
-        self.is_load = self.step.action is Action.LOAD
-        loops = [axis for axis in range(len(self.access.strides)) if self.access.strides[axis] != 0]
-        in_memory = sorted(loops, key=lambda axis: abs(when_large(self.access.strides[axis])), reverse=True)
-        in_kernel = sorted(loops, key=lambda axis: axis == schedule.vector_axis)
-        source, result = (in_memory, in_kernel) if self.is_load else (in_kernel, in_memory)
-        self.permutation = tuple(source.index(axis) for axis in result)
-        self.type = transpose_type(self.permutation)
-
-    def before_sweep(self) -> None:
-        if self.is_load:
-            self._transpose()
-
-    def emit(self) -> None:
-        frame, name = self.frame, self.step.dtype.name
-        address = frame.staged_address(self.number)
-        if self.is_load:
-            frame.define(self.number, f"ge_load_{name}({address}, {frame.lane_count})", "load")
-        else:
-            frame.write(f"ge_store_{name}({address}, {self.arguments[0]}, {frame.lane_count});  // store")
-
-    def after_sweep(self) -> None:
-        if not self.is_load:
-            self._transpose()
-
-    def _transpose(self) -> None:
-        # Whatever the permutation, a tile of it is a plain matrix transpose: the other axes are in the address.
-        frame = self.frame
-        frame.include("transpose.h")
-        tile = f"{frame.staged_tile(self.number)}, {frame.tile_size(self.vector_axis)}"
-        memory = f"{frame.tile_corner(self.access)}, {frame.stride(self.access, self.vector_axis)}"
-        along, across = (
-            f"span{a}.end - span{a}.begin" for a in (self.vector_axis, frame.schedule.cross_axis)
-        )
-        operands = (
-            f"{tile}, {memory}, {along}, {across}" if self.is_load else f"{memory}, {tile}, {across}, {along}"
-        )
-        kind = self.type.name if self.type is not TransposeType.INVALID else "general"
-        frame.write(
-            f"// transpose {''.join(map(str, self.permutation))}, {kind}",
-            f"ge_transpose_tile({operands}, {self.step.dtype.itemsize});",
-        )
-
-
-@registered("gather")
-class GatherCall(_Transfer):
-    """Reads at computed positions, each checked first."""
-
-    def emit(self) -> None:
-        frame, (index,) = self.frame, self.step.arguments
-        at = f"at{self.number}"
-        size = frame.field(f"size{self.number}", self.step.size)
-        address = f"{frame.address(self.access)} + {at} * {frame.private_stride(self.access)}"
-
-        def check(lane: str) -> list[str]:
-            call = f"ge_checked_index(launch, {self.number}, v{index}[{lane}], {size})"
-            return [f"const int64_t {at} = {call};", f"if ({at} < 0) return;"]
-
-        if self.vector_axis not in frame.body.axes_of[index]:
-            frame.hoist(*check("0"), depth=frame.depth_for(steps=[index]))
-            frame.define(self.number, self.load_from(address), self.note)
-            return
-        picked = f"picked{self.number}"
-        lane = "0" if self.vector_stride == 0 else f"lane * {frame.stride(self.access, self.vector_axis)}"
-        frame.write(
-            f"{vocabulary.element(self.step.dtype)} {picked}[GE_LANES] = {{0}};",
-            f"for (int lane = 0; lane < {frame.lane_count}; lane++) {{",
-            *indented([*check("lane"), f"{picked}[lane] = ({address})[{lane}];"]),
-            "}",
-            depth=frame.depth_for(frame.body.axes_of[self.number], [index]),
-        )
-        frame.define(self.number, f"ge_load_{self.step.dtype.name}({picked}, GE_LANES)", self.note)

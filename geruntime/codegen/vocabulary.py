@@ -12,6 +12,7 @@ _HEADER_OPS = {
 }
 _OP_HEADERS = {name: header for header, names in _HEADER_OPS.items() for name in names.split()}
 _COMPLEX_OPS = {"cast", "where", "add", "subtract", "multiply", "negative", "equal", "not_equal"}
+COMBINERS = {table.SUM: "add", table.PROD: "multiply", table.MAX: "maximum", table.MIN: "minimum"}
 
 
 def register(dtype: DType) -> str:
@@ -43,6 +44,17 @@ def op_header(op: Op, dtype: DType) -> str:
     if op is table.POWER and dtype.kind == "f":
         return "exponential.h"
     return _OP_HEADERS.get(op.name, "arithmetic.h")
+
+
+def identity(op: Op, dtype: DType) -> str:
+    """Return the C value that a reduction starts from."""
+    if op in (table.SUM, table.PROD) or dtype.kind == "b":
+        return "0" if op in (table.SUM, table.MAX) else "1"
+    if dtype.kind == "f":
+        return "-__builtin_inf()" if op is table.MAX else "__builtin_inf()"
+    if op is table.MIN:
+        return f"{dtype.name.upper()}_MAX"
+    return "0" if dtype.kind == "u" else f"{dtype.name.upper()}_MIN"
 
 
 def is_covered(node: Node) -> bool:

@@ -12,7 +12,7 @@ from geruntime.compiler.cases import schedules_for
 from geruntime.compiler.kernel import Body
 from geruntime.compiler.options import Options, Target
 from geruntime.compiler.tile_layout import TileLayout, lay_out
-from geruntime.compiler.tiling import Tiling, choose_tiling
+from geruntime.compiler.tiling import Tiling
 from geruntime.core.tensor import Tensor
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Node
@@ -40,9 +40,9 @@ class Backend(ABC):
         """Return the tiling cases of a kernel."""
         return [lay_out(case, self.target) for case in schedules_for(body, self.target)]
 
+    @abstractmethod
     def tiling(self, cases: Sequence[TileLayout], sizes: Sizes, threads: int) -> Tiling:
         """Choose among `cases` for one set of input shapes."""
-        return choose_tiling(cases, sizes, self.target, threads)
 
     @abstractmethod
     def supports(self, node: Node) -> bool:

@@ -6,7 +6,7 @@ from importlib.metadata import PackageNotFoundError, version
 from geruntime.core.pool import num_threads
 from geruntime.devices import devices
 from geruntime.devices.cpu.compiler import compiler_command
-from geruntime.devices.cpu.kernel_cache import cache_folder
+from geruntime.devices.kernel_cache import cache_folder
 from geruntime.transfer.variants import active_variant
 from geruntime.views.markup import note, panel, table
 from geruntime.views.text import columns

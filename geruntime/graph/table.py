@@ -13,6 +13,9 @@ import numpy as np
 from geruntime.core.errors import GeValueError
 from geruntime.graph import meanings
 
+# What the C expression of a user's op calls its operands.
+OPERAND_NAMES = "xyz"
+
 
 class Kind(Enum):
     """An op's fusion class."""

@@ -20,8 +20,6 @@ from geruntime.core.hooks import Displayable, hook
 from geruntime.core.tensor import Tensor
 from geruntime.graph.feeds import coerce_feeds, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily
-from geruntime.graph.tracing.functions import Dynamic, TracedFunction
-from geruntime.graph.tracing.recording import current_recording
 from geruntime.runtime.binding import Outputs, bind_inputs
 from geruntime.runtime.compiled import Compiled
 from geruntime.runtime.plan import Plan
@@ -29,6 +27,8 @@ from geruntime.runtime.recent import Recent
 from geruntime.runtime.session import Session
 from geruntime.tasks.dispatch import Dispatcher, as_returned
 from geruntime.tasks.executor import Workspaces
+from geruntime.tracing.functions import Dynamic, TracedFunction
+from geruntime.tracing.recording import current_recording
 
 # How many graphs a model keeps compiled: one for each kind of arguments, and for each set of fetched values.
 MAX_GRAPHS = 64

@@ -11,10 +11,10 @@ from typing import Any
 from geruntime.compiler.options import Options
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.graph.table import VARIABLE
-from geruntime.graph.tracing.functions import TracedFunction
 from geruntime.runtime.model import Model
 from geruntime.runtime.recent import Recent
 from geruntime.runtime.session import Session
+from geruntime.tracing.functions import TracedFunction
 
 # Each task of a pool may bring the model again, and nothing else holds it between two tasks.
 MAX_RECEIVED = 4

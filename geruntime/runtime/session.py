@@ -17,11 +17,11 @@ from geruntime.core.forks import fork_safe_lock
 from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor, allocate, as_tensor, copy_elements
 from geruntime.graph import table
-from geruntime.graph.tracing.aliasing import Memory
-from geruntime.graph.tracing.arguments import Traceable
-from geruntime.graph.tracing.promotion import convert
-from geruntime.graph.tracing.recording import Recording, current_recording
-from geruntime.graph.tracing.tracer import Tracer
+from geruntime.tracing.aliasing import Memory
+from geruntime.tracing.arguments import Traceable
+from geruntime.tracing.promotion import convert
+from geruntime.tracing.recording import Recording, current_recording
+from geruntime.tracing.tracer import Tracer
 
 _session_ids = itertools.count(1)
 # NumPy writes a result only into its own kind of dtype, or a later one.

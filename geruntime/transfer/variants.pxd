@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 from geruntime.core.dtypes cimport DType
 
 
-cdef extern from "kernels/kernels.h" nogil:
+cdef extern from "copy/kernels.h" nogil:
     enum:
         CAST_GROUP "GE_CAST_GROUP"
         CACHE_LINE "GE_CACHE_LINE"

@@ -7,7 +7,7 @@ from geruntime.core.dtypes cimport DType, as_dtype
 from geruntime.core.errors import GeValueError
 
 
-cdef extern from "kernels/dispatch.h":
+cdef extern from "copy/dispatch.h":
     enum:
         GE_DTYPE_COUNT
         GE_VARIANT_COUNT

@@ -11,14 +11,14 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import geruntime as ge
-from geruntime.compiler import packing, tile_layout, tiling
-from geruntime.devices.cpu import backend
+from geruntime.compiler import packing, tile_layout
+from geruntime.devices.cpu import backend, tiling
 from geruntime.devices.cpu.compiler import INCLUDE, compiler_command
 from geruntime.transfer import variants
 from tests import aarch64
 from tests.plans import checked_plan, integers
 
-SOURCE = INCLUDE.parents[1] / "devices" / "cpu" / "kernels" / "product.c"
+SOURCE = INCLUDE.parent / "product" / "product.c"
 # Lanes of float32, and registers.
 FOREIGN = {"as avx512": (16, 32), "as neon": (4, 32)}
 

@@ -8,7 +8,7 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
-from geruntime.devices.cpu.compiler import INCLUDE
+from geruntime.devices.kernel_cache import INCLUDE
 
 EMULATION = Path(__file__).parent / "emulation"
 CXX = (

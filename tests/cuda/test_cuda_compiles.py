@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 
 import geruntime as ge
-from geruntime.codegen.cuda.cases import cases_for
-from geruntime.codegen.cuda.dialect import emit_kernel, with_wide_indices
 from geruntime.codegen.source import compatible_sets, translation_unit
 from geruntime.codegen.vocabulary import is_covered
 from geruntime.compiler.lowering import lower
@@ -19,7 +17,9 @@ from geruntime.compiler.program import KernelWork
 from geruntime.compiler.schedule import Case
 from geruntime.core import progress
 from geruntime.core.dtypes import DTYPES, FLOAT32, FLOAT64
-from geruntime.devices.cpu import kernel_cache
+from geruntime.devices import kernel_cache
+from geruntime.devices.cuda.cases import cases_for
+from geruntime.devices.cuda.dialect import emit_kernel, with_wide_indices
 from tests.cuda.cuda_kernels import everything, normal
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import geruntime as ge
 from geruntime.core.dtypes import DTYPES
-from geruntime.devices.cpu.kernel_cache import load_kernels
+from geruntime.devices.kernel_cache import load_kernels
 
 pytestmark = pytest.mark.usefixtures("gpu")
 EXAMPLES = int(os.environ.get("GERUNTIME_EXAMPLES", "15"))

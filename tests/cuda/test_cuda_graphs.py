@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import geruntime as ge
-from geruntime.codegen.cuda import tiling
-from geruntime.codegen.cuda.dialect import emit_kernel, with_wide_indices
+from geruntime.devices.cuda import tiling
+from geruntime.devices.cuda.dialect import emit_kernel, with_wide_indices
 from geruntime.graph.reference import run_reference
 from tests.arena_checker import check_arena
 from tests.cuda.cuda_kernels import KERNELS, everything, normal, softmax

@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 
 import geruntime as ge
-from geruntime.devices.cpu import kernel_cache
+from geruntime.devices import kernel_cache
 from geruntime.frontends.cli import main
 from tests.onnx.onnx_support import parse
 

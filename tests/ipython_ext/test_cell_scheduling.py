@@ -11,9 +11,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import geruntime as ge
-from geruntime.frontends.cells import CellOptions, executing, loops, run_cell
-from geruntime.frontends.cells.interpreter import Interpreter
-from geruntime.frontends.cells.scheduler import Scheduler
+from geruntime.capture import CellOptions, executing, loops, run_cell
+from geruntime.capture.interpreter import Interpreter
+from geruntime.capture.scheduler import Scheduler
 from geruntime.graph.reference import run_reference
 
 # Every name holds a 4 x 4 array of integers throughout.

@@ -6,7 +6,7 @@ from IPython.core.error import UsageError
 from nbclient.exceptions import CellExecutionError
 
 import geruntime as ge
-from geruntime.devices.cpu import kernel_cache
+from geruntime.devices import kernel_cache
 from tests.notebooks import execute, notebook_of
 
 BLOCK = "h = np.tanh(x @ w + b)\ny = h / h.sum(axis=-1, keepdims=True)"

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 HERE = Path(__file__).parent
-INCLUDE = HERE.parents[1] / "geruntime" / "core" / "include"
+INCLUDE = HERE.parents[1] / "geruntime" / "kernels" / "include"
 COMPILER = shlex.split(os.environ.get("CC", "cc"))
 EMULATOR = shlex.split(os.environ.get("EMULATOR", ""))
 

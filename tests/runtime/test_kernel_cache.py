@@ -16,7 +16,8 @@ import psutil
 import pytest
 
 import geruntime as ge
-from geruntime.devices.cpu import backend, kernel_cache
+from geruntime.devices import kernel_cache
+from geruntime.devices.cpu import backend
 from geruntime.devices.cpu.compiler import CCompiler, compiler_command
 from tests.plans import normal, softmax
 

@@ -3,7 +3,7 @@ import onnxruntime
 import pytest
 
 import geruntime as ge
-from geruntime.devices.cpu import kernel_cache
+from geruntime.devices import kernel_cache
 from tests.arena_checker import check_arena
 from tests.downloads import download
 

@@ -10,6 +10,7 @@ import geruntime as ge
 from geruntime.compiler import cases, jobs, passes, tiling
 from geruntime.compiler.options import LATER_PASSES
 from geruntime.compiler.passes import PASSES
+from geruntime.devices.cpu import tiling as cpu_tiling
 from geruntime.graph.reference import run_reference
 from tests.arena_checker import check_arena
 from tests.layered_programs import LAYERS, layered_programs
@@ -44,12 +45,13 @@ def check(program, *, dynamic=False, **options):
 @pytest.fixture
 def small_work_is_shared(monkeypatch):
     """Makes small graphs take the paths of large ones: many tiles, split reductions, subgraphs, thin products."""
-    for module in (cases, tiling):
+    for module in (cases, cpu_tiling):
         monkeypatch.setattr(module, "MIN_SPLIT_ROW", 8)
         monkeypatch.setattr(module, "MIN_SPLIT_COLUMN", 8)
-    monkeypatch.setattr(tiling, "PARALLEL_WORK", 1)
+    for module in (tiling, cpu_tiling):
+        monkeypatch.setattr(module, "PARALLEL_WORK", 1)
     monkeypatch.setattr(cases, "SHORT_ROW", 3)
-    monkeypatch.setattr(tiling, "UNIT_WORK", 16)
+    monkeypatch.setattr(cpu_tiling, "UNIT_WORK", 16)
     monkeypatch.setattr(jobs, "MIN_SLICE_ROWS", 1)
     monkeypatch.setattr(passes, "MIN_THIN_WORK", 1)
     monkeypatch.setattr(passes, "THIN_TERMS", 1)

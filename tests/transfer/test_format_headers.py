@@ -30,7 +30,7 @@ def call(request, tmp_path_factory):
     command = [
         *shlex.split(os.environ.get("CC", "cc")), *flags, f"-DGE_LANES={lanes}", "-O2", "-ffp-contract=off",
         "-Wall", "-Wextra", "-Werror", "-Wno-psabi", "-shared", "-fPIC",
-        "-I", PACKAGE / "core" / "include", "-I", PACKAGE / "transfer" / "kernels",
+        "-I", PACKAGE / "kernels" / "include", "-I", PACKAGE / "kernels" / "copy",
         Path(__file__).with_name("format_headers.c"), "-o", library,
     ]  # fmt: skip
     subprocess.run(command, check=True)

@@ -11,7 +11,7 @@ import geruntime as ge
 from tests.aarch64 import COMPILER, EMULATOR, needs_tools
 from tests.transfer.copy_support import NUMPY, assert_same, expected_cast, hard_values, random_array
 
-KERNELS = Path(ge.__file__).parent / "transfer" / "kernels"
+KERNELS = Path(ge.__file__).parent / "kernels" / "copy"
 CAST_GROUP = 32
 
 pytestmark = needs_tools
@@ -26,7 +26,7 @@ def drive(tmp_path_factory):
         "-ffp-contract=off",
         "-fwrapv",
         f"-I{KERNELS}",
-        f"-I{KERNELS}/../../core/include",
+        f"-I{KERNELS}/../include",
     ]
     objects = {  # as setup.py builds them
         "narrow.o": [KERNELS / "casts.c", "-O2", "-DGE_LANES=4", "-DWIDE=0"],

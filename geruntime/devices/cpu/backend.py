@@ -6,15 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from geruntime.codegen.c_dialect import emit_kernel
 from geruntime.codegen.source import Source
 from geruntime.codegen.vocabulary import is_covered
 from geruntime.compiler.options import Options, Target
 from geruntime.compiler.tile_layout import TileLayout
+from geruntime.compiler.tiling import Tiling
 from geruntime.devices.backend import Backend
 from geruntime.devices.cpu.compiler import CCompiler, compiler_command
-from geruntime.devices.cpu.kernel_cache import load_kernels
+from geruntime.devices.cpu.dialect import emit_kernel
 from geruntime.devices.cpu.products import active_products
+from geruntime.devices.cpu.tiling import choose_tiling
+from geruntime.devices.kernel_cache import load_kernels
+from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Node
 from geruntime.tasks.definitions import Task
 from geruntime.tasks.executor import Executor
@@ -59,6 +62,9 @@ class CpuBackend(Backend):
 
     def supports(self, node: Node) -> bool:
         return self._compiler is not None and is_covered(node)
+
+    def tiling(self, cases: Sequence[TileLayout], sizes: Sizes, threads: int) -> Tiling:
+        return choose_tiling(cases, sizes, self.target, threads)
 
     def emit(self, cases: Sequence[TileLayout]) -> Source:
         return emit_kernel(cases, self.target)

@@ -12,8 +12,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from geruntime.devices.cpu.compiler_run import CompilerRun
-
-INCLUDE = Path(__file__).parents[2] / "core" / "include"
+from geruntime.devices.kernel_cache import INCLUDE
 
 # Contraction is off so that fusing never changes a rounding. Integers wrap, as NumPy's do.
 FLAGS = (

@@ -3,7 +3,7 @@
 from geruntime.transfer.variants import VARIANTS, active_variant
 
 
-cdef extern from "kernels/dispatch.h":
+cdef extern from "product/dispatch.h":
     ctypedef struct ge_products:
         pass
     const ge_products *ge_product_variants

@@ -6,9 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from geruntime.codegen.cuda.cases import TARGET, cases_for
-from geruntime.codegen.cuda.dialect import emit_kernel
-from geruntime.codegen.cuda.tiling import BlockTiling, choose_blocks
 from geruntime.codegen.source import Source
 from geruntime.codegen.vocabulary import is_covered
 from geruntime.compiler.kernel import Body
@@ -17,8 +14,11 @@ from geruntime.compiler.tile_layout import TileLayout
 from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor, allocate
 from geruntime.devices.backend import Backend
-from geruntime.devices.cpu.kernel_cache import load_kernels
+from geruntime.devices.cuda.cases import TARGET, cases_for
+from geruntime.devices.cuda.dialect import emit_kernel
 from geruntime.devices.cuda.executor import GraphExecutor
+from geruntime.devices.cuda.tiling import BlockTiling, choose_blocks
+from geruntime.devices.kernel_cache import load_kernels
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Node
 from geruntime.graph.meanings import Array

@@ -10,8 +10,8 @@ from typing import Any
 from cuda.bindings import nvrtc
 
 from geruntime.core.errors import GeRuntimeError
-from geruntime.devices.cpu.compiler import INCLUDE
 from geruntime.devices.cuda.driver import Context, api, call
+from geruntime.devices.kernel_cache import INCLUDE
 
 # Contraction is off so that fusing never changes a rounding. The headers are C, with no execution spaces.
 FLAGS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")

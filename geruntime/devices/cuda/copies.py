@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from geruntime.codegen.cuda.calls import conversion
-from geruntime.codegen.cuda.cases import cases_for
-from geruntime.codegen.cuda.dialect import emit_kernel
-from geruntime.codegen.cuda.tiling import choose_blocks
 from geruntime.codegen.source import Source
 from geruntime.compiler.kernel import Access, Action, Body, Step
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.core.dtypes import DType, as_dtype
 from geruntime.core.tensor import Tensor, empty
+from geruntime.devices.cuda.calls import conversion
+from geruntime.devices.cuda.cases import cases_for
 from geruntime.devices.cuda.compiler import CudaCompiler
+from geruntime.devices.cuda.dialect import emit_kernel
 from geruntime.devices.cuda.driver import api, call
 from geruntime.devices.cuda.launch import Launch, Operand
+from geruntime.devices.cuda.tiling import choose_blocks
 from geruntime.graph import dims
 from geruntime.graph.dims import Dim, Sizes
 from geruntime.graph.meanings import is_narrow

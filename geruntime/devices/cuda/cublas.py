@@ -6,10 +6,10 @@ from typing import Any
 
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from geruntime.codegen.cuda.products import Gemm
 from geruntime.core.dtypes import FLOAT64
 from geruntime.core.errors import GeMemoryError, GeRuntimeError
 from geruntime.core.tensor import Tensor
+from geruntime.devices.cuda.gemm import Gemm
 
 # What NVIDIA recommends for Hopper. Without a workspace, a captured call would allocate one inside the graph.
 WORKSPACE_BYTES = 32 << 20

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from geruntime.codegen.cuda.tiling import BlockTiling
 from geruntime.compiler.kernel import Action
 from geruntime.compiler.program import Program
 from geruntime.core.errors import GeIndexError
@@ -21,6 +20,7 @@ from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor, allocate
 from geruntime.devices.cuda.driver import DEFAULT_STREAM, Resource, api, call
 from geruntime.devices.cuda.launch import Launch, Operand
+from geruntime.devices.cuda.tiling import BlockTiling
 from geruntime.graph.dims import Sizes
 from geruntime.graph.meanings import Array, index_error
 from geruntime.graph.reference import evaluate

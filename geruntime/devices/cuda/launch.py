@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from geruntime.codegen.cuda.dialect import with_wide_indices
-from geruntime.codegen.cuda.products import workspace_port
-from geruntime.codegen.cuda.tiling import BlockTiling
 from geruntime.codegen.source import Source
-from geruntime.devices.cpu.kernel_cache import load_kernels
 from geruntime.devices.cuda.compiler import CudaCompiler
+from geruntime.devices.cuda.dialect import with_wide_indices
 from geruntime.devices.cuda.driver import api, call
+from geruntime.devices.cuda.gemm import workspace_port
+from geruntime.devices.cuda.tiling import BlockTiling
+from geruntime.devices.kernel_cache import load_kernels
 
 
 class Operand(NamedTuple):

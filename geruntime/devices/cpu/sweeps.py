@@ -1,0 +1,91 @@
+"""Writes one sweep of a kernel in vector C: its loops, and the calls of its steps in and around them."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from geruntime.codegen import elementwise_calls, scan_call  # noqa: F401 (they register themselves)
+from geruntime.codegen.api_call import API_CALLS, call_name, write_calls
+from geruntime.codegen.frame import Frame
+from geruntime.compiler.kernel import Action
+from geruntime.compiler.schedule import Case, Sweep, assumed
+from geruntime.devices.cpu import matmul_call, memory_calls  # noqa: F401
+from geruntime.devices.cpu.reduce_call import ReduceCall
+
+# Unrolling made the short sweeps of layer norm and softmax 10 to 25% faster. Longer ones only compile slower.
+MAX_UNROLLED_STEPS = 10
+# Across rows this short, such as points in space, the loop along a row costs as much as its body.
+MAX_UNROLLED_ROW = 4
+# A stretch is totalled in registers. Along a row, it is short enough that a plain sum loses no accuracy. Down columns,
+# its rows are few enough to share a set of the nearest cache. Unrolling those ran 25% faster, but compiled 50% slower.
+ROW_STRETCH = "128 * GE_LANES"
+COLUMN_STRETCH = "8"
+
+
+def write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
+    """Write a sweep. In a split kernel, one with reductions runs in the launch `phase`, and ends it."""
+    calls = [API_CALLS[call_name(frame, number)](frame, number) for number in sweep.computed]
+    reductions = [call for call in calls if isinstance(call, ReduceCall)]
+    condition = _split_condition(frame, sweep, phase) if frame.schedule.case.is_split else ""
+    write_calls(frame, sweep, calls, condition, _loops(frame, sweep, reductions))
+
+
+def _split_condition(frame: Frame, sweep: Sweep, phase: int) -> str:
+    if frame.schedule.reductions(sweep):
+        return f"phase == {phase}"
+    stores = frame.body.steps[sweep.computed[-1]].action is Action.STORE
+    # Every part knows the row's results, and one stores them.
+    return "part == 0" if stores and not frame.body.inner <= set(sweep.loops) else ""
+
+
+def _write_prefetches(frame: Frame, sweep: Sweep) -> None:
+    """A row is read in its first sweep and written in its last. Keep memory busy in the next to last."""
+    schedule, body = frame.schedule, frame.body
+    is_next_to_last = len(schedule.sweeps) > 2 and sweep is schedule.sweeps[-2]
+    if schedule.case is not Case.ROWS or not (is_next_to_last and schedule.around and sweep.loops):
+        return
+    row, prefetch = schedule.around[-1], "GE_PREFETCH" if _is_unrolled(frame, sweep) else "__builtin_prefetch"
+    for number in body.transfers:
+        (access,) = body.steps[number].accesses
+        if access.strides[schedule.vector_axis] != 1 or access.strides[row] == 0:
+            continue
+        if body.steps[number].action is Action.STORE:
+            frame.write(f"{prefetch}({frame.address(access)}, 1);")
+        else:
+            frame.write(f"{prefetch}({frame.address(access, {row: f'(i{row} + 1)'})}, 0);")
+
+
+def _is_unrolled(frame: Frame, sweep: Sweep) -> bool:
+    schedule, body = frame.schedule, frame.body
+    is_tiny = schedule.case is Case.SHORT_ROWS and assumed(body.row_length) <= MAX_UNROLLED_ROW
+    is_along = schedule.vector_axis in body.inner
+    has_row_loop = not body.inner.isdisjoint(sweep.loops)
+    return has_row_loop and (is_along or is_tiny) and len(sweep.computed) <= MAX_UNROLLED_STEPS
+
+
+@contextmanager
+def _loops(frame: Frame, sweep: Sweep, reductions: list[ReduceCall]) -> Iterator[None]:
+    """Open the loops of a sweep. If its totals ask for that, the last reduced axis is walked a stretch at a time."""
+    is_unrolled, vector = _is_unrolled(frame, sweep), frame.schedule.vector_axis
+    stretched = [call for call in reductions if call.is_stretched]
+    if not stretched:
+        with frame.nest(sweep.loops, unrolled=is_unrolled):
+            _write_prefetches(frame, sweep)
+            yield
+        return
+    is_across = frame.schedule.is_across
+    *outer, axis = (axis for axis in sweep.loops if axis in frame.body.inner)
+    span, length = f"span{axis}", ROW_STRETCH if axis == vector else COLUMN_STRETCH
+    with ExitStack() as scopes:
+        if not is_across:
+            frame.restart_count()
+        scopes.enter_context(frame.nest(outer, counts=False))
+        scopes.enter_context(
+            frame.block(f"for (int64_t from = {span}.begin; from < {span}.end; from += {length})")
+        )
+        frame.write(f"const ge_span stretch = ge_stretch({span}, from, {length});")
+        scopes.enter_context(frame.nest([vector] if is_across else []))
+        for call in stretched:
+            scopes.enter_context(call.around_stretch())
+        scopes.enter_context(frame.loop(axis, "stretch", counts=not is_across, unrolled=is_unrolled))
+        _write_prefetches(frame, sweep)
+        yield

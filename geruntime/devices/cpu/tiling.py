@@ -1,0 +1,168 @@
+"""Chooses, for one set of input shapes, a kernel's tiling case and its tile sizes on the CPU."""
+
+import math
+from collections.abc import Sequence
+
+from geruntime.compiler.cases import MIN_SPLIT_COLUMN, MIN_SPLIT_ROW, sweep_costs
+from geruntime.compiler.options import Target
+from geruntime.compiler.packing import PANEL_COLUMNS
+from geruntime.compiler.schedule import Case
+from geruntime.compiler.tile_layout import SLICE_DEPTH, TileLayout
+from geruntime.compiler.tiling import PARALLEL_WORK, Tiling
+from geruntime.core.integers import ceil_div, round_up
+from geruntime.graph.dims import Sizes
+
+# A unit does about this much, so that finding its place is noise and a slow thread's last unit is short.
+UNIT_WORK = 30_000
+# This much takes about 50 ms. Ctrl-C is noticed only between units, so one thread too gets none that is much longer.
+MAX_UNIT_WORK = 200_000_000
+# With fewer units than this for each thread, one late thread holds up the rest.
+UNITS_PER_THREAD = 4
+# An interleaved axis is at most this long, as the colours of an image are.
+MAX_CHANNELS = 4
+# Columns are not cut narrower than this for the sake of threads.
+MIN_TILE_COLUMNS = 64
+# A matrix product keeps a block of sums in registers: this many rows, and a vector across for so many registers.
+REGISTER_ROWS = 6
+REGISTERS_PER_VECTOR = 8
+MAX_TILE_PANELS = 8
+# The part of the left factor that a tile reads again for each panel. ResNet-50 and DistilGPT2 ran 5% faster with
+# this much than with twice as much, on a second cache of 512 KiB.
+LEFT_BYTES = 108 << 10
+MAX_TILE_ROWS = 204
+
+
+def choose_tiling(cases: Sequence[TileLayout], sizes: Sizes, target: Target, threads: int) -> Tiling:
+    """Return the tiling of a kernel whose `cases` are its plain one and, perhaps, a split one."""
+    tiler = _Tiler(cases[0], sizes, target, threads)
+    key = int(len(cases) > 1 and tiler.needs_split())
+    if key:
+        tiler = _Tiler(cases[key], sizes, target, threads)
+    return Tiling(cases[key], key, tiler.extents, tiler.tile(), tiler.work)
+
+
+class _Tiler:
+    """Sizes the tiles of one case. They start as one row, or one element, and grow."""
+
+    def __init__(self, layout: TileLayout, sizes: Sizes, target: Target, threads: int) -> None:
+        self._layout = layout
+        self._target = target
+        schedule = layout.schedule
+        body = self._body = schedule.body
+        self._vector, self._lanes = schedule.vector_axis, schedule.lanes
+        self.extents = sizes.shape(body.extents)
+        self._depth = 0 if body.product is None else sizes(body.steps[body.product].size)
+        self._cost = sweep_costs(body, self._vector, self._lanes)[0] + self._depth
+        self.work = math.prod(self.extents) * self._cost // self._lanes
+        self._threads = threads if self.work >= PARALLEL_WORK else 1
+        self._wanted_units = self._threads * UNITS_PER_THREAD if self._threads > 1 else 1
+        self._wanted_units = max(self._wanted_units, self.work // MAX_UNIT_WORK)
+        self._rows = math.prod(self.extents[axis] for axis in body.outer)
+        self._length = math.prod(self.extents[axis] for axis in body.inner)
+        self._tile = [max(extent, 1) if axis in body.inner else 1 for axis, extent in enumerate(self.extents)]
+
+    def needs_split(self) -> bool:
+        """Tell whether reductions have to be cut into parts, to fit in tile memory or to occupy every thread."""
+        if self._layout.schedule.is_across:
+            has_few_columns = self._rows < self._wanted_units * self._widest_columns()
+            return has_few_columns and self._length >= MIN_SPLIT_COLUMN
+        if self._layout.total_bytes(self._tile) > self._target.far_bytes:
+            return True
+        return (
+            self._length >= MIN_SPLIT_ROW
+            and self._rows < self._wanted_units
+            and (self._rows % self._threads != 0 or self.work > self._rows * MAX_UNIT_WORK)
+        )
+
+    def tile(self) -> tuple[int, ...]:
+        """Return the size of a tile along each axis."""
+        schedule = self._layout.schedule
+        if schedule.column_axes:
+            self._size_product()
+        elif schedule.case is Case.TRANSPOSE:
+            self._size_transposed()
+        elif schedule.is_across:
+            self._size_columns()
+        if schedule.case.is_split:
+            self._size_parts()
+        else:
+            self._grow_to_a_unit()
+        return tuple(self._tile)
+
+    def _cut(self, axis: int, limit: int, multiple: int = 1) -> None:
+        """Give `axis` tiles of nearly equal size, about `limit` at most."""
+        extent = max(self.extents[axis], 1)
+        multiple = max(multiple, self._lanes if axis == self._vector else 1)
+        self._tile[axis] = round_up(ceil_div(extent, ceil_div(extent, max(limit, 1))), multiple)
+
+    def _fill(self, axes: Sequence[int], points: int) -> None:
+        """Spend `points` on `axes`, innermost first."""
+        for axis in sorted(axes, key=lambda axis: (axis == self._vector, axis), reverse=True):
+            self._cut(axis, points)
+            points //= self._tile[axis]
+
+    def _is_interleaved(self, axis: int) -> bool:
+        """Tell whether an axis is like an image's channels, which share cache lines and so belong in one tile."""
+        strides = (access.strides for step in self._body.steps for access in step.accesses)
+        extent = self.extents[axis]
+        return 1 < extent <= MAX_CHANNELS and any((x[axis], x[self._vector]) == (1, extent) for x in strides)
+
+    def _widest_columns(self) -> int:
+        trial = [self._lanes if axis == self._vector else 1 for axis in range(len(self.extents))]
+        return max(self._target.far_bytes // 2 // max(self._layout.total_bytes(trial), 1), 1) * self._lanes
+
+    def _size_columns(self) -> None:
+        columns, is_split = self.extents[self._vector], self._layout.schedule.case.is_split
+        units = 1 if is_split else ceil_div(self._wanted_units * columns, self._rows or 1)
+        self._cut(self._vector, min(self._widest_columns(), max(columns // (units or 1), MIN_TILE_COLUMNS)))
+
+    def _size_parts(self) -> None:
+        units = math.prod(ceil_div(self.extents[axis], self._tile[axis]) for axis in self._body.outer)
+        # Each part combines them all, so their cost grows with the square of their number.
+        parts = min(ceil_div(self._wanted_units, units or 1), math.isqrt(self._length // 16) or 1)
+        self._fill(sorted(self._body.inner), ceil_div(self._length, parts))
+
+    def _grow_to_a_unit(self) -> None:
+        schedule = self._layout.schedule
+        elements = min(UNIT_WORK * self._lanes // self._cost, math.prod(self.extents) // self._wanted_units)
+        free = [*schedule.around, self._vector] if schedule.case is Case.MAP else schedule.around
+        for axis in filter(self._is_interleaved, schedule.around):
+            self._tile[axis] = self.extents[axis]
+        self._fill([axis for axis in free if self._tile[axis] == 1], elements // math.prod(self._tile))
+
+    def _size_transposed(self) -> None:
+        cross = self._layout.schedule.cross_axis
+        assert cross is not None
+        trial = [self._lanes] * len(self.extents)
+        points = self._target.near_bytes // 2 * self._lanes**2 // self._layout.total_bytes(trial)
+        side = 1 << (points.bit_length() - 1) // 2
+        self._cut(cross, max(side, points // max(self.extents[self._vector], 1)), self._lanes)
+        self._cut(self._vector, points // min(self._tile[cross], max(self.extents[cross], 1)))
+
+    def _size_product(self) -> None:
+        schedule, extents = self._layout.schedule, [max(extent, 1) for extent in self.extents]
+        batch, rows, columns = (
+            math.prod(extents[axis] for axis in axes)
+            for axes in (schedule.around, schedule.row_axes, schedule.column_axes)
+        )
+        # A block of sums may span several panels, and a tile that ends inside one leaves its registers idle.
+        group = ceil_div(self._target.registers // REGISTERS_PER_VECTOR * self._lanes, PANEL_COLUMNS)
+        groups = ceil_div(columns, group * PANEL_COLUMNS)
+        assert self._body.product is not None
+        row_bytes = min(self._depth, SLICE_DEPTH) * self._body.steps[self._body.product].dtype.itemsize
+        # Each tile packs a right factor that is not constant for itself, which takes more rows to pay.
+        left_bytes = LEFT_BYTES * (2 if "right_copy" in self._layout.product else 1)
+        for_threads = rows // ceil_div(self._wanted_units, batch * groups)
+        height = min(left_bytes // max(row_bytes, 1), MAX_TILE_ROWS, max(for_threads, 4 * REGISTER_ROWS))
+        if len(schedule.row_axes) == 1:
+            self._cut(schedule.row_axes[0], height, REGISTER_ROWS)
+        else:
+            self._fill(schedule.row_axes, height)
+        down = math.prod(ceil_div(extents[axis], self._tile[axis]) for axis in schedule.row_axes)
+        width = min(max(groups // ceil_div(self._wanted_units, batch * down), 1) * group, MAX_TILE_PANELS)
+        # A convolution counts its panels along an axis of their own.
+        across, *channels = schedule.column_axes
+        panel = 1 if channels else PANEL_COLUMNS
+        self._cut(across, width * panel, min(group, ceil_div(columns, PANEL_COLUMNS)) * panel)
+        for axis in channels:
+            self._cut(axis, PANEL_COLUMNS, PANEL_COLUMNS)

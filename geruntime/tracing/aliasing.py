@@ -1,0 +1,93 @@
+"""Keeps arrays and their views consistent under writes, in a graph whose values never change.
+
+A write gives the array that owns the memory a new node. A view is a chain of view nodes from its owner, so it
+reads by replaying the chain on the owner's latest node, and writes by undoing the chain link by link.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from geruntime.graph import dims, table
+from geruntime.graph.dims import Shape
+from geruntime.graph.ir import Node
+from geruntime.tracing.layout import reshaped_strides
+from geruntime.tracing.recording import Recording
+
+
+@dataclass(eq=False, slots=True)
+class Memory:
+    """What an array and all its views share."""
+
+    node: Node
+    # Why it may not be written, or "".
+    protection: str = ""
+    # As NumPy would have them, in elements. None stands for C order.
+    strides: Shape | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """A way of seeing a Memory: the view nodes that lead from its node to ours."""
+
+    links: tuple[Node, ...] = ()
+    is_read_only: bool = False
+
+    def extended(self, parent: Node, node: Node, *, is_read_only: bool) -> "View":
+        """Return the view that goes on from `parent`, which this one gave, to `node`."""
+        added = []
+        while node is not parent:
+            added.append(node)
+            node = node.inputs[0]
+        return View((*self.links, *reversed(added)), self.is_read_only or is_read_only)
+
+    def shows_same_as(self, other: "View") -> bool:
+        """Tell whether two views of one Memory take the same steps."""
+        mine, theirs = (
+            [(link.op, link.shape, link.attributes) for link in view.links] for view in (self, other)
+        )
+        return mine == theirs
+
+    def strides(self, memory: Memory) -> Shape | None:
+        """Return the strides of what the view shows, or None if NumPy would have had to copy."""
+        strides: Shape | None = memory.strides or dims.dense_strides(memory.node.shape)
+        for link in self.links:
+            strides = None if strides is None else _strides_after(link, strides)
+        return strides
+
+    def read(self, recording: Recording, memory: Memory) -> list[Node]:
+        """Return the owner's current node, and what each link makes of it."""
+        nodes = [memory.node]
+        for link in self.links:
+            nodes.append(recording.add(link.op, nodes[-1:], link.dtype, link.shape, **link.attributes))
+        return nodes
+
+    def write(self, recording: Recording, memory: Memory, value: Node) -> None:
+        """Make `value`, of this view's shape and dtype, what the view shows."""
+        if memory.protection:
+            recording.refuse(memory.protection)
+        if self.is_read_only:
+            recording.fail("a broadcast, a diagonal or a sliding window is read-only; work on a .copy()")
+        for link, parent in reversed(list(zip(self.links, self.read(recording, memory), strict=False))):
+            if link.op is table.SLICE:
+                value = recording.update_window(parent, value, **link.attributes)
+            elif link.op is table.TRANSPOSE:
+                value = recording.transpose(value, np.argsort(link.attributes["permutation"]).tolist())
+            else:
+                value = recording.reshape(value, parent.shape)
+        memory.node = value
+
+
+def _strides_after(link: Node, strides: Shape) -> Shape | None:
+    shape = link.inputs[0].shape
+    if link.op is table.SLICE:
+        return tuple(stride * step for stride, step in zip(strides, link.attributes["steps"], strict=True))
+    if link.op is table.TRANSPOSE:
+        return tuple(strides[axis] for axis in link.attributes["permutation"])
+    if link.op is table.RESHAPE:
+        return reshaped_strides(shape, strides, link.shape)
+    if link.op is table.SLIDE:
+        axis, step, dilation = (link.attributes[key] for key in ("axis", "step", "dilation"))
+        return (*strides[:axis], strides[axis] * step, *strides[axis + 1 :], strides[axis] * dilation)
+    kept = (0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
+    return (*[0] * (link.rank - len(shape)), *kept)

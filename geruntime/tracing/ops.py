@@ -1,0 +1,85 @@
+"""Operations that NumPy lacks. Each works in traced code, and on plain arrays too."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from geruntime.core.dtypes import FLOAT64
+from geruntime.core.errors import GeTypeError
+from geruntime.graph import composites, windows
+from geruntime.graph.ir import Node
+from geruntime.tracing.arguments import as_ints, lift
+from geruntime.tracing.primitives import traceable
+from geruntime.tracing.promotion import Operands
+from geruntime.tracing.recording import Recording
+
+__all__ = ["conv", "erf", "softmax"]
+
+
+def _floats(recording: Recording, x: Any) -> Node:
+    return composites.as_floats(recording, lift(recording, x))
+
+
+def conv(
+    x: Any,
+    filters: Any,
+    bias: Any = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int | Sequence[int]] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> Any:
+    """Return the cross-correlation of x (N, C, ...) with filters (O, C / groups, ...), plus a bias (O,).
+
+    `stride`, `padding` and `dilation` are one number, or one for each spatial axis. An axis's padding, with zeros,
+    may also be a pair: before and after.
+    """
+    operands = [x, filters] if bias is None else [x, filters, bias]
+
+    def build(recording: Recording) -> Node:
+        promoted = Operands(recording, operands)
+        dtype = promoted.common_dtype()
+        image, weights, *offsets = promoted.converted(
+            [dtype if dtype.kind in "fc" else FLOAT64] * len(operands)
+        )
+
+        def each_axis(option: Any) -> Sequence[Any]:
+            return option if isinstance(option, Sequence) else [option] * (image.rank - 2)
+
+        try:
+            ends = [as_ints(entry) for entry in each_axis(padding)]
+            widths = [
+                (before, after) for before, after in (pair * 2 if len(pair) == 1 else pair for pair in ends)
+            ]
+            strides, dilations = as_ints(each_axis(stride)), as_ints(each_axis(dilation))
+            count = operator.index(groups)
+        except (TypeError, ValueError):
+            given = f"{stride=}, {padding=}, {dilation=}, {groups=}"
+            recording.fail(
+                f"expected integers, or pairs of them as an axis's padding; got {given}", GeTypeError
+            )
+        return windows.conv(
+            recording,
+            image,
+            weights,
+            *offsets,
+            widths=widths,
+            strides=strides,
+            dilations=dilations,
+            groups=count,
+        )
+
+    return traceable("conv", build, *operands)
+
+
+def erf(x: Any) -> Any:
+    """Return the error function of each element."""
+    return traceable("erf", lambda recording: recording.apply("erf", _floats(recording, x)), x)
+
+
+def softmax(x: Any, *, axis: int | tuple[int, ...] = -1) -> Any:
+    """Return exp(x) scaled to sum to 1 along `axis`, without overflow."""
+    return traceable(
+        "softmax", lambda recording: composites.softmax(recording, _floats(recording, x), as_ints(axis)), x
+    )

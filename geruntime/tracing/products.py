@@ -1,0 +1,220 @@
+"""Traces the sums of products: dot, einsum and their kin. Each becomes a matrix product where it can."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from geruntime.core.dtypes import INT64
+from geruntime.graph import composites, dims, table
+from geruntime.graph.ir import Node
+from geruntime.tracing.aliasing import Memory
+from geruntime.tracing.arguments import as_ints
+from geruntime.tracing.handlers import HANDLERS, handles
+from geruntime.tracing.promotion import promoted_arrays
+from geruntime.tracing.recording import Recording
+from geruntime.tracing.tracer import Tracer
+
+
+class Term(NamedTuple):
+    """An operand with a label for each axis."""
+
+    node: Node
+    labels: Sequence[Hashable]
+
+
+def _arranged(recording: Recording, term: Term, *groups: Sequence[Hashable]) -> Node:
+    """Return the term with one axis for each group of labels."""
+    sizes = dict(zip(term.labels, term.node.shape, strict=True))
+    ordered = recording.transpose(
+        term.node, [term.labels.index(label) for group in groups for label in group]
+    )
+    return recording.reshape(ordered, [dims.product(sizes[label] for label in group) for group in groups])
+
+
+def _summed(recording: Recording, term: Term, kept: Sequence[Hashable]) -> Term:
+    axes = [axis for axis, label in enumerate(term.labels) if label not in kept]
+    total = composites.drop_axes(recording, recording.reduce(table.SUM, term.node, axes), axes)
+    return Term(total, [label for label in term.labels if label in kept])
+
+
+def _diagonals(recording: Recording, term: Term) -> Term:
+    """Return the term with each repeated label once."""
+    for label in [label for label in dict.fromkeys(term.labels) if term.labels.count(label) > 1]:
+        axes = [axis for axis, other in enumerate(term.labels) if other == label]
+        rest = [axis for axis in range(term.node.rank) if axis not in axes]
+        size = term.node.shape[axes[0]]
+        for axis in axes:
+            recording.require(term.node.shape[axis], [size], "shape {} has no such diagonal", term.node.shape)
+        moved = recording.transpose(term.node, [*axes, *rest])
+        node = composites.take_points(recording, moved, [recording.iota(size)] * len(axes), 0)
+        term = Term(node, [label, *(term.labels[axis] for axis in rest)])
+    return term
+
+
+def _contracted(recording: Recording, a: Term, b: Term, kept: Sequence[Hashable]) -> Term:
+    """Multiply two terms, and sum over the labels that are not `kept`."""
+    a, b = _summed(recording, a, [*kept, *b.labels]), _summed(recording, b, [*kept, *a.labels])
+    batch = [[label] for label in a.labels if label in b.labels and label in kept]
+    inner = [label for label in a.labels if label in b.labels and label not in kept]
+    rows = [label for label in a.labels if label not in b.labels]
+    columns = [label for label in b.labels if label not in a.labels]
+    left = _arranged(recording, a, *batch, rows, inner)
+    if inner and rows and columns:
+        product = composites.matmul(recording, left, _arranged(recording, b, *batch, inner, columns))
+    else:
+        # Nothing is used twice, so a fused multiply and sum beats a matrix kernel.
+        right = _arranged(recording, b, *batch, [], columns, inner)
+        pairs = recording.apply("multiply", composites.insert_axes(recording, left, [-2]), right)
+        product = recording.reduce(table.SUM, pairs, [-1])
+    sizes = dict(zip([*a.labels, *b.labels], [*a.node.shape, *b.node.shape], strict=True))
+    labels = [*(label for (label,) in batch), *rows, *columns]
+    return Term(recording.reshape(product, [sizes[label] for label in labels]), labels)
+
+
+def _sum_of_products(recording: Recording, terms: Sequence[Term], output: Sequence[Hashable]) -> Node:
+    """Contract terms of one dtype from left to right. Axes of one label must have one size."""
+    dtype = terms[0].node.dtype
+    sizes: dict[Hashable, dims.Dim] = {}
+    fitted = []
+    for node, labels in terms:
+        shape = tuple(sizes.setdefault(label, size) for label, size in zip(labels, node.shape, strict=True))
+        for size, wanted in zip(node.shape, shape, strict=True):
+            recording.require(
+                size, [wanted], "shape {} does not fit the other operands' {}", node.shape, shape
+            )
+        node = composites.widened(recording, recording.assume_shape(node, shape))
+        fitted.append(_diagonals(recording, Term(node, labels)))
+    result, *rest = fitted
+    while rest:
+        term, *rest = rest
+        result = _contracted(
+            recording, result, term, [*output, *(label for later in rest for label in later.labels)]
+        )
+    result = _summed(recording, result, output)
+    return recording.cast(_arranged(recording, result, *([label] for label in output)), dtype)
+
+
+def _labels(recording: Recording, subscripts: str, rank: int) -> list[Hashable]:
+    """Return a letter for each axis, and for those under an ellipsis, their position from its end."""
+    before, ellipsis, after = subscripts.partition("...")
+    spare = rank - len(before) - len(after)
+    if not all(map(str.isalpha, before + after)) or spare < 0 or (spare and not ellipsis):
+        recording.fail(f"the subscripts {subscripts!r} do not fit {rank} dimensions")
+    return [*before, *range(-spare, 0), *after]
+
+
+@handles(np.einsum)
+def _einsum(recording: Recording, subscripts: Any, /, *operands: Any, optimize: Any = False) -> Node | Tracer:
+    if not isinstance(subscripts, str):
+        recording.refuse("subscripts as lists cannot be traced; give a string")
+    inputs, arrow, wanted = subscripts.replace(" ", "").partition("->")
+    if inputs.count(",") + 1 != len(operands):
+        recording.fail(f"{subscripts!r} does not describe {len(operands)} operands")
+    nodes = promoted_arrays(recording, *operands)
+    terms = [
+        Term(x, _labels(recording, text, x.rank)) for x, text in zip(nodes, inputs.split(","), strict=True)
+    ]
+    present = [label for term in terms for label in term.labels]
+    if not arrow:
+        wanted = "..." + "".join(sorted(letter for letter in inputs if present.count(letter) == 1))
+    stacked = len({label for label in present if isinstance(label, int)})
+    output = _labels(recording, wanted, len(wanted.replace("...", "")) + stacked)
+    if len(set(output)) < len(output) or not set(output) <= set(present):
+        recording.fail(f"the output's subscripts {wanted!r} must each be an operand's, once")
+    if len(terms) == 1 and set(output) == set(present) and output:  # NumPy gives a view
+        if len(output) < len(present):
+            recording.refuse("a view of a diagonal cannot be traced here")
+        view: Tracer = operands[0].transpose([present.index(label) for label in output])
+        return view
+    # An axis of size 1 broadcasts against a longer one of its label.
+    long = {
+        label for node, labels in terms for label, size in zip(labels, node.shape, strict=True) if size != 1
+    }
+    for index, (node, labels) in enumerate(terms):
+        units = [
+            axis
+            for axis, label in enumerate(labels)
+            if label in long and node.shape[axis] == 1 == labels.count(label)
+        ]
+        remaining = [label for axis, label in enumerate(labels) if axis not in units]
+        terms[index] = Term(composites.drop_axes(recording, node, units), remaining)
+    return _sum_of_products(recording, terms, output)
+
+
+@handles(np.tensordot)
+def _tensordot(recording: Recording, a: Any, b: Any, axes: Any = 2) -> Tracer:
+    left, right = promoted_arrays(recording, a, b)
+    ours, theirs = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
+    pairs = dict(
+        zip(
+            recording.axes(as_ints(theirs), right.rank), recording.axes(as_ints(ours), left.rank), strict=True
+        )
+    )
+    labels = [pairs.get(axis, left.rank + axis) for axis in range(right.rank)]
+    output = [label for label in [*range(left.rank), *labels] if label not in pairs.values()]
+    product = _sum_of_products(recording, [Term(left, range(left.rank)), Term(right, labels)], output)
+    return Tracer(recording, Memory(product))
+
+
+def _paired(recording: Recording, a: Any, b: Any, axis_of_b: int) -> Node:
+    left, right = promoted_arrays(recording, a, b)
+    if 0 in (left.rank, right.rank):
+        return recording.apply("multiply", left, right)
+    if right.rank == 1 or (right.rank == 2 and axis_of_b == -2):
+        return composites.matmul(recording, left, right)
+    return _tensordot(recording, left, right, (-1, axis_of_b)).node
+
+
+handles(np.dot, np.ndarray.dot)(lambda recording, a, b: _paired(recording, a, b, -2))
+handles(np.inner)(lambda recording, a, b: _paired(recording, a, b, -1))
+
+
+@handles(np.outer)
+def _outer(recording: Recording, a: Any, b: Any) -> Node:
+    left, right = (composites.flattened(recording, x) for x in promoted_arrays(recording, a, b))
+    return recording.apply("multiply", composites.insert_axes(recording, left, [1]), right)
+
+
+@handles(np.trace, np.ndarray.trace)
+def _trace(recording: Recording, a: Tracer) -> Any:
+    if a.ndim < 2:
+        recording.fail("a trace needs at least two dimensions")
+    steps = recording.iota(dims.minimum(*a.node.shape[:2]))
+    return HANDLERS[np.sum](recording, composites.take_points(recording, a.node, [steps, steps], 0), 0)
+
+
+@handles(np.convolve)
+def _convolve(recording: Recording, a: Any, v: Any, mode: str = "full") -> Node:
+    signal, kernel = promoted_arrays(recording, a, v)
+    if (signal.rank, kernel.rank) != (1, 1) or mode not in ("full", "same", "valid"):
+        recording.refuse("only two vectors, in the mode full, same or valid, can be traced")
+    if isinstance(spare := signal.shape[0] - kernel.shape[0], int) and spare < 0:
+        signal, kernel = kernel, signal
+    (size,) = kernel.shape
+    recording.require_at_most(
+        size, signal.shape[0], "the second vector, of size {}, must be the shorter", size
+    )
+    weights = composites.slice_axes(recording, kernel, {0: slice(None, None, -1)})
+    middle = composites.matmul(recording, recording.slide(signal, 0, size), weights)
+    if mode == "valid":
+        return middle
+    before, after = (size - 1, size - 1) if mode == "full" else (size // 2, (size - 1) // 2)
+    head = _overhanging(recording, signal, weights, -before, before)
+    tail = _overhanging(recording, signal, weights, middle.shape[0], after)
+    return recording.concat([head, middle, tail], 0)
+
+
+def _overhanging(recording: Recording, signal: Node, weights: Node, start: dims.Dim, count: dims.Dim) -> Node:
+    """Weigh `count` windows from `start` on. Zeros will not do for what they lack: 0 times infinity is NaN."""
+    (size,) = weights.shape
+    span = recording.apply("add", recording.iota(count + size), recording.scalar(start, INT64))
+    places = recording.apply("remainder", span, recording.scalar(signal.shape[0], INT64))
+    is_inside, values = (
+        composites.span(recording, recording.slide(line, 0, size), 0, 0, count)
+        for line in (recording.apply("equal", places, span), composites.take(recording, signal, places, 0))
+    )
+    factors = (composites.widened(recording, x) for x in (values, weights))
+    products = recording.apply("multiply", *factors)
+    terms = recording.where(is_inside, products, recording.scalar(0, products.dtype))
+    return recording.cast(recording.reshape(recording.reduce(table.SUM, terms, [1]), [count]), signal.dtype)

@@ -1,0 +1,104 @@
+"""NumPy 2's promotion, extended so that every float under 32 bits behaves as float16 does."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from geruntime.core.dtypes import FLOAT16, FLOAT32, INT64, DType, as_dtype
+from geruntime.core.errors import GeTypeError, GeValueError
+from geruntime.graph import composites
+from geruntime.graph.ir import Node
+from geruntime.graph.meanings import is_narrow
+from geruntime.tracing.arguments import holds_tracer, lift
+from geruntime.tracing.recording import Recording
+from geruntime.tracing.tracer import DynamicSize, is_weak
+
+
+class OutOfRangeError(GeValueError, OverflowError):
+    """A Python integer does not fit the dtype that it must take."""
+
+
+def numpy_stand_in(dtype: DType) -> np.dtype[Any]:
+    """Return the dtype to ask NumPy about."""
+    return (FLOAT16 if is_narrow(dtype) else dtype).numpy
+
+
+class Operands:
+    """The operands of one call, with their dtypes as NumPy should see them."""
+
+    def __init__(self, recording: Recording, values: Sequence[Any]) -> None:
+        self._recording = recording
+        self._values = [value if is_weak(value) else lift(recording, value) for value in values]
+        narrow = {value.dtype for value in self._values if isinstance(value, Node) and is_narrow(value.dtype)}
+        self._narrow = FLOAT32 if len(narrow) > 1 else next(iter(narrow), FLOAT16)
+        self._stand_ins = [self._stand_in(value) for value in self._values]
+
+    def _stand_in(self, value: Any) -> Any:
+        if isinstance(value, Node):
+            return numpy_stand_in(value.dtype)
+        return np.dtype(bool) if value.__class__ is bool else value.__class__
+
+    def _actual(self, dtype: np.dtype[Any]) -> DType:
+        return self._narrow if dtype == np.float16 else as_dtype(dtype)
+
+    def common_dtype(self) -> DType:
+        """Return the dtype that np.result_type gives."""
+        return self._actual(
+            np.result_type(*(kind() if isinstance(kind, type) else kind for kind in self._stand_ins))
+        )
+
+    def loop_dtypes(self, ufunc: np.ufunc, result: DType | None = None) -> list[DType]:
+        """Return the dtypes that `ufunc` converts its operands to, with `result` as its dtype= if that is given."""
+        asked: dict[str, Any] = {}
+        if result is not None:
+            asked["signature"] = (*[None] * ufunc.nin, numpy_stand_in(result))
+            self._narrow = result if is_narrow(result) else self._narrow
+        try:
+            resolved = ufunc.resolve_dtypes((*self._stand_ins, None), **asked)
+        except TypeError as error:
+            self._recording.fail(str(error), GeTypeError)
+        if any(dtype.kind == "O" for dtype in resolved):
+            self._recording.refuse("these operands need Python objects")
+        return [self._actual(dtype) for dtype in resolved[: ufunc.nin]]
+
+    def converted(self, dtypes: Sequence[DType]) -> list[Node]:
+        """Return the operands as nodes of `dtypes`."""
+        return [convert(self._recording, *pair) for pair in zip(self._values, dtypes, strict=True)]
+
+    def promoted(self) -> list[Node]:
+        """Return the operands as nodes of their common dtype."""
+        return self.converted([self.common_dtype()] * len(self._values))
+
+
+def promoted_arrays(recording: Recording, *values: Any) -> list[Node]:
+    """Return nodes of one dtype for a function that first makes an array of each operand, Python numbers too."""
+    return Operands(recording, [lift(recording, value) for value in values]).promoted()
+
+
+def fits(value: Any, dtype: DType) -> bool:
+    """Tell whether `value` is anything but a Python integer outside the range of `dtype`."""
+    if type(value) is not int or dtype.kind not in "iu":
+        return True
+    return bool(np.iinfo(dtype.numpy).min <= value <= np.iinfo(dtype.numpy).max)
+
+
+def convert(recording: Recording, value: Any, dtype: DType) -> Node:
+    """Return an array, a node, a Python number or a list as a node of `dtype`, as an assignment converts it."""
+    if not fits(value, dtype):
+        recording.fail(f"Python integer {value} is out of bounds for {dtype}", OutOfRangeError)
+    if holds_tracer(value):
+        items = [convert(recording, item, dtype) for item in value]
+        return recording.concat([composites.insert_axes(recording, item, [0]) for item in items], 0)
+    if type(value) in (float, complex, list, tuple) and dtype.kind in "iu":
+        return recording.constant(np.array(value, dtype.numpy))  # NumPy checks each number
+    if type(value) is complex and dtype.kind == "f":
+        recording.fail(f"cannot convert {value} to {dtype}", GeTypeError)
+    if type(value) in (int, float, complex):
+        return recording.scalar(float(value) if type(value) is int and dtype.kind in "fc" else value, dtype)
+    if isinstance(value, DynamicSize) and dtype.kind in "iu" and dtype is not INT64:
+        limits, complaint = np.iinfo(dtype.numpy), f"Python integer {{}} is out of bounds for {dtype}"
+        recording.require_at_most(limits.min, value.dim, complaint, value.dim)
+        recording.require_at_most(value.dim, min(limits.max, sys.maxsize), complaint, value.dim)
+    return recording.cast(lift(recording, value), dtype)

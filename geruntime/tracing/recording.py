@@ -1,0 +1,161 @@
+"""The state of one trace: the graph so far, the user's current line, and the names that values were given."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from geruntime.core.dtypes import as_dtype
+from geruntime.core.errors import UnsupportedError
+from geruntime.graph.builder import Builder
+from geruntime.graph.ir import Node, Origin
+from geruntime.graph.meanings import Array
+
+# Cython names its frames' files from the root of the source tree.
+_OWN_FOLDERS = (f"{Path(__file__).parents[1]}/", "geruntime/")
+_LIBRARIES = (*_OWN_FOLDERS, f"{Path(np.__file__).parent}/")
+
+ANOTHER_TRACE = "this traced value belongs to another trace, or to one that has ended"
+
+_current: ContextVar["Recording | None"] = ContextVar("recording", default=None)
+
+
+class TraceError(UnsupportedError):
+    """The traced code did something that a graph cannot express."""
+
+
+class ConversionError(TraceError):
+    """NumPy wanted a traced array's elements, as it does when one indexes a plain array."""
+
+
+def current_recording() -> "Recording | None":
+    """Return the trace that the calling code runs in, if any."""
+    return _current.get()
+
+
+def is_library_file(filename: str) -> bool:
+    """Tell whether a frame from this file is geruntime's or NumPy's, and so of no interest to a user."""
+    return filename.startswith(_LIBRARIES)
+
+
+def is_own_file(filename: str) -> bool:
+    """Tell whether a frame from this file is geruntime's."""
+    return filename.startswith(_OWN_FOLDERS)
+
+
+def users_frame() -> FrameType | None:
+    """Return the innermost frame that is neither geruntime's nor NumPy's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and is_library_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def origin_of(call: str, frame: FrameType | None) -> Origin:
+    """Return the origin of a call that `frame` is making."""
+    if frame is None:
+        return Origin(call)
+    return Origin(call, scope=frame.f_code.co_qualname, file=frame.f_code.co_filename, line=frame.f_lineno)
+
+
+@cache
+def is_supported(dtype: np.dtype[Any]) -> bool:
+    """Tell whether a graph can hold values of this NumPy dtype."""
+    try:
+        return bool(as_dtype(dtype).numpy == dtype)
+    except TypeError:
+        return False
+
+
+class Recording(Builder):
+    """A builder that traced code adds to."""
+
+    def __init__(self, watched: CodeType | None = None) -> None:
+        """Values are named after the local variables of the function whose code is `watched`."""
+        super().__init__()
+        self.variables: dict[object, Node] = {}
+        self._watched = watched
+        self._frame: FrameType | None = None
+        self._history: dict[str, list[Node]] = {}
+        self._copies: dict[int, Node] = {}
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Make this the current trace."""
+        token = _current.set(self)
+        try:
+            yield
+            self._note_locals()
+        finally:
+            self._frame = None
+            _current.reset(token)
+
+    def enter(self, call: str) -> None:
+        """Attribute the nodes and errors that follow to `call`, on the line that the user's code is at."""
+        frame = users_frame()
+        self.origin = origin_of(call, frame)
+        if _current.get() is not self:
+            self.refuse(ANOTHER_TRACE)
+        while frame and self._watched and not self._frame:
+            if frame.f_code is self._watched:
+                self._frame = frame
+            frame = frame.f_back
+        self._note_locals()
+
+    def refuse(self, reason: str) -> NoReturn:
+        """Raise the error for a call that cannot be traced."""
+        self.fail(reason, TraceError)
+
+    def copy_in(self, value: Any) -> Node:
+        """Add a snapshot of an array as a constant. An unchanged array is copied once, however often it is used."""
+        array: Array = np.asarray(value)
+        if not is_supported(array.dtype.newbyteorder("=")) or isinstance(
+            value, np.ma.MaskedArray | np.matrix
+        ):
+            self.refuse(f"a {type(value).__name__} of {array.dtype} cannot be traced")
+        array = array.astype(as_dtype(array.dtype.newbyteorder("=")).numpy, copy=False)
+        earlier = self._copies.get(id(value)) if array.ndim else None
+        if earlier is None or not _identical(earlier.attributes["value"], array):
+            earlier = self._copies[id(value)] = self.constant(array.copy(order="C"))
+        return earlier
+
+    def note_name(self, name: str, node: Node) -> None:
+        """Record that the Python name `name` now means `node`."""
+        values = self._history.setdefault(name, [self.inputs[name]] if name in self.inputs else [])
+        if not values or values[-1] is not node:
+            values.append(node)
+
+    def names(self) -> dict[str, Node]:
+        """Return each name's last value, and its earlier ones as name.1, name.2 and so on."""
+        last = {name: values[-1] for name, values in self._history.items()}
+        earlier = {
+            f"{name}.{number}": node
+            for name, values in self._history.items()
+            for number, node in enumerate(values[:-1], 1)
+        }
+        return last | earlier
+
+    def _note_locals(self) -> None:
+        for name, value in self._frame.f_locals.items() if self._frame else ():
+            if isinstance(value, Recorded) and value.recording is self:
+                self.note_name(name, value.last_node)
+
+
+class Recorded:
+    """A Python object that stands for a value of a trace."""
+
+    __slots__ = ("last_node", "recording")
+
+    def __init__(self, recording: Recording, node: Node) -> None:
+        self.recording = recording
+        self.last_node = node
+
+
+def _identical(a: Array, b: Array) -> bool:
+    return a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes()

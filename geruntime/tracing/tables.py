@@ -1,0 +1,62 @@
+"""Lets a traced index pick from an array that the function closes over.
+
+NumPy asks only the array what `table[ids]` and `np.take(table, ids)` mean, so the array has to be one of ours.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from types import CellType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from geruntime.tracing.arguments import holds_tracer
+from geruntime.tracing.recording import current_recording
+from geruntime.tracing.tracer import dispatch
+
+
+class _Table(np.ndarray[Any, Any]):
+    """A view of a plain array, which joins the trace when a traced value indexes it."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._seen_by(key)[key]
+
+    def take(self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
+        options = {} if out is None and mode == "raise" else {"out": out, "mode": mode}
+        return self._seen_by(indices).take(indices, axis, **options)
+
+    def _seen_by(self, index: Any) -> Any:
+        recording = current_recording()
+        if recording and holds_tracer([index]):
+            return dispatch(recording, "getitem", np.asarray, self)
+        return self.view(np.ndarray)
+
+
+def with_tables(function: FunctionType) -> Callable[..., Any]:
+    """Return a copy of `function` that has tables for the arrays which it, or a helper of its module, names."""
+    namespace: dict[str, Any] = {}
+    copies: dict[FunctionType, FunctionType] = {}
+
+    def swapped(value: Any) -> Any:
+        if type(value) is np.ndarray:
+            return value.view(_Table)
+        if type(value) is not FunctionType or value.__globals__ is not function.__globals__:
+            return value
+        if value not in copies:
+            copies[value] = value  # for a function that closes over itself
+            defaults = tuple(map(swapped, value.__defaults__ or ()))
+            closure = tuple(map(swapped_cell, value.__closure__ or ()))
+            copies[value] = FunctionType(value.__code__, namespace, None, defaults, closure)
+            copies[value].__kwdefaults__ = value.__kwdefaults__
+            vars(copies[value]).update(vars(value))
+        return copies[value]
+
+    def swapped_cell(cell: CellType) -> CellType:
+        with suppress(ValueError):  # an empty cell
+            if (contents := swapped(cell.cell_contents)) is not cell.cell_contents:
+                return CellType(contents)
+        return cell
+
+    namespace.update({name: swapped(value) for name, value in list(function.__globals__.items())})
+    copy: FunctionType = swapped(function)
+    return copy

@@ -1,0 +1,225 @@
+"""Traces NumPy's ufuncs, and the functions that are elementwise in all but name."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from geruntime.core.dtypes import BOOL, FLOAT64, INT64, UINT64, as_dtype
+from geruntime.core.errors import GeTypeError
+from geruntime.graph import composites, table
+from geruntime.graph.builder import Builder
+from geruntime.graph.ir import Node
+from geruntime.graph.meanings import largest_finite
+from geruntime.tracing.arguments import dtype_argument, lift
+from geruntime.tracing.handlers import handles
+from geruntime.tracing.promotion import Operands, convert, fits, numpy_stand_in
+from geruntime.tracing.recording import Recording
+from geruntime.tracing.tracer import Tracer, is_weak, laid_out_like, new_array
+
+_COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+
+
+def _compare(b: Builder, op: str, x: Node, y: Node) -> Node:
+    if x.dtype is y.dtype:
+        return b.apply(op, x, y)
+    # int64 against uint64, which NumPy compares exactly: a negative number is the smaller one.
+    signed = x if x.dtype is INT64 else y
+    outcome = op == "not_equal" or (op != "equal" and signed is x)
+    as_unsigned = b.apply(op, b.cast(x, UINT64), b.cast(y, UINT64))
+    return b.where(b.apply("less", signed, b.scalar(0, INT64)), b.scalar(outcome, BOOL), as_unsigned)
+
+
+def _logical(op: str) -> Callable[..., Node]:
+    return lambda b, *operands: b.apply(op, *(b.cast(operand, BOOL) for operand in operands))
+
+
+def _scaled(factor: float) -> Callable[..., Node]:
+    return lambda b, x: b.apply("multiply", x, b.scalar(factor, x.dtype))
+
+
+def _on_floats(op: str, otherwise: bool | None = None) -> Callable[..., Node]:
+    """Return an op that leaves integers as they are, or is the constant `otherwise` on them."""
+
+    def lower(b: Builder, x: Node) -> Node:
+        if x.dtype.kind in "fc":
+            return b.apply(op, x)
+        return x if otherwise is None else composites.full(b, x.shape, otherwise, BOOL)
+
+    return lower
+
+
+def _absolute(b: Builder, x: Node) -> Node:
+    return b.cast(
+        b.apply("absolute", x), as_dtype(np.finfo(x.dtype.numpy).dtype) if x.dtype.kind == "c" else x.dtype
+    )
+
+
+def _power(b: Builder, base: Node, exponent: Node) -> Node:
+    if exponent.op is table.CONSTANT:
+        value = exponent.attributes["value"]
+        if base.dtype.kind == "i" and (value < 0).any():
+            b.fail("integers to negative integer powers are not allowed")
+        if not exponent.rank and value == 0.5:
+            return b.apply("sqrt", base)
+    return b.apply("power", base, exponent)
+
+
+# Ufuncs that are not simply the op of the same name.
+_LOWERINGS: dict[str, Callable[..., Node]] = {
+    "equal": lambda b, x, y: _compare(b, "equal", x, y),
+    "not_equal": lambda b, x, y: _compare(b, "not_equal", x, y),
+    "less": lambda b, x, y: _compare(b, "less", x, y),
+    "less_equal": lambda b, x, y: _compare(b, "less_equal", x, y),
+    "greater": lambda b, x, y: _compare(b, "less", y, x),
+    "greater_equal": lambda b, x, y: _compare(b, "less_equal", y, x),
+    "logical_and": _logical("bitwise_and"),
+    "logical_or": _logical("bitwise_or"),
+    "logical_xor": _logical("bitwise_xor"),
+    "logical_not": _logical("invert"),
+    "positive": lambda b, x: x,
+    "square": lambda b, x: b.apply("multiply", x, x),
+    "reciprocal": lambda b, x: b.apply("divide", b.scalar(1, x.dtype), x),
+    "absolute": _absolute,
+    "fabs": _absolute,
+    "power": _power,
+    "float_power": _power,
+    "matmul": composites.matmul,
+    **dict.fromkeys(["deg2rad", "radians"], _scaled(math.pi / 180)),
+    **dict.fromkeys(["rad2deg", "degrees"], _scaled(180 / math.pi)),
+    **{op: _on_floats(op) for op in ("floor", "ceil", "trunc")},
+    **{op: _on_floats(op, op == "isfinite") for op in ("isnan", "isinf", "isfinite")},
+}
+
+
+@handles(np.ufunc)
+def call_ufunc(
+    recording: Recording, ufunc: np.ufunc, *values: Any, out: tuple[Any] | None = None, dtype: Any = None
+) -> Tracer:
+    """Trace `ufunc(*values)`."""
+    name = ufunc.__name__
+    if getattr(np, name, None) is not ufunc or (name not in _LOWERINGS and name not in table.OPS):
+        recording.refuse("this call cannot be traced")
+    if name in _COMPARISONS and any(isinstance(value, int) and isinstance(value, Tracer) for value in values):
+        values = _as_exact_integers(recording, values)
+    operands = Operands(recording, values)
+    dtypes = operands.loop_dtypes(ufunc, None if dtype is None else dtype_argument(recording, dtype))
+    if name == "reciprocal" and dtypes[0].kind in "iu":
+        recording.refuse("the reciprocal of integers cannot be traced")
+    if not all(map(fits, values, dtypes)) and name in _COMPARISONS:
+        # Every element lies on the same side of a number that its dtype cannot hold.
+        outcome = bool(
+            ufunc(*(value if type(value) is int else np.zeros((), dtypes[0].numpy) for value in values))
+        )
+        shape = next(lift(recording, value).shape for value in values if type(value) is not int)
+        result = composites.full(recording, shape, outcome, BOOL)
+    else:
+        nodes = operands.converted(dtypes)
+        result = _LOWERINGS[name](recording, *nodes) if name in _LOWERINGS else recording.apply(name, *nodes)
+    return deliver(recording, result, out and out[0], *([] if ufunc.signature else values))
+
+
+def _as_exact_integers(recording: Recording, values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Make a traced Python integer an int64 beside integers, whose own dtype may be too small for it."""
+    if Operands(recording, values).common_dtype().kind not in "iu":
+        return values
+    return tuple(lift(recording, x) if isinstance(x, Tracer) and x.is_weak else x for x in values)
+
+
+def deliver(recording: Recording, result: Node, out: Any, *operands: Any) -> Tracer:
+    """Return `result` as a new array laid out like `operands`, or write it to `out` and return that."""
+    if out is None:
+        return laid_out_like(recording, result, *operands)
+    if not isinstance(out, Tracer):
+        recording.refuse("a traced result cannot be written into a plain array; write a = a + b for a += b")
+    wanted = out.last_node.dtype
+    if not np.can_cast(numpy_stand_in(result.dtype), numpy_stand_in(wanted), "same_kind"):
+        recording.fail(f"cannot cast the output from {result.dtype} to {wanted}", GeTypeError)
+    out.write(result)
+    return out
+
+
+@handles(np.where)
+def _where(recording: Recording, condition: Any, x: Any, y: Any, /) -> Tracer:
+    chosen = recording.where(lift(recording, condition), *Operands(recording, [x, y]).promoted())
+    return new_array(recording, chosen, condition, x, y)
+
+
+@handles(np.clip, np.ndarray.clip)
+def _clip(
+    recording: Recording,
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Tracer:
+    if (min is not None or max is not None) and a_max is not None:
+        recording.fail("give the bounds as a_min and a_max, or as min and max")
+    a = lift(recording, a) if is_weak(a) else a
+    dtype = lift(recording, a).dtype
+    low, high = (a_min if min is None else min), (a_max if max is None else max)
+    # A Python integer beyond the dtype's range on its own side clips nothing.
+    bounds = {"maximum": None if not fits(low, dtype) and low < 0 else low}
+    bounds["minimum"] = None if not fits(high, dtype) and high > 0 else high
+    bounds = {op: bound for op, bound in bounds.items() if bound is not None}
+    result, *limits = Operands(recording, [a, *bounds.values()]).promoted()
+    for op, limit in zip(bounds, limits, strict=True):
+        result = recording.apply(op, result, limit)
+    return deliver(recording, result, out, a, low, high)
+
+
+@handles(np.round, np.around, np.ndarray.round)
+def _round(recording: Recording, a: Tracer, decimals: int = 0) -> Tracer:
+    return laid_out_like(recording, _rounded(recording, a.node, operator.index(decimals)), a)
+
+
+def _rounded(recording: Recording, x: Node, decimals: int) -> Node:
+    if x.dtype.kind in "iu" and decimals >= 0:
+        return x
+    if x.dtype.kind in "bc":
+        recording.refuse(f"rounding {x.dtype} cannot be traced")
+    if not decimals:
+        return recording.apply("rint", x)
+    real = x if x.dtype.kind == "f" else recording.cast(x, FLOAT64)
+    scale = recording.scalar(10.0 ** abs(decimals), real.dtype)
+    up, down = ("multiply", "divide") if decimals > 0 else ("divide", "multiply")
+    return recording.cast(
+        recording.apply(down, recording.apply("rint", recording.apply(up, real, scale)), scale), x.dtype
+    )
+
+
+@handles(np.nan_to_num)
+def _nan_to_num(
+    recording: Recording, x: Tracer, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Tracer:
+    node = x.node
+    if node.dtype.kind == "c":
+        recording.refuse("this call cannot be traced on complex numbers")
+    if node.dtype.kind != "f":
+        return laid_out_like(recording, node, x)
+    limit = largest_finite(node.dtype)
+    high, low, missing = (
+        convert(recording, value, node.dtype)
+        for value in (limit if posinf is None else posinf, -limit if neginf is None else neginf, nan)
+    )
+    bounded = recording.where(
+        recording.apply("isinf", node), recording.where(recording.apply("signbit", node), low, high), node
+    )
+    return laid_out_like(recording, recording.where(recording.apply("isnan", node), missing, bounded), x)
+
+
+def _outer_of(ufunc: np.ufunc) -> Callable[..., Tracer]:
+    def outer(recording: Recording, a: Any, b: Any) -> Tracer:
+        left, right = lift(recording, a), lift(recording, b)
+        return call_ufunc(recording, ufunc, recording.reshape(left, (*left.shape, *[1] * right.rank)), right)
+
+    return outer
+
+
+for _ufunc in (np.add, np.subtract, np.multiply, np.maximum, np.minimum, np.equal):
+    handles((_ufunc, "outer"))(_outer_of(_ufunc))
