@@ -17,10 +17,10 @@ from geruntime.views import render
 from geruntime.views.markup import join, tag
 from geruntime.views.memory import memory_text
 from geruntime.views.plan import plan_text
+from geruntime.views.rendering import Rendering
 from geruntime.views.storage import sharers
 from geruntime.views.tasks import tasks_text
 from geruntime.views.tensor import tensor_text
-from geruntime.views.view import View
 from ipython_ext.widgets.explorer import ModelExplorer
 from ipython_ext.widgets.frame import Frame
 from ipython_ext.widgets.inspector import TensorInspector
@@ -31,24 +31,24 @@ def has_widgets(shell: InteractiveShell | None) -> bool:
     return getattr(shell, "kernel", None) is not None
 
 
-def inspector(tensor: Tensor, name: str, variables: Mapping[str, object]) -> Frame | View:
+def inspector(tensor: Tensor, name: str, variables: Mapping[str, object]) -> Frame | Rendering:
     """Return the tensor inspector, or in a terminal its text."""
     names = [own for own in sharers(tensor, variables) if own != name]
     if not has_widgets(get_ipython()):
-        return View(None, tensor_text(tensor, name=name, names=names))
+        return Rendering(None, tensor_text(tensor, name=name, names=names))
     return _closed_with_its_cell(TensorInspector(tensor, name=name, sharers=names))
 
 
 def explorer(
     subject: Graph | Plan, name: str, model: Model | None, feeds: Mapping[str, Any] | None
-) -> Frame | View:
+) -> Frame | Rendering:
     """Return the model explorer, or in a terminal its text."""
     if has_widgets(get_ipython()):
         return _closed_with_its_cell(ModelExplorer(subject, name=name, model=model, feeds=feeds))
     if isinstance(subject, Graph):
-        return View(None, render.text(subject))
+        return Rendering(None, render.text(subject))
     profile = model.profile(feeds) if model and feeds is not None else None
-    return View(
+    return Rendering(
         None,
         "\n\n".join([plan_text(subject, title=name), memory_text(subject), tasks_text(subject, profile)]),
     )
@@ -81,8 +81,8 @@ class NotebookProgressBar(ProgressBar):
         # With no value the bar sweeps to and fro, which looks more alive than an empty one.
         html = join(tag("progress", value=done or None, max=total), f" {text}: {done} of {total}")
         if bar is None:
-            return display(View(html, text), display_id=True)
-        bar.update(View(html, text))
+            return display(Rendering(html, text), display_id=True)
+        bar.update(Rendering(html, text))
         return bar
 
     def erase(self, bar: DisplayHandle) -> None:

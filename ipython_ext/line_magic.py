@@ -28,8 +28,8 @@ from geruntime.views.code import code_html, code_text
 from geruntime.views.markup import Content, facts, panel
 from geruntime.views.memory import memory_html, memory_text
 from geruntime.views.plan import figures, fused_svg, plan_text, signature
+from geruntime.views.rendering import Rendering
 from geruntime.views.tasks import tasks_html, tasks_text
-from geruntime.views.view import View
 from ipython_ext.display import explorer, inspector
 
 # For each part of a plan: its title, its HTML and its text.
@@ -143,7 +143,7 @@ class NpuLineMagic(Magics):
 
 def _show(command: str, name: str, value: object, variables: Mapping[str, Any]) -> Any:
     if command == "graph" and isinstance(value, ge.Graph):
-        return View(render.html(value), render.text(value))
+        return Rendering(render.html(value), render.text(value))
     subject = _subject_of(value, variables)
     if subject is None:
         if command == "inspect":
@@ -164,10 +164,10 @@ def _show(command: str, name: str, value: object, variables: Mapping[str, Any]) 
         if shown := subject.plan or subject.graph:
             return explorer(shown, name, subject.model, subject.feeds)
     elif command == "graph" and subject.graph and not subject.plan:
-        return View(render.html(subject.graph), render.text(subject.graph))
+        return Rendering(render.html(subject.graph), render.text(subject.graph))
     elif subject.plan:
         title, html, text = _PARTS[command]
-        return View(
+        return Rendering(
             panel(title, f"{name} {signature(subject.plan.graph)}", html(subject.plan)), text(subject.plan)
         )
     raise UsageError(f"%npu {command} needs the model's inputs, as in: %npu {command} model, {{'x': x}}")

@@ -21,7 +21,7 @@ from IPython.display import display
 import geruntime as ge
 from geruntime.analysis.profile import Profile
 from geruntime.capture import CellOptions, CellRun, run_cell
-from geruntime.tracing.recording import is_own_file
+from geruntime.tracing.trace import is_own_file
 from geruntime.views.card import Card
 from ipython_ext.display import explore
 

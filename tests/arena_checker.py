@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
-from geruntime.tasks.definitions import RecordTask, Region, SubgraphTask, WaitTask, WorkTask
+from geruntime.tasks.definitions import InstructionTask, RecordTask, Region, SubgraphTask, WaitTask
 
 
 @dataclass(eq=False)
@@ -44,22 +44,30 @@ def values_in(plan, tasks, region, slices=1):
     """The values that `tasks` keep in `region`. The phases of one kernel count as their first."""
     values, first_phase = {}, {}
     for number, task in enumerate(tasks):
-        for member in task.members if isinstance(task, SubgraphTask) else [task] * isinstance(task, WorkTask):
-            at = first_phase.setdefault(member.work, number)
+        for member in (
+            task.members if isinstance(task, SubgraphTask) else [task] * isinstance(task, InstructionTask)
+        ):
+            at = first_phase.setdefault(member.instruction, number)
             for position, address in enumerate(member.addresses):
                 if address.region is not region:
                     continue
-                if position == len(member.work.ports):
-                    key, offset, size = member.work, 0, member.tiling.workspace_bytes
+                if position == len(member.instruction.operands):
+                    key, offset, size = member.instruction, 0, member.tiling.workspace_bytes
                 else:
-                    port = member.work.ports[position]
-                    key, offset = port.buffer, plan.sizes(port.offset)
+                    operand = member.instruction.operands[position]
+                    key, offset = operand.buffer, plan.sizes(operand.offset)
                     size = math.prod(plan.sizes.shape(key.node.shape)) * key.node.dtype.itemsize // slices
                 value = values.setdefault(key, Value(key.node.name, address.offset - offset, size))
                 assert value.start == address.offset - offset
                 (value.writers if address.is_output else value.readers).add(at)
-                steps = member.work.body.steps if hasattr(member.work, "body") and member is task else ()
-                walks = [(x.action, a.strides) for x in steps for a in x.accesses if a.port == position]
+                instructions = (
+                    member.instruction.ir.instructions
+                    if hasattr(member.instruction, "ir") and member is task
+                    else ()
+                )
+                walks = [
+                    (x.action, a.strides) for x in instructions for a in x.accesses if a.operand == position
+                ]
                 is_elementwise = walks and all(action in ("load", "store") for action, _ in walks)
                 value.walks[at] |= (
                     {(offset, strides) for _, strides in walks} if is_elementwise else {object()}

@@ -17,7 +17,7 @@ from geruntime.compiler.precision import Precision, as_precision
 from geruntime.core.errors import GeIndexError, GeTypeError, GeValueError
 from geruntime.core.hooks import Displayable, hook
 from geruntime.graph.ir import Graph, GraphFamily, Node, Origin
-from geruntime.graph.meanings import Array
+from geruntime.graph.reference_ops import Array
 from geruntime.runtime.model import Model, compile
 
 # A longer list is no answer to "which layer breaks?", and takes long to find.

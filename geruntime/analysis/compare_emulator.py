@@ -13,8 +13,8 @@ from geruntime.graph import table
 from geruntime.graph.feeds import bind_sizes, coerce_feeds
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.layers import Layer, find_layers, view_chain
-from geruntime.graph.meanings import Array
 from geruntime.graph.reference import evaluate
+from geruntime.graph.reference_ops import Array
 
 Values = dict[Node, Array]
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from geruntime.compiler.kernel import Action
+from geruntime.compiler.loop_ir import Action
 from geruntime.core.atomic_write import replacing
 from geruntime.core.hooks import Displayable
 from geruntime.core.tensor import Tensor
 from geruntime.runtime.plan import Plan
-from geruntime.tasks.definitions import KernelTask, Point, SubgraphTask, Task, TraceTask, WorkTask
+from geruntime.tasks.definitions import InstructionTask, KernelTask, Point, SubgraphTask, Task, TraceTask
 
 # After one run to warm the caches, runs go on until either limit. The one of median length is reported.
 MAX_RUNS = 25
@@ -110,7 +110,7 @@ def profile(plan: Plan, tensors: list[Tensor]) -> Profile:
         position += 1
         if isinstance(task, TraceTask):
             points[Point(task.point).name.lower()] = start
-        elif isinstance(task, WorkTask):
+        elif isinstance(task, InstructionTask):
             rows.append(TaskTime(task, start, end - start, *_traffic(plan, task)))
         elif isinstance(task, SubgraphTask):
             busy = times[position : position + len(task.members), 1]
@@ -121,26 +121,26 @@ def profile(plan: Plan, tensors: list[Tensor]) -> Profile:
     return Profile(plan, rows, points)
 
 
-def _traffic(plan: Plan, task: WorkTask) -> tuple[int, int]:
+def _traffic(plan: Plan, task: InstructionTask) -> tuple[int, int]:
     """Return the bytes and the operations of a task. The phases of a split reduction share them equally."""
     if not isinstance(task, KernelTask):
-        return sum(plan.sizes(port.buffer.nbytes) for port in task.work.ports), 0
-    body, extents = task.work.body, task.tiling.extents
+        return sum(plan.sizes(operand.buffer.nbytes) for operand in task.instruction.operands), 0
+    ir, extents = task.instruction.ir, task.tiling.extents
     nbytes = flops = 0
-    for step, axes in zip(body.steps, body.axes_of, strict=True):
+    for inst, axes in zip(ir.instructions, ir.axes_of, strict=True):
         count = math.prod(extents[axis] for axis in axes)
-        if step.action is Action.MATMUL:
-            depth = plan.sizes(step.size)
-            flops += 2 * count * depth
-            for access in step.accesses:
+        if inst.action is Action.MATMUL:
+            k = plan.sizes(inst.size)
+            flops += 2 * count * k
+            for access in inst.accesses:
                 walked = (
                     extent for extent, stride in zip(extents, access.strides, strict=True) if stride != 0
                 )
                 # A convolution's windows overlap, so they may cover more than there is.
-                held = plan.sizes(task.work.ports[access.port].buffer.nbytes)
-                nbytes += min(math.prod(walked) * depth * step.dtype.itemsize, held)
-        elif step.action in (Action.LOAD, Action.STORE, Action.GATHER):
-            nbytes += count * step.dtype.itemsize
-        elif step.action is not Action.INDEX:
-            flops += math.prod(extents) if step.action is Action.REDUCE else count
+                held = plan.sizes(task.instruction.operands[access.operand].buffer.nbytes)
+                nbytes += min(math.prod(walked) * k * inst.dtype.itemsize, held)
+        elif inst.action in (Action.LOAD, Action.STORE, Action.GATHER):
+            nbytes += count * inst.dtype.itemsize
+        elif inst.action is not Action.INDEX:
+            flops += math.prod(extents) if inst.action is Action.REDUCE else count
     return nbytes // task.tiling.phases, flops // task.tiling.phases

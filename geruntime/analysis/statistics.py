@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geruntime.core.tensor import Tensor
-from geruntime.graph.meanings import is_narrow
+from geruntime.graph.reference_ops import is_narrow
 
 # A piece this long stays in cache while it is read several times.
 PIECE = 1 << 17

@@ -39,7 +39,7 @@ class Executions:
         self._offered: tuple[Graph, dict[str, Real]] | None = None
 
     def run(self, segment: Segment, *, is_whole: bool, is_last: bool = False) -> None:
-        """Compute what a segment owes. It `is_whole` if nothing before it has run in NumPy."""
+        """Compute the live-out values of a segment. It `is_whole` if nothing before it has run in NumPy."""
         named = segment.named_values(self._journal.namespace)
         memories = segment.owed_memories(named)
         if self._options.name:
@@ -103,12 +103,14 @@ class Executions:
 
     def _offer(self, segment: Segment, named: Mapping[str, Tracer], is_whole: bool) -> None:
         """Keep this segment's graph as the one to name, if it is the largest so far."""
-        if self._offered and len(self._offered[0].nodes) >= len(segment.recording.nodes):
+        if self._offered and len(self._offered[0].nodes) >= len(segment.trace.nodes):
             return
         outputs = {name: named[name].node for name in self._options.outputs or named if name in named}
         if not outputs:
-            owed = [tracer for deferred in segment.owed.values() if (tracer := pending(deferred)) is not None]
-            outputs = {"result": owed[-1].node} if owed else {}
+            live_out = [
+                tracer for deferred in segment.live_out.values() if (tracer := pending(deferred)) is not None
+            ]
+            outputs = {"result": live_out[-1].node} if live_out else {}
             outputs |= {item.node.name: item.tracer.node for item in segment.written}
         if not outputs:
             return

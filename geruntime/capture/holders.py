@@ -15,7 +15,7 @@ from typing import Any, Generic
 import numpy as np
 
 from geruntime.capture.deferred import OPERATORS, Deferred, resolved
-from geruntime.tracing.recording import is_library_file
+from geruntime.tracing.trace import is_library_file
 
 _NUMPY_SCALARS = [np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]]
 # Values that hold nothing and run no code of their own.

@@ -27,7 +27,7 @@ from geruntime.capture.operations import ARRAY_TYPES, Method, Operation, Thunk, 
 from geruntime.capture.proxies import Managed, Owner, Place
 from geruntime.capture.scheduler import NEEDS_VALUES, NO_TRACED_FORM, UNKNOWN_CODE, Scheduler
 from geruntime.core.tensor import Tensor
-from geruntime.tracing.recording import is_own_file
+from geruntime.tracing.trace import is_own_file
 
 _WRITING = frozenset({"setitem", "delitem", *(f"i{name}" for name in BINARY_OPERATORS)})
 _BY_KEY = frozenset({"getitem", "setitem", "delitem"})
@@ -74,7 +74,7 @@ class Interpreter:
         segment = self._scheduler.segment
         for name in names if segment.inputs else ():
             if (tracer := segment.tracer_of(self._journal.namespace.get(name))) is not None:
-                segment.recording.note_name(name, tracer.node)
+                segment.trace.note_name(name, tracer.node)
 
     def finished_with(self, value: Any) -> None:
         """The cell's last expression."""
@@ -93,12 +93,12 @@ class Interpreter:
         """`with manager`"""
         if type(manager) is np.errstate or not hasattr(type(manager), "__exit__"):
             return manager
-        return Managed(manager, partial(self._scheduler.make_way, "with"))
+        return Managed(manager, partial(self._scheduler.flush_for, "with"))
 
     def before_reading(self, call: str) -> None:
         """Before code that may read an array but is not expected to write one: a class's body, or a getter."""
         if self._scheduler.segment.written:
-            self._scheduler.make_way(call)
+            self._scheduler.flush_for(call)
 
     # Operators
 
@@ -251,10 +251,10 @@ class Interpreter:
 
     def _steps(self, iterator: Iterator[Any]) -> Iterator[Any]:
         """Step through somebody else's iterator."""
-        self._scheduler.make_way("iteration")
+        self._scheduler.flush_for("iteration")
         for item in iterator:
             yield item
-            self._scheduler.make_way("iteration")
+            self._scheduler.flush_for("iteration")
 
     def _computed(self, call: str, generator: Iterator[Any]) -> Iterator[Any]:
         for item in generator:

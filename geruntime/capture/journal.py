@@ -10,7 +10,7 @@ import numpy as np
 
 from geruntime.capture.holders import ATOMS, attributes, entries, is_users_object, with_values
 from geruntime.core.tensor import Tensor
-from geruntime.graph.meanings import Array
+from geruntime.graph.reference_ops import Array
 
 
 def _owner(array: Array | Tensor) -> Array | Tensor:

@@ -14,8 +14,8 @@ from geruntime.capture.holders import ATOMS, walk
 from geruntime.capture.operations import ARRAY_TYPES, Operation
 from geruntime.capture.records import CellOptions
 from geruntime.graph.dims import NO_SIZES
-from geruntime.graph.meanings import Array
-from geruntime.tracing.recording import users_frame
+from geruntime.graph.reference_ops import Array
+from geruntime.tracing.trace import users_frame
 
 # Past this many nodes the graph runs, and the next one begins. A cell that is to be a Model is kept whole longer.
 MAX_NODES = 600

@@ -15,7 +15,7 @@ from geruntime.capture.holders import ATOMS, CONTAINERS, is_plain_tuple
 from geruntime.capture.segment import REAL_TYPES
 from geruntime.core.dtypes import DType
 from geruntime.core.tensor import Tensor
-from geruntime.graph import ops, user_ops
+from geruntime.tracing import ops, user_ops
 from geruntime.tracing.handlers import HANDLERS
 
 ARRAY_TYPES = frozenset({*REAL_TYPES, Deferred})

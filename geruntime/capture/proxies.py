@@ -81,18 +81,18 @@ for _name in BINARY_OPERATORS:
 
 
 class Managed:
-    """A context manager whose own code runs only after `make_way`."""
+    """A context manager whose own code runs only after `flush`."""
 
-    def __init__(self, manager: Any, make_way: Callable[[], None]) -> None:
-        self._manager, self._make_way = manager, make_way
+    def __init__(self, manager: Any, flush: Callable[[], None]) -> None:
+        self._manager, self._flush = manager, flush
 
     def __enter__(self) -> Any:
-        self._make_way()
+        self._flush()
         return self._manager.__enter__()
 
     def __exit__(self, *error: object) -> Any:
         try:
-            self._make_way()
+            self._flush()
         except BaseException as failure:
             if not self._manager.__exit__(type(failure), failure, failure.__traceback__):
                 raise

@@ -21,7 +21,7 @@ from geruntime.core.tensor import Tensor
 from geruntime.graph import table
 from geruntime.graph.ir import Origin
 from geruntime.tracing.indexing import VIEW_BY_VALUE
-from geruntime.tracing.recording import TraceError, origin_of, users_frame
+from geruntime.tracing.trace import TraceError, origin_of, users_frame
 from geruntime.tracing.tracer import Tracer, dispatch
 
 NO_TRACED_FORM = "this call cannot be traced"
@@ -76,7 +76,7 @@ class Scheduler:
             type(x) is np.ndarray and x.size == 1 for x in operation.targets
         ):
             return self.run_now(operation, "Python may read an array of one element as a number at any time")
-        if self._loops.should_cut(len(self.segment.recording.nodes)):
+        if self._loops.should_cut(len(self.segment.trace.nodes)):
             self.fall_back(_LOOP, "it runs as several graphs")
             return self.submit(operation)
         if reason := self._loops.reason_not_to_trace(operation, arrays):
@@ -92,9 +92,9 @@ class Scheduler:
                 self._refusal = error if isinstance(error, TraceError) else self._refusal
                 raise
             # NumPy has the last word, also on what is an error.
-            reason = str(error).removeprefix(f"{self.segment.recording.origin}: ")
+            reason = str(error).removeprefix(f"{self.segment.trace.origin}: ")
             if isinstance(error, GeError) and not isinstance(error, TraceError):
-                self._last_fault = self.segment.recording.origin, error.with_traceback(None)
+                self._last_fault = self.segment.trace.origin, error.with_traceback(None)
         return self.run_now(operation, reason)
 
     def run_now(self, operation: Operation, reason: str, *, reaches_further: bool = False) -> Thunk:
@@ -107,7 +107,7 @@ class Scheduler:
             self.fall_back(operation.name, reason)
             self.journal.before_writing(_arrays_among(leaves if reaches_further else walk(operation.targets)))
         elif reaches_further:
-            self.make_way(operation.name)
+            self.flush_for(operation.name)
         is_due = reaches_further and self.alive and self._runs_filled_in < self.executions.runs
         # Such code is not rewritten, and may read any variable.
         if is_due and any(map(may_run_users_code, leaves)):
@@ -126,9 +126,9 @@ class Scheduler:
         finally:
             self.is_resting &= self._loops.is_looping
 
-    def make_way(self, call: str) -> None:
+    def flush_for(self, call: str) -> None:
         """Run the graph so far, if there is one, because code that we cannot see into is about to run."""
-        if self.segment.owed or self.segment.written:
+        if self.segment.live_out or self.segment.written:
             self.fall_back(call, UNKNOWN_CODE)
 
     def fall_back(self, call: str, reason: str) -> None:
@@ -139,7 +139,7 @@ class Scheduler:
             where = origin_of(call, users_frame())
             self._refusal = TraceError(f"{where}: {reason}, and the cell has to be one graph")
             raise self._refusal
-        if self.segment.inputs or self.segment.owed:
+        if self.segment.inputs or self.segment.live_out:
             self.executions.run(self.segment, is_whole=not self.fallbacks)
             self.segment = Segment()
             variables = self.journal.namespace
@@ -205,24 +205,24 @@ class Scheduler:
 
     def _trace(self, operation: Operation) -> Any:
         self.is_resting = False
-        recording = self.segment.recording
+        trace = self.segment.trace
         originals: dict[int, Any] = {}
         arguments = self._stand_ins(operation.arguments, originals)
         keywords = {key: self._stand_ins(value, originals) for key, value in operation.keywords.items()}
-        first_new = len(recording.nodes)
-        with recording.opened():
+        first_new = len(trace.nodes)
+        with trace.opened():
             if operation.function in _WITHOUT_DISPATCH:
-                result = dispatch(recording, operation.name, operation.function, *arguments, **keywords)
+                result = dispatch(trace, operation.name, operation.function, *arguments, **keywords)
             else:
                 result = operation.function(*arguments, **keywords)
         self.segment.note_writes()
         if not self._options.must_trace:
             if isinstance(result, Tracer) and result.memory.protection == VIEW_BY_VALUE:
-                recording.refuse("the view that an integer selects depends on its value")
+                trace.refuse("the view that an integer selects depends on its value")
             if isinstance(result, Tracer) and result.is_weak:
-                recording.refuse("Python computes with its own complex numbers, and may raise")
-            if self.catching and any(node.op is table.GATHER for node in recording.nodes[first_new:]):
-                recording.refuse("an index out of range has to raise inside the try block")
+                trace.refuse("Python computes with its own complex numbers, and may raise")
+            if self.catching and any(node.op is table.GATHER for node in trace.nodes[first_new:]):
+                trace.refuse("an index out of range has to raise inside the try block")
         return self._deferred(result, originals, is_tensor=operation.gives_tensor)
 
     def _stand_ins(self, value: Any, originals: dict[int, Any]) -> Any:
@@ -250,7 +250,7 @@ class Scheduler:
         if id(result) in originals:
             return originals[id(result)]
         deferred = Deferred(result, self._value_for, is_tensor=is_tensor)
-        self.segment.owed[id(deferred)] = self.alive[id(deferred)] = deferred
+        self.segment.live_out[id(deferred)] = self.alive[id(deferred)] = deferred
         return deferred
 
 

@@ -1,4 +1,4 @@
-"""The part of a cell that becomes one graph: its real inputs, and the deferred values that it owes."""
+"""The part of a cell that becomes one graph: its real inputs, and the deferred values that are live out of it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -14,10 +14,10 @@ from geruntime.core.dtypes import as_dtype
 from geruntime.core.tensor import Tensor
 from geruntime.graph import table
 from geruntime.graph.ir import Graph, Node, Origin
-from geruntime.graph.meanings import Array
+from geruntime.graph.reference_ops import Array
 from geruntime.tracing.aliasing import Memory
-from geruntime.tracing.layout import axis_order, element_strides
-from geruntime.tracing.recording import Recording, is_supported
+from geruntime.tracing.memory_order import axis_order, element_strides
+from geruntime.tracing.trace import Trace, is_supported
 from geruntime.tracing.tracer import Tracer
 
 Real: TypeAlias = Array | Tensor
@@ -69,24 +69,24 @@ class Segment:
     """A graph under construction."""
 
     def __init__(self) -> None:
-        self.recording = Recording()
+        self.trace = Trace()
         self.inputs: dict[int, Input] = {}
         self.written: list[Input] = []
         # Weak, because only the values that the cell still holds need computing.
-        self.owed: WeakValueDictionary[int, Deferred] = WeakValueDictionary()
+        self.live_out: WeakValueDictionary[int, Deferred] = WeakValueDictionary()
 
     def input_for(self, array: Real, label: Callable[[], str]) -> Tracer:
         """Return the tracer that stands for a real array."""
         if id(array) not in self.inputs:
-            name = _unused(label(), self.recording.inputs)
-            self.recording.origin = Origin("input", name)
-            node = self.recording.input(name, as_dtype(array.dtype), array.shape)
+            name = _unused(label(), self.trace.inputs)
+            self.trace.origin = Origin("input", name)
+            node = self.trace.input(name, as_dtype(array.dtype), array.shape)
             node.name, memory = name, Memory(node)
             if isinstance(host := _on_host(array), np.ndarray):
                 memory.strides = element_strides(host)
                 if not host.flags.writeable or _may_overlap_itself(host):
                     memory.protection = "the array is read-only, or overlaps itself"
-            self.inputs[id(array)] = Input(array, node, Tracer(self.recording, memory))
+            self.inputs[id(array)] = Input(array, node, Tracer(self.trace, memory))
         return self.inputs[id(array)].tracer
 
     def tracer_of(self, value: Any) -> Tracer | None:
@@ -119,19 +119,19 @@ class Segment:
 
     def named_values(self, namespace: Mapping[str, Any]) -> dict[str, Tracer]:
         """Return the variables whose values the graph computes, in the order first assigned."""
-        names = [*self.recording.names(), *namespace]
+        names = [*self.trace.names(), *namespace]
         return {name: tracer for name in names if (tracer := self.tracer_of(namespace.get(name))) is not None}
 
     def owed_memories(self, named: Mapping[str, Tracer]) -> dict[str, Memory]:
         """Return each memory that needs computing, under the name that the graph's output is to have."""
         fed = {item.tracer.memory for item in self.inputs.values()}
-        tracers = [tracer for deferred in self.owed.values() if (tracer := pending(deferred)) is not None]
+        tracers = [tracer for deferred in self.live_out.values() if (tracer := pending(deferred)) is not None]
         names = {tracer.memory: "result" for tracer in tracers if tracer.memory not in fed}
         names |= {item.tracer.memory: item.node.name for item in self.written}
         # A variable that shows the whole memory names it better than a view does.
-        for name, tracer in sorted(named.items(), key=lambda pair: bool(pair[1].window.links))[::-1]:
+        for name, tracer in sorted(named.items(), key=lambda pair: bool(pair[1].chain.links))[::-1]:
             if tracer.memory in names:
-                names[tracer.memory] = f"{name}.base" if tracer.window.links else name
+                names[tracer.memory] = f"{name}.base" if tracer.chain.links else name
         memories: dict[str, Memory] = {}
         for memory in dict.fromkeys([*(tracer.memory for tracer in named.values()), *names]):
             if memory in names:
@@ -140,7 +140,7 @@ class Segment:
 
     def stored(self, memory: Memory) -> Node:
         """Return the node to compute for a memory: its axes in the order that NumPy would store them."""
-        return self.recording.transpose(memory.node, self._storage_order(memory))
+        return self.trace.transpose(memory.node, self._storage_order(memory))
 
     def _storage_order(self, memory: Memory) -> list[int]:
         is_fed = any(item.tracer.memory is memory for item in self.written)
@@ -149,7 +149,7 @@ class Segment:
 
     def graph(self, outputs: Mapping[str, Node], order: Iterable[int]) -> tuple[Graph, dict[str, Real]]:
         """Return the graph with these outputs, and its feeds. The arrays whose ids are in `order` come first."""
-        graph = self.recording.finish(outputs, self.recording.names())
+        graph = self.trace.finish(outputs, self.trace.names())
         read = {source for node in graph.nodes for source in node.inputs}.union(outputs.values())
         keys = dict.fromkeys([*(key for key in order if key in self.inputs), *self.inputs])
         used = {item.node.name: item for key in keys if (item := self.inputs[key]).node in read}
@@ -175,25 +175,25 @@ class Segment:
                 homes[memory] = array if axes == sorted(axes) else array.transpose(axes)
         for item in self.written:
             item.array[...] = results[item.tracer.memory]
-        for deferred in list(self.owed.values()):
+        for deferred in list(self.live_out.values()):
             if (tracer := pending(deferred)) is not None:
                 settle(deferred, _seen_through(tracer, homes[tracer.memory]))
 
 
 def _seen_through(tracer: Tracer, array: Any) -> Any:
-    for link in tracer.window.links:
+    for link in tracer.chain.links:
         if isinstance(array, Tensor) and link.op in (table.BROADCAST, table.SLIDE):
             array = array.numpy()  # only NumPy has such views
         if link.op is table.SLIDE:  # whose meaning is a copy
             array = sliding_window_view(array, cast(int, link.shape[-1]), link.attributes["axis"])
         else:
-            assert link.op.meaning is not None
-            array = link.op.meaning(array, shape=link.shape, **link.attributes)
+            assert link.op.reference is not None
+            array = link.op.reference(array, shape=link.shape, **link.attributes)
     if tracer.is_scalar:
         number = (array.numpy() if isinstance(array, Tensor) else array)[()]
         return number.item() if tracer.is_weak else number
     view = array[...] if tracer.is_view else array
-    if tracer.window.is_read_only and isinstance(view, np.ndarray):
+    if tracer.chain.is_read_only and isinstance(view, np.ndarray):
         view.flags.writeable = False
     return view
 

@@ -5,39 +5,39 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import TypeVar
 
 from geruntime.codegen.frame import Frame
-from geruntime.compiler.kernel import Action
+from geruntime.compiler.loop_ir import Action
 from geruntime.compiler.schedule import Sweep
 from geruntime.graph import table
 
 
 class ApiCall:
-    """Writes one step of a kernel. It reads the step's attributes when it is made, and emits text later."""
+    """Writes one instruction of a kernel. It reads the attributes when it is made, and emits text later."""
 
-    # Whether `emit` gives the step its value. If not, the call itself sees to it that later sweeps find it.
+    # Whether `emit` gives the instruction its value. If not, the call itself sees to it that later sweeps find it.
     emits_value = True
 
     def __init__(self, frame: Frame, number: int) -> None:
         self.frame = frame
         self.number = number
-        self.step = frame.body.steps[number]
-        self.arguments = [f"v{argument}" for argument in self.step.arguments]
-        self.note = self.step.op.name if self.step.op else self.step.action.value
+        self.inst = frame.ir.instructions[number]
+        self.arguments = [f"v{argument}" for argument in self.inst.arguments]
+        self.note = self.inst.op.name if self.inst.op else self.inst.action.value
         # Those whose functions it takes from the headers.
-        self.dtypes = {self.step.dtype}
+        self.dtypes = {self.inst.dtype}
         self.parse()
 
     def parse(self) -> None:
         """Work out whatever `emit` needs."""
 
     def before_sweep(self) -> None:
-        """Write what the tile needs before the loops of the step's sweep begin."""
+        """Write what the tile needs before the loops of the instruction's sweep begin."""
 
     def around_sweep(self) -> AbstractContextManager[None]:
         """Open a scope that those loops stand in."""
         return nullcontext()
 
     def emit(self) -> None:
-        """Write the step, inside those loops."""
+        """Write the instruction, inside those loops."""
         raise NotImplementedError
 
     def after_sweep(self) -> None:
@@ -64,15 +64,15 @@ def registered(*names: str) -> Callable[[Call], Call]:
 
 
 def call_name(frame: Frame, number: int) -> str:
-    """Return the name of the emitter for step `number`."""
-    step = frame.body.steps[number]
-    if step.action in (Action.LOAD, Action.STORE) and frame.schedule.is_staged(number):
+    """Return the name of the emitter for instruction `number`."""
+    inst = frame.ir.instructions[number]
+    if inst.action in (Action.LOAD, Action.STORE) and frame.schedule.is_staged(number):
         return "transpose"
-    if step.op in (table.CAST, table.WHERE, table.CONCAT, table.BLOCKED_CONV):
-        return step.op.name
-    if step.action is Action.APPLY and step.op:
-        return "user" if step.op.expression else ("unary", "binary")[step.op.arity - 1]
-    return step.action.value
+    if inst.op in (table.CAST, table.WHERE, table.CONCAT, table.BLOCKED_CONV):
+        return inst.op.name
+    if inst.action is Action.APPLY and inst.op:
+        return "user" if inst.op.expression else ("unary", "binary")[inst.op.arity - 1]
+    return inst.action.value
 
 
 def write_calls(

@@ -1,4 +1,4 @@
-"""Emitters for the steps that compute in registers."""
+"""Emitters for the instructions that compute in registers."""
 
 from hashlib import sha256
 
@@ -21,16 +21,16 @@ class FunctionCall(ApiCall):
     """Applies an op of the table through the function of the same name in the headers."""
 
     def parse(self) -> None:
-        assert self.step.op is not None
-        dtype = self.frame.body.steps[self.step.arguments[0]].dtype
-        name = "exp_of_nonpositive" if is_shifted_exp(self.frame.body, self.number) else self.step.op.name
+        assert self.inst.op is not None
+        dtype = self.frame.ir.instructions[self.inst.arguments[0]].dtype
+        name = "exp_of_nonpositive" if is_shifted_exp(self.frame.ir, self.number) else self.inst.op.name
         self.function = f"ge_{name}_{vocabulary.register(dtype)}"
         self.dtypes = {dtype}  # the mask that a comparison gives is a plain vector
-        self.frame.include(vocabulary.op_header(self.step.op, dtype))
+        self.frame.include(vocabulary.op_header(self.inst.op, dtype))
 
     def emit(self) -> None:
         call = f"{self.function}({', '.join(self.arguments)})"
-        self.frame.define(self.number, rounded(call, self.step.dtype), self.note)
+        self.frame.define(self.number, rounded(call, self.inst.dtype), self.note)
 
 
 @registered("user")
@@ -38,10 +38,10 @@ class UserCall(FunctionCall):
     """Applies a user's scalar expression lane by lane, which the C compiler vectorises where it can."""
 
     def parse(self) -> None:
-        assert self.step.op is not None
-        expression, names = self.step.op.expression, OPERAND_NAMES[: self.step.op.arity]
-        vector = f"ge_{vocabulary.register(self.step.dtype)}"
-        scalar = vocabulary.element(self.step.dtype if self.step.dtype.itemsize >= 4 else FLOAT32)
+        assert self.inst.op is not None
+        expression, names = self.inst.op.expression, OPERAND_NAMES[: self.inst.op.arity]
+        vector = f"ge_{vocabulary.register(self.inst.dtype)}"
+        scalar = vocabulary.element(self.inst.dtype if self.inst.dtype.itemsize >= 4 else FLOAT32)
         # The op's name is the user's text, and stays out of the source.
         self.note = "user op"
         self.function = f"ge_user_{sha256(f'{vector} {names} {expression}'.encode()).hexdigest()[:8]}"
@@ -62,18 +62,18 @@ class CastCall(ApiCall):
     """Converts between dtypes."""
 
     def parse(self) -> None:
-        self.source = self.frame.body.steps[self.step.arguments[0]].dtype
+        self.source = self.frame.ir.instructions[self.inst.arguments[0]].dtype
         self.dtypes.add(self.source)
 
     def emit(self) -> None:
         register, (value,) = vocabulary.register(self.source), self.arguments
-        if self.source is self.step.dtype:  # a copy
+        if self.source is self.inst.dtype:  # a copy
             self.frame.define(self.number, value, self.note)
             return
         if self.source.kind == "u" and self.source.itemsize < 4:
             # It fits in int32, which processors convert in one instruction.
             register, value = "i32", f"ge_int32_from_u32({value})"
-        self.frame.define(self.number, f"ge_{self.step.dtype.name}_from_{register}({value})", self.note)
+        self.frame.define(self.number, f"ge_{self.inst.dtype.name}_from_{register}({value})", self.note)
 
 
 @registered("where")
@@ -81,7 +81,7 @@ class SelectCall(ApiCall):
     """Chooses lane by lane."""
 
     def emit(self) -> None:
-        call = f"ge_select_{vocabulary.register(self.step.dtype)}({', '.join(self.arguments)})"
+        call = f"ge_select_{vocabulary.register(self.inst.dtype)}({', '.join(self.arguments)})"
         self.frame.define(self.number, call, self.note)
 
 
@@ -90,8 +90,8 @@ class IndexCall(ApiCall):
     """Gives positions and sizes as values."""
 
     def emit(self) -> None:
-        frame, (weights,) = self.frame, self.step.accesses
-        terms = [frame.field(f"size{self.number}", self.step.size), *frame.offset_terms(weights)]
+        frame, (weights,) = self.frame, self.inst.accesses
+        terms = [frame.field(f"size{self.number}", self.inst.size), *frame.offset_terms(weights)]
         value = f"ge_splat_i64({' + '.join(terms)})"
         if weights.strides[frame.schedule.vector_axis] != 0:
             value += f" + ge_int64_from_i32(ge_lane_numbers()) * {frame.stride(weights, frame.schedule.vector_axis)}"

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from geruntime.codegen import vocabulary
 from geruntime.codegen.source import Field, indented
-from geruntime.compiler.kernel import NO_PORT, Access, Action
+from geruntime.compiler.loop_ir import NO_OPERAND, Access, Action
 from geruntime.compiler.options import Target
 from geruntime.compiler.tile_buffers import TileTensor
 from geruntime.compiler.tile_layout import TileLayout
@@ -24,7 +24,7 @@ class Frame:
     def __init__(self, layout: TileLayout, target: Target) -> None:
         self.layout = layout
         self.schedule = layout.schedule
-        self.body = layout.schedule.body
+        self.ir = layout.schedule.ir
         self.target = target
         self.settings = {"GE_LANES": str(self.schedule.lanes)}
         self.includes: dict[str, None] = {}
@@ -34,15 +34,19 @@ class Frame:
         self._declarations: dict[str, str] = {}
         self._scopes: list[list[str]] = [[]]
         self._axis_depths: dict[int, int] = {}
-        self._step_depths: dict[int, int] = {}
-        written = {self.body.steps[number].accesses[0].port for number in self.body.numbers(Action.STORE)}
-        ports = {access.port: step.dtype for step in self.body.steps for access in step.accesses}
-        ports.pop(NO_PORT, None)
-        self.port_count = len(ports)
-        self._port_names = {port: f"{'out' if port in written else 'in'}{port}" for port in ports}
-        for port, dtype in sorted(ports.items()):
-            pointer = f"{'' if port in written else 'const '}{vocabulary.element(dtype)} *const"
-            self._declare(self._port_names[port], pointer, f"launch->operands[{port}]")
+        self._value_depths: dict[int, int] = {}
+        written = {
+            self.ir.instructions[number].accesses[0].operand for number in self.ir.numbers(Action.STORE)
+        }
+        operands = {access.operand: inst.dtype for inst in self.ir.instructions for access in inst.accesses}
+        operands.pop(NO_OPERAND, None)
+        self.operand_count = len(operands)
+        self._operand_names = {
+            operand: f"{'out' if operand in written else 'in'}{operand}" for operand in operands
+        }
+        for operand, dtype in sorted(operands.items()):
+            pointer = f"{'' if operand in written else 'const '}{vocabulary.element(dtype)} *const"
+            self._declare(self._operand_names[operand], pointer, f"launch->operands[{operand}]")
 
     def lines(self) -> list[str]:
         """Return the function's statements, once every scope is closed."""
@@ -65,18 +69,20 @@ class Frame:
         if lines[0] not in self._scopes[depth]:
             self.write(*lines, depth=depth)
 
-    def depth_for(self, axes: Iterable[int] = (), steps: Iterable[int] = ()) -> int:
-        """Return the outermost scope in which the indices of `axes` and the values of `steps` are known."""
-        depths = [self._axis_depths[axis] for axis in axes] + [self._step_depths[step] for step in steps]
+    def depth_for(self, axes: Iterable[int] = (), instructions: Iterable[int] = ()) -> int:
+        """Return the outermost scope in which the indices of `axes` and the values of `instructions` are known."""
+        depths = [self._axis_depths[axis] for axis in axes] + [
+            self._value_depths[inst] for inst in instructions
+        ]
         return max(depths, default=0)
 
     def define(self, number: int, expression: str, note: str, *, depth: int | None = None) -> None:
-        """Give step `number` its value, as far out as possible unless `depth` says where."""
-        step = self.body.steps[number]
+        """Give instruction `number` its value, as far out as possible unless `depth` says where."""
+        inst = self.ir.instructions[number]
         if depth is None:
-            depth = self.depth_for(self.body.axes_of[number], step.arguments)
-        self._step_depths[number] = depth % len(self._scopes)
-        self.include(vocabulary.format_header(step.dtype))
+            depth = self.depth_for(self.ir.axes_of[number], inst.arguments)
+        self._value_depths[number] = depth % len(self._scopes)
+        self.include(vocabulary.format_header(inst.dtype))
         ctype = self._vector_type(number)
         self.write(f"const {ctype} v{number} = {expression};  // {note}", depth=depth)
 
@@ -145,7 +151,7 @@ class Frame:
     @property
     def lane_count(self) -> str:
         """How many lanes count in the current turn of the vector loop."""
-        extent = self.body.extents[self.schedule.vector_axis]
+        extent = self.ir.extents[self.schedule.vector_axis]
         return "GE_LANES" if isinstance(extent, int) and extent % self.schedule.lanes == 0 else "n"
 
     def field(self, name: str, value: Field | None = None) -> str:
@@ -163,14 +169,14 @@ class Frame:
 
     def operand(self, access: Access) -> str:
         """Return the name of the pointer that `access` goes through."""
-        return self._port_names.get(access.port, "index")
+        return self._operand_names.get(access.operand, "index")
 
     def stride(self, access: Access, axis: int) -> str:
         """Return the stride of `access` along `axis`."""
         return self.field(f"{self.operand(access)}_stride{axis}", access.strides[axis])
 
     def private_stride(self, access: Access) -> str:
-        """Return the stride of `access` along its step's own axis."""
+        """Return the stride of `access` along its instruction's own axis."""
         return self.field(f"{self.operand(access)}_step", access.private_stride)
 
     def offset_terms(self, access: Access, indices: Mapping[int, str | None] | None = None) -> list[str]:
@@ -192,16 +198,18 @@ class Frame:
 
     def tile_pointer(self, name: str, ctype: str, tensor: TileTensor) -> str:
         """Declare `name` as a pointer to the place that the tile planner gave `tensor`, and return it."""
-        block, tenant = next((b, t) for b in self.layout.blocks for t in b.tenants if tensor in t.tensors)
+        block, live_range = next(
+            (b, t) for b in self.layout.blocks for t in b.live_ranges if tensor in t.tensors
+        )
         self._declare(block.name, "char *const", f"tiles + {self.field(f'{block.name}_offset', block.name)}")
-        beside = tenant.tensors[: tenant.tensors.index(tensor)] if tenant.is_side_by_side else []
+        beside = live_range.tensors[: live_range.tensors.index(tensor)] if live_range.is_side_by_side else []
         sizes = [" * ".join([*map(self.tile_size, x.axes), str(x.itemsize)]) for x in beside]
         place = f"({' + '.join([block.name, *sizes])})" if sizes else block.name
         return self._declare(name, f"{ctype} *const", f"({ctype} *){place}")
 
     def staged_tile(self, number: int) -> str:
-        """Return the two-dimensional tile of step `number`. Its rows are as long as a tile is on the vector axis."""
-        ctype = vocabulary.element(self.body.steps[number].dtype)
+        """Return the two-dimensional tile of value `number`. Its rows span a tile along the vector axis."""
+        ctype = vocabulary.element(self.ir.instructions[number].dtype)
         return self.tile_pointer(f"staged{number}", ctype, self.layout.staged[number])
 
     def staged_address(self, number: int) -> str:
@@ -211,13 +219,13 @@ class Frame:
         return f"{self.staged_tile(number)} + {place}"
 
     def partials(self, number: int) -> str:
-        """Return where the units of a split reduction leave their parts of step `number`."""
+        """Return where the units of a split reduction leave their parts of instruction `number`."""
         ctype, name = self._vector_type(number), f"partials{number}"
-        place = f"(char *)launch->operands[{self.port_count}] + {self.field(f'{name}_offset', name)}"
+        place = f"(char *)launch->operands[{self.operand_count}] + {self.field(f'{name}_offset', name)}"
         return self._declare(name, f"{ctype} *const", f"({ctype} *)({place})")
 
     def _vector_type(self, number: int) -> str:
-        return f"ge_{vocabulary.register(self.body.steps[number].dtype)}"
+        return f"ge_{vocabulary.register(self.ir.instructions[number].dtype)}"
 
     def _declare(self, name: str, ctype: str, value: str) -> str:
         self._declarations[name] = f"{ctype} {name} = {value};"

@@ -7,13 +7,13 @@ class MemoryCall(ApiCall):
     """An emitter that walks one operand."""
 
     def parse(self) -> None:
-        self.access = self.step.accesses[0]
+        self.access = self.inst.accesses[0]
         self.vector_axis = self.frame.schedule.vector_axis
         self.vector_stride = self.access.strides[self.vector_axis]
 
     def load_from(self, address: str) -> str:
         """Return a vector of the elements from `address` on."""
-        name, count = self.step.dtype.name, self.frame.lane_count
+        name, count = self.inst.dtype.name, self.frame.lane_count
         if self.vector_stride == 0:
             return f"ge_load_splat_{name}({address})"
         contiguous = f"ge_load_{name}({address}, {count})"
@@ -37,9 +37,9 @@ class StoreCall(MemoryCall):
     """Writes a result. A part of a concatenation is only a store with the strides of the whole."""
 
     def emit(self) -> None:
-        frame, name, (value,) = self.frame, self.step.dtype.name, self.arguments
+        frame, name, (value,) = self.frame, self.inst.dtype.name, self.arguments
         address = frame.address(self.access)
-        if self.vector_axis not in frame.body.axes_of[self.number]:
+        if self.vector_axis not in frame.ir.axes_of[self.number]:
             call = f"ge_store_{name}({address}, {value}, 1)"
         elif self.vector_stride == 1:
             call = f"ge_store_{name}({address}, {value}, {frame.lane_count})"

@@ -12,10 +12,10 @@ class ScanCall(ApiCall):
 
     def parse(self) -> None:
         # Unsigned sums wrap, and -0.0 is the one float that changes nothing it is added to.
-        self.wide, self.zero = (FLOAT64, "-0.0") if self.step.dtype.kind == "f" else (UINT64, "0")
+        self.wide, self.zero = (FLOAT64, "-0.0") if self.inst.dtype.kind == "f" else (UINT64, "0")
         self.register = vocabulary.register(self.wide)
         self.total = f"total{self.number}"
-        self.is_along = self.frame.schedule.vector_axis in self.frame.body.inner
+        self.is_along = self.frame.schedule.vector_axis in self.frame.ir.inner
         self.dtypes.add(self.wide)
         self.frame.include(vocabulary.format_header(self.wide))
 
@@ -26,7 +26,7 @@ class ScanCall(ApiCall):
             self.frame.write(f"ge_{self.register} {self.total} = ge_splat_{self.register}({self.zero});")
 
     def emit(self) -> None:
-        frame, dtype = self.frame, self.step.dtype
+        frame, dtype = self.frame, self.inst.dtype
         terms = f"ge_{self.wide.name}_from_{vocabulary.register(dtype)}({self.arguments[0]})"
         sums = f"sums{self.number}" if self.is_along else self.total
         if self.is_along:

@@ -1,30 +1,30 @@
 """Recognises the parts of a softmax, for which shorter code gives the same bits."""
 
-from geruntime.compiler.kernel import Body
+from geruntime.compiler.loop_ir import LoopIR
 from geruntime.graph.table import MAX, OPS, SUM
 
 
-def is_shifted_exp(body: Body, number: int) -> bool:
-    """Tell whether a step is exp(x - max(x)), whose argument is never positive."""
-    step = body.steps[number]
-    if step.op is not OPS["exp"] or body.steps[step.arguments[0]].op is not OPS["subtract"]:
+def is_shifted_exp(ir: LoopIR, number: int) -> bool:
+    """Tell whether an instruction is exp(x - max(x)), whose argument is never positive."""
+    inst = ir.instructions[number]
+    if inst.op is not OPS["exp"] or ir.instructions[inst.arguments[0]].op is not OPS["subtract"]:
         return False
-    x, largest = body.steps[step.arguments[0]].arguments
-    return body.steps[largest].op is MAX and body.steps[largest].arguments == (x,)
+    x, largest = ir.instructions[inst.arguments[0]].arguments
+    return ir.instructions[largest].op is MAX and ir.instructions[largest].arguments == (x,)
 
 
-def may_drop_nan(body: Body, number: int) -> bool:
-    """Tell whether a step is a maximum that only shifts a softmax, whose sum spreads any NaN over the row anyway."""
+def may_drop_nan(ir: LoopIR, number: int) -> bool:
+    """Tell whether a value is a maximum that only shifts a softmax, whose sum spreads any NaN over the row anyway."""
 
     def readers(number: int) -> list[int]:
-        return [reader for reader, step in enumerate(body.steps) if number in step.arguments]
+        return [reader for reader, inst in enumerate(ir.instructions) if number in inst.arguments]
 
-    if body.steps[number].op is not MAX or len(shifts := readers(number)) != 1:
+    if ir.instructions[number].op is not MAX or len(shifts := readers(number)) != 1:
         return False
-    if len(powers := readers(shifts[0])) != 1 or not is_shifted_exp(body, powers[0]):
+    if len(powers := readers(shifts[0])) != 1 or not is_shifted_exp(ir, powers[0]):
         return False
-    if len(uses := readers(powers[0])) != 2 or body.steps[uses[0]].op is not SUM:
+    if len(uses := readers(powers[0])) != 2 or ir.instructions[uses[0]].op is not SUM:
         return False
-    total, share = uses[0], body.steps[uses[1]]
-    scale = body.steps[share.arguments[-1]]
+    total, share = uses[0], ir.instructions[uses[1]]
+    scale = ir.instructions[share.arguments[-1]]
     return share.op is OPS["multiply"] and scale.op is OPS["divide"] and scale.arguments[1] == total

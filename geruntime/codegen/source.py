@@ -15,7 +15,7 @@ Field = Dim | str
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class KernelSource:
     """A kernel in C. It holds no name from the graph, so equal computations give equal text."""
 
     symbol: str
@@ -32,7 +32,7 @@ class Source:
         """A complete translation unit."""
         return translation_unit([self])
 
-    def named(self) -> "Source":
+    def named(self) -> "KernelSource":
         """Return the kernel under the name that its text gives it."""
         symbol = f"ge_kernel_{sha256(self.text.encode()).hexdigest()[:16]}"
         return replace(self, symbol=symbol, functions=self.functions.replace(self.symbol, symbol))
@@ -48,7 +48,7 @@ def function(head: str, lines: Iterable[str]) -> str:
     return "\n".join([f"{head} {{", *indented(lines), "}"])
 
 
-def translation_unit(sources: Sequence[Source]) -> str:
+def translation_unit(sources: Sequence[KernelSource]) -> str:
     """Return one file that defines all of `sources`."""
 
     def once(lines: Iterable[str]) -> str:
@@ -63,9 +63,9 @@ def translation_unit(sources: Sequence[Source]) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def compatible_sets(sources: Iterable[Source]) -> list[list[Source]]:
+def compatible_sets(sources: Iterable[KernelSource]) -> list[list[KernelSource]]:
     """Sort `sources` into as few translation units as their settings allow."""
-    units: list[tuple[dict[str, str], list[Source]]] = []
+    units: list[tuple[dict[str, str], list[KernelSource]]] = []
     for source in sources:
         fitting = (
             unit for unit in units if all(unit[0].get(name, own) == own for name, own in source.settings)

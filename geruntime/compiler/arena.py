@@ -7,37 +7,37 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from geruntime.compiler.jobs import Job
-from geruntime.compiler.program import Buffer, KernelWork, Space
+from geruntime.compiler.launches import Launch
+from geruntime.compiler.program import Buffer, KernelInstruction, Space
 from geruntime.compiler.tile_layout import CACHE_LINE
 from geruntime.core.integers import round_up
 
 
 @dataclass(frozen=True, slots=True)
 class Order:
-    """What is known about when jobs run: the streams, and the events between them, as vector clocks."""
+    """What is known about when launches run: the streams, and the events between them, as vector clocks."""
 
     streams: Sequence[int]
-    # For each job and each stream: one more than the number of that stream's last job that is sure to be over by then.
+    # For each launch and stream: one more than the number of that stream's last launch that is surely over by then.
     finished: Sequence[Sequence[int]]
 
     @classmethod
     def serial(cls, count: int) -> "Order":
-        """Return the order of jobs that run one after another."""
+        """Return the order of launches that run one after another."""
         return cls([0] * count, [(number,) for number in range(count)])
 
     def precedes(self, earlier: int, later: int) -> bool:
-        """Tell whether job `earlier` has always finished by the time job `later` starts."""
+        """Tell whether launch `earlier` has always finished by the time launch `later` starts."""
         return earlier < self.finished[later][self.streams[earlier]]
 
 
 @dataclass(eq=False, slots=True)
 class Allocation:
-    """A buffer's place in the arena, and the jobs that use it."""
+    """A buffer's place in the arena, and the launches that use it."""
 
     buffer: Buffer
     nbytes: int
-    jobs: list[int] = field(default_factory=list)
+    launches: list[int] = field(default_factory=list)
     offset: int = 0
     # The dying input that it is written over.
     replaces: "Allocation | None" = None
@@ -56,10 +56,10 @@ class MemoryPlan:
 
     allocations: dict[Buffer, Allocation]
     arena_bytes: int
-    # The most that is ever live at once when jobs run one after another: no arena can be smaller.
+    # The most that is ever live at once when launches run one after another: no arena can be smaller.
     peak_live_bytes: int
     # For each subgraph, the small arena that each thread has for the slice that it is working on.
-    private: dict[Job, "MemoryPlan"] = field(default_factory=dict)
+    private: dict[Launch, "MemoryPlan"] = field(default_factory=dict)
 
     @property
     def unshared_bytes(self) -> int:
@@ -68,31 +68,36 @@ class MemoryPlan:
 
 
 def plan_arena(
-    jobs: Sequence[Job], order: Order, size_of: Callable[[Buffer], int], *, reuse: bool, in_place: bool
+    launches: Sequence[Launch], order: Order, size_of: Callable[[Buffer], int], *, reuse: bool, in_place: bool
 ) -> MemoryPlan:
-    """Place the arena buffers of `jobs`."""
-    shared = {buffer: size_of(buffer) for job in jobs for buffer in job.writes if buffer.space is Space.ARENA}
-    plan = _place(jobs, order, shared, reuse, in_place)
-    for job in jobs:
-        if len(job.works) > 1:
-            slabs = {buffer: size_of(buffer) // job.slices for buffer in job.private}
-            members = [Job([work]) for work in job.works]
-            plan.private[job] = _place(members, Order.serial(len(members)), slabs, reuse, in_place)
+    """Place the arena buffers of `launches`."""
+    shared = {
+        buffer: size_of(buffer)
+        for launch in launches
+        for buffer in launch.writes
+        if buffer.space is Space.ARENA
+    }
+    plan = _place(launches, order, shared, reuse, in_place)
+    for launch in launches:
+        if len(launch.instructions) > 1:
+            slabs = {buffer: size_of(buffer) // launch.slices for buffer in launch.private}
+            members = [Launch([instruction]) for instruction in launch.instructions]
+            plan.private[launch] = _place(members, Order.serial(len(members)), slabs, reuse, in_place)
     return plan
 
 
 def _place(
-    jobs: Sequence[Job], order: Order, nbytes: dict[Buffer, int], reuse: bool, in_place: bool
+    launches: Sequence[Launch], order: Order, nbytes: dict[Buffer, int], reuse: bool, in_place: bool
 ) -> MemoryPlan:
     allocations: dict[Buffer, Allocation] = {}
-    for number, job in enumerate(jobs):
-        for buffer in dict.fromkeys(job.writes + job.reads):
+    for number, launch in enumerate(launches):
+        for buffer in dict.fromkeys(launch.writes + launch.reads):
             if buffer in nbytes:
                 if buffer not in allocations:
                     allocations[buffer] = Allocation(buffer, round_up(nbytes[buffer], CACHE_LINE))
-                allocations[buffer].jobs.append(number)
+                allocations[buffer].launches.append(number)
     if reuse and in_place:
-        _overwrite_dying_inputs(jobs, order, allocations)
+        _overwrite_dying_inputs(launches, order, allocations)
 
     # Values that follow one another in the same bytes are placed as one.
     chain_of: dict[Allocation, list[Allocation]] = {}
@@ -101,9 +106,9 @@ def _place(
         chain_of[allocation].append(allocation)
     chains = [chain for allocation, chain in chain_of.items() if not allocation.replaces]
     sizes = [chain[0].nbytes for chain in chains]
-    users = [[job for allocation in chain for job in allocation.jobs] for chain in chains]
+    users = [[launch for allocation in chain for launch in allocation.launches] for chain in chains]
 
-    change = [0] * (len(jobs) + 1)
+    change = [0] * (len(launches) + 1)
     for size, numbers in zip(sizes, users, strict=True):
         change[min(numbers)] += size
         change[max(numbers) + 1] -= size
@@ -115,34 +120,49 @@ def _place(
     return MemoryPlan(allocations, end, max(accumulate(change)))
 
 
-def _overwrite_dying_inputs(jobs: Sequence[Job], order: Order, allocations: dict[Buffer, Allocation]) -> None:
+def _overwrite_dying_inputs(
+    launches: Sequence[Launch], order: Order, allocations: dict[Buffer, Allocation]
+) -> None:
     replaced: set[Allocation] = set()
-    for number, job in enumerate(jobs):
-        work = job.works[0]
-        for output, source in work.in_place if isinstance(work, KernelWork) and len(job.works) == 1 else ():
+    for number, launch in enumerate(launches):
+        instruction = launch.instructions[0]
+        for output, source in (
+            instruction.in_place
+            if isinstance(instruction, KernelInstruction) and len(launch.instructions) == 1
+            else ()
+        ):
             new, old = allocations.get(output), allocations.get(source)
             if new is None or old is None or new.replaces or old in replaced:
                 continue
             later = next(
-                (user for user in reversed(old.jobs) if user != number and not order.precedes(user, number)),
+                (
+                    user
+                    for user in reversed(old.launches)
+                    if user != number and not order.precedes(user, number)
+                ),
                 None,
             )
             if later is None:
                 new.replaces, new.refusal = old, ""
                 replaced.add(old)
             else:
-                reader = jobs[later].works[0].node.name
+                reader = launches[later].instructions[0].node.name
                 new.refusal = f"{new.name} does not overwrite {old.name}: {reader} still reads it"
 
 
 def _best_fit(sizes: list[int], users: list[list[int]], order: Order) -> list[int]:
     """Place the largest first, each in the tightest gap among those that may be live at the same time."""
     streams = len(order.finished[0])
-    born = np.array([[min(order.finished[job][s] for job in jobs) for s in range(streams)] for jobs in users])
+    born = np.array(
+        [
+            [min(order.finished[launch][s] for launch in launches) for s in range(streams)]
+            for launches in users
+        ]
+    )
     dies = np.zeros_like(born)
-    for index, jobs in enumerate(users):
-        for job in sorted(jobs):
-            dies[index, order.streams[job]] = job + 1
+    for index, launches in enumerate(users):
+        for launch in sorted(launches):
+            dies[index, order.streams[launch]] = launch + 1
     ranking = sorted(range(len(sizes)), key=lambda index: -sizes[index])
     born, dies = born[ranking], dies[ranking]
     starts, ends = np.zeros((2, len(sizes)), np.int64)

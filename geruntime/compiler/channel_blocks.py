@@ -150,15 +150,15 @@ class _Blocker:
         if not all(isinstance(size, int) and size for size in filters.shape):
             return None
         groups, spatial = node.attributes["groups"], x.rank - 2
-        (batch, _, *lengths), (outputs, depth, *sizes) = x.shape, filters.shape
+        (batch, _, *lengths), (outputs, group_channels, *sizes) = x.shape, filters.shape
         # A few channels, as of an image, are read where they lie, in blocks of one.
-        is_blocked = depth % C0 == 0 or (
-            groups == 1 and (x in self.blocked or dims.is_nonnegative(depth - C0))
+        is_blocked = group_channels % C0 == 0 or (
+            groups == 1 and (x in self.blocked or dims.is_nonnegative(group_channels - C0))
         )
         c0 = C0 if is_blocked else 1
-        source = self._factor(b, x) if is_blocked else x
+        source = self._patch_source(b, x) if is_blocked else x
         seen = windows_of(
-            b, node, b.reshape(source, (batch, groups, _block_count(depth, c0), *lengths, c0)), 3
+            b, node, b.reshape(source, (batch, groups, _block_count(group_channels, c0), *lengths, c0)), 3
         )
         # From (N, G, C1, *places, C0, *taps) to (N, G, *places, C1, *taps, C0).
         lane = 3 + spatial
@@ -167,7 +167,9 @@ class _Blocker:
         def panels(b: Builder, filters: Node) -> Node:
             """Give (G, O1, C1 * taps * C0, O0): for each block of outputs, a panel as deep as a patch."""
             blocks = _split(
-                b, _split(b, b.reshape(filters, (groups, outputs // groups, depth, *sizes)), 2, c0), 1
+                b,
+                _split(b, b.reshape(filters, (groups, outputs // groups, group_channels, *sizes)), 2, c0),
+                1,
             )
             return b.reshape(blocks, (*blocks.shape[:2], dims.product(blocks.shape[2:-1]), C0))
 
@@ -178,7 +180,7 @@ class _Blocker:
             return b.reshape(_joined(b, result, 2, outputs // groups), node.shape)
         return self._plain(b, b.reshape(result, _blocked_shape(node.shape)), outputs)
 
-    def _factor(self, b: Builder, x: Node) -> Node:
+    def _patch_source(self, b: Builder, x: Node) -> Node:
         """Return x in dense blocks with zeros past the last channel, since a zero weight does not silence NaN."""
         if x not in self.blocked:
             blocks = _zero_padded_blocks(b, x)

@@ -8,7 +8,7 @@ from geruntime.compiler.rewriting import constant_value, rewrite
 from geruntime.graph import composites, dims, table, windows
 from geruntime.graph.builder import Builder
 from geruntime.graph.ir import Graph, Node
-from geruntime.graph.meanings import Array
+from geruntime.graph.reference_ops import Array
 
 
 def fold_batch_norm(graph: Graph) -> Graph:
@@ -95,9 +95,9 @@ def expand_convolutions(b: Builder, node: Node) -> Node | None:
     if node.op is not table.CONV:
         return None
     x, filters = node.inputs
-    groups, depth = node.attributes["groups"], dims.product(filters.shape[1:])
+    groups, k = node.attributes["groups"], dims.product(filters.shape[1:])
     taps_first = (0, 1, *range(x.rank, 2 * x.rank - 2), *range(2, x.rank))
     unrolled = b.transpose(windows_of(b, node, x, 2), taps_first)
-    columns = b.reshape(unrolled, (x.shape[0], groups, depth, dims.product(node.shape[2:])))
-    rows = b.reshape(filters, (groups, filters.shape[0] // groups, depth))
+    columns = b.reshape(unrolled, (x.shape[0], groups, k, dims.product(node.shape[2:])))
+    rows = b.reshape(filters, (groups, filters.shape[0] // groups, k))
     return b.reshape(b.matmul(rows, columns), node.shape)

@@ -15,7 +15,7 @@ from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.table import Kind
 
-# C compilers slow down faster than a function grows: 100 steps took 0.14 s, and 1,000 took 4 s.
+# C compilers slow down faster than a function grows: 100 instructions took 0.14 s, and 1,000 took 4 s.
 MAX_GROUP_NODES = 64
 # How much arithmetic a group may repeat on a broadcast operand before a kernel of its own is cheaper.
 MAX_REPEATED_COST = 6

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from geruntime.compiler.indexing import Affine, Index, Loops, through_view, windowed
+from geruntime.compiler.indexing import Affine, Index, Loops, through_slice, through_view
 from geruntime.graph import dims, table
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Node
@@ -37,7 +37,7 @@ class Store:
 
 
 class Part(NamedTuple):
-    """A value, and the window of a larger one that it fills. With no `starts`, it fills all of it."""
+    """A value, and the slice of a larger one that it fills. With no `starts`, it fills all of it."""
 
     value: Node
     starts: Shape = ()
@@ -79,11 +79,11 @@ class Group:
         return self._fold_views(self._uses[-1])
 
     def write_parts(self, target: Node, parts: Sequence[Part]) -> list[Use]:
-        """Store values of one shape into windows of `target`, and return what that needs."""
+        """Store values of one shape into slices of `target`, and return what that needs."""
         index = self.loops.over(parts[0].value.shape)
         for value, starts, steps in parts:
             self._uses.append(Use(self, value, index))
-            place = windowed(index, starts, steps) if starts else index
+            place = through_slice(index, starts, steps) if starts else index
             self.stores.append(Store(self._uses[-1], target, place))
         # Only now, since a view may split a loop, and so change the index of every part.
         return [self._fold_views(store.value) for store in self.stores]
@@ -112,7 +112,7 @@ class Group:
         elif node.op is table.BLOCKED_CONV:
             uses = self._patches_and_panels(node)
         elif node.op.kind is Kind.MATMUL:
-            uses = self._factors(node)
+            uses = self._product_operands(node)
         elif node.op.kind is Kind.GATHER:
             uses = [self._gathered(node), self._broadcast(node, node.inputs[1])]
         else:
@@ -155,16 +155,16 @@ class Group:
         positions[axis] = Affine.of(self.private_axes[node])
         return self.use(source, Index(tuple(positions)), f"{node.name} picks from all of it")
 
-    def _factors(self, node: Node) -> list[Use]:
+    def _product_operands(self, node: Node) -> list[Use]:
         left, right = node.inputs
         self.product = node
         self.private_axes[node] = self.loops.private_axis(left.shape[-1])
         *batch, row, column = self.members[node].positions
-        depth = Affine.of(self.private_axes[node])
+        k = Affine.of(self.private_axes[node])
         reason = f"the matrix product {node.name} reads it many times"
         return [
-            self.use(left, Index((*batch, row, depth)).broadcast_from(left.shape), reason),
-            self.use(right, Index((*batch, depth, column)).broadcast_from(right.shape), reason),
+            self.use(left, Index((*batch, row, k)).broadcast_from(left.shape), reason),
+            self.use(right, Index((*batch, k, column)).broadcast_from(right.shape), reason),
         ]
 
     def _patches_and_panels(self, node: Node) -> list[Use]:

@@ -67,7 +67,7 @@ class Loops:
 
     def __init__(self, on_split: Callable[[int, int, Affine], None]) -> None:
         self.extents: list[Dim] = []
-        # Outermost first. An axis that only one op walks (a product's depth, a gather's choice) is not among them.
+        # Outermost first. An axis that only one op walks (a product's K, a gather's choice) is not among them.
         self.order: list[int] = []
         self._on_split = on_split
 
@@ -192,7 +192,7 @@ def through_view(node: Node, current: Callable[[], Index], loops: Loops, *, may_
         moved = sorted(zip(node.attributes["permutation"], range(node.rank), strict=True))
         return Index(tuple(index.positions[axis] for _, axis in moved))
     if node.op is table.SLICE:
-        return windowed(index, node.attributes["starts"], node.attributes["steps"])
+        return through_slice(index, node.attributes["starts"], node.attributes["steps"])
     if node.op is table.SLIDE:
         *positions, within = index.positions
         axis, step, dilation = (node.attributes[key] for key in ("axis", "step", "dilation"))
@@ -205,11 +205,11 @@ def through_view(node: Node, current: Callable[[], Index], loops: Loops, *, may_
         1 if a == b else dims.minimum(dims.maximum(a - 1, 0), 1)
         for a, b in zip(shape, node.shape[added:], strict=True)
     ]
-    return windowed(Index(index.positions[added:]), (0,) * len(shape), steps)
+    return through_slice(Index(index.positions[added:]), (0,) * len(shape), steps)
 
 
-def windowed(index: Index, starts: Shape, steps: Sequence[Dim]) -> Index:
-    """Return the index into an array, given the index into a window of it."""
+def through_slice(index: Index, starts: Shape, steps: Sequence[Dim]) -> Index:
+    """Return the index into an array, given the index into a slice of it."""
     return Index(
         tuple(
             combine([(at, step)], start)

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from geruntime.compiler.buffers import Buffers, new_buffer
 from geruntime.compiler.fusion import dense_source, fuse
 from geruntime.compiler.groups import Group
-from geruntime.compiler.kernel import Body
 from geruntime.compiler.kernel_writer import write_kernel
+from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.options import Options
-from geruntime.compiler.program import Buffer, Port, Program, ReferenceWork, Space, Work
+from geruntime.compiler.program import Buffer, Instruction, Operand, Program, ReferenceInstruction, Space
 from geruntime.graph import table
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.table import Kind
@@ -17,11 +17,11 @@ from geruntime.graph.table import Kind
 def lower(graph: Graph, supports: Callable[[Node], bool], options: Options) -> Program:
     """Return the program for a graph that the passes have finished with."""
     buffers = Buffers("pack_weights" not in options.disabled)
-    copies: list[Work] = []
+    copies: list[Instruction] = []
 
-    def copy(node: Node, source: Buffer, destination: Buffer) -> Work:
-        ports = (Port(source), Port(destination, is_output=True))
-        return Work(node, ports, overwrites=destination.space is Space.VARIABLE)
+    def copy(node: Node, source: Buffer, destination: Buffer) -> Instruction:
+        operands = (Operand(source), Operand(destination, is_output=True))
+        return Instruction(node, operands, overwrites=destination.space is Space.VARIABLE)
 
     outputs = []
     for node in graph.outputs.values():
@@ -42,17 +42,20 @@ def lower(graph: Graph, supports: Callable[[Node], bool], options: Options) -> P
         commits.append(copy(variable, new, buffers[variable]))
 
     fusion = fuse(graph, supports, enabled="fusion" not in options.disabled)
-    works: list[Work] = []
-    # Equal bodies become one object, which is quick to look up for each new shape.
-    bodies: dict[Body, Body] = {}
+    instructions: list[Instruction] = []
+    # Equal loop IRs become one object, which is quick to look up for each new shape.
+    irs: dict[LoopIR, LoopIR] = {}
     for item in fusion.groups:
         if isinstance(item, Group):
             kernel = write_kernel(item, buffers)
-            kernel.body = bodies.setdefault(kernel.body, kernel.body)
-            works.append(kernel)
+            kernel.ir = irs.setdefault(kernel.ir, kernel.ir)
+            instructions.append(kernel)
         else:
-            ports = (*(Port(buffers[source]) for source in item.inputs), Port(buffers[item], is_output=True))
-            works.append(ReferenceWork(item, ports))
+            operands = (
+                *(Operand(buffers[source]) for source in item.inputs),
+                Operand(buffers[item], is_output=True),
+            )
+            instructions.append(ReferenceInstruction(item, operands))
     inputs = [buffers[node] for node in graph.inputs.values()]
     variables = [buffers[node] for node in graph.nodes if node.op is table.VARIABLE]
-    return Program(graph, [*works, *copies, *commits], inputs, outputs, variables, fusion.refusals)
+    return Program(graph, [*instructions, *copies, *commits], inputs, outputs, variables, fusion.refusals)

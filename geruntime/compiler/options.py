@@ -71,7 +71,7 @@ class Target:
     # The memory that a tile should stay within, and the larger one that a whole row may fill.
     near_bytes: int
     far_bytes: int
-    # Upstream's buf_num: 2 where a load can overlap the arithmetic on the tile before it.
+    # The Graph Engine's buf_num: 2 where a load can overlap the arithmetic on the tile before it.
     queue_slots: int = 1
     registers: int = 16
 

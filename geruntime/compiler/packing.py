@@ -7,7 +7,7 @@ import numpy as np
 from geruntime.core.tensor import empty
 from geruntime.graph.dims import NO_SIZES, Shape, product
 from geruntime.graph.ir import Node
-from geruntime.graph.meanings import Array
+from geruntime.graph.reference_ops import Array
 
 # As in product.h. It is also Ascend's C0 for float16, and a cache line of float32.
 PANEL_COLUMNS = 16
@@ -16,14 +16,14 @@ MIN_RELEASED_BYTES = 1 << 18
 
 def pack_panels(source: Array, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Array:
     """Return a matrix within `source` as dense panels, the last padded with zeros."""
-    (depth, columns), width = shape, PANEL_COLUMNS
+    (k, columns), width = shape, PANEL_COLUMNS
     matrix = np.lib.stride_tricks.as_strided(
         source.reshape(-1)[offset:], shape, [stride * source.itemsize for stride in strides], writeable=False
     )
     whole, rest = divmod(columns, width)
     # Our allocator aligns to cache lines, and NumPy's does not.
-    panels: Array = empty((whole + bool(rest), depth, width), source.dtype).numpy()
-    panels[:whole] = matrix[:, : whole * width].reshape(depth, whole, width).swapaxes(0, 1)
+    panels: Array = empty((whole + bool(rest), k, width), source.dtype).numpy()
+    panels[:whole] = matrix[:, : whole * width].reshape(k, whole, width).swapaxes(0, 1)
     if rest:
         panels[whole] = 0
         panels[whole, :, :rest] = matrix[:, whole * width :]
@@ -62,7 +62,7 @@ class PackedConstant(Mapping[str, Array]):
 
 def release_unpacked(constant: Node, panels: Array, shape: Sequence[int], strides: Sequence[int]) -> None:
     """Let `panels` stand for a large constant, if they hold all of it."""
-    depth, columns = shape
-    is_whole = depth * columns == product(constant.shape) and tuple(strides) in ((columns, 1), (1, depth))
+    k, columns = shape
+    is_whole = k * columns == product(constant.shape) and tuple(strides) in ((columns, 1), (1, k))
     if is_whole and panels.nbytes >= MIN_RELEASED_BYTES:
         constant.attributes = PackedConstant(panels, columns, constant.shape, strides[1] != 1)

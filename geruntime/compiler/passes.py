@@ -22,10 +22,10 @@ FOLDED_GROWTH_LIMIT = 4096
 
 # A matrix product is thin if it sums this few terms, or if one matrix has this few results or this few terms in all.
 # On Zen 3, plain loops then ran up to 2.5 times as fast as panels, and 15 times on batches of 3 x 3 matrices.
-THIN_DEPTH, THIN_RESULTS, THIN_TERMS = 4, 16, 1024
+THIN_K, THIN_RESULTS, THIN_TERMS = 4, 16, 1024
 # With fewer terms in the whole batch, either way takes microseconds, and the prebuilt product compiles sooner.
 MIN_THIN_WORK = 1 << 14
-# Terms for each element of the factors and the result. With more, panels pay. It also bounds the memory that the terms
+# Terms for each element of the operands and the result. With more, panels pay. It also bounds the memory that the terms
 # take if they cannot be fused into their sum.
 MAX_THIN_REUSE = 4
 
@@ -92,31 +92,31 @@ def thin_products(b: Builder, node: Node) -> Node | None:
     if node.op is not table.MATMUL or node.dtype.kind == "c":
         return None
     left, right = node.inputs
-    depth, columns = right.shape[-2:]
+    k, columns = right.shape[-2:]
     if _streams_one_matrix(node):
         if columns == 1:
-            right = b.reshape(right, (*right.shape[:-2], 1, depth))
+            right = b.reshape(right, (*right.shape[:-2], 1, k))
         else:
-            left = b.reshape(left, (*left.shape[:-2], depth, 1))
+            left = b.reshape(left, (*left.shape[:-2], k, 1))
         return b.reduce(table.SUM, b.apply("multiply", left, right), [-1 if columns == 1 else -2])
     if not _is_thin(node) or node.rank == MAX_RANK:
         return None
     left = b.reshape(left, (*left.shape, 1))
-    right = b.reshape(right, (*right.shape[:-2], 1, depth, columns))
+    right = b.reshape(right, (*right.shape[:-2], 1, k, columns))
     return b.reshape(b.reduce(table.SUM, b.apply("multiply", left, right), [-2]), node.shape)
 
 
 def _is_thin(product: Node) -> bool:
     """Tell whether a product has short sums or small matrices, and makes little use of each element."""
     left, right, result = ([*map(dims.when_large, value.shape)] for value in (*product.inputs, product))
-    depth, results = left[-1], math.prod(result[-2:])
-    is_small = depth <= THIN_DEPTH or results <= THIN_RESULTS or results * depth <= THIN_TERMS
+    k, results = left[-1], math.prod(result[-2:])
+    is_small = k <= THIN_K or results <= THIN_RESULTS or results * k <= THIN_TERMS
     elements = sum(map(math.prod, (left, right, result)))
-    return is_small and MIN_THIN_WORK <= math.prod(result) * depth <= MAX_THIN_REUSE * elements
+    return is_small and MIN_THIN_WORK <= math.prod(result) * k <= MAX_THIN_REUSE * elements
 
 
 def _streams_one_matrix(product: Node) -> bool:
-    """Tell whether a product has one row or one column, and so reads each element of its other factor once."""
+    """Tell whether a product has one row or one column, and so reads each element of its other operand once."""
     left, right = product.inputs
     *batch, rows, columns = product.shape
     matrix = left if columns == 1 else right

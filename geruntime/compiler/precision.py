@@ -19,7 +19,7 @@ from geruntime.graph import composites, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.layers import Layer, find_layers, select_nodes, view_chain
-from geruntime.graph.meanings import Array, is_narrow
+from geruntime.graph.reference_ops import Array, is_narrow
 from geruntime.graph.table import Kind
 from geruntime.transfer.quantize import QUANTIZED_PEAKS, quantize
 
@@ -99,11 +99,11 @@ class EightBits(Precision):
         products = [node for node in layer.nodes if node.op.kind is Kind.MATMUL]
         if not products and layer.origin.op_type.lower() in _PRODUCT_CALLS:
             products = [node for node in layer.nodes if node.op.name == "multiply"][:1]
-        factors = {x for product in products for x in product.inputs[:2]}
+        multiplied = {x for product in products for x in product.inputs[:2]}
         for node in reversed(layer.nodes):
-            if node in factors:
-                factors.update(node.inputs)
-        return [x for x in layer.operands if x in factors and x.rank and _is_quantizable(x)]
+            if node in multiplied:
+                multiplied.update(node.inputs)
+        return [x for x in layer.operands if x in multiplied and x.rank and _is_quantizable(x)]
 
     def results(self, layer: Layer) -> list[Node]:
         return []

@@ -1,12 +1,12 @@
-"""A compiled graph, for any input shapes: buffers, and the work that reads and writes them, in order."""
+"""A compiled graph, for any input shapes: buffers, and the instructions that read and write them, in order."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from geruntime.compiler.kernel import Body
+from geruntime.compiler.loop_ir import LoopIR
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Graph, Node
-from geruntime.graph.meanings import Array
+from geruntime.graph.reference_ops import Array
 
 
 class Space(StrEnum):
@@ -31,8 +31,8 @@ class Buffer:
 
 
 @dataclass(frozen=True, slots=True)
-class Port:
-    """An address that a piece of work is given."""
+class Operand:
+    """An address that an instruction is given."""
 
     buffer: Buffer
     # In bytes.
@@ -41,47 +41,47 @@ class Port:
 
 
 @dataclass(eq=False, slots=True)
-class Work:
-    """One thing to run. On its own, a copy from its first port to its second."""
+class Instruction:
+    """One thing to run. On its own, a copy from its first operand to its second."""
 
     node: Node
-    ports: tuple[Port, ...]
-    # Whether it writes over what earlier work wrote or read, and so must wait for that work.
+    operands: tuple[Operand, ...]
+    # Whether it writes over what earlier instructions wrote or read, and so must wait for them.
     overwrites: bool = False
 
     @property
     def reads(self) -> list[Buffer]:
         """The buffers that it reads."""
-        return [port.buffer for port in self.ports if not port.is_output]
+        return [operand.buffer for operand in self.operands if not operand.is_output]
 
     @property
     def writes(self) -> list[Buffer]:
         """The buffers that it writes."""
-        return [port.buffer for port in self.ports if port.is_output]
+        return [operand.buffer for operand in self.operands if operand.is_output]
 
 
 @dataclass(eq=False, slots=True)
-class ReferenceWork(Work):
-    """A node for the reference engine, with a port for each of its inputs and one for its value."""
+class ReferenceInstruction(Instruction):
+    """A node for the reference engine, with an operand for each of its inputs and one for its value."""
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
-class KernelWork(Work):
+class KernelInstruction(Instruction):
     """A fused kernel."""
 
-    body: Body
-    # The node that each step of the body computes, loads or stores.
-    step_nodes: tuple[Node, ...]
+    ir: LoopIR
+    # The node that each instruction of the loop IR computes, loads or stores.
+    value_nodes: tuple[Node, ...]
     # Pairs of an output and an input that it could be written over, element for element.
     in_place: tuple[tuple[Buffer, Buffer], ...]
 
 
 @dataclass(eq=False, slots=True)
 class Program:
-    """The work of one graph."""
+    """The instructions of one graph."""
 
     graph: Graph
-    works: list[Work]
+    instructions: list[Instruction]
     # What a run binds, in the order of the zero-copy table.
     inputs: list[Buffer]
     outputs: list[Buffer]

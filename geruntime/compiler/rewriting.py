@@ -8,8 +8,8 @@ from geruntime.graph import table
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import NO_SIZES, Expr
 from geruntime.graph.ir import Graph, Node
-from geruntime.graph.meanings import Array
 from geruntime.graph.reference import evaluate
+from geruntime.graph.reference_ops import Array
 from geruntime.graph.table import Kind
 
 Rule: TypeAlias = Callable[[Builder, Node], Node | None]

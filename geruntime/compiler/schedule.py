@@ -1,4 +1,4 @@
-"""The schedule of one tiling case: a kernel's steps, ordered into sweeps over a tile.
+"""The schedule of one tiling case: a kernel's instructions, ordered into sweeps over a tile.
 
 A kernel runs as independent units, one tile each. Within a unit, the `around` loops enclose a list of sweeps,
 each a loop nest of its own. A reduction ends a sweep, so a softmax has three. A value that a later sweep needs
@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from geruntime.compiler.kernel import Action, Body
+from geruntime.compiler.loop_ir import Action, LoopIR
 from geruntime.graph import table
 from geruntime.graph.dims import Dim
 
@@ -44,15 +44,15 @@ class Sweep:
 
     loops: tuple[int, ...]
     computed: list[int]
-    # Steps that it reads back from tile memory.
+    # The values that it reads back from tile memory.
     recalled: list[int]
 
 
 @dataclass(eq=False, slots=True)
 class Schedule:
-    """One tiling case of a body."""
+    """One tiling case of a loop IR."""
 
-    body: Body
+    ir: LoopIR
     case: Case
     lanes: int
     vector_axis: int
@@ -70,33 +70,33 @@ class Schedule:
         return self.case in (Case.COLUMNS, Case.SPLIT_COLUMNS)
 
     def reductions(self, sweep: Sweep) -> list[int]:
-        """Return the steps that `sweep` accumulates."""
-        return [number for number in sweep.computed if self.body.steps[number].action is Action.REDUCE]
+        """Return the instructions that `sweep` accumulates."""
+        return [number for number in sweep.computed if self.ir.instructions[number].action is Action.REDUCE]
 
     def is_compensated(self, number: int) -> bool:
         """Tell whether a reduction carries its rounding errors along, as float sums of more than a few terms do."""
-        step = self.body.steps[number]
+        inst = self.ir.instructions[number]
         # A running sum walks rows of any length as if they were short.
-        is_short = self.case is Case.SHORT_ROWS and not self.body.numbers(Action.SCAN)
-        return step.op is table.SUM and step.dtype.kind == "f" and not is_short
+        is_short = self.case is Case.SHORT_ROWS and not self.ir.numbers(Action.SCAN)
+        return inst.op is table.SUM and inst.dtype.kind == "f" and not is_short
 
     def is_staged(self, number: int) -> bool:
-        """Tell whether a step goes through a two-dimensional tile instead of straight to or from memory."""
-        step = self.body.steps[number]
-        if self.case is Case.TRANSPOSE and step.action in (Action.LOAD, Action.STORE):
-            return transposed_axis(self.body, number, self.vector_axis) == self.cross_axis
-        return step.action is Action.MATMUL
+        """Tell whether an instruction goes through a two-dimensional tile instead of straight to or from memory."""
+        inst = self.ir.instructions[number]
+        if self.case is Case.TRANSPOSE and inst.action in (Action.LOAD, Action.STORE):
+            return transposed_axis(self.ir, number, self.vector_axis) == self.cross_axis
+        return inst.action is Action.MATMUL
 
 
-def step_cost(body: Body, number: int, vector_axis: int, lanes: int) -> int:
-    """Return roughly how many instructions a step takes for one vector."""
-    step = body.steps[number]
-    if step.action in (Action.LOAD, Action.STORE):
-        is_strided = step.accesses[0].strides[vector_axis] not in (0, 1)
+def instruction_cost(ir: LoopIR, number: int, vector_axis: int, lanes: int) -> int:
+    """Return roughly how many machine instructions value `number` takes for one vector."""
+    inst = ir.instructions[number]
+    if inst.action in (Action.LOAD, Action.STORE):
+        is_strided = inst.accesses[0].strides[vector_axis] not in (0, 1)
         if not is_strided:
             return 1
-        return lanes * 3 // 2 if step.action is Action.STORE else lanes
-    return step.op.cost if step.op else 1
+        return lanes * 3 // 2 if inst.action is Action.STORE else lanes
+    return inst.op.cost if inst.op else 1
 
 
 def assumed(extent: Dim) -> float:
@@ -104,18 +104,18 @@ def assumed(extent: Dim) -> float:
     return extent if isinstance(extent, int) else math.inf
 
 
-def transposed_axis(body: Body, number: int, vector_axis: int) -> int | None:
+def transposed_axis(ir: LoopIR, number: int, vector_axis: int) -> int | None:
     """Return the axis along which an operand is contiguous, if that is a long one and not the vector axis."""
-    strides = body.steps[number].accesses[0].strides
+    strides = ir.instructions[number].accesses[0].strides
     if strides[vector_axis] in (0, 1) or 1 not in strides:
         return None
     axis = strides.index(1)
-    return axis if assumed(body.extents[axis]) >= MIN_TRANSPOSED else None
+    return axis if assumed(ir.extents[axis]) >= MIN_TRANSPOSED else None
 
 
 def ordered(schedule: Schedule) -> Schedule:
     """Fill in the loops and the sweeps."""
-    body, vector = schedule.body, schedule.vector_axis
+    ir, vector = schedule.ir, schedule.vector_axis
 
     def vector_last(axes: list[int]) -> tuple[int, ...]:
         # A convolution's results lie block by block.
@@ -123,25 +123,25 @@ def ordered(schedule: Schedule) -> Schedule:
 
     tiled = [vector, schedule.cross_axis, *schedule.row_axes, *schedule.column_axes]
     swept = [] if schedule.case is Case.SHORT_ROWS else tiled
-    narrow_loops = vector_last([axis for axis in body.outer if axis in swept])
-    wide_loops = vector_last([*body.inner, *narrow_loops])
-    schedule.around = vector_last([axis for axis in body.outer if axis not in swept])
+    narrow_loops = vector_last([axis for axis in ir.outer if axis in swept])
+    wide_loops = vector_last([*ir.inner, *narrow_loops])
+    schedule.around = vector_last([axis for axis in ir.outer if axis not in swept])
 
     # A wide value changes along the reduced axes, and a narrow one has one element a row.
-    is_wide = [bool(axes & body.inner) for axes in body.axes_of]
+    is_wide = [bool(axes & ir.inner) for axes in ir.axes_of]
     levels: list[int] = []  # how many reductions a value waits for
-    for step in body.steps:
-        levels.append(max((levels[n] for n in step.arguments), default=0) + (step.action is Action.REDUCE))
+    for inst in ir.instructions:
+        levels.append(max((levels[n] for n in inst.arguments), default=0) + (inst.action is Action.REDUCE))
     # What a whole column has in common is worked out before the rows are walked.
     shared = {
         argument
-        for number, step in enumerate(body.steps)
-        for argument in step.arguments
-        if schedule.is_across and (is_wide[number] or step.action is Action.REDUCE) and not is_wide[argument]
-        if vector in body.axes_of[argument]
-        and body.steps[argument].action not in (Action.LOAD, Action.REDUCE)
+        for number, inst in enumerate(ir.instructions)
+        for argument in inst.arguments
+        if schedule.is_across and (is_wide[number] or inst.action is Action.REDUCE) and not is_wide[argument]
+        if vector in ir.axes_of[argument]
+        and ir.instructions[argument].action not in (Action.LOAD, Action.REDUCE)
     }
-    reductions, stores = body.numbers(Action.REDUCE), body.numbers(Action.STORE)
+    reductions, stores = ir.numbers(Action.REDUCE), ir.numbers(Action.STORE)
     planner = _SweepPlanner(schedule, set(wide_loops), is_wide)
     for level in range(max(levels) + 1):
         planner.add(narrow_loops, [number for number in sorted(shared) if levels[number] == level])
@@ -161,34 +161,34 @@ class _SweepPlanner:
         self._is_wide = is_wide
         self._done: set[int] = set()
         self._costs: list[int] = []
-        body = schedule.body
-        for number, step in enumerate(body.steps):
-            own = step_cost(body, number, schedule.vector_axis, schedule.lanes)
-            self._costs.append(own + sum(self._costs[n] for n in step.arguments if is_wide[n]))
+        ir = schedule.ir
+        for number, inst in enumerate(ir.instructions):
+            own = instruction_cost(ir, number, schedule.vector_axis, schedule.lanes)
+            self._costs.append(own + sum(self._costs[n] for n in inst.arguments if is_wide[n]))
 
     def add(self, loops: tuple[int, ...], goals: list[int]) -> None:
         """Append the sweep that computes `goals`, if there are any."""
         if not goals:
             return
-        body = self._schedule.body
+        ir = self._schedule.ir
         sweep = Sweep(loops, [], [])
         needed = set(goals)
         for number in range(max(goals), -1, -1):
             if number not in needed:
                 continue
-            if number in self._done and not body.axes_of[number] & self._swept:
+            if number in self._done and not ir.axes_of[number] & self._swept:
                 continue  # still in its register
             if number in self._done and self._is_worth_keeping(number):
                 sweep.recalled.insert(0, number)
             else:
                 sweep.computed.insert(0, number)
-                needed.update(body.steps[number].arguments)
+                needed.update(ir.instructions[number].arguments)
         self._done.update(sweep.computed)
         self._schedule.sweeps.append(sweep)
 
     def _is_worth_keeping(self, number: int) -> bool:
-        schedule, body = self._schedule, self._schedule.body
+        schedule, ir = self._schedule, self._schedule.ir
         if not self._is_wide[number]:
-            return body.steps[number].action is not Action.LOAD
-        holds_row = schedule.case in (Case.ROWS, Case.SHORT_ROWS) and body.inner <= body.axes_of[number]
+            return ir.instructions[number].action is not Action.LOAD
+        holds_row = schedule.case in (Case.ROWS, Case.SHORT_ROWS) and ir.inner <= ir.axes_of[number]
         return holds_row and self._costs[number] > MAX_RECOMPUTED_COST

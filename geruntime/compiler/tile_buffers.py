@@ -1,4 +1,4 @@
-"""Plans the memory inside one kernel: which tiles share a block. The rules are those of upstream's AutoFuse.
+"""Plans the memory inside one kernel: which tiles share a block. The rules are those of the Graph Engine's AutoFuse.
 
 The planner hands out blocks, not addresses. Their sizes follow from the tile sizes, which each shape chooses.
 """
@@ -11,7 +11,7 @@ from enum import Enum, IntEnum, StrEnum, auto
 
 
 class Level(IntEnum):
-    """How much of a tile a tensor spans. Tenants of one level waste little of a shared block."""
+    """How much of a tile a tensor spans. Live ranges of one level waste little of a shared block."""
 
     SCALAR = 0
     MEDIUM = 1
@@ -70,7 +70,7 @@ class TileNode:
 
 
 @dataclass(eq=False, slots=True)
-class Tenant:
+class LiveRange:
     """Tensors that move into a block together: one on top of another, or side by side if they are loads."""
 
     tensors: list[TileTensor]
@@ -91,11 +91,11 @@ class Tenant:
         """Whether each tensor has bytes of its own."""
         return self.kind is BlockKind.COPY_IN
 
-    def overlaps(self, other: "Tenant") -> bool:
+    def overlaps(self, other: "LiveRange") -> bool:
         """Tell whether the two may not share a block. What is never freed shares with nobody."""
         return math.inf in (self.end, other.end) or (self.start <= other.end and other.start <= self.end)
 
-    def absorb(self, other: "Tenant") -> None:
+    def absorb(self, other: "LiveRange") -> None:
         """Take in the tensors of `other`."""
         self.tensors += other.tensors
         self.start, self.end = min(self.start, other.start), max(self.end, other.end)
@@ -112,9 +112,9 @@ class Block:
 
     kind: BlockKind
     number: int
-    # Upstream's buf_num: how many tiles it holds at once.
+    # The Graph Engine's buf_num: how many tiles it holds at once.
     slots: int
-    tenants: list[Tenant] = field(default_factory=list)
+    live_ranges: list[LiveRange] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -123,12 +123,14 @@ class Block:
 
     @property
     def level(self) -> Level:
-        """The level of its largest tenant."""
-        return max(tenant.level for tenant in self.tenants)
+        """The level of its largest live range."""
+        return max(live_range.level for live_range in self.live_ranges)
 
-    def is_free_for(self, newcomer: Tenant) -> bool:
+    def is_free_for(self, newcomer: LiveRange) -> bool:
         """Tell whether `newcomer` would disturb nobody."""
-        return all(tenant.is_reusable and not tenant.overlaps(newcomer) for tenant in self.tenants)
+        return all(
+            live_range.is_reusable and not live_range.overlaps(newcomer) for live_range in self.live_ranges
+        )
 
 
 def plan_tiles(nodes: Sequence[TileNode], *, queue_slots: int, loads_whole_rows: bool = False) -> list[Block]:
@@ -137,50 +139,50 @@ def plan_tiles(nodes: Sequence[TileNode], *, queue_slots: int, loads_whole_rows:
     for time, node in enumerate(nodes):
         for tensor in node.inputs:
             readers[tensor].append(time)
-    tenants = _describe(nodes, readers, loads_whole_rows)
-    _group(nodes, readers, tenants)
-    ordered = sorted(dict.fromkeys(tenants.values()), key=lambda tenant: tenant.start)
+    live_ranges = _describe(nodes, readers, loads_whole_rows)
+    _group(nodes, readers, live_ranges)
+    ordered = sorted(dict.fromkeys(live_ranges.values()), key=lambda live_range: live_range.start)
     blocks: list[Block] = []
 
-    def settle(tenant: Tenant, candidates: list[Block]) -> Block:
-        if candidates and tenant.can_reuse:
-            block = min(candidates, key=lambda block: abs(block.level - tenant.level))
+    def settle(live_range: LiveRange, candidates: list[Block]) -> Block:
+        if candidates and live_range.can_reuse:
+            block = min(candidates, key=lambda block: abs(block.level - live_range.level))
         else:
-            number = sum(block.kind.is_queue == tenant.kind.is_queue for block in blocks)
-            block = Block(tenant.kind, number, queue_slots if tenant.kind.is_queue else 1)
+            number = sum(block.kind.is_queue == live_range.kind.is_queue for block in blocks)
+            block = Block(live_range.kind, number, queue_slots if live_range.kind.is_queue else 1)
             blocks.append(block)
-        block.tenants.append(tenant)
+        block.live_ranges.append(live_range)
         return block
 
-    def free(kind: BlockKind, tenant: Tenant) -> list[Block]:
-        return [block for block in blocks if block.kind is kind and block.is_free_for(tenant)]
+    def free(kind: BlockKind, live_range: LiveRange) -> list[Block]:
+        return [block for block in blocks if block.kind is kind and block.is_free_for(live_range)]
 
     for kind in (BlockKind.COPY_IN, BlockKind.COPY_OUT):
         previous = None
-        for tenant in (tenant for tenant in ordered if tenant.kind is kind):
+        for live_range in (live_range for live_range in ordered if live_range.kind is kind):
             # Leaving the block just used alone lets its transfer overlap the next computation.
-            candidates = free(kind, tenant)
+            candidates = free(kind, live_range)
             has_plenty = sum(block.kind is kind for block in blocks) > 2
             others = [block for block in candidates if block is not previous]
-            previous = settle(tenant, others or (candidates if has_plenty else []))
+            previous = settle(live_range, others or (candidates if has_plenty else []))
     for time, node in enumerate(nodes):
         for tensor in node.temporaries:
             if tensor.loop_axis is None:
-                tenant = Tenant([tensor], BlockKind.TEMPORARY, time, time, node.loop_axes)
-                settle(tenant, free(BlockKind.TEMPORARY, tenant)[:1])
+                live_range = LiveRange([tensor], BlockKind.TEMPORARY, time, time, node.loop_axes)
+                settle(live_range, free(BlockKind.TEMPORARY, live_range)[:1])
             else:
-                settle(Tenant([tensor], BlockKind.LOOP_TEMPORARY, time, math.inf, node.loop_axes), [])
-    for tenant in (tenant for tenant in ordered if tenant.kind is BlockKind.CALC):
-        lent = [block for block in blocks if block.kind.is_queue and _may_borrow(tenant, block)]
-        settle(tenant, free(BlockKind.TEMPORARY, tenant) or free(BlockKind.CALC, tenant) + lent)
+                settle(LiveRange([tensor], BlockKind.LOOP_TEMPORARY, time, math.inf, node.loop_axes), [])
+    for live_range in (live_range for live_range in ordered if live_range.kind is BlockKind.CALC):
+        lent = [block for block in blocks if block.kind.is_queue and _may_borrow(live_range, block)]
+        settle(live_range, free(BlockKind.TEMPORARY, live_range) or free(BlockKind.CALC, live_range) + lent)
     return blocks
 
 
 def _describe(
     nodes: Sequence[TileNode], readers: dict[TileTensor, list[int]], loads_whole_rows: bool
-) -> dict[TileTensor, Tenant]:
-    """Give each tensor a tenant of its own."""
-    tenants = {}
+) -> dict[TileTensor, LiveRange]:
+    """Give each tensor a live range of its own."""
+    live_ranges = {}
     after_reduction = False
     for time, node in enumerate(nodes):
         after_reduction |= node.is_reduction and not loads_whole_rows
@@ -194,23 +196,23 @@ def _describe(
             can_reuse = not (is_pinned or (node.is_reduction and kind is BlockKind.COPY_OUT))
             end = max(readers[tensor], default=time) if is_reusable else math.inf
             loop_axes = node.loop_axes.union(*(user.loop_axes for user in users))
-            tenants[tensor] = Tenant([tensor], kind, time, end, loop_axes, is_reusable, can_reuse)
-    return tenants
+            live_ranges[tensor] = LiveRange([tensor], kind, time, end, loop_axes, is_reusable, can_reuse)
+    return live_ranges
 
 
 def _group(
-    nodes: Sequence[TileNode], readers: dict[TileTensor, list[int]], tenants: dict[TileTensor, Tenant]
+    nodes: Sequence[TileNode], readers: dict[TileTensor, list[int]], live_ranges: dict[TileTensor, LiveRange]
 ) -> None:
     """Join the loads that only one node reads, and put results on top of inputs that die for them."""
 
     def join(host: TileTensor, guest: TileTensor) -> None:
-        tenants[host].absorb(tenants[guest])
-        tenants[guest] = tenants[host]
+        live_ranges[host].absorb(live_ranges[guest])
+        live_ranges[guest] = live_ranges[host]
 
     for node in nodes:
         private = [x for x in dict.fromkeys(node.inputs) if len(set(readers[x])) == 1]
-        dying = [x for x in private if tenants[x].is_reusable]
-        loads = [x for x in dying if tenants[x].kind is BlockKind.COPY_IN]
+        dying = [x for x in private if live_ranges[x].is_reusable]
+        loads = [x for x in dying if live_ranges[x].kind is BlockKind.COPY_IN]
         for load in loads[1:]:
             join(loads[0], load)
         if not node.allows_in_place or len(node.outputs) != 1 or set(private) != set(node.inputs):
@@ -218,16 +220,18 @@ def _group(
         (result,) = node.outputs
         hosts = [x for x in dying if x not in loads]
         is_same_width = all(x.itemsize == result.itemsize for x in private)
-        if hosts and is_same_width and readers[result] and tenants[result].can_reuse:
+        if hosts and is_same_width and readers[result] and live_ranges[result].can_reuse:
             join(min(hosts, key=lambda x: (abs(x.level - result.level), -x.level)), result)
 
 
-def _may_borrow(tenant: Tenant, queue: Block) -> bool:
+def _may_borrow(live_range: LiveRange, queue: Block) -> bool:
     """Tell whether a computed value may live in a queue between its transfers."""
-    transfers = [other for other in queue.tenants if other.kind.is_queue]
+    transfers = [other for other in queue.live_ranges if other.kind.is_queue]
     return (
-        queue.is_free_for(tenant)
-        and len(tenant.loop_axes) == 1
-        and all(other.end < tenant.start and other.loop_axes == tenant.loop_axes for other in transfers)
-        and (tenant.level is Level.SCALAR or queue.level is Level.LARGEST)
+        queue.is_free_for(live_range)
+        and len(live_range.loop_axes) == 1
+        and all(
+            other.end < live_range.start and other.loop_axes == live_range.loop_axes for other in transfers
+        )
+        and (live_range.level is Level.SCALAR or queue.level is Level.LARGEST)
     )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from geruntime.compiler.kernel import Action
+from geruntime.compiler.loop_ir import Action
 from geruntime.compiler.options import Target
 from geruntime.compiler.packing import PANEL_COLUMNS
 from geruntime.compiler.schedule import Case, Schedule, assumed
@@ -13,16 +13,16 @@ from geruntime.core.integers import round_up
 
 CACHE_LINE = 64
 # As in product.h.
-SLICE_DEPTH = 384
+SLICE_K = 384
 LEFT_PITCH = 400
 OFFSET_BYTES = 8
-# A transposed left factor is copied for this many columns. With 1,024 that saved a quarter, and with 20 it lost.
+# A transposed left operand is copied for this many columns. With 1,024 that saved a quarter, and with 20 it lost.
 MIN_COPYING_WIDTH = 64
 
 
 @dataclass(eq=False, slots=True)
 class TileLayout:
-    """The tile memory of one schedule. The dictionaries are keyed by step."""
+    """The tile memory of one schedule. The dictionaries are keyed by instruction."""
 
     schedule: Schedule
     # Registers, stored by one sweep for later ones.
@@ -44,11 +44,11 @@ class TileLayout:
         return math.prod(sizes) * tensor.itemsize
 
     def block_bytes(self, block: Block, tile: Sequence[int]) -> int:
-        """Return the size of a block: that of its largest tenant, for each slot."""
+        """Return the size of a block: that of its largest live range, for each slot."""
         slot = 0
-        for tenant in block.tenants:
-            sizes = [self.tensor_bytes(tensor, tile) for tensor in tenant.tensors]
-            slot = max(slot, sum(sizes) if tenant.is_side_by_side else max(sizes))
+        for live_range in block.live_ranges:
+            sizes = [self.tensor_bytes(tensor, tile) for tensor in live_range.tensors]
+            slot = max(slot, sum(sizes) if live_range.is_side_by_side else max(sizes))
         return round_up(slot, CACHE_LINE) * block.slots
 
     def total_bytes(self, tile: Sequence[int]) -> int:
@@ -58,20 +58,20 @@ class TileLayout:
 
 def lay_out(schedule: Schedule, target: Target) -> TileLayout:
     """Return the tile memory of `schedule`."""
-    layout, body = TileLayout(schedule), schedule.body
+    layout, ir = TileLayout(schedule), schedule.ir
     around = frozenset(schedule.around)
     before: list[TileNode] = []
     after: list[TileNode] = []
-    for number, step in enumerate(body.steps):
+    for number, inst in enumerate(ir.instructions):
         if not schedule.is_staged(number):
             continue
-        if step.action is Action.MATMUL:
+        if inst.action is Action.MATMUL:
             before.append(_product_node(layout, number))
             continue
         assert schedule.cross_axis is not None
         axes = (schedule.cross_axis, schedule.vector_axis)
-        tensor = layout.staged[number] = TileTensor(f"v{number}, staged", step.dtype.itemsize, axes)
-        if step.action is Action.LOAD:
+        tensor = layout.staged[number] = TileTensor(f"v{number}, staged", inst.dtype.itemsize, axes)
+        if inst.action is Action.LOAD:
             before.append(TileNode(Unit.LOAD, outputs=[tensor], loop_axes=around))
         else:
             after.append(TileNode(Unit.STORE, inputs=[tensor], loop_axes=around))
@@ -83,16 +83,16 @@ def lay_out(schedule: Schedule, target: Target) -> TileLayout:
 
 
 def _product_node(layout: TileLayout, number: int) -> TileNode:
-    schedule, step = layout.schedule, layout.schedule.body.steps[number]
+    schedule, inst = layout.schedule, layout.schedule.ir.instructions[number]
     rows, columns = schedule.row_axes, schedule.column_axes
-    layout.staged[number] = TileTensor(f"v{number}, staged", step.dtype.itemsize, (*rows, *columns))
-    wanted = {"row_offsets": (OFFSET_BYTES, rows), "depth_offsets": (OFFSET_BYTES * SLICE_DEPTH, ())}
-    if not step.window:
-        if step.accesses[0].private_stride != 1 and assumed(schedule.body.extents[-1]) >= MIN_COPYING_WIDTH:
-            wanted["left_copy"] = (LEFT_PITCH * step.dtype.itemsize, rows)
-        if not schedule.body.is_packed:
-            depth = min(step.size, SLICE_DEPTH) if isinstance(step.size, int) else SLICE_DEPTH
-            wanted["right_copy"] = (depth * step.dtype.itemsize, columns)
+    layout.staged[number] = TileTensor(f"v{number}, staged", inst.dtype.itemsize, (*rows, *columns))
+    wanted = {"row_offsets": (OFFSET_BYTES, rows), "k_offsets": (OFFSET_BYTES * SLICE_K, ())}
+    if not inst.window:
+        if inst.accesses[0].private_stride != 1 and assumed(schedule.ir.extents[-1]) >= MIN_COPYING_WIDTH:
+            wanted["left_copy"] = (LEFT_PITCH * inst.dtype.itemsize, rows)
+        if not schedule.ir.is_packed:
+            k = min(inst.size, SLICE_K) if isinstance(inst.size, int) else SLICE_K
+            wanted["right_copy"] = (k * inst.dtype.itemsize, columns)
     # The rest of the kernel runs between the product's panels, so these have to outlast the loop over columns.
     layout.product = {
         name: TileTensor(name.replace("_", " "), itemsize, axes, Level.MEDIUM, schedule.vector_axis)
@@ -104,28 +104,28 @@ def _product_node(layout: TileLayout, number: int) -> TileNode:
 
 
 def _sweep_nodes(layout: TileLayout) -> list[TileNode]:
-    schedule, body = layout.schedule, layout.schedule.body
+    schedule, ir = layout.schedule, layout.schedule.ir
     recalled = {number for sweep in schedule.sweeps for number in sweep.recalled}
 
     def registers(number: int, purpose: str, copies: int = 1, loop_axis: int | None = None) -> TileTensor:
-        itemsize = body.steps[number].lane_bytes * copies
+        itemsize = ir.instructions[number].lane_bytes * copies
         if schedule.is_across:
             return TileTensor(purpose, itemsize, (schedule.vector_axis,), Level.SCALAR, loop_axis)
         lanes = schedule.lanes if schedule.case is Case.SHORT_ROWS else 1
-        return TileTensor(purpose, itemsize * lanes, tuple(sorted(body.inner)))
+        return TileTensor(purpose, itemsize * lanes, tuple(sorted(ir.inner)))
 
     nodes = []
     for sweep in schedule.sweeps:
         reductions = schedule.reductions(sweep)
         for number in reductions if schedule.is_across else ():
             copies = 2 if schedule.is_compensated(number) else 1
-            layout.scratch[number] = registers(number, f"totals for v{number}", copies, min(body.inner))
+            layout.scratch[number] = registers(number, f"totals for v{number}", copies, min(ir.inner))
         wanted = recalled - layout.kept.keys()
         new = {n: registers(n, f"v{n}, kept") for n in sweep.computed if n in wanted}
         layout.kept |= new
         staged = [n for n in sweep.computed if n in layout.staged]
-        read = [layout.staged[n] for n in staged if body.steps[n].action is not Action.STORE]
-        written = [layout.staged[n] for n in staged if body.steps[n].action is Action.STORE]
+        read = [layout.staged[n] for n in staged if ir.instructions[n].action is not Action.STORE]
+        written = [layout.staged[n] for n in staged if ir.instructions[n].action is Action.STORE]
         nodes.append(
             TileNode(
                 Unit.COMPUTE,

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 
-from geruntime.compiler.kernel import Action
+from geruntime.compiler.loop_ir import Action
 from geruntime.compiler.tile_layout import CACHE_LINE, TileLayout
 from geruntime.core.forks import cached_property
 from geruntime.core.integers import ceil_div, round_up
 
-# Work is counted in vector instructions. This much takes about 10 us, and less is not worth waking a thread for.
+# Cost is counted in vector instructions. This much takes about 10 us, and less is not worth waking a thread for.
 PARALLEL_WORK = 60_000
 
 
@@ -21,12 +21,12 @@ class Tiling:
     key: int
     extents: tuple[int, ...]
     tile: tuple[int, ...]
-    work: int
+    cost: int
 
     @cached_property
     def counts(self) -> list[int]:
         """The number of tiles along each axis. An empty reduction still has its identity to store."""
-        inner = self.layout.schedule.body.inner
+        inner = self.layout.schedule.ir.inner
         return [
             max(ceil_div(n, t), axis in inner)
             for axis, (n, t) in enumerate(zip(self.extents, self.tile, strict=True))
@@ -40,7 +40,7 @@ class Tiling:
     @property
     def is_parallel(self) -> bool:
         """Whether the work is worth sharing among threads."""
-        return self.work >= PARALLEL_WORK
+        return self.cost >= PARALLEL_WORK
 
     @property
     def phases(self) -> int:
@@ -60,9 +60,9 @@ class Tiling:
         schedule = self.layout.schedule
         width = self.tile[schedule.vector_axis] if schedule.is_across else 1
         points = self.units * round_up(width, schedule.lanes)
-        numbers = schedule.body.numbers(Action.REDUCE) if schedule.case.is_split else []
-        steps = schedule.body.steps
-        return {f"partials{n}": round_up(points * steps[n].lane_bytes, CACHE_LINE) for n in numbers}
+        numbers = schedule.ir.numbers(Action.REDUCE) if schedule.case.is_split else []
+        instructions = schedule.ir.instructions
+        return {f"partials{n}": round_up(points * instructions[n].lane_bytes, CACHE_LINE) for n in numbers}
 
     @property
     def workspace_bytes(self) -> int:
@@ -73,7 +73,7 @@ class Tiling:
     def values(self) -> dict[str, int]:
         """The tiling data that is not a dimension of the graph, by the names that kernels use."""
         values = {f"tile{axis}": size for axis, size in enumerate(self.tile)}
-        values["parts"] = math.prod(self.counts[axis] for axis in self.layout.schedule.body.inner)
+        values["parts"] = math.prod(self.counts[axis] for axis in self.layout.schedule.ir.inner)
         blocks = {block.name: self.layout.block_bytes(block, self.tile) for block in self.layout.blocks}
         for regions in (blocks, self._partials):
             offset = 0
@@ -86,7 +86,7 @@ class Tiling:
         """Return a tiling whose units fall into `slices` equal runs along axis 0, or None if there is no good one."""
         schedule = self.layout.schedule
         length, rest = divmod(self.extents[0], slices)
-        if rest or not length or 0 in schedule.body.inner or schedule.case.is_split:
+        if rest or not length or 0 in schedule.ir.inner or schedule.case.is_split:
             return None
         multiple = schedule.lanes if schedule.vector_axis == 0 else 1
         fewest = ceil_div(length, self.tile[0])

@@ -105,7 +105,7 @@ def refuse_blank_object(cls: type) -> NoReturn:
 
 
 def from_numpy(error: Exception, context: str = "") -> GeError:
-    """Restate NumPy's complaint about an argument as the matching GeError."""
+    """Restate NumPy's message about an argument as the matching GeError."""
     message = f"{context}: {error}" if context else str(error)
     if isinstance(error, GeError):
         return error

@@ -34,12 +34,12 @@ _FORMATS = {
 
 
 def stand_in(path: str | os.PathLike[str]) -> str | None:
-    """Return a complaint if `path` is a Git LFS pointer or a web page. Raw data can be told from nothing else."""
+    """Return a message if `path` is a Git LFS pointer or a web page. Raw data can be told from nothing else."""
     return _complaint(path, _head(Path(path)), _STAND_INS)
 
 
 def mistaken_file(path: str | os.PathLike[str], *expected: str) -> str | None:
-    """Return a complaint if `path`, which could not be read as one of the formats `expected`, is something else."""
+    """Return a message if `path`, which could not be read as one of the formats `expected`, is something else."""
     others = dict(entry for name, entry in _FORMATS.items() if name not in expected)
     empty = {rb"\Z": "is empty; its download or export did not finish, so fetch or write it again"}
     return _complaint(path, _head(Path(path)), empty | _STAND_INS | others)

@@ -68,10 +68,10 @@ cdef int import_ndarray(Strided target, object array) except -1:
     return target.adopt(data, readonly, array)
 
 
-cdef int import_window(Strided target, object window, DType dtype, Strided source) except -1:
-    """Make the new `target` the view of `source` that NumPy has worked out as `window`."""
-    copy_layout(target, <cnp.ndarray?>window, dtype)
-    target.share(source.block, <char *>cnp.PyArray_DATA(<cnp.ndarray>window), source.readonly)
+cdef int import_proxy(Strided target, object proxy, DType dtype, Strided source) except -1:
+    """Make the new `target` the view of `source` that NumPy has worked out as `proxy`."""
+    copy_layout(target, <cnp.ndarray?>proxy, dtype)
+    target.share(source.block, <char *>cnp.PyArray_DATA(<cnp.ndarray>proxy), source.readonly)
     return 0
 
 

@@ -4,5 +4,5 @@ from geruntime.core.strided cimport Strided
 
 
 @cython.no_gc
-cdef class Operand(Strided):
+cdef class Operators(Strided):
     cdef object values(self)

@@ -4,7 +4,7 @@ import numpy as np
 
 from geruntime.core.strided import Strided
 
-class Operand(Strided):
+class Operators(Strided):
     __hash__: ClassVar[None]  # type: ignore[assignment]
     def tolist(self) -> Any: ...
     def item(self) -> Any: ...

@@ -13,7 +13,7 @@ from geruntime.core.errors import GeTypeError, GeValueError
 
 
 @cython.no_gc
-cdef class Operand(Strided):
+cdef class Operators(Strided):
     """The base of Tensor that gives it an ndarray's operators, its printing and its conversions to Python numbers."""
 
     cdef object values(self):
@@ -76,18 +76,18 @@ cdef class Operand(Strided):
         if not outputs:
             return results
         pairs = zip(outputs, results if len(outputs) > 1 else (results,))
-        results = tuple([output if isinstance(output, Operand) else result for output, result in pairs])
+        results = tuple([output if isinstance(output, Operators) else result for output, result in pairs])
         return results if len(outputs) > 1 else results[0]
 
     def __array_function__(self, function, types, args, options):
-        others = [kind for kind in types if not issubclass(kind, (Operand, np.ndarray))]
+        others = [kind for kind in types if not issubclass(kind, (Operators, np.ndarray))]
         for other in leaves((args, tuple(options.values()))) if others else ():
             if type(other) in others:
                 result = other.__array_function__(function, types, args, options)
                 if result is not NotImplemented:
                     return result
         arrays = {name: to_arrays(value) for name, value in options.items()}
-        if all([kind is np.ndarray or issubclass(kind, Operand) for kind in types]):
+        if all([kind is np.ndarray or issubclass(kind, Operators) for kind in types]):
             # Dispatching again would never end if a tensor hides in some other kind of sequence.
             function = getattr(function, "_implementation", function)
         return function(*to_arrays(args), **arrays)
@@ -235,7 +235,7 @@ cdef class Operand(Strided):
         return in_place(np.bitwise_xor, self, other)
 
 
-seal(Operand)
+seal(Operators)
 
 # In the order of Py_LT to Py_GE.
 cdef tuple COMPARISONS = (
@@ -249,7 +249,7 @@ cdef object NDARRAY_OVERRIDE = np.ndarray.__array_ufunc__
 cdef bint overrides_ufuncs(value) except -1:
     """Whether `value` is another library's array, or a traced value, which should see a tensor as it is."""
     override = getattr(type(value), "__array_ufunc__", None)
-    return override is not None and override is not NDARRAY_OVERRIDE and not isinstance(value, Operand)
+    return override is not None and override is not NDARRAY_OVERRIDE and not isinstance(value, Operators)
 
 
 cdef object binary(operation, ufunc, left, right):
@@ -260,7 +260,7 @@ cdef object binary(operation, ufunc, left, right):
     return operation(to_arrays(left), to_arrays(right))
 
 
-cdef object in_place(ufunc, Operand target, other):
+cdef object in_place(ufunc, Operators target, other):
     if target.readonly:
         raise GeValueError("the tensor is read-only")
     if not target.blocked:
@@ -272,9 +272,9 @@ cdef object in_place(ufunc, Operand target, other):
 
 cdef object to_arrays(value):
     """Replace each tensor in nested sequences by its ndarray."""
-    if isinstance(value, Operand):
+    if isinstance(value, Operators):
         return np.asarray(value)
-    if not isinstance(value, SEQUENCES) or not any([isinstance(leaf, Operand) for leaf in leaves(value)]):
+    if not isinstance(value, SEQUENCES) or not any([isinstance(leaf, Operators) for leaf in leaves(value)]):
         return value
     items = [to_arrays(item) for item in value]
     return tuple(items) if isinstance(value, tuple) else items

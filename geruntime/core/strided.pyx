@@ -1,4 +1,4 @@
-"""A strided window on a MemBlock: the part of a tensor that C code and the buffer protocol see."""
+"""A strided view of a MemBlock: the part of a tensor that C code and the buffer protocol see."""
 
 cimport cython
 from cpython.buffer cimport (

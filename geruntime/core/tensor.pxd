@@ -2,12 +2,12 @@
 
 cimport cython
 
-from geruntime.core.operators cimport Operand
+from geruntime.core.operators cimport Operators
 
 
 @cython.final
 @cython.no_gc
-cdef class Tensor(Operand):
+cdef class Tensor(Operators):
     cdef readonly object format
     cdef readonly object c0
     cdef tuple origin_shape  # None unless blocked
@@ -15,8 +15,8 @@ cdef class Tensor(Operand):
 
     cdef Tensor alias(self)
     cdef Tensor unblocked(self)
-    cdef object window(self)
-    cdef Tensor from_window(self, object window)
+    cdef object proxy(self)
+    cdef Tensor from_proxy(self, object proxy)
 
 
 # Shares an array's memory, and never copies. `name` is what an error calls the argument.

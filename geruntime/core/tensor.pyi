@@ -9,7 +9,7 @@ from geruntime.core.device import Stream
 from geruntime.core.dtypes import DType
 from geruntime.core.formats import Format
 from geruntime.core.memory import Allocator
-from geruntime.core.operators import Operand
+from geruntime.core.operators import Operators
 
 _DTypeLike: TypeAlias = DType | str | np.dtype[Any] | type
 _ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
@@ -17,7 +17,7 @@ _ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 __pyx_capi__: dict[str, object]
 
 @final
-class Tensor(Operand):
+class Tensor(Operators):
     @property
     def format(self) -> Format: ...
     @property

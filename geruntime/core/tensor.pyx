@@ -15,11 +15,11 @@ from geruntime.core.ndarrays cimport (
     bits_dtype,
     export_ndarray,
     import_ndarray,
-    import_window,
+    import_proxy,
     is_native,
     is_ndarray,
 )
-from geruntime.core.operators cimport Operand
+from geruntime.core.operators cimport Operators
 from geruntime.core.sealing cimport seal
 from geruntime.core.strided cimport as_shape, as_tuple
 
@@ -42,7 +42,7 @@ cdef tuple BASIC_INDICES = (int, slice, np.integer, type(None), type(Ellipsis))
 
 @cython.final
 @cython.no_gc
-cdef class Tensor(Operand):
+cdef class Tensor(Operators):
     """An array of one of 19 dtypes, in one of 7 formats, on a device. `geruntime.tensor` makes one."""
 
     def __cinit__(self):
@@ -78,7 +78,7 @@ cdef class Tensor(Operand):
             raise GeTypeError("a tensor with no axes has no length")
         return self.shape[0]
 
-    # Views. NumPy works each one out on a window over the same addresses, which it never reads.
+    # Views. NumPy works each one out on a proxy over the same addresses, which it never reads.
 
     cdef Tensor alias(self):
         cdef Tensor alias = Tensor.__new__(Tensor)
@@ -94,12 +94,12 @@ cdef class Tensor(Operand):
         copy.readonly = True
         return copy
 
-    cdef object window(self):
+    cdef object proxy(self):
         return export_ndarray(self, bits_dtype(self.dtype))
 
-    cdef Tensor from_window(self, object window):
+    cdef Tensor from_proxy(self, object proxy):
         cdef Tensor view = Tensor.__new__(Tensor)
-        import_window(view, window, self.dtype, self)
+        import_proxy(view, proxy, self.dtype, self)
         return view
 
     def __getitem__(self, key):
@@ -110,7 +110,7 @@ cdef class Tensor(Operand):
         if not is_basic(keys):
             return hook("gather")(source, keys)
         try:
-            return source.from_window(source.window()[keys])
+            return source.from_proxy(source.proxy()[keys])
         except (IndexError, TypeError, ValueError) as error:
             raise from_numpy(error) from None
 
@@ -137,7 +137,7 @@ cdef class Tensor(Operand):
         """Return a view with the axes in the given order, or reversed."""
         cdef Tensor source = self.unblocked()
         try:
-            return source.from_window(source.window().transpose(*axes))
+            return source.from_proxy(source.proxy().transpose(*axes))
         except (TypeError, ValueError) as error:
             raise from_numpy(error, f"cannot transpose shape {self.shape} by {axes}") from None
 
@@ -149,10 +149,10 @@ cdef class Tensor(Operand):
                 # An array whose strides are all 0 takes any valid shape, so this only checks.
                 np.broadcast_to(False, self.shape).reshape(*shape)
                 try:
-                    return source.from_window(source.window().reshape(*shape, copy=False))
+                    return source.from_proxy(source.proxy().reshape(*shape, copy=False))
                 except ValueError:
                     source = dense_copy(source)
-            return source.from_window(source.window().reshape(*shape))
+            return source.from_proxy(source.proxy().reshape(*shape))
         except (TypeError, ValueError) as error:
             raise from_numpy(error) from None
 
@@ -163,7 +163,7 @@ cdef class Tensor(Operand):
             return wrap_storage(self.storage().view(target), self.format, self.shape, self.c0)
         cdef Tensor source = self.unblocked(), view = Tensor.__new__(Tensor)
         try:
-            import_window(view, source.window().view(bits_dtype(target)), target, source)
+            import_proxy(view, source.proxy().view(bits_dtype(target)), target, source)
         except ValueError as error:
             raise from_numpy(error, f"cannot view {self.dtype} of shape {self.shape} as {target}") from None
         return view
@@ -260,7 +260,7 @@ cdef class Tensor(Operand):
 
     def tobytes(self):
         """Return the elements' bytes in row-major order of `shape`."""
-        return (<Tensor>self.to("cpu")).unblocked().window().tobytes()
+        return (<Tensor>self.to("cpu")).unblocked().proxy().tobytes()
 
     def _repr_html_(self):
         return hook("html")(self)
@@ -331,7 +331,7 @@ def copy_elements(Tensor target not None, Tensor source not None, stream=None):
     if not source.block.on_host:
         get_device(source.block.device).copy_strided(target, source, stream, False)
     elif source.rank > 8 and not source.blocked:  # The copy operator stops at rank 8, but views do not.
-        target.window()[...] = source.window()
+        target.proxy()[...] = source.proxy()
     else:
         hook("copy")(target, source)
 
@@ -374,8 +374,8 @@ cdef Tensor try_share(value, str name):
         if hasattr(type(value), "__ge_tensor__"):  # RtTensor and GeTensor
             return value.__ge_tensor__()
         if hasattr(value, "__cuda_array_interface__"):
-            window, device = hook("import_cuda_array")(value)
-            import_ndarray(result, window)
+            proxy, device = hook("import_cuda_array")(value)
+            import_ndarray(result, proxy)
             result.block.device, result.block.on_host = device, False
             return result
         if isinstance(value, np.generic) or not PyObject_CheckBuffer(value):

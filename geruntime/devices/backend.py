@@ -7,9 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from geruntime.codegen.source import Source
+from geruntime.codegen.source import KernelSource
 from geruntime.compiler.cases import schedules_for
-from geruntime.compiler.kernel import Body
+from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.options import Options, Target
 from geruntime.compiler.tile_layout import TileLayout, lay_out
 from geruntime.compiler.tiling import Tiling
@@ -36,9 +36,9 @@ class Backend(ABC):
         """Take note of a user's options, and return them with the passes off that do not suit the device."""
         return options
 
-    def cases(self, body: Body) -> list[TileLayout]:
+    def cases(self, ir: LoopIR) -> list[TileLayout]:
         """Return the tiling cases of a kernel."""
-        return [lay_out(case, self.target) for case in schedules_for(body, self.target)]
+        return [lay_out(case, self.target) for case in schedules_for(ir, self.target)]
 
     @abstractmethod
     def tiling(self, cases: Sequence[TileLayout], sizes: Sizes, threads: int) -> Tiling:
@@ -49,11 +49,11 @@ class Backend(ABC):
         """Tell whether generated code covers `node`. The reference engine computes the others."""
 
     @abstractmethod
-    def emit(self, cases: Sequence[TileLayout]) -> Source:
+    def emit(self, cases: Sequence[TileLayout]) -> KernelSource:
         """Return the source of a kernel."""
 
     @abstractmethod
-    def compile(self, sources: Sequence[Source]) -> Mapping[str, int]:
+    def compile(self, sources: Sequence[KernelSource]) -> Mapping[str, int]:
         """Return what launches each kernel, by symbol."""
 
     @abstractmethod

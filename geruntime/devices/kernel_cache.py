@@ -23,7 +23,7 @@ from typing import Protocol
 
 from platformdirs import user_cache_path
 
-from geruntime.codegen.source import Source, compatible_sets, translation_unit
+from geruntime.codegen.source import KernelSource, compatible_sets, translation_unit
 from geruntime.core.errors import GeRuntimeError
 from geruntime.core.pool import num_threads
 from geruntime.core.progress import report
@@ -77,11 +77,11 @@ def cache_folder() -> Path:
     )
 
 
-def load_kernels(compiler: Compiler, sources: Sequence[Source]) -> dict[str, int]:
+def load_kernels(compiler: Compiler, sources: Sequence[KernelSource]) -> dict[str, int]:
     """Return the address of each kernel by symbol, compiling those that no cache has."""
     wanted = {source.symbol: source for source in sources}
 
-    def missing() -> list[Source]:
+    def missing() -> list[KernelSource]:
         return [source for symbol, source in wanted.items() if (compiler.identity, symbol) not in _loaded]
 
     if missing():
@@ -115,7 +115,7 @@ def _give_up(folder: Path, error: OSError) -> None:
         )
 
 
-def _build_for_this_process(compiler: Compiler, sources: list[Source]) -> None:
+def _build_for_this_process(compiler: Compiler, sources: list[KernelSource]) -> None:
     # Not a TemporaryDirectory, here or for drafts: a forked child would remove it as it exits.
     folder = Path(tempfile.mkdtemp(prefix=_DRAFTS_PREFIX))
     try:
@@ -137,7 +137,7 @@ class _Shelf:
         if status.st_uid != os.getuid() or status.st_mode & 0o022:
             raise PermissionError("other users can write to it")
 
-    def load(self, sources: Iterable[Source]) -> None:
+    def load(self, sources: Iterable[KernelSource]) -> None:
         """Load those of `sources` that the folder has intact."""
         for source in sources:
             with suppress(OSError):
@@ -145,10 +145,10 @@ class _Shelf:
             if _is_intact(self._path(source)):
                 self._load(source)
 
-    def build(self, sources: list[Source]) -> None:
+    def build(self, sources: list[KernelSource]) -> None:
         """Compile, file and load `sources`. An interrupt stops every compiler, and keeps what they had finished."""
         waiting = dict(enumerate(_batches(sources, num_threads())))
-        running: dict[Path, tuple[Build, list[Source]]] = {}
+        running: dict[Path, tuple[Build, list[KernelSource]]] = {}
         finished, next_report = 0, time.monotonic() + _REPORT_SECONDS
         drafts = Path(tempfile.mkdtemp(prefix=_DRAFTS_PREFIX, dir=self.folder))
         try:
@@ -175,7 +175,7 @@ class _Shelf:
             shutil.rmtree(drafts, ignore_errors=True)
             report("compiling kernels", len(sources), len(sources))
 
-    def _file(self, build: Build, library: Path, batch: list[Source]) -> None:
+    def _file(self, build: Build, library: Path, batch: list[KernelSource]) -> None:
         try:
             build.result()
         except GeRuntimeError:
@@ -193,10 +193,10 @@ class _Shelf:
             draft.replace(self._path(source))
             self._load(source)
 
-    def _load(self, source: Source) -> None:
+    def _load(self, source: KernelSource) -> None:
         _loaded[self.compiler.identity, source.symbol] = self.compiler.load(self._path(source), source.symbol)
 
-    def _path(self, source: Source) -> Path:
+    def _path(self, source: KernelSource) -> Path:
         return self.folder / f"{source.symbol}-{self.compiler.identity}{self.compiler.suffix}"
 
 
@@ -223,7 +223,7 @@ def _is_intact(path: Path) -> bool:
     return sha256(contents[:-_DIGEST_BYTES]).digest() == contents[-_DIGEST_BYTES:]
 
 
-def _batches(sources: list[Source], threads: int) -> list[list[Source]]:
+def _batches(sources: list[KernelSource], threads: int) -> list[list[KernelSource]]:
     """Share `sources` among compiler runs: as few as possible, but enough to occupy the threads."""
     batches = []
     for members in compatible_sets(sources):

@@ -13,7 +13,7 @@ from geruntime.core.file_access import accessing
 from geruntime.core.file_kinds import mistaken_file
 from geruntime.core.tensor import Tensor
 from geruntime.graph.ir import Graph
-from geruntime.graph.meanings import is_narrow
+from geruntime.graph.reference_ops import is_narrow
 from geruntime.runtime.model import Model
 from geruntime.runtime.tensor_files import load, save
 

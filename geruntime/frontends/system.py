@@ -9,9 +9,9 @@ from geruntime.devices.cpu.compiler import compiler_command
 from geruntime.devices.kernel_cache import cache_folder
 from geruntime.transfer.variants import active_variant
 from geruntime.views.markup import note, panel, table
+from geruntime.views.rendering import Rendering
 from geruntime.views.text import columns
 from geruntime.views.units import count
-from geruntime.views.view import View
 
 
 def own_version() -> str:
@@ -22,7 +22,7 @@ def own_version() -> str:
         return "(not installed)"
 
 
-def devices_view() -> View:
+def devices_view() -> Rendering:
     """Return the devices, the C compiler and the kernel cache."""
     cpu = f"{platform.machine()}, {active_variant()}, {count(num_threads(), 'thread')}"
     compiler = " ".join(compiler_command() or ["none: graphs run on the reference engine; set CC"])
@@ -30,4 +30,4 @@ def devices_view() -> View:
     settings = [f"C compiler: {compiler}", f"kernel cache: {cache_folder()}"]
     title, header = f"geruntime {own_version()}", ["device", ""]
     text = "\n".join([title, columns(header, rows), *settings])
-    return View(panel("Devices", title, table(header, rows), map(note, settings)), text)
+    return Rendering(panel("Devices", title, table(header, rows), map(note, settings)), text)

@@ -10,8 +10,8 @@ from geruntime.core.errors import GeError, GeIndexError, GeTypeError, GeValueErr
 from geruntime.graph import dims, table
 from geruntime.graph.dims import Dim, Shape
 from geruntime.graph.ir import Graph, Node, Origin, Requirement
-from geruntime.graph.limits import MAX_NODES, LimitError, shape_complaint
-from geruntime.graph.meanings import Array, cast
+from geruntime.graph.limits import MAX_NODES, LimitError, shape_violation
+from geruntime.graph.reference_ops import Array, cast
 from geruntime.graph.table import Op, find_op
 
 
@@ -19,7 +19,7 @@ class GeAxisError(GeIndexError, np.exceptions.AxisError):
     """An axis is out of range. Like NumPy's error, it is both a ValueError and an IndexError."""
 
 
-def _plain_window(starts: Shape, steps: tuple[int, ...], shape: Shape) -> tuple[Shape, tuple[int, ...]]:
+def _plain_slice(starts: Shape, steps: tuple[int, ...], shape: Shape) -> tuple[Shape, tuple[int, ...]]:
     """Drop a start that is never read and a step that is never taken: either may be too large for an offset."""
     return (
         tuple(0 if size == 0 else start for start, size in zip(starts, shape, strict=True)),
@@ -48,8 +48,8 @@ class Builder:
 
     def add(self, op: Op, inputs: Sequence[Node], dtype: DType, shape: Shape, **attributes: Any) -> Node:
         """Append a node as it is described. Only the limits are checked."""
-        if complaint := shape_complaint(shape):
-            self.fail(complaint, LimitError)
+        if message := shape_violation(shape):
+            self.fail(message, LimitError)
         if len(self.nodes) >= MAX_NODES:
             self.fail(f"a graph has at most {MAX_NODES:,} nodes", LimitError)
         node = Node(op, tuple(inputs), dtype, shape, attributes, self.origin, f"{op.name}_{len(self.nodes)}")
@@ -62,26 +62,26 @@ class Builder:
         """Raise an error that names the current origin."""
         raise error(f"{self.origin}: {message}" if self.origin.op_type else message)
 
-    def require(self, dim: Dim, allowed: Sequence[Dim], complaint: str, *details: Dim | Shape) -> None:
+    def require(self, dim: Dim, allowed: Sequence[Dim], message: str, *details: Dim | Shape) -> None:
         """Insist that `dim` is one of `allowed`: now if that can be decided, else when the sizes are known."""
         if dim in allowed:
             return
         if all(isinstance(dim - option, int) for option in allowed):
-            self.fail(complaint.format(*details))
-        self.requirements.setdefault(Requirement(dim, tuple(allowed), complaint, details, self.origin))
+            self.fail(message.format(*details))
+        self.requirements.setdefault(Requirement(dim, tuple(allowed), message, details, self.origin))
 
-    def require_at_most(self, dim: Dim, limit: Dim, complaint: str, *details: Dim | Shape) -> None:
+    def require_at_most(self, dim: Dim, limit: Dim, message: str, *details: Dim | Shape) -> None:
         """Insist that `dim` <= `limit`."""
-        self.require(dims.maximum(dim, limit), [limit], complaint, *details)
+        self.require(dims.maximum(dim, limit), [limit], message, *details)
 
     def require_broadcastable(self, x: Node, shape: Shape) -> None:
         """Insist that x can be stretched to `shape`."""
-        complaint = "cannot broadcast shape {} to {}"
-        self.require_at_most(x.rank, len(shape), complaint, x.shape, shape)
+        message = "cannot broadcast shape {} to {}"
+        self.require_at_most(x.rank, len(shape), message, x.shape, shape)
         for size in shape:
-            self.require_at_most(0, size, complaint, x.shape, shape)
+            self.require_at_most(0, size, message, x.shape, shape)
         for size, full in zip(x.shape[::-1], shape[::-1], strict=False):
-            self.require(size, (full, 1), complaint, x.shape, shape)
+            self.require(size, (full, 1), message, x.shape, shape)
 
     def axis(self, axis: int, rank: int) -> int:
         """Return `axis` counted from the front."""
@@ -130,14 +130,14 @@ class Builder:
 
     def broadcast_shapes(self, *shapes: Shape) -> Shape:
         """Return the shape that `shapes` broadcast to."""
-        complaint = "shapes " + " and ".join("{}" for _ in shapes) + " do not broadcast together"
+        message = "shapes " + " and ".join("{}" for _ in shapes) + " do not broadcast together"
         result = []
         for axis in range(-max(map(len, shapes), default=0), 0):
             sizes = {shape[axis]: None for shape in shapes if len(shape) >= -axis and shape[axis] != 1}
             fixed = [size for size in sizes if isinstance(size, int)]
             full = fixed[0] if fixed else dims.broadcast(*sizes) if sizes else 1
             for size in sizes:
-                self.require(size, (full, 1), complaint, *shapes)
+                self.require(size, (full, 1), message, *shapes)
             result.append(full)
         return tuple(result)
 
@@ -174,16 +174,16 @@ class Builder:
     def reshape(self, x: Node, shape: Sequence[Dim]) -> Node:
         """Give x another shape, in which one dimension may be -1."""
         asked = shape = tuple(shape)
-        complaint = "cannot reshape an array of shape {} into shape {}"
+        message = "cannot reshape an array of shape {} into shape {}"
         count = dims.product(x.shape)
         if shape.count(-1) == 1:
             rest = dims.product(size for size in shape if size != -1)
             if rest == 0:
-                self.fail(complaint.format(x.shape, asked))
+                self.fail(message.format(x.shape, asked))
             shape = tuple(count // rest if size == -1 else size for size in shape)
         for size in shape:
-            self.require_at_most(0, size, complaint, x.shape, asked)
-        self.require(dims.product(shape), [count], complaint, x.shape, asked)
+            self.require_at_most(0, size, message, x.shape, asked)
+        self.require(dims.product(shape), [count], message, x.shape, asked)
         return x if shape == x.shape else self.add(table.RESHAPE, [x], x.dtype, shape)
 
     def transpose(self, x: Node, permutation: Sequence[int]) -> Node:
@@ -201,9 +201,9 @@ class Builder:
         self.require_broadcastable(x, shape)
         return x if shape == x.shape else self.add(table.BROADCAST, [x], x.dtype, shape)
 
-    def window(self, x: Node, starts: Shape, steps: tuple[int, ...], shape: Shape) -> Node:
+    def slice(self, x: Node, starts: Shape, steps: tuple[int, ...], shape: Shape) -> Node:
         """Take `shape` elements from `starts` on, `steps` apart. The caller has kept them within x."""
-        starts, steps = _plain_window(starts, steps, shape)
+        starts, steps = _plain_slice(starts, steps, shape)
         if shape == x.shape and all(step == 1 for step in steps):
             return x
         return self.add(table.SLICE, [x], x.dtype, shape, starts=starts, steps=steps)
@@ -225,10 +225,10 @@ class Builder:
 
     # The rest
 
-    def update_window(self, x: Node, part: Node, starts: Shape, steps: tuple[int, ...]) -> Node:
-        """Give x with `part` in place of the window of part's shape at `starts`."""
+    def update_slice(self, x: Node, part: Node, starts: Shape, steps: tuple[int, ...]) -> Node:
+        """Give x with `part` in place of the slice of part's shape at `starts`."""
         dtype = self._common_dtype(table.UPDATE_SLICE, [x, part])
-        starts, steps = _plain_window(starts, steps, part.shape)
+        starts, steps = _plain_slice(starts, steps, part.shape)
         if part.shape == x.shape and all(step == 1 for step in steps):
             return part
         return self.add(table.UPDATE_SLICE, [x, part], dtype, x.shape, starts=starts, steps=steps)
@@ -239,13 +239,13 @@ class Builder:
             self.fail("there is nothing to concatenate")
         first = parts[0]
         axis = self.axis(axis, first.rank)
-        complaint = f"shapes {{}} and {{}} may differ only along axis {axis}"
+        message = f"shapes {{}} and {{}} may differ only along axis {axis}"
         fitted = []
         for part in parts:
-            self.require(part.rank, [first.rank], complaint, first.shape, part.shape)
+            self.require(part.rank, [first.rank], message, first.shape, part.shape)
             shape = (*first.shape[:axis], part.shape[axis], *first.shape[axis + 1 :])
             for size, wanted in zip(part.shape, shape, strict=True):
-                self.require(size, [wanted], complaint, first.shape, part.shape)
+                self.require(size, [wanted], message, first.shape, part.shape)
             fitted.append(self.assume_shape(part, shape))
         dtype = self._common_dtype(table.CONCAT, parts)
         shape = (*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :])
@@ -253,7 +253,7 @@ class Builder:
 
     def assume_shape(self, x: Node, shape: Shape) -> Node:
         """Spell x's shape differently. The caller has required that the two agree."""
-        return self.window(x, (0,) * x.rank, (1,) * x.rank, shape)
+        return self.slice(x, (0,) * x.rank, (1,) * x.rank, shape)
 
     def gather(self, x: Node, indices: Node, axis: int) -> Node:
         """Pick along `axis` as np.take_along_axis does: the ranks are equal, and other axes broadcast."""
@@ -286,24 +286,24 @@ class Builder:
     ) -> Node:
         """Correlate x (N, C, ...) with filters (O, C / groups, ...) of the same rank, without padding."""
         dtype = self._common_dtype(table.CONV, [x, filters])
-        (batch, channels, *lengths), (outputs, depth, *sizes) = x.shape, filters.shape
-        complaint = f"filters of shape {{}} in {groups} groups do not fit an input of shape {{}}"
-        self.require_at_most(1, groups, complaint, filters.shape, x.shape)
-        self.require(channels, [depth * groups], complaint, filters.shape, x.shape)
-        self.require(outputs % groups, [0], complaint, filters.shape, x.shape)
+        (batch, channels, *lengths), (outputs, k, *sizes) = x.shape, filters.shape
+        message = f"filters of shape {{}} in {groups} groups do not fit an input of shape {{}}"
+        self.require_at_most(1, groups, message, filters.shape, x.shape)
+        self.require(channels, [k * groups], message, filters.shape, x.shape)
+        self.require(outputs % groups, [0], message, filters.shape, x.shape)
         counts = [
             self._window_count(*along) for along in zip(lengths, sizes, strides, dilations, strict=True)
         ]
-        operands = [self.assume_shape(x, (batch, depth * groups, *lengths)), filters]
+        operands = [self.assume_shape(x, (batch, k * groups, *lengths)), filters]
         steps = {"strides": tuple(strides), "dilations": tuple(dilations)}
         return self.add(table.CONV, operands, dtype, (batch, outputs, *counts), groups=groups, **steps)
 
     def matmul(self, a: Node, b: Node) -> Node:
         """Multiply stacks of matrices of one dtype, with batch axes broadcast."""
         dtype = self._common_dtype(table.MATMUL, [a, b])
-        (rows, depth), (b_depth, columns) = a.shape[-2:], b.shape[-2:]
-        self.require(b_depth, [depth], "the inner dimensions of {} and {} differ", a.shape, b.shape)
+        (rows, k), (b_k, columns) = a.shape[-2:], b.shape[-2:]
+        self.require(b_k, [k], "the inner dimensions of {} and {} differ", a.shape, b.shape)
         batch = self.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        a = self._aligned(a, (*batch, rows, depth))
-        b = self._aligned(self.assume_shape(b, (*b.shape[:-2], depth, columns)), (*batch, depth, columns))
+        a = self._aligned(a, (*batch, rows, k))
+        b = self._aligned(self.assume_shape(b, (*b.shape[:-2], k, columns)), (*batch, k, columns))
         return self.add(table.MATMUL, [a, b], dtype, (*batch, rows, columns))

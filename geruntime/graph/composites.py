@@ -8,7 +8,7 @@ from geruntime.graph import dims, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
-from geruntime.graph.meanings import is_narrow, largest_finite
+from geruntime.graph.reference_ops import is_narrow, largest_finite
 from geruntime.graph.table import Op
 
 
@@ -90,14 +90,14 @@ def slice_axes(b: Builder, x: Node, parts: dict[int, slice]) -> Node:
     """Apply a Python slice to each of some axes."""
     parts = dict(zip(b.axes(list(parts), x.rank), parts.values(), strict=True))
     bounds = [slice_bounds(b, parts.get(axis, slice(None)), size) for axis, size in enumerate(x.shape)]
-    return b.window(x, *zip(*bounds, strict=True)) if bounds else x
+    return b.slice(x, *zip(*bounds, strict=True)) if bounds else x
 
 
 def span(b: Builder, x: Node, axis: int, start: Dim, length: Dim, step: int = 1) -> Node:
     """Take `length` elements along one axis, from `start` on. The caller has kept them within x."""
     before, after = axis, x.rank - axis - 1
     starts, steps = (*[0] * before, start, *[0] * after), (*[1] * before, step, *[1] * after)
-    return b.window(x, starts, steps, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
+    return b.slice(x, starts, steps, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
 
 
 def take(b: Builder, x: Node, indices: Node, axis: int) -> Node:
@@ -172,11 +172,9 @@ def matmul(b: Builder, left: Node, right: Node) -> Node:
         return b.cast(matmul(b, b.cast(left, wide), b.cast(right, wide)), dtype)
     if right.rank == 1:
         # One dot product a row reads each element once: there is nothing for a matrix kernel to reuse.
-        depth = left.shape[-1]
-        b.require(
-            right.shape[0], [depth], "the inner dimensions of {} and {} differ", left.shape, right.shape
-        )
-        products = b.apply("multiply", left, b.assume_shape(right, (depth,)))
+        k = left.shape[-1]
+        b.require(right.shape[0], [k], "the inner dimensions of {} and {} differ", left.shape, right.shape)
+        products = b.apply("multiply", left, b.assume_shape(right, (k,)))
         return drop_axes(b, b.reduce(table.SUM, products, [-1]), [-1])
     if left.rank == 1:
         return drop_axes(b, b.matmul(insert_axes(b, left, [0]), right), [-2])

@@ -10,8 +10,8 @@ from geruntime.core.errors import GeError, GeTypeError, GeValueError, MissingArg
 from geruntime.core.tensor import Tensor, tensor
 from geruntime.graph.dims import Sizes, format_shape, label_of, symbols_in
 from geruntime.graph.ir import Graph, Node, Requirement
-from geruntime.graph.limits import LimitError, shape_complaint
-from geruntime.graph.meanings import Array, cast
+from geruntime.graph.limits import LimitError, shape_violation
+from geruntime.graph.reference_ops import Array, cast
 
 
 def name_arguments(
@@ -108,8 +108,8 @@ def bind_sizes(graph: Graph, shapes: Sequence[tuple[int, ...]]) -> Sizes:
         if sizes(requirement.dim) not in sizes.shape(requirement.allowed):
             raise _unmet(requirement, sizes, given, decided_by)
     for dynamic, origin in graph.dynamic_shapes.items():
-        if complaint := shape_complaint(sizes.shape(dynamic)):
-            raise LimitError(f"with inputs of shapes {given}, {origin}: {complaint}")
+        if message := shape_violation(sizes.shape(dynamic)):
+            raise LimitError(f"with inputs of shapes {given}, {origin}: {message}")
     return sizes
 
 
@@ -127,4 +127,4 @@ def _unmet(
     culprits = sorted({decided_by[label] for label in labels})
     inputs = " and ".join(f"input {name!r} of shape {given[name]}" for name in culprits)
     details = [sizes.shape(item) if isinstance(item, tuple) else sizes(item) for item in requirement.details]
-    return GeValueError(f"with {inputs}, {requirement.origin}: {requirement.complaint.format(*details)}")
+    return GeValueError(f"with {inputs}, {requirement.origin}: {requirement.message.format(*details)}")

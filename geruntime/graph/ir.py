@@ -71,7 +71,7 @@ class Requirement:
     dim: Dim
     allowed: tuple[Dim, ...]
     # What goes wrong otherwise, with a {} for each entry of `details`.
-    complaint: str = field(compare=False)
+    message: str = field(compare=False)
     details: tuple[Dim | Shape, ...] = field(compare=False)
     origin: Origin = field(compare=False)
 

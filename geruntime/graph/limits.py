@@ -33,7 +33,7 @@ class FormulaLimitError(LimitError):
     """A dimension's formula is past its limits. The same graph with fixed sizes would have none."""
 
 
-def shape_complaint(shape: Sequence[object]) -> str | None:
+def shape_violation(shape: Sequence[object]) -> str | None:
     """Return why no value can have `shape`, going by those of its sizes that are integers, or None."""
     if len(shape) > MAX_RANK:
         return f"a value has at most {MAX_RANK} axes, not {len(shape)}"

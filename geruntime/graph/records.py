@@ -16,7 +16,7 @@ from geruntime.graph import dims, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import Atom, Dim, Shape
 from geruntime.graph.ir import Graph, Node, Origin
-from geruntime.graph.meanings import Array
+from geruntime.graph.reference_ops import Array
 from geruntime.graph.table import OPS, Kind
 
 Record: TypeAlias = dict[str, Any]
@@ -70,7 +70,7 @@ def write_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
             {
                 "dim": formulas.write(fact.dim),
                 "allowed": formulas.write(fact.allowed),
-                "complaint": fact.complaint,
+                "complaint": fact.message,
                 "details": formulas.write(fact.details),
                 "origin": origin_numbers[id(fact.origin)],
             }
@@ -174,7 +174,7 @@ class _Reader(Builder):
     def graph(self) -> Graph:
         for formula in checked(self._record.get("formulas", []), list):
             self._formulas.append(self._dim(formula))
-        # First, so that a wrong shape gets the complaint that it got before the model was saved.
+        # First, so that a wrong shape gets the message that it got before the model was saved.
         for fact in checked(self._record["requirements"], list):
             self._requirement(fact)
         for record in checked(self._record["nodes"], list):
@@ -209,15 +209,15 @@ class _Reader(Builder):
         return inputs
 
     def _requirement(self, record: Record) -> None:
-        self.origin, complaint = _at(self._origins, record["origin"]), checked(record["complaint"], str)
+        self.origin, message = _at(self._origins, record["origin"]), checked(record["complaint"], str)
         details = [
             self._shape(item) if isinstance(item, list) else self._dim(item)
             for item in checked(record["details"], list)
         ]
-        fields = [field for _, *field in Formatter().parse(complaint) if field[0] is not None]
+        fields = [field for _, *field in Formatter().parse(message) if field[0] is not None]
         if len(fields) > len(details) or any(map(any, fields)):
-            self.fail("a requirement's complaint may hold only a bare {} for each detail")
-        self.require(self._dim(record["dim"]), self._shape(record["allowed"]), complaint, *details)
+            self.fail("a requirement's message may hold only a bare {} for each detail")
+        self.require(self._dim(record["dim"]), self._shape(record["allowed"]), message, *details)
 
     def _dim(self, record: Any) -> Dim:
         match list(record.items()) if isinstance(record, dict) else None:
@@ -243,22 +243,22 @@ class _Reader(Builder):
     def _shape(self, record: Any) -> Shape:
         return tuple(map(self._dim, checked(record, list)))
 
-    def _window_in(self, x: Node, record: Record, shape: Shape) -> tuple[Shape, tuple[int, ...]]:
-        """Return the starts and steps of a window, requiring that it lies within x."""
+    def _slice_in(self, x: Node, record: Record, shape: Shape) -> tuple[Shape, tuple[int, ...]]:
+        """Return the starts and steps of a slice, requiring that it lies within x."""
         starts, steps = self._shape(record["starts"]), _integers(record["steps"])
-        complaint = ("a window of shape {} at {} does not lie within shape {}", shape, starts, x.shape)
+        message = ("a slice of shape {} at {} does not lie within shape {}", shape, starts, x.shape)
         for length, start, step, size in zip(x.shape, starts, steps, shape, strict=True):
             if step == 0:
-                self.fail("a window's step cannot be zero")
+                self.fail("a slice's step cannot be zero")
             if (start, step, size) != (0, 1, length):
-                is_used = dims.minimum(size, 1)  # an empty window may start anywhere
+                is_used = dims.minimum(size, 1)  # an empty slice may start anywhere
                 last = start + (size - 1) * step
                 lowest, highest = (start, last) if step > 0 else (last, start)
-                self.require_at_most(0, is_used * lowest, *complaint)
-                self.require_at_most(is_used * (highest + 1), length, *complaint)
+                self.require_at_most(0, is_used * lowest, *message)
+                self.require_at_most(is_used * (highest + 1), length, *message)
         return starts, steps
 
-    def _factors(self, inputs: list[Node], least_rank: int) -> list[Node]:
+    def _product_operands(self, inputs: list[Node], least_rank: int) -> list[Node]:
         if any(x.rank < least_rank or x.dtype.itemsize < 4 for x in inputs):
             self.fail(f"a product takes operands of 32 bits or more, with {least_rank} axes or more")
         return inputs
@@ -296,9 +296,9 @@ class _Reader(Builder):
                 return self.broadcast_to(x, self._shape(record["shape"]))
             case "slice", [x]:
                 shape = self._shape(record["shape"])
-                return self.window(x, *self._window_in(x, record, shape), shape)
+                return self.slice(x, *self._slice_in(x, record, shape), shape)
             case "update_slice", [x, part]:
-                return self.update_window(x, part, *self._window_in(x, record, part.shape))
+                return self.update_slice(x, part, *self._slice_in(x, record, part.shape))
             case "slide", [x]:
                 axis, step, dilation = _integers([record["axis"], record["step"], record["dilation"]])
                 return self.slide(x, self.axis(axis, x.rank), self._dim(record["size"]), step, dilation)
@@ -311,9 +311,9 @@ class _Reader(Builder):
             case "cumsum", [x]:
                 return self.cumsum(x, _integer(record["axis"]))
             case "matmul", [_, _]:
-                return self.matmul(*self._factors(inputs, 2))
+                return self.matmul(*self._product_operands(inputs, 2))
             case "conv", [_, _]:
-                x, filters = self._factors(inputs, 3)
+                x, filters = self._product_operands(inputs, 3)
                 strides, dilations = _integers(record["strides"]), _integers(record["dilations"])
                 return self.conv(x, filters, strides, dilations, _integer(record["groups"]))
         if name not in OPS or OPS[name].kind is not Kind.ELEMENTWISE or name in ("cast", "where"):

@@ -10,7 +10,7 @@ from geruntime.core.errors import GeIndexError
 from geruntime.graph.dims import Expr, Sizes
 from geruntime.graph.feeds import bind_sizes, coerce_feeds
 from geruntime.graph.ir import Graph, Node
-from geruntime.graph.meanings import Array, cast, widen
+from geruntime.graph.reference_ops import Array, cast, widen
 from geruntime.graph.table import INPUT, VARIABLE, Kind
 
 _COMPUTING = {Kind.ELEMENTWISE, Kind.REDUCE, Kind.SCAN, Kind.MATMUL}
@@ -18,7 +18,7 @@ _COMPUTING = {Kind.ELEMENTWISE, Kind.REDUCE, Kind.SCAN, Kind.MATMUL}
 
 def evaluate(node: Node, arguments: Sequence[Array], sizes: Sizes) -> Array:
     """Compute one node from the values of its inputs."""
-    assert node.op.meaning is not None
+    assert node.op.reference is not None
     if node.op.kind in _COMPUTING:
         arguments = [widen(argument) for argument in arguments]
     keywords = {key: _concrete(value, sizes) for key, value in node.attributes.items()}
@@ -26,7 +26,7 @@ def evaluate(node: Node, arguments: Sequence[Array], sizes: Sizes) -> Array:
         keywords["shape"] = sizes.shape(node.shape)
     try:
         with np.errstate(all="ignore"):
-            return cast(np.asarray(node.op.meaning(*arguments, **keywords)), node.dtype)
+            return cast(np.asarray(node.op.reference(*arguments, **keywords)), node.dtype)
     except GeIndexError as error:
         raise GeIndexError(f"{node.origin}: {error}") from None
 

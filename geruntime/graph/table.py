@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from geruntime.core.errors import GeValueError
-from geruntime.graph import meanings
+from geruntime.graph import reference_ops
 
 # What the C expression of a user's op calls its operands.
 OPERAND_NAMES = "xyz"
@@ -38,7 +38,7 @@ class Op:
     name: str
     kind: Kind
     # The op in NumPy. Elementwise ops take the arrays alone, and others also `shape=` and the attributes.
-    meaning: Callable[..., Any] | None = None
+    reference: Callable[..., Any] | None = None
     arity: int = 1
     # The kinds of dtype that it is defined for, as NumPy spells them.
     accepts: str = "biufc"
@@ -65,8 +65,8 @@ def find_op(name: str) -> Op:
     return OPS[name]
 
 
-def _row(name: str, kind: Kind, meaning: Callable[..., Any] | None = None, **traits: Any) -> Op:
-    OPS[name] = Op(name, kind, meaning, **traits)
+def _row(name: str, kind: Kind, reference: Callable[..., Any] | None = None, **traits: Any) -> Op:
+    OPS[name] = Op(name, kind, reference, **traits)
     return OPS[name]
 
 
@@ -85,29 +85,29 @@ IOTA = _row("iota", Kind.GENERATOR, lambda *, shape: np.arange(shape[0], dtype=n
 RESHAPE = _row("reshape", Kind.VIEW, lambda x, *, shape: x.reshape(shape))
 TRANSPOSE = _row("transpose", Kind.VIEW, lambda x, *, shape, permutation: x.transpose(permutation))
 BROADCAST = _row("broadcast", Kind.VIEW, lambda x, *, shape: np.broadcast_to(x, shape))
-SLICE = _row("slice", Kind.VIEW, meanings.window)
-SLIDE = _row("slide", Kind.VIEW, meanings.slide)
+SLICE = _row("slice", Kind.VIEW, reference_ops.strided_slice)
+SLIDE = _row("slide", Kind.VIEW, reference_ops.slide)
 
 CONCAT = _row("concat", Kind.ASSEMBLE, lambda *parts, shape, axis: np.concatenate(parts, axis))
-UPDATE_SLICE = _row("update_slice", Kind.ASSEMBLE, meanings.update_window)
-GATHER = _row("gather", Kind.GATHER, meanings.gather, cost=8)
+UPDATE_SLICE = _row("update_slice", Kind.ASSEMBLE, reference_ops.update_slice)
+GATHER = _row("gather", Kind.GATHER, reference_ops.gather, cost=8)
 MATMUL = _row("matmul", Kind.MATMUL, lambda a, b, *, shape: a @ b)
-CONV = _row("conv", Kind.MATMUL, meanings.conv, accepts="f")
+CONV = _row("conv", Kind.MATMUL, reference_ops.conv, accepts="f")
 # What the layout pass makes of a convolution.
-BLOCKED_CONV = _row("blocked_conv", Kind.MATMUL, meanings.blocked_conv, accepts="f")
-CUMSUM = _row("cumsum", Kind.SCAN, meanings.cumsum, accepts="iufc", cost=8)
+BLOCKED_CONV = _row("blocked_conv", Kind.MATMUL, reference_ops.blocked_conv, accepts="f")
+CUMSUM = _row("cumsum", Kind.SCAN, reference_ops.cumsum, accepts="iufc", cost=8)
 
-SUM = _row("sum", Kind.REDUCE, meanings.accumulating(np.sum))
-PROD = _row("prod", Kind.REDUCE, meanings.accumulating(np.prod))
-MAX = _row("max", Kind.REDUCE, meanings.largest, accepts="biuf")
-MIN = _row("min", Kind.REDUCE, meanings.smallest, accepts="biuf")
+SUM = _row("sum", Kind.REDUCE, reference_ops.accumulating(np.sum))
+PROD = _row("prod", Kind.REDUCE, reference_ops.accumulating(np.prod))
+MAX = _row("max", Kind.REDUCE, reference_ops.largest, accepts="biuf")
+MIN = _row("min", Kind.REDUCE, reference_ops.smallest, accepts="biuf")
 
 # The reference engine casts every result to its node's dtype, which is all that a cast means.
 CAST = _row("cast", Kind.ELEMENTWISE, lambda x: x)
 WHERE = _row("where", Kind.ELEMENTWISE, np.where, arity=3)
-POWER = _row("power", Kind.ELEMENTWISE, meanings.power, arity=2, accepts="iufc", cost=60)
-_row("erf", Kind.ELEMENTWISE, meanings.each(math.erf), accepts="f", cost=20)
-_row("erfc", Kind.ELEMENTWISE, meanings.each(math.erfc), accepts="f", cost=30)
+POWER = _row("power", Kind.ELEMENTWISE, reference_ops.power, arity=2, accepts="iufc", cost=60)
+_row("erf", Kind.ELEMENTWISE, reference_ops.each(math.erf), accepts="f", cost=20)
+_row("erfc", Kind.ELEMENTWISE, reference_ops.each(math.erfc), accepts="f", cost=30)
 
 _ufuncs("add multiply absolute", "biufc")
 _ufuncs("subtract negative sign", "iufc")

@@ -24,7 +24,7 @@ def pad(b: Builder, x: Node, widths: Widths, mode: str = "constant", value: Node
     if mode == "constant":
         shape = [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
         canvas = b.broadcast_to(value or b.scalar(0, x.dtype), shape)
-        return b.update_window(canvas, x, tuple(before for before, _ in widths), (1,) * x.rank)
+        return b.update_slice(canvas, x, tuple(before for before, _ in widths), (1,) * x.rank)
     for axis, (size, (before, after)) in enumerate(zip(x.shape, widths, strict=True)):
         if (before, after) != (0, 0):
             b.require_at_most(1, size, f"cannot extend an empty axis of shape {{}} in {mode} mode", x.shape)

@@ -16,22 +16,22 @@ from geruntime.graph.feeds import as_array, bind_sizes, coerce_feeds, name_argum
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.graph.limits import FormulaLimitError
 from geruntime.onnx.files import read_model, self_contained
+from geruntime.onnx.flat_model import FlatModel
 from geruntime.onnx.folding import UndecidedError
 from geruntime.onnx.importer import build_graph
-from geruntime.onnx.source import Source
 
 
 def import_model(given: str | PathLike[str] | bytes | ModelProto) -> Graph | GraphFamily:
     """Return one graph for every call of a model if there is one, else the family of its graphs."""
     model, folders = read_model(given)
-    source = Source(model, folders)
-    shapes = {name: shape for name, (_, shape) in source.inputs.items() if shape is not None}
-    if len(shapes) == len(source.inputs) and not source.deciding_inputs:
+    flat = FlatModel(model, folders)
+    shapes = {name: shape for name, (_, shape) in flat.inputs.items() if shape is not None}
+    if len(shapes) == len(flat.inputs) and not flat.deciding_inputs:
         with suppress(UndecidedError, FormulaLimitError):
-            return build_graph(source, shapes, {})
-    if sum(weight.nbytes for weight in source.weights.values()) >= checker.MAXIMUM_PROTOBUF:
+            return build_graph(flat, shapes, {})
+    if sum(weight.nbytes for weight in flat.weights.values()) >= checker.MAXIMUM_PROTOBUF:
         raise UnsupportedError("a model whose inputs decide its structure must fit in one protobuf, of 2 GB")
-    return OnnxFamily(self_contained(model, folders), source)
+    return OnnxFamily(self_contained(model, folders), flat)
 
 
 class OnnxFamily(GraphFamily):
@@ -40,37 +40,37 @@ class OnnxFamily(GraphFamily):
     `onnx_bytes` is the whole model, external data included: `from_onnx` of it gives the family again.
     """
 
-    def __init__(self, onnx_bytes: bytes, source: Source | None = None) -> None:
+    def __init__(self, onnx_bytes: bytes, flat: FlatModel | None = None) -> None:
         self.onnx_bytes = onnx_bytes
-        self._source = source or Source(*read_model(onnx_bytes))
+        self._flat = flat or FlatModel(*read_model(onnx_bytes))
 
     def __reduce__(self) -> tuple[type["OnnxFamily"], tuple[bytes]]:
         return OnnxFamily, (self.onnx_bytes,)
 
     def __repr__(self) -> str:
-        values = "".join(f" and value of {name}" for name in self._source.deciding_inputs)
-        return f"<ONNX model of ({', '.join(self._source.inputs)}): a graph for each shape{values}>"
+        values = "".join(f" and value of {name}" for name in self._flat.deciding_inputs)
+        return f"<ONNX model of ({', '.join(self._flat.inputs)}): a graph for each shape{values}>"
 
     def name_arguments(self, *arguments: Any, **keywords: Any) -> dict[str, Any]:
-        return name_arguments(list(self._source.inputs), arguments, keywords)
+        return name_arguments(list(self._flat.inputs), arguments, keywords)
 
     def key(self, feeds: Mapping[str, Any]) -> Hashable:
         _, arrays = self._check(feeds)
-        values = (np.asarray(arrays[name]).tobytes() for name in self._source.deciding_inputs)
+        values = (np.asarray(arrays[name]).tobytes() for name in self._flat.deciding_inputs)
         return (*(array.shape for array in arrays.values()), *values)
 
     def specialize(self, feeds: Mapping[str, Any]) -> Graph:
         declared, arrays = self._check(feeds)
-        fixed = {name: np.array(arrays.pop(name)) for name in self._source.deciding_inputs}
+        fixed = {name: np.array(arrays.pop(name)) for name in self._flat.deciding_inputs}
         # Sizes stay symbolic where they can, so that the members of a family share their kernels.
         with suppress(UndecidedError, FormulaLimitError):
-            return build_graph(self._source, {name: declared[name] for name in arrays}, fixed)
-        return build_graph(self._source, {name: array.shape for name, array in arrays.items()}, fixed)
+            return build_graph(self._flat, {name: declared[name] for name in arrays}, fixed)
+        return build_graph(self._flat, {name: array.shape for name, array in arrays.items()}, fixed)
 
     def _check(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Shape], dict[str, Any]]:
         """Return each input's symbolic shape and its array, or raise as a single graph would."""
         b = Builder()
-        for name, (dtype, shape) in self._source.inputs.items():
+        for name, (dtype, shape) in self._flat.inputs.items():
             if shape is None:
                 rank = 0 if feeds.get(name) is None else len(as_array(name, feeds[name]).shape)
                 shape = tuple(dims.symbol(f"{name}[{axis}]") for axis in range(rank))

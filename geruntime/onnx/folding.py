@@ -12,8 +12,8 @@ from geruntime.graph import dims, table
 from geruntime.graph.dims import NO_SIZES, Dim, Expr
 from geruntime.graph.ir import Node
 from geruntime.graph.limits import MAX_FOLDED_ELEMENTS, LimitError
-from geruntime.graph.meanings import Array
 from geruntime.graph.reference import evaluate
+from geruntime.graph.reference_ops import Array
 from geruntime.graph.table import Kind
 
 # Symbolic elements take microseconds each. Beyond this many, a graph for each shape is quicker to build.
@@ -139,8 +139,8 @@ def _fold_symbolic(node: Node, arguments: list[Array]) -> Any:
         argument.astype(np.int64) if argument.dtype != object else argument for argument in arguments
     ]
     if op.kind in (Kind.VIEW, Kind.ASSEMBLE) or (op is table.GATHER and arguments[1].dtype != object):
-        assert op.meaning is not None
-        return op.meaning(arguments[0].astype(object), *arguments[1:], shape=node.shape, **node.attributes)
+        assert op.reference is not None
+        return op.reference(arguments[0].astype(object), *arguments[1:], shape=node.shape, **node.attributes)
     function = (_ON_TRUTHS if node.dtype is BOOL else _ON_INTEGERS).get(_COMBINERS.get(op, op.name))
     if function is None:
         raise UndecidedError

@@ -13,7 +13,7 @@ from geruntime.graph.builder import Builder
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
 from geruntime.graph.limits import MAX_NODES, LimitError
-from geruntime.graph.meanings import Array, widen
+from geruntime.graph.reference_ops import Array, widen
 from geruntime.graph.table import Op
 from geruntime.onnx.folding import Folder, UndecidedError
 

@@ -14,8 +14,8 @@ from geruntime.core.dtypes import DType
 from geruntime.core.errors import GeMemoryError, GeValueError, UnsupportedError
 from geruntime.core.file_access import accessing
 from geruntime.core.file_kinds import mistaken_file, stand_in
-from geruntime.graph.limits import LimitError, shape_complaint
-from geruntime.graph.meanings import Array
+from geruntime.graph.limits import LimitError, shape_violation
+from geruntime.graph.reference_ops import Array
 
 _TYPE_NAMES = {code: name for name, code in TensorProto.DataType.items()}
 _DTYPES = {
@@ -39,8 +39,8 @@ def read_tensor(tensor: TensorProto, folders: Sequence[Path] = ()) -> Array:
     dtype = dtype_of(tensor.data_type, owner)
     if min(tensor.dims, default=0) < 0:
         raise GeValueError(f"{owner} has a negative size: {list(tensor.dims)}")
-    if complaint := shape_complaint(tensor.dims):
-        raise LimitError(f"{owner}: {complaint}")
+    if message := shape_violation(tensor.dims):
+        raise LimitError(f"{owner}: {message}")
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
@@ -60,8 +60,8 @@ def _read_external(tensor: TensorProto, dtype: DType, path: Path, entries: dict[
     length = count * dtype.itemsize
     if int(entries.get("length", length)) != length:
         raise ValueError(f"its shape needs {length} bytes, and its length is given as {entries['length']}")
-    if complaint := stand_in(path):  # which may well be long enough for a small tensor
-        raise ValueError(complaint)
+    if message := stand_in(path):  # which may well be long enough for a small tensor
+        raise ValueError(message)
     if not 0 <= offset <= path.stat().st_size - length:
         too_short = f"{path} is too short for {length} bytes at offset {offset}"
         raise ValueError(mistaken_file(path, "onnx") or too_short)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from functools import cache
 
 from geruntime.compiler.arena import plan_arena
-from geruntime.compiler.jobs import make_jobs
-from geruntime.compiler.kernel import Body
+from geruntime.compiler.launches import make_launches
+from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.lowering import lower
 from geruntime.compiler.options import Options
-from geruntime.compiler.program import KernelWork
+from geruntime.compiler.program import KernelInstruction
 from geruntime.compiler.tiling import Tiling
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeValueError
@@ -56,9 +56,13 @@ class Compiled:
         self.device = device
         self.allocator = self.session.allocator if self.session else None
         self._workspaces = workspaces.setdefault(self.session, Workspaces(self.allocator))
-        bodies = dict.fromkeys(work.body for work in self.program.works if isinstance(work, KernelWork))
-        self._cases = {body: self._backend.cases(body) for body in bodies}
-        self._sources = {body: self._backend.emit(cases) for body, cases in self._cases.items()}
+        irs = dict.fromkeys(
+            instruction.ir
+            for instruction in self.program.instructions
+            if isinstance(instruction, KernelInstruction)
+        )
+        self._cases = {ir: self._backend.cases(ir) for ir in irs}
+        self._sources = {ir: self._backend.emit(cases) for ir, cases in self._cases.items()}
         self._functions = self._backend.compile(list(self._sources.values()))
         self._book = AddressBook(self.program)
         self._plans: Recent[object, Plan] = Recent(MAX_PLANS)
@@ -81,13 +85,13 @@ class Compiled:
         sizes, threads, disabled = bind_sizes(self.graph, shapes), num_threads(), self.options.disabled
 
         @cache
-        def tile(body: Body, threads: int) -> Tiling:
-            return self._backend.tiling(self._cases[body], sizes, threads)
+        def tile(ir: LoopIR, threads: int) -> Tiling:
+            return self._backend.tiling(self._cases[ir], sizes, threads)
 
-        jobs = make_jobs(self.program, sizes, tile, threads, subgraphs="subgraphs" not in disabled)
-        streams = StreamPlan(jobs, self.options.streams or paying_streams(jobs, threads))
+        launches = make_launches(self.program, sizes, tile, threads, subgraphs="subgraphs" not in disabled)
+        streams = StreamPlan(launches, self.options.streams or paying_streams(launches, threads))
         memory = plan_arena(
-            jobs,
+            launches,
             streams.order,
             lambda buffer: sizes(buffer.nbytes),
             reuse="memory_reuse" not in disabled,
@@ -95,13 +99,13 @@ class Compiled:
         )
         named = [None if name is None else self.program.graph.find(name) for name in points or ()]
         generator = TaskGenerator(
-            jobs,
+            launches,
             book=self._book,
             memory=memory,
             sizes=sizes,
             sources=self._sources,
             streams=streams,
-            points=find_points(jobs, *named) if points else {},
+            points=find_points(launches, *named) if points else {},
         )
         # Generating tasks is all Python, so threads help only where there is no GIL.
         tasks = generator.generate(1 if getattr(sys, "_is_gil_enabled", lambda: True)() else threads)
@@ -122,7 +126,7 @@ class Compiled:
             program=self.program,
             sources=self._sources,
             sizes=sizes,
-            jobs=jobs,
+            launches=launches,
             streams=streams,
             memory=memory,
             tasks=tasks,

@@ -28,7 +28,7 @@ from geruntime.runtime.session import Session
 from geruntime.tasks.dispatch import Dispatcher, as_returned
 from geruntime.tasks.executor import Workspaces
 from geruntime.tracing.functions import Dynamic, TracedFunction
-from geruntime.tracing.recording import current_recording
+from geruntime.tracing.trace import current_trace
 
 # How many graphs a model keeps compiled: one for each kind of arguments, and for each set of fetched values.
 MAX_GRAPHS = 64
@@ -126,7 +126,7 @@ class Model(Dispatcher, Displayable):
 
     def _call(self, /, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
         source = self._source
-        if isinstance(source, TracedFunction) and out is None and current_recording():
+        if isinstance(source, TracedFunction) and out is None and current_trace():
             return source.function(*arguments, **keywords)  # becomes part of the caller's graph
         if isinstance(source, Graph):
             feeds = name_arguments(list(source.inputs), arguments, keywords)

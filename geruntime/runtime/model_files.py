@@ -21,8 +21,8 @@ from geruntime.core.tensor import Tensor, as_tensor
 from geruntime.core.tensor_pickling import stored_bytes
 from geruntime.graph import table
 from geruntime.graph.ir import Graph, GraphFamily
-from geruntime.graph.meanings import Array
 from geruntime.graph.records import Record, checked, read_graph, write_graph
+from geruntime.graph.reference_ops import Array
 from geruntime.onnx import from_onnx
 from geruntime.runtime.model import Model, compile
 from geruntime.runtime.session import Session

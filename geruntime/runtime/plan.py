@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from geruntime.codegen.source import Source
+from geruntime.codegen.source import KernelSource
 from geruntime.compiler.arena import MemoryPlan
-from geruntime.compiler.jobs import Job
-from geruntime.compiler.kernel import Action, Body
+from geruntime.compiler.launches import Launch
+from geruntime.compiler.loop_ir import Action, LoopIR
 from geruntime.compiler.options import Options
-from geruntime.compiler.program import KernelWork, Program, ReferenceWork
+from geruntime.compiler.program import KernelInstruction, Program, ReferenceInstruction
 from geruntime.compiler.tiling import Tiling
 from geruntime.core.dtypes import FLOAT32, FLOAT64
 from geruntime.core.forks import cached_property
@@ -27,25 +27,25 @@ from geruntime.tasks.streams import StreamPlan
 class Kernel:
     """A fused kernel, as it runs in one plan."""
 
-    work: KernelWork
+    instruction: KernelInstruction
     tiling: Tiling
-    generated: Source
+    generated: KernelSource
 
     @property
     def name(self) -> str:
         """The name of the last value that it computes."""
-        return self.work.node.name
+        return self.instruction.node.name
 
     @property
     def source(self) -> str:
-        """Its generated source. The variable vN there holds the value of `work.step_nodes[N]`."""
+        """Its generated source. The variable vN there holds the value of `instruction.value_nodes[N]`."""
         return self.generated.text
 
     @property
     def nodes(self) -> list[Node]:
         """The nodes that it computes or stores, in order."""
-        pairs = zip(self.work.step_nodes, self.work.body.steps, strict=True)
-        return list(dict.fromkeys(node for node, step in pairs if step.action is not Action.LOAD))
+        pairs = zip(self.instruction.value_nodes, self.instruction.ir.instructions, strict=True)
+        return list(dict.fromkeys(node for node, inst in pairs if inst.action is not Action.LOAD))
 
     def __repr__(self) -> str:
         ops = ", ".join(node.op.name for node in self.nodes)
@@ -60,9 +60,9 @@ class Plan(Displayable):
     source: Graph
     options: Options
     program: Program
-    sources: Mapping[Body, Source]
+    sources: Mapping[LoopIR, KernelSource]
     sizes: Sizes
-    jobs: list[Job]
+    launches: list[Launch]
     streams: StreamPlan
     memory: MemoryPlan
     tasks: list[Task]
@@ -78,16 +78,20 @@ class Plan(Displayable):
     def kernels(self) -> list[Kernel]:
         """The fused kernels, in running order."""
         return [
-            Kernel(work, tiling, self.sources[work.body])
-            for job in self.jobs
-            for work, tiling in zip(job.works, job.tilings, strict=False)
-            if isinstance(work, KernelWork)
+            Kernel(instruction, tiling, self.sources[instruction.ir])
+            for launch in self.launches
+            for instruction, tiling in zip(launch.instructions, launch.tilings, strict=False)
+            if isinstance(instruction, KernelInstruction)
         ]
 
     @property
     def reference_nodes(self) -> list[Node]:
         """The nodes that generated code does not cover, and that the reference engine computes."""
-        return [work.node for work in self.program.works if isinstance(work, ReferenceWork)]
+        return [
+            instruction.node
+            for instruction in self.program.instructions
+            if isinstance(instruction, ReferenceInstruction)
+        ]
 
     @property
     def notes(self) -> list[str]:
@@ -126,9 +130,12 @@ class Plan(Displayable):
         return [reason for reason in (self.program.refusals.get(node), *reuse) if reason]
 
     def to_dict(self) -> dict[str, Any]:
-        """Return upstream's model task definition as plain data that `json.dumps` takes."""
+        """Return the Graph Engine's model task definition as plain data that `json.dumps` takes."""
         constants = {
-            port.buffer for work in self.program.works for port in work.ports if port.buffer.data is not None
+            operand.buffer
+            for instruction in self.program.instructions
+            for operand in instruction.operands
+            if operand.buffer.data is not None
         }
         return {
             "tasks": [task.to_dict() for task in self.tasks],

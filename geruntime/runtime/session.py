@@ -20,7 +20,7 @@ from geruntime.graph import table
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.arguments import Traceable
 from geruntime.tracing.promotion import convert
-from geruntime.tracing.recording import Recording, current_recording
+from geruntime.tracing.trace import Trace, current_trace
 from geruntime.tracing.tracer import Tracer
 
 _session_ids = itertools.count(1)
@@ -86,8 +86,8 @@ class Variable(Traceable, NDArrayOperatorsMixin):
     @property
     def value(self) -> Any:
         """A read-only copy of the present value; in traced code, the value at this point of each run."""
-        if recording := current_recording():
-            return self._traced(recording)
+        if trace := current_trace():
+            return self._traced(trace)
         with self.session._lock:
             snapshot = self._storage.copy().numpy()
         snapshot.flags.writeable = False
@@ -95,32 +95,28 @@ class Variable(Traceable, NDArrayOperatorsMixin):
 
     def assign(self, value: Any) -> None:
         """Give the variable a new value of its shape. In traced code, that happens when a run has succeeded."""
-        recording = current_recording()
-        if recording:
-            recording.enter("assign")
-            new: Any = convert(recording, value, self.dtype)
+        trace = current_trace()
+        if trace:
+            trace.enter("assign")
+            new: Any = convert(trace, value, self.dtype)
         else:
             new = np.asanyarray(_values_of(value))  # a mask stays, to be refused
         if new.shape not in (self.shape, ()):
             raise GeValueError(
                 f"cannot assign a value of shape {new.shape} to a variable of shape {self.shape}"
             )
-        if recording:
-            self._traced(recording)
-            recording.updates[recording.variables[id(self)]] = recording.broadcast_to(new, self.shape)
+        if trace:
+            self._traced(trace)
+            trace.updates[trace.variables[id(self)]] = trace.broadcast_to(new, self.shape)
             return
         with self.session._lock:
             self._storage[...] = new
 
-    def _traced(self, recording: Recording) -> Tracer:
-        if id(self) not in recording.variables:
-            recording.variables[id(self)] = recording.add(
-                table.VARIABLE, (), self.dtype, self.shape, variable=self
-            )
-        node = recording.variables[id(self)]
-        return Tracer(
-            recording, Memory(recording.updates.get(node, node), "a variable is written by .assign()")
-        )
+    def _traced(self, trace: Trace) -> Tracer:
+        if id(self) not in trace.variables:
+            trace.variables[id(self)] = trace.add(table.VARIABLE, (), self.dtype, self.shape, variable=self)
+        node = trace.variables[id(self)]
+        return Tracer(trace, Memory(trace.updates.get(node, node), "a variable is written by .assign()"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self.value, dtype)

@@ -1,1 +1,1 @@
-"""From jobs to a flat list of tasks on streams, and the loop that runs it."""
+"""From launches to a flat list of tasks on streams, and the loop that runs it."""

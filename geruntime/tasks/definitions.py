@@ -1,16 +1,16 @@
-"""The tasks that a plan is made of. Their types and trace ids are upstream's."""
+"""The tasks that a plan is made of. Their types and trace ids are the Graph Engine's."""
 
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum, auto
 from typing import Any, ClassVar, NamedTuple
 
-from geruntime.compiler.program import KernelWork, Work
+from geruntime.compiler.program import Instruction, KernelInstruction
 from geruntime.compiler.tiling import Tiling
 from geruntime.graph.ir import Origin
 
 
 class TaskType(IntEnum):
-    """Upstream's ModelTaskType, as far as we use it."""
+    """The Graph Engine's ModelTaskType, as far as we use it."""
 
     KERNEL = 0
     EVENT_RECORD = 1
@@ -105,20 +105,20 @@ class TraceTask(Task):
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
-class WorkTask(Task):
+class InstructionTask(Task):
     """A task that reads and writes memory."""
 
-    work: Work
+    instruction: Instruction
     addresses: tuple[Address, ...]
 
     @property
     def input_is_var(self) -> list[bool]:
-        """For each input port, whether it is bound to a variable."""
+        """For each input operand, whether it is bound to a variable."""
         return [address.region is Region.VARIABLE for address in self.addresses if not address.is_output]
 
     @property
     def output_is_var(self) -> list[bool]:
-        """For each output port, whether it is bound to a variable."""
+        """For each output operand, whether it is bound to a variable."""
         return [address.region is Region.VARIABLE for address in self.addresses if address.is_output]
 
     def to_dict(self) -> dict[str, Any]:
@@ -130,28 +130,28 @@ class WorkTask(Task):
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
-class CopyTask(WorkTask):
+class CopyTask(InstructionTask):
     """Copies bytes from its first address to its second."""
 
     type = TaskType.MEMCPY_ASYNC
     nbytes: int
 
     def to_dict(self) -> dict[str, Any]:
-        return WorkTask.to_dict(self) | {"count": self.nbytes}
+        return InstructionTask.to_dict(self) | {"count": self.nbytes}
 
 
-class ReferenceTask(WorkTask):
+class ReferenceTask(InstructionTask):
     """Has the reference engine compute a node."""
 
     type = TaskType.KERNEL_EX
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
-class KernelTask(WorkTask):
+class KernelTask(InstructionTask):
     """Launches a generated kernel, or one phase of it."""
 
     type = TaskType.KERNEL
-    work: KernelWork
+    instruction: KernelInstruction
     symbol: str
     tiling: Tiling
     tiling_data: tuple[int, ...]
@@ -162,7 +162,7 @@ class KernelTask(WorkTask):
             "block_dim": self.tiling.units,
             "tiling_data": list(self.tiling_data),
         }
-        return WorkTask.to_dict(self) | launch
+        return InstructionTask.to_dict(self) | launch
 
 
 @dataclass(eq=False, slots=True, kw_only=True)

@@ -21,12 +21,12 @@ from array import array
 import numpy as np
 
 from geruntime.core.errors import GeIndexError
-from geruntime.graph.meanings import index_error
+from geruntime.graph.reference_ops import index_error
 from geruntime.graph.reference import evaluate
 from geruntime.tasks.definitions import (
-    CopyTask, EventTask, KernelTask, Region, SubgraphTask, WorkTask,
+    CopyTask, EventTask, InstructionTask, KernelTask, Region, SubgraphTask,
 )
-from geruntime.tasks.fences import window_table
+from geruntime.tasks.fences import fence_table
 
 cdef extern from "run_loop.h" nogil:
     ctypedef bint bool
@@ -34,7 +34,7 @@ cdef extern from "run_loop.h" nogil:
     enum:
         GE_ABSOLUTE, GE_ARENA, GE_PRIVATE, GE_FIRST_BOUND, GE_POISONS
     ctypedef struct ge_fault:
-        int64_t step, index, size
+        int64_t instruction, index, size
     ctypedef struct ge_operand:
         pass
     ctypedef struct ge_task:
@@ -44,7 +44,7 @@ cdef extern from "run_loop.h" nogil:
         const ge_operand *operands
         const int64_t *tilings
         const void *products
-        const int64_t *windows
+        const int64_t *ranges
         char **bases
         char *scratch
         int64_t worker_bytes, tile_bytes
@@ -105,7 +105,7 @@ cdef class Executor:
     cdef list _inputs, _outputs, _constants
     cdef Workspaces _workspaces
     cdef size_t _products
-    cdef int64_t[::1] _task_table, _operand_table, _tiling_table, _window_table, _first_tasks
+    cdef int64_t[::1] _task_table, _operand_table, _tiling_table, _fence_table, _first_tasks
     cdef int64_t _arena_bytes, _tile_bytes, _worker_bytes, _table_bytes
     cdef int _threads, _streams, _events, _bound
 
@@ -134,7 +134,7 @@ cdef class Executor:
         self._tile_bytes += 64
         self._worker_bytes += 128
         scratches = [self._arena_bytes + worker * self._worker_bytes for worker in range(self._threads)]
-        self._window_table = window_table(self.tasks, self._sizes, scratches, self._tile_bytes)
+        self._fence_table = fence_table(self.tasks, self._sizes, scratches, self._tile_bytes)
 
     cdef _flatten(self, functions):
         # A row is a ge_task. Each table ends with a spare entry, so that none is empty.
@@ -151,7 +151,7 @@ cdef class Executor:
                 count, is_parallel, is_commit = task.nbytes, True, any(task.output_is_var)
             elif isinstance(task, EventTask):
                 count = task.event
-            addresses = task.addresses if isinstance(task, WorkTask) else ()
+            addresses = task.addresses if isinstance(task, InstructionTask) else ()
             places = [len(operands) // 3, len(addresses), len(tilings)]
             rows.append([task.type, count, is_parallel, is_commit, members, -1, kernel, *places])
             for address in addresses:
@@ -214,7 +214,7 @@ cdef class Executor:
         memset(&run, 0, sizeof(run))
         run.tasks, run.operands = <ge_task *>&self._task_table[0], <ge_operand *>&self._operand_table[0]
         run.tilings, run.products = &self._tiling_table[0], <void *>self._products
-        run.windows = &self._window_table[0] if GE_POISONS else NULL
+        run.ranges = &self._fence_table[0] if GE_POISONS else NULL
         run.scratch, run.worker_bytes, run.tile_bytes = arena + self._arena_bytes, self._worker_bytes, self._tile_bytes
         run.workers, run.streams, run.times = self._threads, self._streams, times
         run.parallel_for, run.run_reference, run.owner = parallel_for_or_idle, run_reference, <void *>state
@@ -240,12 +240,12 @@ cdef class Executor:
         if state[1] is not None:
             raise state.pop()
         if run.status > 0:
-            node = self.tasks[run.status - 1].work.step_nodes[run.fault.step - 1]
+            node = self.tasks[run.status - 1].instruction.value_nodes[run.fault.instruction - 1]
             raise GeIndexError(f"{node.origin}: {index_error(run.fault.index, run.fault.size)}")
         return 0
 
     cdef _evaluate(self, ge_run *run, int64_t number):
-        node = self.tasks[number].work.node
+        node = self.tasks[number].instruction.node
         cdef const ge_operand *operands = run.operands + run.tasks[number].first_operand
         cdef int position
         arrays = []

@@ -2,10 +2,10 @@ from collections.abc import Mapping, Sequence
 
 from typing_extensions import disjoint_base
 
-from geruntime.codegen.source import Source
+from geruntime.codegen.source import KernelSource
 from geruntime.compiler.arena import MemoryPlan
-from geruntime.compiler.jobs import Job
-from geruntime.compiler.kernel import Body
+from geruntime.compiler.launches import Launch
+from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.program import Buffer, Program
 from geruntime.graph.dims import Sizes
 from geruntime.tasks.definitions import Point, Task
@@ -21,12 +21,12 @@ class AddressBook:
 class TaskGenerator:
     def __init__(
         self,
-        jobs: Sequence[Job],
+        launches: Sequence[Launch],
         *,
         book: AddressBook,
         memory: MemoryPlan,
         sizes: Sizes,
-        sources: Mapping[Body, Source],
+        sources: Mapping[LoopIR, KernelSource],
         streams: StreamPlan,
         points: Mapping[Point, int | None],
     ) -> None: ...

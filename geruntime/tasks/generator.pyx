@@ -1,6 +1,6 @@
-"""Generates the tasks of each job, and joins them into the task list."""
+"""Generates the tasks of each launch, and joins them into the task list."""
 
-from geruntime.compiler.program import KernelWork, ReferenceWork, Space
+from geruntime.compiler.program import KernelInstruction, ReferenceInstruction, Space
 from geruntime.graph.ir import Origin
 from geruntime.tasks.definitions import (
     Address, CopyTask, KernelTask, Point, RecordTask, ReferenceTask, Region, SubgraphTask, TraceTask, WaitTask,
@@ -14,8 +14,8 @@ cdef class AddressBook:
     cdef dict _places
 
     def __init__(self, program):
-        ports = [port for work in program.works for port in work.ports]
-        self.constants = list(dict.fromkeys([x.buffer for x in ports if x.buffer.space is Space.CONSTANT]))
+        operands = [operand for instruction in program.instructions for operand in instruction.operands]
+        self.constants = list(dict.fromkeys([x.buffer for x in operands if x.buffer.space is Space.CONSTANT]))
         tables = {
             Region.CONSTANT: self.constants,
             Region.ZERO_COPY: program.inputs + program.outputs,
@@ -27,22 +27,22 @@ cdef class AddressBook:
 
 
 cdef class TaskGenerator:
-    """Turns the jobs of one set of shapes into tasks."""
+    """Turns the launches of one set of shapes into tasks."""
 
-    cdef list _jobs
+    cdef list _launches
     cdef AddressBook _book
     cdef object _memory, _sizes, _sources, _streams
     cdef dict _points, _waits, _records, _tiling_data
 
-    def __init__(self, jobs, *, AddressBook book not None, memory, sizes, sources, streams, points):
-        """`sources` maps bodies to their source, and `points` the profiling points to the jobs that have them."""
-        self._jobs, self._book, self._memory, self._sizes = list(jobs), book, memory, sizes
+    def __init__(self, launches, *, AddressBook book not None, memory, sizes, sources, streams, points):
+        """`sources` maps loop IRs to their source, and `points` the profiling points to the launches that have them."""
+        self._launches, self._book, self._memory, self._sizes = list(launches), book, memory, sizes
         self._sources, self._streams, self._points = sources, streams, dict(points)
         self._waits, self._records, self._tiling_data = {}, {}, {}
 
     def generate(self, int threads=1):
-        """Return the task list. Each job writes a list of its own, so the threads' timing cannot show."""
-        lists = self._generate_each(range(len(self._jobs)), threads)
+        """Return the task list. Each launch writes a list of its own, so the threads' timing cannot show."""
+        lists = self._generate_each(range(len(self._launches)), threads)
         self._waits, self._records = self._streams.waits, self._streams.records
         changed = sorted(self._waits.keys() | self._records.keys())
         for number, again in zip(changed, self._generate_each(changed, threads)):
@@ -64,65 +64,66 @@ cdef class TaskGenerator:
             return list(pool.map(self.tasks_of, numbers))
 
     def tasks_of(self, int number):
-        """Return the tasks of one job, with the events and profiling points around them."""
-        job = self._jobs[number]
+        """Return the tasks of one launch, with the events and profiling points around them."""
+        launch = self._launches[number]
         stream = self._streams.order.streams[number]
-        label = describe(job.works[-1], stream)
+        label = describe(launch.instructions[-1], stream)
         tasks = [WaitTask(event=event, **label) for event in self._waits.get(number, ())]
         if self._points.get(Point.FP) == number:
             tasks.append(TraceTask(point=Point.FP, **label))
-        tasks += self._engine_tasks(job, stream)
+        tasks += self._engine_tasks(launch, stream)
         if self._points.get(Point.BP) == number:
             tasks.append(TraceTask(point=Point.BP, **label))
         if number in self._records:
             tasks.append(RecordTask(event=self._records[number], **label))
         return tasks
 
-    cdef list _engine_tasks(self, job, int stream):
-        work = job.works[-1]
-        label = describe(work, stream)
-        if len(job.works) > 1:
-            members = [self._kernel(job, position, 0, stream) for position in range(len(job.works))]
-            private_bytes = self._memory.private[job].arena_bytes
-            return [SubgraphTask(slices=job.slices, members=tuple(members), private_bytes=private_bytes, **label)]
-        if isinstance(work, KernelWork):
-            return [self._kernel(job, 0, phase, stream) for phase in range(job.tilings[0].phases)]
-        addresses = self._addresses(job, work)
-        if isinstance(work, ReferenceWork):
-            return [ReferenceTask(work=work, addresses=addresses, **label)]
-        return [CopyTask(work=work, addresses=addresses, nbytes=self._sizes(work.reads[0].nbytes), **label)]
+    cdef list _engine_tasks(self, launch, int stream):
+        instruction = launch.instructions[-1]
+        label = describe(instruction, stream)
+        if len(launch.instructions) > 1:
+            members = [self._kernel(launch, position, 0, stream) for position in range(len(launch.instructions))]
+            private_bytes = self._memory.private[launch].arena_bytes
+            return [SubgraphTask(slices=launch.slices, members=tuple(members), private_bytes=private_bytes, **label)]
+        if isinstance(instruction, KernelInstruction):
+            return [self._kernel(launch, 0, phase, stream) for phase in range(launch.tilings[0].phases)]
+        addresses = self._addresses(launch, instruction)
+        if isinstance(instruction, ReferenceInstruction):
+            return [ReferenceTask(instruction=instruction, addresses=addresses, **label)]
+        nbytes = self._sizes(instruction.reads[0].nbytes)
+        return [CopyTask(instruction=instruction, addresses=addresses, nbytes=nbytes, **label)]
 
-    cdef object _kernel(self, job, int position, int phase, int stream):
-        work, tiling = job.works[position], job.tilings[position]
-        source = self._sources[work.body]
+    cdef object _kernel(self, launch, int position, int phase, int stream):
+        instruction, tiling = launch.instructions[position], launch.tilings[position]
+        source = self._sources[instruction.ir]
         if tiling not in self._tiling_data:
             fields = source.fields[tiling.key]
             self._tiling_data[tiling] = [tiling.values[x] if isinstance(x, str) else self._sizes(x) for x in fields]
         return KernelTask(
-            work=work,
-            addresses=self._addresses(job, work),
+            instruction=instruction,
+            addresses=self._addresses(launch, instruction),
             symbol=source.symbol,
             tiling=tiling,
             tiling_data=(tiling.key, phase, *self._tiling_data[tiling]),
-            **describe(work, stream),
+            **describe(instruction, stream),
         )
 
-    cdef tuple _addresses(self, job, work):
-        addresses = [self._address(job, port.buffer, self._sizes(port.offset), port.is_output) for port in work.ports]
-        if job.workspace is not None:
-            addresses.append(self._address(job, job.workspace, 0, True))
+    cdef tuple _addresses(self, launch, instruction):
+        addresses = [self._address(launch, x.buffer, self._sizes(x.offset), x.is_output) for x in instruction.operands]
+        if launch.workspace is not None:
+            addresses.append(self._address(launch, launch.workspace, 0, True))
         return tuple(addresses)
 
-    cdef object _address(self, job, buffer, offset, bint is_output):
+    cdef object _address(self, launch, buffer, offset, bint is_output):
         if buffer.space is not Space.ARENA:
             region, slot = self._book._places[buffer]
             return Address(region, slot, offset, is_output)
         if buffer in self._memory.allocations:
             return Address(Region.ARENA, 0, self._memory.allocations[buffer].offset + offset, is_output)
         # The kernel addresses the whole value, so each slice moves the base back by the slices before it.
-        offset += self._memory.private[job].allocations[buffer].offset
-        return Address(Region.PRIVATE, 0, offset, is_output, -(self._sizes(buffer.nbytes) // job.slices))
+        offset += self._memory.private[launch].allocations[buffer].offset
+        return Address(Region.PRIVATE, 0, offset, is_output, -(self._sizes(buffer.nbytes) // launch.slices))
 
 
-cdef dict describe(work, int stream):
-    return {"stream": stream, "op_name": work.node.name, "origin": work.node.origin}
+cdef dict describe(instruction, int stream):
+    return {"stream": stream, "op_name": instruction.node.name, "origin": instruction.node.origin}

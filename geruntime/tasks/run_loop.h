@@ -57,7 +57,7 @@ typedef struct ge_run {
     const ge_operand *operands;
     const int64_t *tilings;
     const struct ge_products *products;
-    const int64_t *windows; /* under AddressSanitizer, the table of fences.py */
+    const int64_t *ranges; /* under AddressSanitizer, the table of fences.py */
     char **bases;
     /* Each worker has `worker_bytes` of this: its tile memory, and from `tile_bytes` on its private values. */
     char *scratch;
@@ -129,7 +129,7 @@ static inline ge_call ge_bind(ge_run *run, const ge_task *task, void **operands,
 
 /* Whether the run may go on. It keeps the first fault. */
 static inline bool ge_check(ge_run *run, const ge_task *task, const ge_fault *fault) {
-    if (fault->step && ge_set_status(run, task - run->tasks + 1)) run->fault = *fault;
+    if (fault->instruction && ge_set_status(run, task - run->tasks + 1)) run->fault = *fault;
     return !ge_has_stopped(run);
 }
 
@@ -180,9 +180,9 @@ static void ge_run_chunks(ge_call *call, int worker, bool is_shared) {
 }
 
 /* Poisons or unpoisons the parts of the workspace that a task may touch. */
-static inline void ge_mark_windows(const ge_run *run, int64_t number, void (*mark)(const void *, size_t)) {
-    for (int64_t i = run->windows[number]; i < run->windows[number + 1]; i += 2)
-        mark(run->bases[GE_ARENA] + run->windows[i], run->windows[i + 1]);
+static inline void ge_mark_ranges(const ge_run *run, int64_t number, void (*mark)(const void *, size_t)) {
+    for (int64_t i = run->ranges[number]; i < run->ranges[number + 1]; i += 2)
+        mark(run->bases[GE_ARENA] + run->ranges[i], run->ranges[i + 1]);
 }
 
 /* Runs a task on the whole pool, or else on `worker` alone, and returns whether the run may go on. */
@@ -191,17 +191,17 @@ static bool ge_run_task(ge_run *run, int64_t number, int worker, bool may_share)
     ge_fault fault = {0};
     if (run->times) run->times[2 * number] = ge_now();
     if (task->is_commit) ge_set_status(run, GE_COMMITTING);
-    if (GE_POISONS) ge_mark_windows(run, number, ge_unpoison);
+    if (GE_POISONS) ge_mark_ranges(run, number, ge_unpoison);
     if (task->type == GE_RECORD) {
         atomic_store_explicit(run->events + task->count, 1, memory_order_release);
     } else if (task->type == GE_REFERENCE) {
-        fault.step = !run->run_reference(run, number);
+        fault.instruction = !run->run_reference(run, number);
     } else if (task->type == GE_KERNEL || task->type == GE_COPY || task->type == GE_SUBGRAPH) {
         void *operands[GE_MAX_OPERANDS];
         ge_call call = ge_bind(run, task, operands, 0, worker, &fault);
         ge_run_chunks(&call, worker, may_share && task->is_parallel);
     }
-    if (GE_POISONS && run->streams == 1) ge_mark_windows(run, number, ge_poison); /* or another may be at them */
+    if (GE_POISONS && run->streams == 1) ge_mark_ranges(run, number, ge_poison); /* or another may be at them */
     if (run->times) run->times[2 * number + 1] = ge_now();
     return ge_check(run, task, &fault);
 }

@@ -3,13 +3,13 @@ from collections.abc import Sequence
 from typing_extensions import disjoint_base
 
 from geruntime.compiler.arena import Order
-from geruntime.compiler.jobs import Job
+from geruntime.compiler.launches import Launch
 
-def paying_streams(jobs: Sequence[Job], threads: int) -> int: ...
+def paying_streams(launches: Sequence[Launch], threads: int) -> int: ...
 
 @disjoint_base
 class StreamPlan:
-    def __init__(self, jobs: Sequence[Job], limit: int) -> None: ...
+    def __init__(self, launches: Sequence[Launch], limit: int) -> None: ...
     @property
     def order(self) -> Order: ...
     @property

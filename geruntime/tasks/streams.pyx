@@ -1,4 +1,4 @@
-"""Spreads jobs over streams, and orders the streams with as few events as it can."""
+"""Spreads launches over streams, and orders the streams with as few events as it can."""
 
 from collections import defaultdict
 
@@ -9,7 +9,7 @@ cdef int MIN_STREAMED_WORK = 2 * tiling.PARALLEL_WORK
 
 
 cdef class StreamPlan:
-    """Each job's stream, and the events that it waits for and records. Stream 0 starts and ends a run."""
+    """Each launch's stream, and the events that it waits for and records. Stream 0 starts and ends a run."""
 
     cdef readonly object order
     cdef readonly int stream_count
@@ -19,16 +19,16 @@ cdef class StreamPlan:
     cdef readonly object start_event
     cdef readonly list join_events
 
-    def __init__(self, jobs, int limit):
+    def __init__(self, launches, int limit):
         self.waits, self.records, self.join_events = {}, {}, []
-        if limit == 1 or not jobs:
-            self.order, self.stream_count = Order.serial(len(jobs)), 1
+        if limit == 1 or not launches:
+            self.order, self.stream_count = Order.serial(len(launches)), 1
             return
         cdef list streams = [], finished = [], awaited = []
         cdef list clocks = [[0] * limit for _ in range(limit)]  # what each stream knows to have finished
         cdef list last = [-1] * limit
         cdef int number, stream
-        for number, needs in enumerate(dependencies(jobs)):
+        for number, needs in enumerate(dependencies(launches)):
             stream = choose_stream(needs, last, streams, finished)
             awaited.append(catch_up(clocks[stream], needs, streams, finished))
             streams.append(stream)
@@ -37,46 +37,46 @@ cdef class StreamPlan:
             last[stream] = number
         self.order, self.stream_count = Order(streams, finished), max(streams) + 1
 
-        # A stream's last job is where it joins, and its first is where it starts, unless a wait implies that.
+        # A stream's last launch is where it joins, and its first is where it starts, unless a wait implies that.
         joined = catch_up(clocks[0], [number for number in last if number >= 0], streams, finished)
         firsts = [streams.index(stream) for stream in range(1, self.stream_count)]
         unstarted = [number for number in firsts if not awaited[number]]
         if unstarted:
             self.start_event = 0
         recorded = sorted(set(joined).union(*awaited))
-        self.records = {job: event for event, job in enumerate(recorded, 1 if unstarted else 0)}
-        self.waits = {job: [self.records[other] for other in own] for job, own in enumerate(awaited) if own}
-        self.waits.update({job: [self.start_event] for job in unstarted})
-        self.join_events = [self.records[job] for job in joined]
+        self.records = {launch: event for event, launch in enumerate(recorded, 1 if unstarted else 0)}
+        self.waits = {launch: [self.records[other] for other in own] for launch, own in enumerate(awaited) if own}
+        self.waits.update({launch: [self.start_event] for launch in unstarted})
+        self.join_events = [self.records[launch] for launch in joined]
 
 
-def paying_streams(jobs, int threads):
+def paying_streams(launches, int threads):
     """Return how many streams to use when the user has not said.
 
     A stream's kernels run on one thread, so streams pay only for many kernels that are each too small to share,
     in branches that can overlap.
     """
-    if threads == 1 or not all([job.tilings and not job.tilings[0].is_parallel for job in jobs]):
+    if threads == 1 or not all([launch.tilings and not launch.tilings[0].is_parallel for launch in launches]):
         return 1
-    cdef list work = [job.tilings[0].work for job in jobs], finish = []
-    if sum(work) < MIN_STREAMED_WORK:
+    cdef list costs = [launch.tilings[0].cost for launch in launches], finish = []
+    if sum(costs) < MIN_STREAMED_WORK:
         return 1
-    for own, needs in zip(work, dependencies(jobs)):
+    for own, needs in zip(costs, dependencies(launches)):
         finish.append(own + max([finish[need] for need in needs], default=0))
-    return min(threads, round(sum(work) / max(finish)))
+    return min(threads, round(sum(costs) / max(finish)))
 
 
-cdef list dependencies(jobs):
-    """List for each job the earlier ones that must have finished."""
+cdef list dependencies(launches):
+    """List for each launch the earlier ones that must have finished."""
     writers, readers = defaultdict(list), defaultdict(list)
     cdef list needs = []
-    for number, job in enumerate(jobs):
-        reads, writes = job.reads, job.writes
+    for number, launch in enumerate(launches):
+        reads, writes = launch.reads, launch.writes
         own = {writer for buffer in reads for writer in writers[buffer]}
-        if job.works[0].overwrites:
+        if launch.instructions[0].overwrites:
             own.update([other for buffer in writes for other in writers[buffer] + readers[buffer]])
             # A variable changes only when nothing can fail any more.
-            own.update(range(number) if job.is_commit else ())
+            own.update(range(number) if launch.is_commit else ())
         needs.append(own)
         for buffer in reads:
             readers[buffer].append(number)
@@ -86,7 +86,7 @@ cdef list dependencies(jobs):
 
 
 cdef int choose_stream(set needs, list last, list streams, list finished) except -1:
-    """Prefer a stream that the job would have to wait for anyway, and else the one idle for longest."""
+    """Prefer a stream that the launch would have to wait for anyway, and else the one idle for longest."""
     cdef int stream
     for stream, number in enumerate(last):
         if number in needs:
@@ -98,9 +98,9 @@ cdef int choose_stream(set needs, list last, list streams, list finished) except
 
 
 cdef list catch_up(list clock, needs, list streams, list finished):
-    """Return the jobs that a stream must wait for before `needs` have all finished, and advance its clock."""
+    """Return the launches that a stream must wait for before `needs` have all finished, and advance its clock."""
     cdef list awaited = []
-    # Latest first: waiting for a job also waits for all that it waited for.
+    # Latest first: waiting for a launch also waits for all that it waited for.
     for need in sorted(needs, reverse=True):
         if clock[streams[need]] <= need:
             awaited.append(need)

@@ -11,8 +11,8 @@ import numpy as np
 from geruntime.graph import dims, table
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Node
-from geruntime.tracing.layout import reshaped_strides
-from geruntime.tracing.recording import Recording
+from geruntime.tracing.memory_order import reshaped_strides
+from geruntime.tracing.trace import Trace
 
 
 @dataclass(eq=False, slots=True)
@@ -27,21 +27,21 @@ class Memory:
 
 
 @dataclass(frozen=True, slots=True)
-class View:
+class ViewChain:
     """A way of seeing a Memory: the view nodes that lead from its node to ours."""
 
     links: tuple[Node, ...] = ()
     is_read_only: bool = False
 
-    def extended(self, parent: Node, node: Node, *, is_read_only: bool) -> "View":
+    def extended(self, parent: Node, node: Node, *, is_read_only: bool) -> "ViewChain":
         """Return the view that goes on from `parent`, which this one gave, to `node`."""
         added = []
         while node is not parent:
             added.append(node)
             node = node.inputs[0]
-        return View((*self.links, *reversed(added)), self.is_read_only or is_read_only)
+        return ViewChain((*self.links, *reversed(added)), self.is_read_only or is_read_only)
 
-    def shows_same_as(self, other: "View") -> bool:
+    def shows_same_as(self, other: "ViewChain") -> bool:
         """Tell whether two views of one Memory take the same steps."""
         mine, theirs = (
             [(link.op, link.shape, link.attributes) for link in view.links] for view in (self, other)
@@ -55,26 +55,26 @@ class View:
             strides = None if strides is None else _strides_after(link, strides)
         return strides
 
-    def read(self, recording: Recording, memory: Memory) -> list[Node]:
+    def read(self, trace: Trace, memory: Memory) -> list[Node]:
         """Return the owner's current node, and what each link makes of it."""
         nodes = [memory.node]
         for link in self.links:
-            nodes.append(recording.add(link.op, nodes[-1:], link.dtype, link.shape, **link.attributes))
+            nodes.append(trace.add(link.op, nodes[-1:], link.dtype, link.shape, **link.attributes))
         return nodes
 
-    def write(self, recording: Recording, memory: Memory, value: Node) -> None:
+    def write(self, trace: Trace, memory: Memory, value: Node) -> None:
         """Make `value`, of this view's shape and dtype, what the view shows."""
         if memory.protection:
-            recording.refuse(memory.protection)
+            trace.refuse(memory.protection)
         if self.is_read_only:
-            recording.fail("a broadcast, a diagonal or a sliding window is read-only; work on a .copy()")
-        for link, parent in reversed(list(zip(self.links, self.read(recording, memory), strict=False))):
+            trace.fail("a broadcast, a diagonal or a sliding window is read-only; work on a .copy()")
+        for link, parent in reversed(list(zip(self.links, self.read(trace, memory), strict=False))):
             if link.op is table.SLICE:
-                value = recording.update_window(parent, value, **link.attributes)
+                value = trace.update_slice(parent, value, **link.attributes)
             elif link.op is table.TRANSPOSE:
-                value = recording.transpose(value, np.argsort(link.attributes["permutation"]).tolist())
+                value = trace.transpose(value, np.argsort(link.attributes["permutation"]).tolist())
             else:
-                value = recording.reshape(value, parent.shape)
+                value = trace.reshape(value, parent.shape)
         memory.node = value
 
 

@@ -12,7 +12,7 @@ from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Node
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.handlers import HANDLERS
-from geruntime.tracing.recording import ANOTHER_TRACE, Recording
+from geruntime.tracing.trace import ANOTHER_TRACE, Trace
 from geruntime.tracing.tracer import Tracer, as_dim
 
 
@@ -20,31 +20,31 @@ class Traceable(ABC):
     """Something besides an array that traced code may use as one: a variable."""
 
     @abstractmethod
-    def _traced(self, recording: Recording) -> Tracer: ...
+    def _traced(self, trace: Trace) -> Tracer: ...
 
 
-def lift(recording: Recording, value: Any) -> Node:
+def lift(trace: Trace, value: Any) -> Node:
     """Return the node for anything that NumPy takes as an array."""
     if isinstance(value, Node):
         return value
     if isinstance(value, Traceable):
-        value = value._traced(recording)
+        value = value._traced(trace)
     if isinstance(value, Tracer):
-        if value.recording is not recording:
-            recording.refuse(ANOTHER_TRACE)
+        if value.trace is not trace:
+            trace.refuse(ANOTHER_TRACE)
         return value.node
     if holds_tracer(value):
-        stacked: Node = HANDLERS[np.stack](recording, value).node
+        stacked: Node = HANDLERS[np.stack](trace, value).node
         return stacked
-    return recording.copy_in(value)
+    return trace.copy_in(value)
 
 
-def lift_along(recording: Recording, a: Any, axis: int | None) -> tuple[Node, int]:
+def lift_along(trace: Trace, a: Any, axis: int | None) -> tuple[Node, int]:
     """Return an array and an axis of it. The array is flattened if it has no axes, or if none is given."""
-    x = lift(recording, a)
+    x = lift(trace, a)
     if axis is None or not x.rank:
-        x = composites.flattened(recording, x)
-    return x, recording.axis(axis or 0, x.rank)
+        x = composites.flattened(trace, x)
+    return x, trace.axis(axis or 0, x.rank)
 
 
 def holds_tracer(value: Any) -> bool:
@@ -52,23 +52,23 @@ def holds_tracer(value: Any) -> bool:
     return isinstance(value, list | tuple) and any(isinstance(x, Tracer) or holds_tracer(x) for x in value)
 
 
-def as_tracer(recording: Recording, value: Any) -> Tracer:
+def as_tracer(trace: Trace, value: Any) -> Tracer:
     """Return `value` itself if it is a traced array, else a traced snapshot of it."""
-    if isinstance(value, Tracer) and value.recording is recording:
-        return Tracer(recording, Memory(value.node)) if value.is_scalar else value
-    return Tracer(recording, Memory(lift(recording, value), "this array is not part of the trace"))
+    if isinstance(value, Tracer) and value.trace is trace:
+        return Tracer(trace, Memory(value.node)) if value.is_scalar else value
+    return Tracer(trace, Memory(lift(trace, value), "this array is not part of the trace"))
 
 
-def dtype_argument(recording: Recording, dtype: Any, default: DType | None = None) -> DType:
+def dtype_argument(trace: Trace, dtype: Any, default: DType | None = None) -> DType:
     """Return the dtype that a call asks for, which is `default` if it gives None."""
     if dtype is None and default is not None:
         return default
     try:
         wanted = as_dtype(dtype)
     except TypeError as error:
-        recording.refuse(str(error))
+        trace.refuse(str(error))
     if isinstance(dtype, np.dtype | str) and dtype != wanted.name and not np.dtype(dtype).isnative:
-        recording.refuse(f"the byte order of {dtype} cannot be traced")
+        trace.refuse(f"the byte order of {dtype} cannot be traced")
     return wanted
 
 

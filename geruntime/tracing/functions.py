@@ -18,9 +18,9 @@ from geruntime.graph.feeds import as_array, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily, Node, Origin
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.arguments import Traceable, holds_tracer, lift
-from geruntime.tracing.layout import element_strides
-from geruntime.tracing.recording import ConversionError, Recording, TraceError, is_library_file
+from geruntime.tracing.memory_order import element_strides
 from geruntime.tracing.tables import with_tables
+from geruntime.tracing.trace import ConversionError, Trace, TraceError, is_library_file
 from geruntime.tracing.tracer import Tracer
 
 # For each argument's name, the label of each of its axes that may vary.
@@ -72,7 +72,7 @@ def _spelling(value: Any) -> object:
     return type(value), repr(value) if isinstance(value, float | complex | np.inexact) else None
 
 
-class _WholeRecording(Recording):
+class _WholeTrace(Trace):
     """A trace that fails on a refusal even if the function catches it, as it would then take a branch of its own."""
 
     def __init__(self, watched: CodeType | None) -> None:
@@ -149,19 +149,19 @@ class TracedFunction(GraphFamily):
         return self._trace(with_tables(self.function), feeds)
 
     def _trace(self, function: Callable[..., Any], feeds: Mapping[str, Any]) -> Graph:
-        recording = _WholeRecording(getattr(inspect.unwrap(self.function), "__code__", None))
-        stand_ins = {name: self._stand_in(recording, name, value) for name, value in feeds.items()}
-        with recording.opened():
+        trace = _WholeTrace(getattr(inspect.unwrap(self.function), "__code__", None))
+        stand_ins = {name: self._stand_in(trace, name, value) for name, value in feeds.items()}
+        with trace.opened():
             returned = self._call(function, stand_ins)
-            recording.enter("return")
+            trace.enter("return")
             results = (
                 returned if isinstance(returned, tuple | list) else [] if returned is None else [returned]
             )
             if isinstance(returned, dict) or any(map(holds_tracer, results)):
-                recording.refuse("a compiled function returns an array, or one flat tuple of arrays")
-            nodes = [lift(recording, result) for result in results]
-        names = recording.names()
-        return recording.finish(_name_outputs(nodes, names, recording.inputs), names)
+                trace.refuse("a compiled function returns an array, or one flat tuple of arrays")
+            nodes = [lift(trace, result) for result in results]
+        names = trace.names()
+        return trace.finish(_name_outputs(nodes, names, trace.inputs), names)
 
     def _call(self, function: Callable[..., Any], values: dict[str, Any]) -> Any:
         arguments = []
@@ -195,14 +195,14 @@ class TracedFunction(GraphFamily):
         """Return an argument's strides unless it is row-major. They decide whether a reshape shares memory."""
         return element_strides(value) if isinstance(value, np.ndarray) and name not in self.dynamic else None
 
-    def _stand_in(self, recording: Recording, name: str, value: Any) -> Any:
+    def _stand_in(self, trace: Trace, name: str, value: Any) -> Any:
         if not _is_array(value):
             _fingerprint(name, value)
             return value
-        recording.origin = Origin("input", name)
-        memory = Memory(recording.input(name, *self._describe(name, value)), _ARGUMENTS_ARE_READ_ONLY)
+        trace.origin = Origin("input", name)
+        memory = Memory(trace.input(name, *self._describe(name, value)), _ARGUMENTS_ARE_READ_ONLY)
         memory.strides = self._strides(name, value)
-        return Tracer(recording, memory, is_scalar=isinstance(value, np.generic))
+        return Tracer(trace, memory, is_scalar=isinstance(value, np.generic))
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:

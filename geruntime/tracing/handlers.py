@@ -6,11 +6,11 @@ from inspect import signature
 from typing import Any, TypeVar
 
 from geruntime.core.errors import GeError, from_numpy
-from geruntime.tracing.recording import Recording
+from geruntime.tracing.trace import Trace
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
-# A handler takes the Recording and then the function's own arguments, and gives a Node or the final result.
+# A handler takes the Trace and then the function's own arguments, and gives a Node or the final result.
 HANDLERS: dict[object, Callable[..., Any]] = {}
 
 _signature = cache(signature)
@@ -26,18 +26,18 @@ def handles(*functions: object) -> Callable[[Handler], Handler]:
     return register
 
 
-def call_handler(recording: Recording, function: object, /, *arguments: Any, **keywords: Any) -> Any:
+def call_handler(trace: Trace, function: object, /, *arguments: Any, **keywords: Any) -> Any:
     """Call the handler of `function`. An argument that it does not declare is refused, and so is never ignored."""
     if function not in HANDLERS:
-        recording.refuse("this call cannot be traced")
+        trace.refuse("this call cannot be traced")
     handler = HANDLERS[function]
     try:
-        _signature(handler).bind(recording, *arguments, **keywords)
+        _signature(handler).bind(trace, *arguments, **keywords)
     except TypeError as error:
-        recording.refuse(f"this form of the call cannot be traced: {error}")
+        trace.refuse(f"this form of the call cannot be traced: {error}")
     try:
-        return handler(recording, *arguments, **keywords)
+        return handler(trace, *arguments, **keywords)
     except (TypeError, ValueError, OverflowError) as error:
         if isinstance(error, GeError):
             raise
-        raise from_numpy(error, str(recording.origin)) from error
+        raise from_numpy(error, str(trace.origin)) from error

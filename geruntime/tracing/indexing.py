@@ -14,7 +14,7 @@ from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.arguments import as_tracer, lift, lift_along
 from geruntime.tracing.handlers import handles
 from geruntime.tracing.promotion import convert
-from geruntime.tracing.recording import Recording
+from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import DynamicSize, Tracer, as_dim
 
 VIEW_BY_VALUE = "an array that a traced integer selects is read-only; call .copy()"
@@ -27,7 +27,7 @@ def _items(key: Any) -> tuple[Any, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
-def _entry(recording: Recording, item: Any) -> Any:
+def _entry(trace: Trace, item: Any) -> Any:
     if item is None or item is Ellipsis:
         return item
     if isinstance(item, slice):
@@ -35,51 +35,51 @@ def _entry(recording: Recording, item: Any) -> Any:
         return slice(start, stop, None if item.step is None else operator.index(item.step))
     if issubclass(type(item), int | np.integer | DynamicSize) and type(item) is not bool:
         return as_dim(item)
-    node = _positions(recording, item)
+    node = _positions(trace, item)
     if node.dtype is BOOL:
-        recording.refuse("the shape of a masked selection depends on values; use np.where")
+        trace.refuse("the shape of a masked selection depends on values; use np.where")
     return node
 
 
-def _positions(recording: Recording, item: Any) -> Node:
-    node = lift(recording, item)
+def _positions(trace: Trace, item: Any) -> Node:
+    node = lift(trace, item)
     if isinstance(item, list | tuple) and 0 in node.shape:
-        return recording.cast(node, INT64)
+        return trace.cast(node, INT64)
     if node.dtype.kind not in "biu":
-        recording.fail(
+        trace.fail(
             f"arrays used as indices must be of integer or boolean type, not {node.dtype}", GeIndexError
         )
     return node
 
 
-def _parse(recording: Recording, key: Any, rank: int) -> tuple[list[Entry], bool]:
+def _parse(trace: Trace, key: Any, rank: int) -> tuple[list[Entry], bool]:
     """Return an index with every axis spelled out, and whether its arrays and positions stand side by side."""
-    entries = [_entry(recording, item) for item in _items(key)]
+    entries = [_entry(trace, item) for item in _items(key)]
     advanced = [at for at, entry in enumerate(entries) if isinstance(entry, int | dims.Expr | Node)]
     adjacent = not advanced or advanced[-1] - advanced[0] == len(advanced) - 1
     gaps = [at for at, entry in enumerate(entries) if entry is Ellipsis] or [len(entries)]
     indexed = sum(entry is not None and entry is not Ellipsis for entry in entries)
     if len(gaps) > 1:
-        recording.fail("an index can only have a single ellipsis", GeIndexError)
+        trace.fail("an index can only have a single ellipsis", GeIndexError)
     if indexed > rank:
-        recording.fail(
+        trace.fail(
             f"too many indices: the array has {rank} dimensions, but {indexed} were indexed", GeIndexError
         )
     entries[gaps[0] : gaps[0] + 1] = [slice(None)] * (rank - indexed)
     return entries, adjacent
 
 
-def _position(recording: Recording, index: Dim, size: Dim) -> Dim:
+def _position(trace: Trace, index: Dim, size: Dim) -> Dim:
     if isinstance(index, int) and isinstance(size, int) and not -size <= index < size:
-        recording.fail(f"index {index} is out of bounds for an axis of size {size}", GeIndexError)
+        trace.fail(f"index {index} is out of bounds for an axis of size {size}", GeIndexError)
     position = index + size if dims.is_nonnegative(-index - 1) else index
-    complaint = "index {} is out of bounds for an axis of size {}"
-    recording.require_at_most(0, position, complaint, index, size)
-    recording.require_at_most(position + 1, size, complaint, index, size)
+    message = "index {} is out of bounds for an axis of size {}"
+    trace.require_at_most(0, position, message, index, size)
+    trace.require_at_most(position + 1, size, message, index, size)
     return position
 
 
-def _basic(recording: Recording, x: Node, entries: list[Entry]) -> Node:
+def _basic(trace: Trace, x: Node, entries: list[Entry]) -> Node:
     """Apply the positions, slices and new axes of an index. An axis that an array indexes is left whole."""
     sizes = iter(x.shape)
     bounds: list[tuple[Dim, int, Dim]] = []
@@ -90,66 +90,62 @@ def _basic(recording: Recording, x: Node, entries: list[Entry]) -> Node:
         elif isinstance(entry, slice | Node):
             bounds.append(
                 composites.slice_bounds(
-                    recording, entry if isinstance(entry, slice) else slice(None), next(sizes)
+                    trace, entry if isinstance(entry, slice) else slice(None), next(sizes)
                 )
             )
             shape.append(bounds[-1][2])
         else:
-            bounds.append((_position(recording, entry, next(sizes)), 1, 1))
-    return recording.reshape(recording.window(x, *zip(*bounds, strict=True)) if bounds else x, shape)
+            bounds.append((_position(trace, entry, next(sizes)), 1, 1))
+    return trace.reshape(trace.slice(x, *zip(*bounds, strict=True)) if bounds else x, shape)
 
 
 @handles(operator.getitem)
-def _getitem(recording: Recording, a: Tracer, key: Any) -> Node | Tracer:
-    entries, adjacent = _parse(recording, key, a.ndim)
+def _getitem(trace: Trace, a: Tracer, key: Any) -> Node | Tracer:
+    entries, adjacent = _parse(trace, key, a.ndim)
     remaining = [entry for entry in entries if not isinstance(entry, int | dims.Expr)]
     arrays = {axis: entry for axis, entry in enumerate(remaining) if isinstance(entry, Node)}
     if not arrays:
-        view = as_tracer(recording, a).viewed(lambda x: _basic(recording, x, entries))
+        view = as_tracer(trace, a).viewed(lambda x: _basic(trace, x, entries))
         has_ellipsis = any(item is Ellipsis for item in _items(key))
         return view if view.ndim or has_ellipsis else view.node
-    x = _basic(recording, a.node, entries)
+    x = _basic(trace, a.node, entries)
     if not adjacent:
-        x = recording.transpose(x, [*arrays, *(axis for axis in range(x.rank) if axis not in arrays)])
-    picked = composites.take_points(recording, x, list(arrays.values()), min(arrays) if adjacent else 0)
+        x = trace.transpose(x, [*arrays, *(axis for axis in range(x.rank) if axis not in arrays)])
+    picked = composites.take_points(trace, x, list(arrays.values()), min(arrays) if adjacent else 0)
     if picked.rank and all(not index.rank for index in arrays.values()):
-        return Tracer(recording, Memory(picked, VIEW_BY_VALUE))
+        return Tracer(trace, Memory(picked, VIEW_BY_VALUE))
     return picked
 
 
 @handles(operator.setitem)
-def _setitem(recording: Recording, a: Tracer, key: Any, value: Any) -> None:
+def _setitem(trace: Trace, a: Tracer, key: Any, value: Any) -> None:
     if a.is_scalar:
-        recording.fail("a NumPy scalar does not support item assignment", GeTypeError)
-    new = convert(recording, value, a.last_node.dtype)
+        trace.fail("a NumPy scalar does not support item assignment", GeTypeError)
+    new = convert(trace, value, a.last_node.dtype)
     if isinstance(key, Tracer | np.ndarray) and key.dtype == np.bool_ and not new.rank:
-        mask = lift(recording, key)
+        mask = lift(trace, key)
         if mask.shape != a.last_node.shape[: mask.rank]:
-            recording.fail(
-                f"a mask of shape {mask.shape} does not match shape {a.last_node.shape}", GeIndexError
-            )
-        a.write(
-            recording.where(composites.insert_axes(recording, mask, range(mask.rank, a.ndim)), new, a.node)
-        )
+            trace.fail(f"a mask of shape {mask.shape} does not match shape {a.last_node.shape}", GeIndexError)
+        a.write(trace.where(composites.insert_axes(trace, mask, range(mask.rank, a.ndim)), new, a.node))
         return
-    entries, _ = _parse(recording, key, a.ndim)
+    entries, _ = _parse(trace, key, a.ndim)
     if any(isinstance(entry, Node) for entry in entries):
-        recording.refuse("a write through an array of indices cannot be traced")
-    view = a.viewed(lambda x: _basic(recording, x, entries))
-    if isinstance(value, Tracer) and value.memory is a.memory and value.window.shows_same_as(view.window):
+        trace.refuse("a write through an array of indices cannot be traced")
+    view = a.viewed(lambda x: _basic(trace, x, entries))
+    if isinstance(value, Tracer) and value.memory is a.memory and value.chain.shows_same_as(view.chain):
         return  # the end of `a[i] += b`, which has already written through the view
-    view.write(composites.drop_axes(recording, new, range(new.rank - view.ndim)))
+    view.write(composites.drop_axes(trace, new, range(new.rank - view.ndim)))
 
 
 @handles(np.take, np.ndarray.take)
-def _take(recording: Recording, a: Any, indices: Any, axis: int | None = None) -> Node:
-    x, axis = lift_along(recording, a, axis)
-    return composites.take(recording, x, recording.cast(_positions(recording, indices), INT64), axis)
+def _take(trace: Trace, a: Any, indices: Any, axis: int | None = None) -> Node:
+    x, axis = lift_along(trace, a, axis)
+    return composites.take(trace, x, trace.cast(_positions(trace, indices), INT64), axis)
 
 
 @handles(np.take_along_axis)
-def _take_along_axis(recording: Recording, arr: Any, indices: Any, axis: int | None = -1) -> Node:
-    x = lift(recording, arr)
-    return recording.gather(
-        composites.flattened(recording, x) if axis is None else x, lift(recording, indices), axis or 0
+def _take_along_axis(trace: Trace, arr: Any, indices: Any, axis: int | None = -1) -> Node:
+    x = lift(trace, arr)
+    return trace.gather(
+        composites.flattened(trace, x) if axis is None else x, lift(trace, indices), axis or 0
     )

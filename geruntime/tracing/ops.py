@@ -11,13 +11,13 @@ from geruntime.graph.ir import Node
 from geruntime.tracing.arguments import as_ints, lift
 from geruntime.tracing.primitives import traceable
 from geruntime.tracing.promotion import Operands
-from geruntime.tracing.recording import Recording
+from geruntime.tracing.trace import Trace
 
 __all__ = ["conv", "erf", "softmax"]
 
 
-def _floats(recording: Recording, x: Any) -> Node:
-    return composites.as_floats(recording, lift(recording, x))
+def _floats(trace: Trace, x: Any) -> Node:
+    return composites.as_floats(trace, lift(trace, x))
 
 
 def conv(
@@ -37,8 +37,8 @@ def conv(
     """
     operands = [x, filters] if bias is None else [x, filters, bias]
 
-    def build(recording: Recording) -> Node:
-        promoted = Operands(recording, operands)
+    def build(trace: Trace) -> Node:
+        promoted = Operands(trace, operands)
         dtype = promoted.common_dtype()
         image, weights, *offsets = promoted.converted(
             [dtype if dtype.kind in "fc" else FLOAT64] * len(operands)
@@ -56,11 +56,9 @@ def conv(
             count = operator.index(groups)
         except (TypeError, ValueError):
             given = f"{stride=}, {padding=}, {dilation=}, {groups=}"
-            recording.fail(
-                f"expected integers, or pairs of them as an axis's padding; got {given}", GeTypeError
-            )
+            trace.fail(f"expected integers, or pairs of them as an axis's padding; got {given}", GeTypeError)
         return windows.conv(
-            recording,
+            trace,
             image,
             weights,
             *offsets,
@@ -75,11 +73,9 @@ def conv(
 
 def erf(x: Any) -> Any:
     """Return the error function of each element."""
-    return traceable("erf", lambda recording: recording.apply("erf", _floats(recording, x)), x)
+    return traceable("erf", lambda trace: trace.apply("erf", _floats(trace, x)), x)
 
 
 def softmax(x: Any, *, axis: int | tuple[int, ...] = -1) -> Any:
     """Return exp(x) scaled to sum to 1 along `axis`, without overflow."""
-    return traceable(
-        "softmax", lambda recording: composites.softmax(recording, _floats(recording, x), as_ints(axis)), x
-    )
+    return traceable("softmax", lambda trace: composites.softmax(trace, _floats(trace, x), as_ints(axis)), x)

@@ -10,136 +10,134 @@ from geruntime.graph import composites, dims, windows
 from geruntime.graph.ir import Node
 from geruntime.tracing.arguments import as_dims, as_ints, dtype_argument, lift, lift_along
 from geruntime.tracing.handlers import handles
-from geruntime.tracing.layout import is_dense
+from geruntime.tracing.memory_order import is_dense
 from geruntime.tracing.promotion import convert
-from geruntime.tracing.recording import Recording
 from geruntime.tracing.reductions import accumulator
+from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import Tracer, as_dim, new_array
 
 
 @handles(np.pad)
 def _pad(
-    recording: Recording, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0
+    trace: Trace, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0
 ) -> Tracer:
-    x = lift(recording, array)
-    value = convert(recording, constant_values, x.dtype)
+    x = lift(trace, array)
+    value = convert(trace, constant_values, x.dtype)
     if mode not in windows.PAD_MODES or value.rank or isinstance(pad_width, dict):
-        recording.refuse(f"only one constant, or the modes {', '.join(windows.PAD_MODES[1:])}, can be traced")
+        trace.refuse(f"only one constant, or the modes {', '.join(windows.PAD_MODES[1:])}, can be traced")
     widths = np.broadcast_to(np.array(_nested(pad_width), object), (x.rank, 2))
     is_fortran = isinstance(array, Tracer) and is_dense(x.shape[::-1], array.steps[::-1])
-    padded = windows.pad(recording, x, widths.tolist(), mode, value)
-    return new_array(recording, padded, array if is_fortran else None)
+    padded = windows.pad(trace, x, widths.tolist(), mode, value)
+    return new_array(trace, padded, array if is_fortran else None)
 
 
 def _nested(sizes: Any) -> Any:
     return list(map(_nested, sizes)) if isinstance(sizes, list | tuple) or np.ndim(sizes) else as_dim(sizes)
 
 
-def _repeated(recording: Recording, x: Node, axis: int, count: dims.Dim, *, each: bool) -> Node:
+def _repeated(trace: Trace, x: Node, axis: int, count: dims.Dim, *, each: bool) -> Node:
     """Repeat each element along `axis`, or the whole of it."""
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    spread = composites.insert_axes(recording, x, [axis + each])
-    copies = recording.broadcast_to(spread, (*before, *((size, count) if each else (count, size)), *after))
-    return recording.reshape(copies, (*before, size * count, *after))
+    spread = composites.insert_axes(trace, x, [axis + each])
+    copies = trace.broadcast_to(spread, (*before, *((size, count) if each else (count, size)), *after))
+    return trace.reshape(copies, (*before, size * count, *after))
 
 
 @handles(np.tile)
-def _tile(recording: Recording, A: Any, reps: Any) -> Tracer:
-    x, counts = lift(recording, A), as_dims(reps)
-    x = composites.insert_axes(recording, x, range(len(counts) - x.rank))
+def _tile(trace: Trace, A: Any, reps: Any) -> Tracer:
+    x, counts = lift(trace, A), as_dims(reps)
+    x = composites.insert_axes(trace, x, range(len(counts) - x.rank))
     for axis, count in enumerate(counts, x.rank - len(counts)):
-        x = _repeated(recording, x, axis, count, each=False)
-    return new_array(recording, x)
+        x = _repeated(trace, x, axis, count, each=False)
+    return new_array(trace, x)
 
 
 @handles(np.repeat, np.ndarray.repeat)
-def _repeat(recording: Recording, a: Any, repeats: Any, axis: int | None = None) -> Node:
-    x, axis = lift_along(recording, a, axis)
+def _repeat(trace: Trace, a: Any, repeats: Any, axis: int | None = None) -> Node:
+    x, axis = lift_along(trace, a, axis)
     counts = as_dims(repeats)
     if len(counts) == 1:
-        return _repeated(recording, x, axis, counts[0], each=True)
-    recording.require(x.shape[axis], [len(counts)], "an axis of size {} needs as many counts", x.shape[axis])
-    return composites.take(
-        recording, x, recording.constant(np.arange(len(counts)).repeat(as_ints(repeats))), axis
-    )
+        return _repeated(trace, x, axis, counts[0], each=True)
+    trace.require(x.shape[axis], [len(counts)], "an axis of size {} needs as many counts", x.shape[axis])
+    return composites.take(trace, x, trace.constant(np.arange(len(counts)).repeat(as_ints(repeats))), axis)
 
 
 @handles(np.roll)
-def _roll(recording: Recording, a: Any, shift: Any, axis: Any = None) -> Tracer:
-    whole = lift(recording, a)
-    x = composites.flattened(recording, whole) if axis is None else whole
+def _roll(trace: Trace, a: Any, shift: Any, axis: Any = None) -> Tracer:
+    whole = lift(trace, a)
+    x = composites.flattened(trace, whole) if axis is None else whole
     for steps, along in np.broadcast(as_ints(shift), as_ints(0 if axis is None else axis)):
-        size = x.shape[recording.axis(int(along), x.rank)]
+        size = x.shape[trace.axis(int(along), x.rank)]
         cut = -int(steps) % size if size != 0 else 0
         parts = [
-            composites.slice_axes(recording, x, {int(along): part}) for part in (slice(cut, None), slice(cut))
+            composites.slice_axes(trace, x, {int(along): part}) for part in (slice(cut, None), slice(cut))
         ]
-        x = recording.assume_shape(recording.concat(parts, int(along)), x.shape)
-    return new_array(recording, recording.reshape(x, whole.shape), None if axis is None else a)
+        x = trace.assume_shape(trace.concat(parts, int(along)), x.shape)
+    return new_array(trace, trace.reshape(x, whole.shape), None if axis is None else a)
 
 
-def _triangle(recording: Recording, m: Any, k: Any, *, lower: bool) -> Node:
-    x = lift(recording, m)
+def _triangle(trace: Trace, m: Any, k: Any, *, lower: bool) -> Node:
+    x = lift(trace, m)
     if not x.rank:
-        recording.fail("a triangle needs at least one dimension")
-    rows = composites.insert_axes(recording, recording.iota(x.shape[-min(x.rank, 2)]), [1])
-    diagonal = recording.apply("add", rows, recording.scalar(as_dim(k), INT64))
-    ends = [recording.iota(x.shape[-1]), diagonal]
-    inside = recording.apply("less_equal", *(ends if lower else ends[::-1]))
-    return recording.where(inside, x, recording.scalar(0, x.dtype))
+        trace.fail("a triangle needs at least one dimension")
+    rows = composites.insert_axes(trace, trace.iota(x.shape[-min(x.rank, 2)]), [1])
+    diagonal = trace.apply("add", rows, trace.scalar(as_dim(k), INT64))
+    ends = [trace.iota(x.shape[-1]), diagonal]
+    inside = trace.apply("less_equal", *(ends if lower else ends[::-1]))
+    return trace.where(inside, x, trace.scalar(0, x.dtype))
 
 
-handles(np.tril)(lambda recording, m, k=0: _triangle(recording, m, k, lower=True))
-handles(np.triu)(lambda recording, m, k=0: _triangle(recording, m, k, lower=False))
+handles(np.tril)(lambda trace, m, k=0: _triangle(trace, m, k, lower=True))
+handles(np.triu)(lambda trace, m, k=0: _triangle(trace, m, k, lower=False))
 
 
 @handles(np.diagonal, np.ndarray.diagonal)
-def _diagonal(recording: Recording, a: Tracer) -> Tracer:
+def _diagonal(trace: Trace, a: Tracer) -> Tracer:
     shape = a.last_node.shape
     if a.ndim != 2 or not isinstance(shape[1], int) or not is_dense(shape, a.steps):
-        recording.refuse("only the diagonal of a C-ordered matrix can be traced")
+        trace.refuse("only the diagonal of a C-ordered matrix can be traced")
     part = slice(0, dims.minimum(*shape) * (shape[1] + 1), shape[1] + 1)
     return a.viewed(
-        lambda x: composites.slice_axes(recording, composites.flattened(recording, x), {0: part}),
+        lambda x: composites.slice_axes(trace, composites.flattened(trace, x), {0: part}),
         is_read_only=True,
     )
 
 
 @handles(np.diag)
-def _diag(recording: Recording, v: Tracer) -> Node | Tracer:
+def _diag(trace: Trace, v: Tracer) -> Node | Tracer:
     if v.ndim != 1:
-        return _diagonal(recording, v)
-    return _triangle(recording, _triangle(recording, v, 0, lower=True), 0, lower=False)
+        return _diagonal(trace, v)
+    return _triangle(trace, _triangle(trace, v, 0, lower=True), 0, lower=False)
 
 
 @handles(np.diff)
-def _diff(recording: Recording, a: Tracer, n: int = 1, axis: int = -1) -> Tracer:
+def _diff(trace: Trace, a: Tracer, n: int = 1, axis: int = -1) -> Tracer:
     if operator.index(n) < 0:
-        recording.fail(f"the order must not be negative, but is {n}")
+        trace.fail(f"the order must not be negative, but is {n}")
     x = a.node
     for _ in range(n):
         later, earlier = (
-            composites.slice_axes(recording, x, {axis: part}) for part in (slice(1, None), slice(-1))
+            composites.slice_axes(trace, x, {axis: part}) for part in (slice(1, None), slice(-1))
         )
-        x = recording.apply("not_equal" if x.dtype is BOOL else "subtract", later, earlier)
-    return new_array(recording, x, a) if n else a
+        x = trace.apply("not_equal" if x.dtype is BOOL else "subtract", later, earlier)
+    return new_array(trace, x, a) if n else a
 
 
 @handles(np.cumsum, np.ndarray.cumsum)
-def _cumsum(recording: Recording, a: Any, axis: int | None = None, dtype: Any = None) -> Tracer:
-    x, axis = lift_along(recording, a, axis)
-    wanted = dtype_argument(recording, dtype, accumulator(x.dtype))
-    sums = recording.cumsum(composites.widened(recording, recording.cast(x, wanted)), axis)
-    return new_array(recording, recording.cast(sums, wanted), a)
+def _cumsum(trace: Trace, a: Any, axis: int | None = None, dtype: Any = None) -> Tracer:
+    x, axis = lift_along(trace, a, axis)
+    wanted = dtype_argument(trace, dtype, accumulator(x.dtype))
+    sums = trace.cumsum(composites.widened(trace, trace.cast(x, wanted)), axis)
+    return new_array(trace, trace.cast(sums, wanted), a)
 
 
 @handles(np.lib.stride_tricks.sliding_window_view)
-def _sliding_window_view(recording: Recording, x: Tracer, window_shape: Any, axis: Any = None) -> Tracer:
-    axes = range(x.ndim) if axis is None else [recording.axis(along, x.ndim) for along in as_ints(axis)]
+def _sliding_window_view(trace: Trace, x: Tracer, window_shape: Any, axis: Any = None) -> Tracer:
+    axes = range(x.ndim) if axis is None else [trace.axis(along, x.ndim) for along in as_ints(axis)]
 
     def slide(node: Node) -> Node:
         for along, size in zip(axes, as_dims(window_shape), strict=True):
-            node = recording.slide(node, along, size)
+            node = trace.slide(node, along, size)
         return node
 
     return x.viewed(slide, is_read_only=True)

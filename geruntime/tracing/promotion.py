@@ -10,9 +10,9 @@ from geruntime.core.dtypes import FLOAT16, FLOAT32, INT64, DType, as_dtype
 from geruntime.core.errors import GeTypeError, GeValueError
 from geruntime.graph import composites
 from geruntime.graph.ir import Node
-from geruntime.graph.meanings import is_narrow
+from geruntime.graph.reference_ops import is_narrow
 from geruntime.tracing.arguments import holds_tracer, lift
-from geruntime.tracing.recording import Recording
+from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import DynamicSize, is_weak
 
 
@@ -28,9 +28,9 @@ def numpy_stand_in(dtype: DType) -> np.dtype[Any]:
 class Operands:
     """The operands of one call, with their dtypes as NumPy should see them."""
 
-    def __init__(self, recording: Recording, values: Sequence[Any]) -> None:
-        self._recording = recording
-        self._values = [value if is_weak(value) else lift(recording, value) for value in values]
+    def __init__(self, trace: Trace, values: Sequence[Any]) -> None:
+        self._trace = trace
+        self._values = [value if is_weak(value) else lift(trace, value) for value in values]
         narrow = {value.dtype for value in self._values if isinstance(value, Node) and is_narrow(value.dtype)}
         self._narrow = FLOAT32 if len(narrow) > 1 else next(iter(narrow), FLOAT16)
         self._stand_ins = [self._stand_in(value) for value in self._values]
@@ -58,23 +58,23 @@ class Operands:
         try:
             resolved = ufunc.resolve_dtypes((*self._stand_ins, None), **asked)
         except TypeError as error:
-            self._recording.fail(str(error), GeTypeError)
+            self._trace.fail(str(error), GeTypeError)
         if any(dtype.kind == "O" for dtype in resolved):
-            self._recording.refuse("these operands need Python objects")
+            self._trace.refuse("these operands need Python objects")
         return [self._actual(dtype) for dtype in resolved[: ufunc.nin]]
 
     def converted(self, dtypes: Sequence[DType]) -> list[Node]:
         """Return the operands as nodes of `dtypes`."""
-        return [convert(self._recording, *pair) for pair in zip(self._values, dtypes, strict=True)]
+        return [convert(self._trace, *pair) for pair in zip(self._values, dtypes, strict=True)]
 
     def promoted(self) -> list[Node]:
         """Return the operands as nodes of their common dtype."""
         return self.converted([self.common_dtype()] * len(self._values))
 
 
-def promoted_arrays(recording: Recording, *values: Any) -> list[Node]:
+def promoted_arrays(trace: Trace, *values: Any) -> list[Node]:
     """Return nodes of one dtype for a function that first makes an array of each operand, Python numbers too."""
-    return Operands(recording, [lift(recording, value) for value in values]).promoted()
+    return Operands(trace, [lift(trace, value) for value in values]).promoted()
 
 
 def fits(value: Any, dtype: DType) -> bool:
@@ -84,21 +84,21 @@ def fits(value: Any, dtype: DType) -> bool:
     return bool(np.iinfo(dtype.numpy).min <= value <= np.iinfo(dtype.numpy).max)
 
 
-def convert(recording: Recording, value: Any, dtype: DType) -> Node:
+def convert(trace: Trace, value: Any, dtype: DType) -> Node:
     """Return an array, a node, a Python number or a list as a node of `dtype`, as an assignment converts it."""
     if not fits(value, dtype):
-        recording.fail(f"Python integer {value} is out of bounds for {dtype}", OutOfRangeError)
+        trace.fail(f"Python integer {value} is out of bounds for {dtype}", OutOfRangeError)
     if holds_tracer(value):
-        items = [convert(recording, item, dtype) for item in value]
-        return recording.concat([composites.insert_axes(recording, item, [0]) for item in items], 0)
+        items = [convert(trace, item, dtype) for item in value]
+        return trace.concat([composites.insert_axes(trace, item, [0]) for item in items], 0)
     if type(value) in (float, complex, list, tuple) and dtype.kind in "iu":
-        return recording.constant(np.array(value, dtype.numpy))  # NumPy checks each number
+        return trace.constant(np.array(value, dtype.numpy))  # NumPy checks each number
     if type(value) is complex and dtype.kind == "f":
-        recording.fail(f"cannot convert {value} to {dtype}", GeTypeError)
+        trace.fail(f"cannot convert {value} to {dtype}", GeTypeError)
     if type(value) in (int, float, complex):
-        return recording.scalar(float(value) if type(value) is int and dtype.kind in "fc" else value, dtype)
+        return trace.scalar(float(value) if type(value) is int and dtype.kind in "fc" else value, dtype)
     if isinstance(value, DynamicSize) and dtype.kind in "iu" and dtype is not INT64:
-        limits, complaint = np.iinfo(dtype.numpy), f"Python integer {{}} is out of bounds for {dtype}"
-        recording.require_at_most(limits.min, value.dim, complaint, value.dim)
-        recording.require_at_most(value.dim, min(limits.max, sys.maxsize), complaint, value.dim)
-    return recording.cast(lift(recording, value), dtype)
+        limits, message = np.iinfo(dtype.numpy), f"Python integer {{}} is out of bounds for {dtype}"
+        trace.require_at_most(limits.min, value.dim, message, value.dim)
+        trace.require_at_most(value.dim, min(limits.max, sys.maxsize), message, value.dim)
+    return trace.cast(lift(trace, value), dtype)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from geruntime.tracing.arguments import holds_tracer
-from geruntime.tracing.recording import current_recording
+from geruntime.tracing.trace import current_trace
 from geruntime.tracing.tracer import dispatch
 
 
@@ -26,9 +26,9 @@ class _Table(np.ndarray[Any, Any]):
         return self._seen_by(indices).take(indices, axis, **options)
 
     def _seen_by(self, index: Any) -> Any:
-        recording = current_recording()
-        if recording and holds_tracer([index]):
-            return dispatch(recording, "getitem", np.asarray, self)
+        trace = current_trace()
+        if trace and holds_tracer([index]):
+            return dispatch(trace, "getitem", np.asarray, self)
         return self.view(np.ndarray)
 
 

@@ -12,10 +12,10 @@ from geruntime.core.dtypes import INT64
 from geruntime.graph import dims, table
 from geruntime.graph.dims import Dim, Expr, Shape
 from geruntime.graph.ir import Node
-from geruntime.tracing.aliasing import Memory, View
+from geruntime.tracing.aliasing import Memory, ViewChain
 from geruntime.tracing.handlers import HANDLERS, call_handler
-from geruntime.tracing.layout import axis_order, ordered_strides
-from geruntime.tracing.recording import ConversionError, Recorded, Recording, TraceError
+from geruntime.tracing.memory_order import axis_order, ordered_strides
+from geruntime.tracing.trace import ConversionError, Trace, Traced, TraceError
 
 _NEEDS_VALUE = "a traced array has no value while the graph is being built"
 _MAY_BE_A_VIEW = "whether this reshaped array is a view or a copy depends on a dynamic size; call .copy()"
@@ -24,42 +24,42 @@ _PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "f": float, "c": complex}
 _UNLIKE_PYTHON = {("b", np.add), ("b", np.invert), ("i", np.power), ("i", np.left_shift)}
 
 
-def dispatch(recording: Recording, call: str, function: object, /, *arguments: Any, **keywords: Any) -> Any:
+def dispatch(trace: Trace, call: str, function: object, /, *arguments: Any, **keywords: Any) -> Any:
     """Trace `function`, which the user knows as `call`."""
-    recording.enter(call)
-    result = call_handler(recording, function, *arguments, **keywords)
-    return laid_out_like(recording, result) if isinstance(result, Node) else result
+    trace.enter(call)
+    result = call_handler(trace, function, *arguments, **keywords)
+    return laid_out_like(trace, result) if isinstance(result, Node) else result
 
 
-def laid_out_like(recording: Recording, node: Node, *operands: Any) -> Tracer:
+def laid_out_like(trace: Trace, node: Node, *operands: Any) -> Tracer:
     """Return `node` as a scalar, or a new array whose axes lie in memory in the order that its operands' do."""
-    result = Tracer(recording, Memory(node), is_scalar=not node.rank)
+    result = Tracer(trace, Memory(node), is_scalar=not node.rank)
     tracers = [operand for operand in operands if isinstance(operand, Tracer) and operand.ndim <= node.rank]
-    if node.rank > 1 and any(tracer.memory.strides or tracer.window.links for tracer in tracers):
+    if node.rank > 1 and any(tracer.memory.strides or tracer.chain.links for tracer in tracers):
         order = axis_order(node.rank, [(tracer.last_node.shape, tracer.steps) for tracer in tracers])
         if order != sorted(order):
             result.memory.strides = ordered_strides(node.shape, order)
     return result
 
 
-def new_array(recording: Recording, node: Node, *operands: Any) -> Tracer:
+def new_array(trace: Trace, node: Node, *operands: Any) -> Tracer:
     """Return `node` as an array laid out like `operands`, even if it has no axes."""
-    array = laid_out_like(recording, node, *operands)
+    array = laid_out_like(trace, node, *operands)
     array.is_scalar = False
     return array
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Tracer, *arguments: Any, **keywords: Any) -> Any:
-        return dispatch(self.recording, function.__name__, function, self, *arguments, **keywords)
+        return dispatch(self.trace, function.__name__, function, self, *arguments, **keywords)
 
     return method
 
 
 def _refusal(call: str, advice: str = "", error: type[TraceError] = TraceError) -> Callable[..., NoReturn]:
     def method(self: Tracer, *arguments: Any, **keywords: Any) -> NoReturn:
-        self.recording.enter(call)
-        self.recording.fail(_NEEDS_VALUE + advice, error)
+        self.trace.enter(call)
+        self.trace.fail(_NEEDS_VALUE + advice, error)
 
     return method
 
@@ -68,13 +68,13 @@ def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., Any]
     def method(self: Tracer, *others: Any) -> Any:
         operands = (*others, self) if reflected else (self, *others)
         if ufunc is np.multiply and self.is_scalar and isinstance(others[0], list | tuple):
-            self.recording.enter("*")
-            self.recording.refuse("a list or a tuple cannot be repeated by a traced number; use np.tile")
+            self.trace.enter("*")
+            self.trace.refuse("a list or a tuple cannot be repeated by a traced number; use np.tile")
         result = self.__array_ufunc__(ufunc, "__call__", *operands)
         result.is_weak = _gives_python_number(*operands)
         may_differ = result.is_weak and isinstance(operands[-1], Tracer)
         if may_differ and (result.dtype.kind, ufunc) in _UNLIKE_PYTHON:
-            self.recording.refuse("Python's result is not that of int64 or bool here; compute with floats")
+            self.trace.refuse("Python's result is not that of int64 or bool here; compute with floats")
         return result
 
     return method
@@ -103,15 +103,15 @@ def is_weak(value: Any) -> bool:
     return value.is_weak if isinstance(value, Tracer) else type(value) in _PYTHON_TYPES.values()
 
 
-class Tracer(Recorded):
+class Tracer(Traced):
     """An array of known dtype and shape whose elements are not known yet. Using it adds nodes to a graph."""
 
-    __slots__ = ("_seen", "is_scalar", "is_view", "is_weak", "memory", "window")
+    __slots__ = ("_seen", "chain", "is_scalar", "is_view", "is_weak", "memory")
 
-    def __init__(self, recording: Recording, memory: Memory, *, is_scalar: bool = False) -> None:
-        super().__init__(recording, memory.node)
+    def __init__(self, trace: Trace, memory: Memory, *, is_scalar: bool = False) -> None:
+        super().__init__(trace, memory.node)
         self.memory = memory
-        self.window = View()
+        self.chain = ViewChain()
         self.is_scalar = is_scalar
         self.is_view = self.is_weak = False
         self._seen = memory.node
@@ -120,14 +120,14 @@ class Tracer(Recorded):
     def node(self) -> Node:
         """The value that the array holds now, after every write to it or to an alias."""
         if self._seen is not self.memory.node:
-            self.last_node = self.window.read(self.recording, self.memory)[-1]
+            self.last_node = self.chain.read(self.trace, self.memory)[-1]
             self._seen = self.memory.node
         return self.last_node
 
     @property
     def steps(self) -> Shape:
         """The strides that NumPy would have given the array, in elements."""
-        strides = self.window.strides(self.memory)
+        strides = self.chain.strides(self.memory)
         assert strides is not None
         return strides
 
@@ -135,24 +135,22 @@ class Tracer(Recorded):
         """Return what the view ops that `derive` adds make of this array. It shares memory where NumPy's would."""
         parent = self.node
         node = derive(parent)
-        window = self.window.extended(parent, node, is_read_only=is_read_only)
+        chain = self.chain.extended(parent, node, is_read_only=is_read_only)
         if self.is_scalar:
-            return laid_out_like(self.recording, node)
-        if node.op is table.RESHAPE and window.strides(self.memory) is None:
+            return laid_out_like(self.trace, node)
+        if node.op is table.RESHAPE and chain.strides(self.memory) is None:
             if all(isinstance(size, int) for size in parent.shape):
-                return Tracer(self.recording, Memory(node))
+                return Tracer(self.trace, Memory(node))
             self.memory.protection = self.memory.protection or _MAY_BE_A_VIEW
-            return Tracer(self.recording, Memory(node, _MAY_BE_A_VIEW))
-        view = Tracer(self.recording, self.memory)
-        view.last_node, view.window, view.is_view = node, window, True
+            return Tracer(self.trace, Memory(node, _MAY_BE_A_VIEW))
+        view = Tracer(self.trace, self.memory)
+        view.last_node, view.chain, view.is_view = node, chain, True
         return view
 
     def write(self, value: Node) -> None:
         """Overwrite the array with `value`, cast and broadcast."""
-        value = self.recording.broadcast_to(
-            self.recording.cast(value, self.last_node.dtype), self.last_node.shape
-        )
-        self.window.write(self.recording, self.memory, value)
+        value = self.trace.broadcast_to(self.trace.cast(value, self.last_node.dtype), self.last_node.shape)
+        self.chain.write(self.trace, self.memory, value)
         self.last_node, self._seen = value, self.memory.node
 
     def __repr__(self) -> str:
@@ -172,11 +170,11 @@ class Tracer(Recorded):
 
     @property
     def shape(self) -> tuple[int | DynamicSize, ...]:
-        return tuple(_size(self.recording, size) for size in self.last_node.shape)
+        return tuple(_size(self.trace, size) for size in self.last_node.shape)
 
     @property
     def size(self) -> int | DynamicSize:
-        return _size(self.recording, dims.product(self.last_node.shape))
+        return _size(self.trace, dims.product(self.last_node.shape))
 
     @property
     def ndim(self) -> int:
@@ -211,8 +209,8 @@ class Tracer(Recorded):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         if method == "__call__":
-            return dispatch(self.recording, ufunc.__name__, np.ufunc, ufunc, *operands, **keywords)
-        return dispatch(self.recording, f"{ufunc.__name__}.{method}", (ufunc, method), *operands, **keywords)
+            return dispatch(self.trace, ufunc.__name__, np.ufunc, ufunc, *operands, **keywords)
+        return dispatch(self.trace, f"{ufunc.__name__}.{method}", (ufunc, method), *operands, **keywords)
 
     def __array_function__(
         self,
@@ -221,14 +219,14 @@ class Tracer(Recorded):
         arguments: tuple[Any, ...],
         keywords: dict[str, Any],
     ) -> Any:
-        return dispatch(self.recording, function.__name__, function, *arguments, **keywords)
+        return dispatch(self.trace, function.__name__, function, *arguments, **keywords)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
         if getattr(np.ndarray, name) not in HANDLERS:
-            self.recording.enter(name)
-            self.recording.refuse("this attribute of an array cannot be traced")
+            self.trace.enter(name)
+            self.trace.refuse("this attribute of an array cannot be traced")
         return _method(getattr(np.ndarray, name)).__get__(self)
 
     T = property(_method(np.transpose))
@@ -281,8 +279,8 @@ class Tracer(Recorded):
         return np.square(self) if is_square else self._power(exponent)
 
 
-def _size(recording: Recording, dim: Dim) -> int | DynamicSize:
-    return DynamicSize(recording, dim) if isinstance(dim, Expr) else dim
+def _size(trace: Trace, dim: Dim) -> int | DynamicSize:
+    return DynamicSize(trace, dim) if isinstance(dim, Expr) else dim
 
 
 def _size_operators(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -292,7 +290,7 @@ def _size_operators(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
         def method(self: DynamicSize, other: Any) -> Any:
             if type(other) is not int and not isinstance(other, DynamicSize):
                 return getattr(Tracer, method_name)(self, other)
-            return _size(self.recording, getattr(self.dim, method_name)(as_dim(other)))
+            return _size(self.trace, getattr(self.dim, method_name)(as_dim(other)))
 
         return method
 
@@ -304,8 +302,8 @@ class DynamicSize(Tracer):
 
     __slots__ = ("dim",)
 
-    def __init__(self, recording: Recording, dim: Expr) -> None:
-        super().__init__(recording, Memory(recording.scalar(dim, INT64)), is_scalar=True)
+    def __init__(self, trace: Trace, dim: Expr) -> None:
+        super().__init__(trace, Memory(trace.scalar(dim, INT64)), is_scalar=True)
         self.dim = dim
         self.is_weak = True
 
@@ -313,13 +311,13 @@ class DynamicSize(Tracer):
         return repr(self.dim)
 
     def __index__(self) -> NoReturn:
-        self.recording.enter("int")
-        self.recording.refuse(
+        self.trace.enter("int")
+        self.trace.refuse(
             f"the size {self.dim} is dynamic, so it has no value while the graph is being built"
         )
 
     def __neg__(self) -> int | DynamicSize:
-        return _size(self.recording, -self.dim)
+        return _size(self.trace, -self.dim)
 
     __int__ = __index__
     __add__, __radd__ = _size_operators("add")

@@ -12,11 +12,11 @@ from geruntime.core.errors import GeTypeError
 from geruntime.graph import composites, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.ir import Node
-from geruntime.graph.meanings import largest_finite
+from geruntime.graph.reference_ops import largest_finite
 from geruntime.tracing.arguments import dtype_argument, lift
 from geruntime.tracing.handlers import handles
 from geruntime.tracing.promotion import Operands, convert, fits, numpy_stand_in
-from geruntime.tracing.recording import Recording
+from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import Tracer, is_weak, laid_out_like, new_array
 
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
@@ -96,60 +96,60 @@ _LOWERINGS: dict[str, Callable[..., Node]] = {
 
 @handles(np.ufunc)
 def call_ufunc(
-    recording: Recording, ufunc: np.ufunc, *values: Any, out: tuple[Any] | None = None, dtype: Any = None
+    trace: Trace, ufunc: np.ufunc, *values: Any, out: tuple[Any] | None = None, dtype: Any = None
 ) -> Tracer:
     """Trace `ufunc(*values)`."""
     name = ufunc.__name__
     if getattr(np, name, None) is not ufunc or (name not in _LOWERINGS and name not in table.OPS):
-        recording.refuse("this call cannot be traced")
+        trace.refuse("this call cannot be traced")
     if name in _COMPARISONS and any(isinstance(value, int) and isinstance(value, Tracer) for value in values):
-        values = _as_exact_integers(recording, values)
-    operands = Operands(recording, values)
-    dtypes = operands.loop_dtypes(ufunc, None if dtype is None else dtype_argument(recording, dtype))
+        values = _as_exact_integers(trace, values)
+    operands = Operands(trace, values)
+    dtypes = operands.loop_dtypes(ufunc, None if dtype is None else dtype_argument(trace, dtype))
     if name == "reciprocal" and dtypes[0].kind in "iu":
-        recording.refuse("the reciprocal of integers cannot be traced")
+        trace.refuse("the reciprocal of integers cannot be traced")
     if not all(map(fits, values, dtypes)) and name in _COMPARISONS:
         # Every element lies on the same side of a number that its dtype cannot hold.
         outcome = bool(
             ufunc(*(value if type(value) is int else np.zeros((), dtypes[0].numpy) for value in values))
         )
-        shape = next(lift(recording, value).shape for value in values if type(value) is not int)
-        result = composites.full(recording, shape, outcome, BOOL)
+        shape = next(lift(trace, value).shape for value in values if type(value) is not int)
+        result = composites.full(trace, shape, outcome, BOOL)
     else:
         nodes = operands.converted(dtypes)
-        result = _LOWERINGS[name](recording, *nodes) if name in _LOWERINGS else recording.apply(name, *nodes)
-    return deliver(recording, result, out and out[0], *([] if ufunc.signature else values))
+        result = _LOWERINGS[name](trace, *nodes) if name in _LOWERINGS else trace.apply(name, *nodes)
+    return deliver(trace, result, out and out[0], *([] if ufunc.signature else values))
 
 
-def _as_exact_integers(recording: Recording, values: tuple[Any, ...]) -> tuple[Any, ...]:
+def _as_exact_integers(trace: Trace, values: tuple[Any, ...]) -> tuple[Any, ...]:
     """Make a traced Python integer an int64 beside integers, whose own dtype may be too small for it."""
-    if Operands(recording, values).common_dtype().kind not in "iu":
+    if Operands(trace, values).common_dtype().kind not in "iu":
         return values
-    return tuple(lift(recording, x) if isinstance(x, Tracer) and x.is_weak else x for x in values)
+    return tuple(lift(trace, x) if isinstance(x, Tracer) and x.is_weak else x for x in values)
 
 
-def deliver(recording: Recording, result: Node, out: Any, *operands: Any) -> Tracer:
+def deliver(trace: Trace, result: Node, out: Any, *operands: Any) -> Tracer:
     """Return `result` as a new array laid out like `operands`, or write it to `out` and return that."""
     if out is None:
-        return laid_out_like(recording, result, *operands)
+        return laid_out_like(trace, result, *operands)
     if not isinstance(out, Tracer):
-        recording.refuse("a traced result cannot be written into a plain array; write a = a + b for a += b")
+        trace.refuse("a traced result cannot be written into a plain array; write a = a + b for a += b")
     wanted = out.last_node.dtype
     if not np.can_cast(numpy_stand_in(result.dtype), numpy_stand_in(wanted), "same_kind"):
-        recording.fail(f"cannot cast the output from {result.dtype} to {wanted}", GeTypeError)
+        trace.fail(f"cannot cast the output from {result.dtype} to {wanted}", GeTypeError)
     out.write(result)
     return out
 
 
 @handles(np.where)
-def _where(recording: Recording, condition: Any, x: Any, y: Any, /) -> Tracer:
-    chosen = recording.where(lift(recording, condition), *Operands(recording, [x, y]).promoted())
-    return new_array(recording, chosen, condition, x, y)
+def _where(trace: Trace, condition: Any, x: Any, y: Any, /) -> Tracer:
+    chosen = trace.where(lift(trace, condition), *Operands(trace, [x, y]).promoted())
+    return new_array(trace, chosen, condition, x, y)
 
 
 @handles(np.clip, np.ndarray.clip)
 def _clip(
-    recording: Recording,
+    trace: Trace,
     a: Any,
     a_min: Any = None,
     a_max: Any = None,
@@ -159,64 +159,60 @@ def _clip(
     max: Any = None,
 ) -> Tracer:
     if (min is not None or max is not None) and a_max is not None:
-        recording.fail("give the bounds as a_min and a_max, or as min and max")
-    a = lift(recording, a) if is_weak(a) else a
-    dtype = lift(recording, a).dtype
+        trace.fail("give the bounds as a_min and a_max, or as min and max")
+    a = lift(trace, a) if is_weak(a) else a
+    dtype = lift(trace, a).dtype
     low, high = (a_min if min is None else min), (a_max if max is None else max)
     # A Python integer beyond the dtype's range on its own side clips nothing.
     bounds = {"maximum": None if not fits(low, dtype) and low < 0 else low}
     bounds["minimum"] = None if not fits(high, dtype) and high > 0 else high
     bounds = {op: bound for op, bound in bounds.items() if bound is not None}
-    result, *limits = Operands(recording, [a, *bounds.values()]).promoted()
+    result, *limits = Operands(trace, [a, *bounds.values()]).promoted()
     for op, limit in zip(bounds, limits, strict=True):
-        result = recording.apply(op, result, limit)
-    return deliver(recording, result, out, a, low, high)
+        result = trace.apply(op, result, limit)
+    return deliver(trace, result, out, a, low, high)
 
 
 @handles(np.round, np.around, np.ndarray.round)
-def _round(recording: Recording, a: Tracer, decimals: int = 0) -> Tracer:
-    return laid_out_like(recording, _rounded(recording, a.node, operator.index(decimals)), a)
+def _round(trace: Trace, a: Tracer, decimals: int = 0) -> Tracer:
+    return laid_out_like(trace, _rounded(trace, a.node, operator.index(decimals)), a)
 
 
-def _rounded(recording: Recording, x: Node, decimals: int) -> Node:
+def _rounded(trace: Trace, x: Node, decimals: int) -> Node:
     if x.dtype.kind in "iu" and decimals >= 0:
         return x
     if x.dtype.kind in "bc":
-        recording.refuse(f"rounding {x.dtype} cannot be traced")
+        trace.refuse(f"rounding {x.dtype} cannot be traced")
     if not decimals:
-        return recording.apply("rint", x)
-    real = x if x.dtype.kind == "f" else recording.cast(x, FLOAT64)
-    scale = recording.scalar(10.0 ** abs(decimals), real.dtype)
+        return trace.apply("rint", x)
+    real = x if x.dtype.kind == "f" else trace.cast(x, FLOAT64)
+    scale = trace.scalar(10.0 ** abs(decimals), real.dtype)
     up, down = ("multiply", "divide") if decimals > 0 else ("divide", "multiply")
-    return recording.cast(
-        recording.apply(down, recording.apply("rint", recording.apply(up, real, scale)), scale), x.dtype
-    )
+    return trace.cast(trace.apply(down, trace.apply("rint", trace.apply(up, real, scale)), scale), x.dtype)
 
 
 @handles(np.nan_to_num)
-def _nan_to_num(
-    recording: Recording, x: Tracer, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
-) -> Tracer:
+def _nan_to_num(trace: Trace, x: Tracer, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tracer:
     node = x.node
     if node.dtype.kind == "c":
-        recording.refuse("this call cannot be traced on complex numbers")
+        trace.refuse("this call cannot be traced on complex numbers")
     if node.dtype.kind != "f":
-        return laid_out_like(recording, node, x)
+        return laid_out_like(trace, node, x)
     limit = largest_finite(node.dtype)
     high, low, missing = (
-        convert(recording, value, node.dtype)
+        convert(trace, value, node.dtype)
         for value in (limit if posinf is None else posinf, -limit if neginf is None else neginf, nan)
     )
-    bounded = recording.where(
-        recording.apply("isinf", node), recording.where(recording.apply("signbit", node), low, high), node
+    bounded = trace.where(
+        trace.apply("isinf", node), trace.where(trace.apply("signbit", node), low, high), node
     )
-    return laid_out_like(recording, recording.where(recording.apply("isnan", node), missing, bounded), x)
+    return laid_out_like(trace, trace.where(trace.apply("isnan", node), missing, bounded), x)
 
 
 def _outer_of(ufunc: np.ufunc) -> Callable[..., Tracer]:
-    def outer(recording: Recording, a: Any, b: Any) -> Tracer:
-        left, right = lift(recording, a), lift(recording, b)
-        return call_ufunc(recording, ufunc, recording.reshape(left, (*left.shape, *[1] * right.rank)), right)
+    def outer(trace: Trace, a: Any, b: Any) -> Tracer:
+        left, right = lift(trace, a), lift(trace, b)
+        return call_ufunc(trace, ufunc, trace.reshape(left, (*left.shape, *[1] * right.rank)), right)
 
     return outer
 

@@ -10,7 +10,7 @@ from geruntime.graph.ir import Node
 from geruntime.graph.table import OPERAND_NAMES, OPS, Kind, Op
 from geruntime.tracing.primitives import traceable
 from geruntime.tracing.promotion import Operands
-from geruntime.tracing.recording import Recording
+from geruntime.tracing.trace import Trace
 
 
 def register_op(name: str, *, c: str, numpy: Callable[..., Any]) -> Callable[..., Any]:
@@ -32,11 +32,9 @@ def register_op(name: str, *, c: str, numpy: Callable[..., Any]) -> Callable[...
     op = OPS[name] = Op(name, Kind.ELEMENTWISE, numpy, arity=arity, accepts="f", cost=20, expression=c)
 
     def apply(*operands: Any) -> Any:
-        def build(recording: Recording) -> Node:
-            nodes = Operands(recording, operands).promoted() if operands else []
-            return recording.apply(
-                op, *(x if x.dtype.kind in "fc" else recording.cast(x, FLOAT64) for x in nodes)
-            )
+        def build(trace: Trace) -> Node:
+            nodes = Operands(trace, operands).promoted() if operands else []
+            return trace.apply(op, *(x if x.dtype.kind in "fc" else trace.cast(x, FLOAT64) for x in nodes))
 
         return traceable(name, build, *operands)
 

@@ -87,18 +87,18 @@ cdef bint overlap(Tensor a, Tensor b) except -1:
     cdef Span first = span_of(a), second = span_of(b)
     if first.end <= second.begin or second.end <= first.begin:
         return False
-    return windows_overlap(a.window(), b.window())
+    return proxies_overlap(a.proxy(), b.proxy())
 
 
 cdef bint overlaps_itself(Tensor tensor) except -1:
     if strides_nest(tensor) or tensor.element_count() == 0:
         return False
     # Two elements at one address differ first along some axis. Shift both until one has index 0 there.
-    window = tensor.window()
+    proxy = tensor.proxy()
     for _ in range(tensor.rank):
-        if windows_overlap(window[:1], window[1:]):
+        if proxies_overlap(proxy[:1], proxy[1:]):
             return True
-        window = window[0]
+        proxy = proxy[0]
     return False
 
 
@@ -119,7 +119,7 @@ cdef bint strides_nest(Tensor tensor) noexcept:
     return True
 
 
-cdef bint windows_overlap(a, b) except -1:
+cdef bint proxies_overlap(a, b) except -1:
     try:
         return np.shares_memory(a, b, max_work=MAX_OVERLAP_WORK)
     except (np.exceptions.TooHardError, OverflowError):

@@ -1,4 +1,4 @@
-"""Where a tensor keeps each element, and the strided regions that a copy between two layouts falls into."""
+"""Where a tensor keeps each element, and the strided subcopies that a copy between two layouts falls into."""
 
 import math
 from collections.abc import Iterator
@@ -25,22 +25,22 @@ class Dimension(NamedTuple):
         return index // self.block * self.block_stride + index % self.block * self.stride
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     """All that a plan depends on: two tensors with equal layouts can take each other's place."""
 
     dtype: DType
     dimensions: tuple[Dimension, ...]
 
-    def packed(self) -> tuple["Layout", int]:
+    def packed(self) -> tuple["TensorLayout", int]:
         """Return the densest row-major layout for the same values, and its size in bytes."""
         size, dimensions = self.dtype.itemsize, []
         for extent, stride, *_ in reversed(self.dimensions):
             dimensions.append(Dimension(extent if stride else 1, size))
             size *= dimensions[-1].extent
-        return Layout(self.dtype, tuple(reversed(dimensions))), size
+        return TensorLayout(self.dtype, tuple(reversed(dimensions))), size
 
 
-class Region(NamedTuple):
+class Subcopy(NamedTuple):
     """A part of a copy that strides describe. Each axis is (extent, destination stride, source stride)."""
 
     dst_offset: int
@@ -48,10 +48,12 @@ class Region(NamedTuple):
     axes: tuple[tuple[int, int, int], ...]
 
 
-def layout_of(tensor: Tensor) -> Layout:
+def layout_of(tensor: Tensor) -> TensorLayout:
     """Describe a tensor of any format by its origin axes."""
     dimensions = _blocked_dimensions(tensor) if tensor.c0 else map(Dimension, tensor.shape, tensor.strides)
-    return Layout(tensor.dtype, tuple(d if d.extent > 1 else Dimension(d.extent, 0) for d in dimensions))
+    return TensorLayout(
+        tensor.dtype, tuple(d if d.extent > 1 else Dimension(d.extent, 0) for d in dimensions)
+    )
 
 
 def _blocked_dimensions(tensor: Tensor) -> list[Dimension]:
@@ -69,8 +71,8 @@ def _blocked_dimensions(tensor: Tensor) -> list[Dimension]:
     return [Dimension(n, image), Dimension(c, element, c0, block), Dimension(h, row), Dimension(w, pixel)]
 
 
-def regions(dst: Layout, src: Layout) -> Iterator[Region]:
-    """Cover a copy by origin index, broadcasting the source. An empty copy has no regions."""
+def subcopies(dst: TensorLayout, src: TensorLayout) -> Iterator[Subcopy]:
+    """Cover a copy by origin index, broadcasting the source. An empty copy has none."""
     if not all(dimension.extent for dimension in dst.dimensions):
         return
     sources = [Dimension(1, 0)] * (len(dst.dimensions) - len(src.dimensions)) + list(src.dimensions)
@@ -79,19 +81,19 @@ def regions(dst: Layout, src: Layout) -> Iterator[Region]:
         for to, source in zip(dst.dimensions, sources, strict=True)
     ]
     for parts in product(*stretches):
-        yield Region(
+        yield Subcopy(
             sum(part.dst_offset for part in parts),
             sum(part.src_offset for part in parts),
             tuple(axis for part in parts for axis in part.axes),
         )
 
 
-def _stretches(dst: Dimension, src: Dimension) -> Iterator[Region]:
+def _stretches(dst: Dimension, src: Dimension) -> Iterator[Subcopy]:
     """Cover one origin axis."""
     for start, loops in _loop_nests(dst.extent, sorted({dst.block, src.block} - {0, 1}, reverse=True)):
         if all(count for count, _ in loops):
             axes = tuple((count, dst.offset(step), src.offset(step)) for count, step in loops)
-            yield Region(dst.offset(start), src.offset(start), axes)
+            yield Subcopy(dst.offset(start), src.offset(start), axes)
 
 
 def _loop_nests(extent: int, blocks: list[int]) -> Iterator[tuple[int, list[tuple[int, int]]]]:

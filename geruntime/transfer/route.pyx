@@ -1,4 +1,4 @@
-"""A copy between two layouts that do not overlap: one walk for each of its strided regions."""
+"""A copy between two layouts that do not overlap: one walk for each of its strided subcopies."""
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
@@ -9,7 +9,7 @@ from geruntime.transfer.variants cimport Axis
 from geruntime.transfer.walk cimport LARGEST_ITEM, Walk, plan_walk
 
 from geruntime.transfer.explain import WalkSummary
-from geruntime.transfer.layouts import layout_of, regions
+from geruntime.transfer.layouts import layout_of, subcopies
 
 
 @cython.final
@@ -17,7 +17,7 @@ cdef class Route:
     """The planned walks from the layout `src` to the layout `dst`."""
 
     def __cinit__(self, dst, src, *, bint saturate):
-        cdef list parts = list(regions(dst, src))
+        cdef list parts = list(subcopies(dst, src))
         self.walks = <Walk *>PyMem_Calloc(len(parts), sizeof(Walk))
         if self.walks == NULL:
             raise MemoryError

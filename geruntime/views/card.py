@@ -6,17 +6,17 @@ from geruntime.analysis.profile import Profile
 from geruntime.runtime.plan import Plan
 from geruntime.views.markup import facts, note, panel, section
 from geruntime.views.plan import figures, fused_svg, kernels_text, signature, warnings_html
+from geruntime.views.rendering import Rendering
 from geruntime.views.tasks import tasks_html, tasks_text
 from geruntime.views.text import abridged
 from geruntime.views.units import count, format_seconds
-from geruntime.views.view import View
 
 # A loop that prints makes a graph on every turn.
 MAX_GRAPHS = 4
 MAX_TEXT_LINES = 24
 
 
-class Card(View):
+class Card(Rendering):
     """The fused graphs, what fusing saved, and the time. `breaks` says where a cell had to go on in NumPy."""
 
     def __init__(

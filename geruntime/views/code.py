@@ -53,8 +53,8 @@ def source_html(kernel: Kernel) -> Html:
     """Return a kernel's source, with each variable's node named beside the line that computes it."""
     lines, picks = _highlighted(kernel.source, "c"), {}
     for number, line in enumerate(kernel.source.splitlines(), 1):
-        if (step := re.search(r"\bv(\d+) =", line)) and int(step[1]) < len(kernel.work.step_nodes):
-            node = kernel.work.step_nodes[int(step[1])]
+        if (found := re.search(r"\bv(\d+) =", line)) and int(found[1]) < len(kernel.instruction.value_nodes):
+            node = kernel.instruction.value_nodes[int(found[1])]
             picks[number] = node_key(node)
             lines[number - 1].append(tag("em", short_name(node, 24)))
     return _listing(lines, 1, picks)
@@ -83,15 +83,25 @@ def tiles_html(kernel: Kernel) -> Html:
         return join(facts(figures), note("Every value stays in registers."))
 
     def named(purpose: str) -> str:
-        return re.sub(r"\bv(\d+)", lambda step: short_name(kernel.work.step_nodes[int(step[1])], 28), purpose)
+        return re.sub(
+            r"\bv(\d+)", lambda found: short_name(kernel.instruction.value_nodes[int(found[1])], 28), purpose
+        )
 
     rows: list[list[Content]] = []
     for block in layout.blocks:
         nbytes = layout.block_bytes(block, tiling.tile)
-        tenants = " → ".join(named(x.purpose) for tenant in block.tenants for x in tenant.tensors)
+        live_ranges = " → ".join(
+            named(x.purpose) for live_range in block.live_ranges for x in live_range.tensors
+        )
         share = bar(nbytes / (tiling.tile_bytes or 1), "ge-move")
         rows.append(
-            [block.name, str(block.kind).replace("_", " "), format_bytes(nbytes), share, clip(tenants, 90)]
+            [
+                block.name,
+                str(block.kind).replace("_", " "),
+                format_bytes(nbytes),
+                share,
+                clip(live_ranges, 90),
+            ]
         )
     return join(facts(figures), table(["tile buffer", "kind", "size", "", "holds"], rows, numeric=[2]))
 
@@ -106,7 +116,7 @@ def _distinct(plan: Plan) -> list[list[Kernel]]:
 
 def _summary(users: list[Kernel]) -> str:
     shared = f" · shared by {len(users):,} kernels" if users[1:] else ""
-    return clip(op_summary(users[0].work), 60) + shared
+    return clip(op_summary(users[0].instruction), 60) + shared
 
 
 def code_html(plan: Plan, *, open_first: bool = False) -> Iterator[Html]:
@@ -116,7 +126,10 @@ def code_html(plan: Plan, *, open_first: bool = False) -> Iterator[Html]:
         kernel = users[0]
         parts = tiles_html(kernel), source_html(kernel)
         yield section(
-            short_name(kernel.work.node, 60), _summary(users), parts, is_open=open_first and not position
+            short_name(kernel.instruction.node, 60),
+            _summary(users),
+            parts,
+            is_open=open_first and not position,
         )
     if not distinct:
         yield note("No kernel was generated.")

@@ -89,11 +89,12 @@ def _drawing(report: Comparison) -> list[Html]:
         marks |= dict.fromkeys(row.nodes, Mark(_colour(report, row), label, _rank(report, row)))
     outline = Outline(report.graph)
     opened = outline.readable()
-    meanings = {_SMALL: "own error far below the tolerance", _LARGE: "near or over it"}
+    reference_ops = {_SMALL: "own error far below the tolerance", _LARGE: "near or over it"}
     if report.first_bad is not None:
         opened |= {fold.key for fold in outline.folds_around(report.nodes[report.first_bad].nodes[-1])}
-        meanings |= {_BLAMED: "first bad", _KEPT: "keep"}
+        reference_ops |= {_BLAMED: "first bad", _KEPT: "keep"}
     keys = (
-        tag("span", tag("i", class_="ge-dot", style=f"--ge-tone:{x}"), text) for x, text in meanings.items()
+        tag("span", tag("i", class_="ge-dot", style=f"--ge-tone:{x}"), text)
+        for x, text in reference_ops.items()
     )
     return [outline_svg(outline, opened=opened, marks=marks), tag("div", keys, class_="ge-legend")]

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from geruntime.compiler.kernel import Action
-from geruntime.compiler.program import KernelWork, ReferenceWork, Work
+from geruntime.compiler.loop_ir import Action
+from geruntime.compiler.program import Instruction, KernelInstruction, ReferenceInstruction
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Node, Origin
 from geruntime.graph.table import OPS, Kind
@@ -32,17 +32,17 @@ def buffer_key(node: Node) -> str:
     return f"buffer:{printable(node.name)}"
 
 
-def work_key(number: int) -> str:
+def instruction_key(number: int) -> str:
     """Return what stands for a kernel and its tasks."""
     return f"work:{number}"
 
 
-def nodes_of(work: Work) -> list[Node]:
-    """Return the nodes that `work` computes or stores."""
-    if not isinstance(work, KernelWork):
-        return [work.node]
-    pairs = zip(work.step_nodes, work.body.steps, strict=True)
-    return list(dict.fromkeys(node for node, step in pairs if step.action is not Action.LOAD))
+def nodes_of(instruction: Instruction) -> list[Node]:
+    """Return the nodes that `instruction` computes or stores."""
+    if not isinstance(instruction, KernelInstruction):
+        return [instruction.node]
+    pairs = zip(instruction.value_nodes, instruction.ir.instructions, strict=True)
+    return list(dict.fromkeys(node for node, inst in pairs if inst.action is not Action.LOAD))
 
 
 def tone_of_nodes(nodes: Iterable[Node]) -> str:
@@ -51,23 +51,23 @@ def tone_of_nodes(nodes: Iterable[Node]) -> str:
     return next((tone for kind, tone in _TONE_OF_KIND.items() if kind in kinds), "ge-move")
 
 
-def tone_of_work(work: Work) -> str:
+def tone_of_instruction(instruction: Instruction) -> str:
     """Return the colour of a kernel, a copy or a call of the reference engine."""
-    if isinstance(work, KernelWork):
-        return tone_of_nodes(nodes_of(work))
-    return "ge-reference" if isinstance(work, ReferenceWork) else "ge-move"
+    if isinstance(instruction, KernelInstruction):
+        return tone_of_nodes(nodes_of(instruction))
+    return "ge-reference" if isinstance(instruction, ReferenceInstruction) else "ge-move"
 
 
-def work_kind(work: Work) -> str:
-    """Return what sort of work this is, in a word."""
-    if isinstance(work, KernelWork):
+def instruction_kind(instruction: Instruction) -> str:
+    """Return what sort of instruction this is, in a word."""
+    if isinstance(instruction, KernelInstruction):
         return "kernel"
-    return "reference" if isinstance(work, ReferenceWork) else "copy"
+    return "reference" if isinstance(instruction, ReferenceInstruction) else "copy"
 
 
-def op_summary(work: Work) -> str:
-    """Return the ops of `work`, each named once."""
-    return " ".join(dict.fromkeys(node.op.name for node in nodes_of(work)))
+def op_summary(instruction: Instruction) -> str:
+    """Return the ops of `instruction`, each named once."""
+    return " ".join(dict.fromkeys(node.op.name for node in nodes_of(instruction)))
 
 
 def is_named(node: Node) -> bool:

@@ -33,7 +33,7 @@ class Slot:
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class Arrangement:
     """Where everything goes."""
 
     boxes: list[Slot]
@@ -43,7 +43,7 @@ class Layout:
     breadth: float
 
 
-def lay_out(extents: Sequence[Point], needs: Sequence[Sequence[int]]) -> Layout:
+def lay_out(extents: Sequence[Point], needs: Sequence[Sequence[int]]) -> Arrangement:
     """Place boxes, given each one's length and breadth, and the earlier ones that it has an edge from."""
     readers: list[list[int]] = [[] for _ in extents]
     boxes: list[Slot] = []
@@ -111,7 +111,7 @@ def _pack(layer: list[Slot], wanted: dict[Slot, float]) -> None:
         slot.across = position + offset
 
 
-def _measured(boxes: list[Slot], layers: list[list[Slot]]) -> Layout:
+def _measured(boxes: list[Slot], layers: list[list[Slot]]) -> Arrangement:
     slots = [slot for layer in layers for slot in layer]
     least = min((slot.across - slot.breadth / 2 for slot in slots), default=0)
     lengths = [max((slot.length for slot in layer), default=0) for layer in layers]
@@ -133,4 +133,4 @@ def _measured(boxes: list[Slot], layers: list[list[Slot]]) -> Layout:
             )
             links.append((points, bool(slot.length)))
     breadth = max((slot.across + slot.breadth / 2 for slot in slots), default=0)
-    return Layout(boxes, links, max(starts[-1] - LAYER_GAP, 0), breadth)
+    return Arrangement(boxes, links, max(starts[-1] - LAYER_GAP, 0), breadth)

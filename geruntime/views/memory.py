@@ -9,7 +9,7 @@ from geruntime.compiler.program import Space
 from geruntime.core.integers import ceil_div
 from geruntime.graph.table import Kind
 from geruntime.runtime.plan import Plan
-from geruntime.views.labels import buffer_key, full_type, short_name, tone_of_work
+from geruntime.views.labels import buffer_key, full_type, short_name, tone_of_instruction
 from geruntime.views.markup import (
     CHART_WIDTH,
     Html,
@@ -42,17 +42,19 @@ def eager_bytes(plan: Plan) -> int:
 
 
 def live_bytes(plan: Plan) -> list[int]:
-    """Return how much of the arena is in use during each job."""
-    change = [0] * (len(plan.jobs) + 1)
+    """Return how much of the arena is in use during each launch."""
+    change = [0] * (len(plan.launches) + 1)
     for allocation in plan.memory.allocations.values():
         # What is written over its input adds nothing until that input has gone.
-        change[allocation.jobs[0] + bool(allocation.replaces)] += allocation.nbytes
-        change[allocation.jobs[-1] + 1] -= allocation.nbytes
+        change[allocation.launches[0] + bool(allocation.replaces)] += allocation.nbytes
+        change[allocation.launches[-1] + 1] -= allocation.nbytes
     return list(accumulate(change[:-1]))
 
 
 def _figures(plan: Plan) -> dict[str, str]:
-    constants = {x for work in plan.program.works for x in work.reads if x.space is Space.CONSTANT}
+    constants = {
+        x for instruction in plan.program.instructions for x in instruction.reads if x.space is Space.CONSTANT
+    }
     return {
         "arena": format_bytes(plan.memory.arena_bytes),
         "live at the peak": format_bytes(plan.memory.peak_live_bytes),
@@ -84,7 +86,7 @@ def memory_text(plan: Plan) -> str:
             short_name(x.buffer.node, 60),
             f"{x.offset:,}",
             f"{x.nbytes:,}",
-            f"{x.jobs[0]}-{x.jobs[-1]}",
+            f"{x.launches[0]}-{x.launches[-1]}",
             short_name(x.replaces.buffer.node) if x.replaces else "",
         )
         for x in plan.memory.allocations.values()
@@ -95,7 +97,7 @@ def memory_text(plan: Plan) -> str:
 
 
 def _chart(plan: Plan) -> Html:
-    memory, steps = plan.memory, len(plan.jobs)
+    memory, steps = plan.memory, len(plan.launches)
     step_width = (CHART_WIDTH - LEFT - 4) / steps
 
     def height_of(offset: float) -> float:
@@ -113,11 +115,15 @@ def _chart(plan: Plan) -> Html:
             )
 
     replaced = {allocation.replaces for allocation in memory.allocations.values()}
-    tones = {buffer: tone_of_work(work) for work in plan.program.works for buffer in work.writes}
+    tones = {
+        buffer: tone_of_instruction(instruction)
+        for instruction in plan.program.instructions
+        for buffer in instruction.writes
+    }
 
     def rectangle(x: Allocation) -> tuple[float, float, float, float]:
         # A value and the one that is written over it each get half of the step that they share.
-        start, end = x.jobs[0] + 0.5 * bool(x.replaces), x.jobs[-1] + 1 - 0.5 * (x in replaced)
+        start, end = x.launches[0] + 0.5 * bool(x.replaces), x.launches[-1] + 1 - 0.5 * (x in replaced)
         left, width, top = (
             LEFT + start * step_width,
             (end - start) * step_width,

@@ -8,19 +8,19 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from geruntime.compiler.program import Buffer, Work
+from geruntime.compiler.program import Buffer, Instruction
 from geruntime.core.integers import ceil_div
 from geruntime.graph import table
 from geruntime.graph.ir import Graph, Node
 from geruntime.runtime.plan import Plan
 from geruntime.views.labels import (
+    instruction_key,
+    instruction_kind,
     node_key,
     nodes_of,
     short_name,
+    tone_of_instruction,
     tone_of_nodes,
-    tone_of_work,
-    work_key,
-    work_kind,
 )
 
 MAX_ROWS_OF_A_LINE = 12
@@ -140,17 +140,23 @@ def _kernel_boxes(plan: Plan, sources: dict[Node, Box]) -> list[Box]:
     order = {node: position for position, node in enumerate(plan.graph.nodes)}
     seen: Counter[str] = Counter()
     boxes = []
-    for number, work in enumerate(plan.program.works):
-        nodes = sorted(_with_views(work), key=lambda node: order.get(node, len(order)))
-        title = f"{work_kind(work)} {seen[work_kind(work)]}"
-        seen[work_kind(work)] += 1
-        box = Box(title, tone_of_work(work), nodes, work_key(number), _scope_of(work.node))
-        for buffer in work.reads:
+    for number, instruction in enumerate(plan.program.instructions):
+        nodes = sorted(_with_views(instruction), key=lambda node: order.get(node, len(order)))
+        title = f"{instruction_kind(instruction)} {seen[instruction_kind(instruction)]}"
+        seen[instruction_kind(instruction)] += 1
+        box = Box(
+            title,
+            tone_of_instruction(instruction),
+            nodes,
+            instruction_key(number),
+            _scope_of(instruction.node),
+        )
+        for buffer in instruction.reads:
             box.needs += writers.get(buffer) or ([sources[buffer.node]] if buffer.node in sources else [])
-        for buffer in work.writes:
+        for buffer in instruction.writes:
             writers[buffer].append(box)
         boxes.append(box)
-    # An output that only reshapes what a kernel wrote has no work of its own, but has the name that the user knows.
+    # An output that only reshapes what a kernel wrote has no instruction of its own, but has the name the user knows.
     drawn = {node for box in boxes for node in box.nodes}
     for buffer, node in zip(plan.program.outputs, plan.graph.outputs.values(), strict=True):
         if node not in drawn and writers[buffer]:
@@ -158,10 +164,10 @@ def _kernel_boxes(plan: Plan, sources: dict[Node, Box]) -> list[Box]:
     return boxes
 
 
-def _with_views(work: Work) -> list[Node]:
-    """Return the nodes of `work`, and the views through which it reads: they cost nothing, but explain shapes."""
-    stored = {buffer.node for buffer in work.reads}
-    nodes = nodes_of(work)
+def _with_views(instruction: Instruction) -> list[Node]:
+    """Return the nodes of `instruction`, and the views that it reads through: they are free, but explain shapes."""
+    stored = {buffer.node for buffer in instruction.reads}
+    nodes = nodes_of(instruction)
     for node in nodes:
         nodes += [
             x

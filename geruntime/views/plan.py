@@ -113,10 +113,10 @@ def kernels_text(plan: Plan) -> list[str]:
     """Return a table of the kernels, as lines."""
     rows = [
         (
-            short_name(x.work.node, 44),
+            short_name(x.instruction.node, 44),
             x.tiling.layout.schedule.case,
             format_extents(x.tiling.extents),
-            op_summary(x.work),
+            op_summary(x.instruction),
         )
         for x in plan.kernels
     ]

@@ -1,4 +1,4 @@
-"""Two axes of a tensor: as a heat map, and as a window of exact values. Only what is shown is read."""
+"""Two axes of a tensor: as a heat map, and as a viewport of exact values. Only what is shown is read."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -53,7 +53,7 @@ class Plane:
         return row, column
 
     @property
-    def window(self) -> tuple[range, range]:
+    def viewport(self) -> tuple[range, range]:
         """The rows and the columns around the cursor whose values are listed."""
 
         def around(at: int, length: int, extent: int) -> range:
@@ -140,16 +140,16 @@ def _as_text(matrix: Tensor) -> Sequence[Sequence[str]]:
     return [[str(value) for value in row] for row in host_values(matrix)]
 
 
-def window_cells(plane: Plane) -> tuple[list[str], list[list[str]]]:
+def viewport_cells(plane: Plane) -> tuple[list[str], list[list[str]]]:
     """Return the header and the rows of the values around the cursor."""
-    rows, columns = plane.window
+    rows, columns = plane.viewport
     values = _as_text(plane.matrix[rows.start : rows.stop, columns.start : columns.stop])
     return ["", *map(str, columns)], [[str(row), *line] for row, line in zip(rows, values, strict=True)]
 
 
-def window_html(plane: Plane) -> Html:
+def viewport_html(plane: Plane) -> Html:
     """Return the values around the cursor."""
-    header, lines = window_cells(plane)
+    header, lines = viewport_cells(plane)
     cells: list[list[Content]] = [
         [
             tag("span", row, class_="ge-quiet"),

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from geruntime.compiler.program import Buffer, Space, Work
+from geruntime.compiler.program import Buffer, Instruction, Space
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.table import Kind
 from geruntime.runtime.plan import Kernel, Plan
 from geruntime.views.code import python_html
 from geruntime.views.graph import Mark
-from geruntime.views.labels import buffer_key, full_type, node_key, nodes_of, short_name, work_key
+from geruntime.views.labels import buffer_key, full_type, instruction_key, node_key, nodes_of, short_name
 from geruntime.views.markup import Html, chip, heading, join, note, tag
 from geruntime.views.text import clip
 from geruntime.views.units import format_bytes
@@ -30,8 +30,8 @@ class Selection:
     node: Node
     graph: Graph
     plan: Plan | None
-    # The work that computes it, and its memory. Either may be missing: a fused value has no memory.
-    work: Work | None
+    # The instruction that computes it, and its memory. Either may be missing: a fused value has no memory.
+    instruction: Instruction | None
     buffer: Buffer | None
 
     @classmethod
@@ -40,10 +40,18 @@ class Selection:
         if plan is None:
             return cls(node, graph, None, None, None)
         final = next((x for x in plan.graph.nodes if x.name == node.name), plan.graph.aliases.get(node.name))
-        works = plan.program.works
-        buffers = {port.buffer.node: port.buffer for work in works for port in work.ports}
-        computing = {own: work for work in reversed(works) for own in nodes_of(work)}
-        computing |= {buffer.node: work for work in works for buffer in work.writes}
+        instructions = plan.program.instructions
+        buffers = {
+            operand.buffer.node: operand.buffer
+            for instruction in instructions
+            for operand in instruction.operands
+        }
+        computing = {
+            own: instruction for instruction in reversed(instructions) for own in nodes_of(instruction)
+        }
+        computing |= {
+            buffer.node: instruction for instruction in instructions for buffer in instruction.writes
+        }
         while final and final.op.kind is Kind.VIEW and final not in computing:
             final = final.inputs[0]
         return cls(
@@ -53,15 +61,19 @@ class Selection:
     @property
     def kernel(self) -> Kernel | None:
         """The generated kernel that computes it."""
-        return next((x for x in self.plan.kernels if x.work is self.work), None) if self.plan else None
+        return (
+            next((x for x in self.plan.kernels if x.instruction is self.instruction), None)
+            if self.plan
+            else None
+        )
 
     @property
     def keys(self) -> list[str]:
         """What to highlight. For a value that stays in registers, the buffers are those that its kernel writes."""
         found = [node_key(self.node), "line"]
-        if self.plan and self.work:
-            found.append(work_key(self.plan.program.works.index(self.work)))
-        buffers = [self.buffer] if self.buffer else self.work.writes if self.work else []
+        if self.plan and self.instruction:
+            found.append(instruction_key(self.plan.program.instructions.index(self.instruction)))
+        buffers = [self.buffer] if self.buffer else self.instruction.writes if self.instruction else []
         return found + [buffer_key(buffer.node) for buffer in buffers]
 
     def html(self) -> Html:
@@ -86,8 +98,8 @@ class Selection:
         if self.plan is None:
             return
         if self.buffer is None:
-            if self.work:
-                yield f"Fused into {short_name(self.work.node)}, so it is never stored."
+            if self.instruction:
+                yield f"Fused into {short_name(self.instruction.node)}, so it is never stored."
             else:
                 yield "It is gone after the passes, or needs no memory."
             return

@@ -8,14 +8,14 @@ from geruntime.analysis.profile import Profile, TaskTime
 from geruntime.runtime.plan import Plan
 from geruntime.tasks.definitions import (
     EventTask,
+    InstructionTask,
     KernelTask,
     RecordTask,
     SubgraphTask,
     Task,
     WaitTask,
-    WorkTask,
 )
-from geruntime.views.labels import op_summary, short_name, tone_of_work, work_key
+from geruntime.views.labels import instruction_key, op_summary, short_name, tone_of_instruction
 from geruntime.views.markup import (
     CHART_WIDTH,
     Content,
@@ -56,7 +56,7 @@ class _Entry:
 
 
 def _entries(plan: Plan, profile: Profile | None) -> list[_Entry]:
-    numbers = {work: number for number, work in enumerate(plan.program.works)}
+    numbers = {instruction: number for number, instruction in enumerate(plan.program.instructions)}
     plan = profile.plan if profile else plan
     flat = [
         (own, task)
@@ -69,13 +69,13 @@ def _entries(plan: Plan, profile: Profile | None) -> list[_Entry]:
     for position, (task, launch) in zip(slots, flat, strict=True):
         time = times.get(id(task))
         start, length = (time.start, time.seconds) if time else (position, 1)
-        if isinstance(task, WorkTask):
-            work = task.work
+        if isinstance(task, InstructionTask):
+            instruction = task.instruction
             shown = (
-                short_name(work.node, 44),
-                clip(op_summary(work), 36),
-                tone_of_work(work),
-                work_key(numbers[work]),
+                short_name(instruction.node, 44),
+                clip(op_summary(instruction), 36),
+                tone_of_instruction(instruction),
+                instruction_key(numbers[instruction]),
             )
             entries.append(_Entry(task, launch.type.name, *shown, start, length, time))
         elif isinstance(task, EventTask) and not profile:

@@ -8,7 +8,7 @@ from geruntime.core.integers import ceil_div
 from geruntime.core.tensor import Tensor
 from geruntime.views.bits import bit_fields, bits_html
 from geruntime.views.markup import Content, Html, facts, join, note, panel, section, tag
-from geruntime.views.plane import Plane, heat_map, histogram_html, window_cells, window_html
+from geruntime.views.plane import Plane, heat_map, histogram_html, viewport_cells, viewport_html
 from geruntime.views.storage import storage_html
 from geruntime.views.text import clip, columns, printable
 from geruntime.views.units import count, format_bytes, format_extents, format_number
@@ -72,7 +72,7 @@ def tensor_html(
     if tensor.size == 1:
         return panel(name, subtitle_of(tensor), element_html(plane))
     stats = stats or statistics(plane.tensor)
-    is_whole = tensor.size == len(plane.window[0]) * len(plane.window[1])
+    is_whole = tensor.size == len(plane.viewport[0]) * len(plane.viewport[1])
     return panel(
         name,
         subtitle_of(tensor),
@@ -80,10 +80,10 @@ def tensor_html(
         tag(
             "div",
             heat_map(plane, stats),
-            window_html(plane) if is_whole else histogram_html(stats),
+            viewport_html(plane) if is_whole else histogram_html(stats),
             class_="ge-beside",
         ),
-        None if is_whole else section("Values", "the first few", window_html(plane), element_html(plane)),
+        None if is_whole else section("Values", "the first few", viewport_html(plane), element_html(plane)),
         section(
             "Storage", sharing(tensor, holders, names), storage_html(tensor), is_open=tensor.format.blocked
         ),
@@ -103,7 +103,7 @@ def tensor_text(
             heights = (ceil_div(8 * number, max(stats.histogram)) for number in stats.histogram)
             bars = "".join(" ▁▂▃▄▅▆▇█"[height] for height in heights)
             lines.append(f"{format_number(stats.minimum)} {bars} {format_number(stats.maximum)}")
-        header, rows = window_cells(plane)
+        header, rows = viewport_cells(plane)
         lines.append(columns([str(plane), *header[1:]], rows, numeric=range(len(header))))
         if tensor.dtype.kind == "f":
             fields = bit_fields(plane.tensor[plane.index])

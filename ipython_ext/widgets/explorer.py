@@ -17,16 +17,16 @@ from geruntime.runtime.plan import Plan
 from geruntime.views import render
 from geruntime.views.code import source_html, tiles_html
 from geruntime.views.graph import Mark, outline_svg
-from geruntime.views.labels import buffer_key, node_key, short_name, work_key
+from geruntime.views.labels import buffer_key, instruction_key, node_key, short_name
 from geruntime.views.markup import chip, facts, heading, join, note, tag
 from geruntime.views.memory import memory_html
 from geruntime.views.outline import Outline
 from geruntime.views.plan import figures, plan_html, plan_text, signature, warnings_html
+from geruntime.views.rendering import Rendering
 from geruntime.views.selection import ADDED, REMOVED, Selection, changes, search
 from geruntime.views.tasks import tasks_html
 from geruntime.views.text import clip
 from geruntime.views.units import count
-from geruntime.views.view import View
 from ipython_ext.widgets.frame import Frame, close_tree, row
 from ipython_ext.widgets.inspector import TensorInspector
 from ipython_ext.widgets.picture import Click, Picture
@@ -84,10 +84,10 @@ class ModelExplorer(Frame):
         self.tabs.observe(lambda _: self._fill_tab(), "selected_index")
         self._show_stage()
 
-    def snapshot(self) -> View:
+    def snapshot(self) -> Rendering:
         if self._plan:
-            return View(plan_html(self._plan, title=self._name), plan_text(self._plan, title=self._name))
-        return View(render.html(self._subject), render.text(self._subject))
+            return Rendering(plan_html(self._plan, title=self._name), plan_text(self._plan, title=self._name))
+        return Rendering(render.html(self._subject), render.text(self._subject))
 
     def release(self) -> None:
         del self._subject, self._stages, self._outline, self._marks
@@ -157,9 +157,9 @@ class ModelExplorer(Frame):
 
     def _node_for(self, key: str) -> Node | None:
         """Return the node of the stage that is showing that a node, buffer or kernel stands for."""
-        for number, work in enumerate(self._plan.program.works) if self._plan else ():
-            if key == work_key(number):
-                key = node_key(work.node)
+        for number, instruction in enumerate(self._plan.program.instructions) if self._plan else ():
+            if key == instruction_key(number):
+                key = node_key(instruction.node)
         return next((x for x in self._outline.graph.nodes if key in (node_key(x), buffer_key(x))), None)
 
     def _fill_tab(self) -> None:

@@ -6,7 +6,7 @@ import ipywidgets
 from IPython.display import display
 
 from geruntime.views.markup import Html, join, tag
-from geruntime.views.view import View
+from geruntime.views.rendering import Rendering
 from ipython_ext.widgets.picture import Picture
 
 # JupyterLab shows an error in place of a widget whose kernel has gone. The picture before it is enough.
@@ -59,7 +59,7 @@ class Frame(ipywidgets.VBox):
         """Put the content in."""
         self.children = (*children, *self._fittings)
 
-    def snapshot(self) -> View:
+    def snapshot(self) -> Rendering:
         """Return the static view."""
         raise NotImplementedError
 
@@ -77,7 +77,7 @@ class Frame(ipywidgets.VBox):
             return
         view = self.snapshot()
         content = join(tag("style", Html(_HIDE_DEAD_WIDGET)), Html(view.html or ""))
-        display(View(tag("div", content, class_=f"ge-snapshot {self._snapshot_class}"), view.text))
+        display(Rendering(tag("div", content, class_=f"ge-snapshot {self._snapshot_class}"), view.text))
         live = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
         display({"text/plain": repr(self), "application/vnd.jupyter.widget-view+json": live}, raw=True)
 

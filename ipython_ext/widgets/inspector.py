@@ -9,7 +9,8 @@ import ipywidgets
 from geruntime.analysis.statistics import by_origin, statistics
 from geruntime.core.tensor import Tensor
 from geruntime.views.markup import heading, join, note, section
-from geruntime.views.plane import Plane, heat_map, histogram_html, window_html
+from geruntime.views.plane import Plane, heat_map, histogram_html, viewport_html
+from geruntime.views.rendering import Rendering
 from geruntime.views.storage import storage_html
 from geruntime.views.tensor import (
     element_html,
@@ -19,7 +20,6 @@ from geruntime.views.tensor import (
     tensor_html,
     tensor_text,
 )
-from geruntime.views.view import View
 from ipython_ext.widgets.frame import Frame, row
 from ipython_ext.widgets.picture import Click, Picture
 
@@ -74,9 +74,9 @@ class TensorInspector(Frame):
         )
         self._draw()
 
-    def snapshot(self) -> View:
+    def snapshot(self) -> Rendering:
         shown: dict[str, Any] = {"name": self._name, "stats": self._stats, "names": self._sharers}
-        return View(tensor_html(self._tensor, **shown), tensor_text(self._tensor, **shown))
+        return Rendering(tensor_html(self._tensor, **shown), tensor_text(self._tensor, **shown))
 
     def release(self) -> None:
         del self._tensor, self._plane
@@ -84,7 +84,7 @@ class TensorInspector(Frame):
     def _draw(self) -> None:
         self.heat_map.html = heat_map(self._plane, self._stats, has_cursor=True)
         with self.values.hold_sync():
-            self.values.html = join(window_html(self._plane), element_html(self._plane))
+            self.values.html = join(viewport_html(self._plane), element_html(self._plane))
             self.values.chosen = ["cell:{}:{}".format(*self._plane.cursor)]
 
     def _move(self, positions: dict[int | None, int]) -> None:

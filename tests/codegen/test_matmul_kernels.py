@@ -38,7 +38,7 @@ def test_constant_weights_are_packed_once(shape):
     weights = normal(2 * n, k)
     for disabled in (["thin_products"], ["thin_products", "pack_weights"]):
         (kernel,) = checked_plan(lambda x: x @ weights[::-2].T, normal(m, k), disable=disabled).kernels
-        assert kernel.work.body.is_packed == ("pack_weights" not in disabled)
+        assert kernel.instruction.ir.is_packed == ("pack_weights" not in disabled)
 
 
 @pytest.mark.parametrize(
@@ -56,8 +56,8 @@ def test_packed_weights_are_held_once_and_can_still_be_read(transposed):
     b = Builder()
     constant = b.constant(weights.copy())
     original = weakref.ref(constant.attributes["value"].base)
-    factor = b.transpose(constant, [1, 0]) if transposed else constant
-    graph = b.finish({"y": b.matmul(b.input("x", FLOAT32, x.shape), factor)}, {"w": constant})
+    operand = b.transpose(constant, [1, 0]) if transposed else constant
+    graph = b.finish({"y": b.matmul(b.input("x", FLOAT32, x.shape), operand)}, {"w": constant})
     model = ge.compile(graph)
     assert original() is None
     np.testing.assert_array_equal(model.run({"x": x}, fetch="w")["w"], weights)
@@ -65,7 +65,7 @@ def test_packed_weights_are_held_once_and_can_still_be_read(transposed):
         np.testing.assert_array_equal(again(x), model(x))
 
 
-def test_strided_factors_and_a_wider_epilogue():
+def test_strided_operands_and_a_wider_epilogue():
     checked_plan(lambda a, b: (a.T[::2, ::-1] @ b[::3, ::2]) * np.sqrt(2), normal(11, 30), normal(33, 50))
 
 
@@ -115,6 +115,6 @@ def test_a_thin_product_fuses_with_both_its_neighbours():
 
 
 @pytest.mark.parametrize("width", [20, 70])
-def test_a_transposed_left_factor_is_copied_only_for_many_columns(width):
+def test_a_transposed_left_operand_is_copied_only_for_many_columns(width):
     (kernel,) = checked_plan(lambda a, b: a.T @ b, normal(801, 23), normal(801, width)).kernels
     assert ("left_copy" in kernel.source) == (width == 70)

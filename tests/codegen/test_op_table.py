@@ -6,8 +6,8 @@ import pytest
 import geruntime as ge
 from geruntime.core.dtypes import DTYPES, FLOAT64
 from geruntime.graph.builder import Builder
-from geruntime.graph.meanings import cast, is_narrow, widen
 from geruntime.graph.reference import run_reference
+from geruntime.graph.reference_ops import cast, is_narrow, widen
 from geruntime.graph.table import CAST, OPS, WHERE, Kind
 
 EDGES = [
@@ -112,7 +112,7 @@ def test_every_dtype_moves_and_reduces(dtype):
     outputs = {
         "transposed": b.transpose(node, [1, 0]),
         "gathered": b.gather(node, picks, 1),
-        "joined": b.concat([node, b.window(node, (0, 18), (1, -2), (21, 5))], 1),
+        "joined": b.concat([node, b.slice(node, (0, 18), (1, -2), (21, 5))], 1),
         "sum": b.reduce(OPS["sum"], node, [1]),
     }
     if dtype.kind != "c":

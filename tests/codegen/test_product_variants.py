@@ -55,7 +55,7 @@ def test_the_compiler_sizes_tile_memory_by_the_products_own_constants():
     text = (INCLUDE / "product.h").read_text() + SOURCE.with_name("product_block.h").read_text()
     wanted = {
         "GE_PANEL_COLUMNS": packing.PANEL_COLUMNS,
-        "GE_SLICE_DEPTH": tile_layout.SLICE_DEPTH,
+        "GE_SLICE_K": tile_layout.SLICE_K,
         "GE_LEFT_PITCH": tile_layout.LEFT_PITCH,
         "BLOCK_ROWS": tiling.REGISTER_ROWS,
         "BLOCK_VECTORS": tiling.REGISTERS_PER_VECTOR,

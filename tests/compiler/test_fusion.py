@@ -140,7 +140,7 @@ def test_the_widest_kernel_has_room_for_its_operands():
     program = lower(ge.trace(function, x > 0, x), lambda node: True, Options())
     header = Path(ge.__file__).with_name("tasks").joinpath("run_loop.h").read_text()
     room = int(re.search(r"#define GE_MAX_OPERANDS (\d+)", header)[1])
-    widest = max(len(work.ports) for work in program.works)
+    widest = max(len(instruction.operands) for instruction in program.instructions)
     assert widest == 3 * MAX_GROUP_NODES + 1
     # The parts of a concatenation add at most one for each node, and a split reduction its workspace.
     assert widest + MAX_GROUP_NODES + 1 <= room

@@ -1,4 +1,4 @@
-"""The first six tests are upstream's buffer allocation cases. The rest follow the plan into real kernels."""
+"""The first six tests are the Graph Engine's buffer allocation cases. The rest follow the plan into real kernels."""
 
 import re
 
@@ -38,10 +38,18 @@ class Kernel:
 
     def places(self, *tensors, slots=2):
         self.blocks = plan_tiles(self.nodes, queue_slots=slots)
-        self.tenants = {
-            x: tenant for block in self.blocks for tenant in block.tenants for x in tenant.tensors
+        self.live_ranges = {
+            x: live_range
+            for block in self.blocks
+            for live_range in block.live_ranges
+            for x in live_range.tensors
         }
-        names = {x: block.name for block in self.blocks for tenant in block.tenants for x in tenant.tensors}
+        names = {
+            x: block.name
+            for block in self.blocks
+            for live_range in block.live_ranges
+            for x in live_range.tensors
+        }
         return " ".join(names[tensor] for tensor in tensors)
 
 
@@ -52,7 +60,7 @@ def test_a_chain_runs_in_place_in_the_output_queue():
         chain.append(k.op(chain[-1]))
     k.store(chain[-1])
     assert k.places(*chain) == "queue0 queue1 queue1 queue1 queue1"
-    assert k.tenants[chain[1]].tensors == chain[1:]
+    assert k.live_ranges[chain[1]].tensors == chain[1:]
     assert [block.slots for block in k.blocks] == [2, 2]
 
 
@@ -73,7 +81,7 @@ def test_loads_alternate_between_queues():
     k.op(t, d := k.load())
     k.store(t)
     assert k.places(a, b, c, d) == "queue0 queue0 queue1 queue0"
-    assert k.tenants[a] is k.tenants[b]
+    assert k.live_ranges[a] is k.live_ranges[b]
 
 
 def test_a_stored_reduction_opens_a_queue():
@@ -114,8 +122,8 @@ def test_the_no_reuse_attributes_pin_a_tensor(attribute):
     after = k.op(pinned, no_reuse_inputs=attribute == "no_reuse_inputs")
     k.store(k.op(k.op(after, allows_in_place=False), allows_in_place=False))
     k.places()
-    (home,) = (block for block in k.blocks if k.tenants[pinned] in block.tenants)
-    assert [tenant.tensors for tenant in home.tenants] == [[pinned]]
+    (home,) = (block for block in k.blocks if k.live_ranges[pinned] in block.live_ranges)
+    assert [live_range.tensors for live_range in home.live_ranges] == [[pinned]]
 
 
 REAL_KERNELS = {

@@ -13,7 +13,7 @@ from geruntime.codegen.source import compatible_sets, translation_unit
 from geruntime.codegen.vocabulary import is_covered
 from geruntime.compiler.lowering import lower
 from geruntime.compiler.options import Options
-from geruntime.compiler.program import KernelWork
+from geruntime.compiler.program import KernelInstruction
 from geruntime.compiler.schedule import Case
 from geruntime.core import progress
 from geruntime.core.dtypes import DTYPES, FLOAT32, FLOAT64
@@ -26,9 +26,12 @@ from tests.cuda.cuda_kernels import everything, normal
 def layouts_of(graph):
     options = Options(disabled=frozenset({"pack_weights", "block_channels"}))
     *_, (_, optimised) = options.stages(graph)
-    works = lower(optimised, is_covered, options).works
+    instructions = lower(optimised, is_covered, options).instructions
     return [
-        cases_for(body) for body in dict.fromkeys(work.body for work in works if isinstance(work, KernelWork))
+        cases_for(ir)
+        for ir in dict.fromkeys(
+            instruction.ir for instruction in instructions if isinstance(instruction, KernelInstruction)
+        )
     ]
 
 
@@ -73,12 +76,12 @@ def test_nvrtc_compiles_wide_indices_for_a_gpu_with_no_asynchronous_copies():
 
 
 def test_nvrtc_compiles_a_cast_into_and_out_of_every_dtype():
-    from geruntime.devices.cuda.copies import copy_body, copy_kernel
+    from geruntime.devices.cuda.copies import copy_ir, copy_kernel
 
     casts = [
         cast for dtype in DTYPES for cast in ((dtype, FLOAT64, dtype.kind in "fc"), (FLOAT32, dtype, False))
     ]
-    assert_compiles(copy_kernel(copy_body(*cast, [(9, 1, 1)])[0])[1] for cast in casts)
+    assert_compiles(copy_kernel(copy_ir(*cast, [(9, 1, 1)])[0])[1] for cast in casts)
 
 
 def test_a_bad_expression_gets_the_compilers_message():

@@ -58,10 +58,10 @@ def assert_same_bits(got, wanted):
 
 
 def check_casts(gpu, casts):
-    from geruntime.devices.cuda.copies import copy_body, copy_kernel
+    from geruntime.devices.cuda.copies import copy_ir, copy_kernel
 
-    bodies = [copy_body(dst, src, saturate, [(9, 1, 1)])[0] for dst, src, saturate in casts]
-    load_kernels(gpu.compiler, [copy_kernel(body)[1] for body in bodies])  # in a few runs of the compiler
+    irs = [copy_ir(dst, src, saturate, [(9, 1, 1)])[0] for dst, src, saturate in casts]
+    load_kernels(gpu.compiler, [copy_kernel(ir)[1] for ir in irs])  # in a few runs of the compiler
     for dst, src, saturate in casts:
         values = samples(src)
         assert_same_bits(

@@ -163,11 +163,11 @@ def test_the_cuda_array_interface():
     assert not any(
         hasattr(x, "__cuda_array_interface__") for x in (ge.tensor(array), tensor.view("bfloat16"))
     )
-    for change, complaint in [
+    for change, message in [
         ({"data": (array.ctypes.data, False)}, "not memory of a GPU"),
         ({"shape": 3}, "malformed"),
     ]:
-        with pytest.raises(ge.GeError, match=complaint):
+        with pytest.raises(ge.GeError, match=message):
             ge.tensor(SimpleNamespace(__cuda_array_interface__=given | change))
 
 

@@ -74,7 +74,7 @@ def test_info_describes_a_model_or_the_machine(capsys):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "complaint"),
+    ("arguments", "message"),
     [
         ("run x.npy x.npy", "is a NumPy file"),
         ("run net.onnx", "'net_x' is missing"),
@@ -95,7 +95,7 @@ def test_info_describes_a_model_or_the_machine(capsys):
         ("report net.onnx x.npy --size net_rows=2", "no INPUT"),
     ],
 )
-def test_a_mistake_gets_one_line_and_changes_no_file(arguments, complaint, capsys):
+def test_a_mistake_gets_one_line_and_changes_no_file(arguments, message, capsys):
     np.save("objects.npy", np.array([{}]))
     np.save("text.npy", np.array(["a"]))
     Path("empty.npy").touch()
@@ -103,7 +103,7 @@ def test_a_mistake_gets_one_line_and_changes_no_file(arguments, complaint, capsy
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert main(arguments.split()) == 1
     (line,) = capsys.readouterr().err.splitlines()
-    assert complaint in line
+    assert message in line
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 

@@ -14,8 +14,8 @@ from geruntime.compiler.options import Options
 from geruntime.frontends.cli import main
 from geruntime.graph.dims import Sizes, symbols_in
 from geruntime.graph.feeds import bind_sizes
-from geruntime.graph.meanings import cast
 from geruntime.graph.reference import each_value
+from geruntime.graph.reference_ops import cast
 from tests.edited_files import edit_model, write_safetensors
 from tests.fuzzing import seeds
 from tests.fuzzing.mutations import damage_json, damage_model, damaged_bytes, integer
@@ -30,7 +30,7 @@ def feeds_for(random, source):
         declared = {name: (node.dtype, node.shape) for name, node in source.inputs.items()}
     else:
         declared = {
-            name: (dtype, (1, 3) if x is None else x) for name, (dtype, x) in source._source.inputs.items()
+            name: (dtype, (1, 3) if x is None else x) for name, (dtype, x) in source._flat.inputs.items()
         }
     labels = sorted({label for _, shape in declared.values() for dim in shape for label in symbols_in(dim)})
     sizes = Sizes({label: random.choice([2, 2, 3, 1, 0, 5]) for label in labels})
@@ -69,7 +69,7 @@ def exercise(random, source, compile):
             model.run(feeds)
         raise
     for node, value in values.items():
-        # NumPy cuts a window short where a kernel would read on.
+        # NumPy cuts a slice short where a kernel would read on.
         assert value.shape == sizes.shape(node.shape), node
     if compile:
         for result, node in zip(model.run(feeds).values(), graph.outputs.values(), strict=True):

@@ -70,7 +70,7 @@ def test_load_returns_a_model(npu, shell, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("line", "complaint"),
+    ("line", "message"),
     [
         ("", "takes one of inspect"),
         ("grpah model", "takes one of inspect"),
@@ -89,8 +89,8 @@ def test_load_returns_a_model(npu, shell, tmp_path):
         ("load hf://owner", "OWNER/REPOSITORY/FILE"),
     ],
 )
-def test_a_mistake_is_a_usage_error(npu, line, complaint):
-    with pytest.raises(UsageError, match=complaint):
+def test_a_mistake_is_a_usage_error(npu, line, message):
+    with pytest.raises(UsageError, match=message):
         npu(line)
 
 

@@ -262,7 +262,7 @@ def test_whatever_edit_is_accepted_stays_within_its_arrays():
         accepted += 1
         try:
             for step, value in each_value(graph, feeds):
-                # NumPy cuts a window short where a kernel would read on.
+                # NumPy cuts a slice short where a kernel would read on.
                 assert value.shape == sizes.shape(step.shape), step
         except ge.GeError as error:
             message = str(error)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import geruntime as ge
+from geruntime.devices.cpu import tiling
 from tests.plans import normal
 from tests.sanitizers import IS_SANITIZED
 
@@ -96,7 +97,7 @@ def test_a_handler_runs_in_the_middle_of_a_call_which_stops_only_when_it_raises(
 
 
 def test_a_kernel_with_more_units_than_one_launch_takes(monkeypatch):
-    monkeypatch.setattr("geruntime.devices.cpu.tiling.UNIT_WORK", 1)
+    monkeypatch.setattr(tiling, "UNIT_WORK", 1)
     model, x = ge.jit(lambda x: x + x), normal(2_000_001)
     (kernel,) = model.plan({"x": x}).kernels
     assert kernel.tiling.units > 1 << 16

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 import geruntime as ge
-from geruntime.compiler import cases, jobs, passes, tiling
+from geruntime.compiler import cases, launches, passes, tiling
 from geruntime.compiler.options import LATER_PASSES
 from geruntime.compiler.passes import PASSES
 from geruntime.devices.cpu import tiling as cpu_tiling
@@ -52,7 +52,7 @@ def small_work_is_shared(monkeypatch):
         monkeypatch.setattr(module, "PARALLEL_WORK", 1)
     monkeypatch.setattr(cases, "SHORT_ROW", 3)
     monkeypatch.setattr(cpu_tiling, "UNIT_WORK", 16)
-    monkeypatch.setattr(jobs, "MIN_SLICE_ROWS", 1)
+    monkeypatch.setattr(launches, "MIN_SLICE_ROWS", 1)
     monkeypatch.setattr(passes, "MIN_THIN_WORK", 1)
     monkeypatch.setattr(passes, "THIN_TERMS", 1)
 

@@ -94,7 +94,7 @@ def test_two_streams_really_overlap(set_threads, monkeypatch):
         return x
 
     for name in ("sin", "cos"):
-        monkeypatch.setitem(OPS, name, replace(OPS[name], meaning=meet))
+        monkeypatch.setitem(OPS, name, replace(OPS[name], reference=meet))
     x = np.ones(3, np.complex64)
     assert [y.tolist() for y in ge.jit(lambda x: (np.sin(x), np.cos(x)), streams=2)(x)] == [[1, 1, 1]] * 2
 
@@ -176,7 +176,7 @@ def test_a_product_sliced_to_odd_rows_stays_within_its_tile(set_threads, rows):
         h = layer_norm(x)
         return layer_norm(h @ normal(64, 32)) + h[:, :32]
 
-    assert checked_plan(function, normal(8 * rows, 64)).jobs[0].slices == 8
+    assert checked_plan(function, normal(8 * rows, 64)).launches[0].slices == 8
 
 
 def test_a_kernel_that_looks_across_slices_ends_the_subgraph(set_threads):

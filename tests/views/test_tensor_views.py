@@ -7,7 +7,7 @@ import geruntime as ge
 from geruntime.analysis.statistics import statistics
 from geruntime.core.dtypes import DTYPES
 from geruntime.views.bits import bit_fields
-from geruntime.views.plane import Plane, heat_map, window_cells
+from geruntime.views.plane import Plane, heat_map, viewport_cells
 from geruntime.views.storage import sharers, storage_html
 from geruntime.views.tensor import tensor_html, tensor_text
 from tests.view_support import HOSTILE, images, words
@@ -64,9 +64,9 @@ def test_the_heat_map_has_a_pixel_for_each_value():
     assert len({tuple(colour) for colour in cells.reshape(-1, 4)}) == 6
 
 
-def test_the_window_follows_the_axes_and_stops_at_the_edge():
+def test_the_viewport_follows_the_axes_and_stops_at_the_edge():
     array = np.arange(3 * 20 * 30, dtype=np.int32).reshape(3, 20, 30)
-    header, rows = window_cells(Plane(ge.tensor(array), (2, 7, 29), down=2, across=0))
+    header, rows = viewport_cells(Plane(ge.tensor(array), (2, 7, 29), down=2, across=0))
     assert header == ["", "0", "1", "2"]
     assert np.array(rows, int).tolist() == [[row, *array[:, 7, row]] for row in range(24, 30)]
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from geruntime.codegen.source import Source
+from geruntime.codegen.source import KernelSource
 from geruntime.codegen.vocabulary import is_covered
 from geruntime.compiler.options import Options, Target
 from geruntime.compiler.tile_layout import TileLayout
@@ -66,10 +66,10 @@ class CpuBackend(Backend):
     def tiling(self, cases: Sequence[TileLayout], sizes: Sizes, threads: int) -> Tiling:
         return choose_tiling(cases, sizes, self.target, threads)
 
-    def emit(self, cases: Sequence[TileLayout]) -> Source:
+    def emit(self, cases: Sequence[TileLayout]) -> KernelSource:
         return emit_kernel(cases, self.target)
 
-    def compile(self, sources: Sequence[Source]) -> Mapping[str, int]:
+    def compile(self, sources: Sequence[KernelSource]) -> Mapping[str, int]:
         return load_kernels(self._compiler, sources) if self._compiler else {}
 
     def executor(self, tasks: Sequence[Task], **plan: Any) -> Executor:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from geruntime.codegen.frame import Frame
-from geruntime.codegen.source import UNNAMED, Source, function
+from geruntime.codegen.source import UNNAMED, KernelSource, function
 from geruntime.compiler.options import Target
 from geruntime.compiler.schedule import assumed
 from geruntime.compiler.tile_layout import TileLayout
@@ -13,7 +13,7 @@ from geruntime.devices.cpu.sweeps import write_sweep
 _PARAMETERS = "(const ge_launch *launch, int64_t unit, char *tiles)"
 
 
-def emit_kernel(cases: Sequence[TileLayout], target: Target) -> Source:
+def emit_kernel(cases: Sequence[TileLayout], target: Target) -> KernelSource:
     """Return the source of the kernel with these tiling cases."""
     frames = [_write_case(Frame(layout, target)) for layout in cases]
     if len(frames) == 1:
@@ -24,7 +24,7 @@ def emit_kernel(cases: Sequence[TileLayout], target: Target) -> Source:
         choices = [f"case {key}: {name}(launch, unit, tiles); break;" for key, name in enumerate(names)]
         functions[f"void {UNNAMED}"] = ["switch (launch->tiling[0]) {", *choices, "}"]
     only_float32 = all(frame.dtypes == {FLOAT32} for frame in frames)
-    draft = Source(
+    draft = KernelSource(
         UNNAMED,
         (*frames[0].settings.items(), ("GE_ONLY_FLOAT32", str(int(only_float32)))),
         tuple(sorted({'"kernel.h"'}.union(*(frame.includes for frame in frames)))),
@@ -36,13 +36,13 @@ def emit_kernel(cases: Sequence[TileLayout], target: Target) -> Source:
 
 
 def _write_case(frame: Frame) -> Frame:
-    schedule, body = frame.schedule, frame.body
+    schedule, ir = frame.schedule, frame.ir
     frame.write("int64_t digits = unit;")
-    for axis in [*sorted(body.inner, reverse=True), *reversed(body.outer)]:
-        extent = frame.field(f"extent{axis}", body.extents[axis])
+    for axis in [*sorted(ir.inner, reverse=True), *reversed(ir.outer)]:
+        extent = frame.field(f"extent{axis}", ir.extents[axis])
         # No tile is narrower than a vector. Knowing that it is whole, the compiler works out which lanes count.
-        is_one_vector = axis == schedule.vector_axis and assumed(body.extents[axis]) <= schedule.lanes
-        if is_one_vector or (axis in body.inner and not schedule.case.is_split):
+        is_one_vector = axis == schedule.vector_axis and assumed(ir.extents[axis]) <= schedule.lanes
+        if is_one_vector or (axis in ir.inner and not schedule.case.is_split):
             span = f"{{0, {extent}}}"
         else:
             span = f"ge_next_span(&digits, {extent}, {frame.tile_size(axis)})"

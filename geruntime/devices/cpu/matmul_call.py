@@ -17,11 +17,11 @@ class MatmulCall(ApiCall):
 
     def parse(self) -> None:
         self.frame.include("product.h")
-        self.left, self.right = self.step.accesses
+        self.left, self.right = self.inst.accesses
         self.rows, self.columns = self.frame.schedule.row_axes, self.frame.schedule.column_axes
         # Whether the first column axis counts blocks of channels, which are panels.
         self.has_blocks = len(self.columns) > 1
-        self.element = vocabulary.element(self.step.dtype)
+        self.element = vocabulary.element(self.inst.dtype)
 
     def before_sweep(self) -> None:
         frame, layout = self.frame, self.frame.layout
@@ -29,12 +29,12 @@ class MatmulCall(ApiCall):
         span = f"span{self.columns[0]}"
         if self.has_blocks:
             span = f"{{{span}.begin * GE_PANEL_COLUMNS, {span}.end * GE_PANEL_COLUMNS}}"
-        window = self.step.window or [(self.step.size, self.left.private_stride)]
+        window = self.inst.window or [(self.inst.size, self.left.private_stride)]
         members = {
             "left": frame.address(self.left, corner),
             "rows": _nest((f"span{axis}", frame.stride(self.left, axis)) for axis in self.rows),
-            "depths": _nest(
-                (f"{{0, {frame.field(f'depth{n}', size)}}}", frame.field(f"depth{n}_stride", stride))
+            "terms": _nest(
+                (f"{{0, {frame.field(f'k{n}', size)}}}", frame.field(f"k{n}_stride", stride))
                 for n, (size, stride) in enumerate(window)
             ),
             "right": frame.address(self.right, corner),
@@ -45,7 +45,7 @@ class MatmulCall(ApiCall):
             members[name] = frame.tile_pointer(name, "int64_t" if "offsets" in name else self.element, tensor)
         if "right_copy" in members:
             members |= {
-                "depth_stride": frame.private_stride(self.right),
+                "k_stride": frame.private_stride(self.right),
                 "column_stride": frame.stride(self.right, self.columns[0]),
             }
         frame.write(
@@ -55,16 +55,16 @@ class MatmulCall(ApiCall):
     @contextmanager
     def around_sweep(self) -> Iterator[None]:
         frame = self.frame
-        register = vocabulary.register(self.step.dtype).replace("i", "u")  # integers multiply as unsigned
+        register = vocabulary.register(self.inst.dtype).replace("i", "u")  # integers multiply as unsigned
         with frame.block(f"while (launch->products->next_{register}(&product))"):
             axis = self.columns[0]
-            frame.write(f"const ge_span span{axis} = {self._panel_span(frame.body.extents[axis])};")
+            frame.write(f"const ge_span span{axis} = {self._panel_span(frame.ir.extents[axis])};")
             frame.write(f"const {self.element} *const panel = product.panel;")
             yield
 
     def emit(self) -> None:
         address = f"panel + {_turn(self.rows)} * GE_PANEL_COLUMNS + {_turn(self.columns[-1:])}"
-        self.frame.define(self.number, f"ge_load_{self.step.dtype.name}({address}, GE_LANES)", self.note)
+        self.frame.define(self.number, f"ge_load_{self.inst.dtype.name}({address}, GE_LANES)", self.note)
 
     def _panel_span(self, extent: Dim) -> str:
         """Return the latest panel's part of the first column axis, with a length that is constant if it can be."""

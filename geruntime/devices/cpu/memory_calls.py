@@ -4,7 +4,7 @@ from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import registered
 from geruntime.codegen.memory_calls import MemoryCall
 from geruntime.codegen.source import indented
-from geruntime.compiler.kernel import Action
+from geruntime.compiler.loop_ir import Action
 from geruntime.graph.dims import when_large
 from geruntime.transfer.permutations import TransposeType, transpose_type
 
@@ -16,7 +16,7 @@ class TransposeCall(MemoryCall):
     def parse(self) -> None:
         super().parse()
         schedule = self.frame.schedule
-        self.is_load = self.step.action is Action.LOAD
+        self.is_load = self.inst.action is Action.LOAD
         loops = [axis for axis in range(len(self.access.strides)) if self.access.strides[axis] != 0]
         in_memory = sorted(loops, key=lambda axis: abs(when_large(self.access.strides[axis])), reverse=True)
         in_kernel = sorted(loops, key=lambda axis: axis == schedule.vector_axis)
@@ -29,7 +29,7 @@ class TransposeCall(MemoryCall):
             self._transpose()
 
     def emit(self) -> None:
-        frame, name = self.frame, self.step.dtype.name
+        frame, name = self.frame, self.inst.dtype.name
         address = frame.staged_address(self.number)
         if self.is_load:
             frame.define(self.number, f"ge_load_{name}({address}, {frame.lane_count})", "load")
@@ -55,7 +55,7 @@ class TransposeCall(MemoryCall):
         kind = self.type.name if self.type is not TransposeType.INVALID else "general"
         frame.write(
             f"// transpose {''.join(map(str, self.permutation))}, {kind}",
-            f"ge_transpose_tile({operands}, {self.step.dtype.itemsize});",
+            f"ge_transpose_tile({operands}, {self.inst.dtype.itemsize});",
         )
 
 
@@ -64,26 +64,26 @@ class GatherCall(MemoryCall):
     """Reads at computed positions, each checked first."""
 
     def emit(self) -> None:
-        frame, (index,) = self.frame, self.step.arguments
+        frame, (index,) = self.frame, self.inst.arguments
         at = f"at{self.number}"
-        size = frame.field(f"size{self.number}", self.step.size)
+        size = frame.field(f"size{self.number}", self.inst.size)
         address = f"{frame.address(self.access)} + {at} * {frame.private_stride(self.access)}"
 
         def check(lane: str) -> list[str]:
             call = f"ge_checked_index(launch, {self.number}, v{index}[{lane}], {size})"
             return [f"const int64_t {at} = {call};", f"if ({at} < 0) return;"]
 
-        if self.vector_axis not in frame.body.axes_of[index]:
-            frame.hoist(*check("0"), depth=frame.depth_for(steps=[index]))
+        if self.vector_axis not in frame.ir.axes_of[index]:
+            frame.hoist(*check("0"), depth=frame.depth_for(instructions=[index]))
             frame.define(self.number, self.load_from(address), self.note)
             return
         picked = f"picked{self.number}"
         lane = "0" if self.vector_stride == 0 else f"lane * {frame.stride(self.access, self.vector_axis)}"
         frame.write(
-            f"{vocabulary.element(self.step.dtype)} {picked}[GE_LANES] = {{0}};",
+            f"{vocabulary.element(self.inst.dtype)} {picked}[GE_LANES] = {{0}};",
             f"for (int lane = 0; lane < {frame.lane_count}; lane++) {{",
             *indented([*check("lane"), f"{picked}[lane] = ({address})[{lane}];"]),
             "}",
-            depth=frame.depth_for(frame.body.axes_of[self.number], [index]),
+            depth=frame.depth_for(frame.ir.axes_of[self.number], [index]),
         )
-        frame.define(self.number, f"ge_load_{self.step.dtype.name}({picked}, GE_LANES)", self.note)
+        frame.define(self.number, f"ge_load_{self.inst.dtype.name}({picked}, GE_LANES)", self.note)

@@ -20,14 +20,14 @@ class ReduceCall(ApiCall):
     emits_value = False
 
     def parse(self) -> None:
-        frame, op, dtype = self.frame, self.step.op, self.step.dtype
+        frame, op, dtype = self.frame, self.inst.op, self.inst.dtype
         assert op is not None
         schedule, register = frame.schedule, vocabulary.register(dtype)
         self.is_across = schedule.is_across
-        self.is_row = schedule.vector_axis in frame.body.inner
+        self.is_row = schedule.vector_axis in frame.ir.inner
         is_compensated = schedule.is_compensated(self.number)
         self.is_stretched = is_compensated or self.is_across
-        combiner = "larger" if may_drop_nan(frame.body, self.number) else vocabulary.COMBINERS[op]
+        combiner = "larger" if may_drop_nan(frame.ir, self.number) else vocabulary.COMBINERS[op]
         traits = f"{register}, ge_{combiner}_{register}, {vocabulary.identity(op, dtype)}"
 
         frame.include("reduce.h")
@@ -92,7 +92,7 @@ class ReduceCall(ApiCall):
         return f"{self.recent_type}_{'lanes' if self.is_row else 'value'}(&{self.recent})"
 
     def _finish(self, value: str) -> None:
-        self.frame.define(self.number, rounded(value, self.step.dtype), self.note, depth=-1)
+        self.frame.define(self.number, rounded(value, self.inst.dtype), self.note, depth=-1)
         self.frame.keep(self.number)
 
     def _partial(self, unit: str) -> str:

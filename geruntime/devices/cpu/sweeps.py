@@ -1,4 +1,4 @@
-"""Writes one sweep of a kernel in vector C: its loops, and the calls of its steps in and around them."""
+"""Writes one sweep of a kernel in vector C: its loops, and the calls of its instructions in and around them."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -6,13 +6,13 @@ from contextlib import ExitStack, contextmanager
 from geruntime.codegen import elementwise_calls, scan_call  # noqa: F401 (they register themselves)
 from geruntime.codegen.api_call import API_CALLS, call_name, write_calls
 from geruntime.codegen.frame import Frame
-from geruntime.compiler.kernel import Action
+from geruntime.compiler.loop_ir import Action
 from geruntime.compiler.schedule import Case, Sweep, assumed
 from geruntime.devices.cpu import matmul_call, memory_calls  # noqa: F401
 from geruntime.devices.cpu.reduce_call import ReduceCall
 
 # Unrolling made the short sweeps of layer norm and softmax 10 to 25% faster. Longer ones only compile slower.
-MAX_UNROLLED_STEPS = 10
+MAX_UNROLLED_INSTRUCTIONS = 10
 # Across rows this short, such as points in space, the loop along a row costs as much as its body.
 MAX_UNROLLED_ROW = 4
 # A stretch is totalled in registers. Along a row, it is short enough that a plain sum loses no accuracy. Down columns,
@@ -32,34 +32,34 @@ def write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
 def _split_condition(frame: Frame, sweep: Sweep, phase: int) -> str:
     if frame.schedule.reductions(sweep):
         return f"phase == {phase}"
-    stores = frame.body.steps[sweep.computed[-1]].action is Action.STORE
+    stores = frame.ir.instructions[sweep.computed[-1]].action is Action.STORE
     # Every part knows the row's results, and one stores them.
-    return "part == 0" if stores and not frame.body.inner <= set(sweep.loops) else ""
+    return "part == 0" if stores and not frame.ir.inner <= set(sweep.loops) else ""
 
 
 def _write_prefetches(frame: Frame, sweep: Sweep) -> None:
     """A row is read in its first sweep and written in its last. Keep memory busy in the next to last."""
-    schedule, body = frame.schedule, frame.body
+    schedule, ir = frame.schedule, frame.ir
     is_next_to_last = len(schedule.sweeps) > 2 and sweep is schedule.sweeps[-2]
     if schedule.case is not Case.ROWS or not (is_next_to_last and schedule.around and sweep.loops):
         return
     row, prefetch = schedule.around[-1], "GE_PREFETCH" if _is_unrolled(frame, sweep) else "__builtin_prefetch"
-    for number in body.transfers:
-        (access,) = body.steps[number].accesses
+    for number in ir.transfers:
+        (access,) = ir.instructions[number].accesses
         if access.strides[schedule.vector_axis] != 1 or access.strides[row] == 0:
             continue
-        if body.steps[number].action is Action.STORE:
+        if ir.instructions[number].action is Action.STORE:
             frame.write(f"{prefetch}({frame.address(access)}, 1);")
         else:
             frame.write(f"{prefetch}({frame.address(access, {row: f'(i{row} + 1)'})}, 0);")
 
 
 def _is_unrolled(frame: Frame, sweep: Sweep) -> bool:
-    schedule, body = frame.schedule, frame.body
-    is_tiny = schedule.case is Case.SHORT_ROWS and assumed(body.row_length) <= MAX_UNROLLED_ROW
-    is_along = schedule.vector_axis in body.inner
-    has_row_loop = not body.inner.isdisjoint(sweep.loops)
-    return has_row_loop and (is_along or is_tiny) and len(sweep.computed) <= MAX_UNROLLED_STEPS
+    schedule, ir = frame.schedule, frame.ir
+    is_tiny = schedule.case is Case.SHORT_ROWS and assumed(ir.row_length) <= MAX_UNROLLED_ROW
+    is_along = schedule.vector_axis in ir.inner
+    has_row_loop = not ir.inner.isdisjoint(sweep.loops)
+    return has_row_loop and (is_along or is_tiny) and len(sweep.computed) <= MAX_UNROLLED_INSTRUCTIONS
 
 
 @contextmanager
@@ -73,7 +73,7 @@ def _loops(frame: Frame, sweep: Sweep, reductions: list[ReduceCall]) -> Iterator
             yield
         return
     is_across = frame.schedule.is_across
-    *outer, axis = (axis for axis in sweep.loops if axis in frame.body.inner)
+    *outer, axis = (axis for axis in sweep.loops if axis in frame.ir.inner)
     span, length = f"span{axis}", ROW_STRETCH if axis == vector else COLUMN_STRETCH
     with ExitStack() as scopes:
         if not is_across:

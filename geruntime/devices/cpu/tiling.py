@@ -7,7 +7,7 @@ from geruntime.compiler.cases import MIN_SPLIT_COLUMN, MIN_SPLIT_ROW, sweep_cost
 from geruntime.compiler.options import Target
 from geruntime.compiler.packing import PANEL_COLUMNS
 from geruntime.compiler.schedule import Case
-from geruntime.compiler.tile_layout import SLICE_DEPTH, TileLayout
+from geruntime.compiler.tile_layout import SLICE_K, TileLayout
 from geruntime.compiler.tiling import PARALLEL_WORK, Tiling
 from geruntime.core.integers import ceil_div, round_up
 from geruntime.graph.dims import Sizes
@@ -26,7 +26,7 @@ MIN_TILE_COLUMNS = 64
 REGISTER_ROWS = 6
 REGISTERS_PER_VECTOR = 8
 MAX_TILE_PANELS = 8
-# The part of the left factor that a tile reads again for each panel. ResNet-50 and DistilGPT2 ran 5% faster with
+# The part of the left operand that a tile reads again for each panel. ResNet-50 and DistilGPT2 ran 5% faster with
 # this much than with twice as much, on a second cache of 512 KiB.
 LEFT_BYTES = 108 << 10
 MAX_TILE_ROWS = 204
@@ -38,7 +38,7 @@ def choose_tiling(cases: Sequence[TileLayout], sizes: Sizes, target: Target, thr
     key = int(len(cases) > 1 and tiler.needs_split())
     if key:
         tiler = _Tiler(cases[key], sizes, target, threads)
-    return Tiling(cases[key], key, tiler.extents, tiler.tile(), tiler.work)
+    return Tiling(cases[key], key, tiler.extents, tiler.tile(), tiler.cost)
 
 
 class _Tiler:
@@ -48,18 +48,18 @@ class _Tiler:
         self._layout = layout
         self._target = target
         schedule = layout.schedule
-        body = self._body = schedule.body
+        ir = self._ir = schedule.ir
         self._vector, self._lanes = schedule.vector_axis, schedule.lanes
-        self.extents = sizes.shape(body.extents)
-        self._depth = 0 if body.product is None else sizes(body.steps[body.product].size)
-        self._cost = sweep_costs(body, self._vector, self._lanes)[0] + self._depth
-        self.work = math.prod(self.extents) * self._cost // self._lanes
-        self._threads = threads if self.work >= PARALLEL_WORK else 1
+        self.extents = sizes.shape(ir.extents)
+        self._k = 0 if ir.product is None else sizes(ir.instructions[ir.product].size)
+        self._vector_cost = sweep_costs(ir, self._vector, self._lanes)[0] + self._k
+        self.cost = math.prod(self.extents) * self._vector_cost // self._lanes
+        self._threads = threads if self.cost >= PARALLEL_WORK else 1
         self._wanted_units = self._threads * UNITS_PER_THREAD if self._threads > 1 else 1
-        self._wanted_units = max(self._wanted_units, self.work // MAX_UNIT_WORK)
-        self._rows = math.prod(self.extents[axis] for axis in body.outer)
-        self._length = math.prod(self.extents[axis] for axis in body.inner)
-        self._tile = [max(extent, 1) if axis in body.inner else 1 for axis, extent in enumerate(self.extents)]
+        self._wanted_units = max(self._wanted_units, self.cost // MAX_UNIT_WORK)
+        self._rows = math.prod(self.extents[axis] for axis in ir.outer)
+        self._length = math.prod(self.extents[axis] for axis in ir.inner)
+        self._tile = [max(extent, 1) if axis in ir.inner else 1 for axis, extent in enumerate(self.extents)]
 
     def needs_split(self) -> bool:
         """Tell whether reductions have to be cut into parts, to fit in tile memory or to occupy every thread."""
@@ -71,7 +71,7 @@ class _Tiler:
         return (
             self._length >= MIN_SPLIT_ROW
             and self._rows < self._wanted_units
-            and (self._rows % self._threads != 0 or self.work > self._rows * MAX_UNIT_WORK)
+            and (self._rows % self._threads != 0 or self.cost > self._rows * MAX_UNIT_WORK)
         )
 
     def tile(self) -> tuple[int, ...]:
@@ -103,7 +103,7 @@ class _Tiler:
 
     def _is_interleaved(self, axis: int) -> bool:
         """Tell whether an axis is like an image's channels, which share cache lines and so belong in one tile."""
-        strides = (access.strides for step in self._body.steps for access in step.accesses)
+        strides = (access.strides for inst in self._ir.instructions for access in inst.accesses)
         extent = self.extents[axis]
         return 1 < extent <= MAX_CHANNELS and any((x[axis], x[self._vector]) == (1, extent) for x in strides)
 
@@ -117,14 +117,16 @@ class _Tiler:
         self._cut(self._vector, min(self._widest_columns(), max(columns // (units or 1), MIN_TILE_COLUMNS)))
 
     def _size_parts(self) -> None:
-        units = math.prod(ceil_div(self.extents[axis], self._tile[axis]) for axis in self._body.outer)
+        units = math.prod(ceil_div(self.extents[axis], self._tile[axis]) for axis in self._ir.outer)
         # Each part combines them all, so their cost grows with the square of their number.
         parts = min(ceil_div(self._wanted_units, units or 1), math.isqrt(self._length // 16) or 1)
-        self._fill(sorted(self._body.inner), ceil_div(self._length, parts))
+        self._fill(sorted(self._ir.inner), ceil_div(self._length, parts))
 
     def _grow_to_a_unit(self) -> None:
         schedule = self._layout.schedule
-        elements = min(UNIT_WORK * self._lanes // self._cost, math.prod(self.extents) // self._wanted_units)
+        elements = min(
+            UNIT_WORK * self._lanes // self._vector_cost, math.prod(self.extents) // self._wanted_units
+        )
         free = [*schedule.around, self._vector] if schedule.case is Case.MAP else schedule.around
         for axis in filter(self._is_interleaved, schedule.around):
             self._tile[axis] = self.extents[axis]
@@ -148,9 +150,9 @@ class _Tiler:
         # A block of sums may span several panels, and a tile that ends inside one leaves its registers idle.
         group = ceil_div(self._target.registers // REGISTERS_PER_VECTOR * self._lanes, PANEL_COLUMNS)
         groups = ceil_div(columns, group * PANEL_COLUMNS)
-        assert self._body.product is not None
-        row_bytes = min(self._depth, SLICE_DEPTH) * self._body.steps[self._body.product].dtype.itemsize
-        # Each tile packs a right factor that is not constant for itself, which takes more rows to pay.
+        assert self._ir.product is not None
+        row_bytes = min(self._k, SLICE_K) * self._ir.instructions[self._ir.product].dtype.itemsize
+        # Each tile packs a right operand that is not constant for itself, which takes more rows to pay.
         left_bytes = LEFT_BYTES * (2 if "right_copy" in self._layout.product else 1)
         for_threads = rows // ceil_div(self._wanted_units, batch * groups)
         height = min(left_bytes // max(row_bytes, 1), MAX_TILE_ROWS, max(for_threads, 4 * REGISTER_ROWS))

@@ -19,8 +19,8 @@ SMALLEST_BLOCK = 512
 
 def capacity_for(size: int) -> int:
     """Round a size up to one of eight steps between powers of two, so that similar requests share blocks."""
-    step = max(1 << size.bit_length() >> 4, SMALLEST_BLOCK)
-    return round_up(max(size, 1), step)
+    granule = max(1 << size.bit_length() >> 4, SMALLEST_BLOCK)
+    return round_up(max(size, 1), granule)
 
 
 class CachingAllocator(Allocator):

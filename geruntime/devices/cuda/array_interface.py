@@ -8,7 +8,7 @@ import numpy as np
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeBufferError
 from geruntime.core.tensor import Tensor
-from geruntime.graph.meanings import is_narrow
+from geruntime.graph.reference_ops import is_narrow
 
 
 def export_cuda_array(tensor: Tensor) -> dict[str, Any]:
@@ -43,15 +43,15 @@ def import_cuda_array(producer: Any) -> tuple[np.ndarray[Any, Any], str]:
         layout = {"shape": shape, "typestr": dtype.str, "strides": given.get("strides")}
         # NumPy allocates when it is given no address.
         interface = {"version": 3, "data": (address or 8, bool(readonly)), **layout}
-        window = np.asarray(SimpleNamespace(__array_interface__=interface, producer=producer))
+        proxy = np.asarray(SimpleNamespace(__array_interface__=interface, producer=producer))
     except (KeyError, TypeError, ValueError) as error:
         raise GeBufferError(f"the {kind} has a malformed __cuda_array_interface__: {error!r}") from None
     if given.get("mask") is not None or not dtype.isnative:
         raise GeBufferError(f"the {kind} is masked or big-endian, which a tensor cannot be")
-    ordinal = pointer_attribute("DEVICE_ORDINAL", address) if window.size else 0
+    ordinal = pointer_attribute("DEVICE_ORDINAL", address) if proxy.size else 0
     if ordinal is None:
         raise GeBufferError(f"the {kind} is at {address:#x}, which is not memory of a GPU")
     device = get_device(f"cuda:{ordinal}")
     assert isinstance(device, CudaDevice)
     device.context.order(given.get("stream") or DEFAULT_STREAM, DEFAULT_STREAM)
-    return window, device.name
+    return proxy, device.name

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from geruntime.codegen.source import Source
+from geruntime.codegen.source import KernelSource
 from geruntime.codegen.vocabulary import is_covered
-from geruntime.compiler.kernel import Body
+from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.options import Options
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.core.memory import Allocator
@@ -21,7 +21,7 @@ from geruntime.devices.cuda.tiling import BlockTiling, choose_blocks
 from geruntime.devices.kernel_cache import load_kernels
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Node
-from geruntime.graph.meanings import Array
+from geruntime.graph.reference_ops import Array
 from geruntime.tasks.definitions import Task
 from geruntime.transfer.batch import to_device
 
@@ -41,7 +41,7 @@ class CudaBackend(Backend):
     def __init__(self, device: CudaDevice) -> None:
         self.device = device
         self.tf32 = False
-        self.sources: dict[str, Source] = {}
+        self.sources: dict[str, KernelSource] = {}
         self._constants: list[Tensor] | None = None
         self._arena: Tensor | None = None
 
@@ -52,17 +52,17 @@ class CudaBackend(Backend):
     def supports(self, node: Node) -> bool:
         return is_covered(node)
 
-    def cases(self, body: Body) -> list[TileLayout]:
-        return cases_for(body)
+    def cases(self, ir: LoopIR) -> list[TileLayout]:
+        return cases_for(ir)
 
     def tiling(self, cases: Sequence[TileLayout], sizes: Sizes, threads: int) -> BlockTiling:
-        has_cublas = cases[0].schedule.body.product is not None and self.device.cublas is not None
+        has_cublas = cases[0].schedule.ir.product is not None and self.device.cublas is not None
         return choose_blocks(cases, sizes, self.device.processors, has_cublas=has_cublas)
 
-    def emit(self, cases: Sequence[TileLayout]) -> Source:
+    def emit(self, cases: Sequence[TileLayout]) -> KernelSource:
         return emit_kernel(cases)
 
-    def compile(self, sources: Sequence[Source]) -> Mapping[str, int]:
+    def compile(self, sources: Sequence[KernelSource]) -> Mapping[str, int]:
         self.sources |= {source.symbol: source for source in sources}
         return load_kernels(self.device.compiler, sources)
 

@@ -9,7 +9,7 @@ from geruntime.codegen import elementwise_calls, memory_calls, scan_call, vocabu
 from geruntime.codegen.api_call import API_CALLS, ApiCall, call_name
 from geruntime.codegen.elementwise_calls import rounded
 from geruntime.codegen.source import INDENT
-from geruntime.compiler.kernel import Access, Action
+from geruntime.compiler.loop_ir import Access, Action
 from geruntime.compiler.schedule import Case
 from geruntime.core.dtypes import FLOAT32, HIFLOAT8, DType
 from geruntime.devices.cuda.cases import tile_width
@@ -24,8 +24,8 @@ class ThreadCall(ApiCall):
     frame: ThreadFrame
 
     def through_tile(self, loads: bool) -> str:
-        """Return the statement in which the block moves this step's transposed tile in or out."""
-        frame, (access,) = self.frame, self.step.accesses
+        """Return the statement in which the block moves this instruction's transposed tile in or out."""
+        frame, (access,) = self.frame, self.inst.accesses
         vector, cross = frame.schedule.vector_axis, frame.schedule.cross_axis
         sides = ", ".join(f"span{axis}.end - span{axis}.begin" for axis in (vector, cross))
         operands = (
@@ -42,7 +42,7 @@ class FetchCall(ThreadCall):
     def emit(self) -> None:
         frame = self.frame
         frame.write(
-            f"ge_fetch({frame.slot(self.number)}, {frame.address(self.step.accesses[0])}, {frame.lane_count});"
+            f"ge_fetch({frame.slot(self.number)}, {frame.address(self.inst.accesses[0])}, {frame.lane_count});"
         )
 
     def after_sweep(self) -> None:
@@ -54,9 +54,9 @@ class TransposeCall(ThreadCall):
     """Reads or writes a column of a tile in shared memory."""
 
     def emit(self) -> None:
-        frame, name = self.frame, self.step.dtype.name
+        frame, name = self.frame, self.inst.dtype.name
         column = f"{frame.staged_address(self.number)}, {tile_width(frame.layout)}"
-        if self.step.action is Action.LOAD:
+        if self.inst.action is Action.LOAD:
             frame.define(self.number, f"ge_load_strided_{name}({column}, {frame.lane_count})", "load")
         else:
             frame.write(
@@ -68,19 +68,19 @@ class GatherCall(ThreadCall, memory_calls.LoadCall):
     """Reads at computed positions. One out of range is recorded, and reads as zero."""
 
     def emit(self) -> None:
-        frame, (index,) = self.frame, self.step.arguments
-        at, register = f"at{self.number}", vocabulary.register(self.step.dtype)
+        frame, (index,) = self.frame, self.inst.arguments
+        at, register = f"at{self.number}", vocabulary.register(self.inst.dtype)
         address = f"{frame.address(self.access)} + {at} * {frame.private_stride(self.access)}"
-        depth = frame.depth_for(frame.body.axes_of[self.number], [index])
-        is_uniform = self.vector_axis not in frame.body.axes_of[index]
-        live, size = "live" if frame.body.inner else "true", frame.field(f"size{self.number}", self.step.size)
+        depth = frame.depth_for(frame.ir.axes_of[self.number], [index])
+        is_uniform = self.vector_axis not in frame.ir.axes_of[index]
+        live, size = "live" if frame.ir.inner else "true", frame.field(f"size{self.number}", self.inst.size)
         checked = f"ge_checked_index(launch, {live}, {self.number}, v{index}[{0 if is_uniform else 'lane'}], {size})"
         if is_uniform:
             frame.write(f"const int64_t {at} = {checked};", depth=depth)
             frame.define(self.number, f"{at} < 0 ? ge_{register}{{}} : {self.load_from(address)}", self.note)
             return
         picked = f"picked{self.number}"
-        one = f"ge_load_splat_{self.step.dtype.name}({address} + lane * {frame.stride(self.access, self.vector_axis)})"
+        one = f"ge_load_splat_{self.inst.dtype.name}({address} + lane * {frame.stride(self.access, self.vector_axis)})"
         frame.write(
             f"ge_{register} {picked} = {{}};",
             f"GE_FOR_FIRST_LANES(lane, {frame.lane_count}) {{",
@@ -96,24 +96,24 @@ class MatmulCall(ThreadCall):
     """Reads what cuBLAS has computed. Without that, as for integers, each thread sums its own elements."""
 
     def emit(self) -> None:
-        frame, (left, right), total = self.frame, self.step.accesses, f"total{self.number}"
-        name, register, count = self.step.dtype.name, vocabulary.register(self.step.dtype), frame.lane_count
+        frame, (left, right), total = self.frame, self.inst.accesses, f"total{self.number}"
+        name, register, count = self.inst.dtype.name, vocabulary.register(self.inst.dtype), frame.lane_count
         frame.include("arithmetic.h")
         frame.product()
-        result = frame.address(Access(frame.port_count, dims.dense_strides(frame.body.extents)))
+        result = frame.address(Access(frame.operand_count, dims.dense_strides(frame.ir.extents)))
         a, b = (f"{frame.address(x)} + k * {frame.private_stride(x)}" for x in (left, right))
         stride = frame.stride(right, frame.schedule.vector_axis)
-        step = f"ge_add_{register}({total}, ge_multiply_{register}(a, b))"
+        added = f"ge_add_{register}({total}, ge_multiply_{register}(a, b))"
         frame.write(
             f"ge_{register} {total} = {{}};",
             f"if ({frame.field('is_multiplied')}) {total} = ge_load_{name}({result}, {count});",
-            f"else for (ge_index k = 0; k < {frame.field('depth', self.step.size)}; k++) {{",
+            f"else for (ge_index k = 0; k < {frame.field('k_size', self.inst.size)}; k++) {{",
             f"{INDENT}const ge_{register} a = ge_load_splat_{name}({a});",
             f"{INDENT}const ge_{register} b = ge_load_strided_{name}({b}, {stride}, {count});",
-            f"{INDENT}{total} = {f'ge_fma_{register}(a, b, {total})' if self.step.dtype.kind == 'f' else step};",
+            f"{INDENT}{total} = {f'ge_fma_{register}(a, b, {total})' if self.inst.dtype.kind == 'f' else added};",
             "}",
         )
-        frame.define(self.number, rounded(total, self.step.dtype), self.note)
+        frame.define(self.number, rounded(total, self.inst.dtype), self.note)
 
 
 class ReduceCall(ThreadCall):
@@ -122,14 +122,14 @@ class ReduceCall(ThreadCall):
     emits_value = False
 
     def parse(self) -> None:
-        frame, op, dtype = self.frame, self.step.op, self.step.dtype
+        frame, op, dtype = self.frame, self.inst.op, self.inst.dtype
         assert op is not None
         self.register = register = vocabulary.register(dtype)
         self.combine, self.identity = (
             f"ge_{vocabulary.COMBINERS[op]}_{register}",
             vocabulary.identity(op, dtype),
         )
-        self.is_row = frame.schedule.vector_axis in frame.body.inner
+        self.is_row = frame.schedule.vector_axis in frame.ir.inner
         self.total, self.type = f"total{self.number}", f"ge_lane_{op.name}_{dtype.name}"
         definition = f"GE_DEFINE_TOTAL({self.type}, {register}, {self.combine}, {self.identity})"
         # A row that fits in shared memory leaves each thread too few terms to lose accuracy.
@@ -160,7 +160,7 @@ class ReduceCall(ThreadCall):
                 f"if (team.leads()) {frame.partials(self.number)}[team.part_of(blockIdx.x)] = part{self.number};",
             )
         else:
-            frame.define(self.number, rounded(value, self.step.dtype), self.note, depth=-1)
+            frame.define(self.number, rounded(value, self.inst.dtype), self.note, depth=-1)
 
     def combine_parts(self) -> None:
         frame = self.frame
@@ -168,7 +168,7 @@ class ReduceCall(ThreadCall):
         part = f"{frame.partials(self.number)}[team.part_of(blockIdx.x - part + other)]"
         with frame.block("for (ge_index other = team.rank(); other < parts; other += team.size)"):
             frame.write(f"{self.type}_add(&{self.total}, {part});")
-        frame.define(self.number, rounded(self._of_team(False), self.step.dtype), self.note, depth=-1)
+        frame.define(self.number, rounded(self._of_team(False), self.inst.dtype), self.note, depth=-1)
 
     def _of_team(self, is_row: bool) -> str:
         combine = f"[](auto a, auto b) {{ return {self.combine}(a, b); }}"
@@ -188,7 +188,7 @@ class Conversion(Op):
 
 @cache
 def conversion(target: DType, saturates: bool) -> Conversion:
-    """Return the op of a step that converts to `target`."""
+    """Return the op of an instruction that converts to `target`."""
     return Conversion("convert", Kind.ELEMENTWISE, target=target, saturates=saturates)
 
 
@@ -196,9 +196,9 @@ class ConvertCall(ApiCall):
     """Converts as the CPU's copy loops do."""
 
     def emit(self) -> None:
-        frame, op, (value,) = self.frame, self.step.op, self.arguments
+        frame, op, (value,) = self.frame, self.inst.op, self.arguments
         assert isinstance(op, Conversion)
-        source, target = vocabulary.register(frame.body.steps[self.step.arguments[0]].dtype), op.target
+        source, target = vocabulary.register(frame.ir.instructions[self.inst.arguments[0]].dtype), op.target
         frame.include(vocabulary.format_header(target))
 
         def limited(value: str, register: str) -> str:
@@ -208,7 +208,7 @@ class ConvertCall(ApiCall):
             return f"ge_limit_{register}({value}, -{largest}, {largest})"
 
         cast = f"ge_{target.name}_from_{source}({value})"
-        if self.step.dtype is not target:
+        if self.inst.dtype is not target:
             if source in ("c64", "c128"):
                 value, source = f"{value}.re", f"f{int(source[1:]) // 2}"
             odd = f"ge_{FLOAT32.name if source == 'bool' else 'odd'}_from_{source}({value})"
@@ -224,10 +224,10 @@ _THREAD_CALLS = {"transpose": TransposeCall, "gather": GatherCall, "matmul": Mat
 
 
 def call_for(frame: ThreadFrame, number: int) -> ApiCall:
-    """Return the emitter of step `number`."""
+    """Return the emitter of instruction `number`."""
     if number in frame.fetched:
         return FetchCall(frame, number)
-    if isinstance(frame.body.steps[number].op, Conversion):
+    if isinstance(frame.ir.instructions[number].op, Conversion):
         return ConvertCall(frame, number)
     name = call_name(frame, number)
     return (_THREAD_CALLS.get(name) or API_CALLS[name])(frame, number)

@@ -6,7 +6,7 @@ The schedule and the tile planner are the CPU's. A vector is the few elements th
 from collections.abc import Sequence
 
 from geruntime.compiler.cases import schedules_for
-from geruntime.compiler.kernel import Action, Body
+from geruntime.compiler.loop_ir import Action, LoopIR
 from geruntime.compiler.options import Target
 from geruntime.compiler.schedule import Case, Schedule, Sweep, ordered
 from geruntime.compiler.tile_layout import TileLayout, lay_out
@@ -29,25 +29,25 @@ MIN_SPLIT_ROW = 8192
 MIN_SPLIT_COLUMN = 256
 
 
-def cases_for(body: Body) -> list[TileLayout]:
-    """Return the cases of `body`: the usual one, and perhaps one for the shapes that this does not suit."""
-    first = schedules_for(body, TARGET)[0]
+def cases_for(ir: LoopIR) -> list[TileLayout]:
+    """Return the cases of `ir`: the usual one, and perhaps one for the shapes that this does not suit."""
+    first = schedules_for(ir, TARGET)[0]
     vector, lanes = first.vector_axis, first.lanes
-    moved = [step.dtype.itemsize for step in body.steps if step.accesses]
-    if max(moved) <= 2 and max(step.dtype.itemsize for step in body.steps) <= 4:
+    moved = [inst.dtype.itemsize for inst in ir.instructions if inst.accesses]
+    if max(moved) <= 2 and max(inst.dtype.itemsize for inst in ir.instructions) <= 4:
         lanes *= 2  # narrow elements need more lanes for a wide access
 
     def schedule(case: Case, cross: int | None = None) -> Schedule:
-        return ordered(Schedule(body, case, lanes, vector, cross))
+        return ordered(Schedule(ir, case, lanes, vector, cross))
 
-    if not body.inner:
+    if not ir.inner:
         plain = _map_layout(schedule(Case.MAP))
-        if body.product is not None:
+        if ir.product is not None:
             plain.schedule.case = Case.MATMUL
         if first.case is not Case.TRANSPOSE or first.cross_axis is None:
             return [plain]
         staged = lay_out(schedule(Case.TRANSPOSE, first.cross_axis), TARGET)
-        sides = [body.extents[vector], body.extents[first.cross_axis]]
+        sides = [ir.extents[vector], ir.extents[first.cross_axis]]
         known = [side for side in sides if isinstance(side, int)]
         if min(known, default=MIN_TRANSPOSED) < MIN_TRANSPOSED or not _fits(
             staged, transposed_tile(staged, 1)
@@ -55,20 +55,20 @@ def cases_for(body: Body) -> list[TileLayout]:
             return [plain]
         return [staged] if known == sides else [staged, plain]
 
-    if body.numbers(Action.SCAN):  # one thread walks a whole row, and keeps nothing
-        walked = schedule(Case.SPLIT_ROWS if vector in body.inner else Case.COLUMNS)
-        walked.case = Case.ROWS if vector in body.inner else Case.COLUMNS
+    if ir.numbers(Action.SCAN):  # one thread walks a whole row, and keeps nothing
+        walked = schedule(Case.SPLIT_ROWS if vector in ir.inner else Case.COLUMNS)
+        walked.case = Case.ROWS if vector in ir.inner else Case.COLUMNS
         return [TileLayout(walked)]
-    length = body.row_length
-    if vector not in body.inner:
+    length = ir.row_length
+    if vector not in ir.inner:
         is_short = isinstance(length, int) and length < MIN_SPLIT_COLUMN
         return [
             TileLayout(schedule(case)) for case in (Case.COLUMNS, Case.SPLIT_COLUMNS)[: 1 if is_short else 2]
         ]
     rows = _with_slots(schedule(Case.ROWS))
-    if isinstance(length, int) and length < MIN_SPLIT_ROW and len(body.inner) == 1:
+    if isinstance(length, int) and length < MIN_SPLIT_ROW and len(ir.inner) == 1:
         tile = [
-            round_up(length or 1, BLOCK * lanes) if axis == vector else 1 for axis in range(len(body.extents))
+            round_up(length or 1, BLOCK * lanes) if axis == vector else 1 for axis in range(len(ir.extents))
         ]
         if _fits(rows, tile):
             return [rows]
@@ -88,20 +88,20 @@ def transposed_tile(layout: TileLayout, turns: int) -> list[int]:
         schedule.vector_axis: TILE_THREADS * schedule.lanes * turns,
         schedule.cross_axis: tile_width(layout),
     }
-    return [sizes.get(axis, 1) for axis in range(len(schedule.body.extents))]
+    return [sizes.get(axis, 1) for axis in range(len(schedule.ir.extents))]
 
 
 def fetched(schedule: Schedule) -> list[int]:
     """Return the loads that a thread starts all at once, into slots of its own, before it needs the first."""
-    body = schedule.body
-    if schedule.case not in (Case.MAP, Case.ROWS) or body.product is not None or body.numbers(Action.SCAN):
+    ir = schedule.ir
+    if schedule.case not in (Case.MAP, Case.ROWS) or ir.product is not None or ir.numbers(Action.SCAN):
         return []
     return [
         number
-        for number in body.numbers(Action.LOAD)
-        if len(body.axes_of[number]) == len(body.extents)
-        and body.steps[number].accesses[0].strides[schedule.vector_axis] == 1
-        and body.steps[number].dtype.kind != "c"
+        for number in ir.numbers(Action.LOAD)
+        if len(ir.axes_of[number]) == len(ir.extents)
+        and ir.instructions[number].accesses[0].strides[schedule.vector_axis] == 1
+        and ir.instructions[number].dtype.kind != "c"
     ][:MAX_FETCHED]
 
 
@@ -113,12 +113,12 @@ def _map_layout(schedule: Schedule) -> TileLayout:
     for sweep in schedule.sweeps:
         sweep.loops = (*(axis for axis in schedule.around if axis not in sweep.loops), *sweep.loops)
     schedule.around = ()
-    return TileLayout(schedule) if schedule.body.product is not None else _with_slots(schedule)
+    return TileLayout(schedule) if schedule.ir.product is not None else _with_slots(schedule)
 
 
 def _with_slots(schedule: Schedule) -> TileLayout:
     """Begin with a sweep that fetches, and plan the slots in which threads keep values between sweeps."""
-    body, early = schedule.body, fetched(schedule)
+    ir, early = schedule.ir, fetched(schedule)
     for sweep in schedule.sweeps:
         sweep.recalled = sorted({*sweep.recalled, *(number for number in sweep.computed if number in early)})
         sweep.computed = [number for number in sweep.computed if number not in early]
@@ -127,7 +127,7 @@ def _with_slots(schedule: Schedule) -> TileLayout:
         schedule.sweeps.insert(0, Sweep(loops, early, []))
     layout = lay_out(schedule, TARGET)
     # With slots of one size, a thread's are its own whichever value a block holds, and need no barrier.
-    sizes = [body.steps[n].dtype.itemsize if n in early else x.itemsize for n, x in layout.kept.items()]
+    sizes = [ir.instructions[n].dtype.itemsize if n in early else x.itemsize for n, x in layout.kept.items()]
     for tensor in layout.kept.values():
-        tensor.itemsize, tensor.axes = max(sizes), tuple(range(len(body.extents)))
+        tensor.itemsize, tensor.axes = max(sizes), tuple(range(len(ir.extents)))
     return layout

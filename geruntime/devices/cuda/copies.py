@@ -1,11 +1,11 @@
-"""Strided copies, casts and layouts on a GPU. Each is a kernel body of a load, a conversion and a store."""
+"""Strided copies, casts and layouts on a GPU. Each is a loop IR of a load, a conversion and a store."""
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from geruntime.codegen.source import Source
-from geruntime.compiler.kernel import Access, Action, Body, Step
+from geruntime.codegen.source import KernelSource
+from geruntime.compiler.loop_ir import Access, Action, LoopInstruction, LoopIR
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.core.dtypes import DType, as_dtype
 from geruntime.core.tensor import Tensor, empty
@@ -14,12 +14,12 @@ from geruntime.devices.cuda.cases import cases_for
 from geruntime.devices.cuda.compiler import CudaCompiler
 from geruntime.devices.cuda.dialect import emit_kernel
 from geruntime.devices.cuda.driver import api, call
-from geruntime.devices.cuda.launch import Launch, Operand
+from geruntime.devices.cuda.kernel_call import KernelCall, Pointer
 from geruntime.devices.cuda.tiling import choose_blocks
 from geruntime.graph import dims
 from geruntime.graph.dims import Dim, Sizes
-from geruntime.graph.meanings import is_narrow
-from geruntime.transfer.layouts import Layout, layout_of, regions
+from geruntime.graph.reference_ops import is_narrow
+from geruntime.transfer.layouts import TensorLayout, layout_of, subcopies
 
 # An extent, and the strides of the destination and the source.
 Axis = tuple[int, int, int]
@@ -42,8 +42,8 @@ def _merged(axes: Sequence[Axis]) -> list[Axis]:
     return merged
 
 
-def copy_body(dst: DType, src: DType, saturate: bool, axes: Sequence[Axis]) -> tuple[Body, Sizes]:
-    """Return the body of a copy whose strides count elements, with symbols for all that does not shape its code."""
+def copy_ir(dst: DType, src: DType, saturate: bool, axes: Sequence[Axis]) -> tuple[LoopIR, Sizes]:
+    """Return the loop IR of a copy whose strides count elements, with symbols for all that does not shape its code."""
     values: dict[str, int] = {}
 
     def named(label: str, value: int, *, is_literal: bool) -> Dim:
@@ -58,18 +58,22 @@ def copy_body(dst: DType, src: DType, saturate: bool, axes: Sequence[Axis]) -> t
         tuple(named(f"s{side}{a}", x[side], is_literal=x[side] in (0, 1)) for a, x in enumerate(axes))
         for side in (1, 2)
     )
-    steps = [Step(Action.LOAD, src, accesses=(Access(0, source),))]
+    instructions = [LoopInstruction(Action.LOAD, src, accesses=(Access(0, source),))]
     if dst is not src or saturate:
         coded = _unsigned(dst.itemsize) if is_narrow(dst) else dst
-        steps.append(Step(Action.APPLY, coded, conversion(dst, saturate), (0,)))
-    steps.append(Step(Action.STORE, steps[-1].dtype, None, (len(steps) - 1,), (Access(1, to),)))
-    return Body(extents, frozenset(), tuple(steps)), Sizes(values)
+        instructions.append(LoopInstruction(Action.APPLY, coded, conversion(dst, saturate), (0,)))
+    instructions.append(
+        LoopInstruction(
+            Action.STORE, instructions[-1].dtype, None, (len(instructions) - 1,), (Access(1, to),)
+        )
+    )
+    return LoopIR(extents, frozenset(), tuple(instructions)), Sizes(values)
 
 
 @cache
-def copy_kernel(body: Body) -> tuple[list[TileLayout], Source]:
+def copy_kernel(ir: LoopIR) -> tuple[list[TileLayout], KernelSource]:
     """Return the tiling cases and the source of a copy."""
-    cases = cases_for(body)
+    cases = cases_for(ir)
     return cases, emit_kernel(cases)
 
 
@@ -106,25 +110,25 @@ class Copier:
         for launch, dst_offset, src_offset in self._plan(
             layout_of(dst), layout_of(src), saturate, (to | source) % 8
         ):
-            launch.queue([Operand(0, source + src_offset), Operand(0, to + dst_offset)], stream)
+            launch.queue([Pointer(0, source + src_offset), Pointer(0, to + dst_offset)], stream)
         return []
 
     def _new_plan(
-        self, dst: Layout, src: Layout, saturate: bool, low_bits: int
-    ) -> list[tuple[Launch, int, int]]:
+        self, dst: TensorLayout, src: TensorLayout, saturate: bool, low_bits: int
+    ) -> list[tuple[KernelCall, int, int]]:
         planned = []
-        for dst_offset, src_offset, axes in regions(dst, src):
+        for dst_offset, src_offset, axes in subcopies(dst, src):
             if dst.dtype is src.dtype and not saturate:
                 launch = self.move([*axes, (dst.dtype.itemsize, 1, 1)], low_bits | dst_offset | src_offset)
             else:
                 scaled = [
                     (n, to // dst.dtype.itemsize, source // src.dtype.itemsize) for n, to, source in axes
                 ]
-                launch = self._launch(*copy_body(dst.dtype, src.dtype, saturate, _merged(scaled)))
+                launch = self._launch(*copy_ir(dst.dtype, src.dtype, saturate, _merged(scaled)))
             planned.append((launch, dst_offset, src_offset))
         return planned
 
-    def move(self, axes: Sequence[Axis], low_bits: int) -> Launch:
+    def move(self, axes: Sequence[Axis], low_bits: int) -> KernelCall:
         """Plan to move bytes, in the widest words that the axes and the `low_bits` of the addresses allow."""
         merged = _merged(axes)
         run = next((axis for axis in merged if axis[1:] == (1, 1)), (1, 1, 1))
@@ -134,13 +138,13 @@ class Copier:
             low_bits |= to | source
         size = low_bits & -low_bits
         words = [*((n, to // size, source // size) for n, to, source in rest), (run[0] // size, 1, 1)]
-        return self._launch(*copy_body(_unsigned(size), _unsigned(size), False, _merged(words)))
+        return self._launch(*copy_ir(_unsigned(size), _unsigned(size), False, _merged(words)))
 
-    def _launch(self, body: Body, sizes: Sizes) -> Launch:
-        cases, source = copy_kernel(body)
+    def _launch(self, ir: LoopIR, sizes: Sizes) -> KernelCall:
+        cases, source = copy_kernel(ir)
         tiling = choose_blocks(cases, sizes, self._processors, has_cublas=False)
         data = [tiling.values[x] if isinstance(x, str) else sizes(x) for x in source.fields[tiling.key]]
-        return Launch(self._compiler, source, tiling, [tiling.key, 0, *data])
+        return KernelCall(self._compiler, source, tiling, [tiling.key, 0, *data])
 
 
 def _is_aligned(tensor: Tensor) -> bool:

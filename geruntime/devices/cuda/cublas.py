@@ -62,7 +62,7 @@ class Cublas:
                 for matrix, address, offset in zip(gemm.matrices, addresses, offsets, strict=True)
             )
             self._call(
-                "cublasGemmStridedBatchedEx", self._handle, *transposed, gemm.columns, gemm.rows, gemm.depth,
+                "cublasGemmStridedBatchedEx", self._handle, *transposed, gemm.columns, gemm.rows, gemm.k,
                 byref(scalar(1)), *right, *left, byref(scalar(0)), *result, gemm.batch, compute, _GEMM_DEFAULT,
             )  # fmt: skip
 

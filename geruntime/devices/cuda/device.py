@@ -16,7 +16,7 @@ from geruntime.devices.cuda.copies import Copier
 from geruntime.devices.cuda.cublas import WORKSPACE_BYTES, Cublas
 from geruntime.devices.cuda.driver import DEFAULT_STREAM, Context, Resource, api, call
 from geruntime.devices.cuda.transfers import Transfers
-from geruntime.graph.meanings import Array
+from geruntime.graph.reference_ops import Array
 
 DLPACK_CUDA = 2
 NO_HANDSHAKE = -1

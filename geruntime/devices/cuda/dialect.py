@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from geruntime.codegen.api_call import write_calls
-from geruntime.codegen.source import UNNAMED, Source, function
-from geruntime.compiler.kernel import Action
+from geruntime.codegen.source import UNNAMED, KernelSource, function
+from geruntime.compiler.loop_ir import Action
 from geruntime.compiler.schedule import Case, Sweep
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.devices.cuda.calls import TransposeCall, call_for
@@ -13,10 +13,10 @@ from geruntime.devices.cuda.cases import BLOCK
 from geruntime.devices.cuda.frame import ThreadFrame
 
 
-def emit_kernel(cases: Sequence[TileLayout]) -> Source:
+def emit_kernel(cases: Sequence[TileLayout]) -> KernelSource:
     """Return the source of the kernel with these tiling cases, for 32-bit indices."""
     frames = [_write_case(ThreadFrame(layout)) for layout in cases]
-    launch = f"ge_launch<{frames[0].port_count + 1}, {2 + max(len(frame.fields) for frame in frames)}>"
+    launch = f"ge_launch<{frames[0].operand_count + 1}, {2 + max(len(frame.fields) for frame in frames)}>"
     names = [f"{UNNAMED}_{frame.schedule.case}" for frame in frames]
     functions = [
         function(f"GE_INLINE void {name}(const {launch} *launch)", frame.lines())
@@ -28,7 +28,7 @@ def emit_kernel(cases: Sequence[TileLayout]) -> Source:
     entry = f'extern "C" __global__ __launch_bounds__({BLOCK})\n'
     entry += f"void {UNNAMED}(const __grid_constant__ {launch} launch)"
     text = "\n\n".join([*functions, function(entry, [*choices, f"{names[0]}(&launch);"])])
-    draft = Source(
+    draft = KernelSource(
         UNNAMED,
         (*frames[0].settings.items(), ("GE_INDEX", "int32_t")),
         ('"block.h"', *sorted(set().union(*(frame.includes for frame in frames)))),
@@ -39,7 +39,7 @@ def emit_kernel(cases: Sequence[TileLayout]) -> Source:
     return draft.named()
 
 
-def with_wide_indices(source: Source) -> Source:
+def with_wide_indices(source: KernelSource) -> KernelSource:
     """Return the same kernel for tensors too large for 32-bit indices."""
     return replace(source, settings=tuple((dict(source.settings) | {"GE_INDEX": "int64_t"}).items())).named()
 
@@ -50,8 +50,8 @@ def _write_case(frame: ThreadFrame) -> ThreadFrame:
         _write_transposed(frame)
         return frame
     frame.spans("blockIdx.x")
-    if frame.body.inner:
-        frame.pin(frame.body.outer, is_shared=True)
+    if frame.ir.inner:
+        frame.pin(frame.ir.outer, is_shared=True)
     if schedule.case.is_split:
         frame.write(f"const ge_index phase = launch->tiling[1], part = blockIdx.x % {frame.field('parts')};")
     phase = 0
@@ -65,7 +65,7 @@ def _write_transposed(frame: ThreadFrame) -> None:
     """Take one tile after another, each arriving in one slot of its queue while the other slot is computed on."""
     schedule, units = frame.schedule, frame.field("units")
     staged = [TransposeCall(frame, number) for number in frame.layout.staged]
-    loads = [call for call in staged if call.step.action is Action.LOAD]
+    loads = [call for call in staged if call.inst.action is Action.LOAD]
     with frame.block("const auto fetch = [&](uint32_t unit, int slot)", "};"):
         frame.spans("unit")
         frame.pin(schedule.around, is_shared=False)
@@ -83,13 +83,13 @@ def _write_transposed(frame: ThreadFrame) -> None:
 
 
 def _write_sweep(frame: ThreadFrame, sweep: Sweep, phase: int) -> None:
-    body, is_split = frame.body, frame.schedule.case.is_split
+    ir, is_split = frame.ir, frame.schedule.case.is_split
     calls = [call_for(frame, number) for number in sweep.computed if not frame.is_known(number)]
     condition = ""
     if is_split and frame.schedule.reductions(sweep):
         condition = f"phase == {phase}"
-    elif body.inner and any(call.step.action is Action.STORE for call in calls):
+    elif ir.inner and any(call.inst.action is Action.STORE for call in calls):
         # Every thread of a team, and every part, knows a row's results. One of them stores those.
         alone = f" && {frame.team()}.leads(){' && part == 0' if is_split else ''}"
-        condition = "live" if body.inner <= set(sweep.loops) else f"live{alone}"
+        condition = "live" if ir.inner <= set(sweep.loops) else f"live{alone}"
     write_calls(frame, sweep, calls, condition, frame.nest(sweep.loops))

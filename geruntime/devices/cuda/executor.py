@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from geruntime.compiler.kernel import Action
+from geruntime.compiler.loop_ir import Action
 from geruntime.compiler.program import Program
 from geruntime.core.errors import GeIndexError
 from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor, allocate
 from geruntime.devices.cuda.driver import DEFAULT_STREAM, Resource, api, call
-from geruntime.devices.cuda.launch import Launch, Operand
+from geruntime.devices.cuda.kernel_call import KernelCall, Pointer
 from geruntime.devices.cuda.tiling import BlockTiling
 from geruntime.graph.dims import Sizes
-from geruntime.graph.meanings import Array, index_error
 from geruntime.graph.reference import evaluate
+from geruntime.graph.reference_ops import Array, index_error
 from geruntime.tasks.definitions import (
     Address,
     CopyTask,
@@ -75,7 +75,7 @@ class GraphExecutor:
         self._gathers = {
             number
             for number, task in enumerate(tasks)
-            if isinstance(task, KernelTask) and task.work.body.numbers(Action.GATHER)
+            if isinstance(task, KernelTask) and task.instruction.ir.numbers(Action.GATHER)
         }
         self._stages = self._cut()
         # On the GPU from the first run on.
@@ -151,12 +151,14 @@ class GraphExecutor:
     def _check_indices(self) -> None:
         fault = np.empty(FAULT_WORDS, np.int64)
         self._device.download(fault, self._table_address)
-        step, number, index, size = fault.tolist()
-        if step:
+        faulted, number, index, size = fault.tolist()
+        if faulted:
             self._bases = []  # so that the next run writes the table again
             task = self._tasks[number]
             assert isinstance(task, KernelTask)
-            raise GeIndexError(f"{task.work.step_nodes[step - 1].origin}: {index_error(index, size)}")
+            raise GeIndexError(
+                f"{task.instruction.value_nodes[faulted - 1].origin}: {index_error(index, size)}"
+            )
 
     # Addresses
 
@@ -169,10 +171,10 @@ class GraphExecutor:
             return self._constants[address.slot].address + address.offset
         return self._bases[self._entry(address)] + address.offset
 
-    def _operand(self, address: Address) -> Operand:
+    def _operand(self, address: Address) -> Pointer:
         if address.region is Region.CONSTANT:
-            return Operand(0, self._resolved(address))
-        return Operand(self._table_address + 8 * (FAULT_WORDS + self._entry(address)), address.offset)
+            return Pointer(0, self._resolved(address))
+        return Pointer(self._table_address + 8 * (FAULT_WORDS + self._entry(address)), address.offset)
 
     # Capture
 
@@ -225,10 +227,10 @@ class GraphExecutor:
         finally:
             api.cuGraphDestroy(graph)
 
-    def _prepare(self, task: Task) -> Launch | None:
+    def _prepare(self, task: Task) -> KernelCall | None:
         if isinstance(task, CopyTask) and task.nbytes:
             # A bound tensor is sure to be aligned only to its elements.
-            return self._device.copier.move([(task.nbytes, 1, 1)], task.work.node.dtype.itemsize)
+            return self._device.copier.move([(task.nbytes, 1, 1)], task.instruction.node.dtype.itemsize)
         if not isinstance(task, KernelTask):
             return None
         assert isinstance(task.tiling, BlockTiling)
@@ -236,11 +238,13 @@ class GraphExecutor:
             self._device.cublas_workspace(task.stream)
             if task.tiling.gemm.is_stored:
                 return None
-        return Launch(
+        return KernelCall(
             self._device.compiler, self._backend.sources[task.symbol], task.tiling, task.tiling_data
         )
 
-    def _queue(self, number: int, task: KernelTask | CopyTask, launch: Launch | None, stream: Any) -> None:
+    def _queue(
+        self, number: int, task: KernelTask | CopyTask, launch: KernelCall | None, stream: Any
+    ) -> None:
         if matrices := _matrices(task):
             gemm, cublas = task.tiling.gemm, self._device.cublas  # type: ignore[union-attr]
             assert cublas is not None
@@ -258,7 +262,7 @@ class GraphExecutor:
     def _evaluate(self, number: int, marks: list[Resource]) -> None:
         task = self._tasks[number]
         assert isinstance(task, ReferenceTask)
-        node = task.work.node
+        node = task.instruction.node
         *inputs, result = (np.empty(self._sizes.shape(x.shape), x.dtype.numpy) for x in (*node.inputs, node))
         *sources, destination = map(self._resolved, task.addresses)
         for mark in marks[:1]:
@@ -274,7 +278,7 @@ class GraphExecutor:
 def _matrices(task: Task) -> list[Address]:
     """Return the addresses that a task gives cuBLAS."""
     if isinstance(task, KernelTask) and isinstance(task.tiling, BlockTiling) and task.tiling.gemm:
-        return [task.addresses[matrix.port] for matrix in task.tiling.gemm.matrices]
+        return [task.addresses[matrix.operand] for matrix in task.tiling.gemm.matrices]
     return []
 
 

@@ -22,19 +22,19 @@ class ThreadFrame(Frame):
 
     def define(self, number: int, expression: str, note: str, *, depth: int | None = None) -> None:
         super().define(number, expression, note, depth=depth)
-        self._homes[number] = self._scopes[self._step_depths[number]]
+        self._homes[number] = self._scopes[self._value_depths[number]]
 
     def is_known(self, number: int) -> bool:
-        """Tell whether the value of a step is still in scope."""
+        """Tell whether the value of an instruction is still in scope."""
         return any(scope is self._homes.get(number) for scope in self._scopes)
 
     def spans(self, unit: str) -> None:
         """Write the tile's share of each axis."""
         self.write(f"uint32_t digits = {unit};")
-        for axis in [*sorted(self.body.inner, reverse=True), *reversed(self.body.outer)]:
-            extent = self.field(f"extent{axis}", self.body.extents[axis])
+        for axis in [*sorted(self.ir.inner, reverse=True), *reversed(self.ir.outer)]:
+            extent = self.field(f"extent{axis}", self.ir.extents[axis])
             span = f"{{0, {extent}}}"
-            if axis not in self.body.inner or self.schedule.case.is_split:
+            if axis not in self.ir.inner or self.schedule.case.is_split:
                 span = (
                     f"ge_next_span(&digits, {self.field(f'count{axis}')}, {extent}, {self.tile_size(axis)})"
                 )
@@ -61,8 +61,8 @@ class ThreadFrame(Frame):
             for axis in axes:
                 start = f", at = threadIdx.x * {slot}" if counts and slot and axis == axes[0] else ""
                 advance = f", at += blockDim.x * {slot}" if counts and slot and axis == axes[-1] else ""
-                step = self.field(f"threads{axis}") + self._in_lanes(axis)
-                header = f"i{axis} = {self._start(axis)}{start}; i{axis} < span{axis}.end; i{axis} += {step}{advance}"
+                jump = self.field(f"threads{axis}") + self._in_lanes(axis)
+                header = f"i{axis} = {self._start(axis)}{start}; i{axis} < span{axis}.end; i{axis} += {jump}{advance}"
                 loops.enter_context(self.block(f"GE_ROLLED for (ge_index {header})"))
                 self._enter(axis)
             yield
@@ -88,7 +88,7 @@ class ThreadFrame(Frame):
             self.write(f"ge_keep({self.slot(number)}, v{number});")
 
     def recall(self, number: int) -> None:
-        dtype = self.body.steps[number].dtype
+        dtype = self.ir.instructions[number].dtype
         if number in self.fetched:
             slot = f"ge_fetched<{dtype.itemsize}>({self.slot(number)})"
             self.define(number, f"ge_load_{dtype.name}({slot}, {self.lane_count})", "load", depth=-1)
@@ -97,9 +97,11 @@ class ThreadFrame(Frame):
             self.define(number, value, "from an earlier sweep", depth=-1)
 
     def queued_tile(self, number: int) -> str:
-        """Return the transposed tile of step `number` in the current `slot` of its queue."""
+        """Return the transposed tile of instruction `number` in the current `slot` of its queue."""
         tensor = self.layout.staged[number]
-        block = next(b for b in self.layout.blocks for tenant in b.tenants if tensor in tenant.tensors)
+        block = next(
+            b for b in self.layout.blocks for live_range in b.live_ranges if tensor in live_range.tensors
+        )
         return f"{self.staged_tile(number)} + slot * {self.field(f'{block.name}_slot')} / {tensor.itemsize}"
 
     def staged_address(self, number: int) -> str:
@@ -114,7 +116,7 @@ class ThreadFrame(Frame):
 
     def product(self) -> str:
         """Return where cuBLAS leaves the matrix product."""
-        assert self.body.product is not None
-        element = vocabulary.element(self.body.steps[self.body.product].dtype)
-        self._port_names[self.port_count] = "product"
-        return self._declare("product", f"const {element} *const", f"launch->operands[{self.port_count}]")
+        assert self.ir.product is not None
+        element = vocabulary.element(self.ir.instructions[self.ir.product].dtype)
+        self._operand_names[self.operand_count] = "product"
+        return self._declare("product", f"const {element} *const", f"launch->operands[{self.operand_count}]")

@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import NamedTuple
 
-from geruntime.compiler.kernel import Action, Body
+from geruntime.compiler.loop_ir import Action, LoopIR
 from geruntime.core.dtypes import FLOAT32, FLOAT64, DType
 from geruntime.graph import dims
 from geruntime.graph.dims import Sizes
@@ -17,7 +17,7 @@ _INT_MAX = 2**31 - 1
 class Matrix(NamedTuple):
     """A row-major matrix, or the transpose of one, in one of a kernel's operands. Strides count elements."""
 
-    port: int
+    operand: int
     is_transposed: bool
     leading: int
     batch_stride: int
@@ -29,7 +29,7 @@ class Gemm(NamedTuple):
     dtype: DType
     rows: int
     columns: int
-    depth: int
+    k: int
     batch: int
     matrices: tuple[Matrix, ...]  # left, right and result, as in each entry of `offsets`
     offsets: tuple[tuple[int, ...], ...]
@@ -37,32 +37,32 @@ class Gemm(NamedTuple):
     is_stored: bool
 
 
-def workspace_port(body: Body) -> int:
-    """Return the operand that follows those of the steps."""
-    return 1 + max(access.port for step in body.steps for access in step.accesses)
+def workspace_operand(ir: LoopIR) -> int:
+    """Return the operand that follows those of the instructions."""
+    return 1 + max(access.operand for inst in ir.instructions for access in inst.accesses)
 
 
-def plan_gemm(body: Body, sizes: Sizes) -> Gemm | None:
-    """Return the calls for the product of `body`, or None if it has none that cuBLAS can compute."""
-    if body.product is None or body.steps[body.product].dtype not in (FLOAT32, FLOAT64):
+def plan_gemm(ir: LoopIR, sizes: Sizes) -> Gemm | None:
+    """Return the calls for the product of `ir`, or None if it has none that cuBLAS can compute."""
+    if ir.product is None or ir.instructions[ir.product].dtype not in (FLOAT32, FLOAT64):
         return None
-    if [step.action for step in body.steps] == [Action.MATMUL, Action.STORE]:
-        (store,) = body.steps[1].accesses
-        gemm = _plan(body, sizes, store.port, store.strides, is_stored=True)
+    if [inst.action for inst in ir.instructions] == [Action.MATMUL, Action.STORE]:
+        (store,) = ir.instructions[1].accesses
+        gemm = _plan(ir, sizes, store.operand, store.strides, is_stored=True)
         if gemm and not gemm.matrices[2].is_transposed:
             return gemm
-    return _plan(body, sizes, workspace_port(body), dims.dense_strides(body.extents), is_stored=False)
+    return _plan(ir, sizes, workspace_operand(ir), dims.dense_strides(ir.extents), is_stored=False)
 
 
-def _plan(body: Body, sizes: Sizes, port: int, result: dims.Shape, *, is_stored: bool) -> Gemm | None:
-    assert body.product is not None
-    step = body.steps[body.product]
-    left, right = step.accesses
-    depth = sizes(step.size)
+def _plan(ir: LoopIR, sizes: Sizes, operand: int, result: dims.Shape, *, is_stored: bool) -> Gemm | None:
+    assert ir.product is not None
+    inst = ir.instructions[ir.product]
+    left, right = inst.accesses
+    k = sizes(inst.size)
     # Each axis is its extent and then its stride in the three matrices.
-    walks = map(sizes.shape, (body.extents, left.strides, right.strides, result))
+    walks = map(sizes.shape, (ir.extents, left.strides, right.strides, result))
     *batches, rows, columns = zip(*walks, strict=True)
-    if not depth or not all(axis[0] for axis in (*batches, rows, columns)):
+    if not k or not all(axis[0] for axis in (*batches, rows, columns)):
         return None
     groups = [rows]
     for axis in reversed([axis for axis in batches if axis[0] > 1]):
@@ -78,27 +78,27 @@ def _plan(body: Body, sizes: Sizes, port: int, result: dims.Shape, *, is_stored:
         (1, 0, 0, 0)
     ]
     found = (
-        _matrix(left.port, (rows[0], rows[1]), (depth, sizes(left.private_stride)), batch[1]),
-        _matrix(right.port, (depth, sizes(right.private_stride)), (columns[0], columns[2]), batch[2]),
-        _matrix(port, (rows[0], rows[3]), (columns[0], columns[3]), batch[3]),
+        _matrix(left.operand, (rows[0], rows[1]), (k, sizes(left.private_stride)), batch[1]),
+        _matrix(right.operand, (k, sizes(right.private_stride)), (columns[0], columns[2]), batch[2]),
+        _matrix(operand, (rows[0], rows[3]), (columns[0], columns[3]), batch[3]),
     )
     matrices = tuple(matrix for matrix in found if matrix)
-    is_regular = (
-        len(matrices) == 3 and min(batch) >= 0 and max(rows[0], columns[0], depth, batch[0]) <= _INT_MAX
-    )
+    is_regular = len(matrices) == 3 and min(batch) >= 0 and max(rows[0], columns[0], k, batch[0]) <= _INT_MAX
     if not is_regular or math.prod(axis[0] for axis in repeated) > MAX_CALLS:
         return None
     offsets = tuple(
         tuple(sum(i * axis[which] for i, axis in zip(index, repeated, strict=True)) for which in (1, 2, 3))
         for index in itertools.product(*(range(axis[0]) for axis in repeated))
     )
-    return Gemm(step.dtype, rows[0], columns[0], depth, batch[0], matrices, offsets, is_stored)
+    return Gemm(inst.dtype, rows[0], columns[0], k, batch[0], matrices, offsets, is_stored)
 
 
-def _matrix(port: int, rows: tuple[int, int], columns: tuple[int, int], batch_stride: int) -> Matrix | None:
+def _matrix(
+    operand: int, rows: tuple[int, int], columns: tuple[int, int], batch_stride: int
+) -> Matrix | None:
     """Describe a matrix whose `rows` and `columns` are each an extent and a stride."""
-    for is_transposed, (lines, leading), (length, step) in ((False, rows, columns), (True, columns, rows)):
+    for is_transposed, (lines, leading), (length, stride) in ((False, rows, columns), (True, columns, rows)):
         leading = length if lines == 1 else leading
-        if (length == 1 or step == 1) and length <= leading <= _INT_MAX:
-            return Matrix(port, is_transposed, leading, batch_stride)
+        if (length == 1 or stride == 1) and length <= leading <= _INT_MAX:
+            return Matrix(operand, is_transposed, leading, batch_stride)
     return None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from geruntime.compiler.kernel import Action
+from geruntime.compiler.loop_ir import Action
 from geruntime.compiler.schedule import Case
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.compiler.tiling import Tiling
@@ -45,7 +45,7 @@ class BlockTiling(Tiling):
     @cached_property
     def _team(self) -> tuple[int, int]:
         """How far apart the threads that share a reduction are, and how many."""
-        inner = self.layout.schedule.body.inner
+        inner = self.layout.schedule.ir.inner
         before = next((position for position, axis in enumerate(self.threads) if axis in inner), 0)
         return math.prod(list(self.threads.values())[:before]), math.prod(
             self.threads[axis] for axis in inner
@@ -53,15 +53,13 @@ class BlockTiling(Tiling):
 
     def _vector_bytes(self, number: int) -> int:
         schedule = self.layout.schedule
-        return schedule.lanes * schedule.body.steps[number].lane_bytes
+        return schedule.lanes * schedule.ir.instructions[number].lane_bytes
 
     @cached_property
     def tile_bytes(self) -> int:
         """The shared memory of a block: its tiles, and then the place where the warps of a team meet."""
         stride, size = self._team
-        meeting = (
-            self.layout.schedule.body.numbers(Action.REDUCE) if size > 1 and stride * size > WARP else []
-        )
+        meeting = self.layout.schedule.ir.numbers(Action.REDUCE) if size > 1 and stride * size > WARP else []
         return self.layout.total_bytes(self.tile) + self.block * max(
             map(self._vector_bytes, meeting), default=0
         )
@@ -69,7 +67,7 @@ class BlockTiling(Tiling):
     @cached_property
     def _partials(self) -> dict[str, int]:
         schedule = self.layout.schedule
-        numbers = schedule.body.numbers(Action.REDUCE) if schedule.case.is_split else []
+        numbers = schedule.ir.numbers(Action.REDUCE) if schedule.case.is_split else []
         teams = self.units * self.block // self._team[1]
         return {f"partials{n}": round_up(teams * self._vector_bytes(n), 64) for n in numbers}
 
@@ -103,16 +101,16 @@ def choose_blocks(
     cases: Sequence[TileLayout], sizes: Sizes, processors: int, *, has_cublas: bool
 ) -> BlockTiling:
     """Return the tiling of a kernel for a GPU with this many multiprocessors."""
-    body = cases[0].schedule.body
+    ir = cases[0].schedule.ir
     tiler, key = _Tiler(cases[0], sizes, processors), 0
     if not tiler.suits() and len(cases) > 1:
         tiler, key = _Tiler(cases[1], sizes, processors), 1
     extents, units = tiler.extents, tiler.blocks()
     reaches = [math.prod(max(extent, 1) for extent in extents)]
-    for step in body.steps:
-        for access in step.accesses:
+    for inst in ir.instructions:
+        for access in inst.accesses:
             strides = sizes.shape((*access.strides, access.private_stride, 1))
-            lengths = (*extents, sizes(step.size), sizes(step.size))
+            lengths = (*extents, sizes(inst.size), sizes(inst.size))
             reaches.append(sum(abs(a) * max(abs(b), 1) for a, b in zip(strides, lengths, strict=True)))
     is_queued = tiler.case is Case.TRANSPOSE and units >= tiler.busy * TILES_PER_BLOCK
     return BlockTiling(
@@ -124,7 +122,7 @@ def choose_blocks(
         tiler.threads,
         grid=ceil_div(units, TILES_PER_BLOCK if is_queued else 1),
         is_wide=max(reaches) >= NARROW_LIMIT,
-        gemm=plan_gemm(body, sizes) if has_cublas else None,
+        gemm=plan_gemm(ir, sizes) if has_cublas else None,
     )
 
 
@@ -136,22 +134,22 @@ def _covering_power(count: int) -> int:
 class _Tiler:
     def __init__(self, layout: TileLayout, sizes: Sizes, processors: int) -> None:
         schedule = layout.schedule
-        self._layout, self._body, self._vector = layout, schedule.body, schedule.vector_axis
+        self._layout, self._ir, self._vector = layout, schedule.ir, schedule.vector_axis
         self.case = schedule.case
-        self.extents = sizes.shape(self._body.extents)
+        self.extents = sizes.shape(self._ir.extents)
         self.busy = processors * BLOCKS_PER_PROCESSOR
-        self._steps = [schedule.lanes if axis == self._vector else 1 for axis in range(len(self.extents))]
-        self._points = list(map(ceil_div, self.extents, self._steps))
+        self._widths = [schedule.lanes if axis == self._vector else 1 for axis in range(len(self.extents))]
+        self._points = list(map(ceil_div, self.extents, self._widths))
         axes = sorted(range(len(self.extents)), key=lambda axis: (axis == self._vector, axis), reverse=True)
-        self._inner = [axis for axis in axes if axis in self._body.inner]
-        self._outer = [axis for axis in axes if axis not in self._body.inner]
+        self._inner = [axis for axis in axes if axis in self._ir.inner]
+        self._outer = [axis for axis in axes if axis not in self._ir.inner]
         self.threads: dict[int, int] = {}
         self.tile = [1] * len(axes)
         if self.case is Case.TRANSPOSE:
             self._size_transposed()
         elif not self._inner:
             self._size_map()
-        elif self._body.numbers(Action.SCAN):
+        elif self._ir.numbers(Action.SCAN):
             self._spread(self._outer, WARP)
             self._spread(self._inner, 1)
         elif schedule.is_across:
@@ -177,7 +175,7 @@ class _Tiler:
         return self._layout.total_bytes(self.tile) <= limits.TILE_BYTES
 
     def _turns(self, axis: int) -> int:
-        return self.tile[axis] // (self.threads[axis] * self._steps[axis])
+        return self.tile[axis] // (self.threads[axis] * self._widths[axis])
 
     def _parts(self) -> int:
         turns = math.prod(map(self._turns, self._inner))
@@ -196,7 +194,7 @@ class _Tiler:
     def _assign(self, axis: int, threads: int) -> None:
         self.threads[axis] = threads
         covered = round_up(max(self._points[axis], 1), threads) if axis in self._inner else threads
-        self.tile[axis] = covered * self._steps[axis]
+        self.tile[axis] = covered * self._widths[axis]
 
     def _fill_warp(self) -> None:
         last = list(self.threads)[-1]
@@ -253,4 +251,4 @@ class _Tiler:
         for axis in reversed(self._inner):
             turns = ceil_div(self._turns(axis), parts)
             parts = max(parts // ceil_div(self._turns(axis), turns), 1)
-            self.tile[axis] = turns * self.threads[axis] * self._steps[axis]
+            self.tile[axis] = turns * self.threads[axis] * self._widths[axis]

@@ -6,7 +6,7 @@
 
 /* The first index that a run finds out of range. */
 typedef struct {
-    int64_t step; /* the number of the step that met it, plus 1; 0 while all is well */
+    int64_t instruction; /* the number of the one that met it, plus 1; 0 while all is well */
     int64_t index, size;
 } ge_fault;
 
@@ -61,10 +61,11 @@ static inline ge_span ge_stretch(ge_span span, int64_t begin, int64_t length) {
     if (turn * GE_LANES * sizeof *(pointer) % 64 == 0) __builtin_prefetch(pointer, for_writing)
 
 /* Counts a negative index from the end. Records a fault and returns -1 if it is out of range. */
-static inline int64_t ge_checked_index(const ge_launch *launch, int step, int64_t index, int64_t size) {
+static inline int64_t ge_checked_index(const ge_launch *launch, int instruction, int64_t index, int64_t size) {
     int64_t wrapped = index < 0 ? index + size : index, none = 0;
     if (__builtin_expect((uint64_t)wrapped < (uint64_t)size, 1)) return wrapped;
-    if (__atomic_compare_exchange_n(&launch->fault->step, &none, step + 1, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+    if (__atomic_compare_exchange_n(&launch->fault->instruction, &none, instruction + 1, 0, __ATOMIC_RELAXED,
+                                    __ATOMIC_RELAXED))
         launch->fault->index = index, launch->fault->size = size;
     return -1;
 }

@@ -1,7 +1,7 @@
 /* The matrix product of product.h. setup.py compiles this file for each instruction set, named by VARIANT, and each
  * type, named by REGISTER.
  *
- *     for each slice of the depth          whose rows of the left factor stay in the second cache
+ *     for each slice of K                  whose rows of the left operand stay in the second cache
  *         for each group of panels         as wide as a block, which stays in the first
  *             for each block of rows       in registers
  */
@@ -58,52 +58,52 @@ GE_INLINE void copy_matrix(Scalar *copy, int64_t pitch, const Scalar *source, in
     }
 }
 
-static void copy_left(const ge_product *p, int64_t begin, int64_t depth) {
-    const ge_loop *rows = p->rows.loops, *depths = p->depths.loops;
-    const Scalar *corner = (const Scalar *)p->left + rows->span.begin * rows->stride + begin * depths->stride;
-    copy_matrix(p->left_copy, GE_LEFT_PITCH, corner, p->row_count, depth, rows->stride, depths->stride);
+static void copy_left(const ge_product *p, int64_t begin, int64_t K) {
+    const ge_loop *rows = p->rows.loops, *terms = p->terms.loops;
+    const Scalar *corner = (const Scalar *)p->left + rows->span.begin * rows->stride + begin * terms->stride;
+    copy_matrix(p->left_copy, GE_LEFT_PITCH, corner, p->row_count, K, rows->stride, terms->stride);
 }
 
 /* Rows that are dense are read a few at a time, right across the panels. */
-static void copy_right(const ge_product *p, int64_t begin, int64_t depth) {
-    const int64_t down = p->depth_stride, across = p->column_stride, columns = length(p->columns);
-    const int64_t whole = columns - columns % GE_PANEL_COLUMNS, height = across == 1 ? 8 : depth;
+static void copy_right(const ge_product *p, int64_t begin, int64_t K) {
+    const int64_t down = p->k_stride, across = p->column_stride, columns = length(p->columns);
+    const int64_t whole = columns - columns % GE_PANEL_COLUMNS, height = across == 1 ? 8 : K;
     const Scalar *corner = (const Scalar *)p->right + begin * down + p->columns.begin * across;
     Scalar *panels = p->right_copy;
-    for (int64_t k = 0; k < depth; k += height)
+    for (int64_t k = 0; k < K; k += height)
         for (int64_t j = 0; j < whole; j += GE_PANEL_COLUMNS)
-            copy_matrix(panels + j * depth + k * GE_PANEL_COLUMNS, GE_PANEL_COLUMNS, corner + k * down + j * across,
-                        ge_least(depth - k, height), GE_PANEL_COLUMNS, down, across);
+            copy_matrix(panels + j * K + k * GE_PANEL_COLUMNS, GE_PANEL_COLUMNS, corner + k * down + j * across,
+                        ge_least(K - k, height), GE_PANEL_COLUMNS, down, across);
     if (whole == columns) return;
     /* Stale bytes in the unused columns could be denormals, which are slow. */
-    Scalar *last = __builtin_memset(panels + whole * depth, 0, depth * GE_PANEL_COLUMNS * sizeof *panels);
-    copy_matrix(last, GE_PANEL_COLUMNS, corner + whole * across, depth, columns - whole, down, across);
+    Scalar *last = __builtin_memset(panels + whole * K, 0, K * GE_PANEL_COLUMNS * sizeof *panels);
+    copy_matrix(last, GE_PANEL_COLUMNS, corner + whole * across, K, columns - whole, down, across);
 }
 
-/* Slices are of nearly equal depth, and all but the last are whole runs. */
+/* Slices are of nearly equal K, and all but the last are whole runs. */
 static void next_slice(ge_product *p) {
-    const int64_t begin = p->slice.end, rest = p->depth - begin;
-    const int64_t depth = rest <= GE_SLICE_DEPTH ? rest : round_up(rest / ceil_div(rest, GE_SLICE_DEPTH), RUN);
-    if (p->left_copy) copy_left(p, begin, depth);
-    if (p->right_copy) copy_right(p, begin, depth);
+    const int64_t begin = p->slice.end, rest = p->K - begin;
+    const int64_t K = rest <= GE_SLICE_K ? rest : round_up(rest / ceil_div(rest, GE_SLICE_K), RUN);
+    if (p->left_copy) copy_left(p, begin, K);
+    if (p->right_copy) copy_right(p, begin, K);
 
-    const ge_loop in_copy = {{-begin, depth}, 1}; /* whose turn `begin` is at offset 0 */
-    const ge_nest depths = p->left_copy ? (ge_nest){1, &in_copy} : p->depths;
-    const ge_loop *last = depths.loops + depths.rank - 1;
-    const int has_runs = last->stride == 1 && (depths.rank == 1 || length(last->span) % RUN == 0);
-    const int64_t runs = has_runs ? depth / RUN : 0, singles = depth - runs * RUN;
-    list_offsets(p->depth_offsets, depths, begin, runs, RUN);
-    list_offsets(p->depth_offsets + runs, depths, begin + runs * RUN, singles, 1);
-    p->slice = (struct ge_slice){begin, begin + depth, runs, singles};
+    const ge_loop in_copy = {{-begin, K}, 1}; /* whose turn `begin` is at offset 0 */
+    const ge_nest terms = p->left_copy ? (ge_nest){1, &in_copy} : p->terms;
+    const ge_loop *last = terms.loops + terms.rank - 1;
+    const int has_runs = last->stride == 1 && (terms.rank == 1 || length(last->span) % RUN == 0);
+    const int64_t runs = has_runs ? K / RUN : 0, singles = K - runs * RUN;
+    list_offsets(p->k_offsets, terms, begin, runs, RUN);
+    list_offsets(p->k_offsets + runs, terms, begin + runs * RUN, singles, 1);
+    p->slice = (struct ge_slice){begin, begin + K, runs, singles};
 }
 
 /* How far it is from a group's packed panels to those that are read next: the next group's, the first group's in
  * the next slice, or the next tile's. */
 static int64_t distance_to_next(const ge_product *p, ge_span group) {
     const int is_last_group = group.end == p->columns.end;
-    if (is_last_group && p->slice.end < p->depth)
-        return (p->columns.begin - group.begin) * p->depth + (p->slice.end - p->slice.begin) * GE_PANEL_COLUMNS;
-    return length(group) * p->depth - (is_last_group ? p->slice.begin * GE_PANEL_COLUMNS : 0);
+    if (is_last_group && p->slice.end < p->K)
+        return (p->columns.begin - group.begin) * p->K + (p->slice.end - p->slice.begin) * GE_PANEL_COLUMNS;
+    return length(group) * p->K - (is_last_group ? p->slice.begin * GE_PANEL_COLUMNS : 0);
 }
 
 /* Functions of their own have every register to themselves. */
@@ -114,20 +114,20 @@ NOINLINE void multiply_half(const Column *column) { multiply_column(BLOCK_VECTOR
 /* Adds the current slice to the group of panels that begins at column `first`, and returns where their sums are. */
 static const Scalar *multiply_group(const ge_product *p, int64_t first) {
     const ge_span group = {first, ge_least(first + GROUP_COLUMNS, p->columns.end)};
-    const int64_t depth = p->slice.end - p->slice.begin, before = first - p->columns.begin;
+    const int64_t K = p->slice.end - p->slice.begin, before = first - p->columns.begin;
     /* With one slice no sum waits for another, and every group reuses the same bytes. */
-    Scalar *const sums = (Scalar *)p->sums + (depth == p->depth ? 0 : before * p->row_count);
+    Scalar *const sums = (Scalar *)p->sums + (K == p->K ? 0 : before * p->row_count);
     Column column = {
-        .left = p->left_copy ? p->left_copy : p->left, .row_offsets = p->row_offsets, .depth_offsets = p->depth_offsets,
+        .left = p->left_copy ? p->left_copy : p->left, .row_offsets = p->row_offsets, .k_offsets = p->k_offsets,
         .rows = p->row_count, .runs = p->slice.runs, .singles = p->slice.singles,
         .panels = ceil_div(length(group), GE_PANEL_COLUMNS), .sums = sums, .accumulates = p->slice.begin > 0,
     };
     if (p->right_copy) {
-        column.right = (const Scalar *)p->right_copy + before * depth, column.panel_stride = depth * GE_PANEL_COLUMNS;
+        column.right = (const Scalar *)p->right_copy + before * K, column.panel_stride = K * GE_PANEL_COLUMNS;
         column.ahead = (const char *)column.right;
     } else {
-        column.right = (const Scalar *)p->right + first * p->depth + p->slice.begin * GE_PANEL_COLUMNS;
-        column.panel_stride = p->depth * GE_PANEL_COLUMNS;
+        column.right = (const Scalar *)p->right + first * p->K + p->slice.begin * GE_PANEL_COLUMNS;
+        column.panel_stride = p->K * GE_PANEL_COLUMNS;
         column.ahead = (const char *)(column.right + distance_to_next(p, group)), column.ahead_step = p->ahead_step;
     }
     const int is_half = BLOCK_PANELS > 1 && column.panels <= BLOCK_PANELS / 2;
@@ -139,11 +139,11 @@ static const Scalar *multiply_group(const ge_product *p, int64_t first) {
 
 /* Lists the rows, and sums every slice but the last. */
 static void begin(ge_product *p) {
-    p->row_count = turns(p->rows), p->depth = turns(p->depths);
+    p->row_count = turns(p->rows), p->K = turns(p->terms);
     p->ahead_step = ceil_div(RUN * GE_PANEL_COLUMNS * sizeof(Scalar), ceil_div(p->row_count, BLOCK_ROWS));
     const ge_loop in_copy = {{0, p->row_count}, GE_LEFT_PITCH};
     list_offsets(p->row_offsets, p->left_copy ? (ge_nest){1, &in_copy} : p->rows, 0, p->row_count, 1);
-    for (next_slice(p); p->slice.end < p->depth; next_slice(p))
+    for (next_slice(p); p->slice.end < p->K; next_slice(p))
         for (int64_t first = p->columns.begin; first < p->columns.end; first += GROUP_COLUMNS) multiply_group(p, first);
     p->column = p->columns.begin;
 }

@@ -37,7 +37,7 @@ enum {
     BLOCK_VECTORS = REGISTER_COUNT / 8,
     BLOCK_COLUMNS = BLOCK_VECTORS * GE_LANES,
     BLOCK_PANELS = (BLOCK_COLUMNS + GE_PANEL_COLUMNS - 1) / GE_PANEL_COLUMNS,
-    /* Neighbouring depths that share one offset and one turn of the loop. Beside a busy hyperthread on Zen 3,
+    /* Neighbouring terms that share one offset and one turn of the loop. Beside a busy hyperthread on Zen 3,
      * 8 ran 15% faster than 1, and 16 no faster than 8. Integers multiply too slowly to notice. */
     RUN = (Scalar)-1 < 0 ? 8 : 1,
 };
@@ -45,7 +45,7 @@ enum {
 /* A column of blocks, all the way down the tile. */
 typedef struct {
     const Scalar *left, *right;
-    const int64_t *row_offsets, *depth_offsets; /* of each run, and then of each single depth */
+    const int64_t *row_offsets, *k_offsets; /* of each run, and then of each single term */
     int64_t rows, runs, singles;
     int64_t panels, panel_stride;
     Scalar *sums; /* panel after panel, each with all the rows */
@@ -60,16 +60,16 @@ typedef struct {
     const Scalar *rows[BLOCK_ROWS], *panels[BLOCK_PANELS];
 } Registers;
 
-GE_INLINE void add_depths(const int ROWS, const int VECTORS, const int COUNT, Registers *r, int64_t offset) {
+GE_INLINE void add_terms(const int ROWS, const int VECTORS, const int COUNT, Registers *r, int64_t offset) {
     GE_UNROLLED for (int k = 0; k < COUNT; k++) {
-        Vector factors[BLOCK_VECTORS];
+        Vector rights[BLOCK_VECTORS];
         GE_UNROLLED for (int j = 0; j < VECTORS; j++) {
             const Scalar *panel = r->panels[j * GE_LANES / GE_PANEL_COLUMNS];
-            factors[j] = *(const LooseVector *)(panel + k * GE_PANEL_COLUMNS + j * GE_LANES % GE_PANEL_COLUMNS);
+            rights[j] = *(const LooseVector *)(panel + k * GE_PANEL_COLUMNS + j * GE_LANES % GE_PANEL_COLUMNS);
         }
         GE_UNROLLED for (int i = 0; i < ROWS; i++) {
             const Scalar scale = r->rows[i][offset + k];
-            GE_UNROLLED for (int j = 0; j < VECTORS; j++) add_product(r->sums[i][j], scale, factors[j]);
+            GE_UNROLLED for (int j = 0; j < VECTORS; j++) add_product(r->sums[i][j], scale, rights[j]);
         }
     }
     GE_UNROLLED for (int p = 0; p < BLOCK_PANELS; p++) r->panels[p] += COUNT * GE_PANEL_COLUMNS;
@@ -101,20 +101,20 @@ GE_INLINE void multiply_block(const int ROWS, const int VECTORS, const Column *c
     Registers r;
     GE_UNROLLED for (int i = 0; i < ROWS; i++) {
         r.rows[i] = column->left + column->row_offsets[row + ge_least(i, count - 1)];
-        __asm__("" : "+r"(r.rows[i])); /* or GCC adds up each address anew at every depth */
+        __asm__("" : "+r"(r.rows[i])); /* or GCC adds up each address anew at every term */
         GE_UNROLLED for (int j = 0; j < VECTORS; j++) r.sums[i][j] = splat(0);
     }
     GE_UNROLLED for (int p = 0; p < BLOCK_PANELS; p++)
         r.panels[p] = column->right + (p && p < column->panels ? p : 0) * column->panel_stride;
 
-    const int64_t *offset = column->depth_offsets, *end = offset + column->runs, step = column->ahead_step;
+    const int64_t *offset = column->k_offsets, *end = offset + column->runs, step = column->ahead_step;
     for (; offset != end; offset++, *ahead += step) {
         fetch_ahead(column, *ahead);
         if (!GE_LIKELY(step <= GE_CACHE_LINE))
             for (int64_t line = GE_CACHE_LINE; line < step; line += GE_CACHE_LINE) fetch_ahead(column, *ahead + line);
-        add_depths(ROWS, VECTORS, RUN, &r, *offset);
+        add_terms(ROWS, VECTORS, RUN, &r, *offset);
     }
-    for (end += column->singles; offset != end; offset++) add_depths(ROWS, VECTORS, 1, &r, *offset);
+    for (end += column->singles; offset != end; offset++) add_terms(ROWS, VECTORS, 1, &r, *offset);
 
     if (column->accumulates) store_sums(ROWS, VECTORS, 1, column, row, count, &r);
     else store_sums(ROWS, VECTORS, 0, column, row, count, &r);

@@ -8,7 +8,7 @@ import numpy as np
 from geruntime.core.dtypes import BOOL, FLOAT8_E4M3FN, FLOAT8_E5M2, FLOAT8_E8M0, FLOAT64, INT64, DType
 from geruntime.graph import composites
 from geruntime.graph.ir import Node
-from geruntime.graph.meanings import cast
+from geruntime.graph.reference_ops import cast
 from geruntime.graph.table import CONSTANT, find_op
 from geruntime.onnx.rules import OnnxBuilder, Static, lowers
 from geruntime.onnx.tensors import dtype_of

@@ -34,8 +34,8 @@ def _gather(b: OnnxBuilder, x: Node, indices: Node, *, axis: int) -> Node:
     if indices.op is CONSTANT and indices.rank == 0:
         # One known index is a view, which costs nothing and is checked before the run.
         (index,), size = b.ints(indices), x.shape[axis]
-        complaint = f"index {index} is out of bounds for an axis of size {{}}"
-        b.require_at_most(index + 1 if index >= 0 else -index, size, complaint, size)
+        message = f"index {index} is out of bounds for an axis of size {{}}"
+        b.require_at_most(index + 1 if index >= 0 else -index, size, message, size)
         start = index if index >= 0 else size + index
         return composites.drop_axes(b, composites.span(b, x, axis, start, 1), [axis])
     return composites.take(b, x, indices, axis)

@@ -11,7 +11,7 @@ from geruntime.core.integers import ceil_div
 from geruntime.graph import composites, dims
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
-from geruntime.graph.meanings import Array
+from geruntime.graph.reference_ops import Array
 from geruntime.onnx.rules import OnnxBuilder, Static, lowers
 
 
@@ -69,10 +69,8 @@ def _reshape(b: OnnxBuilder, x: Node, shape: Node, *, allowzero: int = 0) -> Nod
         sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
         for size, own in zip(sizes, x.shape, strict=False):
             if isinstance(size, dims.Expr) and size != own:
-                complaint = (
-                    "a computed 0 in the target {} would stand for a size of {}, which is not supported"
-                )
-                b.require_at_most(dims.minimum(own, 1), size, complaint, tuple(sizes), x.shape)
+                message = "a computed 0 in the target {} would stand for a size of {}, which is not supported"
+                b.require_at_most(dims.minimum(own, 1), size, message, tuple(sizes), x.shape)
     return b.reshape(x, sizes)
 
 
@@ -132,12 +130,12 @@ def _split(
     else:
         chunk = ceil_div(size, count)
         lengths = [*[chunk] * (count - 1), size - chunk * (count - 1)]
-    complaint = f"cannot split an axis of size {{}} into {count} parts of sizes {{}}"
-    b.require(len(lengths), [count], complaint, size, tuple(lengths))
-    b.require(sum(lengths), [size], complaint, size, tuple(lengths))
+    message = f"cannot split an axis of size {{}} into {count} parts of sizes {{}}"
+    b.require(len(lengths), [count], message, size, tuple(lengths))
+    b.require(sum(lengths), [size], message, size, tuple(lengths))
     parts = []
     for start, length in zip(itertools.accumulate(lengths, initial=0), lengths, strict=False):
-        b.require_at_most(0, length, complaint, size, tuple(lengths))
+        b.require_at_most(0, length, message, size, tuple(lengths))
         parts.append(composites.span(b, x, axis, start, length))
     return parts
 

@@ -10,7 +10,7 @@ from geruntime.core.integers import ceil_div
 from geruntime.graph import composites, dims, windows
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
-from geruntime.graph.meanings import bounds
+from geruntime.graph.reference_ops import bounds
 from geruntime.graph.table import MAX, MIN, SUM
 from geruntime.graph.windows import Widths
 from geruntime.onnx.rules import OnnxBuilder, Static, lowers
@@ -193,7 +193,7 @@ def _conv_transpose(
     else:
         crops = window.padding(x, auto_pad, pads)
     zeros = composites.full(b, (*x.shape[:2], *spread), 0, x.dtype)
-    x = b.update_window(zeros, x, (0,) * x.rank, (1, 1, *window.strides))
+    x = b.update_slice(zeros, x, (0,) * x.rank, (1, 1, *window.strides))
     x = _pad_or_crop(b, x, [*_NOT_SPATIAL, *_added(whole, [(-front, -back) for front, back in crops])])
     mirrored = composites.slice_axes(b, filters, dict.fromkeys(range(2, x.rank), slice(None, None, -1)))
     grouped = b.reshape(mirrored, (group, channels // group, per_group, *sizes))

@@ -31,8 +31,8 @@ struct ge_operand {
     }
 };
 
-/* The first index that a run finds out of range. `step` is 0 while all is well. */
-struct ge_fault { unsigned long long step; int64_t task, index, size; };
+/* The first index that a run finds out of range. `instruction` is 0 while all is well. */
+struct ge_fault { unsigned long long instruction; int64_t task, index, size; };
 
 template <int OPERANDS, int FIELDS> struct ge_launch {
     ge_fault *fault;
@@ -58,11 +58,11 @@ GE_INLINE ge_span ge_next_span(uint32_t *digits, uint32_t count, ge_index extent
 GE_INLINE ge_index ge_thread_along(int first_bit, int threads) { return threadIdx.x >> first_bit & (threads - 1); }
 
 /* Counts a negative index from the end. Records a fault and returns -1 if it is out of range. */
-template <class L> GE_INLINE int64_t ge_checked_index(L *launch, bool live, int step, int64_t index, int64_t size) {
+template <class L> GE_INLINE int64_t ge_checked_index(L *launch, bool live, int instruction, int64_t index, int64_t size) {
     const int64_t wrapped = index < 0 ? index + size : index;
     if (GE_LIKELY((uint64_t)wrapped < (uint64_t)size)) return wrapped;
     ge_fault *const fault = launch->fault;
-    if (live && atomicCAS(&fault->step, 0ULL, step + 1ULL) == 0)
+    if (live && atomicCAS(&fault->instruction, 0ULL, instruction + 1ULL) == 0)
         fault->task = launch->task, fault->index = index, fault->size = size;
     return -1;
 }

@@ -1,7 +1,7 @@
-"""The body of a fused kernel: loop axes, and steps in dependency order.
+"""The loop IR of a fused kernel: loop axes, and instructions in dependency order.
 
-A body names no node and no buffer, so the layers of a model have equal bodies, and are scheduled, emitted, compiled
-and tiled once.
+It names no node and no buffer, so the layers of a model come out equal, and are scheduled, emitted, compiled and tiled
+once.
 """
 
 from dataclasses import dataclass, replace
@@ -13,12 +13,12 @@ from geruntime.graph import dims
 from geruntime.graph.dims import Dim, Shape
 from geruntime.graph.table import Op
 
-# The port of an INDEX step, which has strides but no memory.
-NO_PORT = -1
+# The operand of an INDEX instruction, which has strides but no memory.
+NO_OPERAND = -1
 
 
 class Action(StrEnum):
-    """What a step does."""
+    """What an instruction does."""
 
     LOAD = auto()
     INDEX = auto()  # the loop indices themselves, weighted
@@ -34,7 +34,7 @@ class Action(StrEnum):
 class Access:
     """How a kernel walks one of its operands."""
 
-    port: int
+    operand: int
     # In elements, for each loop axis.
     strides: Shape
     # For the axis that a gather picks along or a matrix product sums over.
@@ -42,13 +42,13 @@ class Access:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class LoopInstruction:
     """One value of a kernel, or one store."""
 
     action: Action
     dtype: DType
     op: Op | None = None
-    # Earlier steps, by number.
+    # Earlier instructions, by number.
     arguments: tuple[int, ...] = ()
     accesses: tuple[Access, ...] = ()
     # A gather's or a product's private extent, or the constant term of an index.
@@ -63,14 +63,14 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Body:
+class LoopIR:
     """All that decides a kernel's source."""
 
     extents: Shape
     # The axes that reductions run over.
     inner: frozenset[int]
-    steps: tuple[Step, ...]
-    # Whether the right factor of the matrix product comes as panels. Its columns are always the last axis.
+    instructions: tuple[LoopInstruction, ...]
+    # Whether the right operand of the matrix product comes as panels. Its columns are always the last axis.
     is_packed: bool = False
 
     def __hash__(self) -> int:
@@ -78,7 +78,7 @@ class Body:
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.extents, self.steps))
+        return hash((self.extents, self.instructions))
 
     @cached_property
     def outer(self) -> list[int]:
@@ -97,44 +97,46 @@ class Body:
 
     @cached_property
     def product(self) -> int | None:
-        """The number of the matrix product's step."""
-        return next((number for number, step in enumerate(self.steps) if step.action is Action.MATMUL), None)
+        """The number of the matrix product's instruction."""
+        return next(
+            (number for number, inst in enumerate(self.instructions) if inst.action is Action.MATMUL), None
+        )
 
     @cached_property
     def axes_of(self) -> list[frozenset[int]]:
-        """For each step, the axes along which its value may change."""
+        """For each instruction, the axes along which its value may change."""
         found: list[frozenset[int]] = []
-        for step in self.steps:
-            axes = {axis for x in step.accesses for axis, stride in enumerate(x.strides) if stride != 0}
+        for inst in self.instructions:
+            axes = {axis for x in inst.accesses for axis, stride in enumerate(x.strides) if stride != 0}
             # Even a store goes by its argument too, since the strides of an empty array are 0.
-            axes.update(*(found[argument] for argument in step.arguments))
-            if step.action is Action.REDUCE:
+            axes.update(*(found[argument] for argument in inst.arguments))
+            if inst.action is Action.REDUCE:
                 axes = set(self.outer)
-            elif step.action is Action.SCAN:
+            elif inst.action is Action.SCAN:
                 axes = set(range(len(self.extents)))
-            elif step.action in (Action.STORE, Action.MATMUL):
+            elif inst.action in (Action.STORE, Action.MATMUL):
                 axes = set(range(len(self.extents))) if axes & self.inner else set(self.outer)
             found.append(frozenset(axes))
         return found
 
     def numbers(self, action: Action) -> list[int]:
-        """Return the numbers of the steps that do `action`."""
-        return [number for number, step in enumerate(self.steps) if step.action is action]
+        """Return the numbers of the instructions that do `action`."""
+        return [number for number, inst in enumerate(self.instructions) if inst.action is action]
 
-    def with_merged_axes(self) -> "Body":
-        """Return the body with neighbouring axes joined wherever every operand allows: fewer, longer loops."""
-        body = self
+    def with_merged_axes(self) -> "LoopIR":
+        """Return the loop IR with neighbouring axes joined wherever every operand allows: fewer, longer loops."""
+        ir = self
         # A product's columns stay an axis of their own.
         last = len(self.extents) - (1 if self.product is None else 2)
         for axis in range(last, 0, -1):
-            accesses = [access for step in body.steps for access in step.accesses]
-            if (axis in body.inner) == (axis - 1 in body.inner) and all(
-                access.strides[axis - 1] == access.strides[axis] * body.extents[axis] for access in accesses
+            accesses = [access for inst in ir.instructions for access in inst.accesses]
+            if (axis in ir.inner) == (axis - 1 in ir.inner) and all(
+                access.strides[axis - 1] == access.strides[axis] * ir.extents[axis] for access in accesses
             ):
-                body = body._joined(axis)
-        return body
+                ir = ir._joined(axis)
+        return ir
 
-    def _joined(self, axis: int) -> "Body":
+    def _joined(self, axis: int) -> "LoopIR":
         def narrowed(access: Access) -> Access:
             return replace(access, strides=access.strides[: axis - 1] + access.strides[axis:])
 
@@ -143,9 +145,9 @@ class Body:
             self.extents[axis - 1] * self.extents[axis],
             *self.extents[axis + 1 :],
         )
-        return Body(
+        return LoopIR(
             extents,
             frozenset(own if own < axis else own - 1 for own in self.inner),
-            tuple(replace(step, accesses=tuple(map(narrowed, step.accesses))) for step in self.steps),
+            tuple(replace(inst, accesses=tuple(map(narrowed, inst.accesses))) for inst in self.instructions),
             self.is_packed,
         )

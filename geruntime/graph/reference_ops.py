@@ -1,4 +1,4 @@
-"""What the ops mean in NumPy, where no single NumPy call says it. Slow and obvious on purpose."""
+"""Reference implementations of the ops that no single NumPy call computes. Slow and obvious on purpose."""
 
 import math
 from collections.abc import Callable
@@ -74,7 +74,7 @@ def power(base: Array, exponent: Array) -> Any:
     )
 
 
-def window(x: Array, *, shape: Ints, starts: Ints, steps: Ints) -> Array:
+def strided_slice(x: Array, *, shape: Ints, starts: Ints, steps: Ints) -> Array:
     """Return a view of `shape` elements of x, from `starts` on, `steps` apart."""
     if 0 in shape:
         return np.empty(shape, x.dtype)
@@ -82,10 +82,10 @@ def window(x: Array, *, shape: Ints, starts: Ints, steps: Ints) -> Array:
     return x[onward][tuple(slice(size) for size in shape)]
 
 
-def update_window(x: Array, part: Array, *, shape: Ints, starts: Ints, steps: Ints) -> Array:
-    """Return a copy of x with `part` in place of a window."""
+def update_slice(x: Array, part: Array, *, shape: Ints, starts: Ints, steps: Ints) -> Array:
+    """Return a copy of x with `part` in place of a slice."""
     result = x.copy()
-    window(result, shape=part.shape, starts=starts, steps=steps)[...] = part
+    strided_slice(result, shape=part.shape, starts=starts, steps=steps)[...] = part
     return result
 
 
@@ -102,7 +102,7 @@ def conv(x: Array, filters: Array, *, shape: Ints, strides: Ints, dilations: Int
     total = np.zeros((batch, *per_group[:2], math.prod(extents)), x.dtype)
     for tap in np.ndindex(filters.shape[2:]):
         starts = (0, 0, *(at * gap for at, gap in zip(tap, dilations, strict=True)))
-        seen = window(x, shape=(*x.shape[:2], *extents), starts=starts, steps=(1, 1, *strides))
+        seen = strided_slice(x, shape=(*x.shape[:2], *extents), starts=starts, steps=(1, 1, *strides))
         weights = np.ascontiguousarray(filters[:, :, *tap]).reshape(per_group)
         total += weights @ seen.reshape(batch, groups, per_group[2], total.shape[-1])
     return total.reshape(shape)

@@ -15,7 +15,7 @@ from geruntime.core.dtypes import as_dtype
 from geruntime.core.errors import UnsupportedError
 from geruntime.graph.builder import Builder
 from geruntime.graph.ir import Node, Origin
-from geruntime.graph.meanings import Array
+from geruntime.graph.reference_ops import Array
 
 # Cython names its frames' files from the root of the source tree.
 _OWN_FOLDERS = (f"{Path(__file__).parents[1]}/", "geruntime/")
@@ -23,7 +23,7 @@ _LIBRARIES = (*_OWN_FOLDERS, f"{Path(np.__file__).parent}/")
 
 ANOTHER_TRACE = "this traced value belongs to another trace, or to one that has ended"
 
-_current: ContextVar["Recording | None"] = ContextVar("recording", default=None)
+_current: ContextVar["Trace | None"] = ContextVar("trace", default=None)
 
 
 class TraceError(UnsupportedError):
@@ -34,7 +34,7 @@ class ConversionError(TraceError):
     """NumPy wanted a traced array's elements, as it does when one indexes a plain array."""
 
 
-def current_recording() -> "Recording | None":
+def current_trace() -> "Trace | None":
     """Return the trace that the calling code runs in, if any."""
     return _current.get()
 
@@ -73,7 +73,7 @@ def is_supported(dtype: np.dtype[Any]) -> bool:
         return False
 
 
-class Recording(Builder):
+class Trace(Builder):
     """A builder that traced code adds to."""
 
     def __init__(self, watched: CodeType | None = None) -> None:
@@ -143,17 +143,17 @@ class Recording(Builder):
 
     def _note_locals(self) -> None:
         for name, value in self._frame.f_locals.items() if self._frame else ():
-            if isinstance(value, Recorded) and value.recording is self:
+            if isinstance(value, Traced) and value.trace is self:
                 self.note_name(name, value.last_node)
 
 
-class Recorded:
+class Traced:
     """A Python object that stands for a value of a trace."""
 
-    __slots__ = ("last_node", "recording")
+    __slots__ = ("last_node", "trace")
 
-    def __init__(self, recording: Recording, node: Node) -> None:
-        self.recording = recording
+    def __init__(self, trace: Trace, node: Node) -> None:
+        self.trace = trace
         self.last_node = node
 
 

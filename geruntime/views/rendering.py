@@ -3,7 +3,7 @@
 from typing import Any
 
 
-class View:
+class Rendering:
     """HTML for a notebook and text for a terminal. It holds only strings, so it keeps no tensor alive."""
 
     def __init__(self, html: str | None, text: str) -> None:

@@ -39,7 +39,7 @@ _KINDS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class OnnxNode:
     """One ONNX node. An empty name stands for an input or output that is left out."""
 
     rule: Rule
@@ -52,8 +52,8 @@ class Step:
     origin: Origin
 
 
-class Source:
-    """A model's inputs, weights, steps and outputs, apart from the protobuf that held them."""
+class FlatModel:
+    """A model's inputs, weights, nodes and outputs, apart from the protobuf that held them."""
 
     def __init__(self, model: ModelProto, folders: Sequence[Path] = ()) -> None:
         if not model.graph.output:
@@ -68,7 +68,7 @@ class Source:
         self.inputs = {entry.name: _input_type(entry) for entry in graph.input if entry.name not in stored}
         if graph.sparse_initializer:
             raise UnsupportedError("sparse initializers are not supported")
-        self.steps = list(_steps(model, self.opset, folders))
+        self.nodes = list(_nodes(model, self.opset, folders))
         self.weights = {tensor.name: read_tensor(tensor, folders) for tensor in graph.initializer}
         self.deciding_inputs = self._find_deciding_inputs()
 
@@ -77,18 +77,18 @@ class Source:
         reads: dict[str, frozenset[str]] = dict.fromkeys(["", *self.weights], frozenset())
         reads |= {name: frozenset([name]) for name in self.inputs}
         deciding: set[str] = set()
-        for step in self.steps:
+        for node in self.nodes:
             data: set[str] = set()
-            for position, name in enumerate(step.inputs):
+            for position, name in enumerate(node.inputs):
                 if name not in reads:
-                    raise GeValueError(f"{step.origin} reads {name!r}, which no earlier node gives")
-                if position in step.rule.static:
+                    raise GeValueError(f"{node.origin} reads {name!r}, which no earlier node gives")
+                if position in node.rule.static:
                     deciding |= reads[name]
-                elif position not in step.rule.unread:
+                elif position not in node.rule.unread:
                     data |= reads[name]
-            for name in filter(None, step.outputs):
+            for name in filter(None, node.outputs):
                 if name in reads:
-                    raise GeValueError(f"{step.origin} gives {name!r}, which already has a value")
+                    raise GeValueError(f"{node.origin} gives {name!r}, which already has a value")
                 reads[name] = frozenset(data)
         for name in self.outputs:
             if not name or name not in reads:
@@ -137,7 +137,7 @@ def _scope(node: NodeProto) -> str:
     return ".".join(filter(None, node.name.split("/")[:-1]))
 
 
-def _steps(model: ModelProto, opset: int, folders: Sequence[Path]) -> Iterator[Step]:
+def _nodes(model: ModelProto, opset: int, folders: Sequence[Path]) -> Iterator[OnnxNode]:
     context = checker.C.CheckerContext()
     context.ir_version = onnx.IR_VERSION
     for node in model.graph.node:
@@ -153,7 +153,7 @@ def _steps(model: ModelProto, opset: int, folders: Sequence[Path]) -> Iterator[S
         rule = RULES[node.op_type]
         if unknown := attributes.keys() - rule.parameters:
             raise UnsupportedError(f"{origin}: the attribute {min(unknown)!r} is not supported")
-        yield Step(
+        yield OnnxNode(
             rule, tuple(node.input), tuple(node.output), attributes, _kinds(node.op_type, version), origin
         )
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from geruntime.graph import dims
 from geruntime.graph.dims import Dim, Shape, Sizes
-from geruntime.graph.meanings import Array
+from geruntime.graph.reference_ops import Array
 
 
 def element_strides(array: Array) -> Shape | None:
