@@ -28,7 +28,7 @@ _LATE = {
     "Plan": "geruntime.runtime.plan",
     "Session": "geruntime.runtime.session",
     "Variable": "geruntime.runtime.session",
-    "load_model": "geruntime.runtime.model_files",
+    "load_model": "geruntime.runtime.model",
     "load": "geruntime.runtime.tensor_files",
     "save": "geruntime.runtime.tensor_files",
     "from_storage": "geruntime.transfer.conversions",
@@ -39,8 +39,7 @@ _LATE = {
 
 if TYPE_CHECKING:
     from geruntime.analysis.compare import compare
-    from geruntime.runtime.model import Model, compile, jit
-    from geruntime.runtime.model_files import load_model
+    from geruntime.runtime.model import Model, compile, jit, load_model
     from geruntime.runtime.plan import Plan
     from geruntime.runtime.session import Session, Variable
     from geruntime.runtime.tensor_files import load, save
@@ -66,7 +65,6 @@ hooks.TARGETS.update(
     fill_view="geruntime.transfer.indexing:fill_view",
     gather="geruntime.transfer.indexing:gather",
     scatter="geruntime.transfer.indexing:scatter",
-    reduce_tensor="geruntime.core.tensor_pickling:reduce_tensor",
     to_format="geruntime.transfer.conversions:to_format",
     export_cuda_array="geruntime.devices.cuda.array_interface:export_cuda_array",
     import_cuda_array="geruntime.devices.cuda.array_interface:import_cuda_array",
@@ -76,9 +74,6 @@ hooks.TARGETS.update(
     text="geruntime.views.render:text",
     copy_plan_html="geruntime.views.copy_plan:copy_plan_html",
     profile="geruntime.analysis.profile:profile",
-    reduce_model="geruntime.runtime.pickling:reduce_model",
-    save_model="geruntime.runtime.model_files:save_model",
-    undecorated="geruntime.runtime.pickling:undecorated",
     to_device="geruntime.transfer.batch:to_device",
     to_host="geruntime.transfer.batch:to_host",
 )

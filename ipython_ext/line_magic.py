@@ -22,6 +22,7 @@ import geruntime as ge
 from geruntime.analysis.profile import Profile
 from geruntime.frontends.model_files import import_onnx
 from geruntime.frontends.system import devices_view
+from geruntime.runtime.introspection import definition_of, example_feeds_of, last_plan_of, peek_plan
 from geruntime.tracing.functions import TracedFunction
 from geruntime.views import render
 from geruntime.views.code import code_html, code_text
@@ -129,7 +130,7 @@ class NpuLineMagic(Magics):
         subject = _subject_of(self._evaluate(_COMPARE_OPTION.sub("", argument), variables), variables)
         if subject is None or subject.model is None or subject.feeds is None:
             raise UsageError("%npu compare needs a model and its inputs, as in: %npu compare model, {'x': x}")
-        if own := subject.model._options.precision:
+        if own := definition_of(subject.model).options.precision:
             options.setdefault("precision", own.dtype)
         return ge.compare(subject.model, subject.feeds, **options)
 
@@ -192,19 +193,19 @@ def _subject_of(value: object, variables: Mapping[str, Any]) -> _Subject | None:
 
 def _as_last_called(model: ge.Model, variables: Mapping[str, Any]) -> _Subject:
     """Find inputs for a model. Variables that merely have the right names must not replace the user's own call."""
-    graph, last = model._source if isinstance(model._source, ge.Graph) else None, model._last_plan
-    for feeds in (model._example_feeds, _named_inputs(model, variables)):
+    source, last = definition_of(model).source, last_plan_of(model)
+    graph = source if isinstance(source, ge.Graph) else None
+    for feeds in (example_feeds_of(model), _named_inputs(model, variables)):
         with suppress(Exception):  # A traced function may raise anything, given the wrong arguments.
-            if feeds is not None and _fits(last, feeds):
-                plan = model.plan(feeds)
-                if last is None or plan.program is last.program:
-                    return _Subject(graph, plan, model, feeds)
-    model._last_plan = last
+            if feeds is None or not _fits(last, feeds):
+                continue
+            if last is None or peek_plan(model, feeds).program is last.program:
+                return _Subject(graph, model.plan(feeds), model, feeds)
     return _Subject(graph, last, model)
 
 
 def _named_inputs(model: ge.Model, variables: Mapping[str, Any]) -> dict[str, Any] | None:
-    source = model._source
+    source = definition_of(model).source
     if isinstance(source, TracedFunction):
         names = source._required
     elif isinstance(source, ge.Graph):

@@ -18,6 +18,7 @@ from geruntime.core.errors import GeIndexError, GeTypeError, GeValueError
 from geruntime.core.hooks import Displayable, hook
 from geruntime.graph.ir import Graph, GraphFamily, Node, Origin
 from geruntime.graph.reference_ops import Array
+from geruntime.runtime.introspection import definition_of
 from geruntime.runtime.model import Model, compile
 
 # A longer list is no answer to "which layer breaks?", and takes long to find.
@@ -203,8 +204,10 @@ class _Bench:
 
     def __init__(self, source: Any, feeds: Any, precision: Precision, metric: Metric | None) -> None:
         self._precision, self._metric = precision, metric
-        self._device = source._device if isinstance(source, Model) else None
-        specialized = _specialize(source._source if isinstance(source, Model) else source, feeds)
+        self._device = definition_of(source).device if isinstance(source, Model) else None
+        specialized = _specialize(
+            definition_of(source).source if isinstance(source, Model) else source, feeds
+        )
         emulators = {graph: Emulator(_without_updates(graph), precision) for graph, _ in specialized}
         models = {graph: self._compile(emulator.graph) for graph, emulator in emulators.items()}
         self._cases = [_Case(emulators[graph], one, _run(models[graph], one)) for graph, one in specialized]

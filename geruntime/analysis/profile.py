@@ -11,8 +11,8 @@ import numpy as np
 
 from geruntime.compiler.loop_ir import Action
 from geruntime.core.atomic_write import replacing
+from geruntime.core.descriptors import RtTensor
 from geruntime.core.hooks import Displayable
-from geruntime.core.tensor import Tensor
 from geruntime.runtime.plan import Plan
 from geruntime.tasks.definitions import InstructionTask, KernelTask, Point, SubgraphTask, Task, TraceTask
 
@@ -92,7 +92,7 @@ class Profile(Displayable):
         return f"<Profile: {len(self.tasks)} tasks in {self.seconds * 1e3:.3f} ms>"
 
 
-def profile(plan: Plan, tensors: list[Tensor]) -> Profile:
+def profile(plan: Plan, tensors: list[RtTensor]) -> Profile:
     """Time a plan that has profiling points."""
     plan.executor.run(tensors)
     deadline = time.perf_counter() + MAX_SECONDS

@@ -8,6 +8,7 @@ from geruntime.core.tensor import Tensor, tensor
 from geruntime.graph import table
 from geruntime.graph.feeds import coerce_feeds
 from geruntime.graph.ir import Graph, Node
+from geruntime.runtime.introspection import definition_of
 from geruntime.runtime.model import Model, compile
 
 
@@ -22,8 +23,8 @@ def value_of(node: Node, graph: Graph, model: Model | None, feeds: Mapping[str, 
     # It runs once, so packing the weights would cost more than it saves.
     side = compile(
         replace(graph, outputs={node.name: node}, updates={}),
-        device=model._device if model else None,
-        session=model._session if model else None,
+        device=definition_of(model).device if model else None,
+        session=definition_of(model).session if model else None,
         disable="pack_weights",
     )
     return tensor(side.run(given)[node.name])

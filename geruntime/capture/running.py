@@ -16,6 +16,7 @@ from geruntime.capture.segment import can_feed
 from geruntime.core.errors import GeValueError
 from geruntime.core.tensor import tensor
 from geruntime.graph.builder import Builder
+from geruntime.runtime.introspection import set_example_feeds
 from geruntime.runtime.model import compile
 
 
@@ -53,7 +54,7 @@ def run_cell(
             namespace[options.name] = model
             # The views look an input up by its name. Only where that fails need the model hold on to arrays.
             if any(namespace.get(name) is not array for name, array in feeds.items()):
-                model._example_feeds = feeds
+                set_example_feeds(model, feeds)
         graphs, fallbacks = list(scheduler.executions.graphs), list(scheduler.fallbacks.values())
         return CellRun(graphs, fallbacks, result)
     finally:

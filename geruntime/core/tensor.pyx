@@ -5,6 +5,7 @@ from cpython.buffer cimport PyObject_CheckBuffer
 from libc.string cimport memset
 
 import math
+from pickle import PickleBuffer
 
 import numpy as np
 
@@ -266,7 +267,10 @@ cdef class Tensor(Operators):
         return hook("html")(self)
 
     def __reduce_ex__(self, protocol):
-        return hook("reduce_tensor")(self, protocol)
+        # Read-only memory stays so where it can be shared; a copy is writable.
+        data = PickleBuffer(stored_bytes(self).data) if protocol >= 5 else self.storage().tobytes()
+        layout = self.dtype.name, self.shape, self.format.value, self.c0
+        return unpickle_tensor, (data, *layout, self.device, self.readonly and protocol >= 5)
 
 
 seal(Tensor)
@@ -358,6 +362,20 @@ def wrap_storage(Tensor storage not None, format, shape, c0=None):
     if format.blocked:
         result.blocked, result.origin_shape = True, shape
     return result
+
+
+def stored_bytes(Tensor source not None):
+    """Return the storage as a flat ndarray of bytes, which is a copy only if it has to be."""
+    stored = source.storage().to("cpu")
+    return (stored if stored.is_dense else stored.copy()).reshape(-1).view("uint8").numpy()
+
+
+def unpickle_tensor(data, dtype, shape, format, c0, device, readonly):
+    storage_shape = formats.storage_shape(formats.as_format(format), shape, c0)
+    stored = share(np.frombuffer(data, np.uint8)).view(dtype).reshape(storage_shape)
+    if stored.readonly and not readonly:
+        stored = stored.copy()
+    return wrap_storage(stored, format, shape, c0).to(device)
 
 
 cdef Tensor try_share(value, str name):

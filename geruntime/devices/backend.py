@@ -13,18 +13,19 @@ from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.options import Options, Target
 from geruntime.compiler.tile_layout import TileLayout, lay_out
 from geruntime.compiler.tiling import Tiling
-from geruntime.core.tensor import Tensor
+from geruntime.core.descriptors import RtTensor
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Node
-from geruntime.tasks.definitions import Task
+from geruntime.tasks.executor import Workspaces
+from geruntime.tasks.task_def import ModelTaskDef
 
 
 class Runner(Protocol):
     """One plan, ready to run. `tasks.executor.Executor` is the CPU's, and describes the methods."""
 
     def call(self, arguments: tuple[Any, ...]) -> list[NDArray[Any]] | None: ...
-    def run(self, tensors: list[Tensor]) -> None: ...
-    def time(self, tensors: list[Tensor]) -> NDArray[np.int64]: ...
+    def run(self, tensors: list[RtTensor]) -> None: ...
+    def time(self, tensors: list[RtTensor]) -> NDArray[np.int64]: ...
 
 
 class Backend(ABC):
@@ -57,5 +58,5 @@ class Backend(ABC):
         """Return what launches each kernel, by symbol."""
 
     @abstractmethod
-    def executor(self, tasks: Sequence[Task], **plan: Any) -> Runner:
-        """Return what runs a task list. `plan` holds the other arguments of an Executor."""
+    def executor(self, task_def: ModelTaskDef, workspaces: Workspaces) -> Runner:
+        """Return what runs a task list, in the arenas of its model."""

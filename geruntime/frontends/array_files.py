@@ -14,6 +14,7 @@ from geruntime.core.file_kinds import mistaken_file
 from geruntime.core.tensor import Tensor
 from geruntime.graph.ir import Graph
 from geruntime.graph.reference_ops import is_narrow
+from geruntime.runtime.introspection import definition_of
 from geruntime.runtime.model import Model
 from geruntime.runtime.tensor_files import load, save
 
@@ -43,17 +44,18 @@ def read_feeds(arguments: Sequence[str], model: Model) -> dict[str, Any]:
         if twice := feeds.keys() & arrays.keys():
             raise GeValueError(f"input {min(twice)!r} is given twice")
         feeds |= arrays
-    if not isinstance(model._source, Graph):
-        return model._source.name_arguments(*(array for _, array in unnamed), **feeds)
+    source = definition_of(model).source
+    if not isinstance(source, Graph):
+        return source.name_arguments(*(array for _, array in unnamed), **feeds)
     positional = []
     for stem, array in unnamed:
-        if stem in model._source.inputs and stem not in feeds:
+        if stem in source.inputs and stem not in feeds:
             feeds[stem] = array
         else:
             positional.append(array)
-    remaining = [name for name in model._source.inputs if name not in feeds]
+    remaining = [name for name in source.inputs if name not in feeds]
     if len(positional) > len(remaining):
-        raise GeValueError(f"there are more files than inputs; the inputs are {list(model._source.inputs)}")
+        raise GeValueError(f"there are more files than inputs; the inputs are {list(source.inputs)}")
     return feeds | dict(zip(remaining, positional, strict=False))
 
 

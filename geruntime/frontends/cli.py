@@ -20,6 +20,7 @@ from geruntime.frontends.progress_bar import ProgressBar
 from geruntime.frontends.system import devices_view, own_version
 from geruntime.graph.dims import Sizes, symbols_in
 from geruntime.graph.ir import Graph
+from geruntime.runtime.introspection import definition_of
 from geruntime.runtime.model import Model, compile
 from geruntime.views import render
 from geruntime.views.markup import Html, page
@@ -162,7 +163,7 @@ def _compile(options: argparse.Namespace) -> Model:
 
 
 def _zeros(model: Model, given: dict[str, int]) -> dict[str, Any]:
-    if not isinstance(graph := model._source, Graph):
+    if not isinstance(graph := definition_of(model).source, Graph):
         raise GeValueError("this model's graph depends on its inputs, so give some")
     labels = {label for node in graph.inputs.values() for dim in node.shape for label in symbols_in(dim)}
     if unknown := given.keys() - labels:

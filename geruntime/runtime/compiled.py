@@ -8,7 +8,6 @@ from geruntime.compiler.arena import plan_arena
 from geruntime.compiler.launches import make_launches
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.lowering import lower
-from geruntime.compiler.options import Options
 from geruntime.compiler.program import KernelInstruction
 from geruntime.compiler.tiling import Tiling
 from geruntime.core.device import get_device
@@ -18,6 +17,7 @@ from geruntime.devices.backend import Backend
 from geruntime.graph.feeds import bind_sizes
 from geruntime.graph.ir import Graph
 from geruntime.graph.limits import LimitError
+from geruntime.runtime.definition import Definition
 from geruntime.runtime.plan import Plan
 from geruntime.runtime.recent import Recent
 from geruntime.runtime.session import Session, Variable
@@ -25,6 +25,7 @@ from geruntime.tasks.executor import Workspaces
 from geruntime.tasks.generator import AddressBook, TaskGenerator
 from geruntime.tasks.profiling import find_points
 from geruntime.tasks.streams import StreamPlan, paying_streams
+from geruntime.tasks.task_def import ModelTaskDef
 
 # A plan of MiniLM takes about 100 kB.
 MAX_PLANS = 256
@@ -34,26 +35,21 @@ class Compiled:
     """The kernels of a graph."""
 
     def __init__(
-        self,
-        graph: Graph,
-        options: Options,
-        device: str,
-        session: Session | None,
-        workspaces: dict[Session | None, Workspaces],
+        self, graph: Graph, definition: Definition, workspaces: dict[Session | None, Workspaces]
     ) -> None:
         """`workspaces` holds the arenas that the graphs of one model share."""
         self.graph = graph
-        self._backend: Backend = get_device(device).backend()
-        self.options = options = self._backend.configure(options)
+        self._backend: Backend = get_device(definition.device).backend()
+        self.options = options = self._backend.configure(definition.options)
         *_, (_, optimised) = options.stages(graph)
         self.program = lower(optimised, self._backend.supports, options)
         self.variables: list[Variable] = [
             buffer.node.attributes["variable"] for buffer in self.program.variables
         ]
-        self.session = session or (self.variables[0].session if self.variables else None)
+        self.session = definition.session or (self.variables[0].session if self.variables else None)
         if any(variable.session is not self.session for variable in self.variables):
             raise GeValueError("the graph uses a variable of another session; sessions share nothing")
-        self.device = device
+        self.device = definition.device
         self.allocator = self.session.allocator if self.session else None
         self._workspaces = workspaces.setdefault(self.session, Workspaces(self.allocator))
         irs = dict.fromkeys(
@@ -109,16 +105,15 @@ class Compiled:
         )
         # Generating tasks is all Python, so threads help only where there is no GIL.
         tasks = generator.generate(1 if getattr(sys, "_is_gil_enabled", lambda: True)() else threads)
-        executor = self._backend.executor(
-            tasks,
+        task_def = ModelTaskDef(
+            tasks=tasks,
             program=self.program,
-            constants=[buffer.data for buffer in self._book.constants],
+            constants=[x.data for x in self._book.constants if x.data is not None],
             functions=self._functions,
             sizes=sizes,
             arena_bytes=memory.arena_bytes,
             threads=threads,
             streams=streams.stream_count,
-            workspaces=self._workspaces,
         )
         return Plan(
             source=self.graph,
@@ -130,6 +125,6 @@ class Compiled:
             streams=streams,
             memory=memory,
             tasks=tasks,
-            executor=executor,
+            executor=self._backend.executor(task_def, self._workspaces),
             session_id=self.session.id if self.session else 0,
         )

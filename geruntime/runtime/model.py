@@ -13,15 +13,18 @@ from typing import Any, overload
 import numpy as np
 
 from geruntime.compiler.options import Options
+from geruntime.core.descriptors import RtTensor
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeMemoryError, GeTypeError, GeValueError
-from geruntime.core.forks import cached_property
+from geruntime.core.forks import cached_property, fork_safe_lock
 from geruntime.core.hooks import Displayable, hook
 from geruntime.core.tensor import Tensor
 from geruntime.graph.feeds import coerce_feeds, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.runtime.binding import Outputs, bind_inputs
 from geruntime.runtime.compiled import Compiled
+from geruntime.runtime.definition import Definition
+from geruntime.runtime.pickling import reduce_model, undecorated
 from geruntime.runtime.plan import Plan
 from geruntime.runtime.recent import Recent
 from geruntime.runtime.session import Session
@@ -44,27 +47,21 @@ class Model(Dispatcher, Displayable):
     threads may call it at once.
     """
 
-    def __init__(
-        self, source: Graph | GraphFamily, options: Options, device: str, session: Session | None
-    ) -> None:
-        self._source = source
-        self._options = options
-        self._device = device
-        self._session = session
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
         self._graphs: Recent[Hashable, Compiled] = Recent(MAX_GRAPHS)
         self._workspaces: dict[Session | None, Workspaces] = {}
-        # What another process knows the model by, and whether each graph compiled so far uses variables.
-        self._id = os.urandom(16)
+        # Whether each graph compiled so far uses variables.
         self._variable_use: set[bool] = set()
         # What the views show: the plan last asked for, and inputs to compute values from, if a cell has left some.
         self._last_plan: Plan | None = None
         self._example_feeds: Mapping[str, Any] | None = None
-        if not isinstance(source, TracedFunction):  # which lends its own
+        if not isinstance(definition.source, TracedFunction):  # which lends its own
             self.__signature__ = _SIGNATURE
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """Let `jit` decorate a method, whose `self` is then a constant argument."""
-        is_method = instance is not None and isinstance(self._source, TracedFunction)
+        is_method = instance is not None and isinstance(self._definition.source, TracedFunction)
         return MethodType(self, instance) if is_method else self
 
     def run(self, feeds: Mapping[str, Any], *, fetch: str | Iterable[str] = ()) -> dict[str, Any]:
@@ -89,9 +86,7 @@ class Model(Dispatcher, Displayable):
 
     def plan(self, feeds: Mapping[str, Any]) -> Plan:
         """Return the kernels, the memory plan and the tasks for inputs like these, without running anything."""
-        compiled = self._compiled(feeds)
-        shapes = tuple(array.shape for array in self._arrays(compiled, feeds))
-        plan = self._last_plan = compiled.plan(shapes)
+        plan = self._last_plan = self._plan(feeds)
         return plan
 
     def profile(self, feeds: Mapping[str, Any], *, fp: str | None = None, bp: str | None = None) -> Any:
@@ -101,31 +96,34 @@ class Model(Dispatcher, Displayable):
         the last to write an output.
         """
         compiled = self._compiled(feeds)
-        inputs = bind_inputs(self._arrays(compiled, feeds), self._device)
+        inputs = bind_inputs(self._arrays(compiled, feeds), compiled.device)
         plan = compiled.new_plan([tensor.shape for tensor in inputs], (fp, bp))
-        outputs = Outputs(plan, inputs, None, compiled.allocator, self._device)
+        outputs = Outputs(plan, inputs, None, compiled.allocator, compiled.device)
         with _exclusive(compiled):
             variables = [variable._storage.copy() for variable in compiled.variables]
-        return hook("profile")(plan, inputs + outputs.tensors + variables)
+        return hook("profile")(plan, RtTensor.share_all(inputs + outputs.tensors + variables))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph, the options and the weights to a file for `load_model`, whole or not at all."""
-        hook("save_model")(self, path)
+        with fork_safe_lock():  # late, since JSON and safetensors would add 10 ms to every first result
+            from geruntime.runtime.model_files import write_model
+        write_model(self._definition, path)
 
     def __reduce__(self) -> Any:
-        return hook("reduce_model")(self)
+        return reduce_model(self)
 
     @cached_property
     def _undecorated(self) -> Any:
-        return hook("undecorated")(vars(self)["__wrapped__"])
+        return undecorated(vars(self)["__wrapped__"])
 
     def __repr__(self) -> str:
-        if isinstance(self._source, Graph):
-            return f"<Model on {self._device}: ({', '.join(self._source.inputs)}) -> {', '.join(self._source.outputs)}>"
-        return f"<Model on {self._device}: {getattr(self, '__name__', 'compiled when called')}>"
+        source, device = self._definition.source, self._definition.device
+        if isinstance(source, Graph):
+            return f"<Model on {device}: ({', '.join(source.inputs)}) -> {', '.join(source.outputs)}>"
+        return f"<Model on {device}: {getattr(self, '__name__', 'compiled when called')}>"
 
     def _call(self, /, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
-        source = self._source
+        source = self._definition.source
         if isinstance(source, TracedFunction) and out is None and current_trace():
             return source.function(*arguments, **keywords)  # becomes part of the caller's graph
         if isinstance(source, Graph):
@@ -136,7 +134,7 @@ class Model(Dispatcher, Displayable):
 
     def _compile(self, graph: Graph) -> Compiled:
         try:
-            compiled = Compiled(graph, self._options, self._device, self._session, self._workspaces)
+            compiled = Compiled(graph, self._definition, self._workspaces)
         except MemoryError as error:
             raise GeMemoryError(f"there is no memory for the model's constants: {error}") from None
         self._variable_use.add(bool(compiled.variables))
@@ -145,27 +143,37 @@ class Model(Dispatcher, Displayable):
     def _compiled(self, feeds: Mapping[str, Any]) -> Compiled:
         if not isinstance(feeds, Mapping):
             raise GeTypeError(f"feeds must be a dict of arrays by input name, not {type(feeds).__name__}")
-        source = self._source
+        source = self._definition.source
         if isinstance(source, Graph):
             return self._graphs.get(source, lambda: self._compile(source))
         return self._graphs.get(source.key(feeds), lambda: self._compile(source.specialize(feeds)))
 
+    def _plan(self, feeds: Mapping[str, Any]) -> Plan:
+        compiled = self._compiled(feeds)
+        return compiled.plan(tuple(array.shape for array in self._arrays(compiled, feeds)))
+
     def _arrays(self, compiled: Compiled, feeds: Mapping[str, Any]) -> list[Any]:
-        if isinstance(self._source, GraphFamily):  # the other feeds have gone into choosing the graph
+        if isinstance(
+            self._definition.source, GraphFamily
+        ):  # the other feeds have gone into choosing the graph
             feeds = {name: value for name, value in feeds.items() if name in compiled.graph.inputs}
         return coerce_feeds(compiled.graph, feeds)
 
     def _execute(
         self, compiled: Compiled, feeds: Mapping[str, Any], out: Any = None, *, is_positional: bool = False
     ) -> list[Any]:
-        inputs = bind_inputs(self._arrays(compiled, feeds), self._device)
+        inputs = bind_inputs(self._arrays(compiled, feeds), compiled.device)
         plan = self._last_plan = compiled.plan(tuple(tensor.shape for tensor in inputs))
-        outputs = Outputs(plan, inputs, out, compiled.allocator, self._device)
+        outputs = Outputs(plan, inputs, out, compiled.allocator, compiled.device)
         with _exclusive(compiled):
             plan.executor.run(
-                inputs + outputs.tensors + [variable._storage for variable in compiled.variables]
+                RtTensor.share_all(
+                    inputs + outputs.tensors + [variable._storage for variable in compiled.variables]
+                )
             )
-        is_decided_by_shapes = isinstance(self._source, Graph | TracedFunction) and len(feeds) == len(inputs)
+        is_decided_by_shapes = isinstance(self._definition.source, Graph | TracedFunction) and len(
+            feeds
+        ) == len(inputs)
         is_row_major = all(isinstance(x, np.ndarray) and x.flags.c_contiguous for x in feeds.values())
         if is_positional and is_decided_by_shapes and is_row_major and inputs and not compiled.variables:
             self._add_shortcut(plan)
@@ -207,10 +215,22 @@ def compile(
     if session and session.device != name:
         raise GeValueError(f"the session is on {session.device}, so the model cannot be on {name}")
     options = Options.checked(disable=disable, streams=streams, precision=precision, keep=keep, tf32=tf32)
-    model = Model(graph, options, name, session)
+    model = Model(Definition(graph, options, name, session))
     if isinstance(graph, Graph):
         model._compiled({})
     return model
+
+
+def load_model(path: str | os.PathLike[str], *, device: str | None = None) -> Model:
+    """Compile the model that `Model.save` wrote, for `device` or else the one that it was on.
+
+    Nothing in the file is run as code. An op of your own must be registered first. Variables start from their
+    saved values, in a session of their own.
+    """
+    with fork_safe_lock():
+        from geruntime.runtime.model_files import reading_model
+    with reading_model(path, device) as (source, options):
+        return compile(source, **options)
 
 
 @overload

@@ -6,8 +6,8 @@ docs/saving.md defines the format. Every version that was ever written must stay
 import json
 import os
 import zlib
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -17,14 +17,13 @@ from geruntime.compiler.options import LATER_PASSES
 from geruntime.compiler.passes import PASSES
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeError, GeValueError, UnsupportedError
-from geruntime.core.tensor import Tensor, as_tensor
-from geruntime.core.tensor_pickling import stored_bytes
+from geruntime.core.tensor import Tensor, as_tensor, stored_bytes
 from geruntime.graph import table
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.graph.records import Record, checked, read_graph, write_graph
 from geruntime.graph.reference_ops import Array
 from geruntime.onnx import from_onnx
-from geruntime.runtime.model import Model, compile
+from geruntime.runtime.definition import Definition
 from geruntime.runtime.session import Session
 from geruntime.runtime.tensor_files import load_with_metadata, save
 
@@ -36,12 +35,12 @@ CHECKSUM_KEY = "geruntime.crc32"
 _NONSENSE = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
 
 
-def save_model(model: Model, path: str | os.PathLike[str]) -> None:
+def write_model(model: Definition, path: str | os.PathLike[str]) -> None:
     """Write a model's graph, options and weights. If that fails, the old file is untouched."""
-    document, arrays = _write_source(model._source)
-    options = model._options
+    document, arrays = _write_source(model.source)
+    options = model.options
     document["options"] = {
-        "device": model._device,
+        "device": model.device,
         "precision": options.precision and options.precision.dtype.name,
         "keep": options.keep,
         "disable": sorted(options.disabled),
@@ -54,12 +53,11 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     save(path, tensors, metadata={VERSION_KEY: str(VERSION), MODEL_KEY: text, CHECKSUM_KEY: _checksum(text)})
 
 
-def load_model(path: str | os.PathLike[str], *, device: str | None = None) -> Model:
-    """Compile the model that `Model.save` wrote, for `device` or else the one that it was on.
-
-    Nothing in the file is run as code. An op of your own must be registered first. Variables start from their
-    saved values, in a session of their own.
-    """
+@contextmanager
+def reading_model(
+    path: str | os.PathLike[str], device: str | None
+) -> Iterator[tuple[Graph | GraphFamily, dict[str, Any]]]:
+    """Give a file's graph and the options to compile it with. What goes wrong in that is laid to the file."""
     tensors, metadata = load_with_metadata(path)
     version = metadata.get(VERSION_KEY)
     if version is None:
@@ -74,7 +72,7 @@ def load_model(path: str | os.PathLike[str], *, device: str | None = None) -> Mo
         options = _read_options(document["options"])
         options["device"] = wanted or _available(options["device"])
         arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
-        return compile(_read_source(document, arrays, options["device"]), **options)
+        yield _read_source(document, arrays, options["device"]), options
     except UnsupportedError as error:
         raise UnsupportedError(f"cannot load {path}: {error}") from None
     except _NONSENSE as error:

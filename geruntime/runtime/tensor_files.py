@@ -19,8 +19,7 @@ from geruntime.core.dtypes import as_dtype
 from geruntime.core.errors import GeError, GeTypeError, GeValueError, UnsupportedError
 from geruntime.core.file_access import accessing
 from geruntime.core.file_kinds import mistaken_file
-from geruntime.core.tensor import Tensor, allocate, as_tensor, wrap_storage
-from geruntime.core.tensor_pickling import stored_bytes
+from geruntime.core.tensor import Tensor, allocate, as_tensor, stored_bytes, wrap_storage
 
 LAYOUTS_KEY = "geruntime"
 HEADER_LENGTH_BYTES = 8

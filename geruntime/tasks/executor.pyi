@@ -1,14 +1,13 @@
-from collections.abc import Mapping, Sequence
 from typing import Any, final
 
 import numpy as np
 from numpy.typing import NDArray
 
-from geruntime.compiler.program import Program
+from geruntime.core.descriptors import RtTensor
 from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor
-from geruntime.graph.dims import Sizes
 from geruntime.tasks.definitions import Task
+from geruntime.tasks.task_def import ModelTaskDef
 
 @final
 class Workspaces:
@@ -18,24 +17,11 @@ class Workspaces:
 
 @final
 class Executor:
-    def __init__(
-        self,
-        tasks: Sequence[Task],
-        *,
-        program: Program,
-        constants: Sequence[NDArray[Any]],
-        functions: Mapping[str, int],
-        products: int,
-        sizes: Sizes,
-        arena_bytes: int,
-        threads: int,
-        streams: int,
-        workspaces: Workspaces,
-    ) -> None: ...
+    def __init__(self, task_def: ModelTaskDef, workspaces: Workspaces, products: int) -> None: ...
     @property
     def tasks(self) -> list[Task]: ...
     def call(self, arguments: tuple[Any, ...]) -> list[NDArray[Any]] | None: ...
-    def run(self, tensors: list[Tensor]) -> None: ...
-    def time(self, tensors: list[Tensor]) -> NDArray[np.int64]: ...
+    def run(self, tensors: list[RtTensor]) -> None: ...
+    def time(self, tensors: list[RtTensor]) -> NDArray[np.int64]: ...
 
 def is_bindable(tensor: Tensor) -> bool: ...

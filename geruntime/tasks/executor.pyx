@@ -9,6 +9,7 @@ from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
+from geruntime.core.descriptors cimport RtTensor
 from geruntime.core.dtypes cimport DType
 from geruntime.core.ndarrays cimport export_ndarray
 from geruntime.core.pool cimport ChunkBody, IdleBody, parallel_for_or_idle, thread_count
@@ -109,23 +110,21 @@ cdef class Executor:
     cdef int64_t _arena_bytes, _tile_bytes, _worker_bytes, _table_bytes
     cdef int _threads, _streams, _events, _bound
 
-    def __init__(
-        self, tasks, *, program, constants, functions, products, sizes, arena_bytes, threads, streams, workspaces
-    ):
-        """`functions` maps each kernel's symbol to its address, and `constants` lists the arrays by slot."""
+    def __init__(self, task_def, Workspaces workspaces not None, size_t products):
+        tasks, program, sizes = task_def.tasks, task_def.program, task_def.sizes
         self.tasks = [entry for task in tasks for entry in (task, *getattr(task, "members", ()))]
-        self._sizes, self._threads, self._constants = sizes, threads, [share(x) for x in constants]
+        self._sizes, self._threads, self._constants = sizes, task_def.threads, [share(x) for x in task_def.constants]
         self._workspaces, self._products = workspaces, products
         self._inputs = [(sizes.shape(x.node.shape), x.node.dtype) for x in program.inputs]
         self._outputs = [(sizes.shape(x.node.shape), x.node.dtype) for x in program.outputs]
         self._bound = len(program.inputs) + len(program.outputs) + len(program.variables)
-        self._streams = streams
+        self._streams = task_def.streams
         self._events = 1 + max([task.event for task in tasks if isinstance(task, EventTask)], default=-1)
-        self._arena_bytes = arena_bytes
+        self._arena_bytes = task_def.arena_bytes
         self._tile_bytes = max([x.tiling.tile_bytes for x in self.tasks if isinstance(x, KernelTask)], default=0)
         self._worker_bytes = self._tile_bytes + max([getattr(x, "private_bytes", 0) for x in tasks], default=0)
         self._table_bytes = 8 * (GE_FIRST_BOUND + self._bound + 2 * self._streams + self._events)
-        self._flatten(functions)
+        self._flatten(task_def.functions)
         if GE_POISONS:
             self._fence()
 
@@ -189,7 +188,7 @@ cdef class Executor:
             if not is_bindable_array(arguments[position], shape, dtype):
                 return None
         outputs = [allocate(shape, dtype, self._workspaces.allocator) for shape, dtype in self._outputs]
-        self._run(arguments, outputs, NULL)
+        self._run((*arguments, *outputs), [], NULL)
         return [as_numpy(output) for output in outputs]
 
     def run(self, list tensors not None):
@@ -225,9 +224,10 @@ cdef class Executor:
         run.bases[GE_ARENA] = arena
         cdef int i
         for i in range(len(arrays)):
-            run.bases[GE_FIRST_BOUND + i] = cnp.PyArray_BYTES(<cnp.ndarray>arrays[i])
+            x = arrays[i]
+            run.bases[GE_FIRST_BOUND + i] = cnp.PyArray_BYTES(x) if i < len(self._inputs) else (<Tensor>x).data
         for i in range(len(tensors)):
-            run.bases[GE_FIRST_BOUND + len(arrays) + i] = (<Tensor?>tensors[i]).data
+            run.bases[GE_FIRST_BOUND + len(arrays) + i] = (<RtTensor?>tensors[i]).data
         run.cursors = <shared_int *>(run.bases + GE_FIRST_BOUND + self._bound)
         run.claims, run.events = run.cursors + self._streams, run.cursors + 2 * self._streams
         for i in range(self._streams):

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from geruntime.graph import table
 from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Graph
+from geruntime.runtime.introspection import definition_of, last_plan_of
 from geruntime.runtime.model import Model
 from geruntime.runtime.plan import Plan
 from geruntime.views.code import code_html
@@ -132,15 +133,16 @@ def plan_text(plan: Plan, *, title: str = "Plan") -> str:
 def model_html(model: Model) -> Html:
     """Return the plan of a model's latest call or, before any, what is known of it."""
     title = getattr(model, "__name__", "Model")
-    if model._last_plan:
-        return plan_html(model._last_plan, title=title)
+    if plan := last_plan_of(model):
+        return plan_html(plan, title=title)
+    source, device = definition_of(model).source, definition_of(model).device
     hint = note("Call it, or its plan(), to see its kernels, memory and tasks for those inputs.")
-    if isinstance(model._source, Graph):
-        return panel(title, f"{signature(model._source)} on {model._device}", graph_svg(model._source), hint)
-    return panel(title, f"on {model._device}, compiled when it is first called", hint)
+    if isinstance(source, Graph):
+        return panel(title, f"{signature(source)} on {device}", graph_svg(source), hint)
+    return panel(title, f"on {device}, compiled when it is first called", hint)
 
 
 def model_text(model: Model) -> str:
     """Return the text form of `model_html`."""
-    title = getattr(model, "__name__", "Model")
-    return plan_text(model._last_plan, title=title) if model._last_plan else printable(repr(model))
+    title, plan = getattr(model, "__name__", "Model"), last_plan_of(model)
+    return plan_text(plan, title=title) if plan else printable(repr(model))

@@ -16,6 +16,7 @@ from geruntime.graph.dims import Sizes, symbols_in
 from geruntime.graph.feeds import bind_sizes
 from geruntime.graph.reference import each_value
 from geruntime.graph.reference_ops import cast
+from geruntime.runtime.introspection import definition_of
 from tests.edited_files import edit_model, write_safetensors
 from tests.fuzzing import seeds
 from tests.fuzzing.mutations import damage_json, damage_model, damaged_bytes, integer
@@ -73,7 +74,9 @@ def exercise(random, source, compile):
         assert value.shape == sizes.shape(node.shape), node
     if compile:
         for result, node in zip(model.run(feeds).values(), graph.outputs.values(), strict=True):
-            assert_same(np.asarray(result), values[node], is_narrowed=bool(model._options.precision))
+            assert_same(
+                np.asarray(result), values[node], is_narrowed=bool(definition_of(model).options.precision)
+            )
 
 
 def assert_same(got, wanted, *, is_narrowed):
@@ -140,7 +143,7 @@ def model_case(random, folder, with_kernels):
     else:
         edit_model(path, path, lambda document: damage_description(random, document))
     model = ge.load_model(path)
-    exercise(random, model._source, lambda: model)
+    exercise(random, definition_of(model).source, lambda: model)
 
 
 def npy_bytes(random):

@@ -5,6 +5,7 @@ import pytest
 from ipywidgets.widgets.widget import _instances
 
 import geruntime as ge
+from geruntime.runtime.introspection import definition_of
 from ipython_ext.widgets.explorer import ModelExplorer
 from ipython_ext.widgets.inspector import TensorInspector
 from tests.view_support import HOSTILE, attention, attention_feeds, layered_onnx, parse, picks, words
@@ -138,7 +139,7 @@ def test_a_pass_shows_before_and_after():
 
 def test_search_unfolds_to_a_node_and_a_scope_folds_again():
     model = ge.compile(ge.from_onnx(layered_onnx(18)))
-    explorer = ModelExplorer(model._source)
+    explorer = ModelExplorer(definition_of(model).source)
     key = "node:/net/layer.12/result"
     assert key not in picks(explorer.graph.html)
     explorer.query.value = "LAYER.12 tanh"

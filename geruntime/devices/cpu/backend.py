@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from geruntime.codegen.source import KernelSource
 from geruntime.codegen.vocabulary import is_covered
@@ -19,8 +18,8 @@ from geruntime.devices.cpu.tiling import choose_tiling
 from geruntime.devices.kernel_cache import load_kernels
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Node
-from geruntime.tasks.definitions import Task
-from geruntime.tasks.executor import Executor
+from geruntime.tasks.executor import Executor, Workspaces
+from geruntime.tasks.task_def import ModelTaskDef
 from geruntime.transfer.variants import active_variant
 
 _AVX2 = ("-mavx2", "-mfma", "-mf16c")
@@ -72,5 +71,5 @@ class CpuBackend(Backend):
     def compile(self, sources: Sequence[KernelSource]) -> Mapping[str, int]:
         return load_kernels(self._compiler, sources) if self._compiler else {}
 
-    def executor(self, tasks: Sequence[Task], **plan: Any) -> Executor:
-        return Executor(tasks, products=active_products(), **plan)
+    def executor(self, task_def: ModelTaskDef, workspaces: Workspaces) -> Executor:
+        return Executor(task_def, workspaces, active_products())

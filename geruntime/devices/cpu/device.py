@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from geruntime.core.device import CopyItem, Device, Stream
-from geruntime.core.hooks import hook
 from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor
 from geruntime.devices.cpu.backend import CpuBackend
 from geruntime.transfer.batch_memcpy import copy_items
+from geruntime.transfer.copying import assign
 
 
 class CpuDevice(Device):
@@ -25,7 +25,7 @@ class CpuDevice(Device):
         copy_items(items)
 
     def copy_strided(self, dst: Tensor, src: Tensor, stream: Stream | None, saturate: bool) -> None:
-        hook("copy")(dst, src, saturate=saturate)
+        assign(dst, src, saturate=saturate)
 
     def create_queue(self) -> None:
         return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from geruntime.codegen.source import KernelSource
 from geruntime.codegen.vocabulary import is_covered
@@ -22,7 +22,8 @@ from geruntime.devices.kernel_cache import load_kernels
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import Array
-from geruntime.tasks.definitions import Task
+from geruntime.tasks.executor import Workspaces
+from geruntime.tasks.task_def import ModelTaskDef
 from geruntime.transfer.batch import to_device
 
 if TYPE_CHECKING:
@@ -66,17 +67,8 @@ class CudaBackend(Backend):
         self.sources |= {source.symbol: source for source in sources}
         return load_kernels(self.device.compiler, sources)
 
-    def executor(self, tasks: Sequence[Task], **plan: Any) -> GraphExecutor:
-        return GraphExecutor(
-            self,
-            tasks,
-            program=plan["program"],
-            constants=plan["constants"],
-            sizes=plan["sizes"],
-            arena_bytes=plan["arena_bytes"],
-            streams=plan["streams"],
-            allocator=plan["workspaces"].allocator,
-        )
+    def executor(self, task_def: ModelTaskDef, workspaces: Workspaces) -> GraphExecutor:
+        return GraphExecutor(self, task_def, workspaces.allocator)
 
     def constants(self, arrays: Sequence[Array]) -> list[Tensor]:
         """Return the graph's constants on the GPU."""

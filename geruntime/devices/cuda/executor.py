@@ -7,23 +7,21 @@ addresses that its products touch.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from geruntime.compiler.loop_ir import Action
-from geruntime.compiler.program import Program
+from geruntime.core.descriptors import RtTensor
 from geruntime.core.errors import GeIndexError
 from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor, allocate
 from geruntime.devices.cuda.driver import DEFAULT_STREAM, Resource, api, call
 from geruntime.devices.cuda.kernel_call import KernelCall, Pointer
 from geruntime.devices.cuda.tiling import BlockTiling
-from geruntime.graph.dims import Sizes
 from geruntime.graph.reference import evaluate
-from geruntime.graph.reference_ops import Array, index_error
+from geruntime.graph.reference_ops import index_error
 from geruntime.tasks.definitions import (
     Address,
     CopyTask,
@@ -34,6 +32,7 @@ from geruntime.tasks.definitions import (
     Task,
     WaitTask,
 )
+from geruntime.tasks.task_def import ModelTaskDef
 
 if TYPE_CHECKING:
     from geruntime.devices.cuda.backend import CudaBackend
@@ -55,26 +54,15 @@ class _Segment(NamedTuple):
 class GraphExecutor:
     """One plan, ready to run. A run returns once it is queued, unless it has indices to check."""
 
-    def __init__(
-        self,
-        backend: CudaBackend,
-        tasks: Sequence[Task],
-        *,
-        program: Program,
-        constants: Sequence[Array],
-        sizes: Sizes,
-        arena_bytes: int,
-        streams: int,
-        allocator: Allocator | None,
-    ) -> None:
+    def __init__(self, backend: CudaBackend, task_def: ModelTaskDef, allocator: Allocator | None) -> None:
         self._backend, self._device = backend, backend.device
-        self._tasks, self._sizes, self._arrays = list(tasks), sizes, constants
-        self._arena_bytes, self._allocator = arena_bytes, allocator
-        self._first_variable = 1 + len(program.inputs) + len(program.outputs)
-        self._stream_count = streams
+        self._tasks, self._sizes, self._arrays = list(task_def.tasks), task_def.sizes, task_def.constants
+        self._arena_bytes, self._allocator = task_def.arena_bytes, allocator
+        self._first_variable = 1 + len(task_def.program.inputs) + len(task_def.program.outputs)
+        self._stream_count = task_def.streams
         self._gathers = {
             number
-            for number, task in enumerate(tasks)
+            for number, task in enumerate(self._tasks)
             if isinstance(task, KernelTask) and task.instruction.ir.numbers(Action.GATHER)
         }
         self._stages = self._cut()
@@ -106,11 +94,11 @@ class GraphExecutor:
     def call(self, arguments: tuple[Any, ...]) -> None:
         """Decline: NumPy arrays have to be uploaded first."""
 
-    def run(self, tensors: list[Tensor]) -> None:
+    def run(self, tensors: list[RtTensor]) -> None:
         """Run on the inputs, outputs and variables, in that order."""
         self._run(tensors, self._stages, [])
 
-    def time(self, tensors: list[Tensor]) -> NDArray[np.int64]:
+    def time(self, tensors: list[RtTensor]) -> NDArray[np.int64]:
         """Run with an event before and after each task, and return when those were reached, in nanoseconds."""
         context = self._device.context
         with context, self._device.lock:
@@ -122,12 +110,12 @@ class GraphExecutor:
             times = [call(api.cuEventElapsedTime, marks[0].handle, mark.handle) * 1e6 for mark in marks]
         return np.array(times).astype(np.int64).reshape(-1, 2)
 
-    def _run(self, tensors: list[Tensor], stages: list[_Segment | int], marks: list[Resource]) -> None:
+    def _run(self, tensors: list[RtTensor], stages: list[_Segment | int], marks: list[Resource]) -> None:
         device = self._device
         with device.context, device.lock:
             self._constants = self._backend.constants(self._arrays)
-            used = [self._backend.arena(self._arena_bytes, self._allocator), *tensors]
-            bases = [tensor.address for tensor in used]
+            arena = self._backend.arena(self._arena_bytes, self._allocator)
+            bases = [arena.address, *(tensor.address for tensor in tensors)]
             self._bind(bases)
             try:
                 for stage in stages:
