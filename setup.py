@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 import sysconfig
@@ -28,36 +29,37 @@ KERNELS = PACKAGE / "kernels"
 COPY = KERNELS / "copy"
 PRODUCT = KERNELS / "product" / "product.c"
 INCLUDE = KERNELS / "include"
-AVX2 = ["-mavx2", "-mfma", "-mf16c"]
-AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+# The package cannot be imported before it is built.
+SETS_FILE = PACKAGE / "devices" / "cpu" / "instruction_sets.py"
+INSTRUCTION_SETS = runpy.run_path(SETS_FILE)["INSTRUCTION_SETS"]
 # Once out of registers, GCC otherwise rebuilds each vector constant from an integer on every turn of a loop.
 CONSTANTS_FROM_MEMORY = "-mtune-ctrl=^inter_unit_moves_to_vec"
-# For each architecture, the variants that prebuilt.h lists: their 4-byte lanes and their flags.
-VARIANTS = {
-    "x86_64": {"baseline": (4, []), "avx2": (8, AVX2), "avx512": (16, AVX512)},
-    "aarch64": {"neon": (4, [])},
-}
+# For each architecture, the variants that prebuilt.h lists.
+VARIANTS = {"x86_64": ["baseline", "avx2", "avx512"], "aarch64": ["neon"]}
 
 
 def variants():
-    """Yield the name, the 4-byte lanes and the flags of each instruction set that kernels are built for."""
+    """Yield the name, the instruction set and the flags of each variant that kernels are built in."""
     machine = sysconfig.get_platform().rpartition("-")[2].replace("arm64", "aarch64")
     common = ["-g0", "-ffp-contract=off", "-fvisibility=hidden", "-Wno-psabi"]
-    for name, (lanes, target) in VARIANTS.get(machine, {"baseline": (4, [])}).items():
-        yield name, lanes, [*target, f"-DVARIANT={name}", *common]
+    for name in VARIANTS.get(machine, ["baseline"]):
+        isa = INSTRUCTION_SETS[name]
+        yield name, isa, [*isa.flags, f"-DVARIANT={name}", *common]
 
 
-def copy_objects(name, lanes, flags):
+def copy_objects(name, isa, flags):
     """Yield a folder name, a source file and its flags for each object file of a variant's copy kernels."""
+    lanes = isa.register_bytes // 4
     yield name, COPY / "casts.c", [*flags, "-O2", f"-DGE_LANES={lanes}", "-DWIDE=0"]
     yield f"{name}-wide", COPY / "casts.c", [*flags, "-O2", f"-DGE_LANES={lanes // 2}", "-DWIDE=1"]
     yield name, COPY / "moves.c", [*flags, "-O3", f"-DGE_LANES={lanes}"]
 
 
-def product_objects(name, lanes, flags):
+def product_objects(name, isa, flags):
     """Yield the same for its matrix products."""
-    for register, count in {"f32": lanes, "u32": lanes, "f64": lanes // 2, "u64": lanes // 2}.items():
-        yield f"{name}-{register}", PRODUCT, [*flags, "-O2", f"-DGE_LANES={count}", f"-DREGISTER={register}"]
+    for register, itemsize in {"f32": 4, "u32": 4, "f64": 8, "u64": 8}.items():
+        settings = [*isa.product_flags(itemsize), f"-DREGISTER={register}"]
+        yield f"{name}-{register}", PRODUCT, [*flags, "-O2", *settings]
 
 
 PREBUILT = {"geruntime.transfer.variants": copy_objects, "geruntime.devices.cpu.products": product_objects}
@@ -96,7 +98,7 @@ class BuildWithKernels(build_ext):
     def compile_kernel(self, folder, source, flags):
         output = str(Path(self.build_temp, folder))
         (target,) = self.compiler.object_filenames([str(source)], output_dir=output)
-        if self.force or newer_group(with_includes(source), target):
+        if self.force or newer_group({SETS_FILE, *with_includes(source)}, target):
             if self.accepts(CONSTANTS_FROM_MEMORY):
                 flags = [*flags, CONSTANTS_FROM_MEMORY]
             self.compiler.compile([str(source)], output, include_dirs=[str(INCLUDE)], extra_postargs=flags)

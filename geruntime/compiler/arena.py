@@ -7,9 +7,9 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
+from geruntime.compiler.geometry import CACHE_LINE
 from geruntime.compiler.launches import Launch
 from geruntime.compiler.program import Buffer, KernelInstruction, Space
-from geruntime.compiler.tile_layout import CACHE_LINE
 from geruntime.core.integers import round_up
 
 

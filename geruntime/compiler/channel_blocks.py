@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from geruntime.compiler.convolutions import windows_of
-from geruntime.compiler.packing import PANEL_COLUMNS
+from geruntime.compiler.geometry import PANEL_COLUMNS
 from geruntime.compiler.rewriting import constant_value, rewrite
 from geruntime.core.formats import Format
 from geruntime.core.integers import ceil_div

@@ -73,7 +73,8 @@ class Target:
     far_bytes: int
     # The Graph Engine's buf_num: 2 where a load can overlap the arithmetic on the tile before it.
     queue_slots: int = 1
-    registers: int = 16
+    # The width of a product's block of sums, where that is kept in registers.
+    block_vectors: int = 1
 
     def lanes(self, itemsize: int) -> int:
         """Return how many values of `itemsize` bytes a vector holds. Narrower ones compute in 4 bytes."""

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from geruntime.compiler.geometry import PANEL_COLUMNS
 from geruntime.core.tensor import empty
 from geruntime.graph.dims import NO_SIZES, Shape, product
 from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import Array
 
-# As in product.h. It is also Ascend's C0 for float16, and a cache line of float32.
-PANEL_COLUMNS = 16
 MIN_RELEASED_BYTES = 1 << 18
 
 

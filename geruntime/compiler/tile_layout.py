@@ -4,17 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from geruntime.compiler.geometry import CACHE_LINE, LEFT_PITCH, PANEL_COLUMNS, SLICE_K
 from geruntime.compiler.loop_ir import Action
 from geruntime.compiler.options import Target
-from geruntime.compiler.packing import PANEL_COLUMNS
 from geruntime.compiler.schedule import Case, Schedule, assumed
 from geruntime.compiler.tile_buffers import Block, Level, TileNode, TileTensor, Unit, plan_tiles
 from geruntime.core.integers import round_up
 
-CACHE_LINE = 64
-# As in product.h.
-SLICE_K = 384
-LEFT_PITCH = 400
 OFFSET_BYTES = 8
 # A transposed left operand is copied for this many columns. With 1,024 that saved a quarter, and with 20 it lost.
 MIN_COPYING_WIDTH = 64

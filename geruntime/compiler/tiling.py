@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
+from geruntime.compiler.geometry import CACHE_LINE
 from geruntime.compiler.loop_ir import Action
-from geruntime.compiler.tile_layout import CACHE_LINE, TileLayout
+from geruntime.compiler.tile_layout import TileLayout
 from geruntime.core.forks import cached_property
 from geruntime.core.integers import ceil_div, round_up
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import re
 import subprocess
 from pathlib import Path
 
@@ -11,37 +10,28 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import geruntime as ge
-from geruntime.compiler import packing, tile_layout
-from geruntime.devices.cpu import backend, tiling
+from geruntime.devices.cpu import backend
 from geruntime.devices.cpu.compiler import INCLUDE, compiler_command
+from geruntime.devices.cpu.instruction_sets import INSTRUCTION_SETS
 from geruntime.transfer import variants
 from tests import aarch64
 from tests.plans import checked_plan, integers
 
 SOURCE = INCLUDE.parent / "product" / "product.c"
-# Lanes of float32, and registers.
-FOREIGN = {"as avx512": (16, 32), "as neon": (4, 32)}
+FOREIGN = {f"as {name}": INSTRUCTION_SETS[name] for name in ("avx512", "neon")}
 
 
 @pytest.fixture(params=[*variants.SUPPORTED_VARIANTS, *FOREIGN])
 def products(request, monkeypatch, tmp_path):
-    if request.param in FOREIGN:
-        lanes, registers = FOREIGN[request.param]
-        settings = [
-            f"-DGE_LANES={lanes}",
-            f"-DREGISTER_COUNT={registers}",
-            "-DREGISTER=f32",
-            "-DVARIANT=test",
-        ]
+    if isa := FOREIGN.get(request.param):
+        settings = [*isa.product_flags(4), "-DREGISTER=f32", "-DVARIANT=test"]
         flags = ["-shared", "-fPIC", "-Wno-psabi", f"-I{INCLUDE}", "-o", tmp_path / "product.so"]
         subprocess.run([*compiler_command(), SOURCE, *settings, *flags], check=True)
         table = ctypes.cast(ctypes.CDLL(tmp_path / "product.so").ge_next_f32_test, ctypes.c_void_p)
         address = ctypes.addressof(table)
         # Vectors of any width are correct on any processor, so only the instructions differ from the real thing.
-        *_, own_flags = backend._INSTRUCTION_SETS[variants.active_variant()]
-        monkeypatch.setitem(
-            backend._INSTRUCTION_SETS, variants.active_variant(), (4 * lanes, registers, own_flags)
-        )
+        own = variants.active_variant()
+        monkeypatch.setitem(INSTRUCTION_SETS, own, isa._replace(flags=INSTRUCTION_SETS[own].flags))
     else:
         before = variants.active_variant()
         variants.limit_variant(request.param)
@@ -49,20 +39,6 @@ def products(request, monkeypatch, tmp_path):
         variants.limit_variant(before)
     monkeypatch.setattr(backend, "active_products", lambda: address)
     yield  # noqa: PT022 (the table lives until here)
-
-
-def test_the_compiler_sizes_tile_memory_by_the_products_own_constants():
-    text = (INCLUDE / "product.h").read_text() + SOURCE.with_name("product_block.h").read_text()
-    wanted = {
-        "GE_PANEL_COLUMNS": packing.PANEL_COLUMNS,
-        "GE_SLICE_K": tile_layout.SLICE_K,
-        "GE_LEFT_PITCH": tile_layout.LEFT_PITCH,
-        "BLOCK_ROWS": tiling.REGISTER_ROWS,
-        "BLOCK_VECTORS": tiling.REGISTERS_PER_VECTOR,
-    }
-    assert {
-        name: int(re.search(rf"\b{name} = (?:REGISTER_COUNT / )?(\d+),", text)[1]) for name in wanted
-    } == wanted
 
 
 @pytest.mark.usefixtures("products")
@@ -96,7 +72,7 @@ def test_tiles_end_where_blocks_of_64_columns_do(products, set_threads):
 @pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8"), np.dtype("u8")], ids=str)
 def test_neon_under_qemu(dtype, tmp_path):
     settings = [
-        f"-DGE_LANES={16 // dtype.itemsize}",
+        *INSTRUCTION_SETS["neon"].product_flags(dtype.itemsize),
         f"-DREGISTER={dtype.kind}{8 * dtype.itemsize}",
         "-DVARIANT=neon",
     ]

@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from geruntime.devices.cpu.instruction_sets import INSTRUCTION_SETS
 from geruntime.transfer.variants import SUPPORTED_VARIANTS
 from tests.processes import ROOT
 from tests.transfer.copy_support import NUMPY, Guarded, expected_cast, random_array
 
 PACKAGE = ROOT / "geruntime"
-AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+AVX2 = INSTRUCTION_SETS["avx2"].flags
 BUILDS = {"2 lanes": (2, []), "4 lanes": (4, [])}
 if "avx2" in SUPPORTED_VARIANTS:
     BUILDS = {"2 lanes": (2, []), "4 lanes, avx2": (4, AVX2), "8 lanes, avx2": (8, AVX2)}

@@ -13,6 +13,7 @@ from geruntime.compiler.tiling import Tiling
 from geruntime.devices.backend import Backend
 from geruntime.devices.cpu.compiler import CCompiler, compiler_command
 from geruntime.devices.cpu.dialect import emit_kernel
+from geruntime.devices.cpu.instruction_sets import INSTRUCTION_SETS
 from geruntime.devices.cpu.products import active_products
 from geruntime.devices.cpu.tiling import choose_tiling
 from geruntime.devices.kernel_cache import load_kernels
@@ -22,14 +23,6 @@ from geruntime.tasks.executor import Executor, Workspaces
 from geruntime.tasks.task_def import ModelTaskDef
 from geruntime.transfer.variants import active_variant
 
-_AVX2 = ("-mavx2", "-mfma", "-mf16c")
-# For each instruction set: the bytes in a register, how many there are, and the flags that turn it on.
-_INSTRUCTION_SETS = {
-    "baseline": (16, 16, ()),
-    "avx2": (32, 16, _AVX2),
-    "avx512": (64, 32, (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl")),
-    "neon": (16, 32, ()),
-}
 # The smallest first- and second-level caches of current processors, less room for what streams through.
 NEAR_BYTES = 32 << 10
 FAR_BYTES = 256 << 10
@@ -41,10 +34,10 @@ class CpuBackend(Backend):
     """Compiles for the instruction set that the copy kernels use."""
 
     def __init__(self) -> None:
-        register_bytes, registers, flags = _INSTRUCTION_SETS[active_variant()]
-        self.target = Target(register_bytes, NEAR_BYTES, FAR_BYTES, registers=registers)
+        isa = INSTRUCTION_SETS[active_variant()]
+        self.target = Target(isa.register_bytes, NEAR_BYTES, FAR_BYTES, block_vectors=isa.block_vectors)
         command = compiler_command()
-        self._compiler = CCompiler(command, flags) if command else None
+        self._compiler = CCompiler(command, isa.flags) if command else None
         wanted = os.environ.get("CC") or "cc"
         if not command and wanted not in _missing_compilers:
             _missing_compilers.add(wanted)

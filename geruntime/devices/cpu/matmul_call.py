@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
 from geruntime.codegen.source import INDENT
-from geruntime.compiler.packing import PANEL_COLUMNS
+from geruntime.compiler.geometry import PANEL_COLUMNS
 from geruntime.compiler.schedule import assumed
 from geruntime.graph.dims import Dim
 

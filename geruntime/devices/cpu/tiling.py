@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 from geruntime.compiler.cases import MIN_SPLIT_COLUMN, MIN_SPLIT_ROW, sweep_costs
+from geruntime.compiler.geometry import BLOCK_ROWS, PANEL_COLUMNS, SLICE_K
 from geruntime.compiler.options import Target
-from geruntime.compiler.packing import PANEL_COLUMNS
 from geruntime.compiler.schedule import Case
-from geruntime.compiler.tile_layout import SLICE_K, TileLayout
+from geruntime.compiler.tile_layout import TileLayout
 from geruntime.compiler.tiling import PARALLEL_WORK, Tiling
 from geruntime.core.integers import ceil_div, round_up
 from geruntime.graph.dims import Sizes
@@ -22,9 +22,6 @@ UNITS_PER_THREAD = 4
 MAX_CHANNELS = 4
 # Columns are not cut narrower than this for the sake of threads.
 MIN_TILE_COLUMNS = 64
-# A matrix product keeps a block of sums in registers: this many rows, and a vector across for so many registers.
-REGISTER_ROWS = 6
-REGISTERS_PER_VECTOR = 8
 MAX_TILE_PANELS = 8
 # The part of the left operand that a tile reads again for each panel. ResNet-50 and DistilGPT2 ran 5% faster with
 # this much than with twice as much, on a second cache of 512 KiB.
@@ -148,16 +145,16 @@ class _Tiler:
             for axes in (schedule.around, schedule.row_axes, schedule.column_axes)
         )
         # A block of sums may span several panels, and a tile that ends inside one leaves its registers idle.
-        group = ceil_div(self._target.registers // REGISTERS_PER_VECTOR * self._lanes, PANEL_COLUMNS)
+        group = ceil_div(self._target.block_vectors * self._lanes, PANEL_COLUMNS)
         groups = ceil_div(columns, group * PANEL_COLUMNS)
         assert self._ir.product is not None
         row_bytes = min(self._k, SLICE_K) * self._ir.instructions[self._ir.product].dtype.itemsize
         # Each tile packs a right operand that is not constant for itself, which takes more rows to pay.
         left_bytes = LEFT_BYTES * (2 if "right_copy" in self._layout.product else 1)
         for_threads = rows // ceil_div(self._wanted_units, batch * groups)
-        height = min(left_bytes // max(row_bytes, 1), MAX_TILE_ROWS, max(for_threads, 4 * REGISTER_ROWS))
+        height = min(left_bytes // max(row_bytes, 1), MAX_TILE_ROWS, max(for_threads, 4 * BLOCK_ROWS))
         if len(schedule.row_axes) == 1:
-            self._cut(schedule.row_axes[0], height, REGISTER_ROWS)
+            self._cut(schedule.row_axes[0], height, BLOCK_ROWS)
         else:
             self._fill(schedule.row_axes, height)
         down = math.prod(ceil_div(extents[axis], self._tile[axis]) for axis in schedule.row_axes)

@@ -9,10 +9,11 @@
 
 #include "kernel.h"
 
-/* The compiler has the same, in packing.py and tile_layout.py. */
+/* The compiler reads these too, through geometry.pyx. */
 enum {
     GE_PANEL_COLUMNS = 16, /* a packed right operand is a row of dense panels, each this wide */
-    GE_SLICE_K = 384,  /* products with a longer K are summed in slices, so that a panel's slice stays in cache */
+    GE_BLOCK_ROWS = 6,     /* of sums that stay in registers */
+    GE_SLICE_K = 384,      /* a longer K is summed in slices, so that a panel's slice stays in cache */
     GE_LEFT_PITCH = 400,   /* of a copied slice: an odd number of cache lines, so that its rows spread over the cache */
 };
 

@@ -1,5 +1,5 @@
 /* The matrix product of product.h. setup.py compiles this file for each instruction set, named by VARIANT, and each
- * type, named by REGISTER.
+ * type, named by REGISTER. instruction_sets.py gives it GE_LANES and BLOCK_VECTORS.
  *
  *     for each slice of K                  whose rows of the left operand stay in the second cache
  *         for each group of panels         as wide as a block, which stays in the first
@@ -140,7 +140,7 @@ static const Scalar *multiply_group(const ge_product *p, int64_t first) {
 /* Lists the rows, and sums every slice but the last. */
 static void begin(ge_product *p) {
     p->row_count = turns(p->rows), p->K = turns(p->terms);
-    p->ahead_step = ceil_div(RUN * GE_PANEL_COLUMNS * sizeof(Scalar), ceil_div(p->row_count, BLOCK_ROWS));
+    p->ahead_step = ceil_div(RUN * GE_PANEL_COLUMNS * sizeof(Scalar), ceil_div(p->row_count, GE_BLOCK_ROWS));
     const ge_loop in_copy = {{0, p->row_count}, GE_LEFT_PITCH};
     list_offsets(p->row_offsets, p->left_copy ? (ge_nest){1, &in_copy} : p->rows, 0, p->row_count, 1);
     for (next_slice(p); p->slice.end < p->K; next_slice(p))

@@ -24,17 +24,8 @@ typedef Vector LooseVector __attribute__((aligned(sizeof(Scalar))));
 #define ADD_PRODUCT_u32(sum, a, b) (sum += a * b)
 #define ADD_PRODUCT_u64(sum, a, b) (sum += a * b)
 
-#if defined(__AVX512F__) || defined(__aarch64__)
-#define REGISTER_COUNT 32
-#elif !defined(REGISTER_COUNT)
-#define REGISTER_COUNT 16
-#endif
-
 enum {
-    /* Three quarters of the registers hold sums. */
-    BLOCK_ROWS = 6,
     LOW_ROWS = 4, /* the fewest that keep the multipliers busy */
-    BLOCK_VECTORS = REGISTER_COUNT / 8,
     BLOCK_COLUMNS = BLOCK_VECTORS * GE_LANES,
     BLOCK_PANELS = (BLOCK_COLUMNS + GE_PANEL_COLUMNS - 1) / GE_PANEL_COLUMNS,
     /* Neighbouring terms that share one offset and one turn of the loop. Beside a busy hyperthread on Zen 3,
@@ -56,8 +47,8 @@ typedef struct {
 } Column;
 
 typedef struct {
-    Vector sums[BLOCK_ROWS][BLOCK_VECTORS];
-    const Scalar *rows[BLOCK_ROWS], *panels[BLOCK_PANELS];
+    Vector sums[GE_BLOCK_ROWS][BLOCK_VECTORS];
+    const Scalar *rows[GE_BLOCK_ROWS], *panels[BLOCK_PANELS];
 } Registers;
 
 GE_INLINE void add_terms(const int ROWS, const int VECTORS, const int COUNT, Registers *r, int64_t offset) {
@@ -124,9 +115,9 @@ GE_INLINE void multiply_column(const int VECTORS, const Column *column) {
     const char *ahead = column->ahead;
     int64_t row = 0, rest = column->rows;
     /* Seven or eight rows are better as two low blocks than as a full one and a stump. */
-    for (; rest == BLOCK_ROWS || rest > 2 * LOW_ROWS; row += BLOCK_ROWS, rest -= BLOCK_ROWS)
-        multiply_block(BLOCK_ROWS, VECTORS, column, row, BLOCK_ROWS, &ahead);
-    if (rest == BLOCK_ROWS - 1) multiply_block(BLOCK_ROWS - 1, VECTORS, column, row, rest, &ahead);
+    for (; rest == GE_BLOCK_ROWS || rest > 2 * LOW_ROWS; row += GE_BLOCK_ROWS, rest -= GE_BLOCK_ROWS)
+        multiply_block(GE_BLOCK_ROWS, VECTORS, column, row, GE_BLOCK_ROWS, &ahead);
+    if (rest == GE_BLOCK_ROWS - 1) multiply_block(GE_BLOCK_ROWS - 1, VECTORS, column, row, rest, &ahead);
     else
         for (; rest > 0; row += LOW_ROWS, rest -= LOW_ROWS)
             multiply_block(LOW_ROWS, VECTORS, column, row, rest, &ahead);

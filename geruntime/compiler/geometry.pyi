@@ -1,0 +1,5 @@
+CACHE_LINE: int
+PANEL_COLUMNS: int
+SLICE_K: int
+LEFT_PITCH: int
+BLOCK_ROWS: int
