@@ -21,7 +21,9 @@ GE_INLINE ge_u16 ge_encode_float16(ge_f32 v) {
 }
 
 GE_INLINE ge_f32 ge_decode_float16(ge_u16 code) {
-#if defined(__AVX512F__) && GE_LANES == 16
+#if defined(__clang__) && defined(__F16C__) /* Clang 22 has dropped the builtins for this direction. */
+    return __builtin_convertvector((GE_VECTOR(__fp16, GE_LANES))code, ge_f32);
+#elif defined(__AVX512F__) && GE_LANES == 16
     return __builtin_ia32_vcvtph2ps512_mask((GE_VECTOR(short, 16))code, ge_splat_f32(0), -1, 4);
 #elif defined(__F16C__) && GE_LANES == 8
     return __builtin_ia32_vcvtph2ps256((GE_VECTOR(short, 8))code);
