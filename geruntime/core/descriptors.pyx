@@ -45,7 +45,7 @@ cdef class Described:
         self.origin_format = self.format.origin if origin_format is None else formats.as_format(origin_format)
         self.c0 = formats.resolve_c0(self.format, self.dtype, c0)
         if storage_shape is None:
-            storage_shape = formats.storage_shape(self.format, self.shape, self.c0)
+            storage_shape = formats.storage_shape(self.format, tensor_shape(self), self.c0)
         self.storage_shape = as_shape(storage_shape)
         for lengths in (self.shape, self.storage_shape):
             if min(lengths, default=0) < 0:
@@ -108,7 +108,7 @@ cdef class Described:
         storage.set_dense_layout(self.dtype, self.storage_shape)
         self.check_alive()
         storage.share(self.block, self.data, self.readonly)
-        return wrap_storage(storage, self.format, self.shape, self.c0)
+        return wrap_storage(storage, self.format, tensor_shape(self), self.c0)
 
     def to_rt(self, *, data=True):
         """Return an RtTensor with this descriptor that shares the data, or with `data=False` has none."""
@@ -206,6 +206,10 @@ def from_tensor(Tensor source not None, type kind not None, *, data=True, borrow
     if data:
         result.attach(source.block, source.data, source.readonly, borrowed)
     return result
+
+
+cdef tuple tensor_shape(Described described):
+    return formats.in_tensor_order(described.shape, described.origin_format, described.format)
 
 
 cdef object as_described(value):

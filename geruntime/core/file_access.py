@@ -44,7 +44,7 @@ def accessing(path: str | os.PathLike[str], action: str) -> Iterator[Path]:
 
 def _as_path(path: str | os.PathLike[str]) -> Path:
     try:
-        file = Path(path)
+        file = Path(os.path.expanduser(Path(path)))  # noqa: PTH111, since Path's own raises for `~draft.onnx`
         if os.fspath(path) and b"\0" not in os.fsencode(file):
             return file
     except TypeError:

@@ -50,6 +50,15 @@ def as_format(name: str) -> Format:
         raise GeValueError(f"unknown format {name!r}; the formats are {', '.join(Format)}") from None
 
 
+def in_tensor_order(shape: tuple[int, ...], origin: Format, format: Format) -> tuple[int, ...]:
+    """Return a shape whose axes are in the order `origin` as that of a Tensor in `format`."""
+    if format.origin is Format.ND or origin is Format.ND or len(shape) != 4:
+        return shape
+    if origin.blocked:
+        raise GeValueError(f"an origin format gives the order of a shape's axes, so it cannot be {origin}")
+    return tuple(shape[AXIS_ORDERS[origin].index(axis)] for axis in range(4))
+
+
 def resolve_c0(format: Format, dtype: DType, c0: int | None = None) -> int | None:
     """Return the block length: `c0` if given, else the default for `dtype`; None if nothing is blocked."""
     if not format.blocked:

@@ -4,10 +4,10 @@ cimport cython
 from libc.stdint cimport INT64_MAX, int64_t, uintptr_t
 
 import operator
-import os
 from dataclasses import dataclass
 
 from geruntime.core.errors import GeMemoryError, GeTypeError, GeValueError
+from geruntime.core.quotas import usable_memory
 
 
 cdef extern from "host_cache.h":
@@ -236,4 +236,4 @@ def empty_cache():
         empty()
 
 
-ge_cache_init(min(1 << 30, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8))
+ge_cache_init(min(1 << 30, usable_memory() // 8))

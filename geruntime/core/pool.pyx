@@ -4,8 +4,8 @@ from libc.stdint cimport int64_t
 
 from numbers import Integral
 
-from geruntime.core.cpu_quota import usable_cpus
 from geruntime.core.errors import GeTypeError, GeValueError
+from geruntime.core.quotas import usable_cpus
 
 
 cdef extern from "thread_pool.h" nogil:

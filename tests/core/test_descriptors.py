@@ -142,3 +142,12 @@ def test_a_deep_copy_shares_nothing(duplicate):
 def test_bad_descriptors(call, message):
     with pytest.raises(ge.GeError, match=message):
         call()
+
+
+@pytest.mark.parametrize("kind", [ge.GeTensor, ge.RtTensor])
+@pytest.mark.parametrize("format", ["NCHW", "NHWC", "HWCN", "NC1HWC0", "FRACTAL_Z"])
+@pytest.mark.parametrize("origin", ["NCHW", "NHWC", "HWCN"])
+def test_the_origin_format_names_the_axes_of_the_shape(kind, format, origin):
+    sizes = {"N": 2, "C": 19, "H": 5, "W": 7}
+    described = kind([sizes[axis] for axis in origin], "float16", format=format, origin_format=origin)
+    assert described.storage_shape == ge.zeros((2, 19, 5, 7), "float16").to_format(format).storage_shape

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 import geruntime as ge
-from geruntime.core.cpu_quota import usable_cpus
 from geruntime.core.pool import num_threads
 from tests.processes import ROOT, run_script
 from tests.sanitizers import needs_plain_memory
@@ -87,30 +86,3 @@ def test_a_bad_thread_count_changes_nothing(count):
     with pytest.raises(ge.GeError, match="number of threads"):
         ge.set_num_threads(count)
     assert num_threads() == before
-
-
-@pytest.mark.parametrize(
-    ("membership", "files", "expected"),
-    [
-        ("0::/", {"cpu.max": "max 100000"}, 8),
-        ("0::/", {"cpu.max": "250000 100000"}, 3),
-        ("0::/", {"cpu.max": "1600000 100000"}, 8),
-        ("0::/a/b", {"a/cpu.max": "50000 100000", "a/b/cpu.max": "400000 100000"}, 1),
-        (
-            "4:cpu,cpuacct:/x",
-            {"cpu,cpuacct/cpu.cfs_quota_us": "200", "cpu,cpuacct/cpu.cfs_period_us": "100"},
-            2,
-        ),
-        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 8),
-        (None, {}, 8),
-    ],
-)
-def test_the_default_size_follows_affinity_and_quota(membership, files, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(8), raising=False)
-    contents = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    if membership:
-        contents["proc/self/cgroup"] = membership
-    for name, text in contents.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert usable_cpus(tmp_path) == expected

@@ -12,11 +12,13 @@ import safetensors.torch
 import torch
 
 import geruntime as ge
+from geruntime.core.atomic_write import replacing
 from geruntime.core.dtypes import DTYPES
 from geruntime.core.formats import Format, resolve_c0, storage_shape
 from geruntime.core.tensor import wrap_storage
 from geruntime.runtime.tensor_files import load_with_metadata
 from tests.edited_files import write_safetensors
+from tests.processes import run_script
 from tests.transfer.copy_support import random_array
 
 COMMON_DTYPES = [dtype for dtype in DTYPES if dtype not in ("hifloat8", "complex128")]
@@ -160,3 +162,36 @@ def test_only_a_regular_file_is_replaced(path):
     with pytest.raises(ge.GeError, match="not a regular file"):
         ge.save(path, {})
     assert path.is_fifo()
+
+
+def test_the_next_save_removes_what_a_killed_one_left(tmp_path):
+    # Unless it is ignored, the signal for a file that grows too large kills the writer amid the data.
+    script = """
+        import resource, signal, geruntime as ge
+        save, weights = ge.save, ge.zeros(1 << 20)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        save("first.safetensors", {"w": weights})
+    """
+    assert run_script(script, cwd=tmp_path, check=False).returncode == -signal.SIGXFSZ
+    assert list(tmp_path.iterdir())
+    ge.save(tmp_path / "second.safetensors", {})
+    assert [path.name for path in tmp_path.iterdir()] == ["second.safetensors"]
+
+
+def test_a_save_leaves_the_draft_of_another_that_is_at_work(tmp_path):
+    with replacing(tmp_path / "slow") as draft:
+        draft.write_text("whole")
+        ge.save(tmp_path / "quick.safetensors", {})
+    assert (tmp_path / "slow").read_text() == "whole"
+
+
+def test_a_path_may_begin_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    ge.save("~/w.safetensors", {"w": [1, 2]})
+    assert (
+        ge.load("~/w.safetensors")["w"].tolist()
+        == ge.load(tmp_path / "w.safetensors")["w"].tolist()
+        == [1, 2]
+    )
