@@ -1,6 +1,9 @@
 """Chooses between a widget and plain text, and shows the progress of long compiles."""
 
+import tokenize
 from collections.abc import Mapping
+from contextlib import suppress
+from io import StringIO
 from typing import Any
 
 from IPython.core.getipython import get_ipython
@@ -29,6 +32,14 @@ from ipython_ext.widgets.inspector import TensorInspector
 def has_widgets(shell: InteractiveShell | None) -> bool:
     """Tell whether `shell` is a kernel's, whose front end may be a browser."""
     return getattr(shell, "kernel", None) is not None
+
+
+def is_silenced(code: str) -> bool:
+    """Tell whether `code` ends in a semicolon, which hides its value. IPython 7 does not ask that of a magic."""
+    with suppress(SyntaxError, tokenize.TokenError):  # A file's name need not be Python.
+        tokens = tokenize.generate_tokens(StringIO(code).readline)
+        return [x.string for x in tokens if x.string.strip() and x.type != tokenize.COMMENT][-1:] == [";"]
+    return False
 
 
 def inspector(tensor: Tensor, name: str, variables: Mapping[str, object]) -> Frame | Rendering:
@@ -65,7 +76,7 @@ def _closed_with_its_cell(widget: Frame) -> Frame:
     cell = shell.get_parent().get("metadata", {}).get("cellId")
 
     def before_cell(info: ExecutionInfo) -> None:
-        if info.cell_id == cell:
+        if getattr(info, "cell_id", None) == cell:  # IPython 7 has none.
             widget.close()
             shell.events.unregister("pre_run_cell", before_cell)
 

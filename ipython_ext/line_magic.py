@@ -9,14 +9,7 @@ from typing import Any
 
 from IPython.core.error import TryNext, UsageError
 from IPython.core.interactiveshell import InteractiveShell
-from IPython.core.magic import (
-    Magics,
-    line_magic,
-    magics_class,
-    needs_local_scope,
-    no_var_expand,
-    output_can_be_silenced,
-)
+from IPython.core.magic import Magics, line_magic, magics_class, needs_local_scope, no_var_expand
 
 import geruntime as ge
 from geruntime.analysis.profile import Profile
@@ -31,7 +24,7 @@ from geruntime.views.memory import memory_html, memory_text
 from geruntime.views.plan import figures, fused_svg, plan_text, signature
 from geruntime.views.rendering import Rendering
 from geruntime.views.tasks import tasks_html, tasks_text
-from ipython_ext.display import explorer, inspector
+from ipython_ext.display import explorer, inspector, is_silenced
 
 # For each part of a plan: its title, its HTML and its text.
 _PARTS: dict[str, tuple[str, Callable[[ge.Plan], Content], Callable[[ge.Plan], str]]] = {
@@ -66,7 +59,6 @@ class NpuLineMagic(Magics):
             "complete_command", lambda _, event: self._complete(event), re_key=r"\s*(\w+\s*=\s*)?%npu\s"
         )
 
-    @output_can_be_silenced
     @no_var_expand
     @needs_local_scope
     @line_magic
@@ -89,6 +81,10 @@ class NpuLineMagic(Magics):
         EXPR is a Model, a Graph or a Plan, or `model, feeds` with a dict of inputs. A model alone is shown as it was
         last called, with values from the variables that have its inputs' names.
         """
+        result = self._run(line, local_ns)
+        return None if is_silenced(line) else result
+
+    def _run(self, line: str, local_ns: dict[str, Any] | None) -> Any:
         command, argument = [*line.split(maxsplit=1), "", ""][:2]
         if command not in COMMANDS:
             raise UsageError(

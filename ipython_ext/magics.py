@@ -14,7 +14,7 @@ from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
-from IPython.core.magic import Magics, cell_magic, magics_class, output_can_be_silenced
+from IPython.core.magic import Magics, cell_magic, magics_class
 from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
 from IPython.display import display
 
@@ -23,7 +23,7 @@ from geruntime.analysis.profile import Profile
 from geruntime.capture import CellOptions, CellRun, run_cell
 from geruntime.tracing.trace import is_own_file
 from geruntime.views.card import Card
-from ipython_ext.display import explore
+from ipython_ext.display import explore, is_silenced
 
 
 class CellSyntaxError(ge.GeError):
@@ -79,7 +79,6 @@ class NpuCellMagic(Magics):
     @argument("--inspect", action="store_true", help="open the model explorer")
     @argument("--strict", action="store_true", help="raise where the cell would go on in NumPy")
     @argument("--quiet", action="store_true", help="show no card")
-    @output_can_be_silenced
     @cell_magic
     def npu(self, line: str, cell: str) -> Any:
         """Run a cell with its NumPy code compiled to fused kernels.
@@ -109,7 +108,7 @@ class NpuCellMagic(Magics):
             self._hide_our_frames(error)
             raise
         self._show(run, arguments)
-        return run.result
+        return None if is_silenced(source) else run.result
 
     def _cell_number(self) -> int:
         """Return the N of this cell's In[N]. IPython versions differ in when they advance the count."""

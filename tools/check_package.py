@@ -18,6 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+EXTRAS = ("onnx", "hifloat8")
 OUTER_VARIABLES = {"PYTHONPATH", "VIRTUAL_ENV"}
 # The tests that lean most on Python's, NumPy's and the other dependencies' interfaces. None needs PyTorch.
 TESTS = """
@@ -59,15 +60,19 @@ class Environment:
         """Run a cell, and a model if ONNX is installed."""
         self.run(self.python, ROOT / "tools/smoke_test.py")
 
-    def test(self, tests: list[str]) -> None:
-        """Run a part of the tests on the installed package."""
+    def tests_with_onnx_runtime(self) -> list[str]:
+        """Install ONNX Runtime if there is one for this Python, and return the tests that can then run."""
         try:
             self.install("onnxruntime")
-            tests += TESTS_WITH_ONNX_RUNTIME.split()
         except subprocess.CalledProcessError:
             print(f"ONNX Runtime cannot be installed, so these are left out: {TESTS_WITH_ONNX_RUNTIME}")
+            return []
+        return TESTS_WITH_ONNX_RUNTIME.split()
+
+    def test(self, tests: list[str]) -> None:
+        """Run a part of the tests on the installed package."""
         for name in ("tests", "tools", "tutorials"):
-            shutil.copytree(ROOT / name, self.folder / name)
+            shutil.copytree(ROOT / name, self.folder / name, dirs_exist_ok=True)
         shutil.copy(ROOT / "pyproject.toml", self.folder)
         self.run(self.python, "-m", "pytest", "-q", "--numprocesses=auto", "--dist=loadfile", *tests)
 
@@ -91,16 +96,15 @@ def check_contents(wheel: Path) -> None:
             sys.exit(f"{wheel.name} lacks {', '.join(sorted(missing))}")
 
 
-def requirements(*, lowest: bool) -> list[str]:
-    """Return what building and running take, with the extras for users."""
-    extras = PROJECT["project"]["optional-dependencies"]
-    names = ["onnx", "hifloat8", "lab", "cuda"] if lowest else ["onnx", "hifloat8"]
+def requirements(*extras: str, lowest: bool) -> list[str]:
+    """Return what building and running take, with `extras`. An extra may raise a lower bound."""
     needed = [
         *PROJECT["build-system"]["requires"],
         *PROJECT["project"]["dependencies"],
-        *(line for name in names for line in extras[name] if not line.startswith("geruntime")),
+        *(line for name in extras for line in PROJECT["project"]["optional-dependencies"][name]),
     ]
-    return [line.replace(">=", "==") for line in needed] if lowest else needed
+    lines = {line.partition(">=")[0]: line for line in needed if not line.startswith("geruntime")}.values()
+    return [line.replace(">=", "==") if lowest else line for line in lines]
 
 
 def main() -> None:
@@ -124,10 +128,13 @@ def main() -> None:
             environment.smoke_test()
         else:
             lowest = options.check == "lowest"
-            environment.install(*requirements(lowest=lowest), *TEST_LIBRARIES.split())
+            environment.install(*requirements(*EXTRAS, lowest=lowest), *TEST_LIBRARIES.split())
             environment.install("--no-build-isolation", "--no-deps", distribution("*.tar.gz"))
             environment.smoke_test()
-            environment.test(TESTS.split() + (TESTS_OF_LAB_AND_CUDA.split() if lowest else []))
+            environment.test(TESTS.split() + environment.tests_with_onnx_runtime())
+            if lowest:
+                environment.install(*requirements(*EXTRAS, "lab", "cuda", lowest=True))
+                environment.test(TESTS_OF_LAB_AND_CUDA.split())
 
 
 if __name__ == "__main__":

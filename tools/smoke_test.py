@@ -1,4 +1,4 @@
-"""Uses an installed geruntime as a new user would: a `%%npu` cell, and with the `onnx` extra, `geruntime run`.
+"""Uses an installed geruntime as a new user would: `%%npu`, a widget, and with the `onnx` extra, `geruntime run`.
 
 It needs nothing that the package does not, so it also tests the wheels that cibuildwheel makes.
 """
@@ -20,6 +20,7 @@ import numpy as np
 from IPython import get_ipython
 
 warnings.simplefilter("error")
+warnings.filterwarnings("ignore", "Deprecated in traitlets 4.1")  # by ipywidgets 7
 get_ipython().run_line_magic("load_ext", "geruntime")
 x, w = np.random.default_rng(0).random((2, 64, 64), np.float32)
 get_ipython().run_cell("%%npu block -o y\\nh = np.tanh(x @ w / 64)\\ny = h / h.sum(-1, keepdims=True)").raise_error()
@@ -32,6 +33,11 @@ from ipython_ext.widgets.explorer import ModelExplorer
 assert "site-packages" in ge.__file__, ge.__file__
 plan = block.plan({"x": x, "w": w})
 assert plan.kernels and not plan.notes and "<svg" in plan._repr_html_()
+explorer = ModelExplorer(plan, model=block, feeds={"x": x, "w": w})
+explorer.choose(plan.graph.outputs["y"])
+explorer.tabs.selected_index = 1
+assert explorer.tabs.get_title(1) == "Kernel" and "tanh" in explorer.code.html
+explorer.close()
 assert ge.tensor(x).T.astype("float16").tobytes() == x.T.astype(np.float16).tobytes()
 """
 MODEL = """

@@ -66,9 +66,9 @@ class ModelExplorer(Frame):
         )
         self.details.add_class("ge-selection")
         self.value = ipywidgets.VBox([Picture(note("Click a node to see its value."))])
-        self.tabs = ipywidgets.Tab(
-            [self.value, self.code, self.memory, self.tasks], titles=["Value", "Kernel", "Memory", "Tasks"]
-        )
+        self.tabs = ipywidgets.Tab([self.value, self.code, self.memory, self.tasks])
+        for index, title in enumerate(["Value", "Kernel", "Memory", "Tasks"]):
+            self.tabs.set_title(index, title)
         summary = [facts(figures([self._plan])), warnings_html(self._plan.notes)] if self._plan else None
         self.fill(
             Picture(join(heading(name, signature(self._stages["source"])), summary)),

@@ -2,13 +2,18 @@ import gc
 
 import numpy as np
 import pytest
-from ipywidgets.widgets.widget import _instances
+from ipywidgets.widgets import widget as widget_module
 
 import geruntime as ge
 from geruntime.runtime.introspection import definition_of
 from ipython_ext.widgets.explorer import ModelExplorer
 from ipython_ext.widgets.inspector import TensorInspector
 from tests.view_support import HOSTILE, attention, attention_feeds, layered_onnx, parse, picks, words
+
+# The open widgets, in ipywidgets 8 and 7.
+_instances = (
+    widget_module._instances if hasattr(widget_module, "_instances") else widget_module.Widget.widgets
+)
 
 
 @pytest.fixture(autouse=True)
