@@ -11,6 +11,8 @@ from geruntime.core.tensor import Tensor, _DTypeLike, _ShapeLike
 
 _Kind = TypeVar("_Kind", bound=Described)
 
+VARYING: int
+
 class Placement(StrEnum):
     HOST = "host"
     DEVICE = "device"

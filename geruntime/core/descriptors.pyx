@@ -18,6 +18,7 @@ from geruntime.core.hooks import hook
 from geruntime.core.lists import map_items
 from geruntime.core.tensor import wrap_storage
 
+VARYING = -1
 cdef tuple OPTIONS = ("format", "storage_shape", "origin_format", "c0", "placement")
 
 
@@ -47,8 +48,10 @@ cdef class Described:
         if storage_shape is None:
             storage_shape = formats.storage_shape(self.format, tensor_shape(self), self.c0)
         self.storage_shape = as_shape(storage_shape)
+        # A GeTensor is known before its sizes are, but blocks cannot be counted without them.
+        least = VARYING if type(self) is GeTensor and not self.format.blocked else 0
         for lengths in (self.shape, self.storage_shape):
-            if min(lengths, default=0) < 0:
+            if min(lengths, default=0) < least:
                 raise GeValueError(f"shape {lengths} has a negative length")
 
     def __dealloc__(self):
@@ -95,7 +98,7 @@ cdef class Described:
     @property
     def nbytes(self):
         """The size of the data that the storage shape calls for."""
-        return math.prod(self.storage_shape) * self.dtype.itemsize
+        return math.prod(sized(self).storage_shape) * self.dtype.itemsize
 
     @property
     def use_count(self):
@@ -105,14 +108,14 @@ cdef class Described:
     def to_tensor(self):
         """Return a Tensor that shares the data."""
         cdef Tensor storage = Tensor.__new__(Tensor)
-        storage.set_dense_layout(self.dtype, self.storage_shape)
+        storage.set_dense_layout(self.dtype, sized(self).storage_shape)
         self.check_alive()
         storage.share(self.block, self.data, self.readonly)
         return wrap_storage(storage, self.format, tensor_shape(self), self.c0)
 
     def to_rt(self, *, data=True):
         """Return an RtTensor with this descriptor that shares the data, or with `data=False` has none."""
-        return self.convert(RtTensor, data, False)
+        return sized(self).convert(RtTensor, data, False)
 
     def to_ge(self, *, data=True):
         """Return a GeTensor with this descriptor that shares the data, or with `data=False` has none."""
@@ -120,7 +123,7 @@ cdef class Described:
 
     def borrow(self):
         """Return an RtTensor that sees the data without keeping it alive."""
-        return self.convert(RtTensor, True, True)
+        return sized(self).convert(RtTensor, True, True)
 
     def describe(self):
         """Return the descriptor as a GeTensor that has no data and no placement."""
@@ -177,7 +180,10 @@ cdef class RtTensor(Described):
 @cython.final
 @cython.no_gc_clear
 cdef class GeTensor(Described):
-    """The compiler's tensor: a descriptor with free-form `attributes`, and data if it is constant."""
+    """The compiler's tensor: a descriptor with free-form `attributes`, and data if it is constant.
+
+    An axis of length -1 is one that varies.
+    """
 
     def __cinit__(self):
         self.attributes = {}
@@ -210,6 +216,12 @@ def from_tensor(Tensor source not None, type kind not None, *, data=True, borrow
 
 cdef tuple tensor_shape(Described described):
     return formats.in_tensor_order(described.shape, described.origin_format, described.format)
+
+
+cdef Described sized(Described described):
+    if VARYING in described.shape or VARYING in described.storage_shape:
+        raise GeValueError(f"{described!r} has an axis that varies, and so no size")
+    return described
 
 
 cdef object as_described(value):

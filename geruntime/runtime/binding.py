@@ -7,7 +7,7 @@ from geruntime.core.errors import GeTypeError, GeValueError
 from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor, allocate, as_tensor, copy_elements, share
 from geruntime.runtime.plan import Plan
-from geruntime.tasks.executor import is_bindable
+from geruntime.tasks.parameters import is_aligned
 from geruntime.transfer.batch import to_device
 
 
@@ -23,6 +23,11 @@ def bind_inputs(arrays: Sequence[Any], device: str) -> list[Tensor]:
             )
         tensors = to_device(tensors, device)
     return [tensor if is_bindable(tensor) else tensor.to_format("ND").copy() for tensor in tensors]
+
+
+def is_bindable(tensor: Tensor) -> bool:
+    """Tell whether kernels can use a tensor where it is."""
+    return tensor.is_dense and is_aligned(tensor)
 
 
 def _overlap(a: Tensor, b: Tensor) -> bool:

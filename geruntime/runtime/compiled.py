@@ -1,6 +1,5 @@
 """One graph compiled for one device: all that does not depend on input shapes, and a plan for those seen lately."""
 
-import sys
 from collections.abc import Sequence
 from functools import cache
 
@@ -22,10 +21,9 @@ from geruntime.runtime.plan import Plan
 from geruntime.runtime.recent import Recent
 from geruntime.runtime.session import Session, Variable
 from geruntime.tasks.executor import Workspaces
-from geruntime.tasks.generator import AddressBook, TaskGenerator
+from geruntime.tasks.generator import TaskGenerator
 from geruntime.tasks.profiling import find_points
 from geruntime.tasks.streams import StreamPlan, paying_streams
-from geruntime.tasks.task_def import ModelTaskDef
 
 # A plan of MiniLM takes about 100 kB.
 MAX_PLANS = 256
@@ -59,8 +57,8 @@ class Compiled:
         )
         self._cases = {ir: self._backend.cases(ir) for ir in irs}
         self._sources = {ir: self._backend.emit(cases) for ir, cases in self._cases.items()}
-        self._functions = self._backend.compile(list(self._sources.values()))
-        self._book = AddressBook(self.program)
+        functions = self._backend.compile(list(self._sources.values()))
+        self._generator = TaskGenerator(self.program, self._sources, functions)
         self._plans: Recent[object, Plan] = Recent(MAX_PLANS)
 
     def plan(self, shapes: tuple[tuple[int, ...], ...]) -> Plan:
@@ -94,26 +92,13 @@ class Compiled:
             in_place="in_place" not in disabled,
         )
         named = [None if name is None else self.program.graph.find(name) for name in points or ()]
-        generator = TaskGenerator(
+        task_def = self._generator.generate(
             launches,
-            book=self._book,
             memory=memory,
             sizes=sizes,
-            sources=self._sources,
             streams=streams,
             points=find_points(launches, *named) if points else {},
-        )
-        # Generating tasks is all Python, so threads help only where there is no GIL.
-        tasks = generator.generate(1 if getattr(sys, "_is_gil_enabled", lambda: True)() else threads)
-        task_def = ModelTaskDef(
-            tasks=tasks,
-            program=self.program,
-            constants=[x.data for x in self._book.constants if x.data is not None],
-            functions=self._functions,
-            sizes=sizes,
-            arena_bytes=memory.arena_bytes,
             threads=threads,
-            streams=streams.stream_count,
         )
         return Plan(
             source=self.graph,
@@ -124,7 +109,7 @@ class Compiled:
             launches=launches,
             streams=streams,
             memory=memory,
-            tasks=tasks,
+            task_def=task_def,
             executor=self._backend.executor(task_def, self._workspaces),
             session_id=self.session.id if self.session else 0,
         )

@@ -174,7 +174,9 @@ class Model(Dispatcher, Displayable):
         is_decided_by_shapes = isinstance(self._definition.source, Graph | TracedFunction) and len(
             feeds
         ) == len(inputs)
-        is_row_major = all(isinstance(x, np.ndarray) and x.flags.c_contiguous for x in feeds.values())
+        is_row_major = all(
+            isinstance(x, np.ndarray) and x.ndim and x.flags.c_contiguous for x in feeds.values()
+        )
         if is_positional and is_decided_by_shapes and is_row_major and inputs and not compiled.variables:
             self._add_shortcut(plan)
         return outputs.finish(as_numpy=not any(isinstance(value, Tensor) for value in feeds.values()))

@@ -21,6 +21,7 @@ from geruntime.graph.ir import Graph, Node
 from geruntime.graph.table import Kind
 from geruntime.tasks.definitions import Task
 from geruntime.tasks.streams import StreamPlan
+from geruntime.tasks.task_def import ModelTaskDef
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,7 +66,7 @@ class Plan(Displayable):
     launches: list[Launch]
     streams: StreamPlan
     memory: MemoryPlan
-    tasks: list[Task]
+    task_def: ModelTaskDef
     executor: Runner
     session_id: int
 
@@ -73,6 +74,11 @@ class Plan(Displayable):
     def graph(self) -> Graph:
         """The graph after the passes, whose nodes the kernels compute."""
         return self.program.graph
+
+    @property
+    def tasks(self) -> list[Task]:
+        """The task list."""
+        return self.task_def.tasks
 
     @cached_property
     def kernels(self) -> list[Kernel]:

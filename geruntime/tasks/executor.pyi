@@ -5,8 +5,6 @@ from numpy.typing import NDArray
 
 from geruntime.core.descriptors import RtTensor
 from geruntime.core.memory import Allocator
-from geruntime.core.tensor import Tensor
-from geruntime.tasks.definitions import Task
 from geruntime.tasks.task_def import ModelTaskDef
 
 @final
@@ -18,10 +16,6 @@ class Workspaces:
 @final
 class Executor:
     def __init__(self, task_def: ModelTaskDef, workspaces: Workspaces, products: int) -> None: ...
-    @property
-    def tasks(self) -> list[Task]: ...
     def call(self, arguments: tuple[Any, ...]) -> list[NDArray[Any]] | None: ...
     def run(self, tensors: list[RtTensor]) -> None: ...
     def time(self, tensors: list[RtTensor]) -> NDArray[np.int64]: ...
-
-def is_bindable(tensor: Tensor) -> bool: ...

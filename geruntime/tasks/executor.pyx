@@ -1,7 +1,6 @@
-"""Runs a task list on the CPU: flattened once into C arrays, and then replayed without the GIL."""
+"""Runs a task list on the CPU, without the GIL."""
 
 cimport cython
-cimport numpy as cnp
 from cpython.buffer cimport PyBUF_WRITE
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.memoryview cimport PyMemoryView_FromMemory
@@ -10,43 +9,39 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from geruntime.core.descriptors cimport RtTensor
-from geruntime.core.dtypes cimport DType
 from geruntime.core.ndarrays cimport export_ndarray
 from geruntime.core.pool cimport ChunkBody, IdleBody, parallel_for_or_idle, thread_count
 from geruntime.core.tensor cimport Tensor, allocate, share
+from geruntime.tasks.parameters cimport Parameter, Scalar
+from geruntime.tasks.task_def cimport (
+    GE_ARENA, GE_CONSTANT, GE_REGIONS, GE_VARIABLE, GE_ZERO_COPY, ModelTaskDef, ge_operand, ge_task,
+)
 
 import os
 import threading
-from array import array
 
 import numpy as np
 
 from geruntime.core.errors import GeIndexError
-from geruntime.graph.reference_ops import index_error
+from geruntime.core.tensor import zeros
 from geruntime.graph.reference import evaluate
-from geruntime.tasks.definitions import (
-    CopyTask, EventTask, InstructionTask, KernelTask, Region, SubgraphTask,
-)
+from geruntime.graph.reference_ops import index_error
 from geruntime.tasks.fences import fence_table
 
 cdef extern from "run_loop.h" nogil:
     ctypedef bint bool
     ctypedef int64_t shared_int "_Atomic int64_t"
-    enum:
-        GE_ABSOLUTE, GE_ARENA, GE_PRIVATE, GE_FIRST_BOUND, GE_POISONS
+    enum: GE_POISONS
     ctypedef struct ge_fault:
         int64_t instruction, index, size
-    ctypedef struct ge_operand:
-        pass
-    ctypedef struct ge_task:
-        int64_t first_operand, operand_count
     ctypedef struct ge_run:
         const ge_task *tasks
         const ge_operand *operands
         const int64_t *tilings
         const void *products
         const int64_t *ranges
-        char **bases
+        char **bases[<int>GE_REGIONS]
+        char *arena
         char *scratch
         int64_t worker_bytes, tile_bytes
         int workers, streams
@@ -62,10 +57,6 @@ cdef extern from "run_loop.h" nogil:
         int64_t status
     char *ge_address(const ge_run *run, const ge_operand *operand, int64_t slice, int worker)
     void ge_run_tasks(ge_run *run)
-
-cnp.import_array()
-
-cdef int NEXT_FIELD = 5  # where a ge_task has `next`
 
 # The only thread on which Python handles signals.
 cdef unsigned long main_thread = threading.main_thread().ident
@@ -101,30 +92,20 @@ cdef class Workspaces:
 cdef class Executor:
     """One plan, ready to run. Several threads may run it at once."""
 
-    cdef readonly list tasks  # with the members of each subgraph behind it
-    cdef object _sizes
-    cdef list _inputs, _outputs, _constants
+    cdef ModelTaskDef _task_def
+    cdef list _parameters
     cdef Workspaces _workspaces
     cdef size_t _products
-    cdef int64_t[::1] _task_table, _operand_table, _tiling_table, _fence_table, _first_tasks
-    cdef int64_t _arena_bytes, _tile_bytes, _worker_bytes, _table_bytes
-    cdef int _threads, _streams, _events, _bound
+    cdef object _fences
+    cdef int64_t _tile_bytes, _worker_bytes, _table_bytes
+    cdef int _slots  # inputs, outputs and variables
 
-    def __init__(self, task_def, Workspaces workspaces not None, size_t products):
-        tasks, program, sizes = task_def.tasks, task_def.program, task_def.sizes
-        self.tasks = [entry for task in tasks for entry in (task, *getattr(task, "members", ()))]
-        self._sizes, self._threads, self._constants = sizes, task_def.threads, [share(x) for x in task_def.constants]
-        self._workspaces, self._products = workspaces, products
-        self._inputs = [(sizes.shape(x.node.shape), x.node.dtype) for x in program.inputs]
-        self._outputs = [(sizes.shape(x.node.shape), x.node.dtype) for x in program.outputs]
-        self._bound = len(program.inputs) + len(program.outputs) + len(program.variables)
-        self._streams = task_def.streams
-        self._events = 1 + max([task.event for task in tasks if isinstance(task, EventTask)], default=-1)
-        self._arena_bytes = task_def.arena_bytes
-        self._tile_bytes = max([x.tiling.tile_bytes for x in self.tasks if isinstance(x, KernelTask)], default=0)
-        self._worker_bytes = self._tile_bytes + max([getattr(x, "private_bytes", 0) for x in tasks], default=0)
-        self._table_bytes = 8 * (GE_FIRST_BOUND + self._bound + 2 * self._streams + self._events)
-        self._flatten(task_def.functions)
+    def __init__(self, ModelTaskDef task_def not None, Workspaces workspaces not None, size_t products):
+        self._task_def, self._workspaces, self._products = task_def, workspaces, products
+        self._parameters = [Parameter(descriptor) for descriptor in task_def.inputs]
+        self._slots = len(task_def.inputs) + len(task_def.outputs) + len(task_def.program.variables)
+        self._tile_bytes, self._worker_bytes = task_def.tile_bytes, task_def.tile_bytes + task_def.private_bytes
+        self._table_bytes = sizeof(int64_t) * (self._slots + 2 * task_def.streams + task_def.event_count)
         if GE_POISONS:
             self._fence()
 
@@ -132,131 +113,121 @@ cdef class Executor:
         """Put a cache line after each worker's tiles and private values, and list what each task may touch."""
         self._tile_bytes += 64
         self._worker_bytes += 128
-        scratches = [self._arena_bytes + worker * self._worker_bytes for worker in range(self._threads)]
-        self._fence_table = fence_table(self.tasks, self._sizes, scratches, self._tile_bytes)
-
-    cdef _flatten(self, functions):
-        # A row is a ge_task. Each table ends with a spare entry, so that none is empty.
-        rows, operands, tilings = [], array("q"), array("q")
-        first, last = [-1] * self._streams, [None] * self._streams
-        cdef int members_left = 0
-        for number, task in enumerate(self.tasks):
-            count, is_parallel, is_commit, members, kernel = 0, False, False, 0, 0
-            if isinstance(task, KernelTask):
-                count, is_parallel, kernel = task.tiling.units, task.tiling.is_parallel, functions[task.symbol]
-            elif isinstance(task, SubgraphTask):
-                count, is_parallel, members = task.slices, True, len(task.members)
-            elif isinstance(task, CopyTask):
-                count, is_parallel, is_commit = task.nbytes, True, any(task.output_is_var)
-            elif isinstance(task, EventTask):
-                count = task.event
-            addresses = task.addresses if isinstance(task, InstructionTask) else ()
-            places = [len(operands) // 3, len(addresses), len(tilings)]
-            rows.append([task.type, count, is_parallel, is_commit, members, -1, kernel, *places])
-            for address in addresses:
-                operands.extend(self._operand(address))
-            tilings.extend(getattr(task, "tiling_data", ()))
-            if members_left:
-                members_left -= 1
-                continue
-            if last[task.stream] is None:
-                first[task.stream] = number
-            else:
-                last[task.stream][NEXT_FIELD] = number
-            last[task.stream], members_left = rows[-1], members
-        self._task_table = array("q", [field for row in rows for field in row] + [0])
-        self._operand_table, self._tiling_table = operands + array("q", [0]), tilings + array("q", [0])
-        self._first_tasks = array("q", first)
-
-    cdef tuple _operand(self, address):
-        region, slot, offset, _, slice_step = address
-        if region is Region.CONSTANT:
-            return GE_ABSOLUTE, <int64_t>(<Tensor>self._constants[slot]).data + offset, 0
-        if region is Region.ZERO_COPY:
-            return GE_FIRST_BOUND + slot, offset, 0
-        if region is Region.VARIABLE:
-            return GE_FIRST_BOUND + len(self._inputs) + len(self._outputs) + slot, offset, 0
-        return GE_ARENA if region is Region.ARENA else GE_PRIVATE, offset, slice_step
+        scratches = [self._task_def.arena_bytes + n * self._worker_bytes for n in range(self._task_def.threads)]
+        rows = [row for task in self._task_def.tasks for row in (task, *getattr(task, "members", ()))]
+        self._fences = share(fence_table(rows, self._task_def.sizes, scratches, self._tile_bytes))
 
     def call(self, tuple arguments not None):
-        """Run on NumPy arrays that need no checks or conversion, and return the results; for others, return None."""
-        if len(arguments) != len(self._inputs) or self._threads != thread_count():
+        """Run on arguments that need no checks or conversion, and return the results; for others, return None."""
+        cdef Py_ssize_t slot, count = len(self._parameters)
+        if len(arguments) != count or self._task_def.threads != thread_count():
             return None
-        cdef Py_ssize_t position
-        for position in range(len(arguments)):
-            shape, dtype = self._inputs[position]
-            if not is_bindable_array(arguments[position], shape, dtype):
+        if self._slots != count + len(self._task_def.outputs):  # variables are bound under their session's lock
+            return None
+        for slot in range(count):
+            if not (<Parameter>self._parameters[slot]).accepts(arguments[slot]):
                 return None
-        outputs = [allocate(shape, dtype, self._workspaces.allocator) for shape, dtype in self._outputs]
-        self._run((*arguments, *outputs), [], NULL)
-        return [as_numpy(output) for output in outputs]
+        cdef RtTensor descriptor
+        cdef list results = [
+            allocate(descriptor.shape, descriptor.dtype, self._workspaces.allocator)
+            for descriptor in self._task_def.outputs
+        ]
+        cdef ge_run run
+        cdef Tensor workspace = self._prepare(&run)
+        cdef char **table = run.bases[<int>GE_ZERO_COPY]
+        cdef Scalar *scalars = <Scalar *>(<char *>table + self._table_bytes)
+        for slot in range(count):
+            table[slot] = (<Parameter>self._parameters[slot]).address_of(arguments[slot], scalars + slot)
+        for slot in range(len(results)):
+            table[count + slot] = (<Tensor>results[slot]).data
+        self._run(&run, workspace)
+        for slot in range(len(results)):
+            results[slot] = as_numpy(results[slot])
+        return results
 
     def run(self, list tensors not None):
-        """Run on the inputs, outputs and variables, in that order: each of its planned shape, and bindable."""
-        self._run((), tensors, NULL)
+        """Run on RtTensors: the inputs and outputs as the task list describes them, and then the variables."""
+        cdef ge_run run
+        self._run(&run, self._bind(&run, tensors))
 
     def time(self, list tensors not None):
         """Run, and return when each task began and ended, in nanoseconds; for a subgraph's member, 0 and its total."""
-        times = np.zeros((len(self.tasks) + 1, 2), np.int64)
-        self._run((), tensors, <shared_int *>share(times).data)
-        return times[:-1]
-
-    cdef int _run(self, tuple arrays, list tensors, shared_int *times) except -1:
-        """The zero-copy table is filled from `arrays`, and then from `tensors`."""
-        assert len(arrays) + len(tensors) == self._bound
-        # A user's allocator may not align its blocks, hence the spare cache line.
-        cdef int64_t scratch_bytes = self._threads * self._worker_bytes
-        cdef Tensor workspace = self._workspaces.take(63 + self._arena_bytes + scratch_bytes + self._table_bytes)
-        cdef char *arena = workspace.data + (-<size_t>workspace.data) % 64
+        cdef Tensor times = zeros((self._task_def.row_count, 2), "int64")
         cdef ge_run run
-        cdef list state = [self, None]  # what the reference engine needs, and room for an exception
-        memset(&run, 0, sizeof(run))
-        run.tasks, run.operands = <ge_task *>&self._task_table[0], <ge_operand *>&self._operand_table[0]
-        run.tilings, run.products = &self._tiling_table[0], <void *>self._products
-        run.ranges = &self._fence_table[0] if GE_POISONS else NULL
-        run.scratch, run.worker_bytes, run.tile_bytes = arena + self._arena_bytes, self._worker_bytes, self._tile_bytes
-        run.workers, run.streams, run.times = self._threads, self._streams, times
-        run.parallel_for, run.run_reference, run.owner = parallel_for_or_idle, run_reference, <void *>state
+        cdef Tensor workspace = self._bind(&run, tensors)
+        run.times = <shared_int *>times.data
+        self._run(&run, workspace)
+        return times.numpy()
+
+    cdef Tensor _bind(self, ge_run *run, list tensors):
+        assert len(tensors) == self._slots
+        cdef Tensor workspace = self._prepare(run)
+        cdef RtTensor tensor
+        cdef int slot
+        for slot, tensor in enumerate(tensors):
+            tensor.check_alive()
+            run.bases[<int>GE_ZERO_COPY][slot] = tensor.data
+        return workspace
+
+    cdef Tensor _prepare(self, ge_run *run):
+        """Fill in all of a run but its zero-copy table, and return the workspace that it points into."""
+        cdef ModelTaskDef task_def = self._task_def
+        cdef int64_t scratch_bytes = task_def.threads * self._worker_bytes
+        cdef int64_t tail_bytes = self._table_bytes + len(self._parameters) * sizeof(Scalar)
+        # A user's allocator may not align its blocks, hence the spare cache line.
+        cdef Tensor workspace = self._workspaces.take(63 + task_def.arena_bytes + scratch_bytes + tail_bytes)
+        memset(run, 0, sizeof(ge_run))
+        run.tasks, run.operands, run.tilings = task_def.rows, task_def.operands, task_def.tiling_data
+        run.products = <void *>self._products
+        run.ranges = <int64_t *>(<Tensor>self._fences).data if GE_POISONS else NULL
+        run.arena = workspace.data + (-<size_t>workspace.data) % 64
+        run.scratch = run.arena + task_def.arena_bytes
+        run.worker_bytes, run.tile_bytes = self._worker_bytes, self._tile_bytes
+        run.workers, run.streams = task_def.threads, task_def.streams
+        run.parallel_for, run.run_reference = parallel_for_or_idle, run_reference
         if <unsigned long>PyThread_get_thread_ident() == main_thread:
             run.is_interrupted = is_interrupted
-        run.bases = <char **>(run.scratch + scratch_bytes)
-        memset(run.bases, 0, self._table_bytes)
-        run.bases[GE_ARENA] = arena
-        cdef int i
-        for i in range(len(arrays)):
-            x = arrays[i]
-            run.bases[GE_FIRST_BOUND + i] = cnp.PyArray_BYTES(x) if i < len(self._inputs) else (<Tensor>x).data
-        for i in range(len(tensors)):
-            run.bases[GE_FIRST_BOUND + len(arrays) + i] = (<RtTensor?>tensors[i]).data
-        run.cursors = <shared_int *>(run.bases + GE_FIRST_BOUND + self._bound)
-        run.claims, run.events = run.cursors + self._streams, run.cursors + 2 * self._streams
-        for i in range(self._streams):
-            run.cursors[i] = self._first_tasks[i]
 
+        cdef char **table = <char **>memset(run.scratch + scratch_bytes, 0, self._table_bytes)
+        run.bases[<int>GE_CONSTANT], run.bases[<int>GE_ARENA] = task_def.constant_addresses, &run.arena
+        run.bases[<int>GE_ZERO_COPY] = table
+        run.bases[<int>GE_VARIABLE] = table + len(task_def.inputs) + len(task_def.outputs)
+        run.cursors = <shared_int *>(table + self._slots)
+        run.claims, run.events = run.cursors + run.streams, run.cursors + 2 * run.streams
+        cdef int stream
+        for stream in range(run.streams):
+            run.cursors[stream] = task_def.first_rows[stream]
+        return workspace
+
+    cdef int _run(self, ge_run *run, Tensor workspace) except -1:
+        cdef list state = [self, None]  # what the reference engine needs, and room for an exception
+        run.owner = <void *>state
         with nogil:
-            ge_run_tasks(&run)
-
+            ge_run_tasks(run)
         self._workspaces._idle.append(workspace)
         if state[1] is not None:
             raise state.pop()
         if run.status > 0:
-            node = self.tasks[run.status - 1].instruction.value_nodes[run.fault.instruction - 1]
+            node = self._instruction(run.status - 1).value_nodes[run.fault.instruction - 1]
             raise GeIndexError(f"{node.origin}: {index_error(run.fault.index, run.fault.size)}")
         return 0
 
+    cdef object _instruction(self, int64_t row):
+        return self._task_def.program.instructions[self._task_def.rows[row].instruction]
+
     cdef _evaluate(self, ge_run *run, int64_t number):
-        node = self.tasks[number].instruction.node
+        node, sizes = self._instruction(number).node, self._task_def.sizes
         cdef const ge_operand *operands = run.operands + run.tasks[number].first_operand
         cdef int position
         arrays = []
         for position, value in enumerate((*node.inputs, node)):
-            shape = self._sizes.shape(value.shape)
+            shape = sizes.shape(value.shape)
             nbytes = int(np.prod(shape, dtype=np.int64)) * value.dtype.itemsize
             address = ge_address(run, operands + position, 0, 0) if nbytes else <char *>run
             memory = PyMemoryView_FromMemory(address, nbytes, PyBUF_WRITE)
             arrays.append(np.frombuffer(memory, value.dtype.numpy).reshape(shape))
         result = arrays.pop()
-        result[...] = evaluate(node, arrays, self._sizes)
+        result[...] = evaluate(node, arrays, sizes)
 
 
 cdef bool run_reference(ge_run *run, int64_t number) noexcept nogil:
@@ -286,31 +257,3 @@ cdef bool is_interrupted(ge_run *run) noexcept nogil:
 cdef object as_numpy(Tensor output):
     result = export_ndarray(output, output.dtype.to_numpy())
     return result if output.rank else result[()]
-
-
-cdef bint is_aligned(const void *address, DType dtype) noexcept:
-    return <size_t>address % min(dtype.itemsize, 8) == 0
-
-
-cdef bint is_bindable_array(value, tuple shape, DType dtype) except -1:
-    """Tell whether `value` is a plain ndarray of this shape and dtype that kernels can use where it is."""
-    if not cnp.PyArray_CheckExact(value):
-        return False
-    cdef cnp.ndarray given = <cnp.ndarray>value
-    if cnp.PyArray_NDIM(given) != len(shape):
-        return False
-    cdef int axis
-    for axis in range(len(shape)):
-        if cnp.PyArray_DIM(given, axis) != <cnp.npy_intp>shape[axis]:
-            return False
-    return (
-        cnp.PyArray_TYPE(given) == (<cnp.dtype>dtype.to_numpy()).type_num
-        and cnp.PyArray_ISNOTSWAPPED(given)
-        and cnp.PyArray_IS_C_CONTIGUOUS(given)
-        and is_aligned(cnp.PyArray_DATA(given), dtype)
-    )
-
-
-cpdef bint is_bindable(Tensor tensor):
-    """Tell whether kernels can use a host tensor where it is: dense, and aligned to its elements."""
-    return not tensor.blocked and tensor.dense() and is_aligned(tensor.data, tensor.dtype)

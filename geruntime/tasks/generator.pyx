@@ -1,129 +1,253 @@
-"""Generates the tasks of each launch, and joins them into the task list."""
+"""Generates the task list of each set of shapes. It gathers the plan's numbers, and launch_tasks.h writes the rows."""
 
-from geruntime.compiler.program import KernelInstruction, ReferenceInstruction, Space
-from geruntime.graph.ir import Origin
-from geruntime.tasks.definitions import (
-    Address, CopyTask, KernelTask, Point, RecordTask, ReferenceTask, Region, SubgraphTask, TraceTask, WaitTask,
+cimport cython
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from geruntime.core.descriptors cimport Described, RtTensor
+from geruntime.core.pool cimport parallel_for
+from geruntime.core.tensor cimport share
+from geruntime.tasks.task_def cimport (
+    GE_ARENA, GE_CONSTANT, GE_COPY, GE_KERNEL, GE_PRIVATE, GE_REFERENCE, GE_VARIABLE, GE_ZERO_COPY,
+    ModelTaskDef, ge_operand, ge_region, ge_task, ge_task_type, new_table,
 )
 
+from geruntime.compiler.program import KernelInstruction, ReferenceInstruction, Space
+from geruntime.graph.descriptions import describe
+from geruntime.tasks.definitions import Point
 
-cdef class AddressBook:
-    """Where each buffer of a program is, whatever the shapes: its region, and its slot there."""
+cdef extern from "launch_tasks.h" nogil:
+    enum: GE_LAUNCHES_PER_CHUNK
+    ctypedef struct ge_instruction_spec:
+        ge_task_type type
+        bint is_commit
+        size_t kernel
+        int nbytes_dim, first_operand, operand_count
+    ctypedef struct ge_operand_spec:
+        int buffer, offset_dim
+    ctypedef struct ge_tiling_spec:
+        int64_t units
+        bint is_parallel
+        int phases, first_tiling, tiling_length
+    ctypedef struct ge_launch_spec:
+        int first_instruction, instruction_count
+        int64_t slices, workspace
+        int stream, first_wait, wait_count, record, point_before, point_after, first_task, next_task
+    ctypedef struct ge_generation:
+        const ge_instruction_spec *instructions
+        const ge_operand_spec *operand_specs
+        int64_t *dims
+        ge_operand *buffers
+        ge_tiling_spec *tilings
+        ge_launch_spec *launches
+        int *waits
+        int launch_count
+        ge_task *tasks
+        ge_operand *operands
+    int ge_task_count(const ge_generation *generation, const ge_launch_spec *launch)
+    void ge_write_chunk(void *generation, int64_t chunk, int worker) noexcept
 
-    cdef readonly list constants
-    cdef dict _places
-
-    def __init__(self, program):
-        operands = [operand for instruction in program.instructions for operand in instruction.operands]
-        self.constants = list(dict.fromkeys([x.buffer for x in operands if x.buffer.space is Space.CONSTANT]))
-        tables = {
-            Region.CONSTANT: self.constants,
-            Region.ZERO_COPY: program.inputs + program.outputs,
-            Region.VARIABLE: program.variables,
-        }
-        self._places = {
-            buffer: (region, slot) for region, buffers in tables.items() for slot, buffer in enumerate(buffers)
-        }
+MIN_POOLED_LAUNCHES = 4096
 
 
+@cython.final
 cdef class TaskGenerator:
-    """Turns the launches of one set of shapes into tasks."""
+    """What the task lists of one program have in common, whatever the shapes."""
 
-    cdef list _launches
-    cdef AddressBook _book
-    cdef object _memory, _sizes, _sources, _streams
-    cdef dict _points, _waits, _records, _tiling_data
+    cdef object _program, _sources
+    cdef list _constants, _descriptions, _tables
+    cdef dict _buffers, _dims  # the position of each in its table
+    cdef ge_instruction_spec *_instructions
+    cdef ge_operand_spec *_operands
+    cdef ge_operand *_places  # of the buffers; a plan fills in the arena's
+    cdef char **_constant_addresses
+    cdef int _operand_count
 
-    def __init__(self, launches, *, AddressBook book not None, memory, sizes, sources, streams, points):
-        """`sources` maps loop IRs to their source, and `points` the profiling points to the launches that have them."""
-        self._launches, self._book, self._memory, self._sizes = list(launches), book, memory, sizes
-        self._sources, self._streams, self._points = sources, streams, dict(points)
-        self._waits, self._records, self._tiling_data = {}, {}, {}
+    def __init__(self, program, sources, functions):
+        """`sources` maps loop IRs to their source, and `functions` each kernel's symbol to what launches it."""
+        self._program, self._sources = program, sources
+        self._tables, self._buffers, self._dims = [], {}, {}
+        self._descriptions = [describe(x.node.dtype, x.node.shape) for x in program.inputs + program.outputs]
+        self._list_instructions(functions)
+        constants = [buffer for buffer in self._buffers if buffer.space is Space.CONSTANT]
+        self._constants = [buffer.data for buffer in constants]
+        self._constant_addresses = <char **>new_table(self._tables, len(constants), sizeof(char *))
+        for slot, array in enumerate(self._constants):
+            self._constant_addresses[slot] = share(array).data
+        self._places = <ge_operand *>new_table(self._tables, len(self._buffers), sizeof(ge_operand))
+        self._assign_slots(GE_CONSTANT, constants)
+        self._assign_slots(GE_ZERO_COPY, program.inputs + program.outputs)
+        self._assign_slots(GE_VARIABLE, program.variables)
 
-    def generate(self, int threads=1):
-        """Return the task list. Each launch writes a list of its own, so the threads' timing cannot show."""
-        lists = self._generate_each(range(len(self._launches)), threads)
-        self._waits, self._records = self._streams.waits, self._streams.records
-        changed = sorted(self._waits.keys() | self._records.keys())
-        for number, again in zip(changed, self._generate_each(changed, threads)):
-            lists[number] = again
-
-        start = {"stream": 0, "op_name": "start", "origin": Origin()}
-        end = start | {"op_name": "end"}
-        tasks = [] if self._streams.start_event is None else [RecordTask(event=self._streams.start_event, **start)]
-        tasks += [task for own in lists for task in own]
-        tasks += [WaitTask(event=event, **end) for event in self._streams.join_events]
-        return tasks + ([TraceTask(point=Point.END, **end)] if Point.END in self._points else [])
-
-    cdef list _generate_each(self, numbers, int threads):
-        if threads == 1:
-            return list(map(self.tasks_of, numbers))
-        from concurrent.futures import ThreadPoolExecutor  # late: it brings logging, which takes 8 ms
-
-        with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(self.tasks_of, numbers))
-
-    def tasks_of(self, int number):
-        """Return the tasks of one launch, with the events and profiling points around them."""
-        launch = self._launches[number]
-        stream = self._streams.order.streams[number]
-        label = describe(launch.instructions[-1], stream)
-        tasks = [WaitTask(event=event, **label) for event in self._waits.get(number, ())]
-        if self._points.get(Point.FP) == number:
-            tasks.append(TraceTask(point=Point.FP, **label))
-        tasks += self._engine_tasks(launch, stream)
-        if self._points.get(Point.BP) == number:
-            tasks.append(TraceTask(point=Point.BP, **label))
-        if number in self._records:
-            tasks.append(RecordTask(event=self._records[number], **label))
-        return tasks
-
-    cdef list _engine_tasks(self, launch, int stream):
-        instruction = launch.instructions[-1]
-        label = describe(instruction, stream)
-        if len(launch.instructions) > 1:
-            members = [self._kernel(launch, position, 0, stream) for position in range(len(launch.instructions))]
-            private_bytes = self._memory.private[launch].arena_bytes
-            return [SubgraphTask(slices=launch.slices, members=tuple(members), private_bytes=private_bytes, **label)]
-        if isinstance(instruction, KernelInstruction):
-            return [self._kernel(launch, 0, phase, stream) for phase in range(launch.tilings[0].phases)]
-        addresses = self._addresses(launch, instruction)
-        if isinstance(instruction, ReferenceInstruction):
-            return [ReferenceTask(instruction=instruction, addresses=addresses, **label)]
-        nbytes = self._sizes(instruction.reads[0].nbytes)
-        return [CopyTask(instruction=instruction, addresses=addresses, nbytes=nbytes, **label)]
-
-    cdef object _kernel(self, launch, int position, int phase, int stream):
-        instruction, tiling = launch.instructions[position], launch.tilings[position]
-        source = self._sources[instruction.ir]
-        if tiling not in self._tiling_data:
-            fields = source.fields[tiling.key]
-            self._tiling_data[tiling] = [tiling.values[x] if isinstance(x, str) else self._sizes(x) for x in fields]
-        return KernelTask(
-            instruction=instruction,
-            addresses=self._addresses(launch, instruction),
-            symbol=source.symbol,
-            tiling=tiling,
-            tiling_data=(tiling.key, phase, *self._tiling_data[tiling]),
-            **describe(instruction, stream),
+    cdef _list_instructions(self, functions):
+        cdef list instructions = self._program.instructions
+        self._operand_count = sum([len(instruction.operands) + 1 for instruction in instructions])
+        self._operands = <ge_operand_spec *>new_table(self._tables, self._operand_count, sizeof(ge_operand_spec))
+        self._instructions = <ge_instruction_spec *>new_table(
+            self._tables, len(instructions), sizeof(ge_instruction_spec)
         )
+        cdef ge_instruction_spec *spec = self._instructions
+        cdef int row = 0
+        for instruction in instructions:
+            spec.type, spec.kernel, nbytes = GE_REFERENCE, 0, 0
+            if isinstance(instruction, KernelInstruction):
+                spec.type, spec.kernel = GE_KERNEL, functions[self._sources[instruction.ir].symbol]
+            elif not isinstance(instruction, ReferenceInstruction):
+                spec.type, nbytes = GE_COPY, instruction.reads[0].nbytes
+            spec.is_commit = any([buffer.space is Space.VARIABLE for buffer in instruction.writes])
+            spec.nbytes_dim = position_in(self._dims, nbytes)
+            spec.first_operand, spec.operand_count = row, len(instruction.operands)
+            for operand in instruction.operands:
+                self._operands[row].buffer = position_in(self._buffers, operand.buffer)
+                self._operands[row].offset_dim = position_in(self._dims, operand.offset)
+                row += 1
+            row, spec = row + 1, spec + 1
 
-    cdef tuple _addresses(self, launch, instruction):
-        addresses = [self._address(launch, x.buffer, self._sizes(x.offset), x.is_output) for x in instruction.operands]
-        if launch.workspace is not None:
-            addresses.append(self._address(launch, launch.workspace, 0, True))
-        return tuple(addresses)
+    cdef _assign_slots(self, ge_region region, list buffers):
+        for slot, buffer in enumerate(buffers):
+            if buffer in self._buffers:
+                self._places[<int>self._buffers[buffer]] = ge_operand(0, 0, slot, region)
 
-    cdef object _address(self, launch, buffer, offset, bint is_output):
-        if buffer.space is not Space.ARENA:
-            region, slot = self._book._places[buffer]
-            return Address(region, slot, offset, is_output)
-        if buffer in self._memory.allocations:
-            return Address(Region.ARENA, 0, self._memory.allocations[buffer].offset + offset, is_output)
-        # The kernel addresses the whole value, so each slice moves the base back by the slices before it.
-        offset += self._memory.private[launch].allocations[buffer].offset
-        return Address(Region.PRIVATE, 0, offset, is_output, -(self._sizes(buffer.nbytes) // launch.slices))
+    def generate(self, list launches not None, *, memory, sizes, streams, points, int threads):
+        """Return the tasks of `launches`. `points` maps the profiling points to the launches that have them."""
+        cdef ModelTaskDef made = ModelTaskDef.__new__(ModelTaskDef)
+        made.program, made.sources, made.sizes, made.constants = self._program, self._sources, sizes, self._constants
+        made.arena_bytes, made.threads, made.streams = memory.arena_bytes, threads, streams.stream_count
+        made.constant_addresses = self._constant_addresses
+        made.tables.append(self._tables)
+        self._describe_tensors(made)
+
+        cdef list scratch = []
+        cdef ge_generation generation
+        cdef ge_generation *g = &generation
+        g.instructions, g.operand_specs = self._instructions, self._operands
+        g.dims = <int64_t *>new_table(scratch, len(self._dims), sizeof(int64_t))
+        for position, dim in enumerate(self._dims):
+            g.dims[position] = sizes(dim)
+        g.buffers = <ge_operand *>new_table(scratch, len(self._buffers), sizeof(ge_operand))
+        self._place_buffers(made, g.buffers, memory)
+        g.tilings = <ge_tiling_spec *>new_table(scratch, len(self._program.instructions), sizeof(ge_tiling_spec))
+        list_tilings(made, g.tilings, launches)
+        list_launches(made, g, scratch, launches, memory)
+        add_events(made, g, scratch, streams)
+        add_points(g, points)
+        allot_rows(made, g)
+        g.tasks = made.rows = <ge_task *>new_table(made.tables, made.row_count, sizeof(ge_task))
+        g.operands = made.operands = <ge_operand *>new_table(made.tables, self._operand_count, sizeof(ge_operand))
+
+        cdef int workers = threads if len(launches) >= MIN_POOLED_LAUNCHES else 1
+        with nogil:
+            parallel_for((g.launch_count - 1) // GE_LAUNCHES_PER_CHUNK + 1, workers, ge_write_chunk, g)
+        return made
+
+    cdef _describe_tensors(self, ModelTaskDef made):
+        """Turn the GeTensors of the inputs and outputs into RtTensors, with this plan's sizes."""
+        cdef Described tensor
+        cdef list tensors = []
+        for description, buffer in zip(self._descriptions, self._program.inputs + self._program.outputs):
+            tensor = (<Described>description).convert(RtTensor, False, False)
+            tensor.shape = tensor.storage_shape = made.sizes.shape(buffer.node.shape)
+            tensors.append(tensor)
+        made.inputs, made.outputs = tensors[:len(self._program.inputs)], tensors[len(self._program.inputs):]
+
+    cdef _place_buffers(self, ModelTaskDef made, ge_operand *places, memory):
+        memcpy(places, self._places, len(self._buffers) * sizeof(ge_operand))
+        for buffer, allocation in memory.allocations.items():
+            if buffer in self._buffers:  # a workspace is not
+                places[<int>self._buffers[buffer]] = ge_operand(allocation.offset, 0, 0, GE_ARENA)
+        for launch, private in memory.private.items():
+            for buffer, allocation in private.allocations.items():
+                # The kernel addresses the whole value, so each slice moves the base back by the slices before it.
+                step = -(made.sizes(buffer.nbytes) // launch.slices)
+                places[<int>self._buffers[buffer]] = ge_operand(allocation.offset, step, 0, GE_PRIVATE)
 
 
-cdef dict describe(instruction, int stream):
-    return {"stream": stream, "op_name": instruction.node.name, "origin": instruction.node.origin}
+cdef int position_in(dict positions, key) except -1:
+    return positions.setdefault(key, len(positions))
+
+
+cdef list_tilings(ModelTaskDef made, ge_tiling_spec *specs, list launches):
+    """Fill in the tiling of each instruction. Those that have the same one share its data."""
+    made.tilings = [tiling for launch in launches for tiling in launch.tilings or (None,)]
+    cdef dict first_users = {}
+    cdef list data = []
+    cdef int number, first
+    for number, tiling in enumerate(made.tilings):
+        first = first_users.setdefault(tiling, number)
+        if first < number:
+            specs[number] = specs[first]
+        elif tiling is None:
+            specs[number] = ge_tiling_spec(0, False, 1, 0, 0)
+        else:
+            fields = made.sources[made.program.instructions[number].ir].fields[tiling.key]
+            values = [tiling.values[x] if isinstance(x, str) else made.sizes(x) for x in fields]
+            specs[number] = ge_tiling_spec(tiling.units, tiling.is_parallel, tiling.phases, len(data), 2 + len(values))
+            for phase in range(specs[number].phases):
+                data += [tiling.key, phase, *values]
+            made.tile_bytes = max(made.tile_bytes, <int64_t>tiling.tile_bytes)
+    made.tiling_data = <int64_t *>new_table(made.tables, len(data), sizeof(int64_t))
+    for number in range(len(data)):
+        made.tiling_data[number] = data[number]
+
+
+cdef list_launches(ModelTaskDef made, ge_generation *g, list scratch, list launches, memory):
+    """List the launches between two that have no instructions, and that start and end a run."""
+    g.launch_count = len(launches) + 2
+    g.launches = <ge_launch_spec *>new_table(scratch, g.launch_count, sizeof(ge_launch_spec))
+    cdef int number, first = 0
+    for number in range(g.launch_count):
+        g.launches[number] = ge_launch_spec(0, 0, 1, -1, 0, 0, 0, -1, 0, 0, 0, -1)
+    cdef ge_launch_spec *spec = g.launches
+    for launch in launches:
+        spec += 1
+        spec.first_instruction, spec.instruction_count = first, len(launch.instructions)
+        first += spec.instruction_count
+        if spec.instruction_count > 1:
+            spec.slices = launch.slices
+            made.subgraph_bytes[first - 1] = memory.private[launch].arena_bytes
+        elif launch.workspace is not None:
+            spec.workspace = memory.allocations[launch.workspace].offset
+    made.private_bytes = max(made.subgraph_bytes.values(), default=0)
+
+
+cdef add_events(ModelTaskDef made, ge_generation *g, list scratch, streams):
+    cdef ge_launch_spec *launches = g.launches + 1
+    cdef dict waits = streams.waits | {g.launch_count - 2: streams.join_events}
+    cdef dict records = streams.records | ({} if streams.start_event is None else {-1: streams.start_event})
+    cdef int number, position = 0
+    for number, stream in enumerate(streams.order.streams):
+        launches[number].stream = stream
+    for number, event in records.items():
+        launches[number].record = event
+    made.event_count = len(records)
+    g.waits = <int *>new_table(scratch, sum(map(len, waits.values())), sizeof(int))
+    for number, events in waits.items():
+        launches[number].first_wait, launches[number].wait_count = position, len(events)
+        for event in events:
+            g.waits[position] = event
+            position += 1
+
+
+cdef add_points(ge_generation *g, points):
+    if points.get(Point.FP) is not None:
+        g.launches[1 + <int>points[Point.FP]].point_before = Point.FP
+    if points.get(Point.BP) is not None:
+        g.launches[1 + <int>points[Point.BP]].point_after = Point.BP
+    if Point.END in points:
+        g.launches[g.launch_count - 1].point_after = Point.END
+
+
+cdef allot_rows(ModelTaskDef made, ge_generation *g):
+    """Give each launch its rows, and chain the launches of each stream."""
+    made.first_rows = <int64_t *>new_table(made.tables, made.streams, sizeof(int64_t))
+    cdef ge_launch_spec *launch
+    cdef int number
+    for number in range(g.launch_count):
+        g.launches[number].first_task = made.row_count
+        made.row_count += ge_task_count(g, g.launches + number)
+    for number in range(made.streams):
+        made.first_rows[number] = -1
+    for number in reversed(range(g.launch_count)):
+        launch = g.launches + number
+        if ge_task_count(g, launch):
+            launch.next_task, made.first_rows[launch.stream] = made.first_rows[launch.stream], launch.first_task

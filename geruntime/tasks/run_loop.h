@@ -10,6 +10,7 @@
 
 #include "kernel.h"
 #include "poison.h"
+#include "task_table.h"
 
 /* A full kernel has at most three operands and one output for each node. */
 #define GE_MAX_OPERANDS 272
@@ -30,25 +31,6 @@
 #define GE_COMMITTING (-1) /* variables have begun to change, so nothing stops it any more */
 #define GE_INTERRUPTED INT64_MAX
 
-enum ge_task_type {
-    GE_KERNEL = 0, GE_RECORD = 1, GE_WAIT = 2, GE_REFERENCE = 5, GE_TRACE = 12, GE_COPY = 13, GE_SUBGRAPH = 29
-};
-
-/* The first entries of a run's table of bases. Inputs, outputs and variables follow. */
-enum { GE_ABSOLUTE, GE_ARENA, GE_PRIVATE, GE_FIRST_BOUND };
-
-typedef struct { int64_t base, offset, slice_step; } ge_operand;
-
-typedef struct {
-    int64_t type;
-    int64_t count;       /* a kernel's units, a copy's bytes, a subgraph's slices, or an event */
-    int64_t is_parallel, is_commit;
-    int64_t members;     /* how many of the tasks that follow belong to this subgraph */
-    int64_t next;        /* the next task on the same stream, or -1 */
-    int64_t kernel;      /* a ge_kernel */
-    int64_t first_operand, operand_count, first_tiling;
-} ge_task;
-
 typedef void (*ge_chunk_body)(void *context, int64_t chunk, int worker);
 
 /* What one run may change. The caller zeroes it, and then fills in all that comes before `fault`. */
@@ -58,7 +40,8 @@ typedef struct ge_run {
     const int64_t *tilings;
     const struct ge_products *products;
     const int64_t *ranges; /* under AddressSanitizer, the table of fences.py */
-    char **bases;
+    char **bases[GE_REGIONS]; /* of each slot; GE_PRIVATE has none */
+    char *arena;
     /* Each worker has `worker_bytes` of this: its tile memory, and from `tile_bytes` on its private values. */
     char *scratch;
     int64_t worker_bytes, tile_bytes;
@@ -115,8 +98,8 @@ static inline bool ge_goes_on(ge_run *run, int worker) {
 }
 
 static inline char *ge_address(const ge_run *run, const ge_operand *operand, int64_t slice, int worker) {
-    char *base = run->bases[operand->base];
-    if (operand->base == GE_PRIVATE) base = run->scratch + worker * run->worker_bytes + run->tile_bytes;
+    char *base = operand->region == GE_PRIVATE ? run->scratch + worker * run->worker_bytes + run->tile_bytes
+                                               : run->bases[operand->region][operand->slot];
     return (char *)((uintptr_t)base + operand->offset + slice * operand->slice_step);
 }
 
@@ -182,7 +165,7 @@ static void ge_run_chunks(ge_call *call, int worker, bool is_shared) {
 /* Poisons or unpoisons the parts of the workspace that a task may touch. */
 static inline void ge_mark_ranges(const ge_run *run, int64_t number, void (*mark)(const void *, size_t)) {
     for (int64_t i = run->ranges[number]; i < run->ranges[number + 1]; i += 2)
-        mark(run->bases[GE_ARENA] + run->ranges[i], run->ranges[i + 1]);
+        mark(run->arena + run->ranges[i], run->ranges[i + 1]);
 }
 
 /* Runs a task on the whole pool, or else on `worker` alone, and returns whether the run may go on. */
@@ -234,11 +217,11 @@ static void ge_serve_streams(void *context, int64_t chunk, int worker) {
 }
 
 static void ge_run_tasks(ge_run *run) {
-    size_t bytes = (char *)run->bases - run->bases[GE_ARENA]; /* the arena and the scratch */
-    ge_poison(run->bases[GE_ARENA], bytes);
+    size_t bytes = run->scratch + run->workers * run->worker_bytes - run->arena;
+    ge_poison(run->arena, bytes);
     if (run->streams == 1) ge_advance(run, 0, 0);
     else run->parallel_for(ge_least(run->streams, run->workers), run->workers, ge_serve_streams, NULL, run);
-    ge_unpoison(run->bases[GE_ARENA], bytes);
+    ge_unpoison(run->arena, bytes);
 }
 
 #endif

@@ -7,9 +7,8 @@ import pytest
 
 import geruntime as ge
 from geruntime.graph.table import OPS
-from geruntime.runtime import compiled
+from geruntime.tasks import generator, task_def
 from geruntime.tasks.definitions import Point, Region, TaskType
-from geruntime.tasks.generator import TaskGenerator
 from tests.arena_checker import check_arena
 from tests.plans import checked_plan, layer_norm, normal, softmax
 from tests.processes import run_script
@@ -99,25 +98,31 @@ def test_two_streams_really_overlap(set_threads, monkeypatch):
     assert [y.tolist() for y in ge.jit(lambda x: (np.sin(x), np.cos(x)), streams=2)(x)] == [[1, 1, 1]] * 2
 
 
-def test_generation_is_the_same_on_any_number_of_threads_and_redoes_only_what_changed(monkeypatch):
-    generated, results = [], []
+def test_generation_on_the_pool_gives_the_same_tasks_and_results(monkeypatch, set_threads):
+    set_threads(3)
 
-    class Watched(TaskGenerator):
-        def tasks_of(self, number):
-            generated.append(number)
-            return super().tasks_of(number)
+    def chain(x):
+        for _ in range(150):  # several chunks of launches
+            x = np.tanh(diamond(x))
+        return x
 
-        def generate(self, threads):
-            tasks = super().generate(self.threads)
-            results.append([task.to_dict() for task in tasks])
-            return tasks
+    x = normal(24, 24)
+    graph, lists, results = ge.trace(chain, x), [], []
+    for threshold in (10**9, 0):
+        monkeypatch.setattr(generator, "MIN_POOLED_LAUNCHES", threshold)
+        model = ge.compile(graph, streams=2)
+        lists.append([task.to_dict() for task in model.plan({"x": x}).tasks])
+        results.append(model(x).tobytes())
+    check_arena(model.plan({"x": x}))
+    assert len(lists[0]) > 1000
+    assert (lists[0], results[0]) == (lists[1], results[1])
 
-    monkeypatch.setattr(compiled, "TaskGenerator", Watched)
-    for Watched.threads in (1, 2, 7):
-        generated.clear()
-        ge.jit(diamond, streams=2).plan({"x": normal(24, 24)})
-        assert sorted(generated) == [0, 0, 1, 2, 2, 3, 3]
-    assert results[0] == results[1] == results[2]
+
+def test_a_call_makes_no_task_objects(monkeypatch):
+    monkeypatch.setattr(task_def, "KernelTask", None)
+    monkeypatch.setattr(task_def, "Address", None)
+    x = normal(24, 24) / 5
+    np.testing.assert_allclose(ge.compile(ge.trace(diamond, x))(x), diamond(x), rtol=1e-4, atol=1e-5)
 
 
 def test_the_model_task_definition_is_the_same_json_in_every_process():

@@ -1,0 +1,81 @@
+"""What the task generator hands to a device: flat tables, and Task objects for whoever asks."""
+
+cimport cython
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+
+from geruntime.graph.ir import Origin
+from geruntime.tasks.definitions import (
+    Address, CopyTask, KernelTask, Point, RecordTask, ReferenceTask, Region, SubgraphTask, TraceTask, WaitTask,
+)
+
+cdef tuple REGIONS = tuple(Region)
+
+
+@cython.final
+cdef class Table:
+    """Owns a C array."""
+
+    def __dealloc__(self):
+        PyMem_Free(self.rows)
+
+
+cdef void *new_table(list owner, size_t count, size_t row_bytes) except NULL:
+    """Return room for `count` rows, which lasts as long as `owner`."""
+    cdef Table table = Table.__new__(Table)
+    table.rows = PyMem_Malloc(count * row_bytes)
+    if table.rows == NULL:
+        raise MemoryError
+    owner.append(table)
+    return table.rows
+
+
+@cython.final
+cdef class ModelTaskDef:
+    """The task list of one plan, and all that a device needs to run it. A TaskGenerator makes it."""
+
+    def __cinit__(self):
+        self.tables, self.subgraph_bytes = [], {}
+
+    @property
+    def tasks(self):
+        """The task list as objects."""
+        cdef int number = 0
+        if self._tasks is None:
+            tasks = []
+            while number < self.row_count:
+                tasks.append(self._task(number))
+                number += 1 + self.rows[number].members
+            self._tasks = tasks
+        return self._tasks
+
+    cdef object _task(self, int number):
+        cdef const ge_task *row = self.rows + number
+        if row.instruction < 0:
+            label = {"op_name": "start" if row.type == GE_RECORD else "end", "origin": Origin()}
+        else:
+            instruction = self.program.instructions[row.instruction]
+            label = {"op_name": instruction.node.name, "origin": instruction.node.origin}
+        label["stream"] = row.stream
+        if row.type == GE_RECORD or row.type == GE_WAIT:
+            return (RecordTask if row.type == GE_RECORD else WaitTask)(event=row.count, **label)
+        if row.type == GE_TRACE:
+            return TraceTask(point=Point(row.count), **label)
+        if row.type == GE_SUBGRAPH:
+            members = tuple([self._task(number + 1 + member) for member in range(row.members)])
+            private_bytes = self.subgraph_bytes[row.instruction]
+            return SubgraphTask(slices=row.count, members=members, private_bytes=private_bytes, **label)
+
+        is_output = [operand.is_output for operand in instruction.operands] + [True]  # a workspace comes last
+        addresses = [as_address(self.operands[row.first_operand + i], is_output[i]) for i in range(row.operand_count)]
+        label |= {"instruction": instruction, "addresses": tuple(addresses)}
+        if row.type == GE_REFERENCE:
+            return ReferenceTask(**label)
+        if row.type == GE_COPY:
+            return CopyTask(nbytes=row.count, **label)
+        source, tiling = self.sources[instruction.ir], self.tilings[row.instruction]
+        data = [self.tiling_data[row.first_tiling + i] for i in range(2 + len(source.fields[tiling.key]))]
+        return KernelTask(symbol=source.symbol, tiling=tiling, tiling_data=tuple(data), **label)
+
+
+cdef object as_address(ge_operand operand, bint is_output):
+    return Address(REGIONS[<int>operand.region], operand.slot, operand.offset, is_output, operand.slice_step)
