@@ -73,14 +73,18 @@ cdef object export_obstacle(Strided source, bint versioned):
     """Return why only a copy of `source` can be exported, or None."""
     if source.blocked:
         return "DLPack cannot describe a blocked tensor"
-    if source.readonly and not versioned:
-        return "DLPack before 1.0 cannot mark a tensor read-only"
+    if source.readonly and not heeds_read_only(versioned):
+        return "PyTorch, and DLPack before 1.0, have no read-only tensors"
     for axis in range(source.rank):
         if source.extents[axis] > 1 and source.byte_strides[axis] % source.dtype.itemsize:
             return "DLPack cannot describe strides that are not whole elements"
         if source.extents[axis] > 1 and source.byte_strides[axis] < 0 and consumer_is_pytorch():
             return "PyTorch has no negative strides"
     return None
+
+
+cdef bint heeds_read_only(bint versioned) except -1:
+    return versioned and not consumer_is_pytorch()
 
 
 cdef bint consumer_is_pytorch() except -1:

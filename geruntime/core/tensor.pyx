@@ -9,7 +9,7 @@ from pickle import PickleBuffer
 
 import numpy as np
 
-from geruntime.core.dlpack cimport export_capsule, export_obstacle, import_dlpack, speaks_dlpack
+from geruntime.core.dlpack cimport export_capsule, export_obstacle, heeds_read_only, import_dlpack, speaks_dlpack
 from geruntime.core.dtypes cimport DType, as_dtype
 from geruntime.core.memory cimport allocate_block
 from geruntime.core.ndarrays cimport (
@@ -217,20 +217,18 @@ cdef class Tensor(Operators):
     # Other libraries, and Python's own types.
 
     def numpy(self):
-        """Return an ndarray that shares the memory, or for a blocked or device tensor a copy."""
+        """Return an ndarray that shares the memory, or for a blocked or device tensor a read-only copy."""
         numpy_dtype = self.dtype.to_numpy()
-        if self.blocked:
-            return dense_copy(self).numpy()
-        if not self.block.on_host:
-            return self.to("cpu").numpy()
-        return export_ndarray(self.alias(), numpy_dtype)
+        cdef Tensor source = (<Tensor>self.to("cpu")).unblocked().alias()
+        source.readonly |= not self.block.on_host
+        return export_ndarray(source, numpy_dtype)
 
     def __array__(self, dtype=None, copy=None):
         if not self.block.on_host:
             raise GeTypeError(f"the tensor is on {self.device}: use numpy() to copy it to the host")
         if self.blocked and copy is False:
             raise GeValueError(f"a {self.format} tensor cannot become an ndarray without a copy")
-        return np.array(self.unblocked().numpy(), dtype, copy=copy)
+        return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         cdef Tensor source = self
@@ -242,10 +240,13 @@ cdef class Tensor(Operators):
                 raise GeBufferError(f"the tensor cannot leave {self.device} without a copy")
             source = self.to(hook("find_dlpack_device")(tuple(dl_device)).name)
         obstacle = export_obstacle(source, versioned)
-        if obstacle and copy is False:
-            raise GeBufferError(f"the tensor cannot be shared: {obstacle}")
+        # A copy that nobody asked for must refuse writes, which were meant for the tensor.
+        cdef bint is_stand_in = obstacle and not copy and source is self
+        if is_stand_in and (copy is False or not (self.readonly or heeds_read_only(versioned))):
+            raise GeBufferError(f"the tensor cannot be shared: {obstacle}; pass copy=True for a copy")
         if obstacle or (copy and source is self):
             source = dense_copy(source)
+            source.readonly = is_stand_in
         if stream is not None:
             get_device(source.block.device).hand_over(stream)
         return export_capsule(source.alias(), versioned, source is not self)

@@ -86,4 +86,5 @@ class Outputs:
 
 def to_numpy(tensor: Tensor) -> Any:
     """Return a result as NumPy would have: an array, or a scalar if it has no axes."""
-    return tensor.numpy() if tensor.ndim else tensor.numpy()[()]
+    array = tensor.to("cpu").numpy()
+    return array if tensor.ndim else array[()]

@@ -77,8 +77,9 @@ def test_a_write_reaches_the_storage_or_is_refused(blocked):
     blocked += 1
     expected = MATRIX + 1
     expected[1, ::2] = 0
-    with pytest.raises(ValueError, match="read-only"):
-        blocked[0][0] = 99
+    for export in (blocked[0], blocked.numpy(), blocked.to_rt().numpy(), np.asarray(blocked)):
+        with pytest.raises(ValueError, match="read-only"):
+            export[0] = 99
     with pytest.raises(ValueError, match="read-only"):
         np.copyto(blocked, 99)
     with pytest.raises(ValueError, match="without a copy"):

@@ -102,6 +102,9 @@ def test_a_device_tensor_is_only_read_through_its_device(lazy):
     assert repr(ge.zeros(1, device="lazy")) == "Tensor([0.], dtype=float32, device='lazy:0')"
     assert (ge.tensor(tensor.__dlpack__()).device, tensor.__dlpack_device__()) == ("lazy:0", (12, 0))
     np.testing.assert_array_equal(np.from_dlpack(tensor, device="cpu"), ARRAYS[2])
+    with pytest.raises(ValueError, match="read-only"):
+        tensor.numpy()[...] = 0
+    assert tensor.to("cpu").numpy().flags.writeable
     for read in (np.asarray, memoryview, np.sum, lambda t: t + 1):
         with pytest.raises(ge.GeError, match=r"numpy\(\)"):
             read(tensor)

@@ -81,14 +81,39 @@ def test_corners_keep_their_values_and_are_shared(array):
     back = np.from_dlpack(imported)
     np.testing.assert_array_equal(back, array, strict=True)
     assert (back.ctypes.data, back.flags.writeable) == (array.ctypes.data, array.flags.writeable)
-    assert torch.from_dlpack(imported).tolist() == array.tolist()
+    is_reversed = any(stride < 0 < size - 1 for stride, size in zip(array.strides, array.shape, strict=True))
+    assert torch.from_dlpack(imported, copy=is_reversed or None).tolist() == array.tolist()
 
 
-def test_pytorch_gets_a_copy_of_a_reversed_tensor_instead_of_aborting():
-    tensor = ge.tensor(np.arange(3))[::-1]
-    assert torch.from_dlpack(tensor).tolist() == torch.as_tensor(tensor.copy()).tolist() == [2, 1, 0]
-    with pytest.raises(BufferError, match="negative strides"):
-        torch.from_dlpack(tensor, copy=False)
+UNSHARED = {
+    "blocked": lambda: ge.tensor(np.int16([2, 1, 0])).to_format("FRACTAL_NZ"),
+    "odd strides": lambda: ge.tensor(np.array([(0, 2), (0, 1), (0, 0)], "u1, i2")["f1"]),
+    "reversed": lambda: ge.tensor(np.arange(3))[::-1],  # on which PyTorch would abort
+}
+
+
+@pytest.mark.parametrize("make", UNSHARED.values(), ids=UNSHARED)
+def test_pytorch_gets_a_copy_of_writable_memory_only_by_asking(make):
+    with pytest.raises(BufferError, match="copy=True"):
+        torch.from_dlpack(make())
+    assert torch.from_dlpack(make(), copy=True).tolist() == [2, 1, 0]
+
+
+@pytest.mark.parametrize("kind", ["blocked", "odd strides"])
+def test_a_copy_that_nobody_asked_for_refuses_writes(kind):
+    tensor = UNSHARED[kind]()
+    with pytest.raises(ValueError, match="read-only"):
+        np.from_dlpack(tensor)[0] = 5
+    with pytest.raises(BufferError, match="copy=True"):
+        tensor.__dlpack__()  # the legacy form, which has no such flag
+    assert np.from_dlpack(tensor).tolist() == [2, 1, 0]
+    assert np.from_dlpack(tensor, copy=True).flags.writeable
+
+
+def test_pytorch_cannot_write_to_read_only_memory():
+    frozen = bytes([1, 2])
+    torch.from_dlpack(ge.tensor(frozen))[0] = 9
+    assert list(frozen) == [1, 2]
 
 
 def test_an_empty_tensor_may_have_no_address():
