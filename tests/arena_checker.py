@@ -66,7 +66,7 @@ def values_in(plan, tasks, region, slices=1):
                     else ()
                 )
                 walks = [
-                    (x.action, a.strides) for x in instructions for a in x.accesses if a.operand == position
+                    (x.kind, a.strides) for x in instructions for a in x.accesses if a.operand == position
                 ]
                 is_elementwise = walks and all(action in ("load", "store") for action, _ in walks)
                 value.walks[at] |= (

@@ -4,8 +4,10 @@ import os
 import pytest
 
 import geruntime as ge
+from geruntime.compiler.options import Options
 from geruntime.core.pool import num_threads
 from geruntime.devices import BACK_ENDS
+from geruntime.graph.verifier import UnsoundGraphError, verify, verify_interface
 from tests.lazy_device import LAZY
 
 LONGEST_FILES = {"test_jupyterlab", "test_manual", "test_node_suite", "test_tutorials"}
@@ -20,6 +22,25 @@ def no_block_outlives_a_test_file(request):
     # The traceback of a failed test holds its tensors.
     if request.session.testsfailed == failures:
         assert ge.memory_stats().live_blocks <= before, f"{request.node.name} left host blocks in use"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def every_pass_is_verified():
+    unverified = Options.stages
+
+    def stages(options, graph):
+        nodes = None
+        for name, stage in unverified(options, graph):
+            try:
+                verify(stage) if stage.nodes != nodes else verify_interface(stage, set())
+            except UnsoundGraphError as error:  # which a test of bad input would take for a refusal
+                pytest.fail(f"the graph is unsound after {name}: {error}")
+            nodes = stage.nodes
+            yield name, stage
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Options, "stages", stages)
+        yield
 
 
 @pytest.hookimpl(tryfirst=True)

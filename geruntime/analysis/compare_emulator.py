@@ -89,7 +89,7 @@ class Emulator:
         return [values[node] for node in layer.results]
 
     def _rounded(self, node: Node, value: Array) -> Array:
-        if view_chain(node)[-1].op is not table.CONSTANT:
+        if not isinstance(view_chain(node)[-1].op, table.Constant):
             return self._precision.round_array(value, is_constant=False)
         if not all(isinstance(size, int) for view in view_chain(node) for size in view.shape):
             return self._precision.round_array(value, is_constant=True)
@@ -106,10 +106,10 @@ class _Run:
         self.sizes = bind_sizes(graph, [array.shape for array in arrays])
         self.values: Values = dict(zip(graph.inputs.values(), map(np.asarray, arrays), strict=True))
         for node in graph.nodes:
-            if node.op is table.CONSTANT:
-                self.values[node] = node.attributes["value"]
-            elif node.op is table.VARIABLE:
-                self.values[node] = node.attributes["variable"].value
+            if isinstance(node.op, table.Constant):
+                self.values[node] = node.op.value
+            elif isinstance(node.op, table.Variable):
+                self.values[node] = node.op.variable.value
         self._readers = Counter([*graph.results, *(x for layer in layers for x in layer.operands)])
 
     def advance(self, layer: Layer, results: list[Array]) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from geruntime.compiler.loop_ir import Action
 from geruntime.core.atomic_write import replacing
 from geruntime.core.descriptors import RtTensor
 from geruntime.core.hooks import Displayable
+from geruntime.graph.op import Kind
 from geruntime.runtime.plan import Plan
 from geruntime.tasks.definitions import InstructionTask, KernelTask, Point, SubgraphTask, Task, TraceTask
 
@@ -129,7 +129,7 @@ def _traffic(plan: Plan, task: InstructionTask) -> tuple[int, int]:
     nbytes = flops = 0
     for inst, axes in zip(ir.instructions, ir.axes_of, strict=True):
         count = math.prod(extents[axis] for axis in axes)
-        if inst.action is Action.MATMUL:
+        if inst.kind is Kind.MATMUL:
             k = plan.sizes(inst.size)
             flops += 2 * count * k
             for access in inst.accesses:
@@ -139,8 +139,8 @@ def _traffic(plan: Plan, task: InstructionTask) -> tuple[int, int]:
                 # A convolution's windows overlap, so they may cover more than there is.
                 held = plan.sizes(task.instruction.operands[access.operand].buffer.nbytes)
                 nbytes += min(math.prod(walked) * k * inst.dtype.itemsize, held)
-        elif inst.action in (Action.LOAD, Action.STORE, Action.GATHER):
+        elif inst.kind in (Kind.LOAD, Kind.STORE, Kind.GATHER):
             nbytes += count * inst.dtype.itemsize
-        elif inst.action is not Action.INDEX:
-            flops += math.prod(extents) if inst.action is Action.REDUCE else count
+        elif inst.kind is not Kind.INDEX:
+            flops += math.prod(extents) if inst.kind is Kind.REDUCE else count
     return nbytes // task.tiling.phases, flops // task.tiling.phases

@@ -14,11 +14,11 @@ from geruntime.runtime.model import Model, compile
 
 def value_of(node: Node, graph: Graph, model: Model | None, feeds: Mapping[str, Any]) -> Tensor:
     """Compute a node of `graph`, which is one of the stages of `model`. No variable changes."""
-    if node.op is table.CONSTANT:
-        return tensor(node.attributes["value"])
+    if isinstance(node.op, table.Constant):
+        return tensor(node.op.value)
     arrays = coerce_feeds(graph, {name: feeds[name] for name in graph.inputs})
     given = {name: tensor(array) for name, array in zip(graph.inputs, arrays, strict=True)}
-    if node.op is table.INPUT:
+    if isinstance(node.op, table.Input):
         return next(given[name] for name, own in graph.inputs.items() if own is node)
     # It runs once, so packing the weights would cost more than it saves.
     side = compile(

@@ -1,7 +1,7 @@
 """Compiles and runs the graphs of one cell. A loop's graphs are compiled once."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
@@ -12,7 +12,10 @@ from geruntime.capture.journal import Journal
 from geruntime.capture.records import CellOptions, GraphRun
 from geruntime.capture.segment import Real, Segment
 from geruntime.graph import table
+from geruntime.graph.builder import Builder
+from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Graph, Node
+from geruntime.graph.rewriting import rewrite
 from geruntime.runtime.model import Model, compile
 from geruntime.tracing.tracer import Tracer
 
@@ -92,14 +95,14 @@ class Executions:
         differing = {
             index: f"<constant {index}>"
             for index, (old, new) in enumerate(zip(first.nodes, graph.nodes, strict=True))
-            if old.op is table.CONSTANT and old is not new
-            if old.attributes["value"].tobytes() != new.attributes["value"].tobytes()
+            if isinstance(old.op, table.Constant) and isinstance(new.op, table.Constant) and old is not new
+            if old.op.value.tobytes() != new.op.value.tobytes()
         }
         if differing.keys() - known.varying.keys():
             known.varying |= differing
             inputs = {**first.inputs, **{name: first.nodes[index] for index, name in known.varying.items()}}
             known.model = compile(_with_sources(first, inputs, {}), **self._options.compile)
-        return {name: graph.nodes[index].attributes["value"] for index, name in known.varying.items()}
+        return {name: graph.nodes[index].op.reference(NO_SIZES) for index, name in known.varying.items()}
 
     def _offer(self, segment: Segment, named: Mapping[str, Tracer], is_whole: bool) -> None:
         """Keep this segment's graph as the one to name, if it is the largest so far."""
@@ -130,17 +133,14 @@ def _ends(graph: Graph) -> list[tuple[str, Node]]:
 
 def _with_sources(graph: Graph, inputs: Mapping[str, Node], constants: Mapping[Node, Any]) -> Graph:
     """Return a copy of the graph in which these nodes are the inputs, and those are constants."""
-    new: dict[Node, Node] = {}
-    for node in graph.nodes:
-        new[node] = replace(node, inputs=tuple(new[source] for source in node.inputs))
-    for node in inputs.values():
-        new[node].op, new[node].attributes = table.INPUT, {}
-    for node, value in constants.items():
-        new[node].op, new[node].attributes = table.CONSTANT, {"value": value}
-    inputs, outputs, aliases = (
-        {name: new[node] for name, node in group.items()} for group in (inputs, graph.outputs, graph.aliases)
-    )
-    return Graph(tuple(new.values()), inputs, outputs, aliases=aliases)
+    names = {node: name for name, node in inputs.items() if not isinstance(node.op, table.Input)}
+
+    def swap(b: Builder, node: Node) -> Node | None:
+        if node in constants:
+            return b.constant(constants[node])
+        return b.input(names[node], node.dtype, node.shape) if node in names else None
+
+    return rewrite(graph, swap)
 
 
 def _structure(graph: Graph) -> Hashable:
@@ -148,7 +148,7 @@ def _structure(graph: Graph) -> Hashable:
     number = {node: index for index, node in enumerate(graph.nodes)}
 
     def describe(node: Node) -> Hashable:
-        attributes = () if node.op is table.CONSTANT else tuple(node.attributes.items())
-        return node.op, node.dtype, node.shape, attributes, *map(number.get, node.inputs)
+        op = None if isinstance(node.op, table.Constant) else node.op
+        return op, node.dtype, node.shape, *map(number.get, node.inputs)
 
     return *map(describe, graph.nodes), *(number[node] for _, node in _ends(graph))

@@ -221,7 +221,7 @@ class Scheduler:
                 trace.refuse("the view that an integer selects depends on its value")
             if isinstance(result, Tracer) and result.is_weak:
                 trace.refuse("Python computes with its own complex numbers, and may raise")
-            if self.catching and any(node.op is table.GATHER for node in trace.nodes[first_new:]):
+            if self.catching and any(isinstance(node.op, table.Gather) for node in trace.nodes[first_new:]):
                 trace.refuse("an index out of range has to raise inside the try block")
         return self._deferred(result, originals, is_tensor=operation.gives_tensor)
 

@@ -13,6 +13,7 @@ from geruntime.capture.deferred import Deferred, pending, settle
 from geruntime.core.dtypes import as_dtype
 from geruntime.core.tensor import Tensor
 from geruntime.graph import table
+from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Graph, Node, Origin
 from geruntime.graph.reference_ops import Array
 from geruntime.tracing.aliasing import Memory
@@ -153,7 +154,7 @@ class Segment:
         read = {source for node in graph.nodes for source in node.inputs}.union(outputs.values())
         keys = dict.fromkeys([*(key for key in order if key in self.inputs), *self.inputs])
         used = {item.node.name: item for key in keys if (item := self.inputs[key]).node in read}
-        nodes = tuple(node for node in graph.nodes if node.op is not table.INPUT or node in read)
+        nodes = tuple(node for node in graph.nodes if not isinstance(node.op, table.Input) or node in read)
         graph = replace(
             graph,
             nodes=nodes,
@@ -161,7 +162,7 @@ class Segment:
             aliases={
                 name: node
                 for name, node in graph.aliases.items()
-                if node.op is not table.INPUT or node in read
+                if not isinstance(node.op, table.Input) or node in read
             },
         )
         return graph, {name: item.array for name, item in used.items()}
@@ -182,13 +183,12 @@ class Segment:
 
 def _seen_through(tracer: Tracer, array: Any) -> Any:
     for link in tracer.chain.links:
-        if isinstance(array, Tensor) and link.op in (table.BROADCAST, table.SLIDE):
+        if isinstance(array, Tensor) and isinstance(link.op, table.Broadcast | table.Slide):
             array = array.numpy()  # only NumPy has such views
-        if link.op is table.SLIDE:  # whose meaning is a copy
-            array = sliding_window_view(array, cast(int, link.shape[-1]), link.attributes["axis"])
+        if isinstance(link.op, table.Slide):  # whose meaning is a copy
+            array = sliding_window_view(array, cast(int, link.shape[-1]), link.op.axis)
         else:
-            assert link.op.reference is not None
-            array = link.op.reference(array, shape=link.shape, **link.attributes)
+            array = link.op.reference(NO_SIZES, array)
     if tracer.is_scalar:
         number = (array.numpy() if isinstance(array, Tensor) else array)[()]
         return number.item() if tracer.is_weak else number

@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import TypeVar
 
 from geruntime.codegen.frame import Frame
-from geruntime.compiler.loop_ir import Action
 from geruntime.compiler.schedule import Sweep
 from geruntime.graph import table
+from geruntime.graph.op import Kind
 
 
 class ApiCall:
@@ -21,7 +21,7 @@ class ApiCall:
         self.number = number
         self.inst = frame.ir.instructions[number]
         self.arguments = [f"v{argument}" for argument in self.inst.arguments]
-        self.note = self.inst.op.name if self.inst.op else self.inst.action.value
+        self.note = self.inst.op.name if self.inst.op else self.inst.kind.value
         # Those whose functions it takes from the headers.
         self.dtypes = {self.inst.dtype}
         self.parse()
@@ -66,13 +66,13 @@ def registered(*names: str) -> Callable[[Call], Call]:
 def call_name(frame: Frame, number: int) -> str:
     """Return the name of the emitter for instruction `number`."""
     inst = frame.ir.instructions[number]
-    if inst.action in (Action.LOAD, Action.STORE) and frame.schedule.is_staged(number):
+    if inst.kind in (Kind.LOAD, Kind.STORE) and frame.schedule.is_staged(number):
         return "transpose"
-    if inst.op in (table.CAST, table.WHERE, table.CONCAT, table.BLOCKED_CONV):
+    if isinstance(inst.op, table.Cast | table.Where | table.Concat | table.BlockedConv):
         return inst.op.name
-    if inst.action is Action.APPLY and inst.op:
+    if isinstance(inst.op, table.Function):
         return "user" if inst.op.expression else ("unary", "binary")[inst.op.arity - 1]
-    return inst.action.value
+    return inst.kind.value
 
 
 def write_calls(

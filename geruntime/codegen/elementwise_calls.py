@@ -6,7 +6,7 @@ from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
 from geruntime.codegen.softmax import is_shifted_exp
 from geruntime.core.dtypes import FLOAT32, DType
-from geruntime.graph.table import OPERAND_NAMES
+from geruntime.graph.table import OPERAND_NAMES, Function
 
 
 def rounded(expression: str, dtype: DType) -> str:
@@ -21,7 +21,7 @@ class FunctionCall(ApiCall):
     """Applies an op of the table through the function of the same name in the headers."""
 
     def parse(self) -> None:
-        assert self.inst.op is not None
+        assert isinstance(self.inst.op, Function)
         dtype = self.frame.ir.instructions[self.inst.arguments[0]].dtype
         name = "exp_of_nonpositive" if is_shifted_exp(self.frame.ir, self.number) else self.inst.op.name
         self.function = f"ge_{name}_{vocabulary.register(dtype)}"
@@ -38,7 +38,7 @@ class UserCall(FunctionCall):
     """Applies a user's scalar expression lane by lane, which the C compiler vectorises where it can."""
 
     def parse(self) -> None:
-        assert self.inst.op is not None
+        assert isinstance(self.inst.op, Function)
         expression, names = self.inst.op.expression, OPERAND_NAMES[: self.inst.op.arity]
         vector = f"ge_{vocabulary.register(self.inst.dtype)}"
         scalar = vocabulary.element(self.inst.dtype if self.inst.dtype.itemsize >= 4 else FLOAT32)

@@ -5,11 +5,12 @@ from contextlib import ExitStack, contextmanager
 
 from geruntime.codegen import vocabulary
 from geruntime.codegen.source import Field, indented
-from geruntime.compiler.loop_ir import NO_OPERAND, Access, Action
+from geruntime.compiler.loop_ir import NO_OPERAND, Access
 from geruntime.compiler.options import Target
 from geruntime.compiler.tile_buffers import TileTensor
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.core.dtypes import DType
+from geruntime.graph.op import Kind
 
 # Sizes up to this are written into the source, where they unroll loops and turn strides into shuffles. Larger
 # ones are tiling data even when the graph fixes them, so that other graphs and shapes reuse the kernel.
@@ -35,9 +36,7 @@ class Frame:
         self._scopes: list[list[str]] = [[]]
         self._axis_depths: dict[int, int] = {}
         self._value_depths: dict[int, int] = {}
-        written = {
-            self.ir.instructions[number].accesses[0].operand for number in self.ir.numbers(Action.STORE)
-        }
+        written = {self.ir.instructions[number].accesses[0].operand for number in self.ir.numbers(Kind.STORE)}
         operands = {access.operand: inst.dtype for inst in self.ir.instructions for access in inst.accesses}
         operands.pop(NO_OPERAND, None)
         self.operand_count = len(operands)

@@ -2,17 +2,9 @@
 
 from geruntime.core.dtypes import DType
 from geruntime.graph import table
+from geruntime.graph.decomposition import Composite
 from geruntime.graph.ir import Node
-from geruntime.graph.table import Kind, Op
-
-_HEADER_OPS = {
-    "exponential.h": "exp exp2 expm1 log log2 log10 log1p cbrt logaddexp sinh cosh tanh arcsinh arccosh arctanh",
-    "trigonometry.h": "sin cos tan arcsin arccos arctan arctan2 hypot",
-    "erf.h": "erf erfc",
-}
-_OP_HEADERS = {name: header for header, names in _HEADER_OPS.items() for name in names.split()}
-_COMPLEX_OPS = {"cast", "where", "add", "subtract", "multiply", "negative", "equal", "not_equal"}
-COMBINERS = {table.SUM: "add", table.PROD: "multiply", table.MAX: "maximum", table.MIN: "minimum"}
+from geruntime.graph.op import Kind
 
 
 def register(dtype: DType) -> str:
@@ -39,30 +31,28 @@ def format_header(dtype: DType) -> str:
     return "formats_short.h"
 
 
-def op_header(op: Op, dtype: DType) -> str:
-    """Return the header that defines an elementwise op on `dtype`."""
-    if op is table.POWER and dtype.kind == "f":
-        return "exponential.h"
-    return _OP_HEADERS.get(op.name, "arithmetic.h")
+def op_header(op: table.Function, dtype: DType) -> str:
+    """Return the header that defines an elementwise function on `dtype`."""
+    return op.header if dtype.kind == "f" else "arithmetic.h"
 
 
-def identity(op: Op, dtype: DType) -> str:
+def identity(op: table.Reduce, dtype: DType) -> str:
     """Return the C value that a reduction starts from."""
-    if op in (table.SUM, table.PROD) or dtype.kind == "b":
-        return "0" if op in (table.SUM, table.MAX) else "1"
+    if isinstance(op, table.Sum | table.Prod) or dtype.kind == "b":
+        return "0" if isinstance(op, table.Sum | table.Max) else "1"
     if dtype.kind == "f":
-        return "-__builtin_inf()" if op is table.MAX else "__builtin_inf()"
-    if op is table.MIN:
+        return "-__builtin_inf()" if isinstance(op, table.Max) else "__builtin_inf()"
+    if isinstance(op, table.Min):
         return f"{dtype.name.upper()}_MAX"
     return "0" if dtype.kind == "u" else f"{dtype.name.upper()}_MIN"
 
 
 def is_covered(node: Node) -> bool:
     """Tell whether generated code can compute `node`. Complex numbers get only the basic arithmetic."""
-    if node.op is table.CONV:  # the passes leave none, unless they are disabled
+    if isinstance(node.op, Composite):  # the passes leave none, unless they are disabled
         return False
     if all(value.dtype.kind != "c" for value in (node, *node.inputs)):
         return True
-    if node.op.kind is Kind.ELEMENTWISE:
-        return node.op.name in _COMPLEX_OPS
+    if isinstance(node.op, table.Function):
+        return node.op.has_complex_c
     return node.op.kind not in (Kind.REDUCE, Kind.SCAN, Kind.MATMUL)

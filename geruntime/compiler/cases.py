@@ -1,10 +1,11 @@
 """Picks a kernel's vector axis by cost, and the tiling cases that its input shapes may call for."""
 
-from geruntime.compiler.loop_ir import Action, LoopInstruction, LoopIR
+from geruntime.compiler.loop_ir import LoopInstruction, LoopIR
 from geruntime.compiler.options import Target
 from geruntime.compiler.schedule import Case, Schedule, assumed, instruction_cost, ordered, transposed_axis
 from geruntime.core.integers import ceil_div
 from geruntime.graph.dims import Dim
+from geruntime.graph.op import Kind
 
 # Rows up to this long are reduced a vector of rows at a time, all in registers.
 SHORT_ROW = 16
@@ -18,7 +19,7 @@ def schedules_for(ir: LoopIR, target: Target) -> list[Schedule]:
     last = len(ir.extents) - 1
     if ir.product is not None:
         return [ordered(_product_schedule(ir, ir.instructions[ir.product], target))]
-    if ir.numbers(Action.SCAN):
+    if ir.numbers(Kind.SCAN):
         # The inner loops must run in order, so they are never split, and only the last can be the vector axis.
         axis = min([max(ir.inner), *ir.outer], key=lambda axis: _cost_per_element(ir, axis, target))
         case = Case.ROWS if axis in ir.inner else Case.SHORT_ROWS
@@ -65,7 +66,7 @@ def _cost_per_element(ir: LoopIR, axis: int, target: Target) -> float:
     filled = _filled(ir.extents[axis], lanes)
     if axis in ir.inner:
         # A row ends with a reduction across the lanes, and its own values do not share a vector with other rows'.
-        return each_vector / filled + (each_row + 2 * lanes * len(ir.numbers(Action.REDUCE))) / length
+        return each_vector / filled + (each_row + 2 * lanes * len(ir.numbers(Kind.REDUCE))) / length
     return (each_vector + each_row / length) / filled
 
 
@@ -74,9 +75,9 @@ def sweep_costs(ir: LoopIR, vector_axis: int, lanes: int) -> tuple[int, int]:
     each_vector, each_row = 1, 0
     for number, axes in enumerate(ir.axes_of):
         cost = instruction_cost(ir, number, vector_axis, lanes)
-        if ir.inner and not axes & ir.inner and ir.instructions[number].action is not Action.REDUCE:
+        if ir.inner and not axes & ir.inner and ir.instructions[number].kind is not Kind.REDUCE:
             each_row += cost if axes else 0
-        elif vector_axis in axes or ir.instructions[number].action is Action.REDUCE:
+        elif vector_axis in axes or ir.instructions[number].kind is Kind.REDUCE:
             each_vector += cost
     return each_vector, each_row
 

@@ -10,18 +10,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from geruntime.compiler.convolutions import windows_of
+from geruntime.compiler.constants import constant_value
 from geruntime.compiler.geometry import PANEL_COLUMNS
-from geruntime.compiler.rewriting import constant_value, rewrite
 from geruntime.core.formats import Format
 from geruntime.core.integers import ceil_div
 from geruntime.core.tensor import empty
 from geruntime.graph import composites, dims, table, windows
 from geruntime.graph.builder import Builder
+from geruntime.graph.convolution import Conv
 from geruntime.graph.dims import NO_SIZES, Dim, Shape
 from geruntime.graph.ir import Graph, Node
+from geruntime.graph.op import Kind, Op
 from geruntime.graph.reference import each_value
-from geruntime.graph.table import Kind
+from geruntime.graph.rewriting import rewrite
 
 # A block of output channels is one panel of the product.
 C0 = PANEL_COLUMNS
@@ -29,7 +30,7 @@ C0 = PANEL_COLUMNS
 
 def block_channels(graph: Graph) -> Graph:
     """Run convolutions, and what lies between them, on blocks of channels. No value changes."""
-    if not any(node.op is table.CONV for node in graph.nodes):
+    if not any(isinstance(node.op, Conv) for node in graph.nodes):
         return graph
     blocker = _Blocker()
     graph = rewrite(graph, blocker.rule)
@@ -88,8 +89,8 @@ class _Blocker:
         self.blocked: dict[Node, Node] = {}
 
     def rule(self, b: Builder, node: Node) -> Node | None:
-        if node.op is table.CONV:
-            return self._conv(b, node)
+        if isinstance(node.op, Conv):
+            return self._conv(b, node, node.op)
         if not any(x in self.blocked for x in node.inputs) or node.rank < 2:
             return None
         blocked = self._carried(b, node) if isinstance(node.shape[1], int) else None
@@ -104,7 +105,7 @@ class _Blocker:
         """Return x in blocks."""
         if x in self.blocked:
             return self.blocked[x]
-        if x.op is table.BROADCAST and not x.inputs[0].rank:
+        if isinstance(x.op, table.Broadcast) and not x.inputs[0].rank:
             return b.broadcast_to(x.inputs[0], _blocked_shape(x.shape))
         return _zero_padded_blocks(b, x)
 
@@ -119,37 +120,30 @@ class _Blocker:
 
     def _carried(self, b: Builder, node: Node) -> Node | None:
         """Return `node` computed on blocks, or None if it mixes or moves channels."""
-        op, first, attributes = node.op, node.inputs[0], dict(node.attributes)
-        shape = _blocked_shape(node.shape)
+        op = node.op
         if op.kind is Kind.ELEMENTWISE:
             if not any(
                 x in self.blocked and (x.rank, x.shape[1]) == (node.rank, node.shape[1]) for x in node.inputs
             ):
                 return None
-            return b.add(op, [self._operand(b, x, node) for x in node.inputs], node.dtype, shape)
-        if op is table.GATHER:
-            indices = node.inputs[1]
-            if attributes["axis"] < 2 or indices.shape[1] != 1 or indices in self.blocked:
+            return b.add(op, *(self._operand(b, x, node) for x in node.inputs))
+        if isinstance(op, table.Gather):
+            source, indices = node.inputs
+            if op.axis < 2 or indices.shape[1] != 1 or indices in self.blocked:
                 return None
-            return b.add(
-                op, [self.blocked[first], self._operand(b, indices, node)], node.dtype, shape, **attributes
-            )
-        if not _keeps_blocks(node):
+            return b.add(op, self.blocked[source], self._operand(b, indices, node))
+        if (on_blocks := _on_blocks(node)) is None:
             return None
-        operands = [self._whole(b, x) for x in node.inputs]
-        if op is table.SLIDE:
-            slid = b.add(op, operands, node.dtype, (*shape[:-2], C0, shape[-2]), **attributes)
-            return b.transpose(slid, (*range(slid.rank - 2), -1, -2))
-        if op in (table.SLICE, table.UPDATE_SLICE):
-            batch, channel, *rest = attributes["starts"]
-            attributes = {"starts": (batch, channel // C0, *rest, 0), "steps": (*attributes["steps"], 1)}
-        return b.add(op, operands, node.dtype, shape, **attributes)
+        result = b.add(on_blocks, *(self._whole(b, x) for x in node.inputs))
+        if isinstance(op, table.Slide):
+            return b.transpose(result, (*range(result.rank - 2), -1, -2))
+        return result
 
-    def _conv(self, b: Builder, node: Node) -> Node | None:
+    def _conv(self, b: Builder, node: Node, op: Conv) -> Node | None:
         x, filters = node.inputs
         if not all(isinstance(size, int) and size for size in filters.shape):
             return None
-        groups, spatial = node.attributes["groups"], x.rank - 2
+        groups, spatial = op.groups, x.rank - 2
         (batch, _, *lengths), (outputs, group_channels, *sizes) = x.shape, filters.shape
         # A few channels, as of an image, are read where they lie, in blocks of one.
         is_blocked = group_channels % C0 == 0 or (
@@ -157,8 +151,8 @@ class _Blocker:
         )
         c0 = C0 if is_blocked else 1
         source = self._patch_source(b, x) if is_blocked else x
-        seen = windows_of(
-            b, node, b.reshape(source, (batch, groups, _block_count(group_channels, c0), *lengths, c0)), 3
+        seen = op.windows(
+            b, b.reshape(source, (batch, groups, _block_count(group_channels, c0), *lengths, c0)), filters, 3
         )
         # From (N, G, C1, *places, C0, *taps) to (N, G, *places, C1, *taps, C0).
         lane = 3 + spatial
@@ -173,9 +167,7 @@ class _Blocker:
             )
             return b.reshape(blocks, (*blocks.shape[:2], dims.product(blocks.shape[2:-1]), C0))
 
-        packed = _arranged(b, filters, panels)
-        shape = (batch, *packed.shape[:2], *node.shape[2:], C0)
-        result = b.add(table.BLOCKED_CONV, [patches, packed], node.dtype, shape)
+        result = b.add(table.BlockedConv(), patches, _arranged(b, filters, panels))
         if groups > 1 and outputs // groups % C0 != 0:
             return b.reshape(_joined(b, result, 2, outputs // groups), node.shape)
         return self._plain(b, b.reshape(result, _blocked_shape(node.shape)), outputs)
@@ -185,7 +177,7 @@ class _Blocker:
         if x not in self.blocked:
             blocks = _zero_padded_blocks(b, x)
             # The cast makes a copy of what would be a view, which every window would read with a stride.
-            return b.add(table.CAST, [blocks], x.dtype, blocks.shape)
+            return b.add(table.Cast(x.dtype), blocks)
         blocks = self.blocked[x]
         if x.shape[1] % C0 == 0:
             return blocks
@@ -196,17 +188,19 @@ class _Blocker:
         return b.where(mask, blocks, b.scalar(0, x.dtype))
 
 
-def _keeps_blocks(node: Node) -> bool:
-    """Tell whether a view, a reduction or an assembly leaves each channel in its lane."""
-    op, first, attributes = node.op, node.inputs[0], node.attributes
-    if op is table.RESHAPE:
-        return first.shape[:2] == node.shape[:2]
-    if op is table.SLICE:
-        return (attributes["starts"][1] % C0, attributes["steps"][1]) == (0, 1)
-    if op is table.UPDATE_SLICE:
-        return node.inputs[1].shape[1] == node.shape[1] and attributes["steps"][1] == 1
-    if op is table.CONCAT:
-        return attributes["axis"] != 1 or all(x.shape[1] % C0 == 0 for x in node.inputs[:-1])
-    if op.kind is Kind.REDUCE:
-        return 1 not in attributes["axes"]
-    return op is table.SLIDE and attributes["axis"] != 1
+def _on_blocks(node: Node) -> Op | None:
+    """Return the op that does on blocks what a view, a reduction or an assembly does, if it keeps each lane."""
+    match node.op:
+        case table.Reshape(shape) if node.inputs[0].shape[:2] == shape[:2]:
+            return table.Reshape(_blocked_shape(shape))
+        case table.Slice(shape, (batch, channel, *rest), steps) if (channel % C0, steps[1]) == (0, 1):
+            return table.Slice(_blocked_shape(shape), (batch, channel // C0, *rest, 0), (*steps, 1))
+        case table.UpdateSlice(starts, steps) if (node.inputs[1].shape[1], steps[1]) == (node.shape[1], 1):
+            return table.UpdateSlice((*starts, 0), (*steps, 1))
+        case table.Concat(axis) if axis != 1 or all(x.shape[1] % C0 == 0 for x in node.inputs[:-1]):
+            return node.op
+        case table.Reduce(axes) if 1 not in axes:
+            return node.op
+        case table.Slide(axis) if axis != 1:
+            return node.op
+    return None

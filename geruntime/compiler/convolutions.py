@@ -4,11 +4,13 @@ from collections import Counter
 
 import numpy as np
 
-from geruntime.compiler.rewriting import constant_value, rewrite
-from geruntime.graph import composites, dims, table, windows
+from geruntime.compiler.constants import constant_value
+from geruntime.graph import composites, table
 from geruntime.graph.builder import Builder
+from geruntime.graph.convolution import Conv
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.reference_ops import Array
+from geruntime.graph.rewriting import rewrite
 
 
 def fold_batch_norm(graph: Graph) -> Graph:
@@ -27,7 +29,7 @@ def fold_batch_norm(graph: Graph) -> Graph:
         source, scale, shift = outer
         inner = _channel_step(source)
         conv = inner[0] if inner else source
-        if conv.op is not table.CONV or max(readers[source.name], readers[conv.name]) > 1:
+        if not isinstance(conv.op, Conv) or max(readers[source.name], readers[conv.name]) > 1:
             return None
         if inner:
             scale, shift = inner[1] * scale, inner[2] * scale + shift
@@ -38,7 +40,7 @@ def fold_batch_norm(graph: Graph) -> Graph:
         return scaled and b.apply("add", scaled, b.constant(bias))
 
     with np.errstate(all="ignore"):
-        return rewrite(graph, fold) if any(node.op is table.CONV for node in graph.nodes) else graph
+        return rewrite(graph, fold) if any(isinstance(node.op, Conv) for node in graph.nodes) else graph
 
 
 def _channel_step(node: Node) -> tuple[Node, Array, Array] | None:
@@ -70,34 +72,15 @@ def _with_scaled_filters(b: Builder, conv: Node, scale: Array) -> Node | None:
     has_lost_digits = (np.abs(scaled) < np.finfo(scaled.dtype).smallest_normal) & (filters != 0)
     if not np.isfinite(scaled).all() or has_lost_digits.any():
         return None
-    return b.add(conv.op, [conv.inputs[0], b.constant(scaled)], conv.dtype, conv.shape, **conv.attributes)
-
-
-def windows_of(b: Builder, conv: Node, x: Node, first: int) -> Node:
-    """Return the windows that `conv` reads in x, whose spatial axes begin at `first`."""
-    sizes = conv.inputs[1].shape[2:]
-    return windows.slide_axes(b, x, first, sizes, conv.attributes["strides"], conv.attributes["dilations"])
+    return b.add(conv.op, conv.inputs[0], b.constant(scaled))
 
 
 def expand_depthwise(b: Builder, node: Node) -> Node | None:
     """Turn a convolution that keeps its channels apart into a weighted pool: it has no matrix product in it."""
-    if node.op is not table.CONV or node.inputs[1].shape[:2] != (node.attributes["groups"], 1):
+    if not isinstance(node.op, Conv) or node.inputs[1].shape[:2] != (node.op.groups, 1):
         return None
     x, filters = node.inputs
     within = range(x.rank, 2 * x.rank - 2)
     weights = b.reshape(filters, (filters.shape[0], *[1] * len(within), *filters.shape[2:]))
-    terms = b.apply("multiply", windows_of(b, node, x, 2), weights)
-    return composites.drop_axes(b, b.reduce(table.SUM, terms, within), within)
-
-
-def expand_convolutions(b: Builder, node: Node) -> Node | None:
-    """Turn a convolution that no layout pass has taken into a matrix product with its unrolled windows."""
-    if node.op is not table.CONV:
-        return None
-    x, filters = node.inputs
-    groups, k = node.attributes["groups"], dims.product(filters.shape[1:])
-    taps_first = (0, 1, *range(x.rank, 2 * x.rank - 2), *range(2, x.rank))
-    unrolled = b.transpose(windows_of(b, node, x, 2), taps_first)
-    columns = b.reshape(unrolled, (x.shape[0], groups, k, dims.product(node.shape[2:])))
-    rows = b.reshape(filters, (groups, filters.shape[0] // groups, k))
-    return b.reshape(b.matmul(rows, columns), node.shape)
+    terms = b.apply("multiply", node.op.windows(b, x, filters), weights)
+    return composites.drop_axes(b, b.reduce(table.Sum, terms, within), within)

@@ -13,7 +13,7 @@ from geruntime.compiler.indexing import Index
 from geruntime.graph import dims, table
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Graph, Node
-from geruntime.graph.table import Kind
+from geruntime.graph.op import Kind
 
 # C compilers slow down faster than a function grows: 100 instructions took 0.14 s, and 1,000 took 4 s.
 MAX_GROUP_NODES = 64
@@ -33,7 +33,7 @@ class Fusion:
 
 def dense_source(node: Node) -> Node:
     """Return the value whose memory `node` shares: a reshape of dense memory is that memory."""
-    while node.op is table.RESHAPE:
+    while isinstance(node.op, table.Reshape):
         node = node.inputs[0]
     return node
 
@@ -60,7 +60,7 @@ class _Fuser:
     def run(self) -> Fusion:
         read = {source for node in self._graph.nodes for source in node.inputs}
         for node in reversed(self._graph.nodes):
-            if node.op.kind is Kind.SOURCE:
+            if node.op.kind is Kind.LOAD:
                 continue
             if node not in read:  # a result, or dead code that was asked to stay
                 self._wanted_whole.add(dense_source(node))
@@ -70,7 +70,7 @@ class _Fuser:
 
     def _place(self, node: Node, uses: list[Use]) -> None:
         is_stored = node in self._wanted_whole or any(use.needs_memory for use in uses)
-        if node.op.kind is Kind.GENERATOR and not is_stored:
+        if node.op.kind is Kind.INDEX and not is_stored:
             return  # each reader works it out from its own loop indices
         if not self._supports(node):
             self._refusals[node] = f"{node.name} runs on the reference engine"
@@ -78,9 +78,9 @@ class _Fuser:
             self._wanted_whole.update(sources)
             self._reference_readers |= sources
             self._placed.append(((self._numbers[node],), node))
-        elif node.op.kind is Kind.ASSEMBLE:
+        elif node.op.kind is Kind.STORE:
             self._assemble(node)
-        elif node.op.kind in (Kind.VIEW, Kind.GENERATOR):
+        elif node.op.kind in (Kind.VIEW, Kind.INDEX):
             self._write(node, [Part(node)], (self._numbers[node],))
         else:
             self._compute(node, uses, is_stored)
@@ -96,11 +96,14 @@ class _Fuser:
 
     def _assemble(self, node: Node) -> None:
         number = self._numbers[node]
-        if node.op is table.UPDATE_SLICE:
+        if isinstance(node.op, table.UpdateSlice):
             self._write(node, [Part(node.inputs[0])], (number, 0))
-            self._write(node, [Part(node.inputs[1], **node.attributes)], (number, 1)).overwrites = True
+            self._write(
+                node, [Part(node.inputs[1], node.op.starts, node.op.steps)], (number, 1)
+            ).overwrites = True
             return
-        for place, parts in enumerate(_sibling_parts(node)):
+        assert isinstance(node.op, table.Concat)
+        for place, parts in enumerate(_sibling_parts(node, node.op.axis)):
             # Right behind computed parts, so that the kernel that computes them writes them where they belong.
             last = max(self._numbers[value] if _is_computed(value) else number for value, *_ in parts)
             self._write(node, parts, (last, number, place))
@@ -152,7 +155,7 @@ class _Fuser:
             if covered != loops or len(index.positions[-1].terms) > 1:
                 return "that kernel does not read it row by row, each element once"
             return ""
-        is_reduction = node.op.kind is Kind.REDUCE
+        is_reduction = isinstance(node.op, table.Reduce)
         if is_reduction and group.product:
             return "that kernel has a matrix product"
         if covered is not None:
@@ -178,14 +181,14 @@ class _Fuser:
 
 
 def _is_computed(node: Node) -> bool:
-    return dense_source(node).op.kind not in (Kind.SOURCE, Kind.VIEW, Kind.GENERATOR)
+    return dense_source(node).op.kind not in (Kind.LOAD, Kind.VIEW, Kind.INDEX)
 
 
-def _sibling_parts(concat: Node) -> list[list[Part]]:
+def _sibling_parts(concat: Node, along: int) -> list[list[Part]]:
     """Sort the parts of a concatenation into kernels. Neighbours that read the same arrays read them once, in one."""
     kernels: list[list[Part]] = []
     offset: Dim = 0
-    along, last_arrays, size = concat.attributes["axis"], None, 0
+    last_arrays, size = None, 0
     for value in concat.inputs:
         starts = tuple(offset if axis == along else 0 for axis in range(concat.rank))
         part = Part(value, starts, (1,) * concat.rank)
@@ -219,7 +222,7 @@ def _row_values(graph: Graph) -> set[Node]:
     found: set[Node] = set()
     for node in graph.nodes:
         if node.op.kind is Kind.REDUCE or (
-            (node.op.kind is Kind.ELEMENTWISE or node.op is table.RESHAPE)
+            (node.op.kind is Kind.ELEMENTWISE or isinstance(node.op, table.Reshape))
             and any(x in found and dims.product(x.shape) == dims.product(node.shape) for x in node.inputs)
         ):
             found.add(node)

@@ -8,7 +8,7 @@ from geruntime.compiler.indexing import Affine, Index, Loops, through_slice, thr
 from geruntime.graph import dims, table
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Node
-from geruntime.graph.table import Kind
+from geruntime.graph.op import Kind
 
 
 @dataclass(eq=False, slots=True)
@@ -89,11 +89,13 @@ class Group:
         return [self._fold_views(store.value) for store in self.stores]
 
     def _fold_views(self, use: Use) -> Use:
-        while use.source.op.kind is Kind.VIEW and (use.source.op is table.RESHAPE or not use.index.is_flat):
-            if use.source.op is table.SLIDE:
+        while use.source.op.kind is Kind.VIEW and (
+            isinstance(use.source.op, table.Reshape) or not use.index.is_flat
+        ):
+            if isinstance(use.source.op, table.Slide):
                 use.needs_memory = use.needs_memory or "windows slide over it"
             # Splitting a loop pays only to reach something that can be computed in it.
-            is_computed = use.source.inputs[0].op.kind not in (Kind.SOURCE, Kind.ASSEMBLE, Kind.MATMUL)
+            is_computed = use.source.inputs[0].op.kind not in (Kind.LOAD, Kind.STORE, Kind.MATMUL)
             may_split = is_computed and not use.needs_memory and self.product is None
             use.index = through_view(use.source, lambda: use.index, self.loops, may_split=may_split)
             use.source = use.source.inputs[0]
@@ -104,17 +106,17 @@ class Group:
     def add(self, node: Node, index: Index) -> list[Use]:
         """Compute the elements of `node` at `index` in this group, and return what that needs in turn."""
         self.members[node] = index
-        if node.op.kind is Kind.REDUCE:
-            uses = [self.use(node.inputs[0], self._reduced_index(node))]
-        elif node.op.kind is Kind.SCAN:
-            self.inner = {axis for axis, _ in index.positions[node.attributes["axis"]].terms}
+        if isinstance(node.op, table.Reduce):
+            uses = [self.use(node.inputs[0], self._reduced_index(node, node.op.axes))]
+        elif isinstance(node.op, table.CumSum):
+            self.inner = {axis for axis, _ in index.positions[node.op.axis].terms}
             uses = [self.use(node.inputs[0], index)]
-        elif node.op is table.BLOCKED_CONV:
+        elif isinstance(node.op, table.BlockedConv):
             uses = self._patches_and_panels(node)
         elif node.op.kind is Kind.MATMUL:
             uses = self._product_operands(node)
-        elif node.op.kind is Kind.GATHER:
-            uses = [self._gathered(node), self._broadcast(node, node.inputs[1])]
+        elif isinstance(node.op, table.Gather):
+            uses = [self._gathered(node, node.op.axis), self._broadcast(node, node.inputs[1])]
         else:
             uses = [self._broadcast(node, source) for source in node.inputs]
         self.operands[node] = uses
@@ -127,7 +129,8 @@ class Group:
 
     def spread_over_inner(self, node: Node, inner: set[int]) -> list[Affine] | None:
         """Return the index into the axes that `node` reduces, in terms of the loops `inner`."""
-        reduced = tuple(node.inputs[0].shape[axis] for axis in node.attributes["axes"])
+        assert isinstance(node.op, table.Reduce)
+        reduced = tuple(node.inputs[0].shape[axis] for axis in node.op.axes)
         turn = self.loops.row_major([axis for axis in self.loops.order if axis in inner])
         if self.loops.digits(turn, dims.product(reduced)) is None:
             return None
@@ -137,8 +140,7 @@ class Group:
         index = self.members[node]
         return self.use(source, index if source.shape == node.shape else index.broadcast_from(source.shape))
 
-    def _reduced_index(self, node: Node) -> Index:
-        axes = node.attributes["axes"]
+    def _reduced_index(self, node: Node, axes: tuple[int, ...]) -> Index:
         if self.inner:
             spread = self.spread_over_inner(node, self.inner)
             assert spread is not None
@@ -148,8 +150,8 @@ class Group:
         positions = dict(enumerate(self.members[node].positions)) | dict(zip(axes, spread, strict=True))
         return Index(tuple(positions.values()))
 
-    def _gathered(self, node: Node) -> Use:
-        source, axis = node.inputs[0], node.attributes["axis"]
+    def _gathered(self, node: Node, axis: int) -> Use:
+        source = node.inputs[0]
         self.private_axes[node] = self.loops.private_axis(source.shape[axis])
         positions = list(self.members[node].broadcast_from(source.shape).positions)
         positions[axis] = Affine.of(self.private_axes[node])

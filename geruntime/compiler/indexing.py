@@ -186,17 +186,17 @@ def _through_reshape(node: Node, index: Callable[[], Index], loops: Loops, may_s
 def through_view(node: Node, current: Callable[[], Index], loops: Loops, *, may_split: bool) -> Index:
     """Return the index into a view's input. `current` gives the index into the view, which a split changes."""
     index = current()
-    if node.op is table.RESHAPE:
+    if isinstance(node.op, table.Reshape):
         return index if index.is_flat else _through_reshape(node, current, loops, may_split)
-    if node.op is table.TRANSPOSE:
-        moved = sorted(zip(node.attributes["permutation"], range(node.rank), strict=True))
+    if isinstance(node.op, table.Transpose):
+        moved = sorted(zip(node.op.permutation, range(node.rank), strict=True))
         return Index(tuple(index.positions[axis] for _, axis in moved))
-    if node.op is table.SLICE:
-        return through_slice(index, node.attributes["starts"], node.attributes["steps"])
-    if node.op is table.SLIDE:
+    if isinstance(node.op, table.Slice):
+        return through_slice(index, node.op.starts, node.op.steps)
+    if isinstance(node.op, table.Slide):
         *positions, within = index.positions
-        axis, step, dilation = (node.attributes[key] for key in ("axis", "step", "dilation"))
-        positions[axis] = combine([(positions[axis], step), (within, dilation)])
+        axis = node.op.axis
+        positions[axis] = combine([(positions[axis], node.op.step), (within, node.op.dilation)])
         return Index(tuple(positions))
     # A broadcast axis of unknown size steps by 0 if that size turns out to be 1, and else by 1.
     shape = node.inputs[0].shape

@@ -3,11 +3,11 @@
 from geruntime.compiler.buffers import Buffers
 from geruntime.compiler.groups import Group, Store, Use
 from geruntime.compiler.indexing import Affine
-from geruntime.compiler.loop_ir import NO_OPERAND, Access, Action, LoopInstruction, LoopIR
+from geruntime.compiler.loop_ir import NO_OPERAND, Access, LoopInstruction, LoopIR
 from geruntime.compiler.program import Buffer, KernelInstruction, Operand, Space
 from geruntime.graph import dims, table
 from geruntime.graph.ir import Node
-from geruntime.graph.table import Kind
+from geruntime.graph.op import Kind
 
 
 def write_kernel(group: Group, buffers: Buffers) -> KernelInstruction:
@@ -31,7 +31,7 @@ class _KernelWriter:
         loops, product = self._group.loops, self._group.product
         if product is None:
             return list(loops.order) or [loops.private_axis(1)]
-        if product.op is table.BLOCKED_CONV:
+        if isinstance(product.op, table.BlockedConv):
             batch, group, block, *places, lane = (
                 [axis for axis, _ in position.terms] for position in self._group.members[product].positions
             )
@@ -86,42 +86,41 @@ class _KernelWriter:
         source = use.source
         if use.is_internal:
             return self._computed[source]
-        if source.op.kind is Kind.GENERATOR and not use.needs_memory:
+        if source.op.kind is Kind.INDEX and not use.needs_memory:
             address = use.index.address(source.shape)
             weights = Access(NO_OPERAND, self._strides(address))
-            size = source.attributes.get("dim", address.offset)
+            size = source.op.dim if isinstance(source.op, table.Size) else address.offset
             return self._add(
-                LoopInstruction(Action.INDEX, source.dtype, accesses=(weights,), size=size), source
+                LoopInstruction(Kind.INDEX, source.dtype, accesses=(weights,), size=size), source
             )
-        return self._add(LoopInstruction(Action.LOAD, source.dtype, accesses=(self._reading(use),)), source)
+        return self._add(LoopInstruction(Kind.LOAD, source.dtype, accesses=(self._reading(use),)), source)
 
     def _store_instruction(self, store: Store) -> LoopInstruction:
         target = store.target
         access = self._access(self._buffers[target], store.index.address(target.shape), is_output=True)
-        op = target.op if target.op is table.CONCAT else None
-        return LoopInstruction(Action.STORE, target.dtype, op, (self._value(store.value),), (access,))
+        op = target.op if isinstance(target.op, table.Concat) else None
+        return LoopInstruction(Kind.STORE, target.dtype, op, (self._value(store.value),), (access,))
 
     def _member_instruction(self, node: Node) -> LoopInstruction:
         uses = self._group.operands[node]
-        if node.op is table.BLOCKED_CONV:
+        if isinstance(node.op, table.BlockedConv):
             strides = dict(uses[0].index.address(uses[0].source.shape).terms)
             extents = self._group.loops.extents
             window = tuple((extents[axis], strides.get(axis, 0)) for axis in self._group.window_axes)
             accesses = (self._reading(uses[0]), self._reading(uses[1]))
             return LoopInstruction(
-                Action.MATMUL, node.dtype, node.op, (), accesses, node.inputs[1].shape[2], window
+                Kind.MATMUL, node.dtype, node.op, (), accesses, node.inputs[1].shape[2], window
             )
         if node not in self._group.private_axes:
-            action = {Kind.REDUCE: Action.REDUCE, Kind.SCAN: Action.SCAN}.get(node.op.kind, Action.APPLY)
-            return LoopInstruction(action, node.dtype, node.op, tuple(map(self._value, uses)))
+            return LoopInstruction(node.op.kind, node.dtype, node.op, tuple(map(self._value, uses)))
         private = self._group.private_axes[node]
         size = self._group.loops.extents[private]
-        if node.op is table.GATHER:
+        if isinstance(node.op, table.Gather):
             indices, source = self._value(uses[1]), self._reading(uses[0], private)
-            return LoopInstruction(Action.GATHER, node.dtype, node.op, (indices,), (source,), size)
+            return LoopInstruction(Kind.GATHER, node.dtype, node.op, (indices,), (source,), size)
         left = self._reading(uses[0], private)
         right = self._packed(uses[1], private) or self._reading(uses[1], private)
-        return LoopInstruction(Action.MATMUL, node.dtype, node.op, (), (left, right), size)
+        return LoopInstruction(Kind.MATMUL, node.dtype, node.op, (), (left, right), size)
 
     def _packed(self, use: Use, k: int) -> Access | None:
         address = use.index.address(use.source.shape)
@@ -143,7 +142,7 @@ def _in_place_pairs(ir: LoopIR, operands: tuple[Operand, ...]) -> tuple[tuple[Bu
     walks: dict[Buffer, set[tuple[object, ...]]] = {}
     for number, inst in enumerate(ir.instructions):
         has_every_axis = len(ir.axes_of[number]) == len(ir.extents)
-        is_elementwise = has_every_axis and inst.action in (Action.LOAD, Action.STORE)
+        is_elementwise = has_every_axis and inst.kind in (Kind.LOAD, Kind.STORE)
         for access in inst.accesses:
             if access.operand != NO_OPERAND:
                 operand = operands[access.operand]
@@ -153,7 +152,7 @@ def _in_place_pairs(ir: LoopIR, operands: tuple[Operand, ...]) -> tuple[tuple[Bu
     written = [
         operand.buffer
         for operand in operands
-        if operand.is_output and operand.buffer.node.op.kind is not Kind.ASSEMBLE
+        if operand.is_output and operand.buffer.node.op.kind is not Kind.STORE
     ]
     read = dict.fromkeys(operand.buffer for operand in operands if not operand.is_output)
     return tuple(

@@ -9,12 +9,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from geruntime.compiler.loop_ir import Action, LoopIR
+from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.program import Buffer, Instruction, KernelInstruction, Program, Space
 from geruntime.compiler.schedule import Case
 from geruntime.compiler.tiling import Tiling
 from geruntime.core.forks import cached_property
 from geruntime.graph.dims import Sizes
+from geruntime.graph.op import Kind
 
 # Every slice of a product reads all of the right operand, which pays only with this many rows to use it on.
 MIN_SLICE_ROWS = 96
@@ -146,7 +147,7 @@ class _Slicer:
         extents = self._sizes.shape(instruction.ir.extents)
         stays = dict.fromkeys((operand.buffer for operand in instruction.operands), True)
         for inst in instruction.ir.instructions:
-            for access in inst.accesses if inst.action is not Action.INDEX else ():
+            for access in inst.accesses if inst.kind is not Kind.INDEX else ():
                 operand = instruction.operands[access.operand]
                 lead, *strides = self._sizes.shape((*access.strides, access.private_stride))
                 reach = _reach(strides, [*extents[1:], self._sizes(inst.size)])

@@ -5,29 +5,15 @@ once.
 """
 
 from dataclasses import dataclass, replace
-from enum import StrEnum, auto
 
 from geruntime.core.dtypes import DType
 from geruntime.core.forks import cached_property
 from geruntime.graph import dims
 from geruntime.graph.dims import Dim, Shape
-from geruntime.graph.table import Op
+from geruntime.graph.op import Kind, Op
 
 # The operand of an INDEX instruction, which has strides but no memory.
 NO_OPERAND = -1
-
-
-class Action(StrEnum):
-    """What an instruction does."""
-
-    LOAD = auto()
-    INDEX = auto()  # the loop indices themselves, weighted
-    APPLY = auto()
-    GATHER = auto()
-    REDUCE = auto()
-    SCAN = auto()
-    MATMUL = auto()
-    STORE = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +31,7 @@ class Access:
 class LoopInstruction:
     """One value of a kernel, or one store."""
 
-    action: Action
+    kind: Kind
     dtype: DType
     op: Op | None = None
     # Earlier instructions, by number.
@@ -93,13 +79,13 @@ class LoopIR:
     @property
     def transfers(self) -> list[int]:
         """The numbers of the loads, and then those of the stores."""
-        return self.numbers(Action.LOAD) + self.numbers(Action.STORE)
+        return self.numbers(Kind.LOAD) + self.numbers(Kind.STORE)
 
     @cached_property
     def product(self) -> int | None:
         """The number of the matrix product's instruction."""
         return next(
-            (number for number, inst in enumerate(self.instructions) if inst.action is Action.MATMUL), None
+            (number for number, inst in enumerate(self.instructions) if inst.kind is Kind.MATMUL), None
         )
 
     @cached_property
@@ -110,18 +96,18 @@ class LoopIR:
             axes = {axis for x in inst.accesses for axis, stride in enumerate(x.strides) if stride != 0}
             # Even a store goes by its argument too, since the strides of an empty array are 0.
             axes.update(*(found[argument] for argument in inst.arguments))
-            if inst.action is Action.REDUCE:
+            if inst.kind is Kind.REDUCE:
                 axes = set(self.outer)
-            elif inst.action is Action.SCAN:
+            elif inst.kind is Kind.SCAN:
                 axes = set(range(len(self.extents)))
-            elif inst.action in (Action.STORE, Action.MATMUL):
+            elif inst.kind in (Kind.STORE, Kind.MATMUL):
                 axes = set(range(len(self.extents))) if axes & self.inner else set(self.outer)
             found.append(frozenset(axes))
         return found
 
-    def numbers(self, action: Action) -> list[int]:
-        """Return the numbers of the instructions that do `action`."""
-        return [number for number, inst in enumerate(self.instructions) if inst.action is action]
+    def numbers(self, kind: Kind) -> list[int]:
+        """Return the numbers of the instructions of a kind."""
+        return [number for number, inst in enumerate(self.instructions) if inst.kind is kind]
 
     def with_merged_axes(self) -> "LoopIR":
         """Return the loop IR with neighbouring axes joined wherever every operand allows: fewer, longer loops."""

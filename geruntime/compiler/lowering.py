@@ -11,7 +11,7 @@ from geruntime.compiler.options import Options
 from geruntime.compiler.program import Buffer, Instruction, Operand, Program, ReferenceInstruction, Space
 from geruntime.graph import table
 from geruntime.graph.ir import Graph, Node
-from geruntime.graph.table import Kind
+from geruntime.graph.op import Kind
 
 
 def lower(graph: Graph, supports: Callable[[Node], bool], options: Options) -> Program:
@@ -27,7 +27,7 @@ def lower(graph: Graph, supports: Callable[[Node], bool], options: Options) -> P
     for node in graph.outputs.values():
         outputs.append(new_buffer(node, Space.OUTPUT))
         source = dense_source(node)
-        if source.op.kind is Kind.SOURCE or source in buffers.of_node:
+        if source.op.kind is Kind.LOAD or source in buffers.of_node:
             copies.append(copy(node, buffers[source], outputs[-1]))
         else:
             buffers.of_node[source] = outputs[-1]
@@ -57,5 +57,5 @@ def lower(graph: Graph, supports: Callable[[Node], bool], options: Options) -> P
             )
             instructions.append(ReferenceInstruction(item, operands))
     inputs = [buffers[node] for node in graph.inputs.values()]
-    variables = [buffers[node] for node in graph.nodes if node.op is table.VARIABLE]
+    variables = [buffers[node] for node in graph.nodes if isinstance(node.op, table.Variable)]
     return Program(graph, [*instructions, *copies, *commits], inputs, outputs, variables, fusion.refusals)

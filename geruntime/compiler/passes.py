@@ -6,16 +6,18 @@ from dataclasses import replace
 from functools import partial
 
 from geruntime.compiler.channel_blocks import block_channels
-from geruntime.compiler.convolutions import expand_convolutions, expand_depthwise, fold_batch_norm
-from geruntime.compiler.rewriting import Rule, chain_value, is_static, rewrite, viewed_constant
+from geruntime.compiler.constants import chain_value, viewed_constant
+from geruntime.compiler.convolutions import expand_depthwise, fold_batch_norm
 from geruntime.core.dtypes import FLOAT32
 from geruntime.graph import composites, dims, table
 from geruntime.graph.builder import Builder
+from geruntime.graph.decomposition import Composite
 from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.limits import MAX_FOLDED_ELEMENTS, MAX_RANK
+from geruntime.graph.op import OPS, Kind
 from geruntime.graph.reference import evaluate
-from geruntime.graph.table import Kind
+from geruntime.graph.rewriting import Rule, rewrite
 
 # Folding may make a constant this large out of smaller ones. Anything larger is cheaper to compute than to load.
 FOLDED_GROWTH_LIMIT = 4096
@@ -36,30 +38,30 @@ _LARGEST_SAFE_SQUARE = float.fromhex("0x1.428a2ep+85")
 
 def fold_constants(b: Builder, node: Node) -> Node | None:
     """Compute what depends on no input. Views of constants are left alone: they cost nothing, and copies do."""
-    if node.op.kind in (Kind.SOURCE, Kind.VIEW):
+    if node.op.kind in (Kind.LOAD, Kind.VIEW):
         return None
     chains = [chain for source in node.inputs if (chain := viewed_constant(source))]
-    if len(chains) < len(node.inputs) or not is_static(node):
+    if len(chains) < len(node.inputs) or not node.is_static:
         return None
     held = sum(math.prod(NO_SIZES.shape(chain[0].shape)) for chain in chains)
     largest = max(math.prod(NO_SIZES.shape(value.shape)) for value in (node, *node.inputs))
     if largest > max(held, FOLDED_GROWTH_LIMIT):
         return None
-    if node.op is table.CONCAT and largest > MAX_FOLDED_ELEMENTS:  # which can double a constant at every node
+    if (
+        isinstance(node.op, table.Concat) and largest > MAX_FOLDED_ELEMENTS
+    ):  # which can double a constant at every node
         return None
     return b.constant(evaluate(node, [chain_value(chain) for chain in chains], NO_SIZES))
 
 
 def collapse_views(b: Builder, node: Node) -> Node | None:
     """Turn two reshapes, or two transposes, into one."""
-    if node.op not in (table.RESHAPE, table.TRANSPOSE) or node.inputs[0].op is not node.op:
-        return None
-    first = node.inputs[0]
-    if node.op is table.RESHAPE:
-        source = first.inputs[0]
-        return source if source.shape == node.shape else b.add(node.op, [source], node.dtype, node.shape)
-    earlier = first.attributes["permutation"]
-    return b.transpose(first.inputs[0], [earlier[axis] for axis in node.attributes["permutation"]])
+    match node:
+        case Node(table.Reshape(shape), [Node(table.Reshape(), [x])]):
+            return b.reshape(x, shape)
+        case Node(table.Transpose(later), [Node(table.Transpose(earlier), [x])]):
+            return b.transpose(x, [earlier[axis] for axis in later])
+    return None
 
 
 def small_powers(b: Builder, node: Node) -> Node | None:
@@ -68,9 +70,13 @@ def small_powers(b: Builder, node: Node) -> Node | None:
     A cube is within 1.5 ulp and a fourth power within 3.5; the others are exact. None overflows where the power
     does not.
     """
-    if node.op is not table.POWER or node.inputs[1].op is not table.CONSTANT or node.inputs[1].rank:
+    if (
+        node.op is not OPS["power"]
+        or not isinstance((given := node.inputs[1]).op, table.Constant)
+        or given.rank
+    ):
         return None
-    exponent = node.inputs[1].attributes["value"].item()
+    exponent = given.op.value.item()
     if exponent not in (2, 3, 4) and (exponent != -1 or node.dtype.kind != "f"):
         return None
     x = composites.widened(b, node.inputs[0])
@@ -89,7 +95,7 @@ def thin_products(b: Builder, node: Node) -> Node | None:
     Each product takes a rounding of its own, so a result moves by at most half an ulp of the sum of their magnitudes,
     and is finite whenever that sum is.
     """
-    if node.op is not table.MATMUL or node.dtype.kind == "c":
+    if not isinstance(node.op, table.MatMul) or node.dtype.kind == "c":
         return None
     left, right = node.inputs
     k, columns = right.shape[-2:]
@@ -98,12 +104,12 @@ def thin_products(b: Builder, node: Node) -> Node | None:
             right = b.reshape(right, (*right.shape[:-2], 1, k))
         else:
             left = b.reshape(left, (*left.shape[:-2], k, 1))
-        return b.reduce(table.SUM, b.apply("multiply", left, right), [-1 if columns == 1 else -2])
+        return b.reduce(table.Sum, b.apply("multiply", left, right), [-1 if columns == 1 else -2])
     if not _is_thin(node) or node.rank == MAX_RANK:
         return None
     left = b.reshape(left, (*left.shape, 1))
     right = b.reshape(right, (*right.shape[:-2], 1, k, columns))
-    return b.reshape(b.reduce(table.SUM, b.apply("multiply", left, right), [-2]), node.shape)
+    return b.reshape(b.reduce(table.Sum, b.apply("multiply", left, right), [-2]), node.shape)
 
 
 def _is_thin(product: Node) -> bool:
@@ -130,18 +136,27 @@ def softmax_reciprocal(b: Builder, node: Node) -> Node | None:
 
     The terms are at most 1 and their sum at least 1, so nothing can overflow.
     """
-    if node.op is not table.OPS["divide"] or node.dtype.kind != "f" or node.dtype.itemsize < 4:
+    if node.op is not OPS["divide"] or node.dtype.kind != "f" or node.dtype.itemsize < 4:
         return None
     terms, total = node.inputs
-    if total.op is not table.SUM or total.inputs[0] is not terms or terms.op is not table.OPS["exp"]:
+    if not isinstance(total.op, table.Sum) or total.inputs[0] is not terms or terms.op is not OPS["exp"]:
         return None
     (shifted,) = terms.inputs
-    if shifted.op is not table.OPS["subtract"]:
+    if shifted.op is not OPS["subtract"]:
         return None
     x, largest = shifted.inputs
-    if largest.op is not table.MAX or largest.inputs[0] is not x or largest.attributes != total.attributes:
+    if (
+        not isinstance(largest.op, table.Max)
+        or largest.inputs[0] is not x
+        or largest.op.axes != total.op.axes
+    ):
         return None
     return b.apply("multiply", terms, b.apply("divide", b.scalar(1, node.dtype), total))
+
+
+def decompose(b: Builder, node: Node) -> Node | None:
+    """Write out an op that is defined by others."""
+    return node.op.decompose(b, *node.inputs) if isinstance(node.op, Composite) else None
 
 
 def common_subexpressions(graph: Graph) -> Graph:
@@ -150,14 +165,14 @@ def common_subexpressions(graph: Graph) -> Graph:
 
     def identity(node: Node) -> Hashable:
         # Equal scalars stay separate arguments, so that changing one of them leaves the kernels as they are.
-        if node.op is table.CONSTANT and not node.rank:
-            return node.dtype, node.attributes["value"].tobytes()
+        if isinstance(node.op, table.Constant) and not node.rank:
+            return node.dtype, node.op.value.tobytes()
         return node
 
     def first_equal(b: Builder, node: Node) -> Node | None:
-        if node.op.kind is Kind.SOURCE:
+        if node.op.kind is Kind.LOAD:
             return None
-        key = (node.op, node.dtype, node.shape, *map(identity, node.inputs), *node.attributes.items())
+        key = (node.op, *map(identity, node.inputs))
         return seen.setdefault(key, node)
 
     return rewrite(graph, first_equal)
@@ -182,7 +197,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
     "fold_batch_norm": fold_batch_norm,
     "expand_depthwise": _applying(expand_depthwise),
     "block_channels": block_channels,
-    "expand_convolutions": _applying(expand_convolutions),
+    "expand_convolutions": _applying(decompose),
     "thin_products": _applying(thin_products),
     "collapse_views": _applying(collapse_views),
     "small_powers": _applying(small_powers),

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,9 @@ from geruntime.graph import composites, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.layers import Layer, find_layers, select_nodes, view_chain
+from geruntime.graph.op import Kind
 from geruntime.graph.reference_ops import Array, is_narrow
-from geruntime.graph.table import Kind
+from geruntime.graph.rewriting import Rewriter, rewrite
 from geruntime.transfer.quantize import QUANTIZED_PEAKS, quantize
 
 # Some forms of these calls become a multiply and a sum, and hardware still runs them on its matrix unit.
@@ -66,10 +67,12 @@ class SixteenBits(Precision):
     """Every layer reads and writes 16-bit values, and computes in its own dtype between the two."""
 
     def operands(self, layer: Layer) -> list[Node]:
-        steps = sum(node.op.kind is not Kind.VIEW and node.op is not table.CAST for node in layer.nodes)
+        steps = sum(
+            node.op.kind is not Kind.VIEW and not isinstance(node.op, table.Cast) for node in layer.nodes
+        )
 
         def is_inner(x: Node) -> bool:  # like a mean's count or a normalisation's epsilon
-            return steps > 1 and x.op is table.CONSTANT and not x.rank and x.origin is layer.origin
+            return steps > 1 and isinstance(x.op, table.Constant) and not x.rank and x.origin is layer.origin
 
         return [] if layer.is_view else [x for x in layer.operands if _is_wide(x) and not is_inner(x)]
 
@@ -109,7 +112,7 @@ class EightBits(Precision):
         return []
 
     def commutes_with(self, view: Node) -> bool:
-        return view.op in (table.RESHAPE, table.TRANSPOSE)  # a part has a scale of its own
+        return isinstance(view.op, table.Reshape | table.Transpose)  # a part has a scale of its own
 
     def round_node(self, b: Builder, x: Node) -> Node:
         wide = composites.widened(b, x)
@@ -118,7 +121,7 @@ class EightBits(Precision):
             for number in (0, 1, np.finfo(wide.dtype.numpy).tiny, QUANTIZED_PEAKS[self.dtype])
         )
         magnitudes = b.where(b.apply("isfinite", wide), b.apply("absolute", wide), zero)
-        peak = b.reduce(table.MAX, magnitudes, range(x.rank))
+        peak = b.reduce(table.Max, magnitudes, range(x.rank))
         scale = b.where(
             b.apply("less", zero, peak), b.apply("maximum", b.apply("divide", peak, top), tiny), one
         )
@@ -164,44 +167,41 @@ def as_precision(given: Any) -> Precision | None:
 def narrowed(graph: Graph, precision: Precision, keep: Iterable[str]) -> Graph:
     """Return `graph` with each layer rounding to `precision`, except those that `keep` selects."""
     layers = find_layers(graph)
-    kept = select_nodes(graph, layers, keep)
-    narrowing = _Narrowing(graph, precision, kept)
-    for layer in layers:
-        narrowing.add(layer, is_kept=layer.nodes[0] in kept)
-    new = narrowing.current
-    return Graph(
-        nodes=tuple(narrowing.builder.nodes),
-        inputs=graph.inputs,
-        outputs={name: new[node] for name, node in graph.outputs.items()},
-        updates={variable: new[node] for variable, node in graph.updates.items()},
-        requirements=(*graph.requirements, *narrowing.builder.requirements),
-        aliases={name: new[node] for name, node in graph.aliases.items()},
-    )
+    return rewrite(graph, _Narrowing(precision, layers, select_nodes(graph, layers, keep)).rule)
 
 
 class _Narrowing:
-    """Copies a graph layer by layer, adding the roundings."""
+    """Adds the roundings. Within a layer values are as it computed them, and others see its results rounded."""
 
-    def __init__(self, graph: Graph, precision: Precision, kept: set[Node]) -> None:
-        self.builder = Builder()
-        self.builder.nodes = [node for node in graph.nodes if node.op.kind is Kind.SOURCE]
-        # What a kept layer sees of each old node, and what any other sees.
-        self.current = {node: node for node in self.builder.nodes}
-        self._rounded = {node: node for node in self.builder.nodes if node in kept}
+    def __init__(self, precision: Precision, layers: list[Layer], kept: set[Node]) -> None:
         self._precision = precision
+        self._layers = {node: layer for layer in layers for node in layer.nodes if node not in kept}
+        # What a narrow layer sees of each old node.
+        self._rounded = {node: node for node in kept if node.op.kind is Kind.LOAD}
+        # The current layer's nodes before they are rounded, and what it rounds.
+        self._wide: dict[Node, Node] = {}
+        self._operands: list[Node] = []
+        self._results: list[Node] = []
 
-    def add(self, layer: Layer, *, is_kept: bool) -> None:
-        self.builder.origin = layer.origin
-        inner = {x: self.current[x] for x in layer.operands}
-        if not is_kept:
-            inner |= {x: self._operand(x) for x in self._precision.operands(layer)}
-        for node in layer.nodes:
-            inner[node] = self.current[node] = self._copy(node, [inner[x] for x in node.inputs], node.name)
-        for node in [] if is_kept else self._precision.results(layer):
-            inner[node].name = f"{node.name}/wide"
-            self.current[node] = self._rounded[node] = self._round(inner[node], node.name)
+    def rule(self, b: Rewriter, node: Node) -> Node | None:
+        old = b.original
+        if (layer := self._layers.get(old)) is None:
+            return None
+        if old is layer.nodes[0]:
+            self._operands, self._results = self._precision.operands(layer), self._precision.results(layer)
+            self._wide = {}
+        inputs = [
+            self._operand(b, x) if x in self._operands else self._wide.get(x, b.current[x])
+            for x in old.inputs
+        ]
+        self._wide[old] = wide = b.add(old.op, *inputs)
+        if old not in self._results:
+            return wide
+        wide.name = f"{old.name}/wide"
+        self._rounded[old] = self._round(b, wide, old.name)
+        return self._rounded[old]
 
-    def _operand(self, node: Node) -> Node:
+    def _operand(self, b: Rewriter, node: Node) -> Node:
         views = []
         for source in view_chain(node):
             if source in self._rounded or source.op.kind is not Kind.VIEW:
@@ -209,28 +209,25 @@ class _Narrowing:
             if not self._precision.commutes_with(source):
                 break
             views.append(source)
-        if self._rounded.get(source) is self.current[source]:
-            return self.current[node]
+        if self._rounded.get(source) is b.current[source]:
+            return b.current[node]
         if source not in self._rounded:
-            self._rounded[source] = self._round(self.current[source], self._narrow_name(source))
+            self._rounded[source] = self._round(b, b.current[source], self._narrow_name(source))
         rounded = self._rounded[source]
         for view in reversed(views):
-            rounded = self._rounded[view] = self._copy(view, [rounded], self._narrow_name(view))
+            rounded = self._rounded[view] = b.add(view.op, rounded)
+            rounded.name, rounded.origin = self._narrow_name(view), view.origin
         return rounded
 
     def _narrow_name(self, node: Node) -> str:
         return f"{node.name}/{self._precision.dtype}"
 
-    def _round(self, node: Node, name: str) -> Node:
-        b, known = self.builder, len(self.builder.nodes)
-        if node.op is table.CONSTANT:
-            rounded = b.constant(self._precision.round_array(node.attributes["value"], is_constant=True))
+    def _round(self, b: Builder, node: Node, name: str) -> Node:
+        known = len(b.nodes)
+        if isinstance(node.op, table.Constant):
+            rounded = b.constant(self._precision.round_array(node.op.value, is_constant=True))
         else:
             rounded = self._precision.round_node(b, node)
         for number, added in enumerate(b.nodes[known:]):
             added.name = name if added is rounded else f"{name}/{added.op.name}_{number}"
         return rounded
-
-    def _copy(self, node: Node, inputs: list[Node], name: str) -> Node:
-        self.builder.nodes.append(replace(node, inputs=tuple(inputs), name=name))
-        return self.builder.nodes[-1]

@@ -9,9 +9,10 @@ import math
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from geruntime.compiler.loop_ir import Action, LoopIR
+from geruntime.compiler.loop_ir import LoopIR
 from geruntime.graph import table
 from geruntime.graph.dims import Dim
+from geruntime.graph.op import Kind
 
 # An operand that is contiguous for fewer elements than this is not worth a transposed tile.
 MIN_TRANSPOSED = 4
@@ -71,31 +72,31 @@ class Schedule:
 
     def reductions(self, sweep: Sweep) -> list[int]:
         """Return the instructions that `sweep` accumulates."""
-        return [number for number in sweep.computed if self.ir.instructions[number].action is Action.REDUCE]
+        return [number for number in sweep.computed if self.ir.instructions[number].kind is Kind.REDUCE]
 
     def is_compensated(self, number: int) -> bool:
         """Tell whether a reduction carries its rounding errors along, as float sums of more than a few terms do."""
         inst = self.ir.instructions[number]
         # A running sum walks rows of any length as if they were short.
-        is_short = self.case is Case.SHORT_ROWS and not self.ir.numbers(Action.SCAN)
-        return inst.op is table.SUM and inst.dtype.kind == "f" and not is_short
+        is_short = self.case is Case.SHORT_ROWS and not self.ir.numbers(Kind.SCAN)
+        return isinstance(inst.op, table.Sum) and inst.dtype.kind == "f" and not is_short
 
     def is_staged(self, number: int) -> bool:
         """Tell whether an instruction goes through a two-dimensional tile instead of straight to or from memory."""
         inst = self.ir.instructions[number]
-        if self.case is Case.TRANSPOSE and inst.action in (Action.LOAD, Action.STORE):
+        if self.case is Case.TRANSPOSE and inst.kind in (Kind.LOAD, Kind.STORE):
             return transposed_axis(self.ir, number, self.vector_axis) == self.cross_axis
-        return inst.action is Action.MATMUL
+        return inst.kind is Kind.MATMUL
 
 
 def instruction_cost(ir: LoopIR, number: int, vector_axis: int, lanes: int) -> int:
     """Return roughly how many machine instructions value `number` takes for one vector."""
     inst = ir.instructions[number]
-    if inst.action in (Action.LOAD, Action.STORE):
+    if inst.kind in (Kind.LOAD, Kind.STORE):
         is_strided = inst.accesses[0].strides[vector_axis] not in (0, 1)
         if not is_strided:
             return 1
-        return lanes * 3 // 2 if inst.action is Action.STORE else lanes
+        return lanes * 3 // 2 if inst.kind is Kind.STORE else lanes
     return inst.op.cost if inst.op else 1
 
 
@@ -131,17 +132,16 @@ def ordered(schedule: Schedule) -> Schedule:
     is_wide = [bool(axes & ir.inner) for axes in ir.axes_of]
     levels: list[int] = []  # how many reductions a value waits for
     for inst in ir.instructions:
-        levels.append(max((levels[n] for n in inst.arguments), default=0) + (inst.action is Action.REDUCE))
+        levels.append(max((levels[n] for n in inst.arguments), default=0) + (inst.kind is Kind.REDUCE))
     # What a whole column has in common is worked out before the rows are walked.
     shared = {
         argument
         for number, inst in enumerate(ir.instructions)
         for argument in inst.arguments
-        if schedule.is_across and (is_wide[number] or inst.action is Action.REDUCE) and not is_wide[argument]
-        if vector in ir.axes_of[argument]
-        and ir.instructions[argument].action not in (Action.LOAD, Action.REDUCE)
+        if schedule.is_across and (is_wide[number] or inst.kind is Kind.REDUCE) and not is_wide[argument]
+        if vector in ir.axes_of[argument] and ir.instructions[argument].kind not in (Kind.LOAD, Kind.REDUCE)
     }
-    reductions, stores = ir.numbers(Action.REDUCE), ir.numbers(Action.STORE)
+    reductions, stores = ir.numbers(Kind.REDUCE), ir.numbers(Kind.STORE)
     planner = _SweepPlanner(schedule, set(wide_loops), is_wide)
     for level in range(max(levels) + 1):
         planner.add(narrow_loops, [number for number in sorted(shared) if levels[number] == level])
@@ -189,6 +189,6 @@ class _SweepPlanner:
     def _is_worth_keeping(self, number: int) -> bool:
         schedule, ir = self._schedule, self._schedule.ir
         if not self._is_wide[number]:
-            return ir.instructions[number].action is not Action.LOAD
+            return ir.instructions[number].kind is not Kind.LOAD
         holds_row = schedule.case in (Case.ROWS, Case.SHORT_ROWS) and ir.inner <= ir.axes_of[number]
         return holds_row and self._costs[number] > MAX_RECOMPUTED_COST

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from geruntime.compiler.geometry import CACHE_LINE, LEFT_PITCH, PANEL_COLUMNS, SLICE_K
-from geruntime.compiler.loop_ir import Action
 from geruntime.compiler.options import Target
 from geruntime.compiler.schedule import Case, Schedule, assumed
 from geruntime.compiler.tile_buffers import Block, Level, TileNode, TileTensor, Unit, plan_tiles
 from geruntime.core.integers import round_up
+from geruntime.graph.op import Kind
 
 OFFSET_BYTES = 8
 # A transposed left operand is copied for this many columns. With 1,024 that saved a quarter, and with 20 it lost.
@@ -61,13 +61,13 @@ def lay_out(schedule: Schedule, target: Target) -> TileLayout:
     for number, inst in enumerate(ir.instructions):
         if not schedule.is_staged(number):
             continue
-        if inst.action is Action.MATMUL:
+        if inst.kind is Kind.MATMUL:
             before.append(_product_node(layout, number))
             continue
         assert schedule.cross_axis is not None
         axes = (schedule.cross_axis, schedule.vector_axis)
         tensor = layout.staged[number] = TileTensor(f"v{number}, staged", inst.dtype.itemsize, axes)
-        if inst.action is Action.LOAD:
+        if inst.kind is Kind.LOAD:
             before.append(TileNode(Unit.LOAD, outputs=[tensor], loop_axes=around))
         else:
             after.append(TileNode(Unit.STORE, inputs=[tensor], loop_axes=around))
@@ -120,8 +120,8 @@ def _sweep_nodes(layout: TileLayout) -> list[TileNode]:
         new = {n: registers(n, f"v{n}, kept") for n in sweep.computed if n in wanted}
         layout.kept |= new
         staged = [n for n in sweep.computed if n in layout.staged]
-        read = [layout.staged[n] for n in staged if ir.instructions[n].action is not Action.STORE]
-        written = [layout.staged[n] for n in staged if ir.instructions[n].action is Action.STORE]
+        read = [layout.staged[n] for n in staged if ir.instructions[n].kind is not Kind.STORE]
+        written = [layout.staged[n] for n in staged if ir.instructions[n].kind is Kind.STORE]
         nodes.append(
             TileNode(
                 Unit.COMPUTE,

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 
 from geruntime.compiler.geometry import CACHE_LINE
-from geruntime.compiler.loop_ir import Action
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.core.forks import cached_property
 from geruntime.core.integers import ceil_div, round_up
+from geruntime.graph.op import Kind
 
 # Cost is counted in vector instructions. This much takes about 10 us, and less is not worth waking a thread for.
 PARALLEL_WORK = 60_000
@@ -61,7 +61,7 @@ class Tiling:
         schedule = self.layout.schedule
         width = self.tile[schedule.vector_axis] if schedule.is_across else 1
         points = self.units * round_up(width, schedule.lanes)
-        numbers = schedule.ir.numbers(Action.REDUCE) if schedule.case.is_split else []
+        numbers = schedule.ir.numbers(Kind.REDUCE) if schedule.case.is_split else []
         instructions = schedule.ir.instructions
         return {f"partials{n}": round_up(points * instructions[n].lane_bytes, CACHE_LINE) for n in numbers}
 

@@ -1,34 +1,24 @@
-"""Builds graphs from the primitive ops, checking dtypes and inferring shapes. It never promotes a dtype."""
+"""Builds graphs. Each op's rule checks its node; the methods here bring what front ends have into the form it wants."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
-from geruntime.core.dtypes import BOOL, INT64, DType, as_dtype
-from geruntime.core.errors import GeError, GeIndexError, GeTypeError, GeValueError
+from geruntime.core.dtypes import BOOL, INT64, DType
+from geruntime.core.errors import GeError, GeTypeError, GeValueError
 from geruntime.graph import dims, table
+from geruntime.graph.checks import Checks
 from geruntime.graph.dims import Dim, Shape
 from geruntime.graph.ir import Graph, Node, Origin, Requirement
 from geruntime.graph.limits import MAX_NODES, LimitError, shape_violation
+from geruntime.graph.op import Ints, Op
 from geruntime.graph.reference_ops import Array, cast
-from geruntime.graph.table import Op, find_op
+from geruntime.graph.table.views import CANNOT_RESHAPE
 
 
-class GeAxisError(GeIndexError, np.exceptions.AxisError):
-    """An axis is out of range. Like NumPy's error, it is both a ValueError and an IndexError."""
-
-
-def _plain_slice(starts: Shape, steps: tuple[int, ...], shape: Shape) -> tuple[Shape, tuple[int, ...]]:
-    """Drop a start that is never read and a step that is never taken: either may be too large for an offset."""
-    return (
-        tuple(0 if size == 0 else start for start, size in zip(starts, shape, strict=True)),
-        tuple(1 if size in (0, 1) else step for step, size in zip(steps, shape, strict=True)),
-    )
-
-
-class Builder:
-    """A graph under construction. New nodes take the current `origin`, and errors name it."""
+class Builder(Checks):
+    """A graph under construction. New nodes take the current `origin`, and errors name it. It never promotes."""
 
     def __init__(self) -> None:
         self.origin = Origin()
@@ -46,85 +36,50 @@ class Builder:
         requirements = tuple(self.requirements)
         return Graph(tuple(self.nodes), dict(self.inputs), dict(outputs), self.updates, requirements, aliases)
 
-    def add(self, op: Op, inputs: Sequence[Node], dtype: DType, shape: Shape, **attributes: Any) -> Node:
-        """Append a node as it is described. Only the limits are checked."""
+    def add(self, op: Op, *inputs: Node) -> Node:
+        """Append a node, with the dtype and the shape that the op's rule gives."""
+        dtype, shape = op.infer(self, *inputs)
         if message := shape_violation(shape):
             self.fail(message, LimitError)
         if len(self.nodes) >= MAX_NODES:
             self.fail(f"a graph has at most {MAX_NODES:,} nodes", LimitError)
-        node = Node(op, tuple(inputs), dtype, shape, attributes, self.origin, f"{op.name}_{len(self.nodes)}")
+        node = Node(op, inputs, dtype, shape, self.origin, self._new_name(op))
         self.nodes.append(node)
         return node
 
-    # Checks
+    def _new_name(self, op: Op) -> str:
+        return f"{op.name}_{len(self.nodes)}"
 
     def fail(self, message: str, error: type[GeError] = GeValueError) -> NoReturn:
         """Raise an error that names the current origin."""
         raise error(f"{self.origin}: {message}" if self.origin.op_type else message)
 
-    def require(self, dim: Dim, allowed: Sequence[Dim], message: str, *details: Dim | Shape) -> None:
-        """Insist that `dim` is one of `allowed`: now if that can be decided, else when the sizes are known."""
-        if dim in allowed:
-            return
-        if all(isinstance(dim - option, int) for option in allowed):
-            self.fail(message.format(*details))
-        self.requirements.setdefault(Requirement(dim, tuple(allowed), message, details, self.origin))
-
-    def require_at_most(self, dim: Dim, limit: Dim, message: str, *details: Dim | Shape) -> None:
-        """Insist that `dim` <= `limit`."""
-        self.require(dims.maximum(dim, limit), [limit], message, *details)
-
-    def require_broadcastable(self, x: Node, shape: Shape) -> None:
-        """Insist that x can be stretched to `shape`."""
-        message = "cannot broadcast shape {} to {}"
-        self.require_at_most(x.rank, len(shape), message, x.shape, shape)
-        for size in shape:
-            self.require_at_most(0, size, message, x.shape, shape)
-        for size, full in zip(x.shape[::-1], shape[::-1], strict=False):
-            self.require(size, (full, 1), message, x.shape, shape)
-
-    def axis(self, axis: int, rank: int) -> int:
-        """Return `axis` counted from the front."""
-        if not -rank <= axis < rank:
-            self.fail(f"axis {axis} is out of bounds for an array of {rank} dimensions", GeAxisError)
-        return axis % rank
-
-    def axes(self, axes: Sequence[int], rank: int) -> tuple[int, ...]:
-        """Return `axes` counted from the front, refusing repeats."""
-        counted = tuple(self.axis(axis, rank) for axis in axes)
-        if len(set(counted)) < len(counted):
-            self.fail(f"an axis is repeated in {tuple(axes)}")
-        return counted
-
-    def _common_dtype(self, op: Op, operands: Sequence[Node]) -> DType:
-        dtype = operands[0].dtype
-        if dtype.kind not in op.accepts or any(operand.dtype is not dtype for operand in operands):
-            given = " and ".join(dict.fromkeys(operand.dtype.name for operand in operands))
-            self.fail(f"{op.name} is not defined for {given}", GeTypeError)
-        return dtype
+    def defer(self, dim: Dim, allowed: Shape, message: str, details: tuple[Dim | Shape, ...]) -> None:
+        """Make it a requirement of the graph."""
+        self.requirements.setdefault(Requirement(dim, allowed, message, details, self.origin))
 
     # Sources
 
     def input(self, name: str, dtype: DType, shape: Shape) -> Node:
         """Add an input. Each of its dimensions is an int or a bare symbol."""
-        self.inputs[name] = self.add(table.INPUT, (), dtype, shape)
+        self.inputs[name] = self.add(table.Input(dtype, shape))
         return self.inputs[name]
 
     def constant(self, value: Array) -> Node:
         """Add a constant. The graph keeps `value` itself, which nobody may change afterwards."""
         value = np.require(value, requirements=["C", "A"]).view()
         value.flags.writeable = False
-        return self.add(table.CONSTANT, (), as_dtype(value.dtype), value.shape, value=value)
+        return self.add(table.Constant(value))
 
     def scalar(self, value: complex | Dim, dtype: DType) -> Node:
         """Add a number, or a dimension's size, as a 0-d value."""
         if isinstance(value, dims.Expr):
-            return self.cast(self.add(table.SIZE, (), INT64, (), dim=value), dtype)
+            return self.cast(self.add(table.Size(value)), dtype)
         return self.constant(cast(np.asarray(value), dtype))
 
     def iota(self, length: Dim) -> Node:
         """Add 0, 1, ..., length - 1, in int64."""
-        return self.add(table.IOTA, (), INT64, (length,))
+        return self.add(table.Iota((length,)))
 
     # Elementwise ops
 
@@ -148,90 +103,69 @@ class Builder:
             return x
         return self.broadcast_to(x, tuple(1 if a == 1 else b for a, b in zip(x.shape, own, strict=True)))
 
-    def _broadcasting(self, op: Op, operands: Sequence[Node], dtype: DType) -> Node:
+    def _broadcasting(self, op: Op, *operands: Node) -> Node:
         shape = self.broadcast_shapes(*(operand.shape for operand in operands))
-        return self.add(op, [self._aligned(operand, shape) for operand in operands], dtype, shape)
+        return self.add(op, *(self._aligned(operand, shape) for operand in operands))
 
-    def apply(self, op: Op | str, *operands: Node) -> Node:
-        """Add an elementwise op on operands of one dtype."""
-        op = find_op(op) if isinstance(op, str) else op
-        if len(operands) != op.arity:
-            self.fail(f"{op.name} takes {op.arity} operands, not {len(operands)}", GeTypeError)
-        dtype = self._common_dtype(op, operands)
-        return self._broadcasting(op, operands, BOOL if op.is_predicate else dtype)
+    def apply(self, op: table.Function | str, *operands: Node) -> Node:
+        """Add an elementwise function of operands of one dtype."""
+        return self._broadcasting(table.function(op) if isinstance(op, str) else op, *operands)
 
     def cast(self, x: Node, dtype: DType) -> Node:
         """Convert to `dtype`."""
-        return x if x.dtype is dtype else self.add(table.CAST, [x], dtype, x.shape)
+        return x if x.dtype is dtype else self.add(table.Cast(dtype), x)
 
     def where(self, condition: Node, yes: Node, no: Node) -> Node:
         """Choose elementwise between two values of one dtype."""
-        dtype = self._common_dtype(table.WHERE, [yes, no])
-        return self._broadcasting(table.WHERE, [self.cast(condition, BOOL), yes, no], dtype)
+        return self._broadcasting(table.Where(), self.cast(condition, BOOL), yes, no)
 
     # Views
 
     def reshape(self, x: Node, shape: Sequence[Dim]) -> Node:
         """Give x another shape, in which one dimension may be -1."""
         asked = shape = tuple(shape)
-        message = "cannot reshape an array of shape {} into shape {}"
-        count = dims.product(x.shape)
         if shape.count(-1) == 1:
-            rest = dims.product(size for size in shape if size != -1)
+            count, rest = dims.product(x.shape), dims.product(size for size in shape if size != -1)
             if rest == 0:
-                self.fail(message.format(x.shape, asked))
+                self.fail(CANNOT_RESHAPE.format(x.shape, asked))
             shape = tuple(count // rest if size == -1 else size for size in shape)
-        for size in shape:
-            self.require_at_most(0, size, message, x.shape, asked)
-        self.require(dims.product(shape), [count], message, x.shape, asked)
-        return x if shape == x.shape else self.add(table.RESHAPE, [x], x.dtype, shape)
+            self.require(dims.product(shape), [count], CANNOT_RESHAPE, x.shape, asked)
+        return x if shape == x.shape else self.add(table.Reshape(shape), x)
 
     def transpose(self, x: Node, permutation: Sequence[int]) -> Node:
         """Reorder axes: axis i of the result is axis permutation[i] of x."""
         order = self.axes(permutation, x.rank)
-        if len(order) != x.rank:
-            self.fail(f"{tuple(permutation)} is not a permutation of {x.rank} axes")
-        if order == tuple(range(x.rank)):
-            return x
-        return self.add(table.TRANSPOSE, [x], x.dtype, tuple(x.shape[i] for i in order), permutation=order)
+        return x if order == tuple(range(x.rank)) else self.add(table.Transpose(order), x)
 
     def broadcast_to(self, x: Node, shape: Sequence[Dim]) -> Node:
         """Stretch axes of size 1, and add leading ones."""
-        shape = tuple(shape)
-        self.require_broadcastable(x, shape)
-        return x if shape == x.shape else self.add(table.BROADCAST, [x], x.dtype, shape)
+        return x if tuple(shape) == x.shape else self.add(table.Broadcast(tuple(shape)), x)
 
-    def slice(self, x: Node, starts: Shape, steps: tuple[int, ...], shape: Shape) -> Node:
+    def slice(self, x: Node, starts: Shape, steps: Ints, shape: Shape) -> Node:
         """Take `shape` elements from `starts` on, `steps` apart. The caller has kept them within x."""
-        starts, steps = _plain_slice(starts, steps, shape)
-        if shape == x.shape and all(step == 1 for step in steps):
-            return x
-        return self.add(table.SLICE, [x], x.dtype, shape, starts=starts, steps=steps)
+        op = table.Slice.plain(shape, starts, steps)
+        return x if op.is_all_of(x) else self.add(op, x)
+
+    def assume_shape(self, x: Node, shape: Shape) -> Node:
+        """Spell x's shape differently. The caller has required that the two agree."""
+        return self.slice(x, (0,) * x.rank, (1,) * x.rank, shape)
 
     def slide(self, x: Node, axis: int, size: Dim, step: int = 1, dilation: int = 1) -> Node:
         """Replace `axis` with one entry for each window that fits, and add a last axis through the window."""
-        count = self._window_count(x.shape[axis], size, step, dilation)
-        shape = (*x.shape[:axis], count, *x.shape[axis + 1 :], size)
-        step, dilation = 1 if count == 1 else step, 1 if size == 1 else dilation
-        return self.add(table.SLIDE, [x], x.dtype, shape, axis=axis, step=step, dilation=dilation)
-
-    def _window_count(self, length: Dim, size: Dim, step: int, dilation: int) -> Dim:
-        if min(step, dilation) < 1:
-            self.fail(f"strides and dilations must be positive, not {step} and {dilation}")
-        reach = (size - 1) * dilation + 1
-        self.require_at_most(1, size, "a window cannot have size {}", size)
-        self.require_at_most(reach, length, "a window that spans {} does not fit in {}", reach, length)
-        return (length - reach) // step + 1
+        op = table.Slide(axis, size, step, dilation)
+        # A step or a dilation that is never taken may be too large for an offset.
+        if isinstance(room := x.shape[axis] - op.reach, int) and room >= 0:
+            step = min(step, room + 1)
+        return self.add(table.Slide(axis, size, step, min(dilation, 1) if size == 1 else dilation), x)
 
     # The rest
 
-    def update_slice(self, x: Node, part: Node, starts: Shape, steps: tuple[int, ...]) -> Node:
+    def update_slice(self, x: Node, part: Node, starts: Shape, steps: Ints) -> Node:
         """Give x with `part` in place of the slice of part's shape at `starts`."""
-        dtype = self._common_dtype(table.UPDATE_SLICE, [x, part])
-        starts, steps = _plain_slice(starts, steps, part.shape)
-        if part.shape == x.shape and all(step == 1 for step in steps):
+        place = table.Slice.plain(part.shape, starts, steps)
+        if place.is_all_of(x) and part.dtype is x.dtype:
             return part
-        return self.add(table.UPDATE_SLICE, [x, part], dtype, x.shape, starts=starts, steps=steps)
+        return self.add(table.UpdateSlice(place.starts, place.steps), x, part)
 
     def concat(self, parts: Sequence[Node], axis: int) -> Node:
         """Join values of one dtype along `axis`."""
@@ -247,13 +181,7 @@ class Builder:
             for size, wanted in zip(part.shape, shape, strict=True):
                 self.require(size, [wanted], message, first.shape, part.shape)
             fitted.append(self.assume_shape(part, shape))
-        dtype = self._common_dtype(table.CONCAT, parts)
-        shape = (*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :])
-        return first if len(parts) == 1 else self.add(table.CONCAT, fitted, dtype, shape, axis=axis)
-
-    def assume_shape(self, x: Node, shape: Shape) -> Node:
-        """Spell x's shape differently. The caller has required that the two agree."""
-        return self.slice(x, (0,) * x.rank, (1,) * x.rank, shape)
+        return first if len(parts) == 1 else self.add(table.Concat(axis), *fitted)
 
     def gather(self, x: Node, indices: Node, axis: int) -> Node:
         """Pick along `axis` as np.take_along_axis does: the ranks are equal, and other axes broadcast."""
@@ -265,45 +193,23 @@ class Builder:
         axis = self.axis(axis, x.rank)
         shape = self.broadcast_shapes((*x.shape[:axis], 1, *x.shape[axis + 1 :]), indices.shape)
         x = self._aligned(x, (*shape[:axis], x.shape[axis], *shape[axis + 1 :]))
-        return self.add(
-            table.GATHER, [x, self._aligned(self.cast(indices, INT64), shape)], x.dtype, shape, axis=axis
-        )
+        return self.add(table.Gather(axis), x, self._aligned(self.cast(indices, INT64), shape))
 
-    def reduce(self, op: Op, x: Node, axes: Sequence[int]) -> Node:
-        """Reduce `axes` to size 1 with SUM, PROD, MAX or MIN. Empty axes give the op's identity."""
-        dtype = self._common_dtype(op, [x])
+    def reduce(self, op: type[table.Reduce], x: Node, axes: Sequence[int]) -> Node:
+        """Reduce `axes` to size 1 with Sum, Prod, Max or Min. Empty axes give the op's identity."""
         axes = tuple(sorted(axis for axis in self.axes(axes, x.rank) if x.shape[axis] != 1))
-        shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-        return self.add(op, [x], dtype, shape, axes=axes) if axes else x
+        return self.add(op(axes), x) if axes else x
 
     def cumsum(self, x: Node, axis: int) -> Node:
-        """Give the running sums along `axis`, in x's dtype. Floats accumulate in float64."""
-        dtype, axis = self._common_dtype(table.CUMSUM, [x]), self.axis(axis, x.rank)
-        return x if x.shape[axis] == 1 else self.add(table.CUMSUM, [x], dtype, x.shape, axis=axis)
-
-    def conv(
-        self, x: Node, filters: Node, strides: Sequence[int], dilations: Sequence[int], groups: int
-    ) -> Node:
-        """Correlate x (N, C, ...) with filters (O, C / groups, ...) of the same rank, without padding."""
-        dtype = self._common_dtype(table.CONV, [x, filters])
-        (batch, channels, *lengths), (outputs, k, *sizes) = x.shape, filters.shape
-        message = f"filters of shape {{}} in {groups} groups do not fit an input of shape {{}}"
-        self.require_at_most(1, groups, message, filters.shape, x.shape)
-        self.require(channels, [k * groups], message, filters.shape, x.shape)
-        self.require(outputs % groups, [0], message, filters.shape, x.shape)
-        counts = [
-            self._window_count(*along) for along in zip(lengths, sizes, strides, dilations, strict=True)
-        ]
-        operands = [self.assume_shape(x, (batch, k * groups, *lengths)), filters]
-        steps = {"strides": tuple(strides), "dilations": tuple(dilations)}
-        return self.add(table.CONV, operands, dtype, (batch, outputs, *counts), groups=groups, **steps)
+        """Give the running sums along `axis`, in x's dtype."""
+        axis = self.axis(axis, x.rank)
+        return x if x.shape[axis] == 1 else self.add(table.CumSum(axis), x)
 
     def matmul(self, a: Node, b: Node) -> Node:
         """Multiply stacks of matrices of one dtype, with batch axes broadcast."""
-        dtype = self._common_dtype(table.MATMUL, [a, b])
         (rows, k), (b_k, columns) = a.shape[-2:], b.shape[-2:]
         self.require(b_k, [k], "the inner dimensions of {} and {} differ", a.shape, b.shape)
         batch = self.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         a = self._aligned(a, (*batch, rows, k))
         b = self._aligned(self.assume_shape(b, (*b.shape[:-2], k, columns)), (*batch, k, columns))
-        return self.add(table.MATMUL, [a, b], dtype, (*batch, rows, columns))
+        return self.add(table.MatMul(), a, b)

@@ -9,7 +9,6 @@ from geruntime.graph.builder import Builder
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import is_narrow, largest_finite
-from geruntime.graph.table import Op
 
 
 def widened(b: Builder, x: Node) -> Node:
@@ -131,7 +130,7 @@ def positions(b: Builder, x: Node, axis: int) -> Node:
 
 def mean(b: Builder, x: Node, axes: Sequence[int], *, correction: float = 0) -> Node:
     """Return the sum of floats along `axes`, which are kept, over their count less `correction`."""
-    total = b.reduce(table.SUM, widened(b, x), axes)
+    total = b.reduce(table.Sum, widened(b, x), axes)
     count = b.scalar(dims.product(x.shape[axis] for axis in axes), total.dtype)
     if correction:
         count = b.apply("subtract", count, b.scalar(correction, total.dtype))
@@ -139,7 +138,7 @@ def mean(b: Builder, x: Node, axes: Sequence[int], *, correction: float = 0) -> 
     return b.cast(b.apply("divide", total, count), x.dtype)
 
 
-def arg_extreme(b: Builder, op: Op, x: Node, axis: int, *, last: bool = False) -> Node:
+def arg_extreme(b: Builder, op: type[table.Reduce], x: Node, axis: int, *, last: bool = False) -> Node:
     """Return where along `axis`, which is kept, the MAX or MIN is first (or last) reached. NaN wins."""
     axis = b.axis(axis, x.rank)
     b.require_at_most(
@@ -152,14 +151,14 @@ def arg_extreme(b: Builder, op: Op, x: Node, axis: int, *, last: bool = False) -
     size = x.shape[axis]
     dtype = INT32 if x.dtype.itemsize <= 4 and isinstance(size, int) and size < 2**31 else INT64
     places = b.where(reached, b.cast(positions(b, x, axis), dtype), b.scalar(-1 if last else size, dtype))
-    return b.cast(b.reduce(table.MAX if last else table.MIN, places, [axis]), INT64)
+    return b.cast(b.reduce(table.Max if last else table.Min, places, [axis]), INT64)
 
 
 def softmax(b: Builder, x: Node, axes: Sequence[int]) -> Node:
     """Return the softmax of floats over `axes`."""
     wide = widened(b, x)
-    powers = b.apply("exp", b.apply("subtract", wide, b.reduce(table.MAX, wide, axes)))
-    return b.cast(b.apply("divide", powers, b.reduce(table.SUM, powers, axes)), x.dtype)
+    powers = b.apply("exp", b.apply("subtract", wide, b.reduce(table.Max, wide, axes)))
+    return b.cast(b.apply("divide", powers, b.reduce(table.Sum, powers, axes)), x.dtype)
 
 
 def matmul(b: Builder, left: Node, right: Node) -> Node:
@@ -175,7 +174,7 @@ def matmul(b: Builder, left: Node, right: Node) -> Node:
         k = left.shape[-1]
         b.require(right.shape[0], [k], "the inner dimensions of {} and {} differ", left.shape, right.shape)
         products = b.apply("multiply", left, b.assume_shape(right, (k,)))
-        return drop_axes(b, b.reduce(table.SUM, products, [-1]), [-1])
+        return drop_axes(b, b.reduce(table.Sum, products, [-1]), [-1])
     if left.rank == 1:
         return drop_axes(b, b.matmul(insert_axes(b, left, [0]), right), [-2])
     return b.matmul(left, right)

@@ -13,7 +13,8 @@ from geruntime.core.errors import GeValueError, did_you_mean
 from geruntime.core.forks import cached_property
 from geruntime.core.hooks import Displayable
 from geruntime.graph.dims import Dim, Shape, format_shape
-from geruntime.graph.table import Op
+from geruntime.graph.op import Op
+from geruntime.graph.table import Constant
 
 # The names that IPython and ipykernel make up for a cell, which mean nothing to a reader.
 _CELL_FILE = re.compile(r"^<ipython-input-|/ipykernel_\d+/\d+\.py$")
@@ -45,7 +46,6 @@ class Node:
     inputs: tuple[Node, ...]
     dtype: DType
     shape: Shape
-    attributes: Mapping[str, Any]
     origin: Origin
     name: str
 
@@ -54,13 +54,18 @@ class Node:
         """The number of axes."""
         return len(self.shape)
 
+    @property
+    def is_static(self) -> bool:
+        """Whether no symbol is in its shape or its op's attributes."""
+        return all(isinstance(size, int) for size in self.shape) and not self.op.symbolic_dims
+
     def __repr__(self) -> str:
         arguments = [node.name for node in self.inputs]
-        for key in self.attributes:
-            if key != "value":
-                arguments.append(f"{key}={self.attributes[key]}")
-            elif all(size == 1 for size in self.shape):
-                arguments.append(str(self.attributes[key].flat[0]))
+        if not isinstance(self.op, Constant):
+            shown = self.op.attributes.items()
+            arguments += [f"{key}={value}" for key, value in shown if key not in ("dtype", "shape")]
+        elif all(size == 1 for size in self.shape):
+            arguments.append(str(self.op.value.flat[0]))
         return f"{self.name}: {self.dtype}{format_shape(self.shape)} = {self.op.name}({', '.join(arguments)})"
 
 

@@ -8,7 +8,8 @@ from itertools import groupby
 
 from geruntime.core.errors import GeValueError, did_you_mean
 from geruntime.graph.ir import Graph, Node, Origin
-from geruntime.graph.table import SIZE, Kind
+from geruntime.graph.op import Kind
+from geruntime.graph.table import Size
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -54,11 +55,13 @@ def find_layers(graph: Graph) -> list[Layer]:
 
 
 def _runs(graph: Graph) -> Iterator[tuple[Node, ...]]:
-    computed = (node for node in graph.nodes if node.op.kind is not Kind.SOURCE)
+    computed = (node for node in graph.nodes if node.op.kind is not Kind.LOAD)
     # By identity, since two calls on one line have equal origins.
     for _, group in groupby(computed, lambda x: id(x.origin if x.origin.op_type else x)):
         run, sizes = list(group), []
-        while run and run[-1].op is SIZE:  # reading x.shape is no call, and trails the one before it
+        while run and isinstance(
+            run[-1].op, Size
+        ):  # reading x.shape is no call, and trails the one before it
             sizes.append(run.pop())
         yield from (tuple(nodes) for nodes in (run, sizes[::-1]) if nodes)
 

@@ -1,29 +1,29 @@
 """A graph as plain data and named arrays, and back. Saved models hold this, so what it reads must never shrink.
 
-A record gives a node's op by name, its inputs by position and its parameters, and nothing that follows from
-those. Reading it is building it: the Builder derives every dtype and shape again and makes every check, so no
+A record gives a node's op by name, its inputs by position and its attributes, and nothing that follows from
+those. Reading it is building it: each op's rule derives every dtype and shape again and makes every check, so no
 record, however it was edited, gives a graph whose kernels leave their buffers.
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import fields
+from functools import cache
 from pathlib import PurePath
 from string import Formatter
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, get_type_hints
 
-from geruntime.core.dtypes import INT64, DType, as_dtype
+from geruntime.core.dtypes import DType, as_dtype
 from geruntime.core.errors import UnsupportedError
-from geruntime.graph import dims, table
+from geruntime.graph import convolution, dims, table  # noqa: F401  # which enters its op in the table
 from geruntime.graph.builder import Builder
-from geruntime.graph.dims import Atom, Dim, Shape
+from geruntime.graph.dims import NO_SIZES, Atom, Dim, Shape
 from geruntime.graph.ir import Graph, Node, Origin
+from geruntime.graph.op import OPS, Ints, Op
 from geruntime.graph.reference_ops import Array
-from geruntime.graph.table import OPS, Kind
+from geruntime.graph.verifier import verify_interface
 
 Record: TypeAlias = dict[str, Any]
 Item = TypeVar("Item")
-
-# The ops for which the shape is a parameter.
-_SHAPED = (table.INPUT, table.IOTA, table.RESHAPE, table.BROADCAST, table.SLICE)
 
 
 def write_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
@@ -39,21 +39,13 @@ def write_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
     def node_record(node: Node) -> Record:
         record: Record = {"op": node.op.name, "name": node.name, "origin": origin_numbers[id(node.origin)]}
         record["inputs"] = [numbers[source] for source in node.inputs]
-        if node.op in (table.CONSTANT, table.VARIABLE):
+        if isinstance(node.op, table.Constant | table.Variable):
             record["tensor"] = key = f"{numbers[node]}.{node.name}"
-            arrays[key] = (
-                node.attributes["value"] if node.op is table.CONSTANT else node.attributes["variable"].value
-            )
+            arrays[key] = node.op.reference(NO_SIZES)
             return record
-        if node.op in (table.INPUT, table.CAST):
-            record["dtype"] = node.dtype.name
-        if node.op in _SHAPED:
-            record["shape"] = formulas.write(node.shape)
-        if node.op is table.SLIDE:
-            record["size"] = formulas.write(node.shape[-1])
-        if node.op.expression is not None:
+        if isinstance(node.op, table.Function) and node.op.expression is not None:
             record["registered"] = True
-        return record | {key: formulas.write(value) for key, value in node.attributes.items()}
+        return record | {key: formulas.write(value) for key, value in node.op.attributes.items()}
 
     def named(nodes: Mapping[str, Node]) -> list[list[str | int]]:
         return [[name, numbers[node]] for name, node in nodes.items()]
@@ -100,9 +92,11 @@ class _Formulas:
         self._references: dict[Atom, Record] = {}
 
     def write(self, value: Any) -> Any:
-        """Return an integer, a dimension or nested tuples of them as plain data."""
+        """Return a dtype, an integer, a dimension or nested tuples of them as plain data."""
         if isinstance(value, tuple | list):
             return [self.write(item) for item in value]
+        if isinstance(value, DType):
+            return value.name
         if isinstance(value, Atom):
             return self._references[value]
         if not isinstance(value, dims.Expr):
@@ -167,7 +161,6 @@ class _Reader(Builder):
         super().__init__()
         self._record, self._arrays, self._new_variable = record, arrays, new_variable
         self._origins = [_read_origin(origin) for origin in checked(record["origins"], list)]
-        self._read: list[Node] = []
         self._labels: set[str] = set()
         self._formulas: list[Dim] = []
 
@@ -178,35 +171,22 @@ class _Reader(Builder):
         for fact in checked(self._record["requirements"], list):
             self._requirement(fact)
         for record in checked(self._record["nodes"], list):
-            self.origin, known = _at(self._origins, record["origin"]), len(self.nodes)
-            node = self._node(record, [_at(self._read, number) for number in checked(record["inputs"], list)])
-            if node in self.nodes[known:]:
-                node.name = checked(record["name"], str)
-            self._read.append(node)
-        self.origin = Origin()
-        inputs = self._inputs()
-        for pair in checked(self._record["updates"], list):
-            variable, value = (_at(self._read, number) for number in pair)
-            if variable.op is not table.VARIABLE or (variable.dtype, variable.shape) != (
-                value.dtype,
-                value.shape,
-            ):
-                self.fail(f"{value.name} cannot be assigned to {variable.name}")
-            self.updates[variable] = value
-        outputs, aliases = self._named("outputs"), self._named("aliases")
-        return Graph(tuple(self.nodes), inputs, outputs, self.updates, tuple(self.requirements), aliases)
+            self.origin = _at(self._origins, record["origin"])
+            inputs = [_at(self.nodes, number) for number in checked(record["inputs"], list)]
+            node = self._node(record, inputs)
+            node.op.check_bounds(self, *inputs)
+            node.name = checked(record["name"], str)
+        for target, value in checked(self._record["updates"], list):
+            self.updates[_at(self.nodes, target)] = _at(self.nodes, value)
+        inputs_by_name, outputs, aliases = map(self._named, ("inputs", "outputs", "aliases"))
+        graph = Graph(
+            tuple(self.nodes), inputs_by_name, outputs, self.updates, tuple(self.requirements), aliases
+        )
+        verify_interface(graph, self._labels)
+        return graph
 
     def _named(self, key: str) -> dict[str, Node]:
-        return {checked(name, str): _at(self._read, at) for name, at in checked(self._record[key], list)}
-
-    def _inputs(self) -> dict[str, Node]:
-        inputs, fed = self._named("inputs"), {node for node in self.nodes if node.op is table.INPUT}
-        if len(inputs) != len(fed) or set(inputs.values()) != fed:
-            self.fail("the list of inputs does not match the input nodes")
-        labels = {dims.label_of(size) for node in fed for size in node.shape if not isinstance(size, int)}
-        if None in labels or not self._labels <= labels:
-            self.fail("a dimension does not follow from the inputs' shapes")
-        return inputs
+        return {checked(name, str): _at(self.nodes, at) for name, at in checked(self._record[key], list)}
 
     def _requirement(self, record: Record) -> None:
         self.origin, message = _at(self._origins, record["origin"]), checked(record["complaint"], str)
@@ -214,8 +194,8 @@ class _Reader(Builder):
             self._shape(item) if isinstance(item, list) else self._dim(item)
             for item in checked(record["details"], list)
         ]
-        fields = [field for _, *field in Formatter().parse(message) if field[0] is not None]
-        if len(fields) > len(details) or any(map(any, fields)):
+        gaps = [field for _, *field in Formatter().parse(message) if field[0] is not None]
+        if len(gaps) > len(details) or any(map(any, gaps)):
             self.fail("a requirement's message may hold only a bare {} for each detail")
         self.require(self._dim(record["dim"]), self._shape(record["allowed"]), message, *details)
 
@@ -243,83 +223,35 @@ class _Reader(Builder):
     def _shape(self, record: Any) -> Shape:
         return tuple(map(self._dim, checked(record, list)))
 
-    def _slice_in(self, x: Node, record: Record, shape: Shape) -> tuple[Shape, tuple[int, ...]]:
-        """Return the starts and steps of a slice, requiring that it lies within x."""
-        starts, steps = self._shape(record["starts"]), _integers(record["steps"])
-        message = ("a slice of shape {} at {} does not lie within shape {}", shape, starts, x.shape)
-        for length, start, step, size in zip(x.shape, starts, steps, shape, strict=True):
-            if step == 0:
-                self.fail("a slice's step cannot be zero")
-            if (start, step, size) != (0, 1, length):
-                is_used = dims.minimum(size, 1)  # an empty slice may start anywhere
-                last = start + (size - 1) * step
-                lowest, highest = (start, last) if step > 0 else (last, start)
-                self.require_at_most(0, is_used * lowest, *message)
-                self.require_at_most(is_used * (highest + 1), length, *message)
-        return starts, steps
-
-    def _product_operands(self, inputs: list[Node], least_rank: int) -> list[Node]:
-        if any(x.rank < least_rank or x.dtype.itemsize < 4 for x in inputs):
-            self.fail(f"a product takes operands of 32 bits or more, with {least_rank} axes or more")
-        return inputs
-
     def _node(self, record: Record, inputs: list[Node]) -> Node:
         name = checked(record["op"], str)
-        if record.get("registered"):
-            if name not in OPS or OPS[name].expression is None:
-                raise UnsupportedError(
-                    f"it uses the op {name!r}; define that with register_op before loading"
-                )
-            return self.apply(name, *inputs)
-        match name, inputs:
-            case "input", []:
-                return self.add(table.INPUT, (), _dtype(record), self._shape(record["shape"]))
-            case "constant", []:
-                return self.constant(self._arrays[record["tensor"]])
-            case "variable", []:
-                variable = self._new_variable(self._arrays[record["tensor"]])
-                return self.add(table.VARIABLE, (), variable.dtype, variable.shape, variable=variable)
-            case "size", []:
-                return self.scalar(self._dim(record["dim"]), INT64)
-            case "iota", []:
-                (length,) = self._shape(record["shape"])
-                return self.iota(length)
-            case "cast", [x]:
-                return self.cast(x, _dtype(record))
-            case "where", [condition, yes, no]:
-                return self.where(condition, yes, no)
-            case "reshape", [x]:
-                return self.reshape(x, self._shape(record["shape"]))
-            case "transpose", [x]:
-                return self.transpose(x, _integers(record["permutation"]))
-            case "broadcast", [x]:
-                return self.broadcast_to(x, self._shape(record["shape"]))
-            case "slice", [x]:
-                shape = self._shape(record["shape"])
-                return self.slice(x, *self._slice_in(x, record, shape), shape)
-            case "update_slice", [x, part]:
-                return self.update_slice(x, part, *self._slice_in(x, record, part.shape))
-            case "slide", [x]:
-                axis, step, dilation = _integers([record["axis"], record["step"], record["dilation"]])
-                return self.slide(x, self.axis(axis, x.rank), self._dim(record["size"]), step, dilation)
-            case "concat", _:
-                return self.concat(inputs, _integer(record["axis"]))
-            case "gather", [x, indices]:
-                return self.gather(x, indices, _integer(record["axis"]))
-            case "sum" | "prod" | "max" | "min", [x]:
-                return self.reduce(OPS[name], x, _integers(record["axes"]))
-            case "cumsum", [x]:
-                return self.cumsum(x, _integer(record["axis"]))
-            case "matmul", [_, _]:
-                return self.matmul(*self._product_operands(inputs, 2))
-            case "conv", [_, _]:
-                x, filters = self._product_operands(inputs, 3)
-                strides, dilations = _integers(record["strides"]), _integers(record["dilations"])
-                return self.conv(x, filters, strides, dilations, _integer(record["groups"]))
-        if name not in OPS or OPS[name].kind is not Kind.ELEMENTWISE or name in ("cast", "where"):
-            self.fail(f"there is no op {name!r} of {len(inputs)} inputs")
-        return self.apply(name, *inputs)
+        found = OPS.get(name)
+        is_users = isinstance(found, table.Function) and found.expression is not None
+        if record.get("registered") and not is_users:
+            raise UnsupportedError(f"it uses the op {name!r}; define that with register_op before loading")
+        if found is None or found.is_internal:
+            self.fail(f"there is no op {name!r}")
+        if found is table.Constant:
+            return self.constant(self._arrays[record["tensor"]])
+        if found is table.Variable:
+            found = table.Variable(self._new_variable(self._arrays[record["tensor"]]))
+        elif not isinstance(found, Op):
+            found = found(**{key: self._attribute(kind, record[key]) for key, kind in _attribute_types(name)})
+        return self.add(found, *inputs)
+
+    def _attribute(self, kind: object, record: Any) -> object:
+        readers: dict[object, Callable[[Any], object]] = {
+            int: _integer,
+            Ints: _integers,
+            Dim: self._dim,
+            Shape: self._shape,
+            DType: lambda name: as_dtype(checked(name, str)),
+        }
+        return readers[kind](record)
 
 
-def _dtype(record: Record) -> DType:
-    return as_dtype(checked(record["dtype"], str))
+@cache
+def _attribute_types(name: str) -> list[tuple[str, object]]:
+    op: Any = OPS[name]
+    hints = get_type_hints(op)
+    return [(field.name, hints[field.name]) for field in fields(op)]

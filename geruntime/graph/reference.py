@@ -7,34 +7,24 @@ from typing import Any
 import numpy as np
 
 from geruntime.core.errors import GeIndexError
-from geruntime.graph.dims import Expr, Sizes
+from geruntime.graph.dims import Sizes
 from geruntime.graph.feeds import bind_sizes, coerce_feeds
 from geruntime.graph.ir import Graph, Node
+from geruntime.graph.op import Kind
 from geruntime.graph.reference_ops import Array, cast, widen
-from geruntime.graph.table import INPUT, VARIABLE, Kind
 
 _COMPUTING = {Kind.ELEMENTWISE, Kind.REDUCE, Kind.SCAN, Kind.MATMUL}
 
 
 def evaluate(node: Node, arguments: Sequence[Array], sizes: Sizes) -> Array:
     """Compute one node from the values of its inputs."""
-    assert node.op.reference is not None
     if node.op.kind in _COMPUTING:
         arguments = [widen(argument) for argument in arguments]
-    keywords = {key: _concrete(value, sizes) for key, value in node.attributes.items()}
-    if node.op.kind is not Kind.ELEMENTWISE:
-        keywords["shape"] = sizes.shape(node.shape)
     try:
         with np.errstate(all="ignore"):
-            return cast(np.asarray(node.op.reference(*arguments, **keywords)), node.dtype)
+            return cast(np.asarray(node.op.reference(sizes, *arguments)), node.dtype)
     except GeIndexError as error:
         raise GeIndexError(f"{node.origin}: {error}") from None
-
-
-def _concrete(attribute: Any, sizes: Sizes) -> Any:
-    if isinstance(attribute, tuple):
-        return tuple(_concrete(item, sizes) for item in attribute)
-    return sizes(attribute) if isinstance(attribute, Expr) else attribute
 
 
 def each_value(graph: Graph, feeds: Mapping[str, Any]) -> Iterator[tuple[Node, Array]]:
@@ -44,9 +34,7 @@ def each_value(graph: Graph, feeds: Mapping[str, Any]) -> Iterator[tuple[Node, A
     values = {node: np.asarray(array) for node, array in zip(graph.inputs.values(), arrays, strict=True)}
     readers = Counter(source for node in graph.nodes for source in node.inputs)
     for node in graph.nodes:
-        if node.op is VARIABLE:
-            values[node] = np.asarray(node.attributes["variable"].value)
-        elif node.op is not INPUT:
+        if node not in values:
             values[node] = evaluate(node, [values[source] for source in node.inputs], sizes)
         yield node, values[node]
         readers.subtract(node.inputs)

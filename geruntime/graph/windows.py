@@ -1,9 +1,8 @@
-"""Padding, sliding windows and convolution, written in the primitive ops."""
+"""Padding and sliding windows, written in the primitive ops."""
 
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from geruntime.core.errors import GeTypeError
 from geruntime.graph import composites, dims
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import Dim
@@ -56,31 +55,3 @@ def slide_axes(
     for axis, along in enumerate(zip(sizes, strides, dilations, strict=True), first):
         x = b.slide(x, axis, *along)
     return x
-
-
-def conv(
-    b: Builder,
-    x: Node,
-    filters: Node,
-    bias: Node | None = None,
-    *,
-    widths: Widths,
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    groups: int,
-) -> Node:
-    """Correlate x (N, C, ...), padded with zeros, with filters (O, C / groups, ...), and add a bias (O,)."""
-    if x.rank < 3 or filters.rank != x.rank:
-        b.fail(
-            f"expected (N, C, ...) and (O, C / groups, ...) of one rank, got {x.shape} and {filters.shape}"
-        )
-    if {len(widths), len(strides), len(dilations)} != {x.rank - 2}:
-        b.fail(f"padding, strides and dilations need one entry for each of the {x.rank - 2} spatial axes")
-    if filters.dtype is not x.dtype:
-        b.fail(f"the input is {x.dtype} and the filters are {filters.dtype}", GeTypeError)
-    padded = pad(b, composites.widened(b, x), [(0, 0), (0, 0), *widths])
-    result = b.conv(padded, composites.widened(b, filters), strides, dilations, groups)
-    if bias is not None:
-        per_channel = b.reshape(bias, (filters.shape[0], *[1] * (x.rank - 2)))
-        result = b.apply("add", result, composites.widened(b, per_channel))
-    return b.cast(result, x.dtype)

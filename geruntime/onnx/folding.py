@@ -12,9 +12,9 @@ from geruntime.graph import dims, table
 from geruntime.graph.dims import NO_SIZES, Dim, Expr
 from geruntime.graph.ir import Node
 from geruntime.graph.limits import MAX_FOLDED_ELEMENTS, LimitError
+from geruntime.graph.op import Kind
 from geruntime.graph.reference import evaluate
 from geruntime.graph.reference_ops import Array
-from geruntime.graph.table import Kind
 
 # Symbolic elements take microseconds each. Beyond this many, a graph for each shape is quicker to build.
 _MOST_SYMBOLIC_ELEMENTS = 4096
@@ -71,7 +71,6 @@ _ON_TRUTHS: dict[str, Callable[..., Dim]] = {
     "cast": lambda a: _differ(a, 0),
     **{name: _ON_INTEGERS[name] for name in ("equal", "not_equal", "less", "less_equal", "where")},
 }
-_COMBINERS = {table.SUM: "add", table.PROD: "multiply", table.MAX: "maximum", table.MIN: "minimum"}
 
 
 class Folder:
@@ -87,7 +86,7 @@ class Folder:
         while pending:
             top = pending[-1]
             unknown = [source for source in top.inputs if source not in self.known]
-            if top.op is table.INPUT or _is_symbolic(top.shape):
+            if isinstance(top.op, table.Input) or _is_symbolic(top.shape):
                 raise UndecidedError
             if unknown:
                 pending += unknown
@@ -97,7 +96,7 @@ class Folder:
         return self.known[node]
 
     def _count(self, node: Node) -> None:
-        elements = self._elements + (0 if node.op is table.CONSTANT else _size(node))
+        elements = self._elements + (0 if isinstance(node.op, table.Constant) else _size(node))
         if elements > MAX_FOLDED_ELEMENTS:
             raise LimitError(
                 f"{node.origin}: working out the model's shapes takes over {MAX_FOLDED_ELEMENTS:,} elements"
@@ -110,13 +109,13 @@ def _size(node: Node) -> int:
 
 
 def _is_symbolic(items: Iterable[Any]) -> bool:
-    return any(_is_symbolic(item) if isinstance(item, tuple) else isinstance(item, Expr) for item in items)
+    return any(isinstance(item, Expr) for item in items)
 
 
 def _fold(node: Node, arguments: list[Array]) -> Array:
-    if node.op is table.SIZE:
-        return np.array(node.attributes["dim"], object)
-    if _is_symbolic(node.attributes.values()):
+    if isinstance(node.op, table.Size):
+        return np.array(node.op.dim, object)
+    if node.op.symbolic_dims:
         raise UndecidedError
     if all(argument.dtype != object for argument in arguments):
         return evaluate(node, arguments, NO_SIZES)
@@ -138,14 +137,13 @@ def _fold_symbolic(node: Node, arguments: list[Array]) -> Any:
     arguments = [
         argument.astype(np.int64) if argument.dtype != object else argument for argument in arguments
     ]
-    if op.kind in (Kind.VIEW, Kind.ASSEMBLE) or (op is table.GATHER and arguments[1].dtype != object):
-        assert op.reference is not None
-        return op.reference(arguments[0].astype(object), *arguments[1:], shape=node.shape, **node.attributes)
-    function = (_ON_TRUTHS if node.dtype is BOOL else _ON_INTEGERS).get(_COMBINERS.get(op, op.name))
+    if op.kind in (Kind.VIEW, Kind.STORE) or (isinstance(op, table.Gather) and arguments[1].dtype != object):
+        return op.reference(NO_SIZES, arguments[0].astype(object), *arguments[1:])
+    name = op.combiner if isinstance(op, table.Reduce) else op.name
+    function = (_ON_TRUTHS if node.dtype is BOOL else _ON_INTEGERS).get(name)
     if function is None:
         raise UndecidedError
-    each = np.frompyfunc(function, 2 if op in _COMBINERS else op.arity, 1)
-    if op in _COMBINERS:
-        axes = node.attributes["axes"]
-        return functools.reduce(lambda x, axis: each.reduce(x, axis, keepdims=True), axes, arguments[0])
-    return each(*(argument.astype(object) for argument in arguments))
+    if isinstance(op, table.Reduce):
+        each = np.frompyfunc(function, 2, 1)
+        return functools.reduce(lambda x, axis: each.reduce(x, axis, keepdims=True), op.axes, arguments[0])
+    return np.frompyfunc(function, len(arguments), 1)(*(argument.astype(object) for argument in arguments))

@@ -67,7 +67,7 @@ def _lower(b: OnnxBuilder, onnx_node: OnnxNode, inputs: list[Node | None]) -> li
     if rule.widens and inputs[0] is not None:
         results[0] = b.cast(results[0], inputs[0].dtype)
     read = [x for position, x in enumerate(inputs) if x and position not in rule.unread]
-    if all(x.op is table.CONSTANT or x in b.folder.known for x in read):
+    if all(isinstance(x.op, table.Constant) or x in b.folder.known for x in read):
         return [_folded(b, result) for result in results]
     return results
 
@@ -76,7 +76,7 @@ def _folded(b: OnnxBuilder, node: Node) -> Node:
     """Return shape arithmetic as its result, so that a size used as data is one scalar and no kernel."""
     size = dims.product(node.shape)
     is_small = node.dtype.kind in "biu" and isinstance(size, int) and size <= _LARGEST_SHAPE
-    if is_small and node.op is not table.CONSTANT and node not in b.folder.known:
+    if is_small and not isinstance(node.op, table.Constant) and node not in b.folder.known:
         with suppress(UndecidedError, LimitError):
             return b.literal(b.folder.value(node), node.dtype)
     return node

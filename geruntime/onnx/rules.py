@@ -14,7 +14,7 @@ from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
 from geruntime.graph.limits import MAX_NODES, LimitError
 from geruntime.graph.reference_ops import Array, widen
-from geruntime.graph.table import Op
+from geruntime.graph.table import Function
 from geruntime.onnx.folding import Folder, UndecidedError
 
 OLDEST_OPSET = 7
@@ -39,7 +39,7 @@ class OnnxBuilder(Builder):
         """Decline something that ONNX allows."""
         self.fail(f"{what} is not supported", UnsupportedError)
 
-    def apply(self, op: Op | str, *operands: Node | float | Dim) -> Node:
+    def apply(self, op: Function | str, *operands: Node | float | Dim) -> Node:
         """Add an elementwise op. A number takes the dtype of the nodes beside it."""
         dtype = next(operand.dtype for operand in operands if isinstance(operand, Node))
         return super().apply(op, *(x if isinstance(x, Node) else self.scalar(x, dtype) for x in operands))

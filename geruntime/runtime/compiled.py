@@ -19,7 +19,7 @@ from geruntime.graph.limits import LimitError
 from geruntime.runtime.definition import Definition
 from geruntime.runtime.plan import Plan
 from geruntime.runtime.recent import Recent
-from geruntime.runtime.session import Session, Variable
+from geruntime.runtime.session import Session, variables_of
 from geruntime.tasks.executor import Workspaces
 from geruntime.tasks.generator import TaskGenerator
 from geruntime.tasks.profiling import find_points
@@ -41,9 +41,7 @@ class Compiled:
         self.options = options = self._backend.configure(definition.options)
         *_, (_, optimised) = options.stages(graph)
         self.program = lower(optimised, self._backend.supports, options)
-        self.variables: list[Variable] = [
-            buffer.node.attributes["variable"] for buffer in self.program.variables
-        ]
+        self.variables = variables_of(optimised)
         self.session = definition.session or (self.variables[0].session if self.variables else None)
         if any(variable.session is not self.session for variable in self.variables):
             raise GeValueError("the graph uses a variable of another session; sessions share nothing")

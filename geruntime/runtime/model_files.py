@@ -18,13 +18,12 @@ from geruntime.compiler.passes import PASSES
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeError, GeValueError, UnsupportedError
 from geruntime.core.tensor import Tensor, as_tensor, stored_bytes
-from geruntime.graph import table
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.graph.records import Record, checked, read_graph, write_graph
 from geruntime.graph.reference_ops import Array
 from geruntime.onnx import from_onnx
 from geruntime.runtime.definition import Definition
-from geruntime.runtime.session import Session
+from geruntime.runtime.session import Session, variables_of
 from geruntime.runtime.tensor_files import load_with_metadata, save
 
 VERSION = 1
@@ -82,7 +81,7 @@ def reading_model(
 
 def _write_source(source: Graph | GraphFamily) -> tuple[Record, dict[str, Array]]:
     if isinstance(source, Graph):
-        variables = [node.attributes["variable"] for node in source.nodes if node.op is table.VARIABLE]
+        variables = variables_of(source)
         with variables[0].session._lock if variables else nullcontext():  # all as of one moment
             record, arrays = write_graph(source)
         return {"graph": record}, arrays

@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any, Protocol
 
 from geruntime.graph.ir import Graph
-from geruntime.graph.table import VARIABLE
+from geruntime.graph.table import Variable
 from geruntime.runtime.definition import Definition
 from geruntime.runtime.recent import Recent
 from geruntime.tracing.functions import TracedFunction
@@ -53,7 +53,7 @@ def receive_model(
     if isinstance(source, TracedFunction):
         functools.update_wrapper(model, source.function, updated=())
     # Variables arrive with their latest values, so a model that uses any is new each time.
-    has_variables = isinstance(source, Graph) and any(node.op is VARIABLE for node in source.nodes)
+    has_variables = isinstance(source, Graph) and any(isinstance(node.op, Variable) for node in source.nodes)
     if sender == _this_process() or has_variables:
         return model
     slot = _received.get(definition.id, lambda: [model])

@@ -7,7 +7,7 @@ from typing import Any
 from geruntime.codegen.source import KernelSource
 from geruntime.compiler.arena import MemoryPlan
 from geruntime.compiler.launches import Launch
-from geruntime.compiler.loop_ir import Action, LoopIR
+from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.options import Options
 from geruntime.compiler.program import KernelInstruction, Program, ReferenceInstruction
 from geruntime.compiler.tiling import Tiling
@@ -18,7 +18,7 @@ from geruntime.devices.backend import Runner
 from geruntime.graph import table
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Graph, Node
-from geruntime.graph.table import Kind
+from geruntime.graph.op import Kind
 from geruntime.tasks.definitions import Task
 from geruntime.tasks.streams import StreamPlan
 from geruntime.tasks.task_def import ModelTaskDef
@@ -46,7 +46,7 @@ class Kernel:
     def nodes(self) -> list[Node]:
         """The nodes that it computes or stores, in order."""
         pairs = zip(self.instruction.value_nodes, self.instruction.ir.instructions, strict=True)
-        return list(dict.fromkeys(node for node, inst in pairs if inst.action is not Action.LOAD))
+        return list(dict.fromkeys(node for node, inst in pairs if inst.kind is not Kind.LOAD))
 
     def __repr__(self) -> str:
         ops = ", ".join(node.op.name for node in self.nodes)
@@ -109,7 +109,7 @@ class Plan(Displayable):
         widenings = (
             node
             for node in self.graph.nodes
-            if node.op is table.CAST and (node.inputs[0].dtype, node.dtype) == (FLOAT32, FLOAT64)
+            if isinstance(node.op, table.Cast) and (node.inputs[0].dtype, node.dtype) == (FLOAT32, FLOAT64)
             if node.origin.op_type not in ("astype", "Cast", "CastLike")
         )
         slow += [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -17,6 +17,7 @@ from geruntime.core.forks import fork_safe_lock
 from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor, allocate, as_tensor, copy_elements
 from geruntime.graph import table
+from geruntime.graph.ir import Graph
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.arguments import Traceable
 from geruntime.tracing.promotion import convert
@@ -114,7 +115,7 @@ class Variable(Traceable, NDArrayOperatorsMixin):
 
     def _traced(self, trace: Trace) -> Tracer:
         if id(self) not in trace.variables:
-            trace.variables[id(self)] = trace.add(table.VARIABLE, (), self.dtype, self.shape, variable=self)
+            trace.variables[id(self)] = trace.add(table.Variable(self))
         node = trace.variables[id(self)]
         return Tracer(trace, Memory(trace.updates.get(node, node), "a variable is written by .assign()"))
 
@@ -164,3 +165,8 @@ class Variable(Traceable, NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"Variable({self.dtype}, shape={self.shape})"
+
+
+def variables_of(graph: Graph) -> list[Variable]:
+    """Return the variables that a graph uses, in the order of its nodes."""
+    return [cast(Variable, node.op.variable) for node in graph.nodes if isinstance(node.op, table.Variable)]

@@ -6,7 +6,7 @@ from geruntime.compiler.launches import Launch
 from geruntime.compiler.program import KernelInstruction, Space
 from geruntime.core.errors import GeValueError
 from geruntime.graph.ir import Node
-from geruntime.graph.table import Kind
+from geruntime.graph.op import Kind
 from geruntime.tasks.definitions import Point
 
 

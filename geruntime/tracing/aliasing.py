@@ -43,10 +43,7 @@ class ViewChain:
 
     def shows_same_as(self, other: "ViewChain") -> bool:
         """Tell whether two views of one Memory take the same steps."""
-        mine, theirs = (
-            [(link.op, link.shape, link.attributes) for link in view.links] for view in (self, other)
-        )
-        return mine == theirs
+        return [link.op for link in self.links] == [link.op for link in other.links]
 
     def strides(self, memory: Memory) -> Shape | None:
         """Return the strides of what the view shows, or None if NumPy would have had to copy."""
@@ -59,7 +56,7 @@ class ViewChain:
         """Return the owner's current node, and what each link makes of it."""
         nodes = [memory.node]
         for link in self.links:
-            nodes.append(trace.add(link.op, nodes[-1:], link.dtype, link.shape, **link.attributes))
+            nodes.append(trace.add(link.op, nodes[-1]))
         return nodes
 
     def write(self, trace: Trace, memory: Memory, value: Node) -> None:
@@ -69,10 +66,10 @@ class ViewChain:
         if self.is_read_only:
             trace.fail("a broadcast, a diagonal or a sliding window is read-only; work on a .copy()")
         for link, parent in reversed(list(zip(self.links, self.read(trace, memory), strict=False))):
-            if link.op is table.SLICE:
-                value = trace.update_slice(parent, value, **link.attributes)
-            elif link.op is table.TRANSPOSE:
-                value = trace.transpose(value, np.argsort(link.attributes["permutation"]).tolist())
+            if isinstance(link.op, table.Slice):
+                value = trace.update_slice(parent, value, link.op.starts, link.op.steps)
+            elif isinstance(link.op, table.Transpose):
+                value = trace.transpose(value, np.argsort(link.op.permutation).tolist())
             else:
                 value = trace.reshape(value, parent.shape)
         memory.node = value
@@ -80,14 +77,14 @@ class ViewChain:
 
 def _strides_after(link: Node, strides: Shape) -> Shape | None:
     shape = link.inputs[0].shape
-    if link.op is table.SLICE:
-        return tuple(stride * step for stride, step in zip(strides, link.attributes["steps"], strict=True))
-    if link.op is table.TRANSPOSE:
-        return tuple(strides[axis] for axis in link.attributes["permutation"])
-    if link.op is table.RESHAPE:
+    if isinstance(link.op, table.Slice):
+        return tuple(stride * step for stride, step in zip(strides, link.op.steps, strict=True))
+    if isinstance(link.op, table.Transpose):
+        return tuple(strides[axis] for axis in link.op.permutation)
+    if isinstance(link.op, table.Reshape):
         return reshaped_strides(shape, strides, link.shape)
-    if link.op is table.SLIDE:
-        axis, step, dilation = (link.attributes[key] for key in ("axis", "step", "dilation"))
+    if isinstance(link.op, table.Slide):
+        axis, step, dilation = link.op.axis, link.op.step, link.op.dilation
         return (*strides[:axis], strides[axis] * step, *strides[axis + 1 :], strides[axis] * dilation)
     kept = (0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
     return (*[0] * (link.rank - len(shape)), *kept)

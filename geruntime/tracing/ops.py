@@ -6,7 +6,7 @@ from typing import Any
 
 from geruntime.core.dtypes import FLOAT64
 from geruntime.core.errors import GeTypeError
-from geruntime.graph import composites, windows
+from geruntime.graph import composites, convolution
 from geruntime.graph.ir import Node
 from geruntime.tracing.arguments import as_ints, lift
 from geruntime.tracing.primitives import traceable
@@ -57,7 +57,7 @@ def conv(
         except (TypeError, ValueError):
             given = f"{stride=}, {padding=}, {dilation=}, {groups=}"
             trace.fail(f"expected integers, or pairs of them as an axis's padding; got {given}", GeTypeError)
-        return windows.conv(
+        return convolution.conv(
             trace,
             image,
             weights,

@@ -32,7 +32,7 @@ def _arranged(trace: Trace, term: Term, *groups: Sequence[Hashable]) -> Node:
 
 def _summed(trace: Trace, term: Term, kept: Sequence[Hashable]) -> Term:
     axes = [axis for axis, label in enumerate(term.labels) if label not in kept]
-    total = composites.drop_axes(trace, trace.reduce(table.SUM, term.node, axes), axes)
+    total = composites.drop_axes(trace, trace.reduce(table.Sum, term.node, axes), axes)
     return Term(total, [label for label in term.labels if label in kept])
 
 
@@ -64,7 +64,7 @@ def _contracted(trace: Trace, a: Term, b: Term, kept: Sequence[Hashable]) -> Ter
         # Nothing is used twice, so a fused multiply and sum beats a matrix kernel.
         right = _arranged(trace, b, *batch, [], columns, inner)
         pairs = trace.apply("multiply", composites.insert_axes(trace, left, [-2]), right)
-        product = trace.reduce(table.SUM, pairs, [-1])
+        product = trace.reduce(table.Sum, pairs, [-1])
     sizes = dict(zip([*a.labels, *b.labels], [*a.node.shape, *b.node.shape], strict=True))
     labels = [*(label for (label,) in batch), *rows, *columns]
     return Term(trace.reshape(product, [sizes[label] for label in labels]), labels)
@@ -207,4 +207,4 @@ def _overhanging(trace: Trace, signal: Node, weights: Node, start: dims.Dim, cou
     factors = (composites.widened(trace, x) for x in (values, weights))
     products = trace.apply("multiply", *factors)
     terms = trace.where(is_inside, products, trace.scalar(0, products.dtype))
-    return trace.cast(trace.reshape(trace.reduce(table.SUM, terms, [1]), [count]), signal.dtype)
+    return trace.cast(trace.reshape(trace.reduce(table.Sum, terms, [1]), [count]), signal.dtype)

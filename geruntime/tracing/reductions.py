@@ -9,7 +9,6 @@ import numpy as np
 from geruntime.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from geruntime.graph import composites, table
 from geruntime.graph.ir import Node
-from geruntime.graph.table import Op
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.arguments import as_ints, dtype_argument, lenient_axis, lift
 from geruntime.tracing.handlers import HANDLERS, handles
@@ -52,7 +51,7 @@ def accumulator(dtype: DType) -> DType:
 
 
 def _accumulate(
-    op: Op,
+    op: type[table.Reduce],
     trace: Trace,
     a: Any,
     axis: Any = None,
@@ -67,13 +66,13 @@ def _accumulate(
     return _finish(trace, a, trace.cast(total, wanted), axes, keepdims, out)
 
 
-def _require_elements(trace: Trace, op: Op, x: Node, axes: tuple[int, ...]) -> None:
+def _require_elements(trace: Trace, op: type[table.Reduce], x: Node, axes: tuple[int, ...]) -> None:
     for axis in axes:
         trace.require_at_most(1, x.shape[axis], f"an empty axis of shape {{}} has no {op.name}", x.shape)
 
 
 def _extreme(
-    op: Op, trace: Trace, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False
+    op: type[table.Reduce], trace: Trace, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False
 ) -> Tracer:
     x = lift(trace, a)
     axes = _axes(trace, x, lenient_axis(x.rank, axis))
@@ -81,14 +80,22 @@ def _extreme(
     return _finish(trace, a, trace.reduce(op, x, axes), axes, keepdims, out)
 
 
-def _truth(op: Op, trace: Trace, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Tracer:
+def _truth(
+    op: type[table.Reduce], trace: Trace, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False
+) -> Tracer:
     x = trace.cast(lift(trace, a), BOOL)
     axes = _axes(trace, x, lenient_axis(x.rank, axis))
     return _finish(trace, a, trace.reduce(op, x, axes), axes, keepdims, out)
 
 
 def _arg_extreme(
-    op: Op, trace: Trace, a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False
+    op: type[table.Reduce],
+    trace: Trace,
+    a: Any,
+    axis: int | None = None,
+    out: Any = None,
+    *,
+    keepdims: bool = False,
 ) -> Tracer:
     x = lift(trace, a)
     if (axis := lenient_axis(x.rank, axis)) is None:
@@ -141,13 +148,13 @@ def _norm(trace: Trace, x: Any, ord: Any = None, axis: Any = None, keepdims: boo
     if axis is not None and len(axes) not in (1, 2):
         trace.fail(f"a norm is taken over one axis or two, not {len(axes)}")
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
-        result = trace.apply("sqrt", trace.reduce(table.SUM, trace.apply("multiply", wide, wide), axes))
+        result = trace.apply("sqrt", trace.reduce(table.Sum, trace.apply("multiply", wide, wide), axes))
     elif ord in (1, np.inf, -np.inf) and len(axes) == 1:
-        op = {1: table.SUM, np.inf: table.MAX, -np.inf: table.MIN}[ord]
+        op = {1: table.Sum, np.inf: table.Max, -np.inf: table.Min}[ord]
         result = trace.reduce(op, trace.apply("absolute", wide), axes)
-        if op is table.MIN:
+        if op is table.Min:
             _require_elements(trace, op, source, axes)
-        elif op is table.MAX:  # of nothing, it is 0
+        elif op is table.Max:  # of nothing, it is 0
             result = trace.apply("maximum", result, trace.scalar(0, wide.dtype))
     else:
         trace.refuse(f"ord={ord!r} over {len(axes)} axes cannot be traced")
@@ -157,12 +164,12 @@ def _norm(trace: Trace, x: Any, ord: Any = None, axis: Any = None, keepdims: boo
 @handles(np.count_nonzero)
 def _count_nonzero(trace: Trace, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     is_set = laid_out_like(trace, trace.cast(lift(trace, a), BOOL), a)
-    return _accumulate(table.SUM, trace, is_set, axis, keepdims=keepdims)
+    return _accumulate(table.Sum, trace, is_set, axis, keepdims=keepdims)
 
 
 @handles(np.ptp)
 def _peak_to_peak(trace: Trace, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tracer:
-    ends = (_extreme(op, trace, a, axis, keepdims=keepdims) for op in (table.MAX, table.MIN))
+    ends = (_extreme(op, trace, a, axis, keepdims=keepdims) for op in (table.Max, table.Min))
     return call_ufunc(trace, np.subtract, *ends)
 
 
@@ -171,7 +178,7 @@ def _nansum(trace: Trace, a: Tracer, axis: Any = None, *, keepdims: bool = False
     x = a.node
     if x.dtype.kind in "fc":
         x = trace.where(trace.apply("isnan", x), trace.scalar(0, x.dtype), x)
-    return _accumulate(table.SUM, trace, laid_out_like(trace, x, a), axis, keepdims=keepdims)
+    return _accumulate(table.Sum, trace, laid_out_like(trace, x, a), axis, keepdims=keepdims)
 
 
 @handles(np.nanmean)
@@ -198,14 +205,14 @@ def _along_first_axis(handler: Callable[..., Any]) -> Callable[..., Any]:
 
 
 for _name, _handler, _ufunc in [
-    ("sum", partial(_accumulate, table.SUM), np.add),
-    ("prod", partial(_accumulate, table.PROD), np.multiply),
-    ("max", partial(_extreme, table.MAX), np.maximum),
-    ("min", partial(_extreme, table.MIN), np.minimum),
-    ("any", partial(_truth, table.MAX), np.logical_or),
-    ("all", partial(_truth, table.MIN), np.logical_and),
-    ("argmax", partial(_arg_extreme, table.MAX), None),
-    ("argmin", partial(_arg_extreme, table.MIN), None),
+    ("sum", partial(_accumulate, table.Sum), np.add),
+    ("prod", partial(_accumulate, table.Prod), np.multiply),
+    ("max", partial(_extreme, table.Max), np.maximum),
+    ("min", partial(_extreme, table.Min), np.minimum),
+    ("any", partial(_truth, table.Max), np.logical_or),
+    ("all", partial(_truth, table.Min), np.logical_and),
+    ("argmax", partial(_arg_extreme, table.Max), None),
+    ("argmin", partial(_arg_extreme, table.Min), None),
     ("var", partial(_spread, False), None),
     ("std", partial(_spread, True), None),
 ]:

@@ -16,6 +16,7 @@ from geruntime.core.errors import UnsupportedError
 from geruntime.graph.builder import Builder
 from geruntime.graph.ir import Node, Origin
 from geruntime.graph.reference_ops import Array
+from geruntime.graph.table import Constant
 
 # Cython names its frames' files from the root of the source tree.
 _OWN_FOLDERS = (f"{Path(__file__).parents[1]}/", "geruntime/")
@@ -121,7 +122,7 @@ class Trace(Builder):
             self.refuse(f"a {type(value).__name__} of {array.dtype} cannot be traced")
         array = array.astype(as_dtype(array.dtype.newbyteorder("=")).numpy, copy=False)
         earlier = self._copies.get(id(value)) if array.ndim else None
-        if earlier is None or not _identical(earlier.attributes["value"], array):
+        if earlier is None or not _holds(earlier, array):
             earlier = self._copies[id(value)] = self.constant(array.copy(order="C"))
         return earlier
 
@@ -157,5 +158,7 @@ class Traced:
         self.last_node = node
 
 
-def _identical(a: Array, b: Array) -> bool:
+def _holds(constant: Node, b: Array) -> bool:
+    assert isinstance(constant.op, Constant)
+    a = constant.op.value
     return a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes()

@@ -138,7 +138,7 @@ class Tracer(Traced):
         chain = self.chain.extended(parent, node, is_read_only=is_read_only)
         if self.is_scalar:
             return laid_out_like(self.trace, node)
-        if node.op is table.RESHAPE and chain.strides(self.memory) is None:
+        if isinstance(node.op, table.Reshape) and chain.strides(self.memory) is None:
             if all(isinstance(size, int) for size in parent.shape):
                 return Tracer(self.trace, Memory(node))
             self.memory.protection = self.memory.protection or _MAY_BE_A_VIEW

@@ -12,6 +12,7 @@ from geruntime.core.errors import GeTypeError
 from geruntime.graph import composites, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.ir import Node
+from geruntime.graph.op import OPS
 from geruntime.graph.reference_ops import largest_finite
 from geruntime.tracing.arguments import dtype_argument, lift
 from geruntime.tracing.handlers import handles
@@ -58,8 +59,8 @@ def _absolute(b: Builder, x: Node) -> Node:
 
 
 def _power(b: Builder, base: Node, exponent: Node) -> Node:
-    if exponent.op is table.CONSTANT:
-        value = exponent.attributes["value"]
+    if isinstance(exponent.op, table.Constant):
+        value = exponent.op.value
         if base.dtype.kind == "i" and (value < 0).any():
             b.fail("integers to negative integer powers are not allowed")
         if not exponent.rank and value == 0.5:
@@ -100,7 +101,7 @@ def call_ufunc(
 ) -> Tracer:
     """Trace `ufunc(*values)`."""
     name = ufunc.__name__
-    if getattr(np, name, None) is not ufunc or (name not in _LOWERINGS and name not in table.OPS):
+    if getattr(np, name, None) is not ufunc or (name not in _LOWERINGS and name not in OPS):
         trace.refuse("this call cannot be traced")
     if name in _COMPARISONS and any(isinstance(value, int) and isinstance(value, Tracer) for value in values):
         values = _as_exact_integers(trace, values)

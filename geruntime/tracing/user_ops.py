@@ -7,7 +7,8 @@ from typing import Any
 from geruntime.core.dtypes import FLOAT64
 from geruntime.core.errors import GeTypeError, GeValueError
 from geruntime.graph.ir import Node
-from geruntime.graph.table import OPERAND_NAMES, OPS, Kind, Op
+from geruntime.graph.op import OPS
+from geruntime.graph.table import OPERAND_NAMES, Function
 from geruntime.tracing.primitives import traceable
 from geruntime.tracing.promotion import Operands
 from geruntime.tracing.trace import Trace
@@ -22,14 +23,14 @@ def register_op(name: str, *, c: str, numpy: Callable[..., Any]) -> Callable[...
     """
     if not isinstance(name, str) or not isinstance(c, str) or not callable(numpy):
         raise GeTypeError("register_op takes a name, c= as a string and numpy= as a function")
-    if name in OPS and OPS[name].expression is None:
+    if name in OPS and not (isinstance(earlier := OPS[name], Function) and earlier.expression is not None):
         raise GeValueError(f"{name!r} is a built-in op; choose another name")
     arity = getattr(numpy, "nin", None) or sum(
         parameter.default is parameter.empty for parameter in inspect.signature(numpy).parameters.values()
     )
     if not 1 <= arity <= len(OPERAND_NAMES):
         raise GeValueError(f"an op takes 1 to {len(OPERAND_NAMES)} arrays, but numpy= takes {arity}")
-    op = OPS[name] = Op(name, Kind.ELEMENTWISE, numpy, arity=arity, accepts="f", cost=20, expression=c)
+    op = OPS[name] = Function(name, numpy, arity=arity, accepts="f", cost=20, expression=c)
 
     def apply(*operands: Any) -> Any:
         def build(trace: Trace) -> Node:

@@ -114,8 +114,8 @@ def _end_of(scope: tuple[str, ...], width: int = 28) -> str:
 def _operation(node: Node) -> str:
     """Return an op with its constant scalars: `subtract 1` for x - 1, and `subtract 1,·` for 1 - x."""
     operands = [
-        f"{float(x.attributes['value']):.3g}"
-        if x.op is table.CONSTANT and not x.rank and x.dtype.kind != "c"
+        f"{float(x.op.value):.3g}"
+        if isinstance(x.op, table.Constant) and not x.rank and x.dtype.kind != "c"
         else "·"
         for x in node.inputs[:3]
     ]

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterable
 
-from geruntime.compiler.loop_ir import Action
 from geruntime.compiler.program import Instruction, KernelInstruction, ReferenceInstruction
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Node, Origin
-from geruntime.graph.table import OPS, Kind
+from geruntime.graph.op import OPS, Kind
 from geruntime.views.text import clip, printable
 from geruntime.views.units import format_extents
 
@@ -42,7 +41,7 @@ def nodes_of(instruction: Instruction) -> list[Node]:
     if not isinstance(instruction, KernelInstruction):
         return [instruction.node]
     pairs = zip(instruction.value_nodes, instruction.ir.instructions, strict=True)
-    return list(dict.fromkeys(node for node, inst in pairs if inst.action is not Action.LOAD))
+    return list(dict.fromkeys(node for node, inst in pairs if inst.kind is not Kind.LOAD))
 
 
 def tone_of_nodes(nodes: Iterable[Node]) -> str:

@@ -7,7 +7,7 @@ from itertools import accumulate
 from geruntime.compiler.arena import Allocation
 from geruntime.compiler.program import Space
 from geruntime.core.integers import ceil_div
-from geruntime.graph.table import Kind
+from geruntime.graph.op import Kind
 from geruntime.runtime.plan import Plan
 from geruntime.views.labels import buffer_key, full_type, short_name, tone_of_instruction
 from geruntime.views.markup import (
@@ -37,7 +37,7 @@ def eager_bytes(plan: Plan) -> int:
     return sum(
         math.prod(plan.sizes.shape(node.shape)) * node.dtype.itemsize
         for node in plan.graph.nodes
-        if node.op.kind not in (Kind.SOURCE, Kind.VIEW) and node not in results
+        if node.op.kind not in (Kind.LOAD, Kind.VIEW) and node not in results
     )
 
 

@@ -12,6 +12,7 @@ from geruntime.compiler.program import Buffer, Instruction
 from geruntime.core.integers import ceil_div
 from geruntime.graph import table
 from geruntime.graph.ir import Graph, Node
+from geruntime.graph.op import Kind
 from geruntime.runtime.plan import Plan
 from geruntime.views.labels import (
     instruction_key,
@@ -61,7 +62,7 @@ class Outline:
         sources = {
             node: Box("", "ge-plain", [node], f"box:{node_key(node)}")
             for node in graph.nodes
-            if node.op in (table.INPUT, table.VARIABLE)
+            if isinstance(node.op, table.Input | table.Variable)
         }
         boxes = _kernel_boxes(plan, sources) if plan else _origin_boxes(graph, sources)
         self.top = _in_runs(list(sources.values()), "inputs") + _folded(boxes, 0)
@@ -119,7 +120,7 @@ def _origin_boxes(graph: Graph, sources: dict[Node, Box]) -> list[Box]:
         return (origin.file, origin.line) if origin.line else origin.scope
 
     owners, boxes = dict(sources), []
-    computed = (node for node in graph.nodes if node.op.kind is not table.Kind.SOURCE)
+    computed = (node for node in graph.nodes if node.op.kind is not Kind.LOAD)
     for _, group in groupby(computed, place):
         run = list(group)
         for start in range(0, len(run), MAX_ROWS_OF_A_LINE):
@@ -170,9 +171,7 @@ def _with_views(instruction: Instruction) -> list[Node]:
     nodes = nodes_of(instruction)
     for node in nodes:
         nodes += [
-            x
-            for x in dict.fromkeys(node.inputs)
-            if x.op.kind is table.Kind.VIEW and x not in (*nodes, *stored)
+            x for x in dict.fromkeys(node.inputs) if x.op.kind is Kind.VIEW and x not in (*nodes, *stored)
         ]
     return nodes
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from geruntime.graph import table
 from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Graph
+from geruntime.graph.op import Kind
 from geruntime.runtime.introspection import definition_of, last_plan_of
 from geruntime.runtime.model import Model
 from geruntime.runtime.plan import Plan
@@ -35,7 +36,7 @@ def signature(graph: Graph) -> str:
 
 def count_ops(graph: Graph) -> int:
     """Return the number of nodes that are neither inputs nor constants."""
-    return sum(node.op.kind is not table.Kind.SOURCE for node in graph.nodes)
+    return sum(node.op.kind is not Kind.LOAD for node in graph.nodes)
 
 
 def graph_html(graph: Graph) -> Html:
@@ -56,14 +57,14 @@ def graph_summary(graph: Graph) -> str:
         for role, nodes in (("input", graph.inputs), ("output", graph.outputs))
         for name, node in nodes.items()
     ]
-    ops = Counter(node.op.name for node in graph.nodes if node.op.kind is not table.Kind.SOURCE)
+    ops = Counter(node.op.name for node in graph.nodes if node.op.kind is not Kind.LOAD)
     tally = ", ".join(f"{number:,} {printable(name)}" for name, number in ops.most_common())
     totals = f"{count(ops.total(), 'op')}, and {format_bytes(_constant_bytes(graph))} of constants"
     return "\n".join([columns(["", "name", "type"], ends), totals, textwrap.fill(tally, 100)])
 
 
 def _constant_bytes(graph: Graph) -> int:
-    constants = (node for node in graph.nodes if node.op is table.CONSTANT)
+    constants = (node for node in graph.nodes if isinstance(node.op, table.Constant))
     return sum(math.prod(NO_SIZES.shape(node.shape)) * node.dtype.itemsize for node in constants)
 
 

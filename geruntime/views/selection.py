@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from geruntime.compiler.program import Buffer, Instruction, Space
 from geruntime.graph.ir import Graph, Node
-from geruntime.graph.table import Kind
+from geruntime.graph.op import Kind
 from geruntime.runtime.plan import Kernel, Plan
 from geruntime.views.code import python_html
 from geruntime.views.graph import Mark

@@ -190,7 +190,7 @@ class ModelExplorer(Frame):
             return
         node = self._valued = self._selection.node
         self._set_value(Picture(note("Computing…")))
-        if self._feeds is None and node.op is not table.CONSTANT:
+        if self._feeds is None and not isinstance(node.op, table.Constant):
             self._set_value(Picture(note("Values need the model's inputs: %npu inspect model, feeds")))
             return
         try:

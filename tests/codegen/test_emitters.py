@@ -7,7 +7,7 @@ import pytest
 import geruntime as ge
 from geruntime.codegen.api_call import ApiCall, registered
 from geruntime.devices.cpu.sweeps import API_CALLS
-from geruntime.graph.table import OPS
+from geruntime.graph.op import OPS
 from tests.plans import cases, checked_plan, normal
 
 

@@ -55,7 +55,7 @@ def test_packed_weights_are_held_once_and_can_still_be_read(transposed):
     x = normal(2, 301 if transposed else 300)
     b = Builder()
     constant = b.constant(weights.copy())
-    original = weakref.ref(constant.attributes["value"].base)
+    original = weakref.ref(constant.op.value.base)
     operand = b.transpose(constant, [1, 0]) if transposed else constant
     graph = b.finish({"y": b.matmul(b.input("x", FLOAT32, x.shape), operand)}, {"w": constant})
     model = ge.compile(graph)

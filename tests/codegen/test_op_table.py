@@ -6,9 +6,10 @@ import pytest
 import geruntime as ge
 from geruntime.core.dtypes import DTYPES, FLOAT64
 from geruntime.graph.builder import Builder
+from geruntime.graph.op import OPS
 from geruntime.graph.reference import run_reference
 from geruntime.graph.reference_ops import cast, is_narrow, widen
-from geruntime.graph.table import CAST, OPS, WHERE, Kind
+from geruntime.graph.table import Function
 
 EDGES = [
     0,
@@ -37,7 +38,7 @@ EDGES = [
     1e-7,
 ]
 EDGES += [65520, 2**31, -(2**31), 2**63, -(2**63), 1e30, -1e30, 1 + 2**-8 + 2**-40, np.inf, -np.inf, np.nan]
-ELEMENTWISE = [op for op in OPS.values() if op.kind is Kind.ELEMENTWISE and op not in (CAST, WHERE)]
+ELEMENTWISE = [op for op in OPS.values() if isinstance(op, Function)]
 APPROXIMATE = {op for op in ELEMENTWISE if op.cost >= 20} - {
     OPS[x] for x in ("floor_divide", "remainder", "fmod")
 }

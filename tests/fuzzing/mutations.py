@@ -7,7 +7,7 @@ import numpy as np
 from google.protobuf.descriptor import FieldDescriptor
 from onnx import AttributeProto, TensorProto, defs, helper, numpy_helper
 
-from geruntime.graph.table import OPS
+from geruntime.graph.op import OPS
 from geruntime.onnx.ops import RULES
 
 EXTREMES = (

@@ -10,9 +10,10 @@ from safetensors import safe_open
 
 import geruntime as ge
 from geruntime.graph.feeds import bind_sizes
+from geruntime.graph.op import OPS, Kind
 from geruntime.graph.records import read_graph, write_graph
 from geruntime.graph.reference import each_value
-from geruntime.graph.table import OPS, Kind, Op
+from geruntime.graph.table import Function
 from tests.edited_files import edit_model
 from tests.lab.onnx_models import RESHAPE, two_blocks
 from tests.plans import normal
@@ -76,7 +77,7 @@ def test_the_elementwise_ops_of_version_1_keep_their_names():
 
 
 def test_that_file_has_every_op_with_parameters():
-    """A new op of this sort needs a case in graph/records.py, and a file of its own here."""
+    """A new op of this sort needs a file of its own here."""
     with safe_open(VERSION_1, "numpy") as file:
         saved = {record["op"] for record in json.loads(file.metadata()["geruntime.model"])["graph"]["nodes"]}
     assert {name for name, op in OPS.items() if op.kind is not Kind.ELEMENTWISE} - saved == {
@@ -152,7 +153,7 @@ def test_an_onnx_model_whose_feeds_decide_a_shape(path):
 
 
 def test_a_user_op_is_saved_by_name(path, monkeypatch):
-    monkeypatch.setitem(OPS, "scaled", Op("scaled", Kind.ELEMENTWISE, expression=""))
+    monkeypatch.setitem(OPS, "scaled", Function("scaled", abs, expression=""))
     scaled = ge.register_op("scaled", c="x * 1234", numpy=lambda x: x * 1234)
     ge.compile(ge.trace(lambda x: scaled(x), np.ones(1))).save(path)
     assert b"* 1234" not in path.read_bytes()

@@ -143,7 +143,7 @@ def test_padding_is_numpys_however_wide(mode):
 def test_what_windows_slide_over_is_computed_once():
     b, x = Builder(), normal(5, 40)
     windows = b.slide(b.apply("exp", b.input("x", as_dtype("float32"), x.shape)), 1, 4, step=2, dilation=3)
-    model = ge.compile(b.finish({"y": b.reduce(table.MAX, windows, [2])}))
+    model = ge.compile(b.finish({"y": b.reduce(table.Max, windows, [2])}))
     expected = np.lib.stride_tricks.sliding_window_view(np.exp(x), 10, axis=1)[:, ::2, ::3].max(
         2, keepdims=True
     )
@@ -169,7 +169,7 @@ def test_running_sums_along_each_axis(dtype):
 def test_a_long_running_sum_does_not_stall():
     b, x = Builder(), np.full(300_000, 0.1, np.float32)
     node = b.input("x", as_dtype("float32"), x.shape)
-    shares = b.apply("divide", node, b.reduce(table.SUM, node, [0]))
+    shares = b.apply("divide", node, b.reduce(table.Sum, node, [0]))
     np.testing.assert_allclose(ge.compile(b.finish({"y": b.cumsum(shares, 0)}))(x)[-1], 1, rtol=1e-6)
 
 

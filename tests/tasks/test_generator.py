@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import geruntime as ge
-from geruntime.graph.table import OPS
+from geruntime.graph.op import OPS
 from geruntime.tasks import generator, task_def
 from geruntime.tasks.definitions import Point, Region, TaskType
 from tests.arena_checker import check_arena
@@ -93,7 +93,7 @@ def test_two_streams_really_overlap(set_threads, monkeypatch):
         return x
 
     for name in ("sin", "cos"):
-        monkeypatch.setitem(OPS, name, replace(OPS[name], reference=meet))
+        monkeypatch.setitem(OPS, name, replace(OPS[name], numpy=meet))
     x = np.ones(3, np.complex64)
     assert [y.tolist() for y in ge.jit(lambda x: (np.sin(x), np.cos(x)), streams=2)(x)] == [[1, 1, 1]] * 2
 

@@ -4,8 +4,8 @@ from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import registered
 from geruntime.codegen.memory_calls import MemoryCall
 from geruntime.codegen.source import indented
-from geruntime.compiler.loop_ir import Action
 from geruntime.graph.dims import when_large
+from geruntime.graph.op import Kind
 from geruntime.transfer.permutations import TransposeType, transpose_type
 
 
@@ -16,7 +16,7 @@ class TransposeCall(MemoryCall):
     def parse(self) -> None:
         super().parse()
         schedule = self.frame.schedule
-        self.is_load = self.inst.action is Action.LOAD
+        self.is_load = self.inst.kind is Kind.LOAD
         loops = [axis for axis in range(len(self.access.strides)) if self.access.strides[axis] != 0]
         in_memory = sorted(loops, key=lambda axis: abs(when_large(self.access.strides[axis])), reverse=True)
         in_kernel = sorted(loops, key=lambda axis: axis == schedule.vector_axis)

@@ -7,6 +7,7 @@ from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
 from geruntime.codegen.elementwise_calls import rounded
 from geruntime.codegen.softmax import may_drop_nan
+from geruntime.graph import table
 
 
 @registered("reduce")
@@ -21,13 +22,13 @@ class ReduceCall(ApiCall):
 
     def parse(self) -> None:
         frame, op, dtype = self.frame, self.inst.op, self.inst.dtype
-        assert op is not None
+        assert isinstance(op, table.Reduce)
         schedule, register = frame.schedule, vocabulary.register(dtype)
         self.is_across = schedule.is_across
         self.is_row = schedule.vector_axis in frame.ir.inner
         is_compensated = schedule.is_compensated(self.number)
         self.is_stretched = is_compensated or self.is_across
-        combiner = "larger" if may_drop_nan(frame.ir, self.number) else vocabulary.COMBINERS[op]
+        combiner = "larger" if may_drop_nan(frame.ir, self.number) else op.combiner
         traits = f"{register}, ge_{combiner}_{register}, {vocabulary.identity(op, dtype)}"
 
         frame.include("reduce.h")

@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 from geruntime.codegen import elementwise_calls, scan_call  # noqa: F401 (they register themselves)
 from geruntime.codegen.api_call import API_CALLS, call_name, write_calls
 from geruntime.codegen.frame import Frame
-from geruntime.compiler.loop_ir import Action
 from geruntime.compiler.schedule import Case, Sweep, assumed
 from geruntime.devices.cpu import matmul_call, memory_calls  # noqa: F401
 from geruntime.devices.cpu.reduce_call import ReduceCall
+from geruntime.graph.op import Kind
 
 # Unrolling made the short sweeps of layer norm and softmax 10 to 25% faster. Longer ones only compile slower.
 MAX_UNROLLED_INSTRUCTIONS = 10
@@ -32,7 +32,7 @@ def write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
 def _split_condition(frame: Frame, sweep: Sweep, phase: int) -> str:
     if frame.schedule.reductions(sweep):
         return f"phase == {phase}"
-    stores = frame.ir.instructions[sweep.computed[-1]].action is Action.STORE
+    stores = frame.ir.instructions[sweep.computed[-1]].kind is Kind.STORE
     # Every part knows the row's results, and one stores them.
     return "part == 0" if stores and not frame.ir.inner <= set(sweep.loops) else ""
 
@@ -48,7 +48,7 @@ def _write_prefetches(frame: Frame, sweep: Sweep) -> None:
         (access,) = ir.instructions[number].accesses
         if access.strides[schedule.vector_axis] != 1 or access.strides[row] == 0:
             continue
-        if ir.instructions[number].action is Action.STORE:
+        if ir.instructions[number].kind is Kind.STORE:
             frame.write(f"{prefetch}({frame.address(access)}, 1);")
         else:
             frame.write(f"{prefetch}({frame.address(access, {row: f'(i{row} + 1)'})}, 0);")

@@ -1,7 +1,6 @@
 """The emitters that differ on a GPU. Loads, stores, casts and all the arithmetic are the CPU's own."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import ml_dtypes
 
@@ -9,13 +8,13 @@ from geruntime.codegen import elementwise_calls, memory_calls, scan_call, vocabu
 from geruntime.codegen.api_call import API_CALLS, ApiCall, call_name
 from geruntime.codegen.elementwise_calls import rounded
 from geruntime.codegen.source import INDENT
-from geruntime.compiler.loop_ir import Access, Action
+from geruntime.compiler.loop_ir import Access
 from geruntime.compiler.schedule import Case
 from geruntime.core.dtypes import FLOAT32, HIFLOAT8, DType
 from geruntime.devices.cuda.cases import tile_width
 from geruntime.devices.cuda.frame import ThreadFrame
 from geruntime.graph import dims, table
-from geruntime.graph.table import Kind, Op
+from geruntime.graph.op import Kind, Op
 
 
 class ThreadCall(ApiCall):
@@ -56,7 +55,7 @@ class TransposeCall(ThreadCall):
     def emit(self) -> None:
         frame, name = self.frame, self.inst.dtype.name
         column = f"{frame.staged_address(self.number)}, {tile_width(frame.layout)}"
-        if self.inst.action is Action.LOAD:
+        if self.inst.kind is Kind.LOAD:
             frame.define(self.number, f"ge_load_strided_{name}({column}, {frame.lane_count})", "load")
         else:
             frame.write(
@@ -123,10 +122,10 @@ class ReduceCall(ThreadCall):
 
     def parse(self) -> None:
         frame, op, dtype = self.frame, self.inst.op, self.inst.dtype
-        assert op is not None
+        assert isinstance(op, table.Reduce)
         self.register = register = vocabulary.register(dtype)
         self.combine, self.identity = (
-            f"ge_{vocabulary.COMBINERS[op]}_{register}",
+            f"ge_{op.combiner}_{register}",
             vocabulary.identity(op, dtype),
         )
         self.is_row = frame.schedule.vector_axis in frame.ir.inner
@@ -134,7 +133,7 @@ class ReduceCall(ThreadCall):
         definition = f"GE_DEFINE_TOTAL({self.type}, {register}, {self.combine}, {self.identity})"
         # A row that fits in shared memory leaves each thread too few terms to lose accuracy.
         if (
-            op is table.SUM
+            isinstance(op, table.Sum)
             and dtype.kind == "f"
             and not (frame.schedule.case is Case.ROWS and frame.layout.kept)
         ):
@@ -178,18 +177,13 @@ class ReduceCall(ThreadCall):
         return f"ge_reduce_team<{str(is_row).lower()}>({operands})"
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@dataclass(frozen=True)
 class Conversion(Op):
     """The cast of a copy. A float under 32 bits comes out as its code, which spares decoding it again."""
 
     target: DType
     saturates: bool
-
-
-@cache
-def conversion(target: DType, saturates: bool) -> Conversion:
-    """Return the op of an instruction that converts to `target`."""
-    return Conversion("convert", Kind.ELEMENTWISE, target=target, saturates=saturates)
+    name, kind = "convert", Kind.ELEMENTWISE
 
 
 class ConvertCall(ApiCall):

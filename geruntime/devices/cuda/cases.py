@@ -6,11 +6,12 @@ The schedule and the tile planner are the CPU's. A vector is the few elements th
 from collections.abc import Sequence
 
 from geruntime.compiler.cases import schedules_for
-from geruntime.compiler.loop_ir import Action, LoopIR
+from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.options import Target
 from geruntime.compiler.schedule import Case, Schedule, Sweep, ordered
 from geruntime.compiler.tile_layout import TileLayout, lay_out
 from geruntime.core.integers import round_up
+from geruntime.graph.op import Kind
 
 WARP = 32
 BLOCK = 256
@@ -55,7 +56,7 @@ def cases_for(ir: LoopIR) -> list[TileLayout]:
             return [plain]
         return [staged] if known == sides else [staged, plain]
 
-    if ir.numbers(Action.SCAN):  # one thread walks a whole row, and keeps nothing
+    if ir.numbers(Kind.SCAN):  # one thread walks a whole row, and keeps nothing
         walked = schedule(Case.SPLIT_ROWS if vector in ir.inner else Case.COLUMNS)
         walked.case = Case.ROWS if vector in ir.inner else Case.COLUMNS
         return [TileLayout(walked)]
@@ -94,11 +95,11 @@ def transposed_tile(layout: TileLayout, turns: int) -> list[int]:
 def fetched(schedule: Schedule) -> list[int]:
     """Return the loads that a thread starts all at once, into slots of its own, before it needs the first."""
     ir = schedule.ir
-    if schedule.case not in (Case.MAP, Case.ROWS) or ir.product is not None or ir.numbers(Action.SCAN):
+    if schedule.case not in (Case.MAP, Case.ROWS) or ir.product is not None or ir.numbers(Kind.SCAN):
         return []
     return [
         number
-        for number in ir.numbers(Action.LOAD)
+        for number in ir.numbers(Kind.LOAD)
         if len(ir.axes_of[number]) == len(ir.extents)
         and ir.instructions[number].accesses[0].strides[schedule.vector_axis] == 1
         and ir.instructions[number].dtype.kind != "c"

@@ -5,11 +5,11 @@ from functools import cache, lru_cache
 from typing import Any
 
 from geruntime.codegen.source import KernelSource
-from geruntime.compiler.loop_ir import Access, Action, LoopInstruction, LoopIR
+from geruntime.compiler.loop_ir import Access, LoopInstruction, LoopIR
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.core.dtypes import DType, as_dtype
 from geruntime.core.tensor import Tensor, empty
-from geruntime.devices.cuda.calls import conversion
+from geruntime.devices.cuda.calls import Conversion
 from geruntime.devices.cuda.cases import cases_for
 from geruntime.devices.cuda.compiler import CudaCompiler
 from geruntime.devices.cuda.dialect import emit_kernel
@@ -18,6 +18,7 @@ from geruntime.devices.cuda.kernel_call import KernelCall, Pointer
 from geruntime.devices.cuda.tiling import choose_blocks
 from geruntime.graph import dims
 from geruntime.graph.dims import Dim, Sizes
+from geruntime.graph.op import Kind
 from geruntime.graph.reference_ops import is_narrow
 from geruntime.transfer.layouts import TensorLayout, layout_of, subcopies
 
@@ -58,14 +59,12 @@ def copy_ir(dst: DType, src: DType, saturate: bool, axes: Sequence[Axis]) -> tup
         tuple(named(f"s{side}{a}", x[side], is_literal=x[side] in (0, 1)) for a, x in enumerate(axes))
         for side in (1, 2)
     )
-    instructions = [LoopInstruction(Action.LOAD, src, accesses=(Access(0, source),))]
+    instructions = [LoopInstruction(Kind.LOAD, src, accesses=(Access(0, source),))]
     if dst is not src or saturate:
         coded = _unsigned(dst.itemsize) if is_narrow(dst) else dst
-        instructions.append(LoopInstruction(Action.APPLY, coded, conversion(dst, saturate), (0,)))
+        instructions.append(LoopInstruction(Kind.ELEMENTWISE, coded, Conversion(dst, saturate), (0,)))
     instructions.append(
-        LoopInstruction(
-            Action.STORE, instructions[-1].dtype, None, (len(instructions) - 1,), (Access(1, to),)
-        )
+        LoopInstruction(Kind.STORE, instructions[-1].dtype, None, (len(instructions) - 1,), (Access(1, to),))
     )
     return LoopIR(extents, frozenset(), tuple(instructions)), Sizes(values)
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from geruntime.codegen.api_call import write_calls
 from geruntime.codegen.source import UNNAMED, KernelSource, function
-from geruntime.compiler.loop_ir import Action
 from geruntime.compiler.schedule import Case, Sweep
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.devices.cuda.calls import TransposeCall, call_for
 from geruntime.devices.cuda.cases import BLOCK
 from geruntime.devices.cuda.frame import ThreadFrame
+from geruntime.graph.op import Kind
 
 
 def emit_kernel(cases: Sequence[TileLayout]) -> KernelSource:
@@ -65,7 +65,7 @@ def _write_transposed(frame: ThreadFrame) -> None:
     """Take one tile after another, each arriving in one slot of its queue while the other slot is computed on."""
     schedule, units = frame.schedule, frame.field("units")
     staged = [TransposeCall(frame, number) for number in frame.layout.staged]
-    loads = [call for call in staged if call.inst.action is Action.LOAD]
+    loads = [call for call in staged if call.inst.kind is Kind.LOAD]
     with frame.block("const auto fetch = [&](uint32_t unit, int slot)", "};"):
         frame.spans("unit")
         frame.pin(schedule.around, is_shared=False)
@@ -88,7 +88,7 @@ def _write_sweep(frame: ThreadFrame, sweep: Sweep, phase: int) -> None:
     condition = ""
     if is_split and frame.schedule.reductions(sweep):
         condition = f"phase == {phase}"
-    elif ir.inner and any(call.inst.action is Action.STORE for call in calls):
+    elif ir.inner and any(call.inst.kind is Kind.STORE for call in calls):
         # Every thread of a team, and every part, knows a row's results. One of them stores those.
         alone = f" && {frame.team()}.leads(){' && part == 0' if is_split else ''}"
         condition = "live" if ir.inner <= set(sweep.loops) else f"live{alone}"

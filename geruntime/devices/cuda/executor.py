@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from geruntime.compiler.loop_ir import Action
 from geruntime.core.descriptors import RtTensor
 from geruntime.core.errors import GeIndexError
 from geruntime.core.memory import Allocator
@@ -20,6 +19,7 @@ from geruntime.core.tensor import Tensor, allocate
 from geruntime.devices.cuda.driver import DEFAULT_STREAM, Resource, api, call
 from geruntime.devices.cuda.kernel_call import KernelCall, Pointer
 from geruntime.devices.cuda.tiling import BlockTiling
+from geruntime.graph.op import Kind
 from geruntime.graph.reference import evaluate
 from geruntime.graph.reference_ops import index_error
 from geruntime.tasks.definitions import (
@@ -63,7 +63,7 @@ class GraphExecutor:
         self._gathers = {
             number
             for number, task in enumerate(self._tasks)
-            if isinstance(task, KernelTask) and task.instruction.ir.numbers(Action.GATHER)
+            if isinstance(task, KernelTask) and task.instruction.ir.numbers(Kind.GATHER)
         }
         self._stages = self._cut()
         # On the GPU from the first run on.

@@ -4,10 +4,11 @@ import itertools
 import math
 from typing import NamedTuple
 
-from geruntime.compiler.loop_ir import Action, LoopIR
+from geruntime.compiler.loop_ir import LoopIR
 from geruntime.core.dtypes import FLOAT32, FLOAT64, DType
 from geruntime.graph import dims
 from geruntime.graph.dims import Sizes
+from geruntime.graph.op import Kind
 
 # One call covers one batch axis. With more calls than this, the generated loop takes the product.
 MAX_CALLS = 1024
@@ -46,7 +47,7 @@ def plan_gemm(ir: LoopIR, sizes: Sizes) -> Gemm | None:
     """Return the calls for the product of `ir`, or None if it has none that cuBLAS can compute."""
     if ir.product is None or ir.instructions[ir.product].dtype not in (FLOAT32, FLOAT64):
         return None
-    if [inst.action for inst in ir.instructions] == [Action.MATMUL, Action.STORE]:
+    if [inst.kind for inst in ir.instructions] == [Kind.MATMUL, Kind.STORE]:
         (store,) = ir.instructions[1].accesses
         gemm = _plan(ir, sizes, store.operand, store.strides, is_stored=True)
         if gemm and not gemm.matrices[2].is_transposed:

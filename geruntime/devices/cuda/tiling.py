@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from geruntime.compiler.loop_ir import Action
 from geruntime.compiler.schedule import Case
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.compiler.tiling import Tiling
@@ -14,6 +13,7 @@ from geruntime.devices.cuda import cases as limits
 from geruntime.devices.cuda.cases import BLOCK, TILE_THREADS, WARP, transposed_tile
 from geruntime.devices.cuda.gemm import Gemm, plan_gemm
 from geruntime.graph.dims import Sizes
+from geruntime.graph.op import Kind
 
 # This many blocks keep a multiprocessor busy. Past that, each thread takes more vectors, or each block more tiles.
 BLOCKS_PER_PROCESSOR = 8
@@ -59,7 +59,7 @@ class BlockTiling(Tiling):
     def tile_bytes(self) -> int:
         """The shared memory of a block: its tiles, and then the place where the warps of a team meet."""
         stride, size = self._team
-        meeting = self.layout.schedule.ir.numbers(Action.REDUCE) if size > 1 and stride * size > WARP else []
+        meeting = self.layout.schedule.ir.numbers(Kind.REDUCE) if size > 1 and stride * size > WARP else []
         return self.layout.total_bytes(self.tile) + self.block * max(
             map(self._vector_bytes, meeting), default=0
         )
@@ -67,7 +67,7 @@ class BlockTiling(Tiling):
     @cached_property
     def _partials(self) -> dict[str, int]:
         schedule = self.layout.schedule
-        numbers = schedule.ir.numbers(Action.REDUCE) if schedule.case.is_split else []
+        numbers = schedule.ir.numbers(Kind.REDUCE) if schedule.case.is_split else []
         teams = self.units * self.block // self._team[1]
         return {f"partials{n}": round_up(teams * self._vector_bytes(n), 64) for n in numbers}
 
@@ -149,7 +149,7 @@ class _Tiler:
             self._size_transposed()
         elif not self._inner:
             self._size_map()
-        elif self._ir.numbers(Action.SCAN):
+        elif self._ir.numbers(Kind.SCAN):
             self._spread(self._outer, WARP)
             self._spread(self._inner, 1)
         elif schedule.is_across:

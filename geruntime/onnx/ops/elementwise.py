@@ -9,7 +9,7 @@ from geruntime.core.dtypes import BOOL, FLOAT8_E4M3FN, FLOAT8_E5M2, FLOAT8_E8M0,
 from geruntime.graph import composites
 from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import cast
-from geruntime.graph.table import CONSTANT, find_op
+from geruntime.graph.table import Constant, function
 from geruntime.onnx.rules import OnnxBuilder, Static, lowers
 from geruntime.onnx.tensors import dtype_of
 
@@ -27,7 +27,7 @@ _PRIMITIVES = {
 
 
 def _primitive(name: str, b: OnnxBuilder, *operands: Node) -> Node:
-    if find_op(name).arity == 1:
+    if function(name).arity == 1:
         return b.apply(name, *operands)
     return functools.reduce(functools.partial(b.apply, name), operands)
 
@@ -66,8 +66,8 @@ def _bit_shift(b: OnnxBuilder, x: Node, y: Node, *, direction: str) -> Node:
 
 def _fits(x: Node, dtype: DType) -> bool:
     """Tell whether `dtype` is sure to hold each element of x exactly."""
-    if x.op is CONSTANT:
-        return np.array_equal(cast(x.attributes["value"], dtype), x.attributes["value"])
+    if isinstance(x.op, Constant):
+        return np.array_equal(cast(x.op.value, dtype), x.op.value)
     return np.can_cast(x.dtype.numpy, dtype.numpy)
 
 

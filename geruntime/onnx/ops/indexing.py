@@ -3,7 +3,7 @@
 from geruntime.core.dtypes import INT64
 from geruntime.graph import composites, dims
 from geruntime.graph.ir import Node
-from geruntime.graph.table import CONSTANT
+from geruntime.graph.table import Constant
 from geruntime.onnx.rules import OnnxBuilder, Static, lowers
 
 
@@ -31,7 +31,7 @@ def _slice(
 @lowers("Gather")
 def _gather(b: OnnxBuilder, x: Node, indices: Node, *, axis: int) -> Node:
     axis = b.axis(axis, x.rank)
-    if indices.op is CONSTANT and indices.rank == 0:
+    if isinstance(indices.op, Constant) and indices.rank == 0:
         # One known index is a view, which costs nothing and is checked before the run.
         (index,), size = b.ints(indices), x.shape[axis]
         message = f"index {index} is out of bounds for an axis of size {{}}"

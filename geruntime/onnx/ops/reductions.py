@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from geruntime.core.dtypes import INT64
 from geruntime.graph import composites, dims, windows
 from geruntime.graph.ir import Node
-from geruntime.graph.table import CAST, MAX, MIN, PROD, SUM, Op
+from geruntime.graph.table import Cast, Max, Min, Prod, Reduce, Sum
 from geruntime.onnx.ops.elementwise import divide
 from geruntime.onnx.rules import OnnxBuilder, Static, lowers
 
@@ -17,32 +17,32 @@ def _mean(b: OnnxBuilder, x: Node, axes: Sequence[int]) -> Node:
     if x.dtype.kind == "f":
         return composites.mean(b, x, axes)
     # A mean fits its dtype where the sum may not.
-    total = b.reduce(SUM, b.cast(x, INT64) if x.dtype.itemsize < 8 else x, axes)
+    total = b.reduce(Sum, b.cast(x, INT64) if x.dtype.itemsize < 8 else x, axes)
     return divide(b, total, b.scalar(dims.product(x.shape[axis] for axis in axes), total.dtype))
 
 
 def _sum_of_squares(b: OnnxBuilder, x: Node, axes: Sequence[int]) -> Node:
-    return b.reduce(SUM, b.apply("multiply", x, x), axes)
+    return b.reduce(Sum, b.apply("multiply", x, x), axes)
 
 
 def _log_sum_exp(b: OnnxBuilder, x: Node, axes: Sequence[int]) -> Node:
     x = composites.as_floats(b, x)
-    peak = b.reduce(MAX, x, axes)
+    peak = b.reduce(Max, x, axes)
     shift = b.where(b.apply("isfinite", peak), peak, b.scalar(0, x.dtype))
-    total = b.reduce(SUM, b.apply("exp", b.apply("subtract", x, shift)), axes)
+    total = b.reduce(Sum, b.apply("exp", b.apply("subtract", x, shift)), axes)
     return b.apply("add", b.apply("log", total), shift)
 
 
 _REDUCTIONS: dict[str, Reduction] = {
-    "ReduceL1": lambda b, x, axes: b.reduce(SUM, b.apply("absolute", x), axes),
+    "ReduceL1": lambda b, x, axes: b.reduce(Sum, b.apply("absolute", x), axes),
     "ReduceL2": lambda b, x, axes: b.apply("sqrt", _sum_of_squares(b, composites.as_floats(b, x), axes)),
-    "ReduceLogSum": lambda b, x, axes: b.apply("log", b.reduce(SUM, composites.as_floats(b, x), axes)),
+    "ReduceLogSum": lambda b, x, axes: b.apply("log", b.reduce(Sum, composites.as_floats(b, x), axes)),
     "ReduceLogSumExp": _log_sum_exp,
-    "ReduceMax": lambda b, x, axes: b.reduce(MAX, x, axes),
+    "ReduceMax": lambda b, x, axes: b.reduce(Max, x, axes),
     "ReduceMean": _mean,
-    "ReduceMin": lambda b, x, axes: b.reduce(MIN, x, axes),
-    "ReduceProd": lambda b, x, axes: b.reduce(PROD, x, axes),
-    "ReduceSum": lambda b, x, axes: b.reduce(SUM, x, axes),
+    "ReduceMin": lambda b, x, axes: b.reduce(Min, x, axes),
+    "ReduceProd": lambda b, x, axes: b.reduce(Prod, x, axes),
+    "ReduceSum": lambda b, x, axes: b.reduce(Sum, x, axes),
     "ReduceSumSquare": _sum_of_squares,
 }
 
@@ -62,7 +62,7 @@ def _reduce(
 
 
 def _arg_extreme(
-    op: Op, b: OnnxBuilder, x: Node, *, axis: int, keepdims: int, select_last_index: int = 0
+    op: type[Reduce], b: OnnxBuilder, x: Node, *, axis: int, keepdims: int, select_last_index: int = 0
 ) -> Node:
     result = composites.arg_extreme(b, op, x, axis, last=bool(select_last_index))
     return result if keepdims else composites.drop_axes(b, result, [axis])
@@ -70,8 +70,8 @@ def _arg_extreme(
 
 for _op_type, _reduction in _REDUCTIONS.items():
     lowers(_op_type, static="axes", widens=True)(functools.partial(_reduce, _reduction))
-lowers("ArgMax")(functools.partial(_arg_extreme, MAX))
-lowers("ArgMin")(functools.partial(_arg_extreme, MIN))
+lowers("ArgMax")(functools.partial(_arg_extreme, Max))
+lowers("ArgMin")(functools.partial(_arg_extreme, Min))
 
 
 @lowers("CumSum", static="axis")
@@ -92,7 +92,7 @@ def _global_average_pool(b: OnnxBuilder, x: Node) -> Node:
 
 @lowers("GlobalMaxPool")
 def _global_max_pool(b: OnnxBuilder, x: Node) -> Node:
-    return b.reduce(MAX, x, range(2, x.rank))
+    return b.reduce(Max, x, range(2, x.rank))
 
 
 def _softmax_axes(b: OnnxBuilder, x: Node, axis: int) -> Sequence[int]:
@@ -107,32 +107,31 @@ def _softmax(b: OnnxBuilder, x: Node, *, axis: int) -> Node:
 @lowers("LogSoftmax", widens=True)
 def _log_softmax(b: OnnxBuilder, x: Node, *, axis: int) -> Node:
     axes = _softmax_axes(b, x, axis)
-    shifted = b.apply("subtract", x, b.reduce(MAX, x, axes))
+    shifted = b.apply("subtract", x, b.reduce(Max, x, axes))
     return b.apply("subtract", shifted, _log_normalizer(b, shifted, axes))
 
 
 def _log_normalizer(b: OnnxBuilder, shifted: Node, axes: Sequence[int]) -> Node:
     """Return log(sum(exp(shifted))) where the maximum is 0, keeping terms that 1 + them would round away."""
     is_peak = b.apply("equal", shifted, 0)
-    others = b.reduce(SUM, b.where(is_peak, b.scalar(0, shifted.dtype), b.apply("exp", shifted)), axes)
-    peaks = b.reduce(SUM, b.cast(is_peak, shifted.dtype), axes)
+    others = b.reduce(Sum, b.where(is_peak, b.scalar(0, shifted.dtype), b.apply("exp", shifted)), axes)
+    peaks = b.reduce(Sum, b.cast(is_peak, shifted.dtype), axes)
     return b.apply("log1p", b.apply("add", others, b.apply("subtract", peaks, 1)))
 
 
 def _unrounded(x: Node) -> Node:
     """Return what the rule of a narrow float's op widened or rounded."""
-    return x.inputs[0] if x.op is CAST and x.origin.op_type.startswith("Reduce") else x
+    return x.inputs[0] if isinstance(x.op, Cast) and x.origin.op_type.startswith("Reduce") else x
 
 
 @lowers("Log")
 def _log(b: OnnxBuilder, x: Node) -> Node:
     """Take the logarithm, as accurately as LogSoftmax does where the graph spells that op out."""
     total = _unrounded(x)
-    if total.op is SUM and (powers := _unrounded(total.inputs[0])).op.name == "exp":
+    if isinstance(total.op, Sum) and (powers := _unrounded(total.inputs[0])).op.name == "exp":
         (shifted,) = powers.inputs
-        if shifted.op.name == "subtract" and (peak := _unrounded(shifted.inputs[1])).op is MAX:
-            is_own_peak = _unrounded(peak.inputs[0]) is shifted.inputs[0]
-            if is_own_peak and peak.attributes == total.attributes:
-                wide = composites.widened(b, shifted)
-                return b.cast(_log_normalizer(b, wide, total.attributes["axes"]), x.dtype)
+        peak = _unrounded(shifted.inputs[1]) if shifted.op.name == "subtract" else None
+        if peak and peak.op == Max(total.op.axes) and _unrounded(peak.inputs[0]) is shifted.inputs[0]:
+            wide = composites.widened(b, shifted)
+            return b.cast(_log_normalizer(b, wide, total.op.axes), x.dtype)
     return b.apply("log", x)

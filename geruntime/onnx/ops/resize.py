@@ -9,7 +9,7 @@ from geruntime.core.dtypes import FLOAT32, FLOAT64, INT64
 from geruntime.graph import composites
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
-from geruntime.graph.table import SUM
+from geruntime.graph.table import Sum
 from geruntime.onnx.rules import OnnxBuilder, Static, lowers
 
 _RADII = {"linear": 1, "cubic": 2}
@@ -131,10 +131,10 @@ def _interpolated(
     weights = _weights(b, distance, mode, a)
     if exclude_outside:
         weights = b.where(b.apply("equal", taps, inside), weights, b.scalar(0, FLOAT64))
-    weights = b.cast(b.apply("divide", weights, b.reduce(SUM, weights, [1])), x.dtype)
+    weights = b.cast(b.apply("divide", weights, b.reduce(Sum, weights, [1])), x.dtype)
     picked = composites.take(b, x, b.cast(inside, INT64), axis)
     terms = b.apply("multiply", picked, b.reshape(weights, (*weights.shape, *[1] * (x.rank - axis - 1))))
-    return composites.drop_axes(b, b.reduce(SUM, terms, [axis + 1]), [axis + 1])
+    return composites.drop_axes(b, b.reduce(Sum, terms, [axis + 1]), [axis + 1])
 
 
 @lowers("Resize", static="roi scales sizes", widens=True)

@@ -7,11 +7,11 @@ import numpy as np
 
 from geruntime.core.dtypes import INT64
 from geruntime.core.integers import ceil_div
-from geruntime.graph import composites, dims, windows
+from geruntime.graph import composites, convolution, dims, windows
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import bounds
-from geruntime.graph.table import MAX, MIN, SUM
+from geruntime.graph.table import Max, Min, Sum
 from geruntime.graph.windows import Widths
 from geruntime.onnx.rules import OnnxBuilder, Static, lowers
 
@@ -155,7 +155,7 @@ def _conv(
 ) -> Node:
     window = _Window.of_filters(b, filters, kernel_shape, strides, dilations)
     widths = window.padding(x, auto_pad, pads)
-    return windows.conv(
+    return convolution.conv(
         b, x, filters, bias, widths=widths, strides=window.strides, dilations=window.dilations, groups=group
     )
 
@@ -200,7 +200,7 @@ def _conv_transpose(
     swapped = b.transpose(grouped, (0, 2, 1, *range(3, grouped.rank)))
     filters = b.reshape(swapped, (group * per_group, channels // group, *sizes))
     unpadded = [(0, 0)] * len(sizes)
-    return windows.conv(
+    return convolution.conv(
         b, x, filters, bias, widths=unpadded, strides=ones, dilations=window.dilations, groups=group
     )
 
@@ -224,7 +224,7 @@ def _average_pool(
     within = range(x.rank, 2 * x.rank - 2)
 
     def sums(values: Node, padding: Widths) -> Node:
-        return b.reduce(SUM, window.over(b, values, padding, b.scalar(0, x.dtype)), within)
+        return b.reduce(Sum, window.over(b, values, padding, b.scalar(0, x.dtype)), within)
 
     counted, uncounted = x.shape[2:], _added(widths, overhang)
     totals = sums(x, uncounted)
@@ -256,14 +256,14 @@ def _max_pool(
     widths = _added(widths, window.overhang(b, x, widths, ceil_mode))
     within = range(x.rank, 2 * x.rank - 2)
     candidates = window.over(b, x, widths, b.scalar(bounds(x.dtype.numpy)[0], x.dtype))
-    results = [b.reduce(MAX, candidates, within)]
+    results = [b.reduce(Max, candidates, within)]
     if b.output_count > 1:
         count, nowhere = dims.product(x.shape), b.scalar(np.iinfo(np.int64).max, INT64)
         places = window.over(b, b.reshape(b.iota(count), x.shape), widths, nowhere)
         is_peak = b.apply("equal", candidates, results[0])
         if x.dtype.kind == "f":
             is_peak = b.apply("bitwise_or", is_peak, b.apply("isnan", candidates))
-        first = b.reduce(MIN, b.where(is_peak, places, nowhere), within)
+        first = b.reduce(Min, b.where(is_peak, places, nowhere), within)
         if storage_order:
             flipped = b.reshape(b.iota(count), (*x.shape[:2], *x.shape[:1:-1]))
             column_major = b.transpose(flipped, (0, 1, *range(x.rank - 1, 1, -1)))

@@ -1,0 +1,140 @@
+"""The ops that compute each element from those at the same place."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from geruntime.core.dtypes import BOOL, DType
+from geruntime.core.errors import GeTypeError, GeValueError
+from geruntime.graph.checks import Checks, Value
+from geruntime.graph.dims import Sizes
+from geruntime.graph.op import OPS, Kind, Op, Type, row
+from geruntime.graph.reference_ops import ANY_KIND, Array
+
+# What the C expression of a user's op calls its operands.
+OPERAND_NAMES = "xyz"
+
+
+@row("cast", Kind.ELEMENTWISE)
+class Cast(Op):
+    """Converts to `dtype`."""
+
+    dtype: DType
+
+    def infer(self, check: Checks, x: Value) -> Type:
+        return self.dtype, x.shape
+
+    def reference(self, sizes: Sizes, x: Array) -> Array:
+        return x  # the reference engine casts every result to its node's dtype
+
+
+@row("where", Kind.ELEMENTWISE)
+class Where(Op):
+    """Chooses between two values of one dtype."""
+
+    def infer(self, check: Checks, condition: Value, yes: Value, no: Value) -> Type:
+        check.common_dtype(self.name, "b", condition)
+        dtype = check.common_dtype(self.name, ANY_KIND, yes, no)
+        return dtype, check.common_shape(condition.shape, yes.shape, no.shape)
+
+    def reference(self, sizes: Sizes, condition: Array, yes: Array, no: Array) -> Array:
+        return np.where(condition, yes, no)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Function(Op):
+    """A function of operands of one dtype. The fields are its row, and it has no attributes."""
+
+    name: str
+    numpy: Callable[..., Any]
+    arity: int = 1
+    # The kinds of dtype that it is defined for, as NumPy spells them.
+    accepts: str = ANY_KIND
+    is_predicate: bool = False
+    cost: int = 1
+    # Where its C for floats is, as ge_NAME_f32 and ge_NAME_f64. That for other dtypes is in arithmetic.h.
+    header: str = "arithmetic.h"
+    # Whether there is C for complex numbers, which else go to the reference engine.
+    has_complex_c: bool = False
+    # The C expression of a user's op, in x, y and z.
+    expression: str | None = None
+    kind = Kind.ELEMENTWISE
+
+    def infer(self, check: Checks, *operands: Value) -> Type:
+        if len(operands) != self.arity:
+            check.fail(f"{self.name} takes {self.arity} operands, not {len(operands)}", GeTypeError)
+        dtype = check.common_dtype(self.name, self.accepts, *operands)
+        return BOOL if self.is_predicate else dtype, check.common_shape(*(x.shape for x in operands))
+
+    def reference(self, sizes: Sizes, *arrays: Array) -> Any:
+        return self.numpy(*arrays)
+
+    @property
+    def attributes(self) -> Mapping[str, object]:
+        return {}
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Callable[[str], Op], tuple[str]]:
+        return function, (self.name,)
+
+
+def function(name: str) -> Function:
+    """Return the elementwise function called `name`."""
+    if not isinstance(op := OPS.get(name), Function):
+        raise GeValueError(f"there is no op named {name!r}; an op of your own needs register_op first")
+    return op
+
+
+def _define(name: str, numpy: Callable[..., Any], accepts: str, arity: int = 1, **traits: Any) -> None:
+    OPS[name] = Function(name, numpy, arity, accepts, **traits)
+
+
+def _ufuncs(names: str, accepts: str, **traits: Any) -> None:
+    for name in names.split():
+        _define(name, getattr(np, name), accepts, getattr(np, name).nin, **traits)
+
+
+def _each(scalar: Callable[[float], float]) -> Callable[[Array], Array]:
+    return lambda x: np.fromiter(map(scalar, x.flat), np.float64, x.size).reshape(x.shape)
+
+
+def _power(base: Array, exponent: Array) -> Any:
+    """Raise as NumPy does, except that an integer to a negative power is truncated, not refused."""
+    if base.dtype.kind != "i":
+        return np.power(base, exponent)
+    return np.where(
+        exponent < 0, (np.abs(base) == 1) * base ** (exponent & 1), base ** np.maximum(exponent, 0)
+    )
+
+
+_ufuncs("add multiply", "biufc", has_complex_c=True)
+_ufuncs("subtract negative", "iufc", has_complex_c=True)
+_ufuncs("absolute", "biufc")
+_ufuncs("sign", "iufc")
+_ufuncs("maximum minimum fmax fmin", "biuf", cost=2)
+_ufuncs("divide sqrt", "fc", cost=6)
+_ufuncs("floor_divide remainder fmod", "iuf", cost=30)
+_ufuncs("floor ceil trunc rint copysign", "f")
+_ufuncs("bitwise_and bitwise_or bitwise_xor invert", "biu")
+_ufuncs("left_shift right_shift", "iu")
+_ufuncs("equal not_equal", "biufc", is_predicate=True, has_complex_c=True)
+_ufuncs("less less_equal", "biuf", is_predicate=True)
+_ufuncs("isnan isinf isfinite", "fc", is_predicate=True)
+_ufuncs("signbit", "f", is_predicate=True)
+
+_ufuncs("exp exp2 expm1 log log2 log10 log1p tanh", "fc", cost=20, header="exponential.h")
+_ufuncs("sinh cosh arcsinh arccosh arctanh", "fc", cost=100, header="exponential.h")
+_ufuncs("cbrt logaddexp", "f", cost=100, header="exponential.h")
+_define("power", _power, "iufc", arity=2, cost=60, header="exponential.h")
+
+_ufuncs("sin cos", "fc", cost=20, header="trigonometry.h")
+_ufuncs("tan arcsin arccos arctan", "fc", cost=100, header="trigonometry.h")
+_ufuncs("arctan2 hypot", "f", cost=100, header="trigonometry.h")
+
+_define("erf", _each(math.erf), "f", cost=20, header="erf.h")
+_define("erfc", _each(math.erfc), "f", cost=30, header="erf.h")

@@ -1,0 +1,55 @@
+"""The ops that run on the matrix kernel."""
+
+import math
+
+import numpy as np
+
+from geruntime.core.dtypes import DType
+from geruntime.graph import dims
+from geruntime.graph.checks import Checks, Value
+from geruntime.graph.dims import Sizes
+from geruntime.graph.op import Kind, Op, Type, row
+from geruntime.graph.reference_ops import ANY_KIND, Array
+
+
+def product_dtype(check: Checks, name: str, accepts: str, least_rank: int, *operands: Value) -> DType:
+    """Return the dtype of a product's operands. Narrow ones have been widened, since it also accumulates."""
+    if any(x.dtype.itemsize < 4 or x.rank < least_rank for x in operands):
+        check.fail(f"a product takes operands of 32 bits or more, with {least_rank} axes or more")
+    return check.common_dtype(name, accepts, *operands)
+
+
+@row("matmul", Kind.MATMUL)
+class MatMul(Op):
+    """Multiplies stacks of matrices, with batch axes broadcast."""
+
+    def infer(self, check: Checks, a: Value, b: Value) -> Type:
+        dtype = product_dtype(check, self.name, ANY_KIND, 2, a, b)
+        if a.shape[-1] != b.shape[-2]:
+            check.fail(f"the inner dimensions of {a.shape} and {b.shape} differ")
+        return dtype, (*check.common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+
+    def reference(self, sizes: Sizes, a: Array, b: Array) -> Array:
+        return np.asarray(a @ b)
+
+
+@row("blocked_conv", Kind.MATMUL)
+class BlockedConv(Op):
+    """What the layout pass makes of a convolution.
+
+    Patches (N, G, *places, C1, *taps, C0) times panels (G, O1, C1 * taps * C0, O0) give (N, G, O1, *places, O0).
+    """
+
+    is_internal = True
+
+    def infer(self, check: Checks, patches: Value, panels: Value) -> Type:
+        dtype, window = product_dtype(check, self.name, "f", 4, patches, panels), patches.rank // 2
+        (batch, groups, *places), (_, blocks, _, lanes) = patches.shape[:window], panels.shape
+        if panels.shape != (groups, blocks, dims.product(patches.shape[window:]), lanes):
+            check.fail(f"panels of shape {panels.shape} do not fit patches of shape {patches.shape}")
+        return dtype, (batch, groups, blocks, *places, lanes)
+
+    def reference(self, sizes: Sizes, patches: Array, panels: Array) -> Array:
+        (batch, groups, *places), (_, blocks, k, lanes) = patches.shape[: patches.ndim // 2], panels.shape
+        rows = patches.reshape(batch, groups, 1, math.prod(places), k)
+        return np.reshape(rows @ panels, (batch, groups, blocks, *places, lanes))
