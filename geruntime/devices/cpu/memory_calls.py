@@ -4,6 +4,7 @@ from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import registered
 from geruntime.codegen.memory_calls import MemoryCall
 from geruntime.codegen.source import indented
+from geruntime.devices.cpu.transposes import permutation_of
 from geruntime.graph.dims import when_large
 from geruntime.graph.op import Kind
 from geruntime.transfer.permutations import TransposeType, transpose_type
@@ -15,13 +16,9 @@ class TransposeCall(MemoryCall):
 
     def parse(self) -> None:
         super().parse()
-        schedule = self.frame.schedule
         self.is_load = self.inst.kind is Kind.LOAD
-        loops = [axis for axis in range(len(self.access.strides)) if self.access.strides[axis] != 0]
-        in_memory = sorted(loops, key=lambda axis: abs(when_large(self.access.strides[axis])), reverse=True)
-        in_kernel = sorted(loops, key=lambda axis: axis == schedule.vector_axis)
-        source, result = (in_memory, in_kernel) if self.is_load else (in_kernel, in_memory)
-        self.permutation = tuple(source.index(axis) for axis in result)
+        strides = [when_large(stride) for stride in self.access.strides]
+        self.permutation = permutation_of(strides, self.vector_axis, is_load=self.is_load)
         self.type = transpose_type(self.permutation)
 
     def before_sweep(self) -> None:

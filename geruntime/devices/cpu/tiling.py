@@ -10,7 +10,10 @@ from geruntime.compiler.schedule import Case
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.compiler.tiling import PARALLEL_WORK, Tiling
 from geruntime.core.integers import ceil_div, round_up
+from geruntime.devices.cpu.transposes import MOVING_ROWS, permutation_of
 from geruntime.graph.dims import Sizes
+from geruntime.graph.op import Kind
+from geruntime.transfer.permutations import transpose_type
 
 # A unit does about this much, so that finding its place is noise and a slow thread's last unit is short.
 UNIT_WORK = 30_000
@@ -27,6 +30,12 @@ MAX_TILE_PANELS = 8
 # this much than with twice as much, on a second cache of 512 KiB.
 LEFT_BYTES = 108 << 10
 MAX_TILE_ROWS = 204
+# A transpose that moves short rows finds each on another page, where no prefetcher follows. So its tile reads only
+# a few runs of rows, side by side. With rows of 64 bytes, 8 took 0.6 to 0.8 of a plain map's time, and
+# 32 took 0.7 to 1.2 (benchmarks/transposes.py).
+MOVED_RUNS = 8
+MAX_MOVED_ROW_BYTES = 256
+PAGE_BYTES = 4096
 
 
 def choose_tiling(cases: Sequence[TileLayout], sizes: Sizes, target: Target, threads: int) -> Tiling:
@@ -43,7 +52,7 @@ class _Tiler:
 
     def __init__(self, layout: TileLayout, sizes: Sizes, target: Target, threads: int) -> None:
         self._layout = layout
-        self._target = target
+        self._target, self._sizes = target, sizes
         schedule = layout.schedule
         ir = self._ir = schedule.ir
         self._vector, self._lanes = schedule.vector_axis, schedule.lanes
@@ -80,6 +89,9 @@ class _Tiler:
             self._size_transposed()
         elif schedule.is_across:
             self._size_columns()
+        elif schedule.case is Case.MAP and (moved := self._moved_rows()):
+            self._size_moved_rows(*moved)
+            return tuple(self._tile)
         if schedule.case.is_split:
             self._size_parts()
         else:
@@ -119,15 +131,39 @@ class _Tiler:
         parts = min(ceil_div(self._wanted_units, units or 1), math.isqrt(self._length // 16) or 1)
         self._fill(sorted(self._ir.inner), ceil_div(self._length, parts))
 
-    def _grow_to_a_unit(self) -> None:
-        schedule = self._layout.schedule
-        elements = min(
+    def _unit_elements(self) -> int:
+        return min(
             UNIT_WORK * self._lanes // self._vector_cost, math.prod(self.extents) // self._wanted_units
         )
+
+    def _grow_to_a_unit(self) -> None:
+        schedule, elements = self._layout.schedule, self._unit_elements()
         free = [*schedule.around, self._vector] if schedule.case is Case.MAP else schedule.around
         for axis in filter(self._is_interleaved, schedule.around):
             self._tile[axis] = self.extents[axis]
         self._fill([axis for axis in free if self._tile[axis] == 1], elements // math.prod(self._tile))
+
+    def _moved_rows(self) -> tuple[int, int] | None:
+        """If an operand's transpose moves short rows far apart, return the axis that they follow, and their bytes."""
+        around = self._layout.schedule.around
+        for number in self._ir.numbers(Kind.LOAD) if len(around) > 1 else ():
+            load = self._ir.instructions[number]
+            strides, itemsize = self._sizes.shape(load.accesses[0].strides), load.dtype.itemsize
+            row_bytes = self.extents[self._vector] * itemsize
+            if (
+                transpose_type(permutation_of(strides, self._vector, is_load=True)) in MOVING_ROWS
+                and 0 < row_bytes <= MAX_MOVED_ROW_BYTES
+                and abs(strides[around[-1]]) * itemsize >= PAGE_BYTES
+            ):
+                return min((abs(strides[axis]), axis) for axis in around if strides[axis])[1], row_bytes
+        return None
+
+    def _size_moved_rows(self, cross: int, row_bytes: int) -> None:
+        *others, last = self._layout.schedule.around
+        self._cut(self._vector, self.extents[self._vector])
+        self._cut(last, max(MOVED_RUNS, MAX_MOVED_ROW_BYTES // row_bytes))
+        for axis in [cross, *(axis for axis in reversed(others) if axis != cross)]:
+            self._cut(axis, self._unit_elements() // math.prod(self._tile))
 
     def _size_transposed(self) -> None:
         cross = self._layout.schedule.cross_axis
