@@ -6,17 +6,18 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, checker
+from onnx import ModelProto, checker, shape_inference
 
 from geruntime.core.errors import UnsupportedError
 from geruntime.graph import dims
 from geruntime.graph.builder import Builder
+from geruntime.graph.descriptions import DeclaredFamily, Types
 from geruntime.graph.dims import Shape
 from geruntime.graph.feeds import as_array, bind_sizes, coerce_feeds, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.graph.limits import FormulaLimitError
 from geruntime.onnx.files import read_model, self_contained
-from geruntime.onnx.flat_model import FlatModel
+from geruntime.onnx.flat_model import FlatModel, declared_type
 from geruntime.onnx.folding import UndecidedError
 from geruntime.onnx.importer import build_graph
 
@@ -34,7 +35,7 @@ def import_model(given: str | PathLike[str] | bytes | ModelProto) -> Graph | Gra
     return OnnxFamily(self_contained(model, folders), flat)
 
 
-class OnnxFamily(GraphFamily):
+class OnnxFamily(DeclaredFamily):
     """A model with a graph for each set of input shapes, and of values of the inputs that decide a shape.
 
     `onnx_bytes` is the whole model, external data included: `from_onnx` of it gives the family again.
@@ -50,6 +51,15 @@ class OnnxFamily(GraphFamily):
     def __repr__(self) -> str:
         values = "".join(f" and value of {name}" for name in self._flat.deciding_inputs)
         return f"<ONNX model of ({', '.join(self._flat.inputs)}): a graph for each shape{values}>"
+
+    def input_types(self) -> Types:
+        return self._flat.inputs
+
+    def output_types(self) -> Types:
+        outputs = ModelProto.FromString(self.onnx_bytes).graph.output
+        if not all(entry.type.tensor_type.HasField("shape") for entry in outputs):
+            outputs = shape_inference.infer_shapes(self.onnx_bytes).graph.output
+        return {entry.name: declared_type(entry, "output") for entry in outputs}
 
     def name_arguments(self, *arguments: Any, **keywords: Any) -> dict[str, Any]:
         return name_arguments(list(self._flat.inputs), arguments, keywords)

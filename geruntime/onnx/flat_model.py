@@ -65,7 +65,7 @@ class FlatModel:
         self.outputs = [output.name for output in graph.output]
         # Old exporters list every weight as an input too.
         stored = {tensor.name for tensor in graph.initializer}
-        self.inputs = {entry.name: _input_type(entry) for entry in graph.input if entry.name not in stored}
+        self.inputs = {entry.name: declared_type(entry) for entry in graph.input if entry.name not in stored}
         if graph.sparse_initializer:
             raise UnsupportedError("sparse initializers are not supported")
         self.nodes = list(_nodes(model, self.opset, folders))
@@ -113,8 +113,9 @@ def _check_text(model: ModelProto) -> None:
             raise GeValueError(f"the ONNX model is damaged: the name {name!r} is not text")
 
 
-def _input_type(entry: onnx.ValueInfoProto) -> tuple[DType, Shape | None]:
-    owner = f"input {entry.name!r}"
+def declared_type(entry: onnx.ValueInfoProto, role: str = "input") -> tuple[DType, Shape | None]:
+    """Return the dtype and the shape that a model gives an input or an output."""
+    owner = f"{role} {entry.name!r}"
     if not entry.type.HasField("tensor_type"):
         raise UnsupportedError(f"{owner} is not a tensor: sequences, maps and optionals are not supported")
     declared = entry.type.tensor_type

@@ -13,12 +13,13 @@ from typing import Any, overload
 import numpy as np
 
 from geruntime.compiler.options import Options
-from geruntime.core.descriptors import RtTensor
+from geruntime.core.descriptors import GeTensor, RtTensor
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeMemoryError, GeTypeError, GeValueError
 from geruntime.core.forks import cached_property, fork_safe_lock
 from geruntime.core.hooks import Displayable, hook
 from geruntime.core.tensor import Tensor
+from geruntime.graph.descriptions import DeclaredFamily, describe, input_types, output_types
 from geruntime.graph.feeds import coerce_feeds, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.runtime.binding import Outputs, bind_inputs
@@ -47,10 +48,13 @@ class Model(Dispatcher, Displayable):
     threads may call it at once.
     """
 
-    def __init__(self, definition: Definition) -> None:
+    def __init__(
+        self, definition: Definition, workspaces: dict[Session | None, Workspaces] | None = None
+    ) -> None:
+        """Models that are given one dict of `workspaces` share their arenas."""
         self._definition = definition
         self._graphs: Recent[Hashable, Compiled] = Recent(MAX_GRAPHS)
-        self._workspaces: dict[Session | None, Workspaces] = {}
+        self._workspaces = {} if workspaces is None else workspaces
         # Whether each graph compiled so far uses variables.
         self._variable_use: set[bool] = set()
         # What the views show: the plan last asked for, and inputs to compute values from, if a cell has left some.
@@ -63,6 +67,19 @@ class Model(Dispatcher, Displayable):
         """Let `jit` decorate a method, whose `self` is then a constant argument."""
         is_method = instance is not None and isinstance(self._definition.source, TracedFunction)
         return MethodType(self, instance) if is_method else self
+
+    @property
+    def inputs(self) -> dict[str, GeTensor]:
+        """A GeTensor with no data for each input, by name and in order. An axis that varies is -1.
+
+        A `jit` function describes its latest call, and so has none before the first.
+        """
+        return {name: describe(*entry) for name, entry in input_types(self._described()).items()}
+
+    @property
+    def outputs(self) -> dict[str, GeTensor]:
+        """The same for its outputs."""
+        return {name: describe(*entry) for name, entry in output_types(self._described()).items()}
 
     def run(self, feeds: Mapping[str, Any], *, fetch: str | Iterable[str] = ()) -> dict[str, Any]:
         """Run on inputs given by name. Return the outputs by name, followed by the values that `fetch` names.
@@ -122,8 +139,18 @@ class Model(Dispatcher, Displayable):
             return f"<Model on {device}: ({', '.join(source.inputs)}) -> {', '.join(source.outputs)}>"
         return f"<Model on {device}: {getattr(self, '__name__', 'compiled when called')}>"
 
-    def _call(self, /, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
+    def _described(self) -> Graph | DeclaredFamily:
+        """Return what `inputs` and `outputs` describe."""
         source = self._definition.source
+        if isinstance(source, Graph | DeclaredFamily):
+            return source
+        return self._last_plan.source if self._last_plan else Graph((), {}, {})
+
+    def _call(self, /, *arguments: Any, **keywords: Any) -> Any:
+        source = self._definition.source
+        out = (
+            keywords.pop("out") if "out" in keywords and "out" not in input_types(self._described()) else None
+        )
         if isinstance(source, TracedFunction) and out is None and current_trace():
             return source.function(*arguments, **keywords)  # becomes part of the caller's graph
         if isinstance(source, Graph):
