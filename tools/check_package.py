@@ -23,7 +23,8 @@ OUTER_VARIABLES = {"PYTHONPATH", "VIRTUAL_ENV"}
 # The tests that lean most on Python's, NumPy's and the other dependencies' interfaces. None needs PyTorch.
 TESTS = """
     tests/core/test_cimport.py tests/core/test_dtypes.py tests/core/test_eager_arithmetic.py tests/core/test_tensor.py
-    tests/graph tests/ipython_ext tests/lab/test_model_files.py tests/lab/test_pickling.py tests/runtime/test_model.py
+    tests/graph tests/tracing tests/ipython_ext tests/lab/test_model_files.py tests/lab/test_pickling.py
+    tests/runtime/test_model.py
     tests/transfer/test_casts.py tests/views
 """
 TEST_LIBRARIES = """

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Collection, Hashable, Iterator
-from dataclasses import replace
 from functools import partial
 
 from geruntime.compiler.channel_blocks import block_channels
 from geruntime.compiler.constants import chain_value, viewed_constant
 from geruntime.compiler.convolutions import expand_depthwise, fold_batch_norm
+from geruntime.compiler.dead_code import dead_code
 from geruntime.core.dtypes import FLOAT32
 from geruntime.graph import composites, dims, table
 from geruntime.graph.builder import Builder
@@ -176,16 +176,6 @@ def common_subexpressions(graph: Graph) -> Graph:
         return seen.setdefault(key, node)
 
     return rewrite(graph, first_equal)
-
-
-def dead_code(graph: Graph) -> Graph:
-    """Drop what no result depends on."""
-    live = {*graph.results, *graph.updates, *graph.inputs.values()}
-    for node in reversed(graph.nodes):
-        if node in live:
-            live.update(node.inputs)
-    aliases = {name: node for name, node in graph.aliases.items() if node in live}
-    return replace(graph, nodes=tuple(node for node in graph.nodes if node in live), aliases=aliases)
 
 
 def _applying(rule: Rule) -> Callable[[Graph], Graph]:

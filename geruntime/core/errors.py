@@ -44,6 +44,14 @@ class GeIndexError(GeError, IndexError):
     status = Status.PARAM_INVALID
 
 
+class GeOverflowError(GeValueError, OverflowError):
+    """A number does not fit the type that it must take."""
+
+
+class GeZeroDivisionError(GeValueError, ZeroDivisionError):
+    """A Python number, such as a dynamic size, is divided by zero."""
+
+
 class UnsupportedError(GeError, NotImplementedError):
     """The request is well formed, but geruntime does not cover it."""
 
@@ -111,7 +119,9 @@ def from_numpy(error: Exception, context: str = "") -> GeError:
         return error
     if isinstance(error, TypeError):
         return GeTypeError(message)
-    return GeValueError(message) if isinstance(error, ValueError | OverflowError) else GeIndexError(message)
+    if isinstance(error, OverflowError):
+        return GeOverflowError(message)
+    return GeValueError(message) if isinstance(error, ValueError) else GeIndexError(message)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -127,4 +127,4 @@ def _unmet(
     culprits = sorted({decided_by[label] for label in labels})
     inputs = " and ".join(f"input {name!r} of shape {given[name]}" for name in culprits)
     details = [sizes.shape(item) if isinstance(item, tuple) else sizes(item) for item in requirement.details]
-    return GeValueError(f"with {inputs}, {requirement.origin}: {requirement.message.format(*details)}")
+    return requirement.error(f"with {inputs}, {requirement.origin}: {requirement.message.format(*details)}")

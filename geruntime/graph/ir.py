@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from geruntime.core.dtypes import DType
-from geruntime.core.errors import GeValueError, did_you_mean
+from geruntime.core.errors import GeError, GeValueError, did_you_mean
 from geruntime.core.forks import cached_property
 from geruntime.core.hooks import Displayable
 from geruntime.graph.dims import Dim, Shape, format_shape
@@ -79,6 +79,7 @@ class Requirement:
     message: str = field(compare=False)
     details: tuple[Dim | Shape, ...] = field(compare=False)
     origin: Origin = field(compare=False)
+    error: type[GeError] = field(default=GeValueError, compare=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

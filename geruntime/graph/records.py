@@ -17,6 +17,7 @@ from geruntime.core.errors import UnsupportedError
 from geruntime.graph import convolution, dims, table  # noqa: F401  # which enters its op in the table
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import NO_SIZES, Atom, Dim, Shape
+from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Graph, Node, Origin
 from geruntime.graph.op import OPS, Ints, Op
 from geruntime.graph.reference_ops import Array
@@ -242,6 +243,7 @@ class _Reader(Builder):
     def _attribute(self, kind: object, record: Any) -> object:
         readers: dict[object, Callable[[Any], object]] = {
             int: _integer,
+            Fault: lambda number: Fault(_integer(number)),
             Ints: _integers,
             Dim: self._dim,
             Shape: self._shape,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from geruntime.core.errors import GeIndexError
+from geruntime.core.errors import GeError
 from geruntime.graph.dims import Sizes
 from geruntime.graph.feeds import bind_sizes, coerce_feeds
 from geruntime.graph.ir import Graph, Node
@@ -23,8 +23,8 @@ def evaluate(node: Node, arguments: Sequence[Array], sizes: Sizes) -> Array:
     try:
         with np.errstate(all="ignore"):
             return cast(np.asarray(node.op.reference(sizes, *arguments)), node.dtype)
-    except GeIndexError as error:
-        raise GeIndexError(f"{node.origin}: {error}") from None
+    except GeError as error:
+        raise type(error)(f"{node.origin}: {error}") from None
 
 
 def each_value(graph: Graph, feeds: Mapping[str, Any]) -> Iterator[tuple[Node, Array]]:

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geruntime.core.dtypes import HIFLOAT8, DType, as_dtype
-from geruntime.core.errors import GeIndexError
 
 Array: TypeAlias = NDArray[Any]
 
@@ -56,11 +55,6 @@ def _float32_rounded_to_odd(x: Array) -> Array:
     nearest = exact.astype(np.float32)
     other = np.nextafter(nearest, np.where(exact > nearest, np.float32(np.inf), np.float32(-np.inf)))
     return np.where((nearest == exact) | (nearest.view(np.uint32) % 2 == 1), nearest, other)
-
-
-def index_error(index: int, size: int) -> GeIndexError:
-    """Return the error for an index outside an axis."""
-    return GeIndexError(f"index {index} is out of bounds for an axis of size {size}")
 
 
 def bounds(dtype: np.dtype[Any]) -> tuple[Any, Any]:

@@ -22,10 +22,8 @@ import threading
 
 import numpy as np
 
-from geruntime.core.errors import GeIndexError
 from geruntime.core.tensor import zeros
 from geruntime.graph.reference import evaluate
-from geruntime.graph.reference_ops import index_error
 from geruntime.tasks.fences import fence_table
 
 cdef extern from "run_loop.h" nogil:
@@ -209,7 +207,7 @@ cdef class Executor:
             raise state.pop()
         if run.status > 0:
             node = self._instruction(run.status - 1).value_nodes[run.fault.instruction - 1]
-            raise GeIndexError(f"{node.origin}: {index_error(run.fault.index, run.fault.size)}")
+            raise node.op.fault.error(run.fault.index, run.fault.size, node.origin)
         return 0
 
     cdef object _instruction(self, int64_t row):

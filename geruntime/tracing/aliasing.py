@@ -11,8 +11,13 @@ import numpy as np
 from geruntime.graph import dims, table
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Node
+from geruntime.graph.reference_ops import Array
 from geruntime.tracing.memory_order import reshaped_strides
 from geruntime.tracing.trace import Trace
+
+MAY_BE_A_VIEW = (
+    "whether a reshape of this array is a view or a copy depends on a dynamic size; reshape a .copy()"
+)
 
 
 @dataclass(eq=False, slots=True)
@@ -24,6 +29,10 @@ class Memory:
     protection: str = ""
     # As NumPy would have them, in elements. None stands for C order.
     strides: Shape | None = None
+    # The plain array that the node is a snapshot of, which the traced code may go on changing.
+    source: Array | None = None
+    # Whether the array's bytes are in the other order. The node's never are.
+    is_swapped: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,12 +68,16 @@ class ViewChain:
             nodes.append(trace.add(link.op, nodes[-1]))
         return nodes
 
-    def write(self, trace: Trace, memory: Memory, value: Node) -> None:
-        """Make `value`, of this view's shape and dtype, what the view shows."""
+    def require_writable(self, trace: Trace, memory: Memory) -> None:
+        """Insist that a write through this view is allowed, and can be followed."""
         if memory.protection:
             trace.refuse(memory.protection)
         if self.is_read_only:
             trace.fail("a broadcast, a diagonal or a sliding window is read-only; work on a .copy()")
+
+    def write(self, trace: Trace, memory: Memory, value: Node) -> None:
+        """Make `value`, of this view's shape and dtype, what the view shows."""
+        self.require_writable(trace, memory)
         for link, parent in reversed(list(zip(self.links, self.read(trace, memory), strict=False))):
             if isinstance(link.op, table.Slice):
                 value = trace.update_slice(parent, value, link.op.starts, link.op.steps)

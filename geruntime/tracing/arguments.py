@@ -1,19 +1,25 @@
 """Reads the arguments of a traced call: arrays, dtypes, shapes and axes."""
 
-import operator
 from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
 from geruntime.core.dtypes import DType, as_dtype
+from geruntime.core.tensor import Tensor
 from geruntime.graph import composites
-from geruntime.graph.dims import Shape
+from geruntime.graph.dims import Dim, Shape
 from geruntime.graph.ir import Node
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.handlers import HANDLERS
-from geruntime.tracing.trace import ANOTHER_TRACE, Trace
-from geruntime.tracing.tracer import Tracer, as_dim
+from geruntime.tracing.memory_order import element_strides
+from geruntime.tracing.trace import ANOTHER_TRACE, Trace, as_int
+from geruntime.tracing.tracer import DynamicSize, Tracer
+
+# The arrays whose arithmetic is NumPy's own.
+PLAIN_ARRAYS: set[type] = {np.ndarray, np.memmap, Tensor}
+_NUMBERS = {bool, int, float, complex}
+_OVERRIDES = ("__array_ufunc__", "__array_function__", "__array_priority__", "__array_wrap__")
 
 
 class Traceable(ABC):
@@ -30,13 +36,34 @@ def lift(trace: Trace, value: Any) -> Node:
     if isinstance(value, Traceable):
         value = value._traced(trace)
     if isinstance(value, Tracer):
-        if value.trace is not trace:
+        if value.builder is not trace:
             trace.refuse(ANOTHER_TRACE)
         return value.node
     if holds_tracer(value):
         stacked: Node = HANDLERS[np.stack](trace, value).node
         return stacked
+    require_plain(trace, value)
     return trace.copy_in(value)
+
+
+def has_own_arithmetic(value: Any) -> bool:
+    """Tell whether `value` has units, labels, a mask or operators of its own, which a graph would lose."""
+    kind = type(value)
+    if kind in PLAIN_ARRAYS or kind in _NUMBERS or isinstance(value, np.generic):
+        return False
+    return any(hasattr(kind, name) for name in _OVERRIDES)
+
+
+def require_plain(trace: Trace, value: Any) -> None:
+    """Refuse an operand that has arithmetic of its own, or a list with one in it."""
+    if has_own_arithmetic(value):
+        trace.refuse(
+            f"a {type(value).__name__} has arithmetic of its own, which a graph would lose; "
+            "use np.asarray of it if the plain numbers will do"
+        )
+    if isinstance(value, list | tuple) and not _NUMBERS.issuperset(map(type, value)):
+        for item in value:
+            require_plain(trace, item)
 
 
 def lift_along(trace: Trace, a: Any, axis: int | None) -> tuple[Node, int]:
@@ -44,7 +71,7 @@ def lift_along(trace: Trace, a: Any, axis: int | None) -> tuple[Node, int]:
     x = lift(trace, a)
     if axis is None or not x.rank:
         x = composites.flattened(trace, x)
-    return x, trace.axis(axis or 0, x.rank)
+    return x, trace.axis(0 if axis is None else axis, x.rank)
 
 
 def holds_tracer(value: Any) -> bool:
@@ -53,10 +80,19 @@ def holds_tracer(value: Any) -> bool:
 
 
 def as_tracer(trace: Trace, value: Any) -> Tracer:
-    """Return `value` itself if it is a traced array, else a traced snapshot of it."""
-    if isinstance(value, Tracer) and value.trace is trace:
-        return Tracer(trace, Memory(value.node)) if value.is_scalar else value
-    return Tracer(trace, Memory(lift(trace, value), "this array is not part of the trace"))
+    """Return `value` itself if it is a traced array, else what np.asarray makes of it."""
+    if isinstance(value, Traceable):
+        return value._traced(trace)
+    if isinstance(value, Tracer) and not value.is_scalar and value.builder is trace:
+        return value
+    memory = Memory(lift(trace, value))
+    if not isinstance(value, Node | Tracer | np.generic | list | tuple) and type(value) not in _NUMBERS:
+        memory.protection = (
+            "a graph cannot write into an array that the function closes over; work on a .copy()"
+        )
+        memory.source = np.asarray(value)
+        memory.strides, memory.is_swapped = element_strides(memory.source), not memory.source.dtype.isnative
+    return Tracer(trace, memory)
 
 
 def dtype_argument(trace: Trace, dtype: Any, default: DType | None = None) -> DType:
@@ -72,6 +108,11 @@ def dtype_argument(trace: Trace, dtype: Any, default: DType | None = None) -> DT
     return wanted
 
 
+def as_dim(size: Any) -> Dim:
+    """Return an integer or a dynamic size as a dimension."""
+    return size.dim if isinstance(size, DynamicSize) else as_int(size)
+
+
 def as_dims(sizes: Any) -> Shape:
     """Return one size, or a sequence of them, as a shape."""
     is_sequence = isinstance(sizes, list | tuple | range) or np.ndim(sizes) > 0
@@ -85,4 +126,9 @@ def lenient_axis(rank: int, axis: Any) -> Any:
 
 def as_ints(axes: Any) -> tuple[int, ...]:
     """Return one axis, or a sequence of them, as a tuple."""
-    return tuple(map(operator.index, axes if np.ndim(axes) else [axes]))
+    return tuple(map(as_int, axes if np.ndim(axes) else [axes]))
+
+
+def as_axes(axes: Any) -> tuple[int, ...]:
+    """Return one axis or a tuple of them, for the calls that take no other sequence."""
+    return tuple(map(as_int, axes if isinstance(axes, tuple) else [axes]))

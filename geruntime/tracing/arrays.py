@@ -1,5 +1,6 @@
 """Traces the NumPy functions that make, convert, rearrange, join and split arrays."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise
@@ -9,17 +10,31 @@ import numpy as np
 
 from geruntime.graph import composites
 from geruntime.graph.ir import Node
-from geruntime.tracing.aliasing import Memory
-from geruntime.tracing.arguments import as_dims, as_ints, as_tracer, dtype_argument, lenient_axis, lift
+from geruntime.tracing.arguments import (
+    as_axes,
+    as_dims,
+    as_ints,
+    as_tracer,
+    dtype_argument,
+    lenient_axis,
+    lift,
+)
 from geruntime.tracing.handlers import handles
 from geruntime.tracing.memory_order import is_dense
-from geruntime.tracing.promotion import Operands, convert, promoted_arrays
-from geruntime.tracing.trace import Trace
-from geruntime.tracing.tracer import Tracer, laid_out_like, new_array
+from geruntime.tracing.promotion import Operands, convert, promoted_arrays, stored
+from geruntime.tracing.results import laid_out_by, new_array, rehearsed
+from geruntime.tracing.trace import Trace, as_int
+from geruntime.tracing.tracer import Tracer, is_weak
 
 handles(np.shape)(lambda trace, a: a.shape)
 handles(np.ndim)(lambda trace, a: a.ndim)
-handles(np.size)(lambda trace, a, axis=None: a.size if axis is None else a.shape[axis])
+
+
+@handles(np.size)
+def _size(trace: Trace, a: Tracer, axis: Any = None) -> Any:
+    return (
+        a.size if axis is None else math.prod(a.shape[along] for along in trace.axes(as_ints(axis), a.ndim))
+    )
 
 
 @handles(np.result_type)
@@ -31,57 +46,68 @@ def _result_type(trace: Trace, *items: Any) -> np.dtype[Any]:
 # Making and converting
 
 
+def _copy_of(trace: Trace, node: Node, model: Any, order: Any, *, as_array: bool = True) -> Tracer:
+    """Return `node` as a copy of `model` in this `order` would be laid out."""
+    if order not in ("K", "C", "F", "A"):
+        trace.refuse(f"order={order!r} cannot be traced; give one of 'K', 'C', 'F' and 'A'")
+    lay_out = rehearsed if order == "F" else laid_out_by
+    shape = (2,) * node.rank
+    return lay_out(
+        trace, node, lambda a: np.empty_like(a, order=order, shape=shape), model, as_array=as_array
+    )
+
+
 @handles(np.full_like)
-def _full_like(trace: Trace, a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tracer:
+def _full_like(
+    trace: Trace, a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
+) -> Tracer:
     model = lift(trace, a)
     value = convert(trace, fill_value, dtype_argument(trace, dtype, model.dtype))
-    node = trace.broadcast_to(value, model.shape if shape is None else as_dims(shape))
-    return new_array(trace, node, a if node.rank == model.rank else None)
+    return _copy_of(
+        trace, trace.broadcast_to(value, model.shape if shape is None else as_dims(shape)), a, order
+    )
 
 
 @handles(np.zeros_like, np.empty_like)
-def _zeros_like(trace: Trace, a: Any, dtype: Any = None, *, shape: Any = None) -> Tracer:
-    return _full_like(trace, a, 0, dtype, shape=shape)
+def _zeros_like(trace: Trace, a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Tracer:
+    return _full_like(trace, a, 0, dtype, order, shape=shape)
 
 
 @handles(np.ones_like)
-def _ones_like(trace: Trace, a: Any, dtype: Any = None, *, shape: Any = None) -> Tracer:
-    return _full_like(trace, a, 1, dtype, shape=shape)
+def _ones_like(trace: Trace, a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Tracer:
+    return _full_like(trace, a, 1, dtype, order, shape=shape)
 
 
 @handles(np.astype, np.ndarray.astype)
-def _astype(trace: Trace, a: Tracer, dtype: Any, order: str = "K", *, copy: bool = True) -> Tracer:
+def _astype(trace: Trace, a: Tracer, dtype: Any, order: Any = "K", *, copy: bool = True) -> Tracer:
     wanted = dtype_argument(trace, dtype)
-    if order == "C" and copy:
-        return Tracer(trace, Memory(trace.cast(a.node, wanted)), is_scalar=a.is_scalar)
-    if order != "K":
-        trace.refuse(f"order={order!r} with copy={copy} cannot be traced")
-    if not copy and wanted is a.last_node.dtype:
-        return a
-    result = laid_out_like(trace, trace.cast(a.node, wanted), a)
-    result.is_scalar = a.is_scalar
-    return result
+    if not copy and a.dtype == wanted.numpy:
+        if order == "K" or (order == "C" and is_dense(a.last_node.shape, a.steps)):
+            return a
+        trace.refuse(f"order={order!r} cannot be traced with copy=False; leave that out")
+    return _copy_of(trace, trace.cast(a.node, wanted), a, order, as_array=not a.is_scalar)
 
 
 @handles(np.asarray, np.asanyarray)
 def _asarray(trace: Trace, a: Any, dtype: Any = None) -> Tracer:
-    if isinstance(a, Tracer) and not a.is_scalar:
-        return a if dtype is None else _astype(trace, a, dtype, copy=False)
-    return _array(trace, a, dtype)
+    if isinstance(a, list | tuple) or is_weak(a):
+        return _array(trace, a, dtype)
+    array = as_tracer(trace, a)
+    return array if dtype is None else _astype(trace, array, dtype, copy=False)
 
 
 @handles(np.array)
-def _array(trace: Trace, object: Any, dtype: Any = None) -> Tracer:
+def _array(trace: Trace, object: Any, dtype: Any = None, *, order: Any = "K") -> Tracer:
     node = lift(trace, object) if dtype is None else convert(trace, object, dtype_argument(trace, dtype))
-    return new_array(trace, node, object)
+    return _copy_of(trace, node, object, order)
 
 
-handles(np.copy)(lambda trace, a: _array(trace, a))
+handles(np.copy)(lambda trace, a, order="K": _array(trace, a, order=order))
 
 
 @handles(np.ndarray.copy)
-def _copy(trace: Trace, a: Tracer) -> Tracer:
-    return Tracer(trace, Memory(a.node), is_scalar=a.is_scalar)
+def _copy(trace: Trace, a: Tracer, order: Any = "C") -> Tracer:
+    return _copy_of(trace, a.node, a, order, as_array=not a.is_scalar)
 
 
 @handles(np.real)
@@ -93,7 +119,7 @@ def _real(trace: Trace, val: Tracer) -> Tracer:
 
 @handles(np.ndarray.fill)
 def _fill(trace: Trace, a: Tracer, value: Any) -> None:
-    node = convert(trace, value, a.last_node.dtype)
+    node = stored(trace, value, a.last_node.dtype)
     if node.rank:
         trace.fail(f"fill takes one number, not an array of shape {node.shape}")
     if not a.is_scalar:
@@ -103,27 +129,34 @@ def _fill(trace: Trace, a: Tracer, value: Any) -> None:
 # Views
 
 
+def _require_c_order(trace: Trace, order: Any) -> None:
+    if order != "C":
+        trace.refuse(f"order={order!r} cannot be traced; transpose the array instead")
+
+
 @handles(np.reshape)
 def _reshape(trace: Trace, a: Tracer, /, shape: Any, order: str = "C") -> Tracer:
-    if order != "C":
-        trace.refuse(f"order={order!r} cannot be traced")
+    _require_c_order(trace, order)
     return a.viewed(lambda x: trace.reshape(x, as_dims(shape)))
 
 
 @handles(np.ndarray.reshape)
-def _reshape_method(trace: Trace, a: Tracer, first: Any, *rest: Any, order: str = "C") -> Tracer:
+def _reshape_method(trace: Trace, a: Tracer, first: Any, /, *rest: Any, order: str = "C") -> Tracer:
     return _reshape(trace, a, (first, *rest) if rest else first, order)
 
 
 @handles(np.ravel, np.ndarray.ravel)
-def _ravel(trace: Trace, a: Tracer) -> Tracer:
-    shares = not a.is_scalar and is_dense(a.last_node.shape, a.steps)
-    return _reshape(trace, a, a.size) if shares else _flatten(trace, a)
+def _ravel(trace: Trace, a: Tracer, order: str = "C") -> Tracer:
+    _require_c_order(trace, order)
+    if is_dense(a.last_node.shape, a.steps):
+        return _reshape(trace, a, a.size)
+    return a.copied(composites.flattened(trace, a.node))
 
 
 @handles(np.ndarray.flatten)
-def _flatten(trace: Trace, a: Tracer) -> Tracer:
-    return Tracer(trace, Memory(composites.flattened(trace, a.node)))
+def _flatten(trace: Trace, a: Tracer, order: str = "C") -> Tracer:
+    _require_c_order(trace, order)
+    return new_array(trace, composites.flattened(trace, a.node))
 
 
 @handles(np.transpose)
@@ -132,7 +165,7 @@ def _transpose(trace: Trace, a: Tracer, axes: Any = None) -> Tracer:
 
 
 @handles(np.ndarray.transpose)
-def _transpose_method(trace: Trace, a: Tracer, first: Any = None, *rest: int) -> Tracer:
+def _transpose_method(trace: Trace, a: Tracer, first: Any = None, /, *rest: int) -> Tracer:
     return _transpose(trace, a, (first, *rest) if rest else first)
 
 
@@ -167,8 +200,9 @@ def _squeeze(trace: Trace, a: Tracer, axis: Any = None) -> Tracer:
         shape = a.last_node.shape
         if not all(isinstance(size, int) for size in shape):
             trace.refuse("which axes go would depend on a dynamic size; pass axis=")
-        axis = [index for index, size in enumerate(shape) if size == 1]
-    return a.viewed(lambda x: composites.drop_axes(trace, x, as_ints(axis)))
+        axis = tuple(index for index, size in enumerate(shape) if size == 1)
+    axes = as_axes(axis)
+    return a.viewed(lambda x: composites.drop_axes(trace, x, axes)) if axes else a
 
 
 @handles(np.expand_dims)
@@ -210,12 +244,14 @@ def _concatenate(trace: Trace, arrays: Any, /, axis: int | None = 0) -> Tracer:
     if axis is None:
         parts = [composites.flattened(trace, part) for part in Operands(trace, list(arrays)).promoted()]
         return new_array(trace, trace.concat(parts, 0))
-    return new_array(trace, trace.concat(promoted_arrays(trace, *arrays), axis), *arrays)
+    arrays = list(arrays)
+    joined = trace.concat(promoted_arrays(trace, *arrays), axis)
+    return laid_out_by(trace, joined, lambda *parts: np.concatenate(parts, axis), *arrays)
 
 
 @handles(np.stack)
 def _stack(trace: Trace, arrays: Any, axis: int = 0) -> Tracer:
-    return _concatenate(trace, [_expand_dims(trace, array, axis) for array in arrays], axis)
+    return _concatenate(trace, [_expand_dims(trace, array, as_int(axis)) for array in arrays], axis)
 
 
 @handles(np.vstack)
@@ -248,7 +284,8 @@ def _cut(trace: Trace, a: Tracer, edges: Sequence[Any], axis: int) -> list[Trace
 
 
 @handles(np.split)
-def _split(trace: Trace, ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
+def _split(trace: Trace, ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
+    ary = as_tracer(trace, ary)
     if np.ndim(indices_or_sections):
         return _cut(trace, ary, as_dims(indices_or_sections), axis)
     count = _sections(trace, indices_or_sections)
@@ -258,7 +295,8 @@ def _split(trace: Trace, ary: Tracer, indices_or_sections: Any, axis: int = 0) -
 
 
 @handles(np.array_split)
-def _array_split(trace: Trace, ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
+def _array_split(trace: Trace, ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
+    ary = as_tracer(trace, ary)
     if np.ndim(indices_or_sections):
         return _split(trace, ary, indices_or_sections, axis)
     count = _sections(trace, indices_or_sections)
@@ -267,6 +305,6 @@ def _array_split(trace: Trace, ary: Tracer, indices_or_sections: Any, axis: int 
 
 
 def _sections(trace: Trace, count: Any) -> int:
-    if int(count) < 1:
-        trace.fail("the number of sections must be at least 1")
+    if int(count) < 1 or int(count) != count:
+        trace.fail(f"the number of sections must be a whole number, and at least 1, not {count}")
     return int(count)

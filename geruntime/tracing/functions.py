@@ -1,10 +1,11 @@
-"""Traces a Python function: once, for `trace`, or again for each kind of arguments, for `jit`."""
+"""Traces a Python function once, into one graph."""
 
 import array
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
+from itertools import count, takewhile
 from types import CodeType, FunctionType
 from typing import Any, NoReturn, TypeAlias
 
@@ -17,7 +18,8 @@ from geruntime.graph import dims
 from geruntime.graph.feeds import as_array, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily, Node, Origin
 from geruntime.tracing.aliasing import Memory
-from geruntime.tracing.arguments import Traceable, holds_tracer, lift
+from geruntime.tracing.arguments import Traceable, has_own_arithmetic, holds_tracer, lift
+from geruntime.tracing.identity import refuse_identity_tests, true_types
 from geruntime.tracing.memory_order import element_strides
 from geruntime.tracing.tables import with_tables
 from geruntime.tracing.trace import ConversionError, Trace, TraceError, is_library_file
@@ -26,7 +28,7 @@ from geruntime.tracing.tracer import Tracer
 # For each argument's name, the label of each of its axes that may vary.
 Dynamic: TypeAlias = Mapping[str, Mapping[int, str]]
 
-_ARGUMENTS_ARE_READ_ONLY = "a compiled function cannot write into its arguments; work on a .copy()"
+_ARGUMENTS_ARE_READ_ONLY = "a graph cannot write into its arguments; work on a .copy(), or use ge.jit"
 
 
 def trace(fn: Callable[..., Any], /, *args: Any, dynamic: Dynamic | None = None, **kwargs: Any) -> Graph:
@@ -35,8 +37,65 @@ def trace(fn: Callable[..., Any], /, *args: Any, dynamic: Dynamic | None = None,
     The graph's inputs are those arrays, named after fn's parameters. Other arguments, and arrays that fn closes
     over, become constants. `dynamic={"x": {0: "batch"}}` lets axis 0 of x vary; axes with one label are equal.
     """
-    function = TracedFunction(fn, dynamic)
-    return function.specialize(function.name_arguments(*args, **kwargs))
+    if not callable(fn):
+        raise GeTypeError(f"expected a function to trace, got {type(fn).__name__}")
+    positional = dict(zip(_positional_names(fn), args, strict=False))
+    feeds = name_arguments(list(positional), args, kwargs)
+    for name, value in feeds.items():
+        _require_traceable(name, value)
+    return _snapshot(fn, feeds, list(positional), checked_dynamic(dynamic))
+
+
+def checked_dynamic(dynamic: Any) -> dict[str, dict[int, str]]:
+    """Return a copy of the option `dynamic=`, or raise if it has another form."""
+    match dynamic:
+        case None:
+            return {}
+        case Mapping() if all(
+            isinstance(axes, Mapping)
+            and all(
+                isinstance(axis, int | np.integer) and isinstance(label, str) for axis, label in axes.items()
+            )
+            for axes in dynamic.values()
+        ):
+            return {
+                name: {int(axis): label for axis, label in axes.items()} for name, axes in dynamic.items()
+            }
+    raise GeTypeError(
+        f"dynamic= gives each axis that varies a label, as {{'x': {{0: 'batch'}}}} does; got {dynamic!r}"
+    )
+
+
+def name_outputs(nodes: list[Node], names: Mapping[str, Node], inputs: Mapping[str, Node]) -> dict[str, Node]:
+    """Call each output by its Python name where it has one of its own, and by its position otherwise."""
+    python_names = {
+        node: name for name, node in reversed(list(names.items())) if name not in inputs and "." not in name
+    }
+    outputs: dict[str, Node] = {}
+    for position, node in enumerate(nodes):
+        name = python_names.get(node, "output" if len(nodes) == 1 else f"output{position}")
+        while name in outputs or name in inputs or names.get(name, node) is not node:
+            name += "_"
+        outputs[name] = node
+    return outputs
+
+
+def _signature(function: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
+    try:
+        return inspect.signature(function, follow_wrapped=follow_wrapped)
+    except ValueError:  # some built-ins have none
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+def _positional_names(function: Callable[..., Any]) -> Iterator[str]:
+    """Yield a name for each position. Under a decorator they are those of the function that it wraps."""
+    star = "args"
+    for parameter in _signature(function).parameters.values():
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+            yield parameter.name
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            star = parameter.name
+    yield from (f"{star}[{number}]" for number in count())
 
 
 def _is_array(value: Any) -> bool:
@@ -47,6 +106,132 @@ def _is_array(value: Any) -> bool:
         or hasattr(value, "__array__")
         or hasattr(value, "__dlpack__")
     )
+
+
+def _is_foreign_tensor(value: Any) -> bool:
+    """Tell whether `value` is another library's plain array, such as PyTorch's."""
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+
+
+def _holds_array(value: Any) -> bool:
+    if is_dataclass(value) and not isinstance(value, type) and type(value).__eq__ is not object.__eq__:
+        value = [getattr(value, field.name, None) for field in fields(value)]
+    if isinstance(value, tuple | list | dict):
+        return any(map(_holds_array, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, np.ndarray | Tensor)
+
+
+def _require_traceable(name: str, value: Any) -> None:
+    """Refuse an argument that the function would see as something else, or whose arrays would be frozen unseen."""
+    kind = type(value).__name__
+    if not _is_array(value):
+        if _holds_array(value):
+            raise GeTypeError(
+                f"argument {name!r} is a {kind} with arrays in it; pass each as an argument of its own, or use ge.jit"
+            )
+    elif isinstance(value, list | array.array) or (
+        has_own_arithmetic(value) and not _is_foreign_tensor(value)
+    ):
+        raise GeTypeError(
+            f"input {name!r} is a {kind}, whose arithmetic is not an array's; pass np.asarray({name}), or use ge.jit"
+        )
+
+
+def _input_type(name: str, value: Any, dynamic: Dynamic) -> tuple[DType, dims.Shape]:
+    if isinstance(value, np.matrix):
+        raise GeTypeError(f"input {name!r} is an np.matrix, whose operators differ; pass np.asarray({name})")
+    given = as_array(name, value)
+    shape: list[dims.Dim] = list(given.shape)
+    for axis, label in dynamic.get(name, {}).items():
+        if not -len(shape) <= axis < len(shape):
+            raise GeValueError(f"dynamic= names axis {axis} of input {name!r}, whose shape is {given.shape}")
+        shape[axis] = dims.symbol(label)
+    return as_dtype(given.dtype), tuple(shape)
+
+
+class _WholeTrace(Trace):
+    """A trace that fails on a refusal even if the function catches it, as it would then take a branch of its own."""
+
+    def __init__(self, watched: CodeType | None) -> None:
+        super().__init__(watched)
+        self._refusals: list[TraceError] = []
+        self._error_state = np.geterr()
+
+    def stand_in(self, name: str, value: Any, dynamic: Dynamic) -> Tracer:
+        """Add the input for an argument, and return what the function gets for it."""
+        self.origin = Origin("input", name)
+        memory = Memory(self.input(name, *_input_type(name, value, dynamic)), _ARGUMENTS_ARE_READ_ONLY)
+        if isinstance(value, np.ndarray):
+            memory.strides = element_strides(value, memory.node.shape)
+            memory.is_swapped = not value.dtype.isnative
+        return Tracer(self, memory, is_scalar=isinstance(value, np.generic))
+
+    def enter(self, call: str) -> None:
+        super().enter(call)
+        if (state := np.geterr()) != self._error_state and "raise" in state.values():
+            self.refuse(
+                "a graph raises no floating-point errors; test its results with np.isfinite, or use ge.jit"
+            )
+
+    def fail(self, message: str, error: type[GeError] = GeValueError) -> NoReturn:
+        try:
+            super().fail(message, error)
+        except TraceError as refusal:
+            self._refusals.append(refusal)
+            raise
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        try:
+            with super().opened():
+                yield
+            for refusal in self._refusals:
+                # A traceback begins where the error was caught. NumPy catches some, as it tries conversions.
+                caught = refusal.__traceback__
+                if caught and not is_library_file(caught.tb_frame.f_code.co_filename):
+                    raise refusal
+        finally:
+            self._refusals.clear()
+
+
+def _snapshot(
+    function: Callable[..., Any], feeds: Mapping[str, Any], positional: Sequence[str], dynamic: Dynamic
+) -> Graph:
+    """Return the graph of one call. Of `feeds`, those named in `positional` are given by position."""
+    for name in dynamic:
+        if name not in feeds or not _is_array(feeds[name]):
+            raise MissingArgumentError(f"dynamic= names {name!r}, which is not an array among the arguments")
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code:
+        refuse_identity_tests(code, {name: value for name, value in feeds.items() if _is_array(value)})
+
+    def traced(function: Callable[..., Any]) -> Graph:
+        trace = _WholeTrace(code)
+        given = {name: trace.stand_in(name, x, dynamic) if _is_array(x) else x for name, x in feeds.items()}
+        arguments = [given.pop(name) for name in positional]
+        try:
+            _signature(function, follow_wrapped=False).bind(*arguments, **given)
+        except TypeError as error:
+            raise GeTypeError(f"cannot call the traced function: {error}") from None
+        with trace.opened(), true_types(function):
+            nodes = _results(trace, function(*arguments, **given))
+        names = trace.names()
+        return trace.finish(name_outputs(nodes, names, trace.inputs), names)
+
+    try:
+        return traced(function)
+    except ConversionError:
+        if not isinstance(function, FunctionType):
+            raise
+    return traced(with_tables(function))
+
+
+def _results(trace: Trace, returned: Any) -> list[Node]:
+    trace.enter("return")
+    results = returned if isinstance(returned, tuple | list) else [] if returned is None else [returned]
+    if isinstance(returned, dict) or any(map(holds_tracer, results)):
+        trace.refuse("a graph returns an array, or one flat tuple of arrays; ge.jit returns any nesting")
+    return [lift(trace, result) for result in results]
 
 
 def _fingerprint(name: str, value: Any) -> Hashable:
@@ -72,34 +257,6 @@ def _spelling(value: Any) -> object:
     return type(value), repr(value) if isinstance(value, float | complex | np.inexact) else None
 
 
-class _WholeTrace(Trace):
-    """A trace that fails on a refusal even if the function catches it, as it would then take a branch of its own."""
-
-    def __init__(self, watched: CodeType | None) -> None:
-        super().__init__(watched)
-        self._refusals: list[TraceError] = []
-
-    def fail(self, message: str, error: type[GeError] = GeValueError) -> NoReturn:
-        try:
-            super().fail(message, error)
-        except TraceError as refusal:
-            self._refusals.append(refusal)
-            raise
-
-    @contextmanager
-    def opened(self) -> Iterator[None]:
-        try:
-            with super().opened():
-                yield
-            for refusal in self._refusals:
-                # A traceback begins where the error was caught. NumPy catches some, as it tries conversions.
-                caught = refusal.__traceback__
-                if caught and not is_library_file(caught.tb_frame.f_code.co_filename):
-                    raise refusal
-        finally:
-            self._refusals.clear()
-
-
 class TracedFunction(GraphFamily):
     """The graphs of one Python function."""
 
@@ -107,7 +264,7 @@ class TracedFunction(GraphFamily):
         if not callable(function):
             raise GeTypeError(f"expected a function to trace, got {type(function).__name__}")
         self.function = function
-        self.dynamic = dict(dynamic or {})
+        self.dynamic = checked_dynamic(dynamic)
         self._signature = _signature(function)
         parameters = self._signature.parameters.values()
         self._star = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
@@ -131,7 +288,12 @@ class TracedFunction(GraphFamily):
 
     def key(self, feeds: Mapping[str, Any]) -> Hashable:
         return tuple(
-            (name, self._describe(name, value), self._strides(name, value), isinstance(value, np.generic))
+            (
+                name,
+                _input_type(name, value, self.dynamic),
+                self._strides(name, value),
+                isinstance(value, np.generic),
+            )
             if _is_array(value)
             else (name, _fingerprint(name, value))
             for name, value in feeds.items()
@@ -141,88 +303,13 @@ class TracedFunction(GraphFamily):
         for name in [*self._required, *self.dynamic]:
             if name not in feeds:
                 raise MissingArgumentError(f"input {name!r} is missing: expected an array, got nothing")
-        try:
-            return self._trace(self.function, feeds)
-        except ConversionError:
-            if not isinstance(self.function, FunctionType):
-                raise
-        return self._trace(with_tables(self.function), feeds)
-
-    def _trace(self, function: Callable[..., Any], feeds: Mapping[str, Any]) -> Graph:
-        trace = _WholeTrace(getattr(inspect.unwrap(self.function), "__code__", None))
-        stand_ins = {name: self._stand_in(trace, name, value) for name, value in feeds.items()}
-        with trace.opened():
-            returned = self._call(function, stand_ins)
-            trace.enter("return")
-            results = (
-                returned if isinstance(returned, tuple | list) else [] if returned is None else [returned]
-            )
-            if isinstance(returned, dict) or any(map(holds_tracer, results)):
-                trace.refuse("a compiled function returns an array, or one flat tuple of arrays")
-            nodes = [lift(trace, result) for result in results]
-        names = trace.names()
-        return trace.finish(_name_outputs(nodes, names, trace.inputs), names)
-
-    def _call(self, function: Callable[..., Any], values: dict[str, Any]) -> Any:
-        arguments = []
-        for name in self._positional:
-            if name not in values:
-                break
-            arguments.append(values.pop(name))
-        arguments += [values.pop(name) for name in list(values) if name.startswith(f"{self._star}[")]
-        try:
-            self._signature.bind(*arguments, **values)
-        except TypeError as error:
-            raise GeTypeError(f"cannot call the traced function: {error}") from None
-        return function(*arguments, **values)
-
-    def _describe(self, name: str, value: Any) -> tuple[DType, dims.Shape]:
-        if isinstance(value, np.matrix):
-            raise GeTypeError(
-                f"input {name!r} is an np.matrix, whose operators differ; pass np.asarray({name})"
-            )
-        given = as_array(name, value)
-        shape: list[dims.Dim] = list(given.shape)
-        for axis, label in self.dynamic.get(name, {}).items():
-            if not -len(shape) <= axis < len(shape):
-                raise GeValueError(
-                    f"dynamic= names axis {axis} of input {name!r}, whose shape is {given.shape}"
-                )
-            shape[axis] = dims.symbol(label)
-        return as_dtype(given.dtype), tuple(shape)
+        names = [*takewhile(feeds.__contains__, self._positional)]
+        names += [name for name in feeds if name.startswith(f"{self._star}[")]
+        for name, value in feeds.items():
+            if not _is_array(value):
+                _fingerprint(name, value)
+        return _snapshot(self.function, feeds, names, self.dynamic)
 
     def _strides(self, name: str, value: Any) -> dims.Shape | None:
-        """Return an argument's strides unless it is row-major. They decide whether a reshape shares memory."""
-        return element_strides(value) if isinstance(value, np.ndarray) and name not in self.dynamic else None
-
-    def _stand_in(self, trace: Trace, name: str, value: Any) -> Any:
-        if not _is_array(value):
-            _fingerprint(name, value)
-            return value
-        trace.origin = Origin("input", name)
-        memory = Memory(trace.input(name, *self._describe(name, value)), _ARGUMENTS_ARE_READ_ONLY)
-        memory.strides = self._strides(name, value)
-        return Tracer(trace, memory, is_scalar=isinstance(value, np.generic))
-
-
-def _signature(function: Callable[..., Any]) -> inspect.Signature:
-    try:
-        return inspect.signature(function)
-    except ValueError:  # some built-ins have none
-        return inspect.signature(lambda *args, **kwargs: None)
-
-
-def _name_outputs(
-    nodes: list[Node], names: Mapping[str, Node], inputs: Mapping[str, Node]
-) -> dict[str, Node]:
-    """Call each output by its Python name where it has one of its own, and by its position otherwise."""
-    python_names = {
-        node: name for name, node in reversed(list(names.items())) if name not in inputs and "." not in name
-    }
-    outputs: dict[str, Node] = {}
-    for position, node in enumerate(nodes):
-        name = python_names.get(node, "output" if len(nodes) == 1 else f"output{position}")
-        while name in outputs or name in inputs or names.get(name, node) is not node:
-            name += "_"
-        outputs[name] = node
-    return outputs
+        shape = _input_type(name, value, self.dynamic)[1]
+        return element_strides(value, shape) if isinstance(value, np.ndarray) else None

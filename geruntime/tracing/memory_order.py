@@ -5,15 +5,54 @@ Strides count elements. A graph has no layout of its own: this only keeps aliasi
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
 
 from geruntime.graph import dims
 from geruntime.graph.dims import Dim, Shape, Sizes
 from geruntime.graph.reference_ops import Array
 
+# A shape and its strides.
+Layout: TypeAlias = tuple[Shape, Shape]
 
-def element_strides(array: Array) -> Shape | None:
-    """Return an array's strides, or None if it is in C order."""
-    return None if array.flags.c_contiguous else tuple(stride // array.itemsize for stride in array.strides)
+# What lies between the rows of a dynamic input that is not dense. It is in strides only, and never in a graph.
+_GAP = dims.symbol("<gap>")
+
+
+def element_strides(array: Array, shape: Shape | None = None) -> Shape | None:
+    """Return an array's strides, or None if it is in C order. They hold at every size of a dynamic `shape`."""
+    if array.flags.c_contiguous:
+        return None
+    # The field of a record may lie a fraction of an element apart. Counted in bytes, it does not look dense.
+    unit = 1 if any(stride % array.itemsize for stride in array.strides) else array.itemsize
+    strides = tuple(stride // unit for stride in array.strides)
+    return strides if shape in (None, array.shape) else _resized(array.shape, strides, shape, _GAP)
+
+
+def _resized(shape: Sequence[int], strides: Sequence[int], new_shape: Shape, gap: Dim) -> Shape:
+    """Return strides for `new_shape` that have the order, the signs, the ties and the gaps of these."""
+    new: dict[int, Dim] = {0: 0}
+    reach, new_reach = 1, dims.product(())
+    for axis in sorted(range(len(shape)), key=lambda axis: (abs(strides[axis]), shape[axis] == 1)):
+        if (step := abs(strides[axis])) and (step not in new or step == reach):
+            new[step] = new_reach if step == reach else new_reach + gap
+            reach, new_reach = step * shape[axis], new[step] * new_shape[axis]
+    return tuple(new[stride] if stride >= 0 else -new[-stride] for stride in strides)
+
+
+def miniature(shape: Shape, strides: Shape, dtype: np.dtype[np.generic]) -> Array:
+    """Return an array of zeros with this layout, and with two elements along each axis that has not just one."""
+    small = tuple(1 if size == 1 else 2 for size in shape)
+    typical = _typical_sizes()
+    steps = typical.shape(_resized(typical.shape(shape), typical.shape(strides), small, 1))
+    reach = sum(map(abs, steps))
+    middle = np.zeros(2 * reach + 1, dtype)[reach:]
+    return np.lib.stride_tricks.as_strided(middle, small, [step * dtype.itemsize for step in steps])
+
+
+def _typical_sizes() -> Sizes:
+    return Sizes(defaultdict(lambda: 1000))
 
 
 def reshaped_strides(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
@@ -44,9 +83,9 @@ def is_dense(shape: Shape, strides: Shape) -> bool:
     return 0 in shape or all(size == 1 or stride == dense for size, stride, dense in steps)
 
 
-def axis_order(rank: int, operands: Sequence[tuple[Shape, Shape]]) -> list[int]:
-    """Return the axes from outermost to innermost, as order="K" has them for these shapes and strides."""
-    typical = Sizes(defaultdict(lambda: 1000))
+def axis_order(rank: int, operands: Sequence[Layout]) -> list[int]:
+    """Return the axes from outermost to innermost, as a ufunc's result has them for these operands."""
+    typical = _typical_sizes()
     steps = [
         [0] * (rank - len(shape))
         + [abs(typical(stride)) * (size != 1) for size, stride in zip(shape, strides, strict=True)]

@@ -1,6 +1,5 @@
 """Traces the NumPy functions that pad, repeat, shift and mask arrays, or run along an axis."""
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,14 @@ import numpy as np
 from geruntime.core.dtypes import BOOL, INT64
 from geruntime.graph import composites, dims, windows
 from geruntime.graph.ir import Node
-from geruntime.tracing.arguments import as_dims, as_ints, dtype_argument, lift, lift_along
+from geruntime.tracing.arguments import as_dim, as_dims, as_ints, dtype_argument, lift, lift_along
 from geruntime.tracing.handlers import handles
 from geruntime.tracing.memory_order import is_dense
-from geruntime.tracing.promotion import convert
+from geruntime.tracing.promotion import stored
 from geruntime.tracing.reductions import accumulator
-from geruntime.tracing.trace import Trace
-from geruntime.tracing.tracer import Tracer, as_dim, new_array
+from geruntime.tracing.results import laid_out_by, laid_out_like
+from geruntime.tracing.trace import Trace, as_int
+from geruntime.tracing.tracer import Tracer
 
 
 @handles(np.pad)
@@ -22,13 +22,12 @@ def _pad(
     trace: Trace, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0
 ) -> Tracer:
     x = lift(trace, array)
-    value = convert(trace, constant_values, x.dtype)
+    value = stored(trace, constant_values, x.dtype)
     if mode not in windows.PAD_MODES or value.rank or isinstance(pad_width, dict):
         trace.refuse(f"only one constant, or the modes {', '.join(windows.PAD_MODES[1:])}, can be traced")
     widths = np.broadcast_to(np.array(_nested(pad_width), object), (x.rank, 2))
-    is_fortran = isinstance(array, Tracer) and is_dense(x.shape[::-1], array.steps[::-1])
     padded = windows.pad(trace, x, widths.tolist(), mode, value)
-    return new_array(trace, padded, array if is_fortran else None)
+    return laid_out_by(trace, padded, lambda a: np.pad(a, 1), array, as_array=True)
 
 
 def _nested(sizes: Any) -> Any:
@@ -49,7 +48,8 @@ def _tile(trace: Trace, A: Any, reps: Any) -> Tracer:
     x = composites.insert_axes(trace, x, range(len(counts) - x.rank))
     for axis, count in enumerate(counts, x.rank - len(counts)):
         x = _repeated(trace, x, axis, count, each=False)
-    return new_array(trace, x)
+    few = [1 if count == 1 else 2 for count in counts]
+    return laid_out_by(trace, x, lambda a: np.tile(a, few), A, as_array=True)
 
 
 @handles(np.repeat, np.ndarray.repeat)
@@ -73,7 +73,7 @@ def _roll(trace: Trace, a: Any, shift: Any, axis: Any = None) -> Tracer:
             composites.slice_axes(trace, x, {int(along): part}) for part in (slice(cut, None), slice(cut))
         ]
         x = trace.assume_shape(trace.concat(parts, int(along)), x.shape)
-    return new_array(trace, trace.reshape(x, whole.shape), None if axis is None else a)
+    return laid_out_by(trace, trace.reshape(x, whole.shape), lambda a: np.roll(a, 1, axis), a, as_array=True)
 
 
 def _triangle(trace: Trace, m: Any, k: Any, *, lower: bool) -> Node:
@@ -87,15 +87,23 @@ def _triangle(trace: Trace, m: Any, k: Any, *, lower: bool) -> Node:
     return trace.where(inside, x, trace.scalar(0, x.dtype))
 
 
-handles(np.tril)(lambda trace, m, k=0: _triangle(trace, m, k, lower=True))
-handles(np.triu)(lambda trace, m, k=0: _triangle(trace, m, k, lower=False))
+@handles(np.tril)
+def _tril(trace: Trace, m: Any, k: Any = 0) -> Tracer:
+    return laid_out_by(trace, _triangle(trace, m, k, lower=True), np.tril, m)
+
+
+@handles(np.triu)
+def _triu(trace: Trace, m: Any, k: Any = 0) -> Tracer:
+    return laid_out_by(trace, _triangle(trace, m, k, lower=False), np.triu, m)
 
 
 @handles(np.diagonal, np.ndarray.diagonal)
 def _diagonal(trace: Trace, a: Tracer) -> Tracer:
+    if not is_dense(a.last_node.shape, a.steps):
+        a = a.T
     shape = a.last_node.shape
     if a.ndim != 2 or not isinstance(shape[1], int) or not is_dense(shape, a.steps):
-        trace.refuse("only the diagonal of a C-ordered matrix can be traced")
+        trace.refuse("only the diagonal of a dense matrix can be traced; index it with np.arange twice")
     part = slice(0, dims.minimum(*shape) * (shape[1] + 1), shape[1] + 1)
     return a.viewed(
         lambda x: composites.slice_axes(trace, composites.flattened(trace, x), {0: part}),
@@ -112,7 +120,7 @@ def _diag(trace: Trace, v: Tracer) -> Node | Tracer:
 
 @handles(np.diff)
 def _diff(trace: Trace, a: Tracer, n: int = 1, axis: int = -1) -> Tracer:
-    if operator.index(n) < 0:
+    if as_int(n) < 0:
         trace.fail(f"the order must not be negative, but is {n}")
     x = a.node
     for _ in range(n):
@@ -120,7 +128,7 @@ def _diff(trace: Trace, a: Tracer, n: int = 1, axis: int = -1) -> Tracer:
             composites.slice_axes(trace, x, {axis: part}) for part in (slice(1, None), slice(-1))
         )
         x = trace.apply("not_equal" if x.dtype is BOOL else "subtract", later, earlier)
-    return new_array(trace, x, a) if n else a
+    return laid_out_like(trace, x, a) if n else a
 
 
 @handles(np.cumsum, np.ndarray.cumsum)
@@ -128,7 +136,7 @@ def _cumsum(trace: Trace, a: Any, axis: int | None = None, dtype: Any = None) ->
     x, axis = lift_along(trace, a, axis)
     wanted = dtype_argument(trace, dtype, accumulator(x.dtype))
     sums = trace.cumsum(composites.widened(trace, trace.cast(x, wanted)), axis)
-    return new_array(trace, trace.cast(sums, wanted), a)
+    return laid_out_like(trace, trace.cast(sums, wanted), a)
 
 
 @handles(np.lib.stride_tricks.sliding_window_view)

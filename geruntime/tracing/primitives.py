@@ -18,7 +18,7 @@ def traceable(call: str, build: Callable[[Trace], Node], *operands: Any) -> Any:
     """Add what `build` adds to the trace that the operands belong to. If none is traced, compute it now."""
     for operand in operands:
         if isinstance(operand, Tracer):
-            return dispatch(operand.trace, call, _BUILD, build, *operands)
+            return dispatch(operand.builder, call, _BUILD, build, *operands)
         if isinstance(operand, Traceable) and (trace := current_trace()):
             return dispatch(trace, call, _BUILD, build, *operands)
     trace = Trace()

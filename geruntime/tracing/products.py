@@ -1,6 +1,7 @@
 """Traces the sums of products: dot, einsum and their kin. Each becomes a matrix product where it can."""
 
 from collections.abc import Hashable, Sequence
+from string import ascii_letters
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,10 +9,10 @@ import numpy as np
 from geruntime.core.dtypes import INT64
 from geruntime.graph import composites, dims, table
 from geruntime.graph.ir import Node
-from geruntime.tracing.aliasing import Memory
-from geruntime.tracing.arguments import as_ints
+from geruntime.tracing.arguments import as_ints, as_tracer
 from geruntime.tracing.handlers import HANDLERS, handles
 from geruntime.tracing.promotion import promoted_arrays
+from geruntime.tracing.results import laid_out_by, new_array, rehearsed
 from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import Tracer
 
@@ -95,13 +96,13 @@ def _labels(trace: Trace, subscripts: str, rank: int) -> list[Hashable]:
     """Return a letter for each axis, and for those under an ellipsis, their position from its end."""
     before, ellipsis, after = subscripts.partition("...")
     spare = rank - len(before) - len(after)
-    if not all(map(str.isalpha, before + after)) or spare < 0 or (spare and not ellipsis):
+    if not set(before + after) <= set(ascii_letters) or spare < 0 or (spare and not ellipsis):
         trace.fail(f"the subscripts {subscripts!r} do not fit {rank} dimensions")
     return [*before, *range(-spare, 0), *after]
 
 
 @handles(np.einsum)
-def _einsum(trace: Trace, subscripts: Any, /, *operands: Any, optimize: Any = False) -> Node | Tracer:
+def _einsum(trace: Trace, subscripts: Any, /, *operands: Any, optimize: Any = False) -> Tracer:
     if not isinstance(subscripts, str):
         trace.refuse("subscripts as lists cannot be traced; give a string")
     inputs, arrow, wanted = subscripts.replace(" ", "").partition("->")
@@ -119,8 +120,9 @@ def _einsum(trace: Trace, subscripts: Any, /, *operands: Any, optimize: Any = Fa
     if len(terms) == 1 and set(output) == set(present) and output:  # NumPy gives a view
         if len(output) < len(present):
             trace.refuse("a view of a diagonal cannot be traced here")
-        view: Tracer = operands[0].transpose([present.index(label) for label in output])
-        return view
+        return as_tracer(trace, operands[0]).viewed(
+            lambda x: trace.transpose(x, [*map(present.index, output)])
+        )
     # An axis of size 1 broadcasts against a longer one of its label.
     long = {
         label for node, labels in terms for label, size in zip(labels, node.shape, strict=True) if size != 1
@@ -133,20 +135,25 @@ def _einsum(trace: Trace, subscripts: Any, /, *operands: Any, optimize: Any = Fa
         ]
         remaining = [label for axis, label in enumerate(labels) if axis not in units]
         terms[index] = Term(composites.drop_axes(trace, node, units), remaining)
-    return _sum_of_products(trace, terms, output)
+    result = _sum_of_products(trace, terms, output)
+    if optimize:
+        # Which pair NumPy contracts first depends on the real sizes.
+        models = (np.broadcast_to(0.0, [*map(dims.when_large, x.shape)]) for x in nodes)
+        optimize, _ = np.einsum_path(subscripts, *models, optimize=optimize)
+    return rehearsed(trace, result, lambda *x: np.einsum(subscripts, *x, optimize=optimize), *operands)
 
 
 @handles(np.tensordot)
 def _tensordot(trace: Trace, a: Any, b: Any, axes: Any = 2) -> Tracer:
     left, right = promoted_arrays(trace, a, b)
-    ours, theirs = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
+    ours, theirs = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     pairs = dict(
         zip(trace.axes(as_ints(theirs), right.rank), trace.axes(as_ints(ours), left.rank), strict=True)
     )
     labels = [pairs.get(axis, left.rank + axis) for axis in range(right.rank)]
     output = [label for label in [*range(left.rank), *labels] if label not in pairs.values()]
     product = _sum_of_products(trace, [Term(left, range(left.rank)), Term(right, labels)], output)
-    return Tracer(trace, Memory(product))
+    return new_array(trace, product)
 
 
 def _paired(trace: Trace, a: Any, b: Any, axis_of_b: int) -> Node:
@@ -158,8 +165,10 @@ def _paired(trace: Trace, a: Any, b: Any, axis_of_b: int) -> Node:
     return _tensordot(trace, left, right, (-1, axis_of_b)).node
 
 
-handles(np.dot, np.ndarray.dot)(lambda trace, a, b: _paired(trace, a, b, -2))
-handles(np.inner)(lambda trace, a, b: _paired(trace, a, b, -1))
+handles(np.dot, np.ndarray.dot)(
+    lambda trace, a, b: laid_out_by(trace, _paired(trace, a, b, -2), np.dot, a, b)
+)
+handles(np.inner)(lambda trace, a, b: laid_out_by(trace, _paired(trace, a, b, -1), np.inner, a, b))
 
 
 @handles(np.outer)
@@ -169,11 +178,12 @@ def _outer(trace: Trace, a: Any, b: Any) -> Node:
 
 
 @handles(np.trace, np.ndarray.trace)
-def _trace(trace: Trace, a: Tracer) -> Any:
+def _trace(trace: Trace, a: Tracer) -> Tracer:
     if a.ndim < 2:
         trace.fail("a trace needs at least two dimensions")
     steps = trace.iota(dims.minimum(*a.node.shape[:2]))
-    return HANDLERS[np.sum](trace, composites.take_points(trace, a.node, [steps, steps], 0), 0)
+    total = HANDLERS[np.sum](trace, composites.take_points(trace, a.node, [steps, steps], 0), 0)
+    return laid_out_by(trace, total.node, np.trace, a)
 
 
 @handles(np.convolve)

@@ -1,23 +1,19 @@
 """NumPy 2's promotion, extended so that every float under 32 bits behaves as float16 does."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from geruntime.core.dtypes import FLOAT16, FLOAT32, INT64, DType, as_dtype
-from geruntime.core.errors import GeTypeError, GeValueError
+from geruntime.core.dtypes import FLOAT16, FLOAT32, DType, as_dtype
+from geruntime.core.errors import GeOverflowError, GeTypeError
 from geruntime.graph import composites
 from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import is_narrow
-from geruntime.tracing.arguments import holds_tracer, lift
+from geruntime.tracing.arguments import holds_tracer, lift, require_plain
+from geruntime.tracing.bounds import require_fitting
 from geruntime.tracing.trace import Trace
-from geruntime.tracing.tracer import DynamicSize, is_weak
-
-
-class OutOfRangeError(GeValueError, OverflowError):
-    """A Python integer does not fit the dtype that it must take."""
+from geruntime.tracing.tracer import Tracer, is_weak
 
 
 def numpy_stand_in(dtype: DType) -> np.dtype[Any]:
@@ -85,20 +81,33 @@ def fits(value: Any, dtype: DType) -> bool:
 
 
 def convert(trace: Trace, value: Any, dtype: DType) -> Node:
-    """Return an array, a node, a Python number or a list as a node of `dtype`, as an assignment converts it."""
+    """Return an array, a node, a number or a list as a node of `dtype`. Python's numbers must fit, and are not cast."""
+    if isinstance(value, Node):
+        return trace.cast(value, dtype)
     if not fits(value, dtype):
-        trace.fail(f"Python integer {value} is out of bounds for {dtype}", OutOfRangeError)
+        trace.fail(f"Python integer {value} is out of bounds for {dtype}", GeOverflowError)
     if holds_tracer(value):
-        items = [convert(trace, item, dtype) for item in value]
+        items = [stored(trace, item, dtype) for item in value]
         return trace.concat([composites.insert_axes(trace, item, [0]) for item in items], 0)
-    if type(value) in (float, complex, list, tuple) and dtype.kind in "iu":
-        return trace.constant(np.array(value, dtype.numpy))  # NumPy checks each number
-    if type(value) is complex and dtype.kind == "f":
-        trace.fail(f"cannot convert {value} to {dtype}", GeTypeError)
+    if is_weak(value) and isinstance(value, complex) and dtype.kind not in "bc":
+        trace.fail(f"cannot convert a complex number to {dtype}", GeTypeError)
+    if isinstance(value, list | tuple) or (type(value) is float and dtype.kind in "iu"):
+        require_plain(trace, value)
+        if not is_narrow(dtype):
+            return trace.constant(np.array(value, dtype.numpy))  # NumPy checks each number
     if type(value) in (int, float, complex):
         return trace.scalar(float(value) if type(value) is int and dtype.kind in "fc" else value, dtype)
-    if isinstance(value, DynamicSize) and dtype.kind in "iu" and dtype is not INT64:
-        limits, message = np.iinfo(dtype.numpy), f"Python integer {{}} is out of bounds for {dtype}"
-        trace.require_at_most(limits.min, value.dim, message, value.dim)
-        trace.require_at_most(value.dim, min(limits.max, sys.maxsize), message, value.dim)
-    return trace.cast(lift(trace, value), dtype)
+    node = lift(trace, value)
+    if is_weak(value) and dtype.kind in "iu":
+        require_fitting(trace, node, dtype)
+    return trace.cast(node, dtype)
+
+
+def stored(trace: Trace, value: Any, dtype: DType) -> Node:
+    """Convert as `a[0] = value` does, where a NumPy scalar too must fit, if `dtype` is a signed integer."""
+    if dtype.kind == "i" and isinstance(value, np.generic):
+        if isinstance(value, Tracer):
+            require_fitting(trace, lift(trace, value), dtype)
+        else:
+            value = value.item()
+    return convert(trace, value, dtype)

@@ -1,5 +1,6 @@
 """Traces NumPy's reductions."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,18 +8,20 @@ from typing import Any
 import numpy as np
 
 from geruntime.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
-from geruntime.graph import composites, table
+from geruntime.core.errors import GeTypeError
+from geruntime.graph import composites, dims, table
 from geruntime.graph.ir import Node
 from geruntime.tracing.aliasing import Memory
-from geruntime.tracing.arguments import as_ints, dtype_argument, lenient_axis, lift
+from geruntime.tracing.arguments import as_axes, dtype_argument, lenient_axis, lift
 from geruntime.tracing.handlers import HANDLERS, handles
+from geruntime.tracing.results import laid_out_by, laid_out_like
 from geruntime.tracing.trace import Trace
-from geruntime.tracing.tracer import Tracer, laid_out_like
+from geruntime.tracing.tracer import Tracer
 from geruntime.tracing.ufuncs import call_ufunc, deliver
 
 
 def _axes(trace: Trace, x: Node, axis: Any) -> tuple[int, ...]:
-    return tuple(range(x.rank)) if axis is None else trace.axes(as_ints(axis), x.rank)
+    return tuple(range(x.rank)) if axis is None else trace.axes(as_axes(axis), x.rank)
 
 
 def _finish(
@@ -26,7 +29,7 @@ def _finish(
 ) -> Tracer:
     """Return what reducing `a` gives, from a `result` that still has the reduced axes."""
     steps = laid_out_like(trace, result, a).memory.strides
-    if not keepdims:
+    if not operator.index(keepdims):
         result = composites.drop_axes(trace, result, axes)
         steps = steps and tuple(step for axis, step in enumerate(steps) if axis not in axes)
     if out is None:
@@ -103,7 +106,9 @@ def _arg_extreme(
         found = trace.reshape(flat, [1] * x.rank)
     else:
         found = composites.arg_extreme(trace, op, x, axis)
-    return _finish(trace, None, found, _axes(trace, x, axis), keepdims, out)
+    axes = _axes(trace, x, axis)
+    trace.bounds[found] = 0, dims.product(x.shape[along] for along in axes) - 1
+    return _finish(trace, None, found, axes, keepdims, out)
 
 
 @handles(np.mean, np.ndarray.mean)
@@ -158,7 +163,8 @@ def _norm(trace: Trace, x: Any, ord: Any = None, axis: Any = None, keepdims: boo
             result = trace.apply("maximum", result, trace.scalar(0, wide.dtype))
     else:
         trace.refuse(f"ord={ord!r} over {len(axes)} axes cannot be traced")
-    return _finish(trace, x, trace.cast(result, source.dtype), axes, keepdims)
+    norm = _finish(trace, None, trace.cast(result, source.dtype), axes, keepdims).node
+    return laid_out_by(trace, norm, lambda a: np.linalg.norm(a, ord, axis, keepdims), x)
 
 
 @handles(np.count_nonzero)
@@ -177,8 +183,8 @@ def _peak_to_peak(trace: Trace, a: Any, axis: Any = None, *, keepdims: bool = Fa
 def _nansum(trace: Trace, a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     x = a.node
     if x.dtype.kind in "fc":
-        x = trace.where(trace.apply("isnan", x), trace.scalar(0, x.dtype), x)
-    return _accumulate(table.Sum, trace, laid_out_like(trace, x, a), axis, keepdims=keepdims)
+        a = laid_out_by(trace, trace.where(trace.apply("isnan", x), trace.scalar(0, x.dtype), x), np.copy, a)
+    return _accumulate(table.Sum, trace, a, axis, keepdims=keepdims)
 
 
 @handles(np.nanmean)
@@ -191,15 +197,18 @@ def _nanmean(trace: Trace, a: Tracer, axis: Any = None, *, keepdims: bool = Fals
     return laid_out_like(trace, trace.cast(mean, x.dtype), total)
 
 
-def _along_first_axis(handler: Callable[..., Any]) -> Callable[..., Any]:
+def _along_first_axis(handler: partial[Tracer]) -> Callable[..., Any]:
     """Return the handler for `ufunc.reduce`, which differs from the function only in its default axis."""
 
     def reduce(trace: Trace, a: Any, axis: Any = 0, dtype: Any = None, keepdims: bool = False) -> Any:
         if dtype is None:
             return handler(trace, a, axis, keepdims=keepdims)
         wanted = dtype_argument(trace, dtype)
-        result = handler(trace, trace.cast(lift(trace, a), wanted), axis, keepdims=keepdims)
-        return trace.cast(result.node, wanted)
+        if handler.func is _truth and wanted is not BOOL:
+            trace.fail(f"a logical reduction gives bool, not {wanted}", GeTypeError)
+        converted = laid_out_like(trace, trace.cast(lift(trace, a), wanted), a)
+        result = handler(trace, converted, axis, keepdims=keepdims)
+        return laid_out_like(trace, trace.cast(result.node, wanted), result)
 
     return reduce
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from geruntime.tracing.arguments import holds_tracer
+from geruntime.tracing.arguments import PLAIN_ARRAYS, holds_tracer
 from geruntime.tracing.trace import current_trace
 from geruntime.tracing.tracer import dispatch
 
@@ -30,6 +30,9 @@ class _Table(np.ndarray[Any, Any]):
         if trace and holds_tracer([index]):
             return dispatch(trace, "getitem", np.asarray, self)
         return self.view(np.ndarray)
+
+
+PLAIN_ARRAYS.add(_Table)
 
 
 def with_tables(function: FunctionType) -> Callable[..., Any]:

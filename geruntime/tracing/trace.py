@@ -1,28 +1,35 @@
 """The state of one trace: the graph so far, the user's current line, and the names that values were given."""
 
+import operator
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from geruntime.core.dtypes import as_dtype
+from geruntime.core.dtypes import BOOL, INT64, as_dtype
 from geruntime.core.errors import UnsupportedError
+from geruntime.graph import table
 from geruntime.graph.builder import Builder
+from geruntime.graph.dims import NO_SIZES, Dim, Sizes
+from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node, Origin
 from geruntime.graph.reference_ops import Array
-from geruntime.graph.table import Constant
 
 # Cython names its frames' files from the root of the source tree.
 _OWN_FOLDERS = (f"{Path(__file__).parents[1]}/", "geruntime/")
 _LIBRARIES = (*_OWN_FOLDERS, f"{Path(np.__file__).parent}/")
 
 ANOTHER_TRACE = "this traced value belongs to another trace, or to one that has ended"
+
+# The least and the greatest that some integers may be.
+Bounds: TypeAlias = tuple[Dim, Dim]
 
 _current: ContextVar["Trace | None"] = ContextVar("trace", default=None)
 
@@ -33,6 +40,27 @@ class TraceError(UnsupportedError):
 
 class ConversionError(TraceError):
     """NumPy wanted a traced array's elements, as it does when one indexes a plain array."""
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """A demand that only values can decide: each element of `value`, which is int64, indexes an axis of `size`."""
+
+    value: Node
+    size: Dim
+    fault: Fault
+
+    def holds(self, values: Array, sizes: Sizes = NO_SIZES) -> bool:
+        """Tell whether the check passes on these elements."""
+        size = sizes(self.size)
+        return not values.size or bool(-size <= values.min() and values.max() < size)
+
+
+def as_int(value: Any) -> int:
+    """Return an axis or a size, which NumPy takes no truth value for."""
+    if type(value) is bool:
+        raise TypeError("an integer is required, not a bool")
+    return operator.index(value)
 
 
 def current_trace() -> "Trace | None":
@@ -81,6 +109,9 @@ class Trace(Builder):
         """Values are named after the local variables of the function whose code is `watched`."""
         super().__init__()
         self.variables: dict[object, Node] = {}
+        self.checks: list[Check] = []
+        # Of the integers whose ops do not show them.
+        self.bounds: dict[Node, Bounds] = {}
         self._watched = watched
         self._frame: FrameType | None = None
         self._history: dict[str, list[Node]] = {}
@@ -93,6 +124,10 @@ class Trace(Builder):
         try:
             yield
             self._note_locals()
+        except (TypeError, ValueError) as error:
+            if isinstance(error.__cause__, TraceError):  # as NumPy reports one from `plain[0] = traced`
+                raise error.__cause__.with_traceback(error.__traceback__) from None
+            raise
         finally:
             self._frame = None
             _current.reset(token)
@@ -113,12 +148,26 @@ class Trace(Builder):
         """Raise the error for a call that cannot be traced."""
         self.fail(reason, TraceError)
 
+    def axis(self, axis: int, rank: int) -> int:
+        """Return any integer that NumPy takes as an axis, counted from the front."""
+        return super().axis(as_int(axis), rank)
+
+    def check(self, check: Check) -> None:
+        """Have every run of the graph raise unless `check` holds. An op calls this before it writes anything."""
+        self.checks.append(check)
+        indices = self.reshape(check.value, check.value.shape or (1,))
+        axis = self.broadcast_to(self.scalar(False, BOOL), (check.size, *[1] * (indices.rank - 1)))
+        self.add(table.Check(0, check.fault), axis, indices)
+
+    def forbid(self, condition: Node, fault: Fault) -> None:
+        """Have every run raise in which any element of `condition` is true."""
+        is_met = self.reduce(table.Max, condition, range(condition.rank))
+        self.check(Check(self.cast(is_met, INT64), 1, fault))
+
     def copy_in(self, value: Any) -> Node:
         """Add a snapshot of an array as a constant. An unchanged array is copied once, however often it is used."""
         array: Array = np.asarray(value)
-        if not is_supported(array.dtype.newbyteorder("=")) or isinstance(
-            value, np.ma.MaskedArray | np.matrix
-        ):
+        if not is_supported(array.dtype.newbyteorder("=")):
             self.refuse(f"a {type(value).__name__} of {array.dtype} cannot be traced")
         array = array.astype(as_dtype(array.dtype.newbyteorder("=")).numpy, copy=False)
         earlier = self._copies.get(id(value)) if array.ndim else None
@@ -144,21 +193,21 @@ class Trace(Builder):
 
     def _note_locals(self) -> None:
         for name, value in self._frame.f_locals.items() if self._frame else ():
-            if isinstance(value, Traced) and value.trace is self:
+            if isinstance(value, Traced) and value.builder is self:
                 self.note_name(name, value.last_node)
 
 
 class Traced:
     """A Python object that stands for a value of a trace."""
 
-    __slots__ = ("last_node", "trace")
+    __slots__ = ("builder", "last_node")
 
     def __init__(self, trace: Trace, node: Node) -> None:
-        self.trace = trace
+        self.builder = trace  # `trace` is a method of arrays
         self.last_node = node
 
 
 def _holds(constant: Node, b: Array) -> bool:
-    assert isinstance(constant.op, Constant)
+    assert isinstance(constant.op, table.Constant)
     a = constant.op.value
     return a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes()

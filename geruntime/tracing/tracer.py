@@ -9,73 +9,66 @@ from typing import Any, NoReturn
 import numpy as np
 
 from geruntime.core.dtypes import INT64
+from geruntime.core.errors import GeZeroDivisionError
 from geruntime.graph import dims, table
 from geruntime.graph.dims import Dim, Expr, Shape
+from geruntime.graph.faults import USE_FLOATS, Fault
 from geruntime.graph.ir import Node
-from geruntime.tracing.aliasing import Memory, ViewChain
+from geruntime.tracing.aliasing import MAY_BE_A_VIEW, Memory, ViewChain
 from geruntime.tracing.handlers import HANDLERS, call_handler
-from geruntime.tracing.memory_order import axis_order, ordered_strides
 from geruntime.tracing.trace import ConversionError, Trace, Traced, TraceError
 
+# Among the handlers, an operator whose operands are all Python's own numbers.
+PYTHON_OPERATOR = object()
+
 _NEEDS_VALUE = "a traced array has no value while the graph is being built"
-_MAY_BE_A_VIEW = "whether this reshaped array is a view or a copy depends on a dynamic size; call .copy()"
 _PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "f": float, "c": complex}
-# In Python, True + True is 2, 2 ** -1 is a float, and 1 << 64 does not wrap.
-_UNLIKE_PYTHON = {("b", np.add), ("b", np.invert), ("i", np.power), ("i", np.left_shift)}
+_OWN_VIEW = ViewChain()
 
 
 def dispatch(trace: Trace, call: str, function: object, /, *arguments: Any, **keywords: Any) -> Any:
     """Trace `function`, which the user knows as `call`."""
     trace.enter(call)
     result = call_handler(trace, function, *arguments, **keywords)
-    return laid_out_like(trace, result) if isinstance(result, Node) else result
-
-
-def laid_out_like(trace: Trace, node: Node, *operands: Any) -> Tracer:
-    """Return `node` as a scalar, or a new array whose axes lie in memory in the order that its operands' do."""
-    result = Tracer(trace, Memory(node), is_scalar=not node.rank)
-    tracers = [operand for operand in operands if isinstance(operand, Tracer) and operand.ndim <= node.rank]
-    if node.rank > 1 and any(tracer.memory.strides or tracer.chain.links for tracer in tracers):
-        order = axis_order(node.rank, [(tracer.last_node.shape, tracer.steps) for tracer in tracers])
-        if order != sorted(order):
-            result.memory.strides = ordered_strides(node.shape, order)
-    return result
-
-
-def new_array(trace: Trace, node: Node, *operands: Any) -> Tracer:
-    """Return `node` as an array laid out like `operands`, even if it has no axes."""
-    array = laid_out_like(trace, node, *operands)
-    array.is_scalar = False
-    return array
+    return Tracer(trace, Memory(result), is_scalar=not result.rank) if isinstance(result, Node) else result
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Tracer, *arguments: Any, **keywords: Any) -> Any:
-        return dispatch(self.trace, function.__name__, function, self, *arguments, **keywords)
+        return dispatch(self.builder, function.__name__, function, self, *arguments, **keywords)
 
     return method
 
 
-def _refusal(call: str, advice: str = "", error: type[TraceError] = TraceError) -> Callable[..., NoReturn]:
+def _refusal(call: str, reason: str, error: type[TraceError] = TraceError) -> Callable[..., NoReturn]:
     def method(self: Tracer, *arguments: Any, **keywords: Any) -> NoReturn:
-        self.trace.enter(call)
-        self.trace.fail(_NEEDS_VALUE + advice, error)
+        self.builder.enter(call)
+        self.builder.fail(reason, error)
 
     return method
+
+
+def _refused_attribute(name: str, reason: str) -> property:
+    return property(_refusal(name, reason), _refusal(name, reason))
+
+
+def _needs_value(call: str, advice: str) -> Callable[..., NoReturn]:
+    return _refusal(call, f"{_NEEDS_VALUE}; {advice}")
 
 
 def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., Any]:
+    name = ufunc.__name__
+
     def method(self: Tracer, *others: Any) -> Any:
         operands = (*others, self) if reflected else (self, *others)
-        if ufunc is np.multiply and self.is_scalar and isinstance(others[0], list | tuple):
-            self.trace.enter("*")
-            self.trace.refuse("a list or a tuple cannot be repeated by a traced number; use np.tile")
-        result = self.__array_ufunc__(ufunc, "__call__", *operands)
-        result.is_weak = _gives_python_number(*operands)
-        may_differ = result.is_weak and isinstance(operands[-1], Tracer)
-        if may_differ and (result.dtype.kind, ufunc) in _UNLIKE_PYTHON:
-            self.trace.refuse("Python's result is not that of int64 or bool here; compute with floats")
-        return result
+        if self.is_scalar:
+            if ufunc is np.multiply and isinstance(others[0], list | tuple):
+                _refusal("*", "a list or a tuple cannot be repeated by a traced number; use np.tile")(self)
+            if _gives_python_number(*operands):
+                return dispatch(self.builder, name, PYTHON_OPERATOR, ufunc, *operands)
+            if ufunc is np.power and isinstance(others[0], int | float | np.generic):
+                return dispatch(self.builder, name, operator.pow, *operands)
+        return dispatch(self.builder, name, np.ufunc, ufunc, *operands)
 
     return method
 
@@ -108,10 +101,13 @@ class Tracer(Traced):
 
     __slots__ = ("_seen", "chain", "is_scalar", "is_view", "is_weak", "memory")
 
-    def __init__(self, trace: Trace, memory: Memory, *, is_scalar: bool = False) -> None:
+    def __new__(cls, *arguments: Any, is_scalar: bool = False) -> Any:
+        return object.__new__(Scalar if is_scalar and cls is Tracer else cls)
+
+    def __init__(self, trace: Trace, memory: Memory, /, *, is_scalar: bool = False) -> None:
         super().__init__(trace, memory.node)
         self.memory = memory
-        self.chain = ViewChain()
+        self.chain = _OWN_VIEW
         self.is_scalar = is_scalar
         self.is_view = self.is_weak = False
         self._seen = memory.node
@@ -119,9 +115,12 @@ class Tracer(Traced):
     @property
     def node(self) -> Node:
         """The value that the array holds now, after every write to it or to an alias."""
-        if self._seen is not self.memory.node:
-            self.last_node = self.chain.read(self.trace, self.memory)[-1]
-            self._seen = self.memory.node
+        memory = self.memory
+        if memory.source is not None:
+            memory.node = self.builder.copy_in(memory.source)
+        if self._seen is not memory.node:
+            self.last_node = self.chain.read(self.builder, memory)[-1]
+            self._seen = memory.node
         return self.last_node
 
     @property
@@ -137,27 +136,33 @@ class Tracer(Traced):
         node = derive(parent)
         chain = self.chain.extended(parent, node, is_read_only=is_read_only)
         if self.is_scalar:
-            return laid_out_like(self.trace, node)
+            return Tracer(self.builder, Memory(node), is_scalar=not node.rank)
         if isinstance(node.op, table.Reshape) and chain.strides(self.memory) is None:
-            if all(isinstance(size, int) for size in parent.shape):
-                return Tracer(self.trace, Memory(node))
-            self.memory.protection = self.memory.protection or _MAY_BE_A_VIEW
-            return Tracer(self.trace, Memory(node, _MAY_BE_A_VIEW))
-        view = Tracer(self.trace, self.memory)
+            return self.copied(node)
+        view = Tracer(self.builder, self.memory)
         view.last_node, view.chain, view.is_view = node, chain, True
         return view
 
+    def copied(self, node: Node) -> Tracer:
+        """Return a reshape of this array that is not known to be a view. At some dynamic sizes, it still may be."""
+        if all(isinstance(size, int) for size in (*self.last_node.shape, *self.steps, *node.shape)):
+            return Tracer(self.builder, Memory(node))
+        self.memory.protection = self.memory.protection or MAY_BE_A_VIEW
+        return Tracer(self.builder, Memory(node, MAY_BE_A_VIEW))
+
     def write(self, value: Node) -> None:
         """Overwrite the array with `value`, cast and broadcast."""
-        value = self.trace.broadcast_to(self.trace.cast(value, self.last_node.dtype), self.last_node.shape)
-        self.chain.write(self.trace, self.memory, value)
+        value = self.builder.broadcast_to(
+            self.builder.cast(value, self.last_node.dtype), self.last_node.shape
+        )
+        self.chain.write(self.builder, self.memory, value)
         self.last_node, self._seen = value, self.memory.node
 
     def __repr__(self) -> str:
         return f"<traced {self.last_node.dtype}{dims.format_shape(self.last_node.shape)}>"
 
     def __format__(self, spec: str) -> str:
-        return _refusal("format")(self) if spec else repr(self)
+        return _needs_value("format", "return it, and format the result")(self) if spec else repr(self)
 
     # What NumPy's arrays tell about themselves
 
@@ -170,11 +175,15 @@ class Tracer(Traced):
 
     @property
     def shape(self) -> tuple[int | DynamicSize, ...]:
-        return tuple(_size(self.trace, size) for size in self.last_node.shape)
+        return tuple(_size(self.builder, size) for size in self.last_node.shape)
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        _refusal("shape", "it cannot be assigned in traced code; write a = a.reshape(...)")(self)
 
     @property
     def size(self) -> int | DynamicSize:
-        return _size(self.trace, dims.product(self.last_node.shape))
+        return _size(self.builder, dims.product(self.last_node.shape))
 
     @property
     def ndim(self) -> int:
@@ -182,7 +191,12 @@ class Tracer(Traced):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.last_node.dtype.numpy
+        native = self.last_node.dtype.numpy
+        return native.newbyteorder() if self.memory.is_swapped else native
+
+    @dtype.setter
+    def dtype(self, dtype: Any) -> None:
+        _refusal("dtype", "it cannot be assigned in traced code; astype converts the numbers")(self)
 
     @property
     def itemsize(self) -> int:
@@ -198,6 +212,8 @@ class Tracer(Traced):
         return operator.index(self.shape[0])
 
     def __iter__(self) -> Iterator[Tracer]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
         return (self[index] for index in range(len(self)))
 
     def __copy__(self, memo: object = None) -> Any:
@@ -209,8 +225,8 @@ class Tracer(Traced):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         if method == "__call__":
-            return dispatch(self.trace, ufunc.__name__, np.ufunc, ufunc, *operands, **keywords)
-        return dispatch(self.trace, f"{ufunc.__name__}.{method}", (ufunc, method), *operands, **keywords)
+            return dispatch(self.builder, ufunc.__name__, np.ufunc, ufunc, *operands, **keywords)
+        return dispatch(self.builder, f"{ufunc.__name__}.{method}", (ufunc, method), *operands, **keywords)
 
     def __array_function__(
         self,
@@ -219,35 +235,43 @@ class Tracer(Traced):
         arguments: tuple[Any, ...],
         keywords: dict[str, Any],
     ) -> Any:
-        return dispatch(self.trace, function.__name__, function, *arguments, **keywords)
+        return dispatch(self.builder, function.__name__, function, *arguments, **keywords)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
-        if getattr(np.ndarray, name) not in HANDLERS:
-            self.trace.enter(name)
-            self.trace.refuse("this attribute of an array cannot be traced")
-        return _method(getattr(np.ndarray, name)).__get__(self)
+        kind = self.__class__
+        if name.startswith("_") or not hasattr(kind, name):
+            label = kind.__name__ if self.is_weak else f"numpy.{kind.__name__}"
+            raise AttributeError(f"{label!r} object has no attribute {name!r}")
+        if getattr(np.ndarray, name, None) in HANDLERS:
+            return _method(getattr(np.ndarray, name)).__get__(self)
+        refuse = _refusal(
+            name, "this attribute of an array cannot be traced; use it on the function's result"
+        )
+        return refuse.__get__(self) if callable(getattr(kind, name)) else refuse(self)
 
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
-    real = property(_method(np.real))
+    real = property(
+        _method(np.real), _refusal("real", "it cannot be assigned in traced code; write a[...] = b")
+    )
+    flat = _refused_attribute("flat", "the flat iterator cannot be traced; use a.reshape(-1)")
+    imag = _refused_attribute("imag", "the imaginary part cannot be traced; use it on the result")
     __getitem__ = _method(operator.getitem)
     __setitem__ = _method(operator.setitem)
-    __round__ = _refusal("round", "; use np.round")
-    __divmod__ = _refusal("divmod", "; use // and %")
-    __contains__ = _refusal("in", "; use np.any")
+    __delitem__ = _refusal("del", "elements of an array cannot be deleted; join the slices that stay")
+    __contains__ = _needs_value("in", "use np.any")
     __hash__ = None  # type: ignore[assignment]
 
     __array__ = _refusal(
         "conversion to a NumPy array",
-        "; give np.array or np.asarray a traced like=, as in np.asarray(table, like=ids)[ids]",
+        f"{_NEEDS_VALUE}; give np.array or np.asarray a traced like=, as in np.asarray(table, like=ids)[ids]",
         ConversionError,
     )
-    __bool__ = _refusal("if", ", so Python cannot branch on it; use np.where")
-    __int__ = __index__ = _refusal("int")
-    __float__ = _refusal("float")
-    __complex__ = _refusal("complex")
+    __bool__ = _refusal("if", f"{_NEEDS_VALUE}, so Python cannot branch on it; use np.where")
+    __int__ = __index__ = _needs_value("int", "use astype, or pass a Python int as a constant argument")
+    __float__ = __complex__ = _needs_value(
+        "float", "use NumPy's functions for those of math, and store it in an array from np.empty_like"
+    )
 
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
@@ -278,31 +302,89 @@ class Tracer(Traced):
         is_square = type(exponent) is int and exponent == 2 and not self.is_scalar
         return np.square(self) if is_square else self._power(exponent)
 
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+
+class Scalar(Tracer):
+    """A NumPy scalar, or if it `is_weak`, a Python number. It is no container, whoever asks."""
+
+    __slots__ = ()
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in {"__len__", "__iter__", "__contains__", "__setitem__"}:
+            raise AttributeError(name)
+        return object.__getattribute__(self, name)
+
+    __len__ = __iter__ = __contains__ = None  # type: ignore[assignment]
+    __hash__ = _needs_value("hash", "compare it with == and join the results with |")  # type: ignore[assignment]
+    __round__ = _needs_value("round", "use np.round")
+    __ceil__ = __floor__ = __trunc__ = _needs_value("math", "use np.ceil or np.floor, and on sizes, //")
+
 
 def _size(trace: Trace, dim: Dim) -> int | DynamicSize:
     return DynamicSize(trace, dim) if isinstance(dim, Expr) else dim
 
 
-def _size_operators(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _size_operators(name: str, *, divides: bool = False) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """Return the methods behind `n + 1` and `1 + n`, which stay sizes while both operands are integers."""
+    function = getattr(operator, name)
 
-    def define(method_name: str) -> Callable[..., Any]:
+    def define(method_name: str, direction: int) -> Callable[..., Any]:
         def method(self: DynamicSize, other: Any) -> Any:
-            if type(other) is not int and not isinstance(other, DynamicSize):
+            if (dim := _exact(other)) is None:
                 return getattr(Tracer, method_name)(self, other)
-            return _size(self.trace, getattr(self.dim, method_name)(as_dim(other)))
+            self.builder.enter(name)
+            left, right = (self.dim, dim)[::direction]
+            if divides:
+                _require_divisor(self.builder, right)
+            return _size(self.builder, function(left, right))
 
         return method
 
-    return define(f"__{name}__"), define(f"__r{name}__")
+    return define(f"__{name}__", 1), define(f"__r{name}__", -1)
 
 
-class DynamicSize(Tracer):
+def _size_comparison(name: str) -> Callable[..., Any]:
+    """Return the method behind `n < m`, which gives a bool where the answer is the same at every size."""
+    compare = getattr(operator, name)
+
+    def method(self: DynamicSize, other: Any) -> Any:
+        if (dim := _exact(other)) is not None:
+            gap = self.dim - dim
+            signs = [sign for sign, never in {-1: gap, 1: -gap}.items() if not dims.is_nonnegative(never)]
+            signs += [] if dims.is_nonnegative(gap - 1) or dims.is_nonnegative(-gap - 1) else [0]
+            if len(answers := {compare(sign, 0) for sign in signs}) == 1:
+                return answers.pop()
+        return getattr(Tracer, f"__{name}__")(self, other)
+
+    return method
+
+
+def _exact(number: Any) -> Dim | None:
+    return number.dim if isinstance(number, DynamicSize) else number if type(number) is int else None
+
+
+def _require_divisor(trace: Trace, divisor: Dim) -> None:
+    if divisor == 0:
+        trace.fail("division by zero", GeZeroDivisionError)
+    if isinstance(divisor, Expr) and not dims.is_nonnegative(divisor - 1):
+        is_zero = trace.apply("equal", trace.scalar(divisor, INT64), trace.scalar(0, INT64))
+        trace.forbid(is_zero, Fault.ZERO_DIVISION)
+
+
+class DynamicSize(Scalar):
     """The size of a dynamic axis. It is a Python int to arithmetic and to shapes, but has no value to branch on."""
 
     __slots__ = ("dim",)
 
-    def __init__(self, trace: Trace, dim: Expr) -> None:
+    def __init__(self, trace: Trace, dim: Expr, /) -> None:
+        if any(len(factors) > 1 or abs(scale) > 2**16 for factors, scale in dim.terms):
+            message = f"the Python integer {{}} outgrows 64 bits; {USE_FLOATS}"
+            trace.require_at_most(dims.maximum(dim, -dim), 2**63 - 1, message, dim)
         super().__init__(trace, Memory(trace.scalar(dim, INT64)), is_scalar=True)
         self.dim = dim
         self.is_weak = True
@@ -311,22 +393,27 @@ class DynamicSize(Tracer):
         return repr(self.dim)
 
     def __index__(self) -> NoReturn:
-        self.trace.enter("int")
-        self.trace.refuse(
-            f"the size {self.dim} is dynamic, so it has no value while the graph is being built"
+        self.builder.enter("int")
+        self.builder.refuse(
+            f"the size {self.dim} is dynamic, so it has no value while the graph is being built; "
+            "compute with .shape and Python's operators, or leave the axis out of dynamic="
         )
 
     def __neg__(self) -> int | DynamicSize:
-        return _size(self.trace, -self.dim)
+        return _size(self.builder, -self.dim)
 
-    __int__ = __index__
+    def __pow__(self, exponent: Any) -> Any:
+        if type(exponent) is not int or exponent < 0:
+            return self._power(exponent)
+        self.builder.enter("power")
+        return _size(self.builder, dims.product(self.dim for _ in range(exponent)))
+
+    __int__ = __float__ = __ceil__ = __floor__ = __trunc__ = __hash__ = __index__
     __add__, __radd__ = _size_operators("add")
     __sub__, __rsub__ = _size_operators("sub")
     __mul__, __rmul__ = _size_operators("mul")
-    __floordiv__, __rfloordiv__ = _size_operators("floordiv")
-    __mod__, __rmod__ = _size_operators("mod")
-
-
-def as_dim(size: Any) -> Dim:
-    """Return an integer or a dynamic size as a dimension."""
-    return size.dim if isinstance(size, DynamicSize) else operator.index(size)
+    __floordiv__, __rfloordiv__ = _size_operators("floordiv", divides=True)
+    __mod__, __rmod__ = _size_operators("mod", divides=True)
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(
+        _size_comparison, ("eq", "ne", "lt", "le", "gt", "ge")
+    )

@@ -9,16 +9,19 @@ import numpy as np
 
 from geruntime.core.dtypes import BOOL, FLOAT64, INT64, UINT64, as_dtype
 from geruntime.core.errors import GeTypeError
-from geruntime.graph import composites, table
+from geruntime.graph import composites, dims, table
 from geruntime.graph.builder import Builder
+from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node
 from geruntime.graph.op import OPS
 from geruntime.graph.reference_ops import largest_finite
 from geruntime.tracing.arguments import dtype_argument, lift
+from geruntime.tracing.bounds import is_within
 from geruntime.tracing.handlers import handles
 from geruntime.tracing.promotion import Operands, convert, fits, numpy_stand_in
-from geruntime.tracing.trace import Trace
-from geruntime.tracing.tracer import Tracer, is_weak, laid_out_like, new_array
+from geruntime.tracing.results import laid_out_by, laid_out_like
+from geruntime.tracing.trace import Trace, as_int
+from geruntime.tracing.tracer import Tracer, is_weak
 
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 
@@ -58,14 +61,23 @@ def _absolute(b: Builder, x: Node) -> Node:
     )
 
 
-def _power(b: Builder, base: Node, exponent: Node) -> Node:
-    if isinstance(exponent.op, table.Constant):
-        value = exponent.op.value
-        if base.dtype.kind == "i" and (value < 0).any():
-            b.fail("integers to negative integer powers are not allowed")
-        if not exponent.rank and value == 0.5:
-            return b.apply("sqrt", base)
-    return b.apply("power", base, exponent)
+def _plain_power(trace: Trace, base: Node, exponent: Node) -> Node:
+    power = trace.apply("power", base, exponent)
+    if base.dtype.kind == "i" and 0 not in power.shape and not is_within(trace, exponent, 0, 2**63 - 1):
+        if isinstance(exponent.op, table.Constant):
+            trace.fail(Fault.NEGATIVE_POWER.message)
+        trace.forbid(trace.apply("less", exponent, trace.scalar(0, base.dtype)), Fault.NEGATIVE_POWER)
+    return power
+
+
+def _power(trace: Trace, base: Node, exponent: Node) -> Node:
+    """Raise as the ufunc does. It takes a root for one exponent of 0.5, which shows at -0.0 and at -inf."""
+    if base.dtype.kind not in "fc" or dims.product(exponent.shape) != 1:
+        return _plain_power(trace, base, exponent)
+    if isinstance(exponent.op, table.Constant) and not exponent.rank:
+        return trace.apply("sqrt", base) if exponent.op.value == 0.5 else trace.apply("power", base, exponent)
+    is_half = trace.apply("equal", exponent, trace.scalar(0.5, base.dtype))
+    return trace.where(is_half, trace.apply("sqrt", base), trace.apply("power", base, exponent))
 
 
 # Ufuncs that are not simply the op of the same name.
@@ -86,7 +98,7 @@ _LOWERINGS: dict[str, Callable[..., Node]] = {
     "absolute": _absolute,
     "fabs": _absolute,
     "power": _power,
-    "float_power": _power,
+    "float_power": _plain_power,
     "matmul": composites.matmul,
     **dict.fromkeys(["deg2rad", "radians"], _scaled(math.pi / 180)),
     **dict.fromkeys(["rad2deg", "degrees"], _scaled(180 / math.pi)),
@@ -119,7 +131,15 @@ def call_ufunc(
     else:
         nodes = operands.converted(dtypes)
         result = _LOWERINGS[name](trace, *nodes) if name in _LOWERINGS else trace.apply(name, *nodes)
-    return deliver(trace, result, out and out[0], *([] if ufunc.signature else values))
+    if ufunc.signature and out is None:
+        return laid_out_by(trace, result, ufunc, *values)
+    return deliver(trace, result, out and out[0], *values)
+
+
+@handles(operator.pow)
+def _scalar_power(trace: Trace, base: Any, exponent: Any) -> Node:
+    operands = Operands(trace, [base, exponent])
+    return _plain_power(trace, *operands.converted(operands.loop_dtypes(np.power)))
 
 
 def _as_exact_integers(trace: Trace, values: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -133,7 +153,7 @@ def deliver(trace: Trace, result: Node, out: Any, *operands: Any) -> Tracer:
     """Return `result` as a new array laid out like `operands`, or write it to `out` and return that."""
     if out is None:
         return laid_out_like(trace, result, *operands)
-    if not isinstance(out, Tracer):
+    if not isinstance(out, Tracer) or out.is_scalar:
         trace.refuse("a traced result cannot be written into a plain array; write a = a + b for a += b")
     wanted = out.last_node.dtype
     if not np.can_cast(numpy_stand_in(result.dtype), numpy_stand_in(wanted), "same_kind"):
@@ -145,25 +165,32 @@ def deliver(trace: Trace, result: Node, out: Any, *operands: Any) -> Tracer:
 @handles(np.where)
 def _where(trace: Trace, condition: Any, x: Any, y: Any, /) -> Tracer:
     chosen = trace.where(lift(trace, condition), *Operands(trace, [x, y]).promoted())
-    return new_array(trace, chosen, condition, x, y)
+    return laid_out_like(trace, chosen, condition, x, y, as_array=True)
 
 
-@handles(np.clip, np.ndarray.clip)
-def _clip(
+@handles(np.clip)
+def _clip_function(
     trace: Trace,
     a: Any,
-    a_min: Any = None,
-    a_max: Any = None,
+    a_min: Any = ...,
+    a_max: Any = ...,
     out: Any = None,
     *,
     min: Any = None,
     max: Any = None,
 ) -> Tracer:
-    if (min is not None or max is not None) and a_max is not None:
+    if a_min is ... and a_max is ...:
+        return _clip(trace, a, min, max, out)
+    if a_min is ... or a_max is ... or min is not None or max is not None:
         trace.fail("give the bounds as a_min and a_max, or as min and max")
+    return _clip(trace, a, a_min, a_max, out)
+
+
+@handles(np.ndarray.clip)
+def _clip(trace: Trace, a: Any, min: Any = None, max: Any = None, out: Any = None) -> Tracer:
     a = lift(trace, a) if is_weak(a) else a
     dtype = lift(trace, a).dtype
-    low, high = (a_min if min is None else min), (a_max if max is None else max)
+    low, high = min, max
     # A Python integer beyond the dtype's range on its own side clips nothing.
     bounds = {"maximum": None if not fits(low, dtype) and low < 0 else low}
     bounds["minimum"] = None if not fits(high, dtype) and high > 0 else high
@@ -176,7 +203,8 @@ def _clip(
 
 @handles(np.round, np.around, np.ndarray.round)
 def _round(trace: Trace, a: Tracer, decimals: int = 0) -> Tracer:
-    return laid_out_like(trace, _rounded(trace, a.node, operator.index(decimals)), a)
+    rounded = _rounded(trace, a.node, as_int(decimals))
+    return laid_out_by(trace, rounded, lambda x: np.round(x, decimals), a)
 
 
 def _rounded(trace: Trace, x: Node, decimals: int) -> Node:
@@ -198,7 +226,7 @@ def _nan_to_num(trace: Trace, x: Tracer, *, nan: Any = 0.0, posinf: Any = None, 
     if node.dtype.kind == "c":
         trace.refuse("this call cannot be traced on complex numbers")
     if node.dtype.kind != "f":
-        return laid_out_like(trace, node, x)
+        return laid_out_by(trace, node, np.copy, x)
     limit = largest_finite(node.dtype)
     high, low, missing = (
         convert(trace, value, node.dtype)
@@ -207,13 +235,14 @@ def _nan_to_num(trace: Trace, x: Tracer, *, nan: Any = 0.0, posinf: Any = None, 
     bounded = trace.where(
         trace.apply("isinf", node), trace.where(trace.apply("signbit", node), low, high), node
     )
-    return laid_out_like(trace, trace.where(trace.apply("isnan", node), missing, bounded), x)
+    return laid_out_by(trace, trace.where(trace.apply("isnan", node), missing, bounded), np.copy, x)
 
 
 def _outer_of(ufunc: np.ufunc) -> Callable[..., Tracer]:
     def outer(trace: Trace, a: Any, b: Any) -> Tracer:
         left, right = lift(trace, a), lift(trace, b)
-        return call_ufunc(trace, ufunc, trace.reshape(left, (*left.shape, *[1] * right.rank)), right)
+        pairs = call_ufunc(trace, ufunc, trace.reshape(left, (*left.shape, *[1] * right.rank)), right)
+        return laid_out_by(trace, pairs.node, np.equal.outer, a, b)
 
     return outer
 

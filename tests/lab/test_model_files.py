@@ -81,8 +81,9 @@ def test_that_file_has_every_op_with_parameters():
     with safe_open(VERSION_1, "numpy") as file:
         saved = {record["op"] for record in json.loads(file.metadata()["geruntime.model"])["graph"]["nodes"]}
     assert {name for name, op in OPS.items() if op.kind is not Kind.ELEMENTWISE} - saved == {
-        "blocked_conv"
-    }  # only passes make it
+        "blocked_conv",  # only passes make it
+        "check",  # since version 2
+    }
 
 
 @settings(max_examples=120, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geruntime.core.descriptors import RtTensor
-from geruntime.core.errors import GeIndexError
 from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor, allocate
 from geruntime.devices.cuda.driver import DEFAULT_STREAM, Resource, api, call
@@ -21,7 +20,7 @@ from geruntime.devices.cuda.kernel_call import KernelCall, Pointer
 from geruntime.devices.cuda.tiling import BlockTiling
 from geruntime.graph.op import Kind
 from geruntime.graph.reference import evaluate
-from geruntime.graph.reference_ops import index_error
+from geruntime.graph.table import Gather
 from geruntime.tasks.definitions import (
     Address,
     CopyTask,
@@ -144,9 +143,9 @@ class GraphExecutor:
             self._bases = []  # so that the next run writes the table again
             task = self._tasks[number]
             assert isinstance(task, KernelTask)
-            raise GeIndexError(
-                f"{task.instruction.value_nodes[faulted - 1].origin}: {index_error(index, size)}"
-            )
+            node = task.instruction.value_nodes[faulted - 1]
+            assert isinstance(node.op, Gather)
+            raise node.op.fault.error(index, size, node.origin)
 
     # Addresses
 

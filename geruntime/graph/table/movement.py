@@ -6,8 +6,9 @@ from geruntime.core.dtypes import INT64
 from geruntime.core.errors import GeTypeError
 from geruntime.graph.checks import Checks, Value
 from geruntime.graph.dims import NO_SIZES, Shape, Sizes
+from geruntime.graph.faults import Fault
 from geruntime.graph.op import Ints, Kind, Op, Type, row
-from geruntime.graph.reference_ops import ANY_KIND, Array, index_error
+from geruntime.graph.reference_ops import ANY_KIND, Array
 from geruntime.graph.table.views import Slice
 
 
@@ -65,6 +66,7 @@ class Gather(Op):
 
     axis: int
     cost = 8
+    fault = Fault.INDEX
 
     def infer(self, check: Checks, x: Value, indices: Value) -> Type:
         if indices.dtype is not INT64:
@@ -82,5 +84,12 @@ class Gather(Op):
         size = x.shape[self.axis]
         outside = indices[(indices < -size) | (indices >= size)]
         if outside.size:
-            raise index_error(outside[0], size)
+            raise self.fault.error(outside[0], size)
         return np.take_along_axis(x, indices, self.axis)
+
+
+@row("check", Kind.GATHER)
+class Check(Gather):
+    """A gather that is there for its error, and so is never dead code. A condition indexes an axis of size 1."""
+
+    fault: Fault

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import geruntime as ge
-from tests.graph.numpy_oracle import agree, sample
+from tests.tracing.numpy_oracle import agree, sample
 
 WRITES = [
     "a += 1", "a *= b", "a[0] = 7", "a[:, 1:3] = b[1:3]", "a[1, 2] = b[0]", "a[::-1, ::2] -= 1", "a[...] = b",

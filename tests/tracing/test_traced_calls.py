@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import geruntime as ge
-from tests.graph.numpy_oracle import agree, assert_same, in_numpy, sample, traced
+from tests.tracing.numpy_oracle import agree, assert_same, in_numpy, sample, traced
 
 # x and y have shape (2, 3, 4), m (4, 4) and v (4,). i holds indices.
 CALLS = """

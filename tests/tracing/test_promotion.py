@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import geruntime as ge
-from tests.graph.numpy_oracle import agree, assert_same, in_numpy, sample, traced
+from tests.tracing.numpy_oracle import agree, assert_same, in_numpy, sample, traced
 
 DTYPES = ["bool", "int8", "uint8", "int32", "int64", "uint64", "float16", "float32", "float64"]
 SCALARS = [True, 3, -3, 300, 2**40, 2.5, np.float32(2.5), np.float64(2.5), np.int64(3), np.array(3, "int16")]

@@ -1,0 +1,57 @@
+"""Drops the nodes that neither a result nor an error depends on."""
+
+from dataclasses import replace
+
+from geruntime.graph import table
+from geruntime.graph.dims import Dim
+from geruntime.graph.faults import Fault
+from geruntime.graph.ir import Graph, Node
+from geruntime.graph.op import Kind
+
+
+def dead_code(graph: Graph) -> Graph:
+    """Drop what no result depends on. A check stays, unless a gather is sure to raise the same error."""
+    checks = [node for node in graph.nodes if isinstance(node.op, table.Check)]
+    implied = (
+        {_demand(node) for node in _computed_whole(graph) if type(node.op) is table.Gather} if checks else ()
+    )
+    live = {*graph.results, *graph.updates, *graph.inputs.values()}
+    live.update(check for check in checks if _demand(check) not in implied)
+    for node in reversed(graph.nodes):
+        if node in live:
+            live.update(node.inputs)
+    aliases = {name: node for name, node in graph.aliases.items() if node in live}
+    return replace(graph, nodes=tuple(node for node in graph.nodes if node in live), aliases=aliases)
+
+
+def _demand(gather: Node) -> tuple[Node, Dim, Fault] | None:
+    """Return the indices that computing all of a gather tests, the size that it tests them against, and its fault."""
+    assert isinstance(gather.op, table.Gather)
+    source, indices = gather.inputs
+    if not _reads_all_of(gather, indices):
+        return None
+    while isinstance(indices.op, table.Reshape):
+        indices = indices.inputs[0]
+    return indices, source.shape[gather.op.axis], gather.op.fault
+
+
+def _computed_whole(graph: Graph) -> set[Node]:
+    """Return the nodes of which every run computes every element, however they are fused."""
+    whole = set(graph.results)
+    for node in reversed(graph.nodes):
+        if node in whole:
+            whole.update(source for source in node.inputs if _reads_all_of(node, source))
+    return whole
+
+
+def _reads_all_of(node: Node, source: Node) -> bool:
+    op = node.op
+    if op.kind in (Kind.REDUCE, Kind.SCAN) or isinstance(op, table.Reshape | table.Transpose | table.Concat):
+        return True
+    if isinstance(op, table.Gather | table.UpdateSlice):
+        if source is node.inputs[0]:
+            return False
+    elif op.kind is not Kind.ELEMENTWISE and not isinstance(op, table.MatMul):
+        return False
+    # An axis of the result that the source is stretched along may be empty.
+    return all((isinstance(size, int) and size > 0) or size in source.shape for size in node.shape)

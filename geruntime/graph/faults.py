@@ -1,0 +1,58 @@
+"""What a run may find wrong with its values, and the error that NumPy or Python has for it."""
+
+from enum import IntEnum
+
+from geruntime.core.errors import (
+    GeError,
+    GeIndexError,
+    GeOverflowError,
+    GeValueError,
+    GeZeroDivisionError,
+    UnsupportedError,
+)
+
+USE_FLOATS = "compute with floats, as in n * 1.0"
+
+
+class Fault(IntEnum):
+    """Why a check fails. Saved files hold the number."""
+
+    INDEX = 0
+    NEGATIVE_POWER = 1
+    DOES_NOT_FIT = 2
+    NAN_AS_INTEGER = 3
+    ZERO_DIVISION = 4
+    NEGATIVE_SHIFT = 5
+    POWER_OUT_OF_RANGE = 6
+    LONG_INTEGER = 7
+    SHORT_SLICE = 8
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+    @property
+    def message(self) -> str:
+        """What to say. It may have a {} for an index and one for the size of its axis."""
+        return _ERRORS[self][1]
+
+    def error(self, index: int, size: int, origin: object = None) -> GeError:
+        """Return the error for an `index` that is not in an axis of `size`."""
+        message = self.message.format(index, size)
+        return _ERRORS[self][0](f"{origin}: {message}" if origin else message)
+
+
+_ERRORS: dict[Fault, tuple[type[GeError], str]] = {
+    Fault.INDEX: (GeIndexError, "index {} is out of bounds for an axis of size {}"),
+    Fault.NEGATIVE_POWER: (GeValueError, "integers to negative integer powers are not allowed"),
+    Fault.DOES_NOT_FIT: (
+        GeOverflowError,
+        "the number is out of bounds for the integer type that is to hold it",
+    ),
+    Fault.NAN_AS_INTEGER: (GeValueError, "cannot convert float NaN to integer"),
+    Fault.ZERO_DIVISION: (GeZeroDivisionError, "division by zero"),
+    Fault.NEGATIVE_SHIFT: (GeValueError, "negative shift count"),
+    Fault.POWER_OUT_OF_RANGE: (GeOverflowError, "Python's power is too large, or complex; use np.power"),
+    # Python goes on from these two, but with what a graph cannot hold.
+    Fault.LONG_INTEGER: (UnsupportedError, f"a Python integer outgrows 64 bits; {USE_FLOATS}"),
+    Fault.SHORT_SLICE: (UnsupportedError, "an end of the axis cuts the slice short; pad it, or use ge.jit"),
+}

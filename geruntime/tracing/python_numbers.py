@@ -1,0 +1,82 @@
+"""Traces Python's own operators on its numbers, such as dynamic sizes. They raise or grow where NumPy's do not."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from geruntime.core.dtypes import FLOAT64, INT64
+from geruntime.graph.faults import USE_FLOATS, Fault
+from geruntime.graph.ir import Node
+from geruntime.tracing.aliasing import Memory
+from geruntime.tracing.handlers import handles
+from geruntime.tracing.promotion import Operands
+from geruntime.tracing.trace import Trace
+from geruntime.tracing.tracer import PYTHON_OPERATOR, Tracer
+from geruntime.tracing.ufuncs import call_ufunc
+
+# Any other operator takes True for 1.
+_LOGICAL = {np.bitwise_and, np.bitwise_or, np.bitwise_xor}
+_DIVIDING = {np.divide, np.floor_divide, np.remainder}
+_GROWING = {np.add, np.subtract, np.multiply, np.negative, np.absolute, np.power}
+
+
+@handles(PYTHON_OPERATOR)
+def _python_operator(trace: Trace, ufunc: np.ufunc, *values: Any) -> Tracer:
+    if ufunc not in _LOGICAL:
+        values = tuple(_as_number(trace, value) for value in values)
+    if ufunc is np.power and type(values[1]) is int and values[1] < 0:
+        values = values[0], float(values[1])
+    operands = Operands(trace, values).promoted()
+    kind = operands[0].dtype.kind
+    if kind == "i" and (ufunc is np.left_shift or (ufunc is np.power and isinstance(values[1], Tracer))):
+        trace.refuse(f"Python's result may not be an int64 here; {USE_FLOATS}")
+    if ufunc in _DIVIDING and _may(values[1], lambda divisor: divisor == 0):
+        trace.forbid(_is_zero(trace, operands[1]), Fault.ZERO_DIVISION)
+    if ufunc is np.right_shift and kind == "i" and _may(values[1], lambda count: count < 0):
+        trace.forbid(_is_negative(trace, operands[1]), Fault.NEGATIVE_SHIFT)
+    if ufunc in _GROWING and kind == "i":
+        estimate = call_ufunc(trace, ufunc, *(trace.cast(x, FLOAT64) for x in operands)).node
+        is_large = trace.apply("less", trace.scalar(2.0**62, FLOAT64), trace.apply("absolute", estimate))
+        trace.forbid(is_large, Fault.LONG_INTEGER)
+    if ufunc is np.power and kind != "i":
+        return _number(trace, _power(trace, values[1], *operands))
+    return _number(trace, call_ufunc(trace, ufunc, *operands).node)
+
+
+def _number(trace: Trace, node: Node) -> Tracer:
+    number = Tracer(trace, Memory(node), is_scalar=True)
+    number.is_weak = True
+    return number
+
+
+def _as_number(trace: Trace, value: Any) -> Any:
+    if not isinstance(value, bool):
+        return value
+    return _number(trace, trace.cast(value.node, INT64)) if isinstance(value, Tracer) else int(value)
+
+
+def _may(number: Any, test: Callable[[Any], bool]) -> bool:
+    return isinstance(number, Tracer) or test(number)
+
+
+def _is_zero(trace: Trace, x: Node) -> Node:
+    return trace.apply("equal", x, trace.scalar(0, x.dtype))
+
+
+def _is_negative(trace: Trace, x: Node) -> Node:
+    return trace.apply("less", x, trace.scalar(0, x.dtype))
+
+
+def _power(trace: Trace, given_exponent: Any, base: Node, exponent: Node) -> Node:
+    if base.dtype.kind == "c":
+        trace.refuse("a power of Python's complex numbers cannot be traced; use np.power")
+    result = trace.apply("power", base, exponent)
+    is_sound = trace.apply("isfinite", result)
+    if _may(given_exponent, lambda power: power < 0):
+        is_pole = trace.apply("bitwise_and", _is_zero(trace, base), _is_negative(trace, exponent))
+        trace.forbid(is_pole, Fault.ZERO_DIVISION)
+        is_sound = trace.apply("bitwise_or", is_sound, is_pole)
+    are_finite = trace.apply("bitwise_and", trace.apply("isfinite", base), trace.apply("isfinite", exponent))
+    trace.forbid(trace.apply("less", is_sound, are_finite), Fault.POWER_OUT_OF_RANGE)
+    return result
