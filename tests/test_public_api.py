@@ -16,8 +16,7 @@ import pytest
 
 import geruntime as ge
 import geruntime.frontends.onnx_backend
-from geruntime.compiler.options import LATER_PASSES
-from geruntime.compiler.passes import PASSES
+from geruntime.compiler.options import pass_names
 from geruntime.core.dtypes import DTYPES
 from geruntime.core.formats import Format
 from geruntime.frontends import cli
@@ -114,7 +113,7 @@ def snapshot():
         *flags().values(),
         [f"dtype {dtype}" for dtype in DTYPES],
         [f"format {format}" for format in Format],
-        [f"pass {name}" for name in (*PASSES, *LATER_PASSES)],
+        [f"pass {name}" for name in pass_names()],
         [f"task type {kind.name} = {kind.value}" for kind in TaskType],
         [f"plan.to_dict()[{key!r}]" for key in objects["plan"].to_dict()],
     ]

@@ -42,6 +42,11 @@ def block_channels(graph: Graph) -> Graph:
     return replace(graph, aliases=aliases)
 
 
+def is_blockable(node: Node) -> bool:
+    """Tell whether `node` is a convolution that can run on blocks: one whose filters have a fixed size."""
+    return isinstance(node.op, Conv) and all(isinstance(size, int) and size for size in node.inputs[1].shape)
+
+
 def _block_count(channels: Dim, c0: int = C0) -> Dim:
     return ceil_div(channels, c0)
 
@@ -90,7 +95,7 @@ class _Blocker:
 
     def rule(self, b: Builder, node: Node) -> Node | None:
         if isinstance(node.op, Conv):
-            return self._conv(b, node, node.op)
+            return self._conv(b, node, node.op) if is_blockable(node) else None
         if not any(x in self.blocked for x in node.inputs) or node.rank < 2:
             return None
         blocked = self._carried(b, node) if isinstance(node.shape[1], int) else None
@@ -139,10 +144,8 @@ class _Blocker:
             return b.transpose(result, (*range(result.rank - 2), -1, -2))
         return result
 
-    def _conv(self, b: Builder, node: Node, op: Conv) -> Node | None:
+    def _conv(self, b: Builder, node: Node, op: Conv) -> Node:
         x, filters = node.inputs
-        if not all(isinstance(size, int) and size for size in filters.shape):
-            return None
         groups, spatial = op.groups, x.rank - 2
         (batch, _, *lengths), (outputs, group_channels, *sizes) = x.shape, filters.shape
         # A few channels, as of an image, are read where they lie, in blocks of one.

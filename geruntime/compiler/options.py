@@ -1,17 +1,26 @@
 """What a user may choose about a compile, and what a device tells the compiler about itself."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
-from geruntime.compiler.passes import PASSES, run_passes
+from geruntime.compiler.passes import graph_passes
 from geruntime.compiler.precision import Precision, as_precision, narrowed
 from geruntime.core.errors import GeTypeError, GeValueError
-from geruntime.graph.ir import Graph
+from geruntime.graph.ir import Graph, Node
 from geruntime.graph.limits import MAX_STREAMS
 
 # What disable= takes besides the graph passes.
 LATER_PASSES = ("fusion", "pack_weights", "subgraphs", "in_place", "memory_reuse")
+
+
+def _never(node: Node) -> bool:
+    return False
+
+
+def pass_names() -> list[str]:
+    """Return all that disable= takes, in running order."""
+    return [*graph_passes(_never), *LATER_PASSES]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +34,8 @@ class Options:
     keep: tuple[str, ...] = ()
     # Whether a GPU may multiply float32 matrices in TensorFloat-32.
     tf32: bool = False
+    # No choice of the user's: which composite ops the device needs no decomposition of.
+    takes_whole: Callable[[Node], bool] = field(default=_never, compare=False, repr=False)
 
     @classmethod
     def checked(
@@ -38,7 +49,7 @@ class Options:
     ) -> "Options":
         """Return the options for a user's arguments."""
         disabled = frozenset([disable] if isinstance(disable, str) else disable)
-        known = [*PASSES, *LATER_PASSES]
+        known = pass_names()
         if unknown := disabled.difference(known):
             raise GeValueError(
                 f"disable= names no pass {min(map(str, unknown))!r}; the passes are {', '.join(known)}"
@@ -60,7 +71,10 @@ class Options:
         if self.precision:
             graph = narrowed(graph, self.precision, self.keep)
             yield "precision", graph
-        yield from run_passes(graph, self.disabled)
+        for name, run in graph_passes(self.takes_whole).items():
+            if name not in self.disabled:
+                graph = run(graph)
+                yield name, graph
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """The graph passes, in the order that they run."""
 
 import math
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from functools import partial
 
 from geruntime.compiler.channel_blocks import block_channels
@@ -154,9 +154,15 @@ def softmax_reciprocal(b: Builder, node: Node) -> Node | None:
     return b.apply("multiply", terms, b.apply("divide", b.scalar(1, node.dtype), total))
 
 
-def decompose(b: Builder, node: Node) -> Node | None:
-    """Write out an op that is defined by others."""
-    return node.op.decompose(b, *node.inputs) if isinstance(node.op, Composite) else None
+def decompose(graph: Graph, op: type[Composite], takes_whole: Callable[[Node], bool]) -> Graph:
+    """Write out each use of a composite op, except those that the device takes whole."""
+
+    def expand(b: Builder, node: Node) -> Node | None:
+        return (
+            node.op.decompose(b, *node.inputs) if isinstance(node.op, op) and not takes_whole(node) else None
+        )
+
+    return rewrite(graph, expand) if any(isinstance(node.op, op) for node in graph.nodes) else graph
 
 
 def common_subexpressions(graph: Graph) -> Graph:
@@ -182,24 +188,20 @@ def _applying(rule: Rule) -> Callable[[Graph], Graph]:
     return partial(rewrite, rule=rule)
 
 
-PASSES: dict[str, Callable[[Graph], Graph]] = {
-    "fold_constants": _applying(fold_constants),
-    "fold_batch_norm": fold_batch_norm,
-    "expand_depthwise": _applying(expand_depthwise),
-    "block_channels": block_channels,
-    "expand_convolutions": _applying(decompose),
-    "thin_products": _applying(thin_products),
-    "collapse_views": _applying(collapse_views),
-    "small_powers": _applying(small_powers),
-    "common_subexpressions": common_subexpressions,
-    "softmax_reciprocal": _applying(softmax_reciprocal),
-    "dead_code": dead_code,
-}
-
-
-def run_passes(graph: Graph, disabled: Collection[str]) -> Iterator[tuple[str, Graph]]:
-    """Yield the name of each pass, and the graph as that leaves it."""
-    for name, run in PASSES.items():
-        if name not in disabled:
-            graph = run(graph)
-            yield name, graph
+def graph_passes(takes_whole: Callable[[Node], bool]) -> dict[str, Callable[[Graph], Graph]]:
+    """Return the passes by name, for a device that takes these composite ops whole."""
+    # The latest first, since it may be written in earlier ones.
+    composite_ops = [op for op in OPS.values() if isinstance(op, type) and issubclass(op, Composite)][::-1]
+    return {
+        "fold_constants": _applying(fold_constants),
+        "fold_batch_norm": fold_batch_norm,
+        "expand_depthwise": _applying(expand_depthwise),
+        **{op.pass_name(): partial(decompose, op=op, takes_whole=takes_whole) for op in composite_ops},
+        "block_channels": block_channels,
+        "thin_products": _applying(thin_products),
+        "collapse_views": _applying(collapse_views),
+        "small_powers": _applying(small_powers),
+        "common_subexpressions": common_subexpressions,
+        "softmax_reciprocal": _applying(softmax_reciprocal),
+        "dead_code": dead_code,
+    }

@@ -37,6 +37,10 @@ class Backend(ABC):
         """Take note of a user's options, and return them with the passes off that do not suit the device."""
         return options
 
+    def takes_whole(self, node: Node) -> bool:
+        """Tell whether the device has its own way with a composite op. If not, it gets the op's decomposition."""
+        return False
+
     def cases(self, ir: LoopIR) -> list[TileLayout]:
         """Return the tiling cases of a kernel."""
         return [lay_out(case, self.target) for case in schedules_for(ir, self.target)]

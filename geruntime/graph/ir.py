@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from geruntime.core.dtypes import DType
@@ -118,6 +118,9 @@ class Graph(Displayable):
     def computing(self, names: Iterable[str]) -> Graph:
         """Return the graph that gives the named values as its outputs, and assigns no variable."""
         return replace(self, outputs={name: self.find(name) for name in names}, updates={})
+
+    def __reduce__(self) -> tuple[type[Graph], tuple[Any, ...]]:
+        return Graph, tuple(getattr(self, part.name) for part in fields(self))  # and nothing that is cached
 
     def __repr__(self) -> str:
         lines = [repr(node) for node in self.nodes]

@@ -1,6 +1,7 @@
 """One graph compiled for one device: all that does not depend on input shapes, and a plan for those seen lately."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 from geruntime.compiler.arena import plan_arena
@@ -9,6 +10,7 @@ from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.lowering import lower
 from geruntime.compiler.program import KernelInstruction
 from geruntime.compiler.tiling import Tiling
+from geruntime.compiler.weights import with_stored_weights
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeValueError
 from geruntime.core.pool import num_threads
@@ -36,11 +38,13 @@ class Compiled:
         self, graph: Graph, definition: Definition, workspaces: dict[Session | None, Workspaces]
     ) -> None:
         """`workspaces` holds the arenas that the graphs of one model share."""
-        self.graph = graph
+        self.graph = graph = with_stored_weights(graph)
         self._backend: Backend = get_device(definition.device).backend()
-        self.options = options = self._backend.configure(definition.options)
+        self.options = options = replace(
+            self._backend.configure(definition.options), takes_whole=self._backend.takes_whole
+        )
         *_, (_, optimised) = options.stages(graph)
-        self.program = lower(optimised, self._backend.supports, options)
+        self.program = lower(with_stored_weights(optimised), self._backend.supports, options)
         self.variables = variables_of(optimised)
         self.session = definition.session or (self.variables[0].session if self.variables else None)
         if any(variable.session is not self.session for variable in self.variables):

@@ -13,6 +13,7 @@ from typing import Any, overload
 import numpy as np
 
 from geruntime.compiler.options import Options
+from geruntime.compiler.weights import with_stored_weights
 from geruntime.core.descriptors import GeTensor, RtTensor
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeMemoryError, GeTypeError, GeValueError
@@ -244,6 +245,10 @@ def compile(
     if session and session.device != name:
         raise GeValueError(f"the session is on {session.device}, so the model cannot be on {name}")
     options = Options.checked(disable=disable, streams=streams, precision=precision, keep=keep, tf32=tf32)
+    if isinstance(
+        graph, Graph
+    ):  # rebound, so that a graph which only this call holds dies before packing begins
+        graph = with_stored_weights(graph)
     model = Model(Definition(graph, options, name, session))
     if isinstance(graph, Graph):
         model._compiled({})

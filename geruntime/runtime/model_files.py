@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from geruntime.compiler.options import LATER_PASSES
-from geruntime.compiler.passes import PASSES
+from geruntime.compiler.options import pass_names
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeError, GeValueError, UnsupportedError
 from geruntime.core.tensor import Tensor, as_tensor, stored_bytes
@@ -103,7 +102,7 @@ def _read_source(document: Record, arrays: Mapping[str, Array], device: str) -> 
 def _read_options(record: Record) -> dict[str, Any]:
     options = {key: record[key] for key in ("device", "precision", "keep", "streams", "tf32")}
     # A pass that no longer exists is as good as disabled.
-    passes = [name for name in checked(record["disable"], list) if name in (*PASSES, *LATER_PASSES)]
+    passes = [name for name in checked(record["disable"], list) if name in pass_names()]
     return options | {"disable": passes}
 
 

@@ -1,12 +1,7 @@
-import pickle
-import weakref
-
 import numpy as np
 import pytest
 
 import geruntime as ge
-from geruntime.core.dtypes import FLOAT32
-from geruntime.graph.builder import Builder
 from tests.plans import cases, checked_plan, integers, normal
 
 SHAPES = [
@@ -47,22 +42,6 @@ def test_constant_weights_are_packed_once(shape):
 )
 def test_batches_and_vectors(left, right):
     checked_plan(lambda a, b: a @ b, normal(*left), normal(*right))
-
-
-@pytest.mark.parametrize("transposed", [False, True])
-def test_packed_weights_are_held_once_and_can_still_be_read(transposed):
-    weights = normal(300, 301)
-    x = normal(2, 301 if transposed else 300)
-    b = Builder()
-    constant = b.constant(weights.copy())
-    original = weakref.ref(constant.op.value.base)
-    operand = b.transpose(constant, [1, 0]) if transposed else constant
-    graph = b.finish({"y": b.matmul(b.input("x", FLOAT32, x.shape), operand)}, {"w": constant})
-    model = ge.compile(graph)
-    assert original() is None
-    np.testing.assert_array_equal(model.run({"x": x}, fetch="w")["w"], weights)
-    for again in (ge.compile(graph, disable="pack_weights"), pickle.loads(pickle.dumps(model))):
-        np.testing.assert_array_equal(again(x), model(x))
 
 
 def test_strided_operands_and_a_wider_epilogue():

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 import geruntime as ge
 from geruntime.compiler import cases, launches, passes, tiling
-from geruntime.compiler.options import LATER_PASSES
-from geruntime.compiler.passes import PASSES
+from geruntime.compiler.options import pass_names
 from geruntime.devices.cpu import tiling as cpu_tiling
 from geruntime.graph.reference import run_reference
 from tests.arena_checker import check_arena
@@ -75,7 +74,7 @@ def test_dynamic_axes(program):
     check(program, dynamic=True)
 
 
-@pytest.mark.parametrize("name", [*PASSES, *LATER_PASSES])
+@pytest.mark.parametrize("name", pass_names())
 @searching(EXAMPLES // 5)
 @given(program=programs())
 @pytest.mark.usefixtures("small_work_is_shared")

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from geruntime.codegen.source import KernelSource
 from geruntime.codegen.vocabulary import is_covered
+from geruntime.compiler.channel_blocks import is_blockable
 from geruntime.compiler.options import Options, Target
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.compiler.tiling import Tiling
@@ -49,8 +50,12 @@ class CpuBackend(Backend):
             )
 
     def configure(self, options: Options) -> Options:
+        self._blocks_channels = "block_channels" not in options.disabled
         # The reference engine would store every term of a thin product.
         return options if self._compiler else replace(options, disabled=options.disabled | {"thin_products"})
+
+    def takes_whole(self, node: Node) -> bool:
+        return self._blocks_channels and is_blockable(node)
 
     def supports(self, node: Node) -> bool:
         return self._compiler is not None and is_covered(node)
