@@ -217,9 +217,9 @@ class Frame:
         place = f"(i{row} - span{row}.begin) * {self.tile_size(column)} + (i{column} - span{column}.begin)"
         return f"{self.staged_tile(number)} + {place}"
 
-    def partials(self, number: int) -> str:
+    def partials(self, number: int, register: str = "") -> str:
         """Return where the units of a split reduction leave their parts of instruction `number`."""
-        ctype, name = self._vector_type(number), f"partials{number}"
+        ctype, name = f"ge_{register}" if register else self._vector_type(number), f"partials{number}"
         place = f"(char *)launch->operands[{self.operand_count}] + {self.field(f'{name}_offset', name)}"
         return self._declare(name, f"{ctype} *const", f"({ctype} *)({place})")
 

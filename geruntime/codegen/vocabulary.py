@@ -1,6 +1,6 @@
 """What the C headers call each dtype and op, and which nodes they cover."""
 
-from geruntime.core.dtypes import DType
+from geruntime.core.dtypes import FLOAT64, UINT64, DType
 from geruntime.graph import table
 from geruntime.graph.decomposition import Composite
 from geruntime.graph.ir import Node
@@ -45,6 +45,12 @@ def identity(op: table.Reduce, dtype: DType) -> str:
     if isinstance(op, table.Min):
         return f"{dtype.name.upper()}_MAX"
     return "0" if dtype.kind == "u" else f"{dtype.name.upper()}_MIN"
+
+
+def scan_accumulator(dtype: DType) -> tuple[DType, str]:
+    """Return the type of a running sum's total, and the C value that it starts from."""
+    # Unsigned sums wrap, and -0.0 is the one float that changes nothing it is added to.
+    return (FLOAT64, "-0.0") if dtype.kind == "f" else (UINT64, "0")
 
 
 def is_covered(node: Node) -> bool:

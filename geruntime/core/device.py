@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -71,9 +72,14 @@ class Device(ABC):
     def synchronize(self, stream: "Stream") -> None:
         """Wait for all the work queued on `stream`."""
 
-    def hand_over(self, consumer: int) -> None:
-        """Make another library's stream, as DLPack numbers them, wait for the work queued so far."""
-        raise GeValueError(f"a tensor on {self.name} takes no stream")
+    def current(self) -> AbstractContextManager[None]:
+        """Return a scope in which other libraries take this device for the calling thread's."""
+        return nullcontext()
+
+    def hand_over(self, address: int, consumer: int | None) -> None:
+        """Let another library use the memory at `address`, on its stream as DLPack numbers them."""
+        if consumer is not None:
+            raise GeValueError(f"a tensor on {self.name} takes no stream")
 
     def backend(self) -> Any:
         """Return the `devices.backend.Backend` that compiles and launches graphs here."""

@@ -59,6 +59,7 @@ cdef enum:
     DEVICE_CPU = 1
     DEVICE_CUDA = 2
     DEVICE_PINNED_HOST = 3
+    DEVICE_CUDA_MANAGED = 13
     LEGACY_STREAM = 1  # CUDA's, which all of our streams follow
 
 cdef dict TYPE_CODES = {
@@ -168,14 +169,25 @@ cdef object request_capsule(producer):
     if hasattr(producer, "is_neg") and producer.is_neg():  # PyTorch would export the values without the sign.
         raise GeBufferError("the PyTorch tensor has a pending negation: use resolve_neg()")
     try:
-        on_gpu = hasattr(producer, "__dlpack_device__") and producer.__dlpack_device__()[0] == DEVICE_CUDA
-        handshake = {"stream": LEGACY_STREAM} if on_gpu else {}
-        try:
-            return producer.__dlpack__(max_version=(MAJOR, MINOR), **handshake)
-        except TypeError:
-            return producer.__dlpack__(**handshake)
+        kind, ordinal = producer.__dlpack_device__() if hasattr(producer, "__dlpack_device__") else (DEVICE_CPU, 0)
+        if kind != DEVICE_CUDA and kind != DEVICE_CUDA_MANAGED:
+            return ask(producer, {})
+        with device_of(kind, ordinal).current():  # which is the GPU whose stream is meant
+            return ask(producer, {"stream": LEGACY_STREAM})
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise GeBufferError(f"the {type(producer).__name__} will not share its memory: {error}") from error
+
+
+cdef object ask(producer, dict handshake):
+    try:
+        return producer.__dlpack__(max_version=(MAJOR, MINOR), **handshake)
+    except TypeError:
+        return producer.__dlpack__(**handshake)
+
+
+cdef object device_of(int kind, int ordinal):
+    """Managed memory is a GPU's, as far as kernels and copies can tell."""
+    return hook("find_dlpack_device")((DEVICE_CUDA if kind == DEVICE_CUDA_MANAGED else kind, ordinal))
 
 
 cdef int import_dlpack(Strided target, object producer) except -1:
@@ -204,7 +216,7 @@ cdef int describe(Strided target, const DLTensor *tensor, bint readonly, Importe
         )
     device = "cpu"
     if tensor.device_type != DEVICE_CPU and tensor.device_type != DEVICE_PINNED_HOST:
-        device = hook("find_dlpack_device")((tensor.device_type, tensor.device_id)).name
+        device = device_of(tensor.device_type, tensor.device_id).name
 
     target.set_layout(as_dtype(name), tensor.ndim, tensor.shape, NULL)
     if tensor.strides:

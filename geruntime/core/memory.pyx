@@ -24,6 +24,9 @@ cdef extern from *:
     const int ACQ_REL "__ATOMIC_ACQ_REL"
     int64_t atomic_add "__atomic_add_fetch"(int64_t *count, int64_t step, int order)
 
+cdef extern from "Python.h":
+    bint interpreter_is_alive "Py_IsInitialized"()
+
 cdef enum:
     MAX_DROP_DEPTH = 32
 
@@ -90,7 +93,11 @@ cdef class MemBlock:
             self._discard()
         else:
             allocator, self._allocator = self._allocator, None
-            allocator.free(self)
+            try:
+                allocator.free(self)
+            except Exception:
+                if interpreter_is_alive():  # Late in an exit, Python code finds even the built-ins gone.
+                    raise
 
     cdef void _discard(self) noexcept:
         if self._capacity:

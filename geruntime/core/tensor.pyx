@@ -247,8 +247,8 @@ cdef class Tensor(Operators):
         if obstacle or (copy and source is self):
             source = dense_copy(source)
             source.readonly = is_stand_in
-        if stream is not None:
-            get_device(source.block.device).hand_over(stream)
+        if not source.block.on_host:  # A download has ended, whichever stream asked for it.
+            get_device(source.block.device).hand_over(source.address, stream)
         return export_capsule(source.alias(), versioned, source is not self)
 
     def __dlpack_device__(self):

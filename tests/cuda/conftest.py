@@ -71,12 +71,12 @@ def device(emulation):
 
 @pytest.fixture
 def gpu(device, emulation):
-    yield device
+    yield device.gpu
     ge.zeros(1, device="cuda").numpy()  # whatever is still queued may yet fail
     if emulation:
         errors, emulation.errors = emulation.errors, []
         assert not errors
-        assert emulation.depth == 0
+        assert not emulation.contexts
 
 
 @pytest.fixture

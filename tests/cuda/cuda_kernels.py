@@ -26,7 +26,7 @@ def layer_norm(x, gain):
 
 
 def attention(q, k):
-    q, k = (x.reshape(2, -1, 3, 8).transpose(0, 2, 1, 3) for x in (q, k))
+    q, k = (x.reshape(len(x), -1, 3, 8).transpose(0, 2, 1, 3) for x in (q, k))
     return (q @ k.transpose(0, 1, 3, 2) * 0.25) @ k
 
 
@@ -65,6 +65,10 @@ KERNELS = [
     ("embedding", lambda x, i: layer_norm(x[i], 2.0), (normal(9, 40), whole(11)), {"rows"}),
     ("picks", lambda x, i: np.take_along_axis(x, i, 1), (normal(5, 9), whole(5, 14)), {"map"}),
     ("cumsum", lambda x: (x.cumsum(0), x.cumsum(1)), (normal(37, 41),), {"rows", "columns"}),
+    ("long_cumsum", lambda x: (x * 2).cumsum(), (normal(20_011),), {"split_rows"}),
+    ("tall_cumsum", lambda x: x.cumsum(0), (whole(2003, 5),), {"split_columns"}),
+    ("flat_cumsum", lambda x: x[:, :-1].cumsum(), (whole(40, 301, dtype="i2"),), {"split_rows"}),
+    ("shares", lambda x: (x / x.sum(axis=1, keepdims=True)).cumsum(1), (abs(normal(2, 9001)),), {"split_rows"}),
     ("linear", lambda x, w, b: np.tanh(x @ w.T + b), (normal(2, 5, 17), normal(9, 17), normal(9)), {"matmul"}),
     ("attention", attention, (normal(2, 5, 24, dtype="f8"), normal(2, 7, 24, dtype="f8")), {"matmul"}),
     ("strided_product", lambda a, b: a[::-1, ::2] @ b, (normal(5, 14), normal(7, 9)), {"matmul"}),

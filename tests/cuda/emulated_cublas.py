@@ -1,15 +1,20 @@
 """A stand-in for cuBLAS on the emulated GPU."""
 
+from ctypes import CFUNCTYPE, c_double, c_float, c_int, c_int64, c_void_p
 from types import SimpleNamespace
 
 import numpy as np
 
-from tests.cuda.emulated_streams import ILLEGAL_ADDRESS, require
+from tests.cuda.emulated_streams import ILLEGAL_ADDRESS, DriverError, require
+
+NOT_INITIALIZED = 1
+MATRIX = (c_int64, c_int, c_int, c_int64)
+Gemm = CFUNCTYPE(c_int, c_void_p, *[c_int] * 5, c_void_p, *MATRIX, *MATRIX, c_void_p, *MATRIX, *[c_int] * 3)
 
 
 def emulated_cublas(gpu):
     """Return a library whose products are NumPy's, with the checks and the column-major order of cuBLAS."""
-    state = {}
+    streams = {}
 
     def matrices(address, kind, leading, stride, rows, columns, batch):
         dtype = np.dtype(["f4", "f8"][kind])
@@ -20,7 +25,9 @@ def emulated_cublas(gpu):
 
     def gemm(handle, flips_a, flips_b, m, n, k, alpha, *rest):
         a, b, beta, c, (batch, compute, _) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
-        assert (alpha._obj.value, beta._obj.value, state["workspace"] % 256) == (1, 0, 0)
+        scalar = (c_float, c_double)[a[1]]
+        if (scalar.from_address(alpha).value, scalar.from_address(beta).value) != (1, 0):
+            return 7
         gpu.calls[f"gemm {compute}"] += 1
 
         def run():
@@ -29,11 +36,19 @@ def emulated_cublas(gpu):
             with np.errstate(all="ignore"):
                 matrices(*c, m, n, batch)[...] = left @ right
 
-        gpu.enqueue(state["stream"], run)
+        gpu.enqueue(streams[handle], run)
+        return 0
+
+    def create(out):
+        try:
+            gpu.require_room()
+        except DriverError:
+            return NOT_INITIALIZED
+        out._obj.value = next(gpu.numbers)
+        return 0
 
     return SimpleNamespace(
-        cublasCreate_v2=lambda out: 0,
-        cublasSetStream_v2=lambda handle, stream: state.clear() or state.update(stream=stream),
-        cublasSetWorkspace_v2=lambda handle, address, size: state.update(workspace=address),
-        cublasGemmStridedBatchedEx=lambda *arguments: gemm(*arguments),
+        cublasCreate_v2=create,
+        cublasSetStream_v2=lambda handle, stream: streams.update({handle.value: stream.value}),
+        cublasGemmStridedBatchedEx=Gemm(gemm),
     )

@@ -22,7 +22,6 @@ from tests.cuda.emulated_streams import (
     OUT_OF_MEMORY,
     UNKNOWN,
     DriverError,
-    Queue,
     Streams,
     function,
     put,
@@ -31,9 +30,14 @@ from tests.cuda.emulated_streams import (
 
 MEMORY_BYTES = 1 << 30
 RED_ZONE = 256
-MULTIPROCESSOR_COUNT, MAJOR, MINOR = 16, 75, 76
+MULTIPROCESSOR_COUNT, MAJOR, MINOR, MAPS_REGISTERED = 16, 75, 76, 91
+GPUS = 2
 
 libc = ctypes.CDLL(None)
+
+
+def lies_in(arrays, address):
+    return any(0 <= address - start < array.nbytes for start, array in arrays.items())
 
 
 class EmulatedGpu(Streams):
@@ -63,7 +67,9 @@ class EmulatedGpu(Streams):
 
         self.is_present, self.has_batches, self.processors = False, True, 2
         self.calls, self.errors = Counter(), []
-        self.blocks, self.pinned, self.depth = {}, {}, 0
+        self.blocks, self.pinned, self.ordinals = {}, {}, {}
+        self.contexts = []  # the ordinals of those that have been pushed
+        self.registered, self.maps_registered, self.capacity = {}, True, MEMORY_BYTES
 
     def find(self, name, version):
         name = name.decode()
@@ -74,7 +80,7 @@ class EmulatedGpu(Streams):
         def called(*arguments):
             self.calls[name] += 1
             try:
-                require(self.depth or not method.needs_context, INVALID_CONTEXT)
+                require(self.contexts or not method.needs_context, INVALID_CONTEXT)
                 method(*arguments)
             except DriverError as error:
                 return error.args[0]
@@ -101,7 +107,7 @@ class EmulatedGpu(Streams):
 
     @function("p", needs_context=False)
     def cuDeviceGetCount(self, out):
-        put(out, 1, c_int)
+        put(out, GPUS, c_int)
 
     @function("pu", needs_context=False)
     def cuDeviceGet(self, out, ordinal):
@@ -109,33 +115,42 @@ class EmulatedGpu(Streams):
 
     @function("puu", needs_context=False)
     def cuDeviceGetAttribute(self, out, which, device):
-        put(out, {MULTIPROCESSOR_COUNT: self.processors, MAJOR: 9, MINOR: 0}[which], c_int)
+        known = {
+            MULTIPROCESSOR_COUNT: self.processors,
+            MAJOR: 9,
+            MINOR: 0,
+            MAPS_REGISTERED: self.maps_registered,
+        }
+        put(out, known[which], c_int)
 
     @function("pu", needs_context=False)
     def cuDevicePrimaryCtxRetain(self, out, device):
-        self.new(out, "context")
+        self.new(out, device)
 
     @function("p", needs_context=False)
     def cuCtxPushCurrent(self, context):
-        self.get(context, str)
-        self.depth += 1
+        self.contexts.append(self.get(context, int))
 
     @function("p")
     def cuCtxPopCurrent(self, out):
-        self.depth -= 1
+        self.contexts.pop()
 
     # Memory
+
+    def require_room(self, size=1):
+        require(sum(self.blocks.values()) + size <= self.capacity, OUT_OF_MEMORY)
 
     @function("pp")
     def cuMemAlloc(self, out, size):
         require(size)
+        self.require_room(size)
         address = self.base + RED_ZONE
         for start, length in sorted(self.blocks.items()):
             if address + size + RED_ZONE <= start:
                 break
             address = round_up(start + length, RED_ZONE) + RED_ZONE
         require(address + size + RED_ZONE <= self.base + MEMORY_BYTES, OUT_OF_MEMORY)
-        self.blocks[address] = size
+        self.blocks[address], self.ordinals[address] = size, self.contexts[-1]
         ctypes.memset(self.shadow + address - self.base, 1, size)
         put(out, address)
 
@@ -158,13 +173,20 @@ class EmulatedGpu(Streams):
         return 0 <= offset <= MEMORY_BYTES - size and self.maps[1].find(b"\0", offset, offset + size) < 0
 
     def is_pinned(self, address):
-        return any(0 <= address - start < memory.size for start, memory in self.pinned.items())
+        return lies_in(self.pinned | self.registered, address)
+
+    def ordinal_of(self, address):
+        return next((self.ordinals[x] for x, size in self.blocks.items() if 0 <= address - x < size), 0)
 
     @function("pup", needs_context=False)
     def cuPointerGetAttribute(self, out, which, address):
         memory_type, ordinal = 2, 9
         require(self.is_pinned(address) or self.is_on_device(address))
-        put(out, {memory_type: 1 if self.is_pinned(address) else 2, ordinal: 0}[which], c_uint)
+        put(
+            out,
+            {memory_type: 1 if self.is_pinned(address) else 2, ordinal: self.ordinal_of(address)}[which],
+            c_uint,
+        )
 
     def move(self, to, source, size, stream, on_device):
         def run():
@@ -192,19 +214,25 @@ class EmulatedGpu(Streams):
         self, destinations, sources, sizes, count, attributes, firsts, attribute_count, stream
     ):
         require(self.has_batches, NOT_SUPPORTED)
-        require(stream != DEFAULT_STREAM and not self.get(stream, Queue).capture)
+        require(stream != DEFAULT_STREAM)
         require(
             (attribute_count, c_uint64.from_address(firsts).value, c_int.from_address(attributes).value)
             == (1, 0, 1)
         )
         columns = [list((c_uint64 * count).from_address(table)) for table in (destinations, sources, sizes)]
         for to, source, size in reversed(list(zip(*columns, strict=True))):
+            require(
+                self.maps_registered
+                or not (lies_in(self.registered, to) or lies_in(self.registered, source)),
+                ILLEGAL_ADDRESS,
+            )
             self.move(to, source, size, stream, [source if self.is_pinned(to) else to])
 
     # Kernels
 
     @function("pp")
     def cuModuleLoadData(self, out, image):
+        self.require_room()
         path = self.folder / f"{next(self.numbers)}.module"
         path.write_bytes(ctypes.string_at(image + 8, c_uint64.from_address(image).value))
         self.new(out, ctypes.CDLL(path))
@@ -216,6 +244,7 @@ class EmulatedGpu(Streams):
 
     @function("puuuuuuuppp")
     def cuLaunchKernel(self, handle, grid, y, z, block, block_y, block_z, shared, stream, parameters, extra):
+        self.require_room()
         entry, size = self.get(handle, tuple)
         require(y == z == block_y == block_z == 1 and not extra)
         require(0 < grid < 2**31 and 0 < block <= 256 and shared <= 48 << 10)

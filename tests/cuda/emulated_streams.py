@@ -1,4 +1,4 @@
-"""The emulated driver's streams, events and graphs.
+"""The emulated driver's streams and events.
 
 Work runs as late as it can: when something waits for it, and then only what that depends on.
 """
@@ -10,7 +10,7 @@ from ctypes import c_float, c_uint, c_uint64
 from dataclasses import dataclass, field
 
 INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, INVALID_HANDLE = 1, 2, 100, 201, 400
-ILLEGAL_ADDRESS, NOT_SUPPORTED, CAPTURE_UNSUPPORTED, CAPTURE_UNJOINED, UNKNOWN = 700, 801, 900, 904, 999
+ILLEGAL_ADDRESS, NOT_SUPPORTED, UNKNOWN = 700, 801, 999
 DEFAULT_STREAM = 1
 
 
@@ -34,14 +34,12 @@ class Work:
 class Queue:
     is_blocking: bool = True
     last: Work = None
-    capture: list = None  # the streams of the capture that it is part of
 
 
 @dataclass(eq=False)
 class Event:
     is_timed: bool
     last: Work = None
-    capture: list = None
     reached: list = field(default_factory=list)
 
 
@@ -101,6 +99,9 @@ class Streams:
         queue.last = Work(run, earlier)
         return queue.last
 
+    def all_work(self):
+        return Work(None, [x.last for x in list(self.objects.values()) if isinstance(x, Queue)])
+
     def finish(self, last):
         self.protect(mmap.PROT_READ | mmap.PROT_WRITE)
         try:
@@ -123,8 +124,11 @@ class Streams:
 
     @function("p")
     def cuStreamSynchronize(self, handle):
-        require(not self.get(handle, Queue).capture, CAPTURE_UNSUPPORTED)
         self.finish(self.enqueue(handle))
+
+    @function("")
+    def cuCtxSynchronize(self):
+        self.finish(self.all_work())
 
     @function("pu")
     def cuEventCreate(self, out, flags):
@@ -137,25 +141,15 @@ class Streams:
     @function("pp")
     def cuEventRecord(self, handle, stream):
         event = self.get(handle, Event)
-        event.capture = self.get(stream, Queue).capture
-        event.last = self.enqueue(
-            stream, None if event.capture else lambda: event.reached.append(time.perf_counter())
-        )
+        event.last = self.enqueue(stream, lambda: event.reached.append(time.perf_counter()))
 
-    @function("ppu")
-    def cuEventRecordWithFlags(self, handle, stream, flags):
-        event = self.get(handle, Event)
-        require(flags == 1 and self.get(stream, Queue).capture)
-        self.enqueue(stream, lambda: event.reached.append(time.perf_counter()))
+    @function("pp", needs_context=False)
+    def cuCtxRecordEvent(self, context, handle):
+        self.get(handle, Event).last = self.all_work()
 
     @function("ppu")
     def cuStreamWaitEvent(self, stream, handle, flags):
-        queue, event = self.get(stream, Queue), self.get(handle, Event)
-        if event.capture and not queue.capture:
-            queue.capture, queue.last = event.capture, None
-            event.capture.append(queue)
-        require(queue.capture is event.capture, CAPTURE_UNSUPPORTED)
-        self.enqueue(stream, after=event.last)
+        self.enqueue(stream, after=self.get(handle, Event).last)
 
     @function("p")
     def cuEventSynchronize(self, handle):
@@ -166,32 +160,3 @@ class Streams:
         start, end = events = [self.get(handle, Event) for handle in handles]
         require(all(event.is_timed and event.reached for event in events), INVALID_HANDLE)
         put(out, (end.reached[-1] - start.reached[-1]) * 1e3, c_float)
-
-    # Graphs
-
-    @function("pu")
-    def cuStreamBeginCapture(self, handle, mode):
-        queue = self.get(handle, Queue)
-        require(not queue.is_blocking and not queue.capture, CAPTURE_UNSUPPORTED)
-        queue.capture, queue.last = [queue], None
-
-    @function("pp")
-    def cuStreamEndCapture(self, handle, out):
-        queue = self.get(handle, Queue)
-        nodes, members = in_order(queue.last), queue.capture
-        is_joined = all(member.last is None or member.last in nodes for member in members)
-        for member in members:
-            member.capture = member.last = None
-        require(is_joined, CAPTURE_UNJOINED)
-        self.new(out, [node.run for node in nodes if node.run])
-
-    @function("ppp")
-    def cuGraphInstantiateWithFlags(self, out, graph, flags):
-        self.new(out, tuple(self.get(graph, list)))
-
-    @function("pp")
-    def cuGraphLaunch(self, graph, stream):
-        for run in self.get(graph, tuple):
-            self.enqueue(stream, run)
-
-    cuGraphDestroy = cuGraphExecDestroy = cuEventDestroy

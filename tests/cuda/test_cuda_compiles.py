@@ -21,6 +21,7 @@ from geruntime.devices import kernel_cache
 from geruntime.devices.cuda.cases import cases_for
 from geruntime.devices.cuda.dialect import emit_kernel, with_wide_indices
 from tests.cuda.cuda_kernels import everything, normal
+from tests.cuda.user_expressions import all_of_tgmath
 
 
 def layouts_of(graph):
@@ -82,6 +83,31 @@ def test_nvrtc_compiles_a_cast_into_and_out_of_every_dtype():
         cast for dtype in DTYPES for cast in ((dtype, FLOAT64, dtype.kind in "fc"), (FLOAT32, dtype, False))
     ]
     assert_compiles(copy_kernel(copy_ir(*cast, [(9, 1, 1)])[0])[1] for cast in casts)
+
+
+def test_nvrtc_takes_all_of_tgmath_in_an_op_of_the_users():
+    assert_compiles(map(emit_kernel, layouts_of(ge.trace(all_of_tgmath, normal(4)))))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "instructions"),
+    [
+        ("float16", ["cvt.rn.f16.f32", "cvt.f32.f16"]),
+        ("bfloat16", ["cvt.rn.bf16.f32"]),
+        ("float8_e4m3fn", ["cvt.rn.satfinite.e4m3x2.f32", "cvt.rn.f16x2.e4m3x2"]),
+        ("float8_e5m2", ["cvt.rn.satfinite.e5m2x2.f32", "cvt.f32.f16"]),
+    ],
+)
+def test_the_gpu_converts_narrow_floats_itself(monkeypatch, dtype, instructions):
+    from geruntime.devices.cuda.compiler import compile_cubin, nvrtc
+
+    monkeypatch.setattr(nvrtc, "nvrtcGetCUBINSize", nvrtc.nvrtcGetPTXSize)
+    monkeypatch.setattr(nvrtc, "nvrtcGetCUBIN", nvrtc.nvrtcGetPTX)
+    x = ge.tensor(normal(64)).astype(dtype)
+    (cases,) = layouts_of(ge.trace(lambda x, g, b: x * g + b, x, x, x))
+    ptx = compile_cubin(emit_kernel(cases).text, "sm_90").decode()
+    assert all(instruction in ptx for instruction in instructions)
+    assert "max.s32" not in ptx  # with which software finds the exponent
 
 
 def test_a_bad_expression_gets_the_compilers_message():

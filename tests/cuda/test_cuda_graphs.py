@@ -12,7 +12,8 @@ from geruntime.devices.cuda import tiling
 from geruntime.devices.cuda.dialect import emit_kernel, with_wide_indices
 from geruntime.graph.reference import run_reference
 from tests.arena_checker import check_arena
-from tests.cuda.cuda_kernels import KERNELS, everything, normal, softmax
+from tests.cuda.cuda_kernels import KERNELS, attention, everything, normal, softmax
+from tests.cuda.user_expressions import all_of_tgmath
 from tests.onnx.onnx_support import assert_agrees, parse
 from tests.onnx.test_node_suite import SHARDS, cases, check_shard  # noqa: F401 (a fixture)
 from tests.programs import programs
@@ -97,24 +98,26 @@ def test_the_onnx_node_suite(cases, shard):  # noqa: F811
         ("ge_store_float32(", "*(ge_f32 *)(tiles + 4) = v0, ge_store_float32(", "MISALIGNED_ADDRESS"),
     ],
 )
-def test_the_emulation_notices_a_broken_kernel(gpu, emulated, monkeypatch, right, wrong, symptom):
+def test_the_emulation_notices_a_broken_kernel(device, emulated, monkeypatch, right, wrong, symptom):
     def emit(backend, layouts):
         source = emit_kernel(layouts)
         assert right in source.functions
         return with_wide_indices(replace(source, functions=source.functions.replace(right, wrong)))
 
-    monkeypatch.setattr(type(gpu.backend()), "emit", emit)
+    monkeypatch.setattr(type(device.backend()), "emit", emit)
     x = normal(33, 70)
     with pytest.raises((AssertionError, ge.GeError), match=symptom):
         np.testing.assert_array_equal(on_gpu(lambda x: x.T)(x), x.T)
 
 
-def test_one_graph_is_replayed_on_new_addresses(emulated):
+def test_a_plan_is_replayed_on_new_addresses_without_a_wait(emulated):
     model, arrays = on_gpu(softmax), [normal(70, 37) for _ in range(3)]
     inputs = ge.to_device(arrays, "cuda")
+    model(inputs[0])
+    emulated.calls.clear()
     results = [model(x) for x in inputs]
-    assert (emulated.calls["cuStreamBeginCapture"], emulated.calls["cuGraphLaunch"]) == (1, 3)
-    assert not emulated.calls["cuStreamSynchronize"]
+    assert emulated.calls["cuLaunchKernel"] == 3
+    assert set(emulated.calls) <= {"cuLaunchKernel", "cuMemAlloc", "cuCtxPushCurrent", "cuCtxPopCurrent"}
     for result, array in zip(results, arrays, strict=True):
         np.testing.assert_allclose(result.numpy(), softmax(array), rtol=1e-5)
 
@@ -132,13 +135,54 @@ def test_tf32_only_on_request(emulated, tf32, compute_type):
     assert [name for name in emulated.calls if name.startswith("gemm")] == [f"gemm {compute_type}"]
 
 
+@pytest.mark.parametrize(
+    ("function", "shapes", "calls"),
+    [
+        (attention, [(8, 5, 24), (8, 7, 24)], 2),
+        (lambda a, b: a[:, ::2] @ b, [(9, 14), (7, 9)], 1),
+        (lambda a, b: a[::-1, ::-1] @ b[::-1, :, ::3], [(4, 9, 7), (4, 7, 27)], 1),
+        (lambda a, b: a[:, None] @ b, [(2, 9, 7), (3, 7, 9)], 2),
+    ],
+)
+def test_cublas_takes_any_strides_in_few_calls(emulated, function, shapes, calls):
+    check_kernel(function, [normal(*shape) for shape in shapes])
+    assert emulated.calls["gemm 68"] == calls
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_products_of_random_views(seed):
+    rng = np.random.default_rng(seed)
+
+    def view(shape):
+        order, steps = rng.permutation(4), rng.choice([1, 1, 2, -1], 4)
+        cut = tuple(slice(None, None, step) for step in steps.tolist())
+        whole = normal(*(np.multiply(shape, abs(steps))[order]))
+        return whole, lambda x: x.transpose(np.argsort(order).tolist())[cut]
+
+    (a, left), (b, right) = (view([*rng.choice([1, 3, 3], 2), *sides]) for sides in ((9, 8), (8, 10)))
+    check_kernel(lambda a, b: (left(a) @ right(b)).transpose(0, 2, 1, 3), [a, b])
+
+
+def test_a_long_running_sum_occupies_the_gpu(gpu, monkeypatch):
+    monkeypatch.setattr(gpu, "processors", 132)
+    feeds = {"x": np.empty(1 << 24, np.float32)}
+    (kernel,) = ge.compile(ge.trace(lambda x: x.cumsum(), **feeds), device="cuda").plan(feeds).kernels
+    assert kernel.tiling.grid * kernel.tiling.block >= 132 * 256
+
+
+def test_an_op_of_the_users_computes_as_on_the_cpu():
+    x = np.linspace(0.1, 0.9, 9, dtype=np.float32)
+    graph = ge.trace(all_of_tgmath, x)
+    np.testing.assert_allclose(ge.compile(graph, device="cuda")(x), ge.compile(graph)(x), rtol=1e-6)
+
+
 def test_products_run_without_cublas(gpu, monkeypatch):
-    monkeypatch.setitem(vars(gpu), "cublas", None)
+    monkeypatch.setitem(vars(gpu), "cublas_library", None)
     x = normal(9, 9)
     np.testing.assert_allclose(on_gpu(lambda x: x @ x)(x), x @ x, atol=1e-5)
 
 
-def test_the_reference_engine_runs_between_two_graphs_and_is_profiled():
+def test_the_reference_engine_runs_between_two_stages_and_is_profiled():
     def function(z):
         return np.exp(z * z) * z, z + z
 

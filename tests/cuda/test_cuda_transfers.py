@@ -60,7 +60,7 @@ def test_small_arrays_go_in_one_copy_and_outlive_each_other(emulated):
 @pytest.mark.parametrize("has_batches", [True, False])
 def test_large_pinned_arrays_go_in_one_batch_or_else_one_by_one(gpu, emulated, monkeypatch, has_batches):
     monkeypatch.setattr(emulated, "has_batches", has_batches)
-    monkeypatch.setattr(gpu._transfers, "_can_batch", True)
+    monkeypatch.setattr(gpu.transfers, "_can_batch", True)
     arrays = [noise(100_000) for _ in range(3)]
     tensors = ge.to_device([pinned(gpu, array) for array in arrays], "cuda")
     assert (emulated.calls["cuMemcpyBatchAsync"], emulated.calls["cuMemcpyHtoDAsync"]) == (

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from geruntime.codegen import elementwise_calls, scan_call  # noqa: F401 (they register themselves)
+from geruntime.codegen import elementwise_calls  # noqa: F401 (they register themselves)
 from geruntime.codegen.api_call import API_CALLS, call_name, write_calls
 from geruntime.codegen.frame import Frame
 from geruntime.compiler.schedule import Case, Sweep, assumed
-from geruntime.devices.cpu import matmul_call, memory_calls  # noqa: F401
+from geruntime.devices.cpu import matmul_call, memory_calls, scan_call  # noqa: F401
 from geruntime.devices.cpu.reduce_call import ReduceCall
 from geruntime.graph.op import Kind
 

@@ -21,6 +21,7 @@ def export_cuda_array(tensor: Tensor) -> dict[str, Any]:
         raise AttributeError(
             f"__cuda_array_interface__ cannot describe {dtype} in {tensor.format}: use DLPack"
         )
+    get_device(tensor.device).hand_over(tensor.address, None)
     return {
         "version": 3,
         "shape": tensor.shape,
@@ -53,5 +54,5 @@ def import_cuda_array(producer: Any) -> tuple[np.ndarray[Any, Any], str]:
         raise GeBufferError(f"the {kind} is at {address:#x}, which is not memory of a GPU")
     device = get_device(f"cuda:{ordinal}")
     assert isinstance(device, CudaDevice)
-    device.context.order(given.get("stream") or DEFAULT_STREAM, DEFAULT_STREAM)
+    device.gpu.context.order(given.get("stream") or DEFAULT_STREAM, DEFAULT_STREAM)
     return proxy, device.name

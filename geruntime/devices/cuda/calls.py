@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import ml_dtypes
 
-from geruntime.codegen import elementwise_calls, memory_calls, scan_call, vocabulary  # noqa: F401 (they register themselves)
+from geruntime.codegen import elementwise_calls, memory_calls, vocabulary  # noqa: F401 (they register themselves)
 from geruntime.codegen.api_call import API_CALLS, ApiCall, call_name
 from geruntime.codegen.elementwise_calls import rounded
 from geruntime.codegen.source import INDENT
@@ -177,6 +177,59 @@ class ReduceCall(ThreadCall):
         return f"ge_reduce_team<{str(is_row).lower()}>({operands})"
 
 
+class ScanCall(ThreadCall):
+    """Carries a total along the inner axis. In each turn, a team adds the terms of its earlier members."""
+
+    def parse(self) -> None:
+        frame = self.frame
+        self.wide, zero = vocabulary.scan_accumulator(self.inst.dtype)
+        self.register, self.total = vocabulary.register(self.wide), f"total{self.number}"
+        self.zero = f"ge_splat_{self.register}({zero})"
+        self.is_along = frame.schedule.vector_axis in frame.ir.inner
+        frame.include(vocabulary.format_header(self.wide))
+        frame.include("scan.h")
+
+    def before_sweep(self) -> None:
+        frame, total = self.frame, self.zero
+        if frame.schedule.case.is_split:
+            total = f"ge_earlier_parts({frame.partials(self.number, self.register)}, part, {frame.team()}, {total})"
+        frame.write(f"ge_{self.register} {self.total} = {total};")
+
+    def emit(self) -> None:
+        value = f"ge_{self.inst.dtype.name}_from_{self.register}({self._sums()})"
+        self.frame.define(self.number, value, self.note, depth=-1)
+
+    def _sums(self) -> str:
+        frame = self.frame
+        terms = f"ge_{self.wide.name}_from_{vocabulary.register(self.inst.dtype)}({self.arguments[0]})"
+        operands = f"&{self.total}, {terms}, live ? {frame.lane_count} : 0, {frame.team()}, {self.zero}"
+        return f"ge_scan_team<{str(self.is_along).lower()}>({operands})"
+
+
+class PartTotalCall(ScanCall):
+    """Leaves the total of a part's terms for the parts after it, and ends the launch."""
+
+    emits_value = False
+
+    def before_sweep(self) -> None:
+        self.frame.write(f"ge_{self.register} {self.total} = {self.zero};")
+
+    def emit(self) -> None:
+        self.frame.write(f"{self._sums()};  // {self.note}")
+
+    def after_sweep(self) -> None:
+        partials = self.frame.partials(self.number, self.register)
+        self.frame.write(f"if (team.leads()) {partials}[team.part_of(blockIdx.x)] = {self.total};", "return;")
+
+
+class LiveStoreCall(memory_calls.StoreCall):
+    """Stores in a loop that a thread takes even when it has no elements left."""
+
+    def emit(self) -> None:
+        with self.frame.block("if (live)"):
+            super().emit()
+
+
 @dataclass(frozen=True)
 class Conversion(Op):
     """The cast of a copy. A float under 32 bits comes out as its code, which spares decoding it again."""
@@ -214,7 +267,13 @@ class ConvertCall(ApiCall):
         frame.define(self.number, cast, self.note)
 
 
-_THREAD_CALLS = {"transpose": TransposeCall, "gather": GatherCall, "matmul": MatmulCall, "reduce": ReduceCall}
+_THREAD_CALLS = {
+    "scan": ScanCall,
+    "transpose": TransposeCall,
+    "gather": GatherCall,
+    "matmul": MatmulCall,
+    "reduce": ReduceCall,
+}
 
 
 def call_for(frame: ThreadFrame, number: int) -> ApiCall:
@@ -223,5 +282,7 @@ def call_for(frame: ThreadFrame, number: int) -> ApiCall:
         return FetchCall(frame, number)
     if isinstance(frame.ir.instructions[number].op, Conversion):
         return ConvertCall(frame, number)
+    if frame.ir.instructions[number].kind is Kind.STORE and frame.ir.numbers(Kind.SCAN):
+        return LiveStoreCall(frame, number)
     name = call_name(frame, number)
     return (_THREAD_CALLS.get(name) or API_CALLS[name])(frame, number)

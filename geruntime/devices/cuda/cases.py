@@ -56,11 +56,12 @@ def cases_for(ir: LoopIR) -> list[TileLayout]:
             return [plain]
         return [staged] if known == sides else [staged, plain]
 
-    if ir.numbers(Kind.SCAN):  # one thread walks a whole row, and keeps nothing
-        walked = schedule(Case.SPLIT_ROWS if vector in ir.inner else Case.COLUMNS)
-        walked.case = Case.ROWS if vector in ir.inner else Case.COLUMNS
-        return [TileLayout(walked)]
     length = ir.row_length
+    if ir.numbers(Kind.SCAN) and vector in ir.inner:  # which walks each row once, and keeps nothing
+        whole = schedule(Case.SPLIT_ROWS)
+        whole.case = Case.ROWS
+        is_short = isinstance(length, int) and length < MIN_SPLIT_ROW
+        return [TileLayout(whole), TileLayout(schedule(Case.SPLIT_ROWS))][: 1 if is_short else 2]
     if vector not in ir.inner:
         is_short = isinstance(length, int) and length < MIN_SPLIT_COLUMN
         return [

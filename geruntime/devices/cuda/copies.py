@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import Any
 
 from geruntime.codegen.source import KernelSource
 from geruntime.compiler.loop_ir import Access, LoopInstruction, LoopIR
@@ -11,6 +10,7 @@ from geruntime.core.dtypes import DType, as_dtype
 from geruntime.core.tensor import Tensor, empty
 from geruntime.devices.cuda.calls import Conversion
 from geruntime.devices.cuda.cases import cases_for
+from geruntime.devices.cuda.commands import CommandList
 from geruntime.devices.cuda.compiler import CudaCompiler
 from geruntime.devices.cuda.dialect import emit_kernel
 from geruntime.devices.cuda.driver import api, call
@@ -84,7 +84,7 @@ class Copier:
         self._processors = processors
         self._plan = lru_cache(MAX_PLANS)(self._new_plan)
 
-    def copy(self, dst: Tensor, src: Tensor, saturate: bool, stream: Any) -> list[Tensor]:
+    def copy(self, dst: Tensor, src: Tensor, saturate: bool, stream: int) -> list[Tensor]:
         """Queue a copy in the current context, and return the scratch tensors that it uses."""
         saturate = saturate and dst.dtype.kind in "fc"
         if dst.dtype is src.dtype and not saturate:
@@ -106,16 +106,11 @@ class Copier:
                 *self.copy(dst, aligned, False, stream),
             ]
         to, source = dst.address, src.address
-        for launch, dst_offset, src_offset in self._plan(
-            layout_of(dst), layout_of(src), saturate, (to | source) % 8
-        ):
-            launch.queue([Pointer(0, source + src_offset), Pointer(0, to + dst_offset)], stream)
+        self._plan(layout_of(dst), layout_of(src), saturate, (to | source) % 8).replay([stream], [source, to])
         return []
 
-    def _new_plan(
-        self, dst: TensorLayout, src: TensorLayout, saturate: bool, low_bits: int
-    ) -> list[tuple[KernelCall, int, int]]:
-        planned = []
+    def _new_plan(self, dst: TensorLayout, src: TensorLayout, saturate: bool, low_bits: int) -> CommandList:
+        commands = CommandList()
         for dst_offset, src_offset, axes in subcopies(dst, src):
             if dst.dtype is src.dtype and not saturate:
                 launch = self.move([*axes, (dst.dtype.itemsize, 1, 1)], low_bits | dst_offset | src_offset)
@@ -124,8 +119,8 @@ class Copier:
                     (n, to // dst.dtype.itemsize, source // src.dtype.itemsize) for n, to, source in axes
                 ]
                 launch = self._launch(*copy_ir(dst.dtype, src.dtype, saturate, _merged(scaled)))
-            planned.append((launch, dst_offset, src_offset))
-        return planned
+            launch.add_to(commands, 0, [Pointer(0, src_offset), Pointer(1, dst_offset)])
+        return commands
 
     def move(self, axes: Sequence[Axis], low_bits: int) -> KernelCall:
         """Plan to move bytes, in the widest words that the axes and the `low_bits` of the addresses allow."""

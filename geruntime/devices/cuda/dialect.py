@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from geruntime.codegen.api_call import write_calls
+from geruntime.codegen.api_call import ApiCall, write_calls
 from geruntime.codegen.source import UNNAMED, KernelSource, function
 from geruntime.compiler.schedule import Case, Sweep
 from geruntime.compiler.tile_layout import TileLayout
-from geruntime.devices.cuda.calls import TransposeCall, call_for
+from geruntime.devices.cuda.calls import PartTotalCall, TransposeCall, call_for
 from geruntime.devices.cuda.cases import BLOCK
 from geruntime.devices.cuda.frame import ThreadFrame
 from geruntime.graph.op import Kind
@@ -56,7 +56,10 @@ def _write_case(frame: ThreadFrame) -> ThreadFrame:
         frame.write(f"const ge_index phase = launch->tiling[1], part = blockIdx.x % {frame.field('parts')};")
     phase = 0
     for sweep in schedule.sweeps:
-        _write_sweep(frame, sweep, phase)
+        if scans := [number for number in frame.ir.numbers(Kind.SCAN) if number in sweep.computed]:
+            _write_scan(frame, sweep, scans[0], phase)
+        else:
+            _write_sweep(frame, sweep, phase)
         phase += bool(schedule.reductions(sweep))
     return frame
 
@@ -93,3 +96,16 @@ def _write_sweep(frame: ThreadFrame, sweep: Sweep, phase: int) -> None:
         alone = f" && {frame.team()}.leads(){' && part == 0' if is_split else ''}"
         condition = "live" if ir.inner <= set(sweep.loops) else f"live{alone}"
     write_calls(frame, sweep, calls, condition, frame.nest(sweep.loops))
+
+
+def _write_scan(frame: ThreadFrame, sweep: Sweep, scan: int, phase: int) -> None:
+    """Write the sweep that has a running sum. In a split kernel, an earlier launch totals each part's terms."""
+
+    def calls(numbers: Sequence[int]) -> list[ApiCall]:
+        return [call_for(frame, number) for number in numbers if not frame.is_known(number)]
+
+    if frame.schedule.case.is_split:
+        terms = [n for n in sweep.computed if n < scan and frame.ir.instructions[n].kind is not Kind.STORE]
+        totalling = [*calls(terms), PartTotalCall(frame, scan)]
+        write_calls(frame, sweep, totalling, f"phase == {phase}", frame.lockstep(sweep.loops))
+    write_calls(frame, sweep, calls(sweep.computed), "", frame.lockstep(sweep.loops))

@@ -1,15 +1,17 @@
 """The CUDA driver, through NVIDIA's bindings: statuses become GeErrors, and handles free themselves."""
 
+import ctypes
 import os
 import weakref
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from cuda.bindings import driver
 
 from geruntime.core.device import NoDeviceError
-from geruntime.core.errors import GeMemoryError, GeRuntimeError
+from geruntime.core.errors import GeError, GeMemoryError, GeRuntimeError
+from geruntime.core.memory import DEVICE_CACHES
 
 api: Any = driver
 
@@ -19,21 +21,43 @@ DEFAULT_STREAM = 1
 # The kernels come from an NVRTC of this major version, and only a driver of the same or a later one loads them.
 OLDEST_DRIVER = 13_000
 _FORKED = "CUDA does not work in a process that was forked after CUDA had started; start workers with spawn"
+_GetAttribute = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int), ctypes.c_int, ctypes.c_uint64)
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function of the driver, and return its result if it has one."""
-    return check(function, function(*arguments))
+    returned = function(*arguments)
+    if returned[0] is api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        make_room()
+        returned = function(*arguments)
+    return check(function, returned)
+
+
+def make_room() -> None:
+    """Give the driver our idle blocks. It needs memory for itself too: for modules, streams and cuBLAS."""
+    for empty in DEVICE_CACHES:
+        empty()
 
 
 def check(function: Callable[..., Any], returned: tuple[Any, ...]) -> Any:
     """Raise if a call has failed, and else return its result."""
     status, *results = returned
     if status:
-        kind = GeMemoryError if status == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY else GeRuntimeError
-        cause = f": {_FORKED}" if status is api.CUresult.CUDA_ERROR_NOT_INITIALIZED else ""
-        raise kind(f"{function.__name__} failed with {status.name}{cause}")
+        raise failure(function.__name__, status)
     return results[0] if results else None
+
+
+def failure(function: str, status: Any) -> GeError:
+    """Return the error for a status of the driver or of NVRTC."""
+    kind = GeMemoryError if status is api.CUresult.CUDA_ERROR_OUT_OF_MEMORY else GeRuntimeError
+    cause = f": {_FORKED}" if status is api.CUresult.CUDA_ERROR_NOT_INITIALIZED else ""
+    return kind(f"{function} failed with {status.name}{cause}")
+
+
+@cache
+def entry_point(name: str) -> int:
+    """Return the address of a function of the driver."""
+    return int(call(api.cuGetProcAddress, name.encode(), OLDEST_DRIVER, 0))
 
 
 def device_count() -> int:
@@ -55,8 +79,9 @@ def device_count() -> int:
 def pointer_attribute(name: str, address: int) -> int | None:
     """Return an attribute of the memory at `address`, or None if the driver does not know that memory."""
     which = getattr(api.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
-    status, value = api.cuPointerGetAttribute(which, address)
-    return None if status else int(value)
+    # Not through the bindings: from 13.2 to 13.4 they say that all memory is on the first GPU.
+    value, get = ctypes.c_int(), _GetAttribute(entry_point("cuPointerGetAttribute"))
+    return None if get(value, int(which), address) else value.value
 
 
 class Context:
@@ -112,9 +137,16 @@ class Context:
                 call(api.cuEventRecord, event.handle, earlier)
                 call(api.cuStreamWaitEvent, later, event.handle, 0)
 
+    def join_streams(self) -> None:
+        """Make the default stream wait for the work that any stream has now, other libraries' too."""
+        event = self.event()
+        with self:
+            call(api.cuCtxRecordEvent, self._handle, event.handle)
+            call(api.cuStreamWaitEvent, DEFAULT_STREAM, event.handle, 0)
+
 
 class Resource:
-    """A stream, an event or a graph. The driver lets work that is under way finish when one is destroyed."""
+    """A stream or an event. The driver lets work that is under way finish when one is destroyed."""
 
     def __init__(self, context: Context, handle: Any, destroy: Callable[[Any], object]) -> None:
         self.handle = handle

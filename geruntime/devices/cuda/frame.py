@@ -67,6 +67,22 @@ class ThreadFrame(Frame):
                 self._enter(axis)
             yield
 
+    @contextmanager
+    def lockstep(self, axes: Sequence[int]) -> Iterator[None]:
+        """Loop as `nest` does, but give every thread the same turns, so that a team may shuffle in each."""
+        *others, axis = (axis for axis in axes if axis not in self._pinned)
+        span, jump = f"span{axis}", self.field(f"threads{axis}") + self._in_lanes(axis)
+        header = f"GE_ROLLED for (ge_index turn = 0; turn < {span}.end - {span}.begin; turn += {jump})"
+        self.write("const bool has_row = live;")
+        with self.nest(others), self.block(header):
+            self.write(
+                f"const ge_index own{axis} = {self._start(axis)} + turn;",
+                f"const bool live = has_row && own{axis} < {span}.end;",
+                f"const ge_index i{axis} = live ? own{axis} : {span}.begin;",
+            )
+            self._enter(axis)
+            yield
+
     def _in_lanes(self, axis: int) -> str:
         return " * GE_LANES" if axis == self.schedule.vector_axis else ""
 

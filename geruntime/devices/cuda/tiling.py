@@ -53,7 +53,14 @@ class BlockTiling(Tiling):
 
     def _vector_bytes(self, number: int) -> int:
         schedule = self.layout.schedule
-        return schedule.lanes * schedule.ir.instructions[number].lane_bytes
+        inst = schedule.ir.instructions[number]
+        return schedule.lanes * (8 if inst.kind is Kind.SCAN else inst.lane_bytes)
+
+    @property
+    def phases(self) -> int:
+        """A split scan takes one launch more, in which each part finds its total."""
+        schedule = self.layout.schedule
+        return super().phases + (schedule.case.is_split and bool(schedule.ir.numbers(Kind.SCAN)))
 
     @cached_property
     def tile_bytes(self) -> int:
@@ -67,16 +74,15 @@ class BlockTiling(Tiling):
     @cached_property
     def _partials(self) -> dict[str, int]:
         schedule = self.layout.schedule
-        numbers = schedule.ir.numbers(Kind.REDUCE) if schedule.case.is_split else []
+        totalled = schedule.ir.numbers(Kind.REDUCE) + schedule.ir.numbers(Kind.SCAN)
+        numbers = totalled if schedule.case.is_split else []
         teams = self.units * self.block // self._team[1]
         return {f"partials{n}": round_up(teams * self._vector_bytes(n), 64) for n in numbers}
 
     @property
     def workspace_bytes(self) -> int:
-        """The memory in which cuBLAS leaves a product, or through which the parts of a reduction meet."""
-        if self.gemm and not self.gemm.is_stored:
-            return math.prod(self.extents) * self.gemm.dtype.itemsize
-        return super().workspace_bytes
+        """The memory in which cuBLAS finds and leaves matrices, or through which the parts of a reduction meet."""
+        return self.gemm.workspace_bytes if self.gemm else super().workspace_bytes
 
     @cached_property
     def values(self) -> dict[str, int]:
@@ -150,8 +156,7 @@ class _Tiler:
         elif not self._inner:
             self._size_map()
         elif self._ir.numbers(Kind.SCAN):
-            self._spread(self._outer, WARP)
-            self._spread(self._inner, 1)
+            self._size_scan()
         elif schedule.is_across:
             self._size_columns()
         else:
@@ -236,6 +241,16 @@ class _Tiler:
             if self._fits() or team == BLOCK:
                 return
             team *= 2
+
+    def _size_scan(self) -> None:
+        # A team lies within a warp, and along the last of the scanned axes: the others must be walked in order.
+        columns = self._outer[:1] if self._layout.schedule.is_across else []
+        self._spread(columns, WARP)
+        self._spread(self._inner[1:], 1)
+        self._spread(self._inner[:1], WARP // math.prod(self.threads.values()))
+        self._spread(self._outer[len(columns) :])
+        self._fill_warp()
+        self.busy *= 2 if math.prod(self.threads.values()) == WARP else 1
 
     def _size_columns(self) -> None:
         columns = math.prod(self._points[axis] for axis in self._outer)

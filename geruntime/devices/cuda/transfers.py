@@ -49,7 +49,8 @@ class Transfers:
         self._pinned = pinned
         self._lock = Lock()
         self._turn = 0
-        self._can_batch = True
+        # A batch takes host addresses for the GPU's own. Those of registered memory are not, under WSL 2.
+        self._can_batch = bool(context.attribute("CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM"))
 
     @cached_property
     def _ring(self) -> list[_Half]:

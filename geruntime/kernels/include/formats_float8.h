@@ -50,6 +50,9 @@ GE_INLINE ge_two_u8 ge_narrow_codes(ge_shorts codes) {
         return __builtin_shufflevector(codes, codes, GE_EACH_LANE(GE_FIRST)); \
     }
 
+#if __CUDA_ARCH__ >= 890
+#include <float8_instructions.h>
+#else
 /* e5m2 and e4m3fn are a float16 less its last `dropped` bits, and leave the subnormals to that conversion.
  * Rounding to odd at six bits first makes it exact wherever the result is not zero. */
 GE_INLINE ge_u16 ge_odd_float16(ge_f32 v) {
@@ -94,6 +97,7 @@ GE_INLINE ge_f32 ge_decode_float8_e4m3fn(ge_u8 codes) {
     ge_i32 nan = (magnitude == 0x7F) & GE_F32_EXPONENT;
     return ge_with_sign_of_code(ge_decode_magnitude(magnitude, 3, -6) | nan, code, 8);
 }
+#endif
 
 /* float8_e8m0 is 2^(code - 127). Ties round up; zero, negative numbers and overflow give NaN, 0xFF. */
 GE_INLINE ge_u8 ge_encode_float8_e8m0(ge_f32 v) {

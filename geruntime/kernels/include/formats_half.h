@@ -15,6 +15,8 @@ GE_INLINE ge_u16 ge_encode_float16(ge_f32 v) {
     ge_u16 code;
     __asm__("fcvtn %0.4h, %1.4s" : "=w"(code) : "w"(v));
     return code;
+#elif defined(__CUDA_ARCH__)
+    GE_LANEWISE_PTX(ge_u16, "cvt.rn.f16.f32", "=h", "f", v);
 #else
     return ge_narrow16(ge_encode_e5(v, 10));
 #endif
@@ -33,6 +35,8 @@ GE_INLINE ge_f32 ge_decode_float16(ge_u16 code) {
     ge_f32 v;
     __asm__("fcvtl %0.4s, %1.4h" : "=w"(v) : "w"(code));
     return v;
+#elif defined(__CUDA_ARCH__)
+    GE_LANEWISE_PTX(ge_f32, "cvt.f32.f16", "=f", "h", code);
 #else
     return ge_decode_e5(ge_widen16(code), 10);
 #endif
@@ -51,13 +55,19 @@ GE_INLINE ge_u16 ge_upper_half(ge_u32 bits) {
     return ge_narrow16((ge_i32)(bits >> 16));
 #endif
 }
-GE_INLINE ge_u16 ge_encode_bfloat16(ge_f32 v) { return ge_upper_half(ge_bfloat16_in_upper_half(v)); }
 GE_INLINE ge_f32 ge_decode_bfloat16(ge_u16 code) { return (ge_f32)((ge_u32)ge_widen16(code) << 16); }
+#if __CUDA_ARCH__ >= 800
+GE_INLINE ge_u16 ge_encode_bfloat16(ge_f32 v) { GE_LANEWISE_PTX(ge_u16, "cvt.rn.bf16.f32", "=h", "f", v); }
+GE_INLINE ge_f32 ge_round_to_bfloat16(ge_f32 v) { return ge_decode_bfloat16(ge_encode_bfloat16(v)); }
+#else
+GE_INLINE ge_u16 ge_encode_bfloat16(ge_f32 v) { return ge_upper_half(ge_bfloat16_in_upper_half(v)); }
+GE_INLINE ge_f32 ge_round_to_bfloat16(ge_f32 v) { return (ge_f32)(ge_bfloat16_in_upper_half(v) & 0xFFFF0000); }
+#endif
 
 GE_DEFINE_FORMAT(float16, f32, 16, ge_decode_float16(code), ge_encode_float16(v))
 GE_DEFINE_FORMAT(bfloat16, f32, 16, ge_decode_bfloat16(code), ge_upper_half((ge_u32)v))
 
 GE_DEFINE_CASTS_TO_NARROW_FLOAT(float16, ge_decode_float16(ge_encode_float16(v)))
-GE_DEFINE_CASTS_TO_NARROW_FLOAT(bfloat16, (ge_f32)(ge_bfloat16_in_upper_half(v) & 0xFFFF0000))
+GE_DEFINE_CASTS_TO_NARROW_FLOAT(bfloat16, ge_round_to_bfloat16(v))
 
 #endif

@@ -136,7 +136,7 @@ void emulate_finish_copies(void) {
 void *(*find_function)(const char *name, int version);
 
 int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *found) {
-    *function = find_function(name, version);
+    *function = strcmp(name, "cuGetProcAddress") ? find_function(name, version) : (void *)cuGetProcAddress_v2;
     if (found) *found = !*function;
     return 0;
 }

@@ -44,5 +44,17 @@ static inline float __int_as_float(int bits) { return __builtin_bit_cast(float, 
 MATH1(sqrt) MATH1(cbrt) MATH1(exp) MATH1(log) MATH1(log2) MATH1(log10) MATH1(fabs)
 MATH1(sin) MATH1(cos) MATH1(tan) MATH1(asin) MATH1(acos) MATH1(atan)
 MATH1(sinh) MATH1(cosh) MATH1(tanh) MATH1(asinh) MATH1(acosh) MATH1(atanh)
+MATH1(exp2) MATH1(expm1) MATH1(log1p) MATH1(erf) MATH1(erfc) MATH1(lgamma) MATH1(tgamma) MATH1(logb)
+MATH1(ceil) MATH1(floor) MATH1(trunc) MATH1(round) MATH1(rint) MATH1(nearbyint)
 MATH2(pow) MATH2(fmod) MATH2(atan2) MATH2(hypot) MATH2(fmax) MATH2(fmin)
+MATH2(copysign) MATH2(fdim) MATH2(remainder) MATH2(nextafter)
 MATH(fma, THREE, a, b, c)
+#define SCALED(T) (T a, int b)
+MATH(ldexp, SCALED, a, b) MATH(scalbn, SCALED, a, b)
+extern "C" long lround(double) noexcept, lrint(double) noexcept;
+extern "C" long long llround(double) noexcept, llrint(double) noexcept;
+extern "C" int ilogb(double) noexcept;
+#define isnan __builtin_isnan
+#define isinf __builtin_isinf
+#define isfinite __builtin_isfinite
+#define signbit __builtin_signbit

@@ -20,14 +20,13 @@ struct ge_complex128 { double re, im; };
 
 extern __shared__ __align__(128) char tiles[];
 
-/* An address, or an offset from an entry of the zero-copy table, so that a captured launch can be replayed. */
+/* Knowing that an address is of global memory, the compiler picks faster loads. */
 struct ge_operand {
-    char *const *base;
-    int64_t offset;
+    char *address;
     template <class T> GE_MEMBER operator T *() const {
-        char *address = base ? *base + offset : (char *)offset;
-        __builtin_assume(__isGlobal(address));
-        return (T *)address;
+        char *global = address;
+        __builtin_assume(__isGlobal(global));
+        return (T *)global;
     }
 };
 
@@ -36,8 +35,8 @@ struct ge_fault { unsigned long long instruction; int64_t task, index, size; };
 
 template <int OPERANDS, int FIELDS> struct ge_launch {
     ge_fault *fault;
-    int64_t task;
     ge_operand operands[OPERANDS];
+    int64_t task;
     int64_t tiling[FIELDS]; /* the tiling key, the phase, and then whatever the chosen case lists */
 };
 
@@ -134,6 +133,12 @@ template <class V> GE_INLINE V ge_first_lane(V v) {
     return v;
 }
 
+/* Returns the value of the thread whose number differs in the bit `distance`. A ROW has the same in every lane. */
+template <bool ROW, class V> GE_INLINE V ge_shuffle_xor(V v, int distance) {
+    GE_FOR_FIRST_LANES(lane, (ROW ? 1 : GE_LANES)) v[lane] = __shfl_xor_sync(~0u, v[lane], distance);
+    return ROW ? ge_first_lane(v) : v;
+}
+
 /* Combines the values of a team, and gives every member the result: by shuffles within a warp, and between
  * warps through `exchange`. The lanes of a ROW are one reduction, and otherwise each has its own. */
 template <bool ROW, class V, class F> GE_INLINE V ge_reduce_team(V v, F combine, ge_team team, char *exchange) {
@@ -148,11 +153,8 @@ template <bool ROW, class V, class F> GE_INLINE V ge_reduce_team(V v, F combine,
     }
     const int end = team.stride * team.size;
     int distance = team.stride;
-    GE_ROLLED for (; distance < end && distance < 32; distance *= 2) {
-        V other = v;
-        GE_FOR_FIRST_LANES(lane, (ROW ? 1 : GE_LANES)) other[lane] = __shfl_xor_sync(~0u, v[lane], distance);
-        v = ROW ? ge_first_lane(combine(v, other)) : combine(v, other);
-    }
+    GE_ROLLED for (; distance < end && distance < 32; distance *= 2)
+        v = combine(v, ge_shuffle_xor<ROW>(v, distance));
     if (distance >= end) return v;
     V *const values = (V *)exchange;
     values[threadIdx.x] = v;

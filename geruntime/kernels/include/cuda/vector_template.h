@@ -20,6 +20,13 @@ template <> struct ge_signed<8> { typedef int64_t type; };
     }                                               \
     return result
 
+/* Returns what one instruction of PTX makes of each lane. The two strings are its operands' constraints. */
+#define GE_LANEWISE_PTX(RESULT, instruction, to, from, v)                    \
+    RESULT result;                                                           \
+    _Pragma("unroll") for (int i = 0; i < GE_LANES; i++)                     \
+        asm(instruction " %0, %1;" : to(result.lanes[i]) : from(v.lanes[i])); \
+    return result
+
 /* As in GCC, a scalar on either side stands for every lane, and a comparison gives 0 or -1 in each. */
 #define GE_OPERATOR(RESULT, op, sign)                                                                     \
     friend GE_MEMBER RESULT operator op(V a, V b) { GE_LANEWISE(RESULT, sign(a.lanes[i] op b.lanes[i])); } \

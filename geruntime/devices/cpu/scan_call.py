@@ -3,7 +3,6 @@
 from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
 from geruntime.codegen.source import INDENT
-from geruntime.core.dtypes import FLOAT64, UINT64
 
 
 @registered("scan")
@@ -11,8 +10,7 @@ class ScanCall(ApiCall):
     """Carries a total along the inner axis: one for each lane, or one through the lanes if they lie along it."""
 
     def parse(self) -> None:
-        # Unsigned sums wrap, and -0.0 is the one float that changes nothing it is added to.
-        self.wide, self.zero = (FLOAT64, "-0.0") if self.inst.dtype.kind == "f" else (UINT64, "0")
+        self.wide, self.zero = vocabulary.scan_accumulator(self.inst.dtype)
         self.register = vocabulary.register(self.wide)
         self.total = f"total{self.number}"
         self.is_along = self.frame.schedule.vector_axis in self.frame.ir.inner
