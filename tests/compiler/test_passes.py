@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 import geruntime as ge
-from geruntime.compiler.passes import run_passes
+from geruntime.compiler.options import Options
 from tests.plans import normal
 
 
 def ops_after(function, *arrays, disable=()):
-    *_, (_, graph) = run_passes(ge.trace(function, *arrays), disable)
+    *_, (_, graph) = Options(frozenset(disable)).stages(ge.trace(function, *arrays))
     return [node.op.name for node in graph.nodes if node.op.name not in ("input", "constant")]
 
 
