@@ -67,7 +67,8 @@ class Builder(Checks):
 
     def constant(self, value: Array) -> Node:
         """Add a constant. The graph keeps `value` itself, which nobody may change afterwards."""
-        value = np.require(value, requirements=["C", "A"]).view()
+        flags = value.flags
+        value = value.view() if flags.c_contiguous and flags.aligned else value.copy()
         value.flags.writeable = False
         return self.add(table.Constant(value))
 
@@ -104,6 +105,8 @@ class Builder(Checks):
         return self.broadcast_to(x, tuple(1 if a == 1 else b for a, b in zip(x.shape, own, strict=True)))
 
     def _broadcasting(self, op: Op, *operands: Node) -> Node:
+        if len({operand.shape for operand in operands if operand.shape}) < 2:
+            return self.add(op, *operands)
         shape = self.broadcast_shapes(*(operand.shape for operand in operands))
         return self.add(op, *(self._aligned(operand, shape) for operand in operands))
 

@@ -87,6 +87,8 @@ class Checks(ABC):
 
     def common_shape(self, *shapes: Shape) -> Shape:
         """Return the shape that `shapes` stretch to. Only a literal 1 stretches: any other broadcast is a node."""
+        if len(distinct := set(shapes) - {()}) == 1:
+            return distinct.pop()
         result = []
         for axis in range(-max(map(len, shapes)), 0):
             sizes = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}

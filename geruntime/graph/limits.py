@@ -9,6 +9,8 @@ from geruntime.core.errors import GeValueError
 
 # Nodes of a graph, and of an ONNX model with its functions inlined.
 MAX_NODES = 1_000_000
+# NumPy calls and operators in one trace. Each takes tens of microseconds, so a runaway loop is refused in seconds.
+MAX_CALLS = 250_000
 # ONNX functions that call functions.
 MAX_NESTING = 64
 # Axes of a value. Some of NumPy, which the reference engine runs on, stops here.

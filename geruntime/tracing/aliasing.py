@@ -4,11 +4,11 @@ A write gives the array that owns the memory a new node. A view is a chain of vi
 reads by replaying the chain on the owner's latest node, and writes by undoing the chain link by link.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from geruntime.graph import dims, table
+from geruntime.graph import table
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import Array
@@ -35,31 +35,42 @@ class Memory:
     is_swapped: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class ViewChain:
-    """A way of seeing a Memory: the view nodes that lead from its node to ours."""
+    """A way of seeing a Memory: the view nodes that lead from its node to ours. Without any, it shows the whole."""
 
-    links: tuple[Node, ...] = ()
+    # The last of them, and the way to its input.
+    link: Node | None = None
+    parent: "ViewChain | None" = None
+    # Of what the view shows. None for the whole.
+    strides: Shape | None = None
     is_read_only: bool = False
 
-    def extended(self, parent: Node, node: Node, *, is_read_only: bool) -> "ViewChain":
-        """Return the view that goes on from `parent`, which this one gave, to `node`."""
+    @property
+    def links(self) -> list[Node]:
+        """The view nodes, from the first on."""
+        links, chain = [], self
+        while chain.link and chain.parent:
+            links.append(chain.link)
+            chain = chain.parent
+        return links[::-1]
+
+    def extended(self, strides: Shape, parent: Node, node: Node, *, is_read_only: bool) -> "ViewChain | None":
+        """Return the view that goes on from `parent`, with these strides, to `node`; None if NumPy would copy."""
         added = []
         while node is not parent:
             added.append(node)
             node = node.inputs[0]
-        return ViewChain((*self.links, *reversed(added)), self.is_read_only or is_read_only)
+        chain = replace(self, is_read_only=True) if is_read_only else self
+        for link in reversed(added):
+            if (after := _strides_after(link, strides)) is None:
+                return None
+            chain = ViewChain(link, chain, strides := after, chain.is_read_only)
+        return chain
 
     def shows_same_as(self, other: "ViewChain") -> bool:
         """Tell whether two views of one Memory take the same steps."""
         return [link.op for link in self.links] == [link.op for link in other.links]
-
-    def strides(self, memory: Memory) -> Shape | None:
-        """Return the strides of what the view shows, or None if NumPy would have had to copy."""
-        strides: Shape | None = memory.strides or dims.dense_strides(memory.node.shape)
-        for link in self.links:
-            strides = None if strides is None else _strides_after(link, strides)
-        return strides
 
     def read(self, trace: Trace, memory: Memory) -> list[Node]:
         """Return the owner's current node, and what each link makes of it."""

@@ -31,14 +31,14 @@ class Traceable(ABC):
 
 def lift(trace: Trace, value: Any) -> Node:
     """Return the node for anything that NumPy takes as an array."""
-    if isinstance(value, Node):
-        return value
-    if isinstance(value, Traceable):
-        value = value._traced(trace)
     if isinstance(value, Tracer):
         if value.builder is not trace:
             trace.refuse(ANOTHER_TRACE)
         return value.node
+    if isinstance(value, Node):
+        return value
+    if isinstance(value, Traceable):
+        return value._traced(trace).node
     if holds_tracer(value):
         stacked: Node = HANDLERS[np.stack](trace, value).node
         return stacked

@@ -1,6 +1,7 @@
 """Proves that an index or a stored number is in range, or else has the graph check it."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def require_fitting(trace: Trace, number: Node, dtype: DType) -> None:
         too_high = trace.apply("less_equal", trace.scalar(float(limits.max + 1), FLOAT64), whole)
         trace.forbid(trace.apply("bitwise_or", too_low, too_high), Fault.DOES_NOT_FIT)
     elif not is_within(trace, number, limits.min, limits.max):
-        low, high = _limits(number.dtype)
+        low, high = limits_of(number.dtype)
         clipped = trace.apply("maximum", number, trace.scalar(max(low, limits.min), number.dtype))
         clipped = trace.apply("minimum", clipped, trace.scalar(min(high, limits.max), number.dtype))
         trace.forbid(trace.apply("not_equal", number, clipped), Fault.DOES_NOT_FIT)
@@ -61,12 +62,14 @@ def _is_ordered(low: Dim, high: Dim) -> bool:
     ) or dims.is_nonnegative(high - low)
 
 
-def _limits(dtype: DType) -> tuple[int, int]:
+@cache
+def limits_of(dtype: DType) -> tuple[int, int]:
+    """Return the least and the greatest value of an integer dtype, or of bool."""
     return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max)
 
 
 def _bounds(trace: Trace, x: Node, depth: int) -> Bounds:
-    limits = _limits(x.dtype)
+    limits = limits_of(x.dtype)
     found = trace.bounds.get(x) or (_derived(trace, x, depth - 1) if depth else None)
     return found if found and _covers(limits, found) else limits  # or it may have wrapped
 

@@ -17,6 +17,7 @@ from geruntime.core.tensor import Tensor
 from geruntime.graph import dims
 from geruntime.graph.feeds import as_array, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily, Node, Origin
+from geruntime.graph.limits import MAX_CALLS, LimitError
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.arguments import Traceable, has_own_arithmetic, holds_tracer, lift
 from geruntime.tracing.identity import refuse_identity_tests, true_types
@@ -155,6 +156,7 @@ class _WholeTrace(Trace):
     def __init__(self, watched: CodeType | None) -> None:
         super().__init__(watched)
         self._refusals: list[TraceError] = []
+        self._calls = 0
         self._error_state = np.geterr()
 
     def stand_in(self, name: str, value: Any, dynamic: Dynamic) -> Tracer:
@@ -168,6 +170,12 @@ class _WholeTrace(Trace):
 
     def enter(self, call: str) -> None:
         super().enter(call)
+        self._calls += 1
+        if self._calls > MAX_CALLS:
+            self.fail(
+                f"a trace has at most {MAX_CALLS:,} calls; trace one step, and loop over its Model",
+                LimitError,
+            )
         if (state := np.geterr()) != self._error_state and "raise" in state.values():
             self.refuse(
                 "a graph raises no floating-point errors; test its results with np.isfinite, or use ge.jit"

@@ -1,24 +1,57 @@
 """NumPy 2's promotion, extended so that every float under 32 bits behaves as float16 does."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cache
+from itertools import repeat
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from geruntime.core.dtypes import FLOAT16, FLOAT32, DType, as_dtype
+from geruntime.core.dtypes import BOOL, FLOAT16, FLOAT32, DType, as_dtype
 from geruntime.core.errors import GeOverflowError, GeTypeError
 from geruntime.graph import composites
 from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import is_narrow
 from geruntime.tracing.arguments import holds_tracer, lift, require_plain
-from geruntime.tracing.bounds import require_fitting
+from geruntime.tracing.bounds import limits_of, require_fitting
 from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import Tracer, is_weak
+
+# For each operand its dtype, or the type of the Python number that it is.
+Kinds: TypeAlias = tuple[DType | type, ...]
 
 
 def numpy_stand_in(dtype: DType) -> np.dtype[Any]:
     """Return the dtype to ask NumPy about."""
     return (FLOAT16 if is_narrow(dtype) else dtype).numpy
+
+
+def _kind_of(value: Any) -> DType | type:
+    if type(value) is Node:
+        return value.dtype
+    return BOOL if value.__class__ is bool else value.__class__
+
+
+def _stand_ins(kinds: Kinds) -> list[Any]:
+    return [numpy_stand_in(kind) if isinstance(kind, DType) else kind for kind in kinds]
+
+
+def _actual(dtype: np.dtype[Any], kinds: Kinds) -> DType:
+    """Return the dtype that NumPy's answer means, where float16 has stood in for the narrow floats among `kinds`."""
+    if dtype != np.float16:
+        return as_dtype(dtype)
+    narrow = {kind for kind in kinds if isinstance(kind, DType) and is_narrow(kind)}
+    return FLOAT32 if len(narrow) > 1 else next(iter(narrow), FLOAT16)
+
+
+@cache
+def _loop_dtypes(ufunc: np.ufunc, kinds: Kinds, result: DType | None) -> tuple[DType, ...] | None:
+    asked: dict[str, Any] = {"signature": (*[None] * ufunc.nin, numpy_stand_in(result))} if result else {}
+    resolved = ufunc.resolve_dtypes((*_stand_ins(kinds), None), **asked)
+    if any(dtype.kind == "O" for dtype in resolved):
+        return None
+    deciding = (result,) if result and is_narrow(result) else kinds
+    return tuple(_actual(dtype, deciding) for dtype in resolved[: ufunc.nin])
 
 
 class Operands:
@@ -27,41 +60,22 @@ class Operands:
     def __init__(self, trace: Trace, values: Sequence[Any]) -> None:
         self._trace = trace
         self._values = [value if is_weak(value) else lift(trace, value) for value in values]
-        narrow = {value.dtype for value in self._values if isinstance(value, Node) and is_narrow(value.dtype)}
-        self._narrow = FLOAT32 if len(narrow) > 1 else next(iter(narrow), FLOAT16)
-        self._stand_ins = [self._stand_in(value) for value in self._values]
-
-    def _stand_in(self, value: Any) -> Any:
-        if isinstance(value, Node):
-            return numpy_stand_in(value.dtype)
-        return np.dtype(bool) if value.__class__ is bool else value.__class__
-
-    def _actual(self, dtype: np.dtype[Any]) -> DType:
-        return self._narrow if dtype == np.float16 else as_dtype(dtype)
+        self._kinds = tuple(map(_kind_of, self._values))
 
     def common_dtype(self) -> DType:
         """Return the dtype that np.result_type gives."""
-        return self._actual(
-            np.result_type(*(kind() if isinstance(kind, type) else kind for kind in self._stand_ins))
-        )
+        models = (kind() if isinstance(kind, type) else kind for kind in _stand_ins(self._kinds))
+        return _actual(np.result_type(*models), self._kinds)
 
-    def loop_dtypes(self, ufunc: np.ufunc, result: DType | None = None) -> list[DType]:
+    def loop_dtypes(self, ufunc: np.ufunc, result: DType | None = None) -> Sequence[DType]:
         """Return the dtypes that `ufunc` converts its operands to, with `result` as its dtype= if that is given."""
-        asked: dict[str, Any] = {}
-        if result is not None:
-            asked["signature"] = (*[None] * ufunc.nin, numpy_stand_in(result))
-            self._narrow = result if is_narrow(result) else self._narrow
-        try:
-            resolved = ufunc.resolve_dtypes((*self._stand_ins, None), **asked)
-        except TypeError as error:
-            self._trace.fail(str(error), GeTypeError)
-        if any(dtype.kind == "O" for dtype in resolved):
-            self._trace.refuse("these operands need Python objects")
-        return [self._actual(dtype) for dtype in resolved[: ufunc.nin]]
+        return _loop_dtypes(ufunc, self._kinds, result) or self._trace.refuse(
+            "these operands need Python objects"
+        )
 
     def converted(self, dtypes: Sequence[DType]) -> list[Node]:
         """Return the operands as nodes of `dtypes`."""
-        return [convert(self._trace, *pair) for pair in zip(self._values, dtypes, strict=True)]
+        return [*map(convert, repeat(self._trace), self._values, dtypes)]
 
     def promoted(self) -> list[Node]:
         """Return the operands as nodes of their common dtype."""
@@ -77,7 +91,8 @@ def fits(value: Any, dtype: DType) -> bool:
     """Tell whether `value` is anything but a Python integer outside the range of `dtype`."""
     if type(value) is not int or dtype.kind not in "iu":
         return True
-    return bool(np.iinfo(dtype.numpy).min <= value <= np.iinfo(dtype.numpy).max)
+    low, high = limits_of(dtype)
+    return low <= value <= high
 
 
 def convert(trace: Trace, value: Any, dtype: DType) -> Node:
@@ -86,6 +101,8 @@ def convert(trace: Trace, value: Any, dtype: DType) -> Node:
         return trace.cast(value, dtype)
     if not fits(value, dtype):
         trace.fail(f"Python integer {value} is out of bounds for {dtype}", GeOverflowError)
+    if type(value) in (int, float) and dtype.kind in "fc":
+        return trace.scalar(float(value), dtype)
     if holds_tracer(value):
         items = [stored(trace, item, dtype) for item in value]
         return trace.concat([composites.insert_axes(trace, item, [0]) for item in items], 0)
@@ -96,7 +113,7 @@ def convert(trace: Trace, value: Any, dtype: DType) -> Node:
         if not is_narrow(dtype):
             return trace.constant(np.array(value, dtype.numpy))  # NumPy checks each number
     if type(value) in (int, float, complex):
-        return trace.scalar(float(value) if type(value) is int and dtype.kind in "fc" else value, dtype)
+        return trace.scalar(value, dtype)
     node = lift(trace, value)
     if is_weak(value) and dtype.kind in "iu":
         require_fitting(trace, node, dtype)

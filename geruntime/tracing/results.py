@@ -55,15 +55,16 @@ def rehearsed(
 
 
 def _in_order(trace: Trace, node: Node, order: list[int] | None, as_array: bool) -> Tracer:
-    long_axes = [axis for axis in order or () if node.shape[axis] != 1]
-    strides = ordered_strides(node.shape, order) if order and long_axes != sorted(long_axes) else None
+    strides = None
+    if order and (long_axes := [axis for axis in order if node.shape[axis] != 1]) != sorted(long_axes):
+        strides = ordered_strides(node.shape, order)
     return Tracer(trace, Memory(node, strides=strides), is_scalar=not node.rank and not as_array)
 
 
 def _is_row_major(operand: Any) -> bool:
     """Tell, quickly, whether an operand is sure to be in C order. What NumPy makes an array of will be."""
     if isinstance(operand, Tracer):
-        return not operand.memory.strides and not operand.chain.links
+        return not operand.memory.strides and operand.chain.link is None
     return not isinstance(operand, np.ndarray) or operand.flags.c_contiguous
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from geruntime.core.dtypes import INT64
 from geruntime.core.errors import GeZeroDivisionError
-from geruntime.graph import dims, table
+from geruntime.graph import dims
 from geruntime.graph.dims import Dim, Expr, Shape
 from geruntime.graph.faults import USE_FLOATS, Fault
 from geruntime.graph.ir import Node
@@ -126,18 +126,16 @@ class Tracer(Traced):
     @property
     def steps(self) -> Shape:
         """The strides that NumPy would have given the array, in elements."""
-        strides = self.chain.strides(self.memory)
-        assert strides is not None
-        return strides
+        strides = self.chain.strides if self.chain.link else self.memory.strides
+        return strides or dims.dense_strides(self.last_node.shape)
 
     def viewed(self, derive: Callable[[Node], Node], *, is_read_only: bool = False) -> Tracer:
         """Return what the view ops that `derive` adds make of this array. It shares memory where NumPy's would."""
         parent = self.node
         node = derive(parent)
-        chain = self.chain.extended(parent, node, is_read_only=is_read_only)
         if self.is_scalar:
             return Tracer(self.builder, Memory(node), is_scalar=not node.rank)
-        if isinstance(node.op, table.Reshape) and chain.strides(self.memory) is None:
+        if (chain := self.chain.extended(self.steps, parent, node, is_read_only=is_read_only)) is None:
             return self.copied(node)
         view = Tracer(self.builder, self.memory)
         view.last_node, view.chain, view.is_view = node, chain, True

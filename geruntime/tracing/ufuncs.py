@@ -121,7 +121,7 @@ def call_ufunc(
     dtypes = operands.loop_dtypes(ufunc, None if dtype is None else dtype_argument(trace, dtype))
     if name == "reciprocal" and dtypes[0].kind in "iu":
         trace.refuse("the reciprocal of integers cannot be traced")
-    if not all(map(fits, values, dtypes)) and name in _COMPARISONS:
+    if name in _COMPARISONS and not all(map(fits, values, dtypes)):
         # Every element lies on the same side of a number that its dtype cannot hold.
         outcome = bool(
             ufunc(*(value if type(value) is int else np.zeros((), dtypes[0].numpy) for value in values))

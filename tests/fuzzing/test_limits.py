@@ -10,6 +10,7 @@ import geruntime as ge
 from geruntime.compiler import passes
 from geruntime.graph import builder, dims, limits
 from geruntime.graph.limits import LimitError
+from geruntime.tracing import functions
 from tests.onnx.onnx_support import parse
 from tests.processes import ROOT
 
@@ -24,8 +25,8 @@ def calling(depth, calls):
         steps = " ".join(f"v{i + 1} = {callee}(v{i})" for i in range(calls))
         return f'<domain: "my", opset_import: ["": 20, "my": 1]> F{number}(v0) => (v{calls}) {{ {steps} }}'
 
-    functions = [function(i, f"my.F{i + 1}" if i + 1 < depth else "Neg") for i in range(depth)]
-    return parse("(float[n] x) => (y) { y = my.F0(x) }" + "\n".join(functions))
+    bodies = [function(i, f"my.F{i + 1}" if i + 1 < depth else "Neg") for i in range(depth)]
+    return parse("(float[n] x) => (y) { y = my.F0(x) }" + "\n".join(bodies))
 
 
 def test_the_page_gives_each_limit():
@@ -41,6 +42,16 @@ def test_nodes(monkeypatch):
     monkeypatch.setattr(builder, "MAX_NODES", 50)
     with pytest.raises(LimitError, match="at most 50 nodes"):
         ge.trace(lambda x: sum(x for _ in range(50)), X)
+
+
+def test_calls(monkeypatch):
+    def endless(x):
+        while True:
+            x = x[:]
+
+    monkeypatch.setattr(functions, "MAX_CALLS", 50)
+    with pytest.raises(LimitError, match="at most 50 calls"):
+        ge.trace(endless, X)
 
 
 def test_nesting():

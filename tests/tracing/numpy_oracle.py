@@ -8,6 +8,17 @@ import geruntime as ge
 from geruntime.graph.reference import run_reference
 
 
+def calls_in(text):
+    return [call for line in text.strip().splitlines() for call in line.split("; ")]
+
+
+def function_of(parameters, body, **names):
+    """Return the function whose line 2 is `body`."""
+    namespace = {"np": np, **names}
+    exec(compile(f"def function({parameters}):\n    {body}", "user.py", "exec"), namespace)
+    return namespace["function"]
+
+
 def traced(function, *arrays, dynamic=None, run_on=None):
     graph = ge.trace(function, *arrays, dynamic=dynamic)
     return list(run_reference(graph, dict(zip(graph.inputs, run_on or arrays, strict=True))).values())
@@ -29,8 +40,8 @@ def assert_same(got, expected, *, ulps=0):
             np.testing.assert_array_equal(ours, theirs)
 
 
-def agree(function, *arrays, ulps=0):
-    assert_same(traced(function, *arrays), in_numpy(function, *arrays), ulps=ulps)
+def agree(function, *arrays, dynamic=None, ulps=0):
+    assert_same(traced(function, *arrays, dynamic=dynamic), in_numpy(function, *arrays), ulps=ulps)
 
 
 def sample(shape, dtype="float32", seed=0):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import geruntime as ge
-from tests.tracing.numpy_oracle import agree, assert_same, in_numpy, sample, traced
+from tests.tracing.numpy_oracle import agree, assert_same, calls_in, in_numpy, sample, traced
 
 # x and y have shape (2, 3, 4), m (4, 4) and v (4,). i holds indices.
 CALLS = """
@@ -64,7 +64,7 @@ v * (1j + x.sum()); m.astype("f4") * (2j * v[0] / 3); m.astype("f4") * (v[0] * 2
 v * (x.shape[0] * 1j - np.float64(2))
 np.array([i[0, 0], 2**53 + 1, 0.5], "int64", like=i); x.astype("int8") < x.shape[0] * 100
 """
-EXPRESSIONS = [call for line in CALLS.strip().splitlines() for call in line.split("; ")]
+EXPRESSIONS = calls_in(CALLS)
 
 
 def arguments(dtype, rows=2):
