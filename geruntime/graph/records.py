@@ -45,7 +45,7 @@ def write_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
             arrays[key] = node.op.reference(NO_SIZES)
             return record
         if isinstance(node.op, table.Function) and node.op.expression is not None:
-            record["registered"] = True
+            record |= {"registered": True, "sha256": node.op.digest}
         return record | {key: formulas.write(value) for key, value in node.op.attributes.items()}
 
     def named(nodes: Mapping[str, Node]) -> list[list[str | int]]:
@@ -230,6 +230,8 @@ class _Reader(Builder):
         is_users = isinstance(found, table.Function) and found.expression is not None
         if record.get("registered") and not is_users:
             raise UnsupportedError(f"it uses the op {name!r}; define that with register_op before loading")
+        if is_users:  # Version 1 has the name alone.
+            found = table.function(name, record.get("sha256"))
         if found is None or found.is_internal:
             self.fail(f"there is no op {name!r}")
         if found is table.Constant:

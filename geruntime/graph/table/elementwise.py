@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from geruntime.core.dtypes import BOOL, DType
-from geruntime.core.errors import GeTypeError, GeValueError
+from geruntime.core.errors import GeTypeError, GeValueError, UnsupportedError
 from geruntime.graph.checks import Checks, Value
 from geruntime.graph.dims import Sizes
 from geruntime.graph.op import OPS, Kind, Op, Type, row
@@ -79,14 +79,28 @@ class Function(Op):
     def __repr__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> tuple[Callable[[str], Op], tuple[str]]:
-        return function, (self.name,)
+    @property
+    def digest(self) -> str | None:
+        """What tells a user's op from another of its name, in a file that holds no code. Spacing does not count."""
+        from hashlib import sha256  # slow to import, and seldom needed
+
+        return (
+            None if self.expression is None else sha256("".join(self.expression.split()).encode()).hexdigest()
+        )
+
+    def __reduce__(self) -> tuple[Callable[[str, str | None], Op], tuple[str, str | None]]:
+        return function, (self.name, self.digest)
 
 
-def function(name: str) -> Function:
-    """Return the elementwise function called `name`."""
+def function(name: str, digest: str | None = None) -> Function:
+    """Return the elementwise function called `name`. With a `digest`, it must be that very op of a user's."""
     if not isinstance(op := OPS.get(name), Function):
         raise GeValueError(f"there is no op named {name!r}; an op of your own needs register_op first")
+    if digest not in (None, op.digest):
+        raise UnsupportedError(
+            f"the op {name!r} is now c={op.expression!r}, which is not what the model was made with; "
+            "call register_op with the earlier expression"
+        )
     return op
 
 
