@@ -13,7 +13,6 @@ from IPython.core.magic import Magics, line_magic, magics_class, needs_local_sco
 
 import geruntime as ge
 from geruntime.analysis.profile import Profile
-from geruntime.frontends.model_files import import_onnx
 from geruntime.frontends.system import devices_view
 from geruntime.runtime.introspection import definition_of, example_feeds_of, last_plan_of, peek_plan
 from geruntime.tracing.functions import TracedFunction
@@ -135,7 +134,7 @@ class NpuLineMagic(Magics):
             (name,) = shlex.split(self.shell.var_expand(argument))
         except ValueError:
             raise UsageError("%npu load takes one file; put a name with spaces in quotes") from None
-        return ge.compile(import_onnx(name))
+        return ge.compile(ge.from_onnx(name))
 
 
 def _show(command: str, name: str, value: object, variables: Mapping[str, Any]) -> Any:

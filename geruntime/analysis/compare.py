@@ -16,8 +16,10 @@ from geruntime.analysis.compare_search import Search
 from geruntime.compiler.precision import Precision, as_precision
 from geruntime.core.errors import GeIndexError, GeTypeError, GeValueError
 from geruntime.core.hooks import Displayable, hook
+from geruntime.graph.feeds import bind_sizes, coerce_feeds
 from geruntime.graph.ir import Graph, GraphFamily, Node, Origin
 from geruntime.graph.reference_ops import Array
+from geruntime.onnx import family_of
 from geruntime.runtime.introspection import definition_of
 from geruntime.runtime.model import Model, compile
 
@@ -270,7 +272,9 @@ def _specialize(source: Any, feeds: Any) -> list[tuple[Graph, Feeds]]:
     if not sets or not all(isinstance(one, Mapping) for one in sets):
         raise GeTypeError("feeds must be a dict of arrays by input name, or a list of at least one such dict")
     if isinstance(source, Graph):
-        return [(source, one) for one in sets]
+        if all(_takes(source, one) for one in sets) or (family := family_of(source)) is None:
+            return [(source, one) for one in sets]
+        source = family
     graphs: dict[Hashable, Graph] = {}
     pairs: list[tuple[Graph, Feeds]] = []
     for one in sets:
@@ -278,6 +282,14 @@ def _specialize(source: Any, feeds: Any) -> list[tuple[Graph, Feeds]]:
         graph = graphs[key] = graphs.get(key) or source.specialize(one)
         pairs.append((graph, {name: one[name] for name in graph.inputs}))
     return pairs
+
+
+def _takes(graph: Graph, feeds: Feeds) -> bool:
+    try:
+        bind_sizes(graph, [array.shape for array in coerce_feeds(graph, feeds)])
+    except GeValueError:
+        return False
+    return True
 
 
 def _without_updates(graph: Graph) -> Graph:

@@ -23,8 +23,17 @@ _FORMATS = {
     ),
     "onnx": (
         rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a][^\0]",
-        "is an ONNX model; geruntime.from_onnx reads those",
+        "is an ONNX model; geruntime.from_onnx reads those, under a name that ends in .onnx",
     ),
+    "onnx text": (
+        rb"(\xef\xbb\xbf)?\s*[<{]?\s*\"?ir_?[vV]ersion\"?\s*:",
+        "is an ONNX model as text; geruntime.from_onnx reads a file whose name ends in .json, .textproto or .onnxtxt",
+    ),
+    "ort": (
+        rb"(?s).{4}ORTM",
+        "is in ONNX Runtime's own .ort format; use the .onnx file that it was converted from",
+    ),
+    "compressed": (rb"\x1f\x8b\x08|\xfd7zXZ\0|BZh\d1AY|\x28\xb5\x2f\xfd", "is compressed; unpack it"),
     "npy": (rb"\x93NUMPY", "is a NumPy file; numpy.load reads those"),
     "zip": (
         rb"PK\x03\x04",
@@ -40,9 +49,17 @@ def stand_in(path: str | os.PathLike[str]) -> str | None:
 
 def mistaken_file(path: str | os.PathLike[str], *expected: str) -> str | None:
     """Return a message if `path`, which could not be read as one of the formats `expected`, is something else."""
-    others = dict(entry for name, entry in _FORMATS.items() if name not in expected)
+    return _complaint(path, _head(Path(path)), _signs_of_others(expected))
+
+
+def mistaken_data(data: bytes, *expected: str) -> str | None:
+    """Return what `mistaken_file` would for a file that holds `data`."""
+    return _complaint("the data", data[:_HEAD_BYTES], _signs_of_others(expected))
+
+
+def _signs_of_others(expected: tuple[str, ...]) -> dict[bytes, str]:
     empty = {rb"\Z": "is empty; its download or export did not finish, so fetch or write it again"}
-    return _complaint(path, _head(Path(path)), empty | _STAND_INS | others)
+    return empty | _STAND_INS | dict(entry for name, entry in _FORMATS.items() if name not in expected)
 
 
 def _head(path: Path) -> bytes | None:

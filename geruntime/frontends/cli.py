@@ -15,11 +15,11 @@ from geruntime.core.errors import GeError, GeValueError
 from geruntime.core.pool import set_num_threads
 from geruntime.core.tensor import tensor, zeros
 from geruntime.frontends.array_files import check_suffix, name_and_file, read_feeds, write_outputs
-from geruntime.frontends.model_files import import_onnx
 from geruntime.frontends.progress_bar import ProgressBar
 from geruntime.frontends.system import devices_view, own_version
 from geruntime.graph.dims import Sizes, symbols_in
 from geruntime.graph.ir import Graph
+from geruntime.onnx import ImportedFamily, family_of, files_of, from_onnx
 from geruntime.runtime.introspection import definition_of
 from geruntime.runtime.model import Model, compile
 from geruntime.views import render
@@ -111,7 +111,7 @@ def _info(options: argparse.Namespace) -> None:
     if options.model is None:
         print(devices_view())
         return
-    graph = import_onnx(options.model)
+    graph = from_onnx(options.model)
     print(graph_summary(graph) if isinstance(graph, Graph) else printable(repr(graph)))
 
 
@@ -120,7 +120,7 @@ def _run(options: argparse.Namespace) -> None:
         _check_output(options)
         check_suffix(options.output)
     model = _compile(options)
-    feeds = read_feeds(options.inputs, model)
+    feeds = _feeds(options, model)
     model.plan(feeds)
     start = time.perf_counter()
     results = model.run(feeds, fetch=options.fetch)
@@ -146,7 +146,7 @@ def _report(options: argparse.Namespace) -> None:
         raise GeValueError("--size is for a report with no INPUT: the files decide the sizes")
     _check_output(options)
     model = _compile(options)
-    feeds = read_feeds(options.inputs, model) if options.inputs else _zeros(model, dict(options.size))
+    feeds = _feeds(options, model) if options.inputs else _zeros(model, dict(options.size))
     plan, title = model.plan(feeds), Path(options.model).name
     views = [plan_html(plan, title=title, is_open=True), Html(render.html(model.profile(feeds)))]
     outputs = list(model.run(feeds).items()) if options.inputs else []
@@ -159,7 +159,14 @@ def _report(options: argparse.Namespace) -> None:
 def _compile(options: argparse.Namespace) -> Model:
     if options.threads is not None:
         set_num_threads(options.threads)
-    return compile(import_onnx(options.model), device=options.device, precision=options.precision)
+    return compile(from_onnx(options.model), device=options.device, precision=options.precision)
+
+
+def _feeds(options: argparse.Namespace, model: Model) -> dict[str, Any]:
+    source = definition_of(model).source
+    family = family_of(source) if isinstance(source, Graph) else source
+    assert isinstance(family, ImportedFamily)
+    return read_feeds(options.inputs, list(model.inputs), family.optional_names)
 
 
 def _zeros(model: Model, given: dict[str, int]) -> dict[str, Any]:
@@ -174,7 +181,10 @@ def _zeros(model: Model, given: dict[str, int]) -> dict[str, Any]:
 
 def _check_output(options: argparse.Namespace) -> None:
     """Refuse, before any slow work, an output that cannot be written or that would destroy what is read."""
-    writable_target(options.output)
-    read = [Path(options.model), *(path for _, path in map(name_and_file, options.inputs))]
-    if options.output.exists() and any(path.exists() and path.samefile(options.output) for path in read):
-        raise GeValueError(f"{options.output} is also an input; write to another file")
+    target = writable_target(options.output)
+    if target.exists():
+        read = [*files_of(options.model), *(path for _, path in map(name_and_file, options.inputs))]
+        if any(path.exists() and path.samefile(target) for path in read):
+            raise GeValueError(
+                f"{options.output} is also an input, or a part of the model; write to another file"
+            )

@@ -95,6 +95,8 @@ class Graph(Displayable):
     requirements: tuple[Requirement, ...] = ()
     # Names besides the nodes' own: a value may have several.
     aliases: Mapping[str, Node] = field(default_factory=dict)
+    # The ONNX model that it was imported from, without the large weights, which are among its constants.
+    onnx: bytes = b""
 
     @property
     def results(self) -> list[Node]:
@@ -117,7 +119,7 @@ class Graph(Displayable):
 
     def computing(self, names: Iterable[str]) -> Graph:
         """Return the graph that gives the named values as its outputs, and assigns no variable."""
-        return replace(self, outputs={name: self.find(name) for name in names}, updates={})
+        return replace(self, outputs={name: self.find(name) for name in names}, updates={}, onnx=b"")
 
     def __reduce__(self) -> tuple[type[Graph], tuple[Any, ...]]:
         return Graph, tuple(getattr(self, part.name) for part in fields(self))  # and nothing that is cached

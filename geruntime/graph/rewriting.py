@@ -58,7 +58,8 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
         b.visit(node, rule)
     new = b.current
     inputs = {name: new[node] for name, node in graph.inputs.items()}
-    return Graph(
+    return replace(
+        graph,
         nodes=tuple(b.nodes),
         inputs={name: node for name, node in inputs.items() if isinstance(node.op, table.Input)} | b.inputs,
         outputs={name: new[node] for name, node in graph.outputs.items()},

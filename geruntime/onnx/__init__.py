@@ -2,25 +2,92 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from os import PathLike
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
 
 from geruntime.core.errors import GeRuntimeError
+from geruntime.graph import table
+from geruntime.graph.descriptions import DeclaredFamily
 from geruntime.graph.ir import Graph, GraphFamily
+from geruntime.graph.reference_ops import Array
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 
-def from_onnx(path_or_proto: str | PathLike[str] | bytes | ModelProto) -> Graph | GraphFamily:
-    """Return the graph of an ONNX model, given as a path, a `ModelProto` or its bytes, for `compile`.
+class ImportedFamily(DeclaredFamily):
+    """An ONNX model with a graph for whatever feeds ONNX Runtime takes."""
+
+    # The serialized model, in which the large weights are external data.
+    structure: bytes
+    # The inputs that an initializer stands for unless they are fed.
+    optional_names: list[str]
+
+    @abstractmethod
+    def weights(self) -> dict[str, Array]:
+        """Return that external data, by the tensors' names."""
+
+
+def from_onnx(path_or_proto: str | PathLike[str] | bytes | BinaryIO | ModelProto) -> Graph | GraphFamily:
+    """Return the graph of an ONNX model, for `compile`: a path, an hf:// address, a `ModelProto` or its bytes.
 
     Named dimensions stay symbolic. Where the values fed decide a shape, the result stands for one graph
     for each set of them, and `compile` takes it all the same.
     """
+    _require_onnx()
+    from geruntime.onnx.family import import_model
+    from geruntime.onnx.files import read_model
+    from geruntime.onnx.flat_model import FlatModel
+
+    return import_model(FlatModel(*read_model(path_or_proto)))
+
+
+def files_of(name: str) -> list[Path]:
+    """Return the local files that hold the model with this path or address."""
+    _require_onnx()
+    from geruntime.onnx.files import model_files
+
+    return model_files(name)
+
+
+def family_from(structure: bytes, weights: Mapping[str, Array]) -> ImportedFamily:
+    """Return the family of a serialized model whose external data is `weights`."""
+    _require_onnx()
+    from geruntime.onnx.family import restore_family
+
+    return restore_family(structure, weights)
+
+
+def family_of(graph: Graph) -> ImportedFamily | None:
+    """Return the family of an imported graph, for the feeds that ONNX Runtime takes and the graph does not."""
+    if not graph.onnx or find_spec("onnx") is None:
+        return None
+    return family_from(graph.onnx, _Constants(graph))
+
+
+class _Constants(Mapping[str, Array]):
+    """A graph's constants by name. Each is read when it is asked for, since that may unpack it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._ops = {name: x.op for name, x in graph.aliases.items() if isinstance(x.op, table.Constant)}
+
+    def __getitem__(self, name: str) -> Array:
+        return self._ops[name].value
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._ops
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._ops)
+
+    def __len__(self) -> int:
+        return len(self._ops)
+
+
+def _require_onnx() -> None:
     if find_spec("onnx") is None:
         raise GeRuntimeError("reading ONNX models needs the onnx package: pip install 'geruntime[onnx]'")
-    from geruntime.onnx.family import import_model
-
-    return import_model(path_or_proto)

@@ -1,13 +1,14 @@
 """Which ops a model may use: those with a rule, and functions that inline to them."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import onnx
-from onnx import ModelProto, NodeProto, defs, helper, inliner, shape_inference
+from onnx import AttributeProto, ModelProto, NodeProto, defs, helper, inliner, shape_inference
 
 from geruntime.core.errors import UnsupportedError
-from geruntime.onnx.functions import ONNX_ERRORS, STANDARD_DOMAINS, all_nodes, inlined, standard_versions
+from geruntime.onnx.functions import ONNX_ERRORS, STANDARD_DOMAINS, all_nodes, standard_versions
 from geruntime.onnx.ops import RULES
 from geruntime.onnx.rules import NEWEST_OPSET, OLDEST_OPSET
 
@@ -27,9 +28,15 @@ def standard_opset(model: ModelProto) -> int:
     return int(opset)
 
 
+@functools.cache
+def default_attributes(op_type: str, opset: int) -> tuple[AttributeProto, ...]:
+    """Return what the schema of a standard op gives the attributes that a node leaves out."""
+    declared = defs.get_schema(op_type, opset).attributes.values()
+    return tuple(entry.default_value for entry in declared if entry.default_value.type)
+
+
 def in_supported_ops(model: ModelProto) -> ModelProto:
-    """Return `model` with its functions inlined, or raise one error that lists every op that is missing."""
-    model = inlined(model)
+    """Return `model` with ONNX's definitions of the ops that have no rule, or raise an error that lists the rest."""
     missing = _missing_ops(model)
     for op_type in sorted(missing):
         # One op at a time, so that the error names what the user wrote and not the inside of a definition.
@@ -64,8 +71,10 @@ def _expanded(model: ModelProto, op_type: str) -> ModelProto | None:
     try:
         # A definition depends on the types of the inputs, and may use other defined ops.
         for _ in defined:
+            model = _typed(model)
+            _spell_out_defaults(model, pending)
             model = inliner.inline_selected_functions(
-                _typed(model), [("", name) for name in pending], inline_schema_functions=True
+                model, [("", name) for name in pending], inline_schema_functions=True
             )
             inner = (_missing_ops(model).keys() - others) & set(defined)
             if not inner or inner == pending:
@@ -74,6 +83,15 @@ def _expanded(model: ModelProto, op_type: str) -> ModelProto | None:
     except ONNX_ERRORS:
         return None
     return model
+
+
+def _spell_out_defaults(model: ModelProto, op_types: set[str]) -> None:
+    """Before onnx 1.24, the inliner ignores a schema's default attributes."""
+    opset = standard_opset(model)
+    for node in model.graph.node:
+        if node.op_type in op_types and not node.domain:
+            given = {entry.name for entry in node.attribute}
+            node.attribute.extend(x for x in default_attributes(node.op_type, opset) if x.name not in given)
 
 
 def _typed(model: ModelProto) -> ModelProto:

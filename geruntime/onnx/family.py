@@ -1,91 +1,163 @@
 """Chooses between one graph for a model and, where the feeds decide its structure, a graph for each."""
 
-from collections.abc import Hashable, Mapping
+import functools
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
-from os import PathLike
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, checker, shape_inference
+from onnx import ModelProto, shape_inference
 
-from geruntime.core.errors import UnsupportedError
+from geruntime.core.errors import GeError, GeValueError
 from geruntime.graph import dims
 from geruntime.graph.builder import Builder
-from geruntime.graph.descriptions import DeclaredFamily, Types
+from geruntime.graph.descriptions import Types
 from geruntime.graph.dims import Shape
 from geruntime.graph.feeds import as_array, bind_sizes, coerce_feeds, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.graph.limits import FormulaLimitError
-from geruntime.onnx.files import read_model, self_contained
+from geruntime.graph.reference_ops import Array
+from geruntime.onnx import ImportedFamily
+from geruntime.onnx.files import read_model
 from geruntime.onnx.flat_model import FlatModel, declared_type
 from geruntime.onnx.folding import UndecidedError
 from geruntime.onnx.importer import build_graph
 
+# For how many kinds of feeds a family remembers the graph.
+MAX_MEMBERS = 64
 
-def import_model(given: str | PathLike[str] | bytes | ModelProto) -> Graph | GraphFamily:
-    """Return one graph for every call of a model if there is one, else the family of its graphs."""
-    model, folders = read_model(given)
-    flat = FlatModel(model, folders)
+
+def import_model(flat: FlatModel) -> Graph | GraphFamily:
+    """Return one graph for every call that a model declares if there is one, else the family of its graphs."""
     shapes = {name: shape for name, (_, shape) in flat.inputs.items() if shape is not None}
-    if len(shapes) == len(flat.inputs) and not flat.deciding_inputs:
+    if len(shapes) == len(flat.inputs) and flat.deciding_inputs.isdisjoint(shapes):
         with suppress(UndecidedError, FormulaLimitError):
-            return build_graph(flat, shapes, {})
-    if sum(weight.nbytes for weight in flat.weights.values()) >= checker.MAXIMUM_PROTOBUF:
-        raise UnsupportedError("a model whose inputs decide its structure must fit in one protobuf, of 2 GB")
-    return OnnxFamily(self_contained(model, folders), flat)
+            return replace(build_graph(flat, shapes, {}), onnx=flat.structure)
+    return OnnxFamily(flat)
 
 
-class OnnxFamily(DeclaredFamily):
-    """A model with a graph for each set of input shapes, and of values of the inputs that decide a shape.
+def restore_family(structure: bytes, weights: Mapping[str, Array]) -> "OnnxFamily":
+    """Return the family that has this `structure` and these `weights`."""
+    return OnnxFamily(FlatModel(*read_model(structure), weights))
 
-    `onnx_bytes` is the whole model, external data included: `from_onnx` of it gives the family again.
-    """
 
-    def __init__(self, onnx_bytes: bytes, flat: FlatModel | None = None) -> None:
-        self.onnx_bytes = onnx_bytes
-        self._flat = flat or FlatModel(*read_model(onnx_bytes))
+@dataclass(frozen=True, slots=True)
+class _Request:
+    """What a graph is built for: the shapes of its inputs, and the values of those that decide structure."""
 
-    def __reduce__(self) -> tuple[type["OnnxFamily"], tuple[bytes]]:
-        return OnnxFamily, (self.onnx_bytes,)
+    shapes: tuple[tuple[str, Shape], ...]
+    values: tuple[tuple[str, tuple[int, ...], bytes], ...]
+
+    def build(self, flat: FlatModel) -> Graph:
+        fixed = {
+            name: np.frombuffer(data, flat.input_type(name)[0].numpy).reshape(shape)
+            for name, shape, data in self.values
+        }
+        return build_graph(flat, dict(self.shapes), fixed)
+
+
+def _if_decided(flat: FlatModel, request: _Request) -> Graph | None:
+    with suppress(UndecidedError, FormulaLimitError):
+        return request.build(flat)
+    return None
+
+
+def _member(
+    flat: FlatModel,
+    symbolic: Callable[[_Request], Graph | None],
+    request: _Request,
+    shapes: tuple[tuple[int, ...], ...],
+) -> Graph:
+    """Return the graph for inputs of `shapes`. Sizes stay symbolic where they can, so that one serves many."""
+    fixed = replace(request, shapes=tuple(zip(dict(request.shapes), shapes, strict=True)))
+    if (graph := symbolic(request)) is None:
+        return fixed.build(flat)
+    try:
+        bind_sizes(graph, shapes)
+    except GeValueError:
+        # A formula covers the usual case only: a size that comes out as -1 or 0 means more to Reshape.
+        with suppress(GeError):
+            return fixed.build(flat)
+        raise
+    return graph
+
+
+class OnnxFamily(ImportedFamily):
+    """The graphs of a model, each built at the first call that needs it."""
+
+    def __init__(self, flat: FlatModel) -> None:
+        self.structure, self.optional_names = flat.structure, list(flat.optional_inputs)
+        self._flat = flat
+        symbolic = functools.lru_cache(MAX_MEMBERS)(functools.partial(_if_decided, flat))
+        self._member = functools.lru_cache(MAX_MEMBERS)(functools.partial(_member, flat, symbolic))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore_family, (self.structure, self.weights())
 
     def __repr__(self) -> str:
-        values = "".join(f" and value of {name}" for name in self._flat.deciding_inputs)
-        return f"<ONNX model of ({', '.join(self._flat.inputs)}): a graph for each shape{values}>"
+        flat = self._flat
+        values = "".join(f" and value of {name}" for name in flat.inputs if name in flat.deciding_inputs)
+        return f"<ONNX model of ({', '.join(flat.inputs)}): a graph for each shape{values}>"
+
+    def weights(self) -> dict[str, Array]:
+        return self._flat.large_weights()
 
     def input_types(self) -> Types:
         return self._flat.inputs
 
     def output_types(self) -> Types:
-        outputs = ModelProto.FromString(self.onnx_bytes).graph.output
+        outputs = ModelProto.FromString(self.structure).graph.output
         if not all(entry.type.tensor_type.HasField("shape") for entry in outputs):
-            outputs = shape_inference.infer_shapes(self.onnx_bytes).graph.output
-        return {entry.name: declared_type(entry, "output") for entry in outputs}
+            outputs = shape_inference.infer_shapes(self.structure).graph.output
+        return {name: declared_type(x, "output") for name, x in zip(self._flat.outputs, outputs, strict=True)}
 
     def name_arguments(self, *arguments: Any, **keywords: Any) -> dict[str, Any]:
         return name_arguments(list(self._flat.inputs), arguments, keywords)
 
     def key(self, feeds: Mapping[str, Any]) -> Hashable:
-        _, arrays = self._check(feeds)
-        values = (np.asarray(arrays[name]).tobytes() for name in self._flat.deciding_inputs)
-        return (*(array.shape for array in arrays.values()), *values)
+        return self.specialize(feeds)
 
     def specialize(self, feeds: Mapping[str, Any]) -> Graph:
-        declared, arrays = self._check(feeds)
-        fixed = {name: np.array(arrays.pop(name)) for name in self._flat.deciding_inputs}
-        # Sizes stay symbolic where they can, so that the members of a family share their kernels.
-        with suppress(UndecidedError, FormulaLimitError):
-            return build_graph(self._flat, {name: declared[name] for name in arrays}, fixed)
-        return build_graph(self._flat, {name: array.shape for name, array in arrays.items()}, fixed)
+        shapes, arrays = self._checked(feeds)
+        deciding = {name: arrays.pop(name) for name in shapes if name in self._flat.deciding_inputs}
+        request = _Request(
+            tuple((name, shapes[name]) for name in arrays),
+            tuple((name, array.shape, array.tobytes()) for name, array in deciding.items()),
+        )
+        return self._member(request, tuple(array.shape for array in arrays.values()))
 
-    def _check(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Shape], dict[str, Any]]:
+    def _checked(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Shape], dict[str, Any]]:
         """Return each input's symbolic shape and its array, or raise as a single graph would."""
-        b = Builder()
-        for name, (dtype, shape) in self._flat.inputs.items():
-            if shape is None:
-                rank = 0 if feeds.get(name) is None else len(as_array(name, feeds[name]).shape)
-                shape = tuple(dims.symbol(f"{name}[{axis}]") for axis in range(rank))
-            b.input(name, dtype, shape)
+        flat, b = self._flat, Builder()
+        names = [*flat.inputs, *(name for name in flat.optional_inputs if name in feeds)]
+        given = {name: () if feeds.get(name) is None else as_array(name, feeds[name]).shape for name in names}
+        shapes = _symbolic_shapes({name: flat.input_type(name)[1] for name in names}, given)
+        for name in names:
+            b.input(name, flat.input_type(name)[0], shapes[name])
         signature = b.finish({})
         arrays = coerce_feeds(signature, feeds)
         bind_sizes(signature, [array.shape for array in arrays])
-        return {name: node.shape for name, node in b.inputs.items()}, dict(zip(b.inputs, arrays, strict=True))
+        return shapes, dict(zip(names, arrays, strict=True))
+
+
+def _symbolic_shapes(
+    declared: Mapping[str, Shape | None], given: Mapping[str, tuple[int, ...]]
+) -> dict[str, Shape]:
+    """Return the declared shapes, with a symbol of its own for each axis whose label the `given` ones belie."""
+    sizes: dict[dims.Dim, set[int]] = {}
+    for name, shape in declared.items():
+        for dim, size in zip(shape or (), given[name], strict=False):
+            sizes.setdefault(dim, set()).add(size)
+
+    def fitted(name: str, shape: Shape | None) -> Shape:
+        if shape is None:
+            return tuple(dims.symbol(f"{name}[{axis}]") for axis in range(len(given[name])))
+        if not shape and set(given[name]) == {1}:  # a scalar, fed as an array of one element
+            return given[name]
+        return tuple(
+            dim if isinstance(dim, int) or len(sizes.get(dim, ())) < 2 else dims.symbol(f"{name}[{axis}]")
+            for axis, dim in enumerate(shape)
+        )
+
+    return {name: fitted(name, shape) for name, shape in declared.items()}

@@ -1,52 +1,97 @@
-"""Gets an ONNX model from a path or from bytes, and makes bytes of it again."""
+"""Gets an ONNX model from a path, an address or bytes, in any of ONNX's encodings."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
+from typing import BinaryIO
 
+from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto, parser, serialization
 
 from geruntime.core.errors import GeTypeError, GeValueError
 from geruntime.core.file_access import accessing
-from geruntime.core.file_kinds import mistaken_file
+from geruntime.core.file_kinds import mistaken_data, mistaken_file
+from geruntime.graph.limits import LimitError
+from geruntime.onnx import hub
+from geruntime.onnx.functions import ONNX_ERRORS, all_nodes
 from geruntime.onnx.skeleton import read_skeleton
-from geruntime.onnx.tensors import read_tensor
+from geruntime.onnx.tensors import locate
+
+# Of a model that is written as text or JSON, which protobuf parses in Python.
+MAX_TEXT_BYTES = 1 << 28
 
 _NO_MODEL = "is not an ONNX model, or is cut short"
+_TEXT_ERRORS = (json_format.ParseError, text_format.ParseError, parser.ParseError, TypeError, *ONNX_ERRORS)
 
 
-def read_model(given: str | PathLike[str] | bytes | ModelProto) -> tuple[ModelProto, list[Path]]:
+def read_model(given: str | PathLike[str] | bytes | BinaryIO | ModelProto) -> tuple[ModelProto, list[Path]]:
     """Return the model without its external data, and the folders where that may be."""
     if isinstance(given, ModelProto):
         return given, []
-    if not isinstance(given, str | PathLike | bytes):
-        raise GeTypeError(f"expected a path, a ModelProto or its bytes, got {type(given).__name__}")
-    if isinstance(given, bytes):
-        try:
-            return ModelProto.FromString(given), []
-        except DecodeError:
-            raise GeValueError(f"the data {_NO_MODEL}") from None
+    if isinstance(given, str | PathLike):
+        model, path = _read_file(given)
+        return model, _folders(path)
+    data = given.read() if hasattr(given, "read") else given
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise GeTypeError(
+            f"expected a path, a ModelProto, or its bytes or binary file, got {type(given).__name__}"
+        )
+    try:
+        return ModelProto.FromString(bytes(data)), []
+    except DecodeError:
+        raise GeValueError(mistaken_data(bytes(data), "onnx") or f"the data {_NO_MODEL}") from None
+
+
+def model_files(name: str) -> list[Path]:
+    """Return a model's own file, and those of its external data."""
+    model, path = _read_file(name)
+    return [path, *(locate(location, _folders(path)) for location in _data_files(model))]
+
+
+def _folders(path: Path) -> list[Path]:
+    """A model may be a link, so its target's folder is the model's too."""
+    return [path.parent.resolve(), path.resolve().parent]
+
+
+def _data_files(model: ModelProto) -> list[str]:
+    nodes = all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
+    tensors = [*model.graph.initializer, *(entry.t for node in nodes for entry in node.attribute)]
+    named = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return sorted(name for name in named if isinstance(name, str))
+
+
+def _read_file(given: str | PathLike[str]) -> tuple[ModelProto, Path]:
+    if isinstance(given, str) and given.startswith(hub.PREFIX):
+        given = hub.download(given, lambda path: _data_files(_read_file(path)[0]))
     model = ModelProto()
     with accessing(given, "read") as path:
-        with suppress(DecodeError):
-            model = read_skeleton(path)
+        encoding = serialization.registry.get_format_from_file_extension(path.suffix.lower())
+        if encoding in (None, "protobuf"):
+            with suppress(DecodeError):
+                model = read_skeleton(path)
+        else:
+            model = _read_text(path, encoding)
         # Protobuf takes much that is no model, an empty file too, for one with nothing in it.
         if not model.HasField("graph"):
             raise GeValueError(mistaken_file(path, "onnx") or f"{path} {_NO_MODEL}")
-    # A download cache links each file of a model to a blob, so the target's folder is the model's too.
-    return model, [path.parent.resolve(), path.resolve().parent]
+    return model, path
 
 
-def self_contained(model: ModelProto, folders: Sequence[Path]) -> bytes:
-    """Return the bytes of `model` with its external data inside."""
-    whole = ModelProto()
-    whole.CopyFrom(model)
-    nodes = [*whole.graph.node, *(node for function in whole.functions for node in function.node)]
-    for tensor in [*whole.graph.initializer, *(entry.t for node in nodes for entry in node.attribute)]:
-        if tensor.data_location == TensorProto.EXTERNAL:
-            tensor.raw_data = read_tensor(tensor, folders).tobytes()
-            tensor.ClearField("data_location")
-            tensor.ClearField("external_data")
-    return bytes(whole.SerializeToString())
+def _read_text(path: Path, encoding: str) -> ModelProto:
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise LimitError(f"{path} is over {MAX_TEXT_BYTES >> 20} MiB of text; save the model as a .onnx file")
+    try:
+        text = path.read_text("utf-8-sig")
+        if encoding == "onnxtxt":  # whose entry in the registry also warns that it is experimental
+            return parser.parse_model(text)
+        return serialization.registry.get(encoding).deserialize_proto(text, ModelProto())
+    except UnicodeDecodeError:
+        reason = "it is not in UTF-8"
+    except _TEXT_ERRORS as error:
+        message = error.args[0] if error.args else error
+        reason = " ".join(
+            (message.decode(errors="replace") if isinstance(message, bytes) else str(message)).split()
+        )
+    complaint = f"{path} is not an ONNX model as {encoding}: {reason:.400}"
+    raise GeValueError(mistaken_file(path, "onnx text") or complaint)

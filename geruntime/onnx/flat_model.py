@@ -4,26 +4,42 @@ from __future__ import annotations
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx
-from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, checker, defs, helper
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    checker,
+    defs,
+    helper,
+    numpy_helper,
+)
 
 from geruntime.core.dtypes import DType
 from geruntime.core.errors import GeValueError, UnsupportedError
 from geruntime.graph import dims
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Origin
-from geruntime.onnx.coverage import in_supported_ops, node_name, standard_opset
-from geruntime.onnx.functions import STANDARD_DOMAINS, all_nodes
+from geruntime.graph.reference_ops import Array
+from geruntime.onnx.coverage import default_attributes, node_name, standard_opset
 from geruntime.onnx.ops import RULES
 from geruntime.onnx.rules import Rule
+from geruntime.onnx.structure import SCOPES_KEY, structure_of
 from geruntime.onnx.tensors import dtype_of, read_tensor
 
-_SCOPES_KEY = "pkg.torch.onnx.name_scopes"
+# A dtype, and a shape unless even the rank is open.
+DeclaredType: TypeAlias = tuple[DType, Shape | None]
+
+# ONNX Runtime had these ops before the opsets that brought them to ONNX, and exporters wrote them.
+_ADOPTED = {"LayerNormalization": 17, "ThresholdedRelu": 10}
 # For a value other than 0 and 1, runtimes differ: it is false, or true, or an error.
 _FLAGS = (
     "allowzero", "antialias", "ceil_mode", "exclude_outside", "exclusive", "fmod", "keepdims",
@@ -55,65 +71,74 @@ class OnnxNode:
 class FlatModel:
     """A model's inputs, weights, nodes and outputs, apart from the protobuf that held them."""
 
-    def __init__(self, model: ModelProto, folders: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, model: ModelProto, folders: Sequence[Path] = (), known: Mapping[str, Array] = {}
+    ) -> None:
+        """External data is in `known`, by the tensor's name, or else in `folders`."""
         if not model.graph.output:
             raise GeValueError("the ONNX model has no outputs")
-        _check_text(model)
-        model = in_supported_ops(model)
+        model, apart = structure_of(model)
         graph = model.graph
         self.opset = standard_opset(model)
-        self.outputs = [output.name for output in graph.output]
-        # Old exporters list every weight as an input too.
+        self.outputs = _outputs(graph)
         stored = {tensor.name for tensor in graph.initializer}
         self.inputs = {entry.name: declared_type(entry) for entry in graph.input if entry.name not in stored}
-        if graph.sparse_initializer:
-            raise UnsupportedError("sparse initializers are not supported")
+        # An initializer is then a default. Before IR version 4, every weight had to be listed as an input.
+        self.optional_inputs = {
+            entry.name: declared_type(entry)
+            for entry in graph.input
+            if entry.name in stored and model.ir_version >= 4 and entry.type.tensor_type.elem_type
+        }
         self.nodes = list(_nodes(model, self.opset, folders))
-        self.weights = {tensor.name: read_tensor(tensor, folders) for tensor in graph.initializer}
         self.deciding_inputs = self._find_deciding_inputs()
+        self.large_names = list(apart)
+        self._small = {x.name: read_tensor(x) for x in graph.initializer if x.name not in apart}
+        self._large = known
+        if not apart.keys() <= known.keys():
+            self._large = {name: read_tensor(tensor, folders) for name, tensor in apart.items()}
+        # With the large weights, the whole model.
+        self.structure: bytes = model.SerializeToString()
 
-    def _find_deciding_inputs(self) -> list[str]:
-        """Return the inputs whose values reach a shape or an axis, checking on the way that names are defined."""
-        reads: dict[str, frozenset[str]] = dict.fromkeys(["", *self.weights], frozenset())
-        reads |= {name: frozenset([name]) for name in self.inputs}
+    def large_weights(self) -> dict[str, Array]:
+        """Return the initializers that `structure` declares as external data."""
+        return {name: self._large[name] for name in self.large_names}
+
+    def weights(self) -> dict[str, Array]:
+        """Return all the initializers."""
+        return self.large_weights() | self._small
+
+    def input_type(self, name: str) -> DeclaredType:
+        """Return what an input is declared as, whether it is optional or not."""
+        return self.inputs.get(name) or self.optional_inputs[name]
+
+    def _find_deciding_inputs(self) -> set[str]:
+        """Return the inputs whose values reach a shape or an axis."""
         deciding: set[str] = set()
-        for node in self.nodes:
-            data: set[str] = set()
+        for node in reversed(self.nodes):
+            is_deciding = not deciding.isdisjoint(node.outputs)
             for position, name in enumerate(node.inputs):
-                if name not in reads:
-                    raise GeValueError(f"{node.origin} reads {name!r}, which no earlier node gives")
-                if position in node.rule.static:
-                    deciding |= reads[name]
-                elif position not in node.rule.unread:
-                    data |= reads[name]
-            for name in filter(None, node.outputs):
-                if name in reads:
-                    raise GeValueError(f"{node.origin} gives {name!r}, which already has a value")
-                reads[name] = frozenset(data)
-        for name in self.outputs:
-            if not name or name not in reads:
-                raise GeValueError(f"no node gives the output {name!r}")
-        return [name for name in self.inputs if name in deciding]
+                if name and (
+                    position in node.rule.static or (is_deciding and position not in node.rule.unread)
+                ):
+                    deciding.add(name)
+        return deciding & {*self.inputs, *self.optional_inputs}
 
 
-def _check_text(model: ModelProto) -> None:
-    """Refuse a name that is not UTF-8, which protobuf hands over as bytes."""
-    graph = model.graph
-    names = [entry.name for entry in (*graph.input, *graph.output)] + [x.name for x in graph.initializer]
-    names += [dim.dim_param for entry in graph.input for dim in entry.type.tensor_type.shape.dim]
-    nodes = list(graph.node)
-    for function in model.functions:
-        names += [function.name, function.domain, function.overload, *function.input, *function.output]
-        nodes += function.node
-    for node in all_nodes(nodes):
-        names += [node.name, node.op_type, node.domain, *node.input, *node.output]
-        names += [entry.name for entry in node.attribute]
-    for name in names:
-        if not isinstance(name, str):
-            raise GeValueError(f"the ONNX model is damaged: the name {name!r} is not text")
+def _outputs(graph: GraphProto) -> dict[str, str]:
+    """Return a name for each place among the outputs, with the value that it holds. A repeat of "y" is "y#2"."""
+    taken = {name for node in graph.node for name in node.output} | {x.name for x in graph.output}
+    outputs: dict[str, str] = {}
+    counts: Counter[str] = Counter()
+    for value in (entry.name for entry in graph.output):
+        name = value
+        while name in outputs or (name != value and name in taken):
+            counts[value] += 1
+            name = f"{value}#{counts[value] + 1}"
+        outputs[name] = value
+    return outputs
 
 
-def declared_type(entry: onnx.ValueInfoProto, role: str = "input") -> tuple[DType, Shape | None]:
+def declared_type(entry: onnx.ValueInfoProto, role: str = "input") -> DeclaredType:
     """Return the dtype and the shape that a model gives an input or an output."""
     owner = f"{role} {entry.name!r}"
     if not entry.type.HasField("tensor_type"):
@@ -132,7 +157,7 @@ def declared_type(entry: onnx.ValueInfoProto, role: str = "input") -> tuple[DTyp
 def _scope(node: NodeProto) -> str:
     """Return the path of the module that a node was exported from."""
     for entry in node.metadata_props:
-        if entry.key == _SCOPES_KEY and isinstance(entry.value, str):
+        if entry.key == SCOPES_KEY and isinstance(entry.value, str):
             # A printed list: the module paths from the outermost inwards, then the node's own name.
             return "".join(re.findall(r"'([^']*)'", entry.value)[-2:-1])
     return ".".join(filter(None, node.name.split("/")[:-1]))
@@ -143,13 +168,13 @@ def _nodes(model: ModelProto, opset: int, folders: Sequence[Path]) -> Iterator[O
     context.ir_version = onnx.IR_VERSION
     for node in model.graph.node:
         origin = Origin(node.op_type, node_name(node), _scope(node))
-        version = _version_to_check(node.op_type, opset)
-        context.opset_imports = dict.fromkeys(STANDARD_DOMAINS, version)
+        version = _version_to_check(node.op_type, max(opset, _ADOPTED.get(node.op_type, 0)))
+        context.opset_imports = {"": version}
         try:
             checker.check_node(_without_tensors(node), context)
         except (checker.ValidationError, ValueError) as error:
             raise GeValueError(f"{origin}: {str(error).splitlines()[0]}") from None
-        entries = (*_defaults(node.op_type, version), *node.attribute)
+        entries = (*default_attributes(node.op_type, version), *node.attribute)
         attributes = {entry.name: _attribute(entry, origin, folders) for entry in entries}
         rule = RULES[node.op_type]
         if unknown := attributes.keys() - rule.parameters:
@@ -164,12 +189,6 @@ def _version_to_check(op_type: str, opset: int) -> int:
     """Return `opset`, unless ONNX has withdrawn that form of the op: models still use GroupNormalization's first."""
     is_withdrawn = defs.has(op_type, opset) and defs.get_schema(op_type, opset).deprecated
     return max(defs.get_schema(op_type).since_version, opset) if is_withdrawn else opset
-
-
-@functools.cache
-def _defaults(op_type: str, opset: int) -> tuple[AttributeProto, ...]:
-    declared = defs.get_schema(op_type, opset).attributes.values()
-    return tuple(entry.default_value for entry in declared if entry.default_value.type)
 
 
 @functools.cache
@@ -211,7 +230,9 @@ def _attribute(entry: AttributeProto, origin: Origin, folders: Sequence[Path]) -
         raise GeValueError(f"{origin}: auto_pad cannot be {entry.s.decode(errors='replace')!r}")
     if entry.type == AttributeProto.TENSOR:
         dtype_of(entry.t.data_type, origin)
-        return read_tensor(entry.t, folders)
+        value = read_tensor(entry.t, folders)
+        entry.t.CopyFrom(numpy_helper.from_array(value))  # The structure must not depend on a file.
+        return value
     if entry.type == AttributeProto.STRING:
         return entry.s.decode(errors="replace")
     return helper.get_attribute_value(entry)

@@ -1,6 +1,5 @@
 """Inlines the functions that a model defines."""
 
-import copy
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -46,13 +45,18 @@ def standard_versions(owner: ModelProto | FunctionProto) -> list[int]:
     return [entry.version for entry in owner.opset_import if entry.domain in STANDARD_DOMAINS]
 
 
+def check_node_count(count: int) -> None:
+    """Refuse a model that has at least `count` nodes, if that is too many."""
+    if count > MAX_NODES:
+        raise LimitError(f"the model has over {MAX_NODES:,} nodes, with its functions inlined")
+
+
 def inlined(model: ModelProto) -> ModelProto:
-    """Return `model` with the body of each of its functions in place of the calls."""
-    callees_first = _check_growth(model)
+    """Return `model` with the body of each of its functions in place of the calls. It edits its argument."""
+    _spell_out_opset(model)
     if not model.functions:
         return model
-    model = copy.deepcopy(model)
-    _spell_out_opset(model)
+    callees_first = _check_growth(model)
     _spell_out_defaults(model, callees_first)
     try:
         return inliner.inline_local_functions(model, convert_version=True)
@@ -126,6 +130,5 @@ def _check_growth(model: ModelProto) -> list[Callee]:
         depths[name] = 1 + max((depths[callee] for callee in bodies[name]), default=0)
         if depths[name] > MAX_NESTING:
             raise LimitError(f"the model's functions call one another over {MAX_NESTING} deep")
-    if (size(_calls(model.graph.node)) if bodies else len(model.graph.node)) > MAX_NODES:
-        raise LimitError(f"the model has over {MAX_NODES:,} nodes, with its functions inlined")
+    check_node_count(size(_calls(model.graph.node)))
     return callees_first

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
+from geruntime.core.dtypes import FLOAT16
 from geruntime.core.errors import GeError, GeTypeError, GeValueError
 from geruntime.graph import composites, dims, table
 from geruntime.graph.dims import Shape
@@ -10,6 +11,7 @@ from geruntime.graph.ir import Graph, Node, Origin
 from geruntime.graph.limits import LimitError
 from geruntime.graph.reference_ops import Array
 from geruntime.onnx.flat_model import FlatModel, OnnxNode
+from geruntime.onnx.float16 import widen_float16
 from geruntime.onnx.folding import UndecidedError
 from geruntime.onnx.rules import OnnxBuilder
 
@@ -22,24 +24,33 @@ def build_graph(flat: FlatModel, shapes: Mapping[str, Shape], fixed: Mapping[str
     b = OnnxBuilder(flat.opset)
     values: dict[str, Node] = {}
     for name, shape in shapes.items():
-        values[name] = b.input(name, flat.inputs[name][0], shape)
-    for name, array in {**flat.weights, **fixed}.items():
-        b.origin = Origin("Constant", name)
-        values[name] = b.constant(array)
+        values[name] = b.input(name, flat.input_type(name)[0], shape)
+    for name, array in {**flat.weights(), **fixed}.items():
+        if name not in shapes:
+            b.origin = Origin("Constant", name)
+            values[name] = b.constant(array)
     node_names: dict[str, Node] = {}
     for onnx_node in flat.nodes:
         results = _lower(b, onnx_node, [values[name] if name else None for name in onnx_node.inputs])
         values.update((name, node) for name, node in zip(onnx_node.outputs, results, strict=False) if name)
         node_names.setdefault(onnx_node.origin.name, results[0])
 
-    outputs = {name: values[name] for name in flat.outputs}
-    live = {*b.inputs.values(), *outputs.values()}
+    # The large weights stay even if only their shapes are read, since the graph is what holds them for its family.
+    _drop_unneeded(b, [values[name] for name in (*flat.outputs.values(), *flat.large_names)])
+    new = {node: node for node in b.nodes}
+    if any(node.dtype is FLOAT16 for node in b.nodes):
+        new = widen_float16(b, {values[name] for name in flat.outputs.values()})
+    names = values | {name: node for name, node in node_names.items() if name not in values}
+    outputs = {name: new[values[value]] for name, value in flat.outputs.items()}
+    return b.finish(outputs, {name: new[node] for name, node in names.items() if node in new})
+
+
+def _drop_unneeded(b: OnnxBuilder, needed: list[Node]) -> None:
+    live = {*b.inputs.values(), *needed}
     for node in reversed(b.nodes):
         if node in live:
             live.update(node.inputs)
     b.nodes = [node for node in b.nodes if node in live]
-    names = values | {name: node for name, node in node_names.items() if name not in values}
-    return b.finish(outputs, {name: node for name, node in names.items() if node in live})
 
 
 def _lower(b: OnnxBuilder, onnx_node: OnnxNode, inputs: list[Node | None]) -> list[Node]:

@@ -10,6 +10,8 @@ from typing import BinaryIO
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, TensorProto
 
+from geruntime.onnx.functions import check_node_count
+
 MIN_SKIPPED_BYTES = 1 << 16
 _WAY_TO_WEIGHTS = (
     ModelProto.GRAPH_FIELD_NUMBER,
@@ -30,7 +32,7 @@ def read_skeleton(path: Path) -> ModelProto:
 
 def _message(file: BinaryIO, end: int, way: tuple[int, ...], location: str) -> bytes:
     """Return the message that runs up to `end`, less the large values of the field that `way` leads to."""
-    parts, pointers = [], []
+    parts, pointers, nodes = [], [], 0
     while (start := file.tell()) < end:
         tag = _read_varint(file)
         number, kind = divmod(tag, 8)
@@ -41,6 +43,8 @@ def _message(file: BinaryIO, end: int, way: tuple[int, ...], location: str) -> b
         stop = file.tell() + length
         if stop > end:
             raise DecodeError
+        if way == _WAY_TO_WEIGHTS[1:] and number == GraphProto.NODE_FIELD_NUMBER:
+            check_node_count(nodes := nodes + 1)
         if number != way[0] or length < MIN_SKIPPED_BYTES:
             file.seek(start)
             parts.append(file.read(stop - start))

@@ -44,7 +44,7 @@ def read_tensor(tensor: TensorProto, folders: Sequence[Path] = ()) -> Array:
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
-            with accessing(_locate(entries.get("location", ""), folders), f"read {owner} from") as path:
+            with accessing(locate(entries.get("location", ""), folders), f"read {owner} from") as path:
                 return _read_external(tensor, dtype, path, entries)
         return numpy_helper.to_array(tensor)
     except ValueError as error:
@@ -69,13 +69,19 @@ def _read_external(tensor: TensorProto, dtype: DType, path: Path, entries: dict[
     return np.fromfile(path, np.uint8, length, offset=offset).view(dtype.numpy).reshape(tensor.dims)
 
 
-def _locate(location: str, folders: Sequence[Path]) -> Path:
+def locate(location: str, folders: Sequence[Path]) -> Path:
+    """Return the file of external data that a model in `folders` names. A model may not read just any file."""
     if not isinstance(location, str):
-        raise ValueError(f"the name of its data file, {location!r}, is not text")
+        raise GeValueError(f"the name of its data file, {location!r}, is not text")
     if not folders:
-        raise ValueError(f"its data is in the file {location!r}; pass the model's path, so that it is found")
+        raise GeValueError(
+            f"its data is in the file {location!r}; pass the model's path, so that it is found"
+        )
     candidates = [Path(os.path.realpath(folder / location)) for folder in folders]
-    allowed = [path for path in candidates if any(map(path.is_relative_to, folders))]
-    if not allowed:
-        raise ValueError(f"its data file {location!r} lies outside the model's folder")
-    return next(filter(os.path.exists, allowed), allowed[0])
+    path = next(filter(os.path.exists, candidates), candidates[0])
+    # Hugging Face's cache links the files of a snapshot to blobs, which are the repository's or shared by all.
+    snapshots = [folder for folder in folders[0].parents if folder.name == "snapshots"]
+    roots = [*folders, *(owner / "blobs" for folder in snapshots for owner in folder.parents[:2])]
+    if not any(map(path.is_relative_to, roots)):
+        raise GeValueError(f"its data file {location!r} lies outside the model's folder")
+    return path

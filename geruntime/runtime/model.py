@@ -21,8 +21,9 @@ from geruntime.core.forks import cached_property, fork_safe_lock
 from geruntime.core.hooks import Displayable, hook
 from geruntime.core.tensor import Tensor
 from geruntime.graph.descriptions import DeclaredFamily, describe, input_types, output_types
-from geruntime.graph.feeds import coerce_feeds, name_arguments
+from geruntime.graph.feeds import as_array, coerce_feeds, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily
+from geruntime.onnx import family_of
 from geruntime.runtime.binding import Outputs, bind_inputs
 from geruntime.runtime.compiled import Compiled
 from geruntime.runtime.definition import Definition
@@ -56,6 +57,8 @@ class Model(Dispatcher, Displayable):
         self._definition = definition
         self._graphs: Recent[Hashable, Compiled] = Recent(MAX_GRAPHS)
         self._workspaces = {} if workspaces is None else workspaces
+        # What has given graphs: the source, or for feeds that an imported graph does not take, its model's family.
+        self._family: GraphFamily | None = None
         # Whether each graph compiled so far uses variables.
         self._variable_use: set[bool] = set()
         # What the views show: the plan last asked for, and inputs to compute values from, if a cell has left some.
@@ -173,17 +176,23 @@ class Model(Dispatcher, Displayable):
             raise GeTypeError(f"feeds must be a dict of arrays by input name, not {type(feeds).__name__}")
         source = self._definition.source
         if isinstance(source, Graph):
-            return self._graphs.get(source, lambda: self._compile(source))
-        return self._graphs.get(source.key(feeds), lambda: self._compile(source.specialize(feeds)))
+            compiled = self._graphs.get(source, lambda: self._compile(source))
+            if not (source.onnx and feeds) or _takes(compiled, feeds):
+                return compiled
+            if (family := self._family or family_of(source)) is None:
+                return compiled
+        else:
+            family = source
+        compiled = self._graphs.get(family.key(feeds), lambda: self._compile(family.specialize(feeds)))
+        self._family = family
+        return compiled
 
     def _plan(self, feeds: Mapping[str, Any]) -> Plan:
         compiled = self._compiled(feeds)
         return compiled.plan(tuple(array.shape for array in self._arrays(compiled, feeds)))
 
     def _arrays(self, compiled: Compiled, feeds: Mapping[str, Any]) -> list[Any]:
-        if isinstance(
-            self._definition.source, GraphFamily
-        ):  # the other feeds have gone into choosing the graph
+        if self._family:  # the other feeds have gone into choosing the graph
             feeds = {name: value for name, value in feeds.items() if name in compiled.graph.inputs}
         return coerce_feeds(compiled.graph, feeds)
 
@@ -208,6 +217,18 @@ class Model(Dispatcher, Displayable):
         if is_positional and is_decided_by_shapes and is_row_major and inputs and not compiled.variables:
             self._add_shortcut(plan)
         return outputs.finish(as_numpy=not any(isinstance(value, Tensor) for value in feeds.values()))
+
+
+def _takes(compiled: Compiled, feeds: Mapping[str, Any]) -> bool:
+    """Tell whether the feeds have the names and the shapes that a graph asks for."""
+    names = compiled.graph.inputs
+    if feeds.keys() != names.keys() or any(value is None for value in feeds.values()):
+        return False
+    try:
+        compiled.plan(tuple(as_array(name, feeds[name]).shape for name in names))
+    except GeValueError:
+        return False
+    return True
 
 
 def _exclusive(compiled: Compiled) -> AbstractContextManager[object]:

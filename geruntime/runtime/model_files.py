@@ -8,6 +8,7 @@ import os
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -20,12 +21,13 @@ from geruntime.core.tensor import Tensor, as_tensor, stored_bytes
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.graph.records import Record, checked, read_graph, write_graph
 from geruntime.graph.reference_ops import Array
-from geruntime.onnx import from_onnx
+from geruntime.onnx import ImportedFamily, family_from
 from geruntime.runtime.definition import Definition
 from geruntime.runtime.session import Session, variables_of
 from geruntime.runtime.tensor_files import load_with_metadata, save
 
-VERSION = 1
+VERSION = 2
+READABLE = [str(version) for version in range(1, VERSION + 1)]
 VERSION_KEY = "geruntime.version"
 MODEL_KEY = "geruntime.model"
 CHECKSUM_KEY = "geruntime.crc32"
@@ -60,7 +62,7 @@ def reading_model(
     version = metadata.get(VERSION_KEY)
     if version is None:
         raise GeValueError(f"{path} holds tensors but no model; geruntime.load reads those")
-    if version != str(VERSION) and version.isdecimal() and version.lstrip("0"):
+    if version not in READABLE and version.isdecimal() and version.lstrip("0"):
         raise UnsupportedError(
             f"{path} has the newer format version {version}, and this geruntime reads up to {VERSION}; upgrade it"
         )
@@ -83,9 +85,14 @@ def _write_source(source: Graph | GraphFamily) -> tuple[Record, dict[str, Array]
         variables = variables_of(source)
         with variables[0].session._lock if variables else nullcontext():  # all as of one moment
             record, arrays = write_graph(source)
-        return {"graph": record}, arrays
-    if hasattr(source, "onnx_bytes"):
-        return {"onnx": "onnx"}, {"onnx": np.frombuffer(source.onnx_bytes, np.uint8)}
+        if not source.onnx:
+            return {"graph": record}, arrays
+        return {"graph": record, "onnx": "onnx"}, arrays | {"onnx": np.frombuffer(source.onnx, np.uint8)}
+    if isinstance(source, ImportedFamily):
+        weights = source.weights()
+        keys = {name: f"{number}.{name}" for number, name in enumerate(weights)}
+        arrays = {keys[name]: weight for name, weight in weights.items()}
+        return {"onnx": "onnx", "weights": keys}, arrays | {"onnx": np.frombuffer(source.structure, np.uint8)}
     raise UnsupportedError(
         "a jit model is Python code, which a model file never holds; "
         "save geruntime.compile(geruntime.trace(fn, *arguments, dynamic=...)) instead"
@@ -93,10 +100,11 @@ def _write_source(source: Graph | GraphFamily) -> tuple[Record, dict[str, Array]
 
 
 def _read_source(document: Record, arrays: Mapping[str, Array], device: str) -> Graph | GraphFamily:
-    if "onnx" in document:
-        return from_onnx(arrays[document["onnx"]].tobytes())
+    onnx = arrays[document["onnx"]].tobytes() if "onnx" in document else b""
+    if onnx and "graph" not in document:
+        return family_from(onnx, {name: arrays[key] for name, key in document.get("weights", {}).items()})
     session = cache(lambda: Session(device=device))
-    return read_graph(document["graph"], arrays, lambda value: session().variable(value))
+    return replace(read_graph(document["graph"], arrays, lambda value: session().variable(value)), onnx=onnx)
 
 
 def _read_options(record: Record) -> dict[str, Any]:
@@ -127,7 +135,7 @@ def _describe(tensors: Mapping[str, Tensor]) -> Record:
 
 def _verified(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> Record:
     """Return the model's description, if it and the tensors are what was written."""
-    if metadata[VERSION_KEY] != str(VERSION):
+    if metadata[VERSION_KEY] not in READABLE:
         raise ValueError(f"its version is {metadata[VERSION_KEY]!r}")
     if _checksum(metadata[MODEL_KEY]) != metadata[CHECKSUM_KEY]:
         raise ValueError("the graph does not match its checksum")

@@ -44,13 +44,28 @@ def test_run_gives_what_onnx_runtime_gives(given, output, read, capsys):
     assert re.search(rf"net_y +float32 3×8 +{expected.min():.4g} ", capsys.readouterr().out)
 
 
-def test_a_file_that_is_named_after_an_input_feeds_that_input():
-    onnx.save(parse("(float[1] a, float[1] b) => (y) { y = Sub(a, b) }"), "sub.onnx")
-    for name, value in {"a": 5, "b": 2, "other": 5}.items():
-        np.save(name, np.float32([value]))
-    for files in (["b.npy", "a.npy"], ["b.npy", "other.npy"], ["other.npy", "b.npy"]):
-        assert main(["run", "sub.onnx", *files, "-o", "y.npy"]) == 0
-        assert np.load("y.npy") == 3
+@pytest.mark.parametrize("shape", ["[1]", "[]"], ids=["one graph", "a graph for each shape"])
+def test_a_file_that_is_named_after_an_input_feeds_that_input(shape):
+    body = f"(float{shape} a, float[1] b, float[1] w) => (y) {{ d = Sub(a, b)  y = Mul(d, w) }}"
+    onnx.save(parse(body, w=np.float32([1])), "sub.onnx")
+    a, b = np.float32([[5], [2]])
+    for name, value in {"a": a, "b": b, "other": a, "w": b}.items():
+        np.save(name, value)
+    Path("B.NPY").write_bytes(Path("b.npy").read_bytes())
+    np.savez("both", a, b)
+    np.savez("b", b)
+    for files in (
+        "b.npy a.npy",
+        "b.npy other.npy",
+        "other.npy b.npy",
+        "B.NPY a.npy",
+        "both.npz",
+        "b.npz a.npy",
+    ):
+        assert main(["run", "sub.onnx", *files.split(), "-o", "Y.NPY"]) == 0
+        assert np.load("Y.NPY") == 3
+    assert main(["run", "sub.onnx", "w.npy", "a.npy", "b.npy", "-o", "y.npy"]) == 0
+    assert np.load("y.npy") == 6
 
 
 def test_options_may_stand_anywhere_and_fetch_adds_a_value():
@@ -91,12 +106,18 @@ def test_info_describes_a_model_or_the_machine(capsys):
         ("run net.onnx x.npy --device tpu", "no device"),
         ("run net.onnx x.npy --threads 0", "thread"),
         ("report net.onnx -o net.onnx", "also an input"),
+        ("report apart.onnx -o weights", "a part of the model"),
+        ("run apart.onnx x.npy -o link.npy", "a part of the model"),
+        ("run net.onnx mixed.npz", "holds 'notes' as pickled objects"),
         ("report net.onnx --size batch=2", "net_rows"),
         ("report net.onnx x.npy --size net_rows=2", "no INPUT"),
     ],
 )
 def test_a_mistake_gets_one_line_and_changes_no_file(arguments, message, capsys):
     np.save("objects.npy", np.array([{}]))
+    np.savez("mixed.npz", net_x=X, notes={})
+    onnx.save(layered_onnx(2), "apart.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    Path("link.npy").symlink_to("weights")
     np.save("text.npy", np.array(["a"]))
     Path("empty.npy").touch()
     Path("cut.npz").write_bytes(Path("x.npz").read_bytes()[:60])

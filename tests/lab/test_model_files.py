@@ -1,5 +1,6 @@
 import copy
 import json
+import pickle
 import random
 from pathlib import Path
 
@@ -14,13 +15,16 @@ from geruntime.graph.op import OPS, Kind
 from geruntime.graph.records import read_graph, write_graph
 from geruntime.graph.reference import each_value
 from geruntime.graph.table import Function
+from geruntime.runtime.tensor_files import load_with_metadata
 from tests.edited_files import edit_model
 from tests.lab.onnx_models import RESHAPE, two_blocks
 from tests.plans import normal
 from tests.programs import programs
 
-# A trace of `everything` that also counts its calls in a variable. It must never be written again.
-VERSION_1 = Path(__file__).parent / "data" / "version_1.ge"
+# No file here is ever written again.
+DATA = Path(__file__).parent / "data"
+# A trace of `everything` that also counts its calls in a variable.
+VERSION_1 = DATA / "version_1.ge"
 W = np.arange(24, dtype=np.float32).reshape(4, 6) / 16
 FILTERS = np.arange(6, dtype=np.float32).reshape(2, 1, 3) - 2
 
@@ -153,16 +157,44 @@ def test_an_onnx_model_whose_feeds_decide_a_shape(path):
     assert ge.load_model(path)(normal(6), np.array([3, -1])).shape == (3, 2)
 
 
-def test_a_user_op_is_saved_by_name(path, monkeypatch):
+@pytest.fixture
+def scale_by(monkeypatch):
     monkeypatch.setitem(OPS, "scaled", Function("scaled", abs, expression=""))
-    scaled = ge.register_op("scaled", c="x * 1234", numpy=lambda x: x * 1234)
-    ge.compile(ge.trace(lambda x: scaled(x), np.ones(1))).save(path)
+    return lambda factor, c="x * {}": ge.register_op("scaled", c=c.format(factor), numpy=lambda x: x * factor)
+
+
+def test_a_user_op_must_be_the_one_that_was_saved(path, scale_by):
+    scaled = scale_by(1234)
+    model = ge.compile(ge.trace(lambda x: scaled(x), np.ones(1)))
+    model.save(path)
+    pickled = pickle.dumps(model)
     assert b"* 1234" not in path.read_bytes()
     del OPS["scaled"]
     with pytest.raises(ge.GeError, match="uses the op 'scaled'; define that with register_op"):
         ge.load_model(path)
-    ge.register_op("scaled", c="x * 2", numpy=lambda x: x * 2)
-    assert ge.load_model(path)(np.ones(1)) == 2
+    for load in (lambda: ge.load_model(path), lambda: pickle.loads(pickled)):
+        scale_by(3)
+        with pytest.raises(ge.GeError, match=r"'scaled' is now c='x \* 3'"):
+            load()
+        scale_by(1234, c="x*{}")
+        assert load()(np.ones(1)) == 1234
+
+
+def test_the_other_files_of_version_1_open(scale_by):
+    scale_by(2)
+    assert ge.load_model(DATA / "version_1_user_op.ge")(np.arange(3.0)).tolist() == [1, 3, 5]
+    x = normal(72)
+    expected = (x * np.arange(72, dtype=np.float32)).reshape(8, 9)
+    np.testing.assert_array_equal(ge.load_model(DATA / "version_1_onnx.ge")(x, [8, -1]), expected)
+
+
+def test_the_first_tensor_file_opens():
+    tensors, metadata = load_with_metadata(DATA / "tensors.safetensors")
+    assert (len(tensors), metadata) == (19 + 6, {"epoch": "3"})
+    for name, tensor in tensors.items():
+        assert name in (tensor.dtype, tensor.format)
+        expected = [1] * 6 if name == "bool" else [1, 2, 4, 8, 16, 32]
+        assert (tensor.shape, tensor.reshape(-1).tolist()) == ((1, 3, 2, 1), expected)
 
 
 def test_a_refused_save_leaves_the_old_file(path):
@@ -187,8 +219,8 @@ def test_other_files(path):
     ge.save(path, {"w": W})
     with pytest.raises(ge.GeError, match="holds tensors but no model"):
         ge.load_model(path)
-    ge.save(path, {}, metadata={"geruntime.version": "2"})
-    with pytest.raises(ge.GeError, match="newer format version 2"):
+    ge.save(path, {}, metadata={"geruntime.version": "3"})
+    with pytest.raises(ge.GeError, match="newer format version 3"):
         ge.load_model(path)
 
 

@@ -26,7 +26,7 @@ def onnx_runtime(model):
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
-def assert_agrees(model, *calls, **options):
+def assert_agrees(model, *calls, tolerance=1e-5, **options):
     """Check each set of feeds against ONNX Runtime, and return the last one's plan."""
     compiled, session = ge.compile(ge.from_onnx(model), **options), onnx_runtime(model)
     for feeds in calls:
@@ -34,7 +34,7 @@ def assert_agrees(model, *calls, **options):
             assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
             if wanted.dtype.kind == "f":
                 scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
-                np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-5 * scale)
+                np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * float(scale))
             else:
                 np.testing.assert_array_equal(got, wanted)
         plan = compiled.plan(feeds)

@@ -181,9 +181,7 @@ def test_a_computed_zero_in_a_target_shape():
     body = "(float[a, b, 5] x, float[c, d, 5] z) => (y) { s = Shape(z)  y = Reshape%s(x, s) }"
     x, z = np.zeros((2, 0, 5), f32), np.zeros((0, 0, 5), f32)
     assert_agrees(parse(body % "<allowzero = 1>"), {"x": x, "z": z})
-    assert_agrees(parse(body % ""), {"x": z, "z": z}, {"x": x, "z": x})
-    with pytest.raises(ge.GeError, match=r"a computed 0 in the target \(0, 0, 5\)"):
-        ge.compile(ge.from_onnx(parse(body % "")))(x, z)
+    assert_agrees(parse(body % ""), {"x": z, "z": z}, {"x": x, "z": x}, {"x": x, "z": z})
 
 
 @pytest.mark.parametrize(

@@ -190,8 +190,8 @@ def test_a_fed_value_decides_a_shape_and_the_family_travels_whole(tmp_path):
     family = ge.from_onnx(save_with_external_data(model, tmp_path))
     assert isinstance(family, GraphFamily)
     (tmp_path / "weights").unlink()
-    for copy in (pickle.loads(pickle.dumps(family)), ge.from_onnx(family.onnx_bytes)):
-        compiled = ge.compile(copy)
+    ge.compile(family).save(tmp_path / "model.ge")
+    for compiled in (ge.compile(pickle.loads(pickle.dumps(family))), ge.load_model(tmp_path / "model.ge")):
         np.testing.assert_allclose(compiled(x, [6, 1]), (x @ WEIGHTS).reshape(6, 1), atol=1e-6)
     for feeds, message in [
         ({"x": x}, "input 't' is missing"),
@@ -274,7 +274,7 @@ def test_weights_that_are_also_listed_as_inputs_are_weights():
 
 def test_one_error_lists_every_missing_op():
     model = parse(
-        "(float[n] x) => (y) { a = NonZero(x)  b = Mish(x)  c = my.Op(b)  d = NonZero(c)  y = Bernoulli(d) }"
+        "(float[n] x) => (a, y) { a = NonZero(x)  b = Mish(x)  c = my.Op(b)  d = NonZero(c)  y = Bernoulli(d) }"
     )
     model.graph.node[0].name = "first"
     with pytest.raises(UnsupportedError) as caught:
@@ -308,7 +308,7 @@ def test_one_error_lists_every_missing_op():
             20,
             r"MaxPool \(y\).*do not fit together",
         ),
-        ("(float[1, 1, 2] x) => (y) { y = MaxPool<kernel_shape = [3]>(x) }", 20, "spans 3 does not fit in 2"),
+        ("(float[1, 1, 2] x) => (y) { y = MaxPool<kernel_shape = [4]>(x) }", 20, "spans 4 does not fit in 2"),
         (
             "(float[2] x) => (y) { i = Constant<value_int = 2>()  y = Gather(x, i) }",
             20,
@@ -319,12 +319,6 @@ def test_one_error_lists_every_missing_op():
 def test_a_bad_model_gets_an_error_that_says_where(body, opset, message):
     with pytest.raises(ge.GeError, match=message):
         ge.from_onnx(parse(body, opset))
-
-
-def test_a_family_that_no_protobuf_can_hold(monkeypatch):
-    monkeypatch.setattr(onnx.checker, "MAXIMUM_PROTOBUF", WEIGHTS.nbytes)
-    with pytest.raises(UnsupportedError, match="one protobuf"):
-        ge.from_onnx(parse("(float[] x) => (y) { y = MatMul(x, w) }", w=WEIGHTS))
 
 
 def test_a_weight_with_too_few_bytes():

@@ -17,8 +17,15 @@ def _mean(b: OnnxBuilder, x: Node, axes: Sequence[int]) -> Node:
     if x.dtype.kind == "f":
         return composites.mean(b, x, axes)
     # A mean fits its dtype where the sum may not.
-    total = b.reduce(Sum, b.cast(x, INT64) if x.dtype.itemsize < 8 else x, axes)
-    return divide(b, total, b.scalar(dims.product(x.shape[axis] for axis in axes), total.dtype))
+    count = dims.product(x.shape[axis] for axis in axes)
+    if x.dtype.itemsize < 8:
+        return divide(b, b.reduce(Sum, b.cast(x, INT64), axes), b.scalar(count, INT64))
+    whole, rest = (b.reduce(Sum, b.apply(op, x, count), axes) for op in ("floor_divide", "remainder"))
+    floor = b.apply("add", whole, b.apply("floor_divide", rest, count))
+    is_inexact = b.apply("not_equal", b.apply("remainder", rest, count), 0)
+    return b.apply(
+        "add", floor, b.cast(b.apply("bitwise_and", b.apply("less", floor, 0), is_inexact), x.dtype)
+    )
 
 
 def _sum_of_squares(b: OnnxBuilder, x: Node, axes: Sequence[int]) -> Node:

@@ -69,7 +69,7 @@ def _reshape(b: OnnxBuilder, x: Node, shape: Node, *, allowzero: int = 0) -> Nod
         sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
         for size, own in zip(sizes, x.shape, strict=False):
             if isinstance(size, dims.Expr) and size != own:
-                message = "a computed 0 in the target {} would stand for a size of {}, which is not supported"
+                message = "a computed 0 in the target {} stands for a size of {}"
                 b.require_at_most(dims.minimum(own, 1), size, message, tuple(sizes), x.shape)
     return b.reshape(x, sizes)
 

@@ -1,5 +1,7 @@
 """Padding, convolutions and pools."""
 
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -111,7 +113,10 @@ class _Window:
         return _shared_out(totals, auto_pad)
 
     def overhang(self, b: OnnxBuilder, x: Node, widths: Widths, ceil_mode: int) -> Widths:
-        """Return the further padding for a last window that starts before the end padding and runs past it."""
+        """Return the further padding for a last window that starts before the end padding and runs past it.
+
+        Without `ceil_mode` only a first window may do so, by less than a stride.
+        """
         extra: list[tuple[Dim, Dim]] = []
         for length, (before, after), reach, stride in zip(
             x.shape[2:], widths, self.reaches, self.strides, strict=True
@@ -120,13 +125,25 @@ class _Window:
                 b.refuse(_PADDED_AWAY)
             slack = length + before + after - reach
             last = dims.minimum(ceil_div(slack, stride), (length + before - 1) // stride)
-            extra.append((0, dims.maximum(last * stride - slack, 0) if ceil_mode else 0))
+            if isinstance(slack, int) and -stride < slack < 0:
+                extra.append((0, -slack))
+            else:
+                extra.append((0, dims.maximum(last * stride - slack, 0) if ceil_mode else 0))
         return extra
 
     def over(self, b: OnnxBuilder, x: Node, widths: Widths, fill: Node) -> Node:
-        """Return the windows of x, padded with `fill`."""
+        """Return the windows of x, padded with `fill`. Where the first overhangs by one stride, there are none."""
         padded = windows.pad(b, x, [*_NOT_SPATIAL, *widths], value=fill)
+        along = zip(padded.shape[2:], self.reaches, self.strides, strict=True)
+        counts = [_window_count(length - reach, stride) for length, reach, stride in along]
+        if 0 in counts:
+            return b.broadcast_to(fill, (*x.shape[:2], *counts, *self.sizes))
         return windows.slide_axes(b, padded, 2, self.sizes, self.strides, self.dilations)
+
+
+def _window_count(slack: Dim, stride: int) -> Dim:
+    """Count as ONNX Runtime does, whose division truncates. A formula leaves out a window that does not fit."""
+    return ceil_div(slack, stride) + 1 if isinstance(slack, int) and slack < 0 else slack // stride + 1
 
 
 def _shared_out(totals: Sequence[Dim], auto_pad: str) -> Widths:
@@ -160,7 +177,7 @@ def _conv(
     )
 
 
-@lowers("ConvTranspose")
+@lowers("ConvTranspose", widens=True)
 def _conv_transpose(
     b: OnnxBuilder,
     x: Node,
@@ -176,33 +193,58 @@ def _conv_transpose(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Node:
-    """Spread the input out with zeros, and convolve that with the mirrored filters."""
-    channels, per_group, *sizes = filters.shape
-    window, ones = _Window.of_filters(b, filters, kernel_shape, strides, dilations), [1] * len(sizes)
-    spread = [(length - 1) * stride + 1 for length, stride in zip(x.shape[2:], window.strides, strict=True)]
-    extras = output_padding or [0] * len(sizes)
-    whole = [(reach - 1, reach - 1 + extra) for reach, extra in zip(window.reaches, extras, strict=True)]
+    """Multiply each element by each tap of the filters, and add the products up where they land."""
+    if x.rank < 3 or filters.rank != x.rank:
+        b.fail(
+            f"expected (N, C, ...) and (C, O / groups, ...) of one rank, got {x.shape} and {filters.shape}"
+        )
+    (batch, _, *lengths), (channels, per_group, *sizes) = x.shape, filters.shape
+    window, rank = _Window.of_filters(b, filters, kernel_shape, strides, dilations), len(sizes)
+    b.require(x.shape[1], [channels], "filters of shape {} do not fit {}", filters.shape, x.shape)
+    taps = b.reshape(filters, (group, channels // group, per_group * dims.product(sizes)))
+    columns = b.reshape(x, (batch, group, channels // group, dims.product(lengths)))
+    products = composites.matmul(b, b.transpose(taps, (0, 2, 1)), columns)
+    y = b.reshape(products, (batch, group * per_group, *sizes, *lengths))
+    for axis, (stride, dilation) in enumerate(zip(window.strides, window.dilations, strict=True)):
+        y = _overlap_add(b, y, 2 + axis, 2 + rank + axis, stride, dilation)
+    interleaved = b.transpose(y, (0, 1, *(at for axis in range(2, 2 + rank) for at in (axis + rank, axis))))
+    spans = [y.shape[axis] * y.shape[axis + rank] for axis in range(2, 2 + rank)]
+    y = b.reshape(interleaved, (*y.shape[:2], *spans))
+
+    along = zip(lengths, window.strides, window.reaches, output_padding or [0] * rank, strict=True)
+    whole = [(length - 1) * stride + reach + extra for length, stride, reach, extra in along]
     if output_shape or auto_pad.startswith("SAME"):
-        wanted: Sequence[Dim] = output_shape[-len(sizes) :] or [
-            n + s - 1 for n, s in zip(spread, window.strides, strict=True)
+        wanted: Sequence[Dim] = output_shape[-rank:] or [
+            n * stride for n, stride in zip(lengths, window.strides, strict=True)
         ]
-        totals = [n + after - length for n, (_, after), length in zip(spread, whole, wanted, strict=True)]
+        totals = [full - length for full, length in zip(whole, wanted, strict=True)]
         # An output longer than the windows reach grows at its end.
         crops = _shared_out([dims.maximum(total, 0) for total in totals], auto_pad)
         crops = _added(crops, [(0, dims.minimum(total, 0)) for total in totals])
     else:
         crops = window.padding(x, auto_pad, pads)
-    zeros = composites.full(b, (*x.shape[:2], *spread), 0, x.dtype)
-    x = b.update_slice(zeros, x, (0,) * x.rank, (1, 1, *window.strides))
-    x = _pad_or_crop(b, x, [*_NOT_SPATIAL, *_added(whole, [(-front, -back) for front, back in crops])])
-    mirrored = composites.slice_axes(b, filters, dict.fromkeys(range(2, x.rank), slice(None, None, -1)))
-    grouped = b.reshape(mirrored, (group, channels // group, per_group, *sizes))
-    swapped = b.transpose(grouped, (0, 2, 1, *range(3, grouped.rank)))
-    filters = b.reshape(swapped, (group * per_group, channels // group, *sizes))
-    unpadded = [(0, 0)] * len(sizes)
-    return convolution.conv(
-        b, x, filters, bias, widths=unpadded, strides=ones, dilations=window.dilations, groups=group
-    )
+    widths = [
+        (-front, full - span - back) for (front, back), full, span in zip(crops, whole, spans, strict=True)
+    ]
+    y = _pad_or_crop(b, y, [*_NOT_SPATIAL, *widths])
+    return y if bias is None else b.apply("add", y, b.reshape(bias, (y.shape[1], *[1] * rank)))
+
+
+def _overlap_add(b: OnnxBuilder, x: Node, taps: int, places: int, stride: int, dilation: int) -> Node:
+    """Add x[tap, place] to the position place * stride + tap * dilation, along two of its axes.
+
+    In the result those axes hold the remainder and the quotient of a position by the stride.
+    """
+    count = b.fixed(x.shape[taps])
+    shape, starts, steps = list(x.shape), [0] * x.rank, [1] * x.rank
+    shape[taps], shape[places] = stride, x.shape[places] + (count - 1) * dilation // stride
+    steps[taps] = dilation
+    zeros, layers = composites.full(b, shape, 0, x.dtype), []
+    for _, (first, *others) in itertools.groupby(range(count), lambda tap: tap * dilation // stride):
+        starts[places], starts[taps] = divmod(first * dilation, stride)
+        part = composites.span(b, x, taps, first, 1 + len(others))
+        layers.append(b.update_slice(zeros, part, tuple(starts), tuple(steps)))
+    return functools.reduce(functools.partial(b.apply, "add"), layers)
 
 
 @lowers("AveragePool", widens=True, limits=f"not {_PADDED_AWAY}, nor {_DISPUTED}")
@@ -228,7 +270,9 @@ def _average_pool(
 
     counted, uncounted = x.shape[2:], _added(widths, overhang)
     totals = sums(x, uncounted)
-    if count_include_pad:
+    if count_include_pad and b.opset < 19 and not ceil_mode:  # ONNX Runtime then counts an overhang too
+        uncounted = []
+    elif count_include_pad:
         if any(gap > 1 and pair != (0, 0) for gap, pair in zip(window.dilations, overhang, strict=True)):
             b.refuse(_DISPUTED)
         counted, uncounted = tuple(n + sum(pair) for n, pair in zip(counted, widths, strict=True)), overhang
