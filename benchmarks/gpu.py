@@ -91,6 +91,33 @@ def kernels():
             yield against_a_copy(f"{rows}×{columns} {function.__name__}", 2 * ours[0].nbytes, *calls)
 
 
+def cliffs():
+    """Work that is easy to leave to one thread, or to a call for each matrix."""
+
+    def attention(q, k):
+        q, k = (x.reshape(8, 128, 12, 32).swapaxes(1, 2) for x in (q, k))
+        return q @ k.swapaxes(2, 3)
+
+    cases = {
+        "cumsum of 2²⁴": (lambda x: x.cumsum(0), [(1 << 24,)]),
+        "cumsum along 4096×4099": (lambda x: x.cumsum(1), [(4096, 4099)]),
+        "cumsum down 4096×4099": (lambda x: x.cumsum(0), [(4096, 4099)]),
+        "a[:, ::2] @ b, 2048³": (lambda a, b: a[:, ::2] @ b, [(2048, 4096), (2048, 2048)]),
+        "attention scores, 8×12 heads": (attention, [(8, 128, 384)] * 2),
+        "x * 2 + 1 on 16 elements": (lambda x: x * 2 + 1, [(16,)]),
+    }
+    for name, (function, shapes) in cases.items():
+        # Small integers, whose sums are exact in any order.
+        arrays = [rng.integers(-1, 2, shape).astype(np.float32) for shape in shapes]
+        ours, theirs = zip(*map(on_both, arrays), strict=True)
+        calls = (
+            partial(ge.compile(ge.trace(function, *arrays), device="cuda"), *ours),
+            partial(function, *theirs),
+        )
+        assert torch.equal(torch.from_dlpack(calls[0]()), calls[1]())
+        yield against_pytorch(name, *calls, CALLS)
+
+
 def against_pytorch(name, ours, theirs, calls):
     times = microseconds({"ours": ours, "theirs": theirs}, calls)
     return [name, *map(figure, times.values()), f"{times['theirs'] / times['ours']:.2f}"]
@@ -133,6 +160,7 @@ def main():
     parts = {
         "copies": (to_copy, copies),
         "kernels": (to_copy, kernels),
+        "cliffs": (to_peer, cliffs),
         "uploads": (to_peer, uploads),
         "minilm": (to_peer, partial(minilm, os.environ.get("GERUNTIME_MINILM"))),
     }
