@@ -6,7 +6,7 @@ kind=$1
 shift
 copy=$PWD/build/$kind
 
-sources=(geruntime ipython_ext tests tools docs examples tutorials benchmarks README.md LICENSE Makefile pyproject.toml setup.py)
+sources=(geruntime ipython_ext tests tools docs examples tutorials benchmarks README.md CHANGELOG.md LICENSE Makefile pyproject.toml setup.py)
 reused=(build/cython)
 case $kind in
     clang) export CC=clang ;;

@@ -6,6 +6,7 @@ from libc.stdint cimport uintptr_t
 import math
 from copy import deepcopy
 from enum import StrEnum
+from functools import partial
 
 from geruntime.core.dtypes cimport as_dtype
 from geruntime.core.memory cimport MemBlock
@@ -16,7 +17,7 @@ from geruntime.core import formats
 from geruntime.core.errors import GeTypeError, GeValueError
 from geruntime.core.hooks import hook
 from geruntime.core.lists import map_items
-from geruntime.core.tensor import wrap_storage
+from geruntime.core.tensor import CONVERSIONS, wrap_storage
 
 VARYING = -1
 cdef tuple OPTIONS = ("format", "storage_shape", "origin_format", "c0", "placement")
@@ -198,7 +199,7 @@ cdef class GeTensor(Described):
         return self.to_ge() if self.block is None else with_data(self, self.to_tensor().storage().copy())
 
 
-def from_tensor(Tensor source not None, type kind not None, *, data=True, borrowed=False):
+def from_tensor(type kind not None, Tensor source not None, *, data=True, borrowed=False):
     """Return the RtTensor or GeTensor for `source`."""
     if data and not source.storage().is_dense:
         raise GeValueError(
@@ -212,6 +213,9 @@ def from_tensor(Tensor source not None, type kind not None, *, data=True, borrow
     if data:
         result.attach(source.block, source.data, source.readonly, borrowed)
     return result
+
+
+CONVERSIONS.update({kind.__name__: partial(from_tensor, kind) for kind in (RtTensor, GeTensor)})
 
 
 cdef tuple tensor_shape(Described described):

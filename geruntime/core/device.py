@@ -4,14 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from enum import Enum
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from geruntime.core.errors import GeTypeError, GeValueError, UnsupportedError
 from geruntime.core.hooks import hook
 from geruntime.core.memory import Allocator
-
-if TYPE_CHECKING:
-    from geruntime.core.tensor import Tensor
+from geruntime.core.tensor import Tensor
 
 
 class Direction(Enum):
@@ -61,7 +59,7 @@ class Device(ABC):
         """Make all the copies, in any order, or raise BatchUnsupportedError."""
 
     @abstractmethod
-    def copy_strided(self, dst: "Tensor", src: "Tensor", stream: "Stream | None", saturate: bool) -> None:
+    def copy_strided(self, dst: Tensor, src: Tensor, stream: "Stream | None", saturate: bool) -> None:
         """Copy between two tensors that lie apart on this device, whatever their strides and dtypes."""
 
     @abstractmethod

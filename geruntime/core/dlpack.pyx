@@ -16,7 +16,6 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from geruntime.core.dtypes cimport as_dtype
 from geruntime.core.strided cimport Strided
 
-from geruntime.core.device import get_device
 from geruntime.core.errors import GeBufferError, GeTypeError
 from geruntime.core.hooks import hook
 
@@ -99,7 +98,7 @@ cdef object export_capsule(Strided source, bint versioned, bint copied):
     if source.dtype.name not in TYPE_CODES:
         raise GeBufferError(f"DLPack has no {source.dtype}: use view('uint8') or astype('float32')")
     cdef DLTensor tensor
-    tensor.device_type, tensor.device_id = get_device(source.block.device).dlpack_device
+    tensor.device_type, tensor.device_id = hook("find_device")(source.block.device).dlpack_device
     tensor.code, tensor.bits, tensor.lanes = TYPE_CODES[source.dtype.name], 8 * source.dtype.itemsize, 1
     tensor.data, tensor.byte_offset = source.data, 0
     tensor.ndim, tensor.shape = source.rank, source.extents

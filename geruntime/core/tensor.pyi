@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, SupportsIndex, TypeAlias, final
 
 import numpy as np
@@ -67,6 +67,8 @@ class Tensor(Operators):
     def tobytes(self) -> bytes: ...
     def _repr_html_(self) -> str: ...
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]: ...
+
+CONVERSIONS: dict[str, Callable[..., RtTensor | GeTensor]]
 
 def allocate(
     shape: _ShapeLike, dtype: _DTypeLike, allocator: Allocator | None = None, device: str = "cpu"

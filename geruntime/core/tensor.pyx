@@ -25,7 +25,6 @@ from geruntime.core.sealing cimport seal
 from geruntime.core.strided cimport as_shape, as_tuple
 
 from geruntime.core import formats
-from geruntime.core.device import get_device
 from geruntime.core.errors import (
     GeBufferError,
     GeTypeError,
@@ -191,7 +190,7 @@ cdef class Tensor(Operators):
 
     def to(self, device):
         """Return the tensor if it is on `device` already, or else a copy there."""
-        if device == self.block.device or get_device(device).name == self.block.device:
+        if device == self.block.device or hook("find_device")(device).name == self.block.device:
             return self
         return hook("to_host")([self])[0] if device == "cpu" else hook("to_device")([self], device)[0]
 
@@ -199,15 +198,15 @@ cdef class Tensor(Operators):
 
     def to_rt(self, *, data=True):
         """Return an RtTensor that shares the memory, which must be dense, or with `data=False` has none."""
-        return descriptors().from_tensor(self, descriptors().RtTensor, data=data)
+        return CONVERSIONS["RtTensor"](self, data=data)
 
     def to_ge(self, *, data=True):
         """Return a GeTensor that shares the memory, which must be dense, or with `data=False` has none."""
-        return descriptors().from_tensor(self, descriptors().GeTensor, data=data)
+        return CONVERSIONS["GeTensor"](self, data=data)
 
     def borrow(self):
         """Return an RtTensor that sees the memory without keeping it alive, and raises once it has gone."""
-        return descriptors().from_tensor(self, descriptors().RtTensor, borrowed=True)
+        return CONVERSIONS["RtTensor"](self, borrowed=True)
 
     @staticmethod
     def share_all(tensors):
@@ -248,11 +247,11 @@ cdef class Tensor(Operators):
             source = dense_copy(source)
             source.readonly = is_stand_in
         if not source.block.on_host:  # A download has ended, whichever stream asked for it.
-            get_device(source.block.device).hand_over(source.address, stream)
+            hook("find_device")(source.block.device).hand_over(source.address, stream)
         return export_capsule(source.alias(), versioned, source is not self)
 
     def __dlpack_device__(self):
-        return get_device(self.block.device).dlpack_device
+        return hook("find_device")(self.block.device).dlpack_device
 
     @property
     def __cuda_array_interface__(self):
@@ -276,10 +275,8 @@ cdef class Tensor(Operators):
 
 seal(Tensor)
 
-
-cdef object descriptors():
-    import geruntime.core.descriptors as module  # Late, because it imports this module.
-    return module
+# To the other two tensor types, which are built on this one and enter themselves here.
+CONVERSIONS = {}
 
 
 cdef bint is_basic(tuple keys) except -1:
@@ -293,7 +290,7 @@ cdef bint is_basic(tuple keys) except -1:
 cpdef Tensor allocate(object shape, object dtype, object allocator=None, str device="cpu"):
     """Return a dense tensor whose elements are not set."""
     if allocator is None and device != "cpu":
-        allocator = get_device(device).allocator
+        allocator = hook("find_device")(device).allocator
     cdef Tensor result = Tensor.__new__(Tensor)
     result.set_dense_layout(as_dtype(dtype), shape)
     result.block = allocate_block(result.element_count() * result.dtype.itemsize, allocator, device)
@@ -314,7 +311,7 @@ def empty(shape, dtype="float32", *, device="cpu"):
     """Return a dense tensor whose elements are not set."""
     if device == "cpu":
         return allocate(shape, dtype)
-    target = get_device(device)
+    target = hook("find_device")(device)
     return allocate_padded(shape, dtype, target.allocator, target.name)
 
 
@@ -334,7 +331,7 @@ def zeros(shape, dtype="float32", *, device="cpu"):
 def copy_elements(Tensor target not None, Tensor source not None, stream=None):
     """Copy between two tensors of one shape and dtype on one device, whatever their rank."""
     if not source.block.on_host:
-        get_device(source.block.device).copy_strided(target, source, stream, False)
+        hook("find_device")(source.block.device).copy_strided(target, source, stream, False)
     elif source.rank > 8 and not source.blocked:  # The copy operator stops at rank 8, but views do not.
         target.proxy()[...] = source.proxy()
     else:
