@@ -2,7 +2,7 @@
 
 from geruntime.compiler.buffers import Buffers
 from geruntime.compiler.groups import Group, Store, Use
-from geruntime.compiler.indexing import Affine
+from geruntime.compiler.indexing import Affine, Index, combine
 from geruntime.compiler.loop_ir import NO_OPERAND, Access, LoopInstruction, LoopIR
 from geruntime.compiler.program import Buffer, KernelInstruction, Operand, Space
 from geruntime.graph import dims, table
@@ -79,8 +79,15 @@ class _KernelWriter:
         number = self._operands.setdefault(operand, len(self._operands))
         return Access(number, self._strides(address), dict(address.terms).get(private, 0))
 
+    def _address(self, node: Node, index: Index) -> Affine:
+        buffer = self._buffers[node]
+        if buffer.strides is None:
+            return index.address(node.shape)
+        assert not index.is_flat  # strides.py sees to that
+        return combine(zip(index.positions, buffer.strides, strict=True), buffer.start)
+
     def _reading(self, use: Use, private: int = -1) -> Access:
-        return self._access(self._buffers[use.source], use.index.address(use.source.shape), private=private)
+        return self._access(self._buffers[use.source], self._address(use.source, use.index), private=private)
 
     def _value(self, use: Use) -> int:
         source = use.source
@@ -97,14 +104,14 @@ class _KernelWriter:
 
     def _store_instruction(self, store: Store) -> LoopInstruction:
         target = store.target
-        access = self._access(self._buffers[target], store.index.address(target.shape), is_output=True)
+        access = self._access(self._buffers[target], self._address(target, store.index), is_output=True)
         op = target.op if isinstance(target.op, table.Concat) else None
         return LoopInstruction(Kind.STORE, target.dtype, op, (self._value(store.value),), (access,))
 
     def _member_instruction(self, node: Node) -> LoopInstruction:
         uses = self._group.operands[node]
         if isinstance(node.op, table.BlockedConv):
-            strides = dict(uses[0].index.address(uses[0].source.shape).terms)
+            strides = dict(self._address(uses[0].source, uses[0].index).terms)
             extents = self._group.loops.extents
             window = tuple((extents[axis], strides.get(axis, 0)) for axis in self._group.window_axes)
             accesses = (self._reading(uses[0]), self._reading(uses[1]))

@@ -1,6 +1,6 @@
 """Turns a graph into a program: a kernel for each fusion group, and the copies into outputs and variables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from geruntime.compiler.buffers import Buffers, new_buffer
 from geruntime.compiler.fusion import dense_source, fuse
@@ -9,14 +9,20 @@ from geruntime.compiler.kernel_writer import write_kernel
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.options import Options
 from geruntime.compiler.program import Buffer, Instruction, Operand, Program, ReferenceInstruction, Space
+from geruntime.compiler.strides import Pattern, behind_views, strided_buffers
 from geruntime.graph import table
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.op import Kind
 
 
-def lower(graph: Graph, supports: Callable[[Node], bool], options: Options) -> Program:
-    """Return the program for a graph that the passes have finished with."""
+def lower(
+    graph: Graph, supports: Callable[[Node], bool], options: Options, patterns: Sequence[Pattern] = ()
+) -> Program:
+    """Return the program for a graph that the passes have finished with, and for inputs with such strides."""
     buffers = Buffers("pack_weights" not in options.disabled)
+    strided = strided_buffers(graph, patterns)
+    buffers.of_node |= strided
+    graph = behind_views(graph, strided)
     copies: list[Instruction] = []
 
     def copy(node: Node, source: Buffer, destination: Buffer) -> Instruction:

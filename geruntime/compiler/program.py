@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from geruntime.compiler.loop_ir import LoopIR
-from geruntime.graph.dims import Dim
+from geruntime.graph.dims import Dim, Shape
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.reference_ops import Array
 
@@ -21,13 +21,16 @@ class Space(StrEnum):
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """Dense, row-major memory for the value of `node`."""
+    """Memory for the value of `node`. It is dense and row-major, unless it has `strides`."""
 
     node: Node
     space: Space
     nbytes: Dim
     # A constant's contents, which may be a packed form of the node's.
     data: Array | None = None
+    # In elements: a strided input's steps, and how far into the buffer its first element lies.
+    strides: Shape | None = None
+    start: Dim = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,6 +32,8 @@ class Backend(ABC):
     """Runs graphs on one device."""
 
     target: Target
+    # Without any, the reference engine computes all, from dense inputs.
+    has_kernels = True
 
     def configure(self, options: Options) -> Options:
         """Take note of a user's options, and return them with the passes off that do not suit the device."""

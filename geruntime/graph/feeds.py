@@ -12,6 +12,7 @@ from geruntime.graph.dims import Sizes, format_shape, label_of, symbols_in
 from geruntime.graph.ir import Graph, Node, Requirement
 from geruntime.graph.limits import LimitError, shape_violation
 from geruntime.graph.reference_ops import Array, cast
+from geruntime.transfer import covers
 
 
 def name_arguments(
@@ -39,7 +40,8 @@ def as_array(name: str, value: Any) -> Array | Tensor:
         return np.asarray(shared) if shared.device == "cpu" else shared
     try:
         array = np.asarray(value)
-        return array.astype(as_dtype(array.dtype.newbyteorder("=")).numpy, copy=False)
+        native = as_dtype(array.dtype.newbyteorder("=")).numpy
+        return array if array.dtype == native else covers.converted(array, lambda part: part.astype(native))
     except (TypeError, ValueError) as error:
         raise GeTypeError(f"input {name!r} is not an array of numbers: {error}") from None
 
@@ -60,12 +62,11 @@ def _coerce(name: str, node: Node, value: Any) -> Array | Tensor:
     given = as_dtype(array.dtype)
     if given is node.dtype:
         return array
-    original = array.numpy() if isinstance(array, Tensor) else array
-    converted = cast(original, node.dtype)
+    converted = covers.converted(array, lambda x: cast(x.numpy() if isinstance(x, Tensor) else x, node.dtype))
     if isinstance(value, int | float | complex | list | tuple | range) and not isinstance(value, np.generic):
         # Python's numbers have no width: floats are rounded, as NumPy rounds them, and integers must fit.
         fits = given.kind in {"f": "biuf", "c": "biufc"}.get(node.dtype.kind, "")
-        if fits or np.array_equal(converted, original):
+        if fits or np.array_equal(converted, array):
             return converted
     elif _is_lossless(given, node.dtype):
         return converted

@@ -1,37 +1,133 @@
 """Fills the zero-copy table of one run: uses the caller's memory where kernels can, and stand-ins where not."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from geruntime.compiler.strides import Strides
+from geruntime.core.descriptors import RtTensor, with_data
 from geruntime.core.errors import GeTypeError, GeValueError
+from geruntime.core.formats import Format
 from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor, allocate, as_tensor, copy_elements, share
+from geruntime.graph.ir import Graph
 from geruntime.runtime.plan import Plan
 from geruntime.tasks.parameters import is_aligned
+from geruntime.transfer import covers
 from geruntime.transfer.batch import to_device
+from geruntime.transfer.checks import overlap, overlaps_itself
 
 
-def bind_inputs(arrays: Sequence[Any], device: str) -> list[Tensor]:
-    """Return the inputs as dense tensors on `device`."""
-    tensors = [as_tensor(array) for array in arrays]
-    if device != "cpu" or any(tensor.device != device for tensor in tensors):
+def written_slots(graph: Graph) -> list[int]:
+    """Return the positions of the inputs that a run writes into."""
+    return [slot for slot, node in enumerate(graph.inputs.values()) if node in graph.updates]
+
+
+def written_inputs(graph: Graph, feeds: Mapping[str, Any]) -> dict[int, Tensor]:
+    """Return by position the feeds that a run writes into, or raise if a write would be lost or ambiguous."""
+    targets: dict[int, Tensor] = {}
+    names = list(graph.inputs)
+    for slot in written_slots(graph):
+        name, node = names[slot], graph.inputs[names[slot]]
+        what = f"input {name!r}, which the graph writes into,"
+        target = share(feeds[name], what)
+        if target.dtype is not node.dtype:
+            raise GeTypeError(f"{what} has the wrong dtype: expected {node.dtype}, got {target.dtype}")
+        if target.readonly:
+            raise GeValueError(f"{what} is read-only")
+        if overlaps_itself(target):
+            raise GeValueError(
+                f"{what} overlaps itself: it has shape {target.shape} and strides {target.strides}"
+            )
+        for other, tensor in targets.items():
+            if _overlaps_any(target, [tensor]):
+                raise GeValueError(
+                    f"inputs {names[other]!r} and {name!r} overlap, and the graph writes into both"
+                )
+        targets[slot] = target
+    return targets
+
+
+class Inputs:
+    """Where a run finds its inputs. Each is the caller's own memory, or else a view of a copy of its cover."""
+
+    def __init__(self, arrays: Sequence[Any], device: str, *, reads_views: bool) -> None:
+        """Nothing is copied before `place`. A device that has no kernels does not read views."""
         places = {array.device for array in arrays if isinstance(array, Tensor)}
         if len(places) > 1 or not places <= {"cpu", device}:
             raise GeValueError(
                 f"the model is on {device}, but got tensors on {' and '.join(sorted(places))}; "
                 f"move them with .to({device!r})"
             )
-        tensors = to_device(tensors, device)
-    return [tensor if is_bindable(tensor) else tensor.to_format("ND").copy() for tensor in tensors]
+        self._device, self._reads_views = device, reads_views
+        self.tensors = [as_tensor(array) for array in arrays]
+        self._copied = {slot for slot, tensor in enumerate(self.tensors) if not self._is_usable(tensor)}
+        self._late_copies: list[tuple[Tensor, int]] = []
+
+    def write_into(self, targets: Mapping[int, Tensor]) -> None:
+        """Let the run write into these inputs. What overlaps one is copied, and so is read whole first."""
+        sources = (slot for slot in range(len(self.tensors)) if slot not in targets)
+        direct = [target for slot, target in targets.items() if slot not in self._copied]
+        self._late_copies = [(target, slot) for slot, target in targets.items() if slot in self._copied]
+        self._copied.update(slot for slot in sources if _overlaps_any(self.tensors[slot], direct))
+
+    def protect(self, slots: Iterable[int]) -> None:
+        """Let the run write into copies of these inputs."""
+        self._copied.update(slots)
+
+    @property
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        """The shape of each input."""
+        return tuple([tensor.shape for tensor in self.tensors])
+
+    @property
+    def strides(self) -> tuple[Strides, ...]:
+        """The strides that kernels will find each input with."""
+        strides = list(map(covers.element_strides, self.tensors))
+        for slot in self._copied:
+            strides[slot] = covers.spread_strides(self.tensors[slot]) if self._reads_views else None
+        return tuple(strides)
+
+    def place(self) -> list[Tensor]:
+        """Make the copies, and return the dense span of memory that each input lies in."""
+        if self._copied:
+            slots = sorted(self._copied)
+            views = [self.tensors[slot] for slot in slots]
+            parts = [covers.cover(view) if self._reads_views else view for view in views]
+            for slot, view, copy in zip(slots, views, _dense_copies(parts, self._device), strict=True):
+                self.tensors[slot] = covers.spread(copy, view) if self._reads_views else copy
+            self._copied.clear()
+        return list(map(covers.span, self.tensors))
+
+    def finish(self) -> None:
+        """Bring the writes of a run that has succeeded to the inputs that it had copies of."""
+        for target, slot in self._late_copies:
+            copy_elements(target, self.tensors[slot].to(target.device))
+
+    def _is_usable(self, tensor: Tensor) -> bool:
+        if tensor.device != self._device or not is_aligned(tensor):
+            return False
+        return tensor.is_dense or (
+            self._reads_views and not tensor.format.blocked and covers.has_whole_strides(tensor)
+        )
 
 
-def is_bindable(tensor: Tensor) -> bool:
-    """Tell whether kernels can use a tensor where it is."""
-    return tensor.is_dense and is_aligned(tensor)
+def _dense_copies(tensors: Sequence[Tensor], device: str) -> list[Tensor]:
+    """Return a dense ND copy of each tensor on `device`. Those from the host go there as one batch."""
+    plain = [x if x.format is Format.ND else x.to_format("ND") for x in tensors]
+    moved = iter(to_device([x for x in plain if x.device != device], device) if device != "cpu" else ())
+    return [next(moved) if x.device != device else x.copy() for x in plain]
 
 
-def _overlap(a: Tensor, b: Tensor) -> bool:
-    return a.address < b.address + b.nbytes and b.address < a.address + a.nbytes
+def _overlaps_any(tensor: Tensor, others: Iterable[Tensor]) -> bool:
+    return any(other.device == tensor.device and overlap(tensor, other) for other in others)
+
+
+def bound(plan: Plan, storages: Sequence[Tensor]) -> list[RtTensor]:
+    """Return the RtTensors of a plan's inputs, outputs and variables, over this memory."""
+    return [
+        with_data(descriptor, storage)
+        for descriptor, storage in zip(plan.task_def.bound, storages, strict=True)
+    ]
 
 
 class Outputs:
@@ -65,8 +161,10 @@ class Outputs:
                     )
                 if target.readonly:
                     raise GeValueError(f"out= for {name!r} is read-only")
-                if is_bindable(target) and not any(
-                    _overlap(target, other) for other in inputs + self.tensors
+                if (
+                    target.is_dense
+                    and is_aligned(target)
+                    and not _overlaps_any(target, inputs + self.tensors)
                 ):
                     self.tensors.append(target)
                     continue

@@ -1,18 +1,21 @@
 """One graph compiled for one device: all that does not depend on input shapes, and a plan for those seen lately."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from typing import TypeAlias
 
 from geruntime.compiler.arena import plan_arena
 from geruntime.compiler.launches import make_launches
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.lowering import lower
-from geruntime.compiler.program import KernelInstruction
+from geruntime.compiler.program import KernelInstruction, Program
+from geruntime.compiler.strides import Pattern, Strides, pattern_of, widened, with_strides
 from geruntime.compiler.tiling import Tiling
 from geruntime.compiler.weights import with_stored_weights
 from geruntime.core.device import get_device
-from geruntime.core.errors import GeValueError
+from geruntime.core.errors import GeMemoryError, GeValueError
 from geruntime.core.pool import num_threads
 from geruntime.devices.backend import Backend
 from geruntime.graph.feeds import bind_sizes
@@ -29,10 +32,27 @@ from geruntime.tasks.streams import StreamPlan, paying_streams
 
 # A plan of MiniLM takes about 100 kB.
 MAX_PLANS = 256
+# So many patterns of strides get kernels of their own. Later ones share kernels for a pattern that only ever widens,
+# so a graph is compiled at most once more for each axis of its inputs.
+MAX_PATTERNS = 8
+
+Shapes: TypeAlias = tuple[tuple[int, ...], ...]
+Patterns: TypeAlias = tuple[Pattern, ...]
+
+
+class _Kernels:
+    """A graph's program for one pattern of strides of each input, compiled."""
+
+    def __init__(self, program: Program, backend: Backend) -> None:
+        self.program = program
+        irs = dict.fromkeys(x.ir for x in program.instructions if isinstance(x, KernelInstruction))
+        self.cases = {ir: backend.cases(ir) for ir in irs}
+        self.sources = {ir: backend.emit(cases) for ir, cases in self.cases.items()}
+        self.generator = TaskGenerator(program, self.sources, backend.compile(list(self.sources.values())))
 
 
 class Compiled:
-    """The kernels of a graph."""
+    """A graph that the passes have finished with, and its kernels and plans so far."""
 
     def __init__(
         self, graph: Graph, definition: Definition, workspaces: dict[Session | None, Workspaces]
@@ -43,30 +63,30 @@ class Compiled:
         self.options = options = replace(
             self._backend.configure(definition.options), takes_whole=self._backend.takes_whole
         )
-        *_, (_, optimised) = options.stages(graph)
-        self.program = lower(with_stored_weights(optimised), self._backend.supports, options)
+        with _holding_constants():
+            *_, (_, optimised) = options.stages(graph)
+            self._optimised = with_stored_weights(optimised)
         self.variables = variables_of(optimised)
         self.session = definition.session or (self.variables[0].session if self.variables else None)
         if any(variable.session is not self.session for variable in self.variables):
             raise GeValueError("the graph uses a variable of another session; sessions share nothing")
         self.device = definition.device
         self.allocator = self.session.allocator if self.session else None
+        self.reads_views = self._backend.has_kernels
         self._workspaces = workspaces.setdefault(self.session, Workspaces(self.allocator))
-        irs = dict.fromkeys(
-            instruction.ir
-            for instruction in self.program.instructions
-            if isinstance(instruction, KernelInstruction)
-        )
-        self._cases = {ir: self._backend.cases(ir) for ir in irs}
-        self._sources = {ir: self._backend.emit(cases) for ir, cases in self._cases.items()}
-        functions = self._backend.compile(list(self._sources.values()))
-        self._generator = TaskGenerator(self.program, self._sources, functions)
+        self._dense: Patterns = (None,) * len(graph.inputs)
+        self._kernels: dict[Patterns, _Kernels] = {}
+        self._widest: tuple[Patterns, _Kernels] | None = None
         self._plans: Recent[object, Plan] = Recent(MAX_PLANS)
 
-    def plan(self, shapes: tuple[tuple[int, ...], ...]) -> Plan:
-        """Return the plan for inputs of these shapes."""
+    def compile_for_dense_inputs(self) -> None:
+        """Do now what the first call with dense inputs would."""
+        self._kernels_for(self._dense)
+
+    def plan(self, shapes: Shapes, strides: tuple[Strides, ...]) -> Plan:
+        """Return the plan for inputs of these shapes and strides."""
         try:
-            return self._plans.get((shapes, num_threads()), lambda: self.new_plan(shapes))
+            return self._plans.get((shapes, strides, num_threads()), lambda: self.new_plan(shapes, strides))
         except OverflowError:  # as a task's numbers are written into its table
             raise LimitError(
                 f"with inputs of shapes {shapes}, a size or a step does not fit in 64 bits"
@@ -74,17 +94,21 @@ class Compiled:
 
     def new_plan(
         self,
-        shapes: Sequence[tuple[int, ...]],
+        shapes: Shapes,
+        strides: tuple[Strides, ...],
         points: tuple[str | None, str | None] | None = None,
     ) -> Plan:
-        """Plan for inputs of these shapes. With `points`, the names of fp and bp or None, plan for profiling."""
+        """Plan for such inputs. With `points`, the names of fp and bp or None, plan for profiling."""
         sizes, threads, disabled = bind_sizes(self.graph, shapes), num_threads(), self.options.disabled
+        kernels = self._kernels_for(tuple(map(pattern_of, shapes, strides)))
+        program = kernels.program
+        sizes = with_strides(sizes, program, shapes, strides)
 
         @cache
         def tile(ir: LoopIR, threads: int) -> Tiling:
-            return self._backend.tiling(self._cases[ir], sizes, threads)
+            return self._backend.tiling(kernels.cases[ir], sizes, threads)
 
-        launches = make_launches(self.program, sizes, tile, threads, subgraphs="subgraphs" not in disabled)
+        launches = make_launches(program, sizes, tile, threads, subgraphs="subgraphs" not in disabled)
         streams = StreamPlan(launches, self.options.streams or paying_streams(launches, threads))
         memory = plan_arena(
             launches,
@@ -93,8 +117,8 @@ class Compiled:
             reuse="memory_reuse" not in disabled,
             in_place="in_place" not in disabled,
         )
-        named = [None if name is None else self.program.graph.find(name) for name in points or ()]
-        task_def = self._generator.generate(
+        named = [None if name is None else program.graph.find(name) for name in points or ()]
+        task_def = kernels.generator.generate(
             launches,
             memory=memory,
             sizes=sizes,
@@ -105,8 +129,8 @@ class Compiled:
         return Plan(
             source=self.graph,
             options=self.options,
-            program=self.program,
-            sources=self._sources,
+            program=program,
+            sources=kernels.sources,
             sizes=sizes,
             launches=launches,
             streams=streams,
@@ -115,3 +139,27 @@ class Compiled:
             executor=self._backend.executor(task_def, self._workspaces),
             session_id=self.session.id if self.session else 0,
         )
+
+    def _kernels_for(self, patterns: Patterns) -> _Kernels:
+        if patterns in self._kernels:
+            return self._kernels[patterns]
+        if len(self._kernels) < MAX_PATTERNS or patterns == self._dense:
+            return self._kernels.setdefault(patterns, self._compile(patterns))
+        widest = self._widest  # read once, since another thread may replace it
+        patterns = tuple(map(widened, widest[0], patterns)) if widest else patterns
+        if widest is None or widest[0] != patterns:
+            widest = self._widest = patterns, self._compile(patterns)
+        return widest[1]
+
+    def _compile(self, patterns: Patterns) -> _Kernels:
+        with _holding_constants():
+            program = lower(self._optimised, self._backend.supports, self.options, patterns)
+        return _Kernels(program, self._backend)
+
+
+@contextmanager
+def _holding_constants() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise GeMemoryError(f"there is no memory for the model's constants: {error}") from None

@@ -14,9 +14,9 @@ import numpy as np
 
 from geruntime.compiler.options import Options
 from geruntime.compiler.weights import with_stored_weights
-from geruntime.core.descriptors import GeTensor, RtTensor
+from geruntime.core.descriptors import GeTensor
 from geruntime.core.device import get_device
-from geruntime.core.errors import GeMemoryError, GeTypeError, GeValueError
+from geruntime.core.errors import GeTypeError, GeValueError
 from geruntime.core.forks import cached_property, fork_safe_lock
 from geruntime.core.hooks import Displayable, hook
 from geruntime.core.tensor import Tensor
@@ -24,7 +24,7 @@ from geruntime.graph.descriptions import DeclaredFamily, describe, input_types, 
 from geruntime.graph.feeds import as_array, coerce_feeds, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.onnx import family_of
-from geruntime.runtime.binding import Outputs, bind_inputs
+from geruntime.runtime.binding import Inputs, Outputs, bound, written_inputs, written_slots
 from geruntime.runtime.compiled import Compiled
 from geruntime.runtime.definition import Definition
 from geruntime.runtime.pickling import reduce_model, undecorated
@@ -117,12 +117,13 @@ class Model(Dispatcher, Displayable):
         the last to write an output.
         """
         compiled = self._compiled(feeds)
-        inputs = bind_inputs(self._arrays(compiled, feeds), compiled.device)
-        plan = compiled.new_plan([tensor.shape for tensor in inputs], (fp, bp))
-        outputs = Outputs(plan, inputs, None, compiled.allocator, compiled.device)
+        inputs = self._inputs(compiled, feeds)
+        inputs.protect(written_slots(compiled.graph))
+        plan = compiled.new_plan(inputs.shapes, inputs.strides, (fp, bp))
+        outputs = Outputs(plan, [], None, compiled.allocator, compiled.device)
         with _exclusive(compiled):
             variables = [variable._storage.copy() for variable in compiled.variables]
-        return hook("profile")(plan, RtTensor.share_all(inputs + outputs.tensors + variables))
+        return hook("profile")(plan, bound(plan, inputs.place() + outputs.tensors + variables))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph, the options and the weights to a file for `load_model`, whole or not at all."""
@@ -164,10 +165,7 @@ class Model(Dispatcher, Displayable):
         return as_returned(self._execute(self._compiled(feeds), feeds, out, is_positional=not keywords))
 
     def _compile(self, graph: Graph) -> Compiled:
-        try:
-            compiled = Compiled(graph, self._definition, self._workspaces)
-        except MemoryError as error:
-            raise GeMemoryError(f"there is no memory for the model's constants: {error}") from None
+        compiled = Compiled(graph, self._definition, self._workspaces)
         self._variable_use.add(bool(compiled.variables))
         return compiled
 
@@ -189,34 +187,38 @@ class Model(Dispatcher, Displayable):
 
     def _plan(self, feeds: Mapping[str, Any]) -> Plan:
         compiled = self._compiled(feeds)
-        return compiled.plan(tuple(array.shape for array in self._arrays(compiled, feeds)))
+        inputs = self._inputs(compiled, feeds)
+        return compiled.plan(inputs.shapes, inputs.strides)
 
-    def _arrays(self, compiled: Compiled, feeds: Mapping[str, Any]) -> list[Any]:
+    def _inputs(self, compiled: Compiled, feeds: Mapping[str, Any]) -> Inputs:
         if self._family:  # the other feeds have gone into choosing the graph
             feeds = {name: value for name, value in feeds.items() if name in compiled.graph.inputs}
-        return coerce_feeds(compiled.graph, feeds)
+        return Inputs(coerce_feeds(compiled.graph, feeds), compiled.device, reads_views=compiled.reads_views)
 
     def _execute(
         self, compiled: Compiled, feeds: Mapping[str, Any], out: Any = None, *, is_positional: bool = False
     ) -> list[Any]:
-        inputs = bind_inputs(self._arrays(compiled, feeds), compiled.device)
-        plan = self._last_plan = compiled.plan(tuple(tensor.shape for tensor in inputs))
-        outputs = Outputs(plan, inputs, out, compiled.allocator, compiled.device)
+        inputs = self._inputs(compiled, feeds)
+        if compiled.graph.updates:
+            inputs.write_into(written_inputs(compiled.graph, feeds))
+        plan = self._last_plan = compiled.plan(inputs.shapes, inputs.strides)
+        outputs = Outputs(plan, inputs.tensors, out, compiled.allocator, compiled.device)
+        variables = [variable._storage for variable in compiled.variables]
+        tensors = bound(plan, inputs.place() + outputs.tensors + variables)
         with _exclusive(compiled):
-            plan.executor.run(
-                RtTensor.share_all(
-                    inputs + outputs.tensors + [variable._storage for variable in compiled.variables]
-                )
-            )
-        is_decided_by_shapes = isinstance(self._definition.source, Graph | TracedFunction) and len(
-            feeds
-        ) == len(inputs)
-        is_row_major = all(
-            isinstance(x, np.ndarray) and x.ndim and x.flags.c_contiguous for x in feeds.values()
-        )
-        if is_positional and is_decided_by_shapes and is_row_major and inputs and not compiled.variables:
+            plan.executor.run(tensors)
+        inputs.finish()
+        as_numpy = not any(isinstance(value, Tensor) for value in feeds.values())
+        if is_positional and as_numpy and not variables and self._is_decided_by_types(compiled, feeds):
             self._add_shortcut(plan)
-        return outputs.finish(as_numpy=not any(isinstance(value, Tensor) for value in feeds.values()))
+        return outputs.finish(as_numpy=as_numpy)
+
+    def _is_decided_by_types(self, compiled: Compiled, feeds: Mapping[str, Any]) -> bool:
+        """Tell whether any arguments that a plan can bind call for this same graph."""
+        if isinstance(self._definition.source, TracedFunction):
+            are_arrays = all(isinstance(x, np.ndarray) and x.ndim for x in feeds.values())
+            return are_arrays and len(feeds) == len(compiled.graph.inputs) > 0
+        return isinstance(self._definition.source, Graph) and len(feeds) == len(compiled.graph.inputs)
 
 
 def _takes(compiled: Compiled, feeds: Mapping[str, Any]) -> bool:
@@ -225,7 +227,7 @@ def _takes(compiled: Compiled, feeds: Mapping[str, Any]) -> bool:
     if feeds.keys() != names.keys() or any(value is None for value in feeds.values()):
         return False
     try:
-        compiled.plan(tuple(as_array(name, feeds[name]).shape for name in names))
+        compiled.plan(tuple(as_array(name, feeds[name]).shape for name in names), (None,) * len(names))
     except GeValueError:
         return False
     return True
@@ -272,7 +274,7 @@ def compile(
         graph = with_stored_weights(graph)
     model = Model(Definition(graph, options, name, session))
     if isinstance(graph, Graph):
-        model._compiled({})
+        model._compiled({}).compile_for_dense_inputs()
     return model
 
 

@@ -115,6 +115,12 @@ class Plan(Displayable):
         slow += [
             f"{node.origin}: a float64 operand widens float32 {node.inputs[0].name}" for node in widenings
         ]
+        strided, results = {x.node for x in self.program.inputs if x.strides}, set(self.graph.results)
+        slow += [
+            f"{x.node.name} is strided, and is copied whole for a reader that needs it dense"
+            for x in self.program.instructions
+            if strided.intersection(x.node.inputs) and x.node not in results
+        ]
         return list(dict.fromkeys(slow))
 
     def stages(self) -> dict[str, Graph]:

@@ -12,7 +12,7 @@ from geruntime.core.descriptors cimport RtTensor
 from geruntime.core.ndarrays cimport export_ndarray
 from geruntime.core.pool cimport ChunkBody, IdleBody, parallel_for_or_idle, thread_count
 from geruntime.core.tensor cimport Tensor, allocate, share
-from geruntime.tasks.parameters cimport Parameter, Scalar
+from geruntime.tasks.parameters cimport Parameter, Scalar, writes_over_another
 from geruntime.tasks.task_def cimport (
     GE_ARENA, GE_CONSTANT, GE_REGIONS, GE_VARIABLE, GE_ZERO_COPY, ModelTaskDef, ge_operand, ge_task,
 )
@@ -91,7 +91,7 @@ cdef class Executor:
     """One plan, ready to run. Several threads may run it at once."""
 
     cdef ModelTaskDef _task_def
-    cdef list _parameters
+    cdef list _parameters, _outputs
     cdef Workspaces _workspaces
     cdef size_t _products
     cdef object _fences
@@ -100,8 +100,12 @@ cdef class Executor:
 
     def __init__(self, ModelTaskDef task_def not None, Workspaces workspaces not None, size_t products):
         self._task_def, self._workspaces, self._products = task_def, workspaces, products
-        self._parameters = [Parameter(descriptor) for descriptor in task_def.inputs]
-        self._slots = len(task_def.inputs) + len(task_def.outputs) + len(task_def.program.variables)
+        program, self._slots = task_def.program, len(task_def.bound)
+        self._parameters = [
+            Parameter(descriptor, buffer, task_def.sizes, buffer.node in program.graph.updates)
+            for descriptor, buffer in zip(task_def.bound, program.inputs)
+        ]
+        self._outputs = task_def.bound[len(program.inputs):][:len(program.outputs)]
         self._tile_bytes, self._worker_bytes = task_def.tile_bytes, task_def.tile_bytes + task_def.private_bytes
         self._table_bytes = sizeof(int64_t) * (self._slots + 2 * task_def.streams + task_def.event_count)
         if GE_POISONS:
@@ -120,16 +124,15 @@ cdef class Executor:
         cdef Py_ssize_t slot, count = len(self._parameters)
         if len(arguments) != count or self._task_def.threads != thread_count():
             return None
-        if self._slots != count + len(self._task_def.outputs):  # variables are bound under their session's lock
+        if self._slots != count + len(self._outputs):  # variables are bound under their session's lock
             return None
         for slot in range(count):
             if not (<Parameter>self._parameters[slot]).accepts(arguments[slot]):
                 return None
-        cdef RtTensor descriptor
-        cdef list results = [
-            allocate(descriptor.shape, descriptor.dtype, self._workspaces.allocator)
-            for descriptor in self._task_def.outputs
-        ]
+        if writes_over_another(self._parameters, arguments):
+            return None
+        cdef RtTensor x
+        cdef list results = [allocate(x.shape, x.dtype, self._workspaces.allocator) for x in self._outputs]
         cdef ge_run run
         cdef Tensor workspace = self._prepare(&run)
         cdef char **table = run.bases[<int>GE_ZERO_COPY]
@@ -144,7 +147,7 @@ cdef class Executor:
         return results
 
     def run(self, list tensors not None):
-        """Run on RtTensors: the inputs and outputs as the task list describes them, and then the variables."""
+        """Run on RtTensors: those that the task list describes, each with data."""
         cdef ge_run run
         self._run(&run, self._bind(&run, tensors))
 
@@ -189,7 +192,7 @@ cdef class Executor:
         cdef char **table = <char **>memset(run.scratch + scratch_bytes, 0, self._table_bytes)
         run.bases[<int>GE_CONSTANT], run.bases[<int>GE_ARENA] = task_def.constant_addresses, &run.arena
         run.bases[<int>GE_ZERO_COPY] = table
-        run.bases[<int>GE_VARIABLE] = table + len(task_def.inputs) + len(task_def.outputs)
+        run.bases[<int>GE_VARIABLE] = table + len(self._parameters) + len(self._outputs)
         run.cursors = <shared_int *>(table + self._slots)
         run.claims, run.events = run.cursors + run.streams, run.cursors + 2 * run.streams
         cdef int stream

@@ -55,7 +55,7 @@ cdef class TaskGenerator:
     """What the task lists of one program have in common, whatever the shapes."""
 
     cdef object _program, _sources
-    cdef list _constants, _descriptions, _tables
+    cdef list _constants, _bound, _descriptions, _tables
     cdef dict _buffers, _dims  # the position of each in its table
     cdef ge_instruction_spec *_instructions
     cdef ge_operand_spec *_operands
@@ -67,7 +67,8 @@ cdef class TaskGenerator:
         """`sources` maps loop IRs to their source, and `functions` each kernel's symbol to what launches it."""
         self._program, self._sources = program, sources
         self._tables, self._buffers, self._dims = [], {}, {}
-        self._descriptions = [describe(x.node.dtype, x.node.shape) for x in program.inputs + program.outputs]
+        self._bound = program.inputs + program.outputs + program.variables
+        self._descriptions = [describe(buffer.node.dtype, buffer.node.shape) for buffer in self._bound]
         self._list_instructions(functions)
         constants = [buffer for buffer in self._buffers if buffer.space is Space.CONSTANT]
         self._constants = [buffer.data for buffer in constants]
@@ -115,7 +116,7 @@ cdef class TaskGenerator:
         made.arena_bytes, made.threads, made.streams = memory.arena_bytes, threads, streams.stream_count
         made.constant_addresses = self._constant_addresses
         made.tables.append(self._tables)
-        self._describe_tensors(made)
+        made.bound = self._sized(sizes)
 
         cdef list scratch = []
         cdef ge_generation generation
@@ -140,15 +141,17 @@ cdef class TaskGenerator:
             parallel_for((g.launch_count - 1) // GE_LAUNCHES_PER_CHUNK + 1, workers, ge_write_chunk, g)
         return made
 
-    cdef _describe_tensors(self, ModelTaskDef made):
-        """Turn the GeTensors of the inputs and outputs into RtTensors, with this plan's sizes."""
+    cdef list _sized(self, sizes):
+        """Turn the GeTensors of what a run binds into RtTensors. A strided input is stored as the span it lies in."""
         cdef Described tensor
         cdef list tensors = []
-        for description, buffer in zip(self._descriptions, self._program.inputs + self._program.outputs):
+        for description, buffer in zip(self._descriptions, self._bound):
             tensor = (<Described>description).convert(RtTensor, False, False)
-            tensor.shape = tensor.storage_shape = made.sizes.shape(buffer.node.shape)
+            tensor.shape = tensor.storage_shape = sizes.shape(buffer.node.shape)
+            if buffer.strides is not None:
+                tensor.storage_shape = (sizes(buffer.nbytes) // tensor.dtype.itemsize,)
             tensors.append(tensor)
-        made.inputs, made.outputs = tensors[:len(self._program.inputs)], tensors[len(self._program.inputs):]
+        return tensors
 
     cdef _place_buffers(self, ModelTaskDef made, ge_operand *places, memory):
         memcpy(places, self._places, len(self._buffers) * sizeof(ge_operand))

@@ -28,7 +28,7 @@ cdef class Table:
 cdef class ModelTaskDef:
     cdef readonly object program, sizes
     cdef readonly object constants  # arrays, by slot
-    cdef readonly list inputs, outputs  # RtTensors with no data
+    cdef readonly list bound  # what a run binds, as RtTensors with no data: the inputs, outputs and variables
     cdef readonly int64_t arena_bytes
     cdef readonly int threads, streams
 

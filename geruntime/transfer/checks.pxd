@@ -2,4 +2,4 @@ from geruntime.core.tensor cimport Tensor
 
 
 cdef tuple checked_operands(object dst, object src)
-cdef bint overlap(Tensor a, Tensor b) except -1
+cpdef bint overlap(Tensor a, Tensor b) except -1

@@ -82,7 +82,7 @@ cdef Span span_of(Tensor tensor) noexcept:
     return span
 
 
-cdef bint overlap(Tensor a, Tensor b) except -1:
+cpdef bint overlap(Tensor a, Tensor b) except -1:
     """Whether two tensors on one device have a byte in common. Interleaved ones do not."""
     cdef Span first = span_of(a), second = span_of(b)
     if first.end <= second.begin or second.end <= first.begin:
@@ -90,7 +90,8 @@ cdef bint overlap(Tensor a, Tensor b) except -1:
     return proxies_overlap(a.proxy(), b.proxy())
 
 
-cdef bint overlaps_itself(Tensor tensor) except -1:
+cpdef bint overlaps_itself(Tensor tensor) except -1:
+    """Whether two of a tensor's elements have a byte in common."""
     if strides_nest(tensor) or tensor.element_count() == 0:
         return False
     # Two elements at one address differ first along some axis. Shift both until one has index 0 there.

@@ -16,6 +16,7 @@ from geruntime.graph.dims import Sizes, symbols_in
 from geruntime.graph.feeds import bind_sizes
 from geruntime.graph.reference import each_value
 from geruntime.graph.reference_ops import cast
+from geruntime.runtime.definition import Definition
 from geruntime.runtime.introspection import definition_of
 from tests.edited_files import edit_model, write_safetensors
 from tests.fuzzing import seeds
@@ -137,7 +138,7 @@ def damage_description(random, document):
 def model_case(random, folder, with_kernels):
     """Mostly an edit with a checksum to match, since the checksum stops every other."""
     path = folder / "model.ge"
-    ge.Model(ge.from_onnx(random.choice(seeds.ONNX_MODELS)), Options(), "cpu", None).save(path)
+    ge.Model(Definition(ge.from_onnx(random.choice(seeds.ONNX_MODELS)), Options(), "cpu", None)).save(path)
     if random.random() < 0.1:
         damage_safetensors(random, path)
     else:

@@ -23,7 +23,7 @@ def test_a_graph_describes_its_inputs_and_outputs():
     assert described(model.outputs) == [("change", "float32", (-1, 3)), ("peak", "int64", ())]
     assert model.inputs["x"].attributes["dims"] == ("n", 3)
     planned = model.plan({"x": normal(7, 3), "scale": 2.0}).task_def
-    assert [(type(x), x.shape) for x in planned.outputs] == [(ge.RtTensor, (6, 3)), (ge.RtTensor, ())]
+    assert [(type(x), x.shape) for x in planned.bound[2:]] == [(ge.RtTensor, (6, 3)), (ge.RtTensor, ())]
 
 
 def test_an_axis_that_varies_has_no_size():

@@ -39,6 +39,7 @@ class CpuBackend(Backend):
         self.target = Target(isa.register_bytes, NEAR_BYTES, FAR_BYTES, block_vectors=isa.block_vectors)
         command = compiler_command()
         self._compiler = CCompiler(command, isa.flags) if command else None
+        self.has_kernels = self._compiler is not None
         wanted = os.environ.get("CC") or "cc"
         if not command and wanted not in _missing_compilers:
             _missing_compilers.add(wanted)

@@ -19,14 +19,16 @@ class Residence:
         self.gpu = gpu
         self.tf32 = False
         self.sources: dict[str, KernelSource] = {}
-        self._constants: list[Tensor] | None = None
+        # By the identity of the array, which each entry keeps alive.
+        self._constants: dict[int, tuple[Array, Tensor]] = {}
         self._arena: Tensor | None = None
 
     def constants(self, arrays: Sequence[Array]) -> list[Tensor]:
-        """Return the graph's constants on the GPU."""
-        if self._constants is None:
-            self._constants = to_device(arrays, self.gpu.name, allocator=self.gpu.allocator)
-        return self._constants
+        """Return a program's constants on the GPU. The graph's programs for other strides share them."""
+        if new := {id(array): array for array in arrays if id(array) not in self._constants}:
+            copies = to_device(list(new.values()), self.gpu.name, allocator=self.gpu.allocator)
+            self._constants.update(zip(new, zip(new.values(), copies, strict=True), strict=True))
+        return [self._constants[id(array)][1] for array in arrays]
 
     def arena(self, size: int, allocator: Allocator | None) -> Tensor:
         """Return at least `size` aligned bytes. Runs follow each other on the default stream, so one serves all."""

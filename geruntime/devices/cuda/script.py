@@ -40,7 +40,7 @@ class Script:
     def __init__(self, residence: Residence, task_def: ModelTaskDef, *, is_timed: bool) -> None:
         self._residence, self._gpu = residence, residence.gpu
         self._constants = residence.constants(task_def.constants)
-        bound = len(task_def.inputs) + len(task_def.outputs)
+        bound = len(task_def.program.inputs) + len(task_def.program.outputs)
         self._first_bases = {Region.ARENA: 0, Region.ZERO_COPY: 1, Region.VARIABLE: 1 + bound}
         self._events: defaultdict[object, Resource] = defaultdict(self._gpu.context.event)
         self.streams = self._gpu.streams(task_def.streams)
