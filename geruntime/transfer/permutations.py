@@ -26,6 +26,8 @@ _TYPES: dict[tuple[int, ...], TransposeType] = {
     (2, 1, 0): TransposeType.ND2ND_210,
     (0, 3, 2, 1): TransposeType.ND2ND_0321,
 }
+# The classes that keep the last axis, and so move whole rows. The others move single elements.
+MOVING_ROWS = frozenset({TransposeType.ND2ND_102, TransposeType.ND2ND_0213, TransposeType.ND2ND_2103})
 
 
 def merge_axes(permutation: Sequence[int]) -> tuple[int, ...]:
@@ -41,3 +43,12 @@ def merge_axes(permutation: Sequence[int]) -> tuple[int, ...]:
 def transpose_type(permutation: Sequence[int]) -> TransposeType:
     """Return the type of a permutation of any rank, after merging its axes."""
     return _TYPES.get(merge_axes(permutation), TransposeType.INVALID)
+
+
+def permutation_of(strides: Sequence[int], vector_axis: int, *, is_load: bool) -> tuple[int, ...]:
+    """Return what takes an operand's axes from their order in memory to a kernel's loops, or for a store back."""
+    loops = [axis for axis, stride in enumerate(strides) if stride]
+    in_memory = sorted(loops, key=lambda axis: abs(strides[axis]), reverse=True)
+    in_kernel = sorted(loops, key=lambda axis: axis == vector_axis)
+    source, result = (in_memory, in_kernel) if is_load else (in_kernel, in_memory)
+    return tuple(source.index(axis) for axis in result)

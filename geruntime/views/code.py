@@ -8,7 +8,9 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Token, is_token_subtype
 
 from geruntime.graph.ir import Origin
+from geruntime.graph.op import Kind
 from geruntime.runtime.plan import Kernel, Plan
+from geruntime.transfer.permutations import TransposeType, permutation_of, transpose_type
 from geruntime.views.labels import node_key, op_summary, short_name
 from geruntime.views.markup import Content, Html, bar, facts, join, note, section, table, tag
 from geruntime.views.text import clip, printable
@@ -69,7 +71,16 @@ def python_html(origin: Origin) -> Html | None:
     return _listing(_highlighted("".join(lines), "python"), first, {origin.line: "line"})
 
 
-def tiles_html(kernel: Kernel) -> Html:
+def _transpose_classes(kernel: Kernel, plan: Plan) -> list[str]:
+    ir, vector_axis = kernel.instruction.ir, kernel.tiling.layout.schedule.vector_axis
+    classes = set()
+    for transfer in map(ir.instructions.__getitem__, () if ir.inner else ir.transfers):
+        strides = plan.sizes.shape(transfer.accesses[0].strides)
+        classes.add(transpose_type(permutation_of(strides, vector_axis, is_load=transfer.kind is Kind.LOAD)))
+    return [kind.name for kind in sorted(classes - {TransposeType.INVALID})]
+
+
+def tiles_html(kernel: Kernel, plan: Plan) -> Html:
     """Return how a kernel is cut into tiles, and what each block of its tile memory holds."""
     tiling, layout = kernel.tiling, kernel.tiling.layout
     figures = {
@@ -79,6 +90,8 @@ def tiles_html(kernel: Kernel) -> Html:
         "tiles": f"{tiling.units:,}",
         "tile memory": format_bytes(tiling.tile_bytes),
     }
+    if classes := _transpose_classes(kernel, plan):
+        figures["transposes"] = ", ".join(classes)
     if not layout.blocks:
         return join(facts(figures), note("Every value stays in registers."))
 
@@ -124,7 +137,7 @@ def code_html(plan: Plan, *, open_first: bool = False) -> Iterator[Html]:
     distinct = _distinct(plan)
     for position, users in enumerate(distinct[:MAX_SOURCES]):
         kernel = users[0]
-        parts = tiles_html(kernel), source_html(kernel)
+        parts = tiles_html(kernel, plan), source_html(kernel)
         yield section(
             short_name(kernel.instruction.node, 60),
             _summary(users),

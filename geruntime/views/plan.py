@@ -91,6 +91,17 @@ def fused_svg(plan: Plan) -> Html:
     return outline_svg(Outline(plan.graph, plan))
 
 
+def bindings(plan: Plan) -> list[str]:
+    """Return a sentence on each input that is strided, or written."""
+    lines = []
+    for name, buffer in zip(plan.graph.inputs, plan.program.inputs, strict=True):
+        is_written = buffer.node in plan.graph.updates
+        if buffer.strides or is_written:
+            steps = f", with strides of {plan.sizes.shape(buffer.strides)} elements" if buffer.strides else ""
+            lines.append(f"{clip(name, 60)} is {'written' if is_written else 'read'} where it lies{steps}")
+    return lines
+
+
 def plan_html(plan: Plan, *, title: str = "Plan", is_open: bool = False) -> Html:
     """Return the view of a plan: its kernels, then its memory, tasks and code in sections."""
     streams = count(plan.streams.stream_count, "stream")
@@ -99,6 +110,7 @@ def plan_html(plan: Plan, *, title: str = "Plan", is_open: bool = False) -> Html
         signature(plan.graph),
         facts(figures([plan])),
         fused_svg(plan),
+        map(note, bindings(plan)[:MAX_WARNINGS]),
         warnings_html(plan.notes),
         section(
             "Memory",
@@ -128,7 +140,8 @@ def kernels_text(plan: Plan) -> list[str]:
 def plan_text(plan: Plan, *, title: str = "Plan") -> str:
     """Return a plan's figures, kernels and notes."""
     head = f"{title} {signature(plan.graph)}: " + ", ".join(f"{k} {v}" for k, v in figures([plan]).items())
-    return abridged([head, *kernels_text(plan), *(f"note: {line}" for line in plan.notes)], MAX_TEXT_LINES)
+    notes = [f"note: {line}" for line in plan.notes]
+    return abridged([head, *kernels_text(plan), *bindings(plan), *notes], MAX_TEXT_LINES)
 
 
 def model_html(model: Model) -> Html:

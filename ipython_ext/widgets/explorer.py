@@ -172,7 +172,7 @@ class ModelExplorer(Frame):
         elif tab is self.code:
             kernel = self._selection and self._selection.kernel
             tab.html = (
-                join(tiles_html(kernel), source_html(kernel))
+                join(tiles_html(kernel, plan), source_html(kernel))
                 if kernel
                 else note("Click a node inside a kernel.")
             )

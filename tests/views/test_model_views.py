@@ -13,6 +13,7 @@ from geruntime.views.code import code_text, source_html
 from geruntime.views.graph import Mark, graph_svg
 from geruntime.views.memory import live_bytes, memory_html, memory_text
 from geruntime.views.outline import MAX_BOXES, Outline
+from geruntime.views.plan import plan_text
 from geruntime.views.selection import REMOVED, Selection, changes
 from geruntime.views.tasks import tasks_html, tasks_text
 from geruntime.views.units import format_bytes, format_seconds
@@ -172,3 +173,13 @@ def test_boxes_never_overlap_and_no_edge_runs_through_one(seed):
             assert (
                 2 * abs(along - box.along) >= box.length - 1e-6 or 2 * abs(across - box.across) > box.breadth
             )
+
+
+def test_a_plan_shows_strided_inputs_and_the_class_of_a_transpose():
+    x = np.ones((20, 30, 16), np.float32).transpose(1, 0, 2)
+    model = ge.compile(ge.trace(lambda x: x + 1, x.copy()))
+    plan = model.plan({"x": x})
+    for form in (words(plan._repr_html_()), plan_text(plan)):
+        assert "x is read where it lies, with strides of (16, 480, 1) elements" in form
+    assert "ND2ND_102" in words(plan._repr_html_())
+    assert not {"lies", "ND2ND_102"} & set(words(model.plan({"x": x.copy()})._repr_html_()).split())

@@ -4,10 +4,9 @@ from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import registered
 from geruntime.codegen.memory_calls import MemoryCall
 from geruntime.codegen.source import indented
-from geruntime.devices.cpu.transposes import permutation_of
 from geruntime.graph.dims import when_large
 from geruntime.graph.op import Kind
-from geruntime.transfer.permutations import TransposeType, transpose_type
+from geruntime.transfer.permutations import TransposeType, permutation_of, transpose_type
 
 
 @registered("transpose")

@@ -10,10 +10,9 @@ from geruntime.compiler.schedule import Case
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.compiler.tiling import PARALLEL_WORK, Tiling
 from geruntime.core.integers import ceil_div, round_up
-from geruntime.devices.cpu.transposes import MOVING_ROWS, permutation_of
 from geruntime.graph.dims import Sizes
 from geruntime.graph.op import Kind
-from geruntime.transfer.permutations import transpose_type
+from geruntime.transfer.permutations import MOVING_ROWS, permutation_of, transpose_type
 
 # A unit does about this much, so that finding its place is noise and a slow thread's last unit is short.
 UNIT_WORK = 30_000
