@@ -64,10 +64,10 @@ static void copy_left(const ge_product *p, int64_t begin, int64_t K) {
     copy_matrix(p->left_copy, GE_LEFT_PITCH, corner, p->row_count, K, rows->stride, terms->stride);
 }
 
-/* Rows that are dense are read a few at a time, right across the panels. */
+/* Unless columns are dense, rows are read a few at a time, right across the panels. */
 static void copy_right(const ge_product *p, int64_t begin, int64_t K) {
     const int64_t down = p->k_stride, across = p->column_stride, columns = length(p->columns);
-    const int64_t whole = columns - columns % GE_PANEL_COLUMNS, height = across == 1 ? 8 : K;
+    const int64_t whole = columns - columns % GE_PANEL_COLUMNS, height = down == 1 && across != 1 ? K : 8;
     const Scalar *corner = (const Scalar *)p->right + begin * down + p->columns.begin * across;
     Scalar *panels = p->right_copy;
     for (int64_t k = 0; k < K; k += height)
