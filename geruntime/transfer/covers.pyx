@@ -34,7 +34,7 @@ def span(view):
         return view
     if isinstance(view, Tensor):
         return (<Tensor>view).from_proxy(span((<Tensor>view).proxy()))
-    return as_strided(mirrored(view, view.strides), (span_length(view),), (view.itemsize,))
+    return restrided(mirrored(view, view.strides), (span_length(view),), (view.itemsize,))
 
 
 def cover(view):
@@ -51,7 +51,7 @@ def spread(copy, like):
         return copy
     if isinstance(copy, Tensor):
         return (<Tensor>copy).from_proxy(spread((<Tensor>copy).proxy(), like))
-    return mirrored(as_strided(copy, like.shape, [abs(stride) * copy.itemsize for stride in strides]), strides)
+    return mirrored(restrided(copy, like.shape, [abs(stride) * copy.itemsize for stride in strides]), strides)
 
 
 def spread_strides(like):
@@ -89,6 +89,11 @@ cdef list unbroadcast_shape(view):
 
 cdef object span_length(view):
     return 1 + sum([(length - 1) * abs(stride) for length, stride in axes(view)]) // view.dtype.itemsize
+
+
+cdef object restrided(array, shape, strides):
+    # As plain bytes, since the array interface that NumPy does this by cannot name every narrow float.
+    return as_strided(array.view(f"V{array.itemsize}"), shape, strides).view(array.dtype)
 
 
 cdef object mirrored(array, strides):
