@@ -19,6 +19,8 @@ class Value:
     size: int
     writers: set = field(default_factory=set)
     readers: set = field(default_factory=set)
+    overwriters: set = field(default_factory=set)
+    is_callers: bool = False
     walks: dict = field(default_factory=lambda: defaultdict(set))
 
     @property
@@ -40,13 +42,15 @@ def finished_before(tasks):
     return result
 
 
+def members_of(task):
+    return task.members if isinstance(task, SubgraphTask) else [task] * isinstance(task, InstructionTask)
+
+
 def values_in(plan, tasks, region, slices=1):
     """The values that `tasks` keep in `region`. The phases of one kernel count as their first."""
     values, first_phase = {}, {}
     for number, task in enumerate(tasks):
-        for member in (
-            task.members if isinstance(task, SubgraphTask) else [task] * isinstance(task, InstructionTask)
-        ):
+        for member in members_of(task):
             at = first_phase.setdefault(member.instruction, number)
             for position, address in enumerate(member.addresses):
                 if address.region is not region:
@@ -60,13 +64,19 @@ def values_in(plan, tasks, region, slices=1):
                 value = values.setdefault(key, Value(key.node.name, address.offset - offset, size))
                 assert value.start == address.offset - offset
                 (value.writers if address.is_output else value.readers).add(at)
+                if address.is_output and member.instruction.overwrites:
+                    value.overwriters.add(at)
+                value.is_callers = getattr(key, "space", None) in ("input", "variable")
                 instructions = (
                     member.instruction.ir.instructions
                     if hasattr(member.instruction, "ir") and member is task
                     else ()
                 )
                 walks = [
-                    (x.kind, a.strides) for x in instructions for a in x.accesses if a.operand == position
+                    (x.kind, (a.strides, a.shifts))
+                    for x in instructions
+                    for a in x.accesses
+                    if a.operand == position
                 ]
                 is_elementwise = walks and all(action in ("load", "store") for action, _ in walks)
                 value.walks[at] |= (
@@ -82,15 +92,40 @@ def overwrites_in_place(old, new):
     return {task for task in shared if same_bytes and len(old.walks[task] | new.walks[task]) == 1}
 
 
+def check_order(value, before):
+    """A write and any other use come in list order, unless they fill different parts of a concatenation."""
+    for writer in value.writers:
+        for other in value.users - {writer}:
+            is_part = other not in value.readers and not {writer, other} & value.overwriters
+            assert is_part or min(writer, other) in before[max(writer, other)], f"a race on {value.name}"
+    for task in value.writers & value.readers & value.overwriters:
+        assert len(value.walks[task]) == 1, f"{value.name} is written while other parts of it are read"
+
+
+def check_commits(plan):
+    """The caller's inputs and the variables are written only once no check is left to fail."""
+    before = finished_before(plan.tasks)
+    values = [*values_in(plan, plan.tasks, Region.ZERO_COPY), *values_in(plan, plan.tasks, Region.VARIABLE)]
+    for value in values:
+        check_order(value, before)
+    checks = {
+        number
+        for number, task in enumerate(plan.tasks)
+        for member in members_of(task)
+        if any(node.op.name == "check" for node in getattr(member.instruction, "value_nodes", ()))
+    }
+    for value in values:
+        for writer in value.writers if value.is_callers else ():
+            assert checks <= before[writer], f"{value.name} is written before a check"
+
+
 def check_region(plan, tasks, region, limit, slices=1):
     """Return the peak of live bytes when the tasks run in list order."""
     before, values = finished_before(tasks), values_in(plan, tasks, region, slices)
     live = [0] * len(tasks)
     for value in values:
         assert 0 <= value.start <= limit - value.size, value.name
-        assert all(
-            writer in before[reader] | {reader} for writer in value.writers for reader in value.readers
-        )
+        check_order(value, before)
         for task in range(min(value.users), max(value.users) + 1):
             live[task] += value.size
     for pair in combinations(values, 2):
@@ -110,4 +145,5 @@ def check_arena(plan):
         if isinstance(task, SubgraphTask):
             on_one_stream = [replace(member, stream=0) for member in task.members]
             check_region(plan, on_one_stream, Region.PRIVATE, task.private_bytes, task.slices)
+    check_commits(plan)
     return check_region(plan, plan.tasks, Region.ARENA, plan.memory.arena_bytes)

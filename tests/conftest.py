@@ -4,6 +4,7 @@ import os
 import pytest
 
 import geruntime as ge
+from geruntime.compiler import in_place, lowering
 from geruntime.compiler.options import Options
 from geruntime.core.pool import num_threads
 from geruntime.devices import BACK_ENDS
@@ -28,18 +29,28 @@ def no_block_outlives_a_test_file(request):
 def every_pass_is_verified():
     unverified = Options.stages
 
+    def check(graph, name, *, is_new=True):
+        try:
+            verify(graph) if is_new else verify_interface(graph, set())
+        except UnsoundGraphError as error:  # which a test of bad input would take for a refusal
+            pytest.fail(f"the graph is unsound after {name}: {error}")
+
     def stages(options, graph):
         nodes = None
         for name, stage in unverified(options, graph):
-            try:
-                verify(stage) if stage.nodes != nodes else verify_interface(stage, set())
-            except UnsoundGraphError as error:  # which a test of bad input would take for a refusal
-                pytest.fail(f"the graph is unsound after {name}: {error}")
+            check(stage, name, is_new=stage.nodes != nodes)
             nodes = stage.nodes
             yield name, stage
 
+    def plan_writes(graph, **options):
+        writes = in_place.plan_writes(graph, **options)
+        if writes.graph is not graph:
+            check(writes.graph, "planning writes")
+        return writes
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Options, "stages", stages)
+        patch.setattr(lowering, "plan_writes", plan_writes)
         yield
 
 

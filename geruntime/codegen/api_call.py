@@ -68,7 +68,7 @@ def call_name(frame: Frame, number: int) -> str:
     inst = frame.ir.instructions[number]
     if inst.kind in (Kind.LOAD, Kind.STORE) and frame.schedule.is_staged(number):
         return "transpose"
-    if isinstance(inst.op, table.Cast | table.Where | table.Concat | table.BlockedConv):
+    if isinstance(inst.op, table.Cast | table.DynamicSlice | table.Where | table.Concat | table.BlockedConv):
         return inst.op.name
     if isinstance(inst.op, table.Function):
         return "user" if inst.op.expression else ("unary", "binary")[inst.op.arity - 1]

@@ -57,9 +57,9 @@ GE_INLINE {vector} {self.function}({", ".join(f"{vector} {name}s" for name in na
         self.frame.includes["<tgmath.h>"] = self.frame.definitions[definition] = None
 
 
-@registered("cast")
+@registered("cast", "dynamic_slice")
 class CastCall(ApiCall):
-    """Converts between dtypes."""
+    """Converts between dtypes. A dynamic slice is only a copy of what a shifted load has read."""
 
     def parse(self) -> None:
         self.source = self.frame.ir.instructions[self.inst.arguments[0]].dtype

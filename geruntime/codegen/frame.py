@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from geruntime.codegen import vocabulary
 from geruntime.codegen.source import Field, indented
-from geruntime.compiler.loop_ir import NO_OPERAND, Access
+from geruntime.compiler.loop_ir import NO_OPERAND, Access, Shift
 from geruntime.compiler.options import Target
 from geruntime.compiler.tile_buffers import TileTensor
 from geruntime.compiler.tile_layout import TileLayout
@@ -33,6 +33,7 @@ class Frame:
         self.dtypes: set[DType] = set()
         self.fields: dict[str, Field] = {}
         self._declarations: dict[str, str] = {}
+        self._shifts: dict[Shift, str] = {}
         self._scopes: list[list[str]] = [[]]
         self._axis_depths: dict[int, int] = {}
         self._value_depths: dict[int, int] = {}
@@ -180,11 +181,19 @@ class Frame:
 
     def offset_terms(self, access: Access, indices: Mapping[int, str | None] | None = None) -> list[str]:
         """Return the terms of the offset at the loop indices, or at `indices` where it has an entry. None is 0."""
-        return [
+        return [*map(self._shift, access.shifts)] + [
             index + ("" if stride == 1 else f" * {self.stride(access, axis)}")
             for axis, stride in enumerate(access.strides)
             if stride != 0 and (index := (indices or {}).get(axis, f"i{axis}"))
         ]
+
+    def _shift(self, shift: Shift) -> str:
+        """Return a term for a position that is read from memory. One out of range has failed its check, and is 0."""
+        name = self._shifts.setdefault(shift, f"shift{len(self._shifts)}")
+        count, stride = self.field(f"{name}_count", shift.count), self.field(f"{name}_stride", shift.stride)
+        given = f"*{self._operand_names[shift.operand]}"
+        at = self._declare(f"{name}_at", "const int64_t", f"{given} < 0 ? {given} + {count} : {given}")
+        return self._declare(name, "const int64_t", f"{at} >= 0 && {at} < {count} ? {at} * {stride} : 0")
 
     def address(self, access: Access, indices: Mapping[int, str | None] | None = None) -> str:
         """Return a pointer to the element that `access` is at."""

@@ -1,6 +1,6 @@
 """Gives stored values their buffers."""
 
-from geruntime.compiler.fusion import dense_source
+from geruntime.compiler.in_place import Writes
 from geruntime.compiler.program import Buffer, Space
 from geruntime.compiler.weights import Panels, Weight
 from geruntime.graph import dims, table
@@ -29,13 +29,14 @@ def _home(node: Node) -> Buffer:
 class Buffers:
     """The buffer of each value, made when it is first asked for."""
 
-    def __init__(self, may_pack: bool) -> None:
+    def __init__(self, writes: Writes, may_pack: bool) -> None:
         self.of_node: dict[Node, Buffer] = {}
         self._packed: dict[tuple[Node, Panels], Buffer] = {}
+        self._writes = writes
         self._may_pack = may_pack
 
     def __getitem__(self, node: Node) -> Buffer:
-        node = dense_source(node)
+        node = self._writes.home(node)
         if node not in self.of_node:
             self.of_node[node] = _home(node)
         return self.of_node[node]

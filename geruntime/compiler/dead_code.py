@@ -12,9 +12,9 @@ from geruntime.graph.op import Kind
 def dead_code(graph: Graph) -> Graph:
     """Drop what no result depends on. A check stays, unless a gather is sure to raise the same error."""
     checks = [node for node in graph.nodes if isinstance(node.op, table.Check)]
-    implied = (
-        {_demand(node) for node in _computed_whole(graph) if type(node.op) is table.Gather} if checks else ()
-    )
+    # A check can run before a write that the gather has to wait for.
+    sure = _computed_whole(graph) if checks and not graph.updates else ()
+    implied = {_demand(node) for node in sure if type(node.op) is table.Gather} - {None}
     live = {*graph.results, *graph.updates, *graph.inputs.values()}
     live.update(check for check in checks if _demand(check) not in implied)
     for node in reversed(graph.nodes):
@@ -22,6 +22,13 @@ def dead_code(graph: Graph) -> Graph:
             live.update(node.inputs)
     aliases = {name: node for name, node in graph.aliases.items() if node in live}
     return replace(graph, nodes=tuple(node for node in graph.nodes if node in live), aliases=aliases)
+
+
+def fallible_nodes(graph: Graph) -> list[Node]:
+    """Return the nodes at which a run may fail: the checks, and the gathers whose indices no check has tested."""
+    gathers = [node for node in graph.nodes if isinstance(node.op, table.Gather)]
+    checked = {_demand(node) for node in gathers if isinstance(node.op, table.Check)} - {None}
+    return [node for node in gathers if isinstance(node.op, table.Check) or _demand(node) not in checked]
 
 
 def _demand(gather: Node) -> tuple[Node, Dim, Fault] | None:
@@ -48,7 +55,7 @@ def _reads_all_of(node: Node, source: Node) -> bool:
     op = node.op
     if op.kind in (Kind.REDUCE, Kind.SCAN) or isinstance(op, table.Reshape | table.Transpose | table.Concat):
         return True
-    if isinstance(op, table.Gather | table.UpdateSlice):
+    if isinstance(op, table.Gather | table.Update):
         if source is node.inputs[0]:
             return False
     elif op.kind is not Kind.ELEMENTWISE and not isinstance(op, table.MatMul):

@@ -9,10 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from geruntime.compiler.groups import Group, Part, Use
+from geruntime.compiler.in_place import Writes
 from geruntime.compiler.indexing import Index
 from geruntime.graph import dims, table
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Graph, Node
+from geruntime.graph.layers import dense_source
 from geruntime.graph.op import Kind
 
 # C compilers slow down faster than a function grows: 100 instructions took 0.14 s, and 1,000 took 4 s.
@@ -31,21 +33,15 @@ class Fusion:
     refusals: dict[Node, str] = field(default_factory=dict)
 
 
-def dense_source(node: Node) -> Node:
-    """Return the value whose memory `node` shares: a reshape of dense memory is that memory."""
-    while isinstance(node.op, table.Reshape):
-        node = node.inputs[0]
-    return node
-
-
-def fuse(graph: Graph, supports: Callable[[Node], bool], *, enabled: bool = True) -> Fusion:
+def fuse(writes: Writes, supports: Callable[[Node], bool], *, enabled: bool = True) -> Fusion:
     """Group the nodes that `supports` accepts into kernels."""
-    return _Fuser(graph, supports, enabled).run()
+    return _Fuser(writes, supports, enabled).run()
 
 
 class _Fuser:
-    def __init__(self, graph: Graph, supports: Callable[[Node], bool], enabled: bool) -> None:
-        self._graph = graph
+    def __init__(self, writes: Writes, supports: Callable[[Node], bool], enabled: bool) -> None:
+        self._writes = writes
+        self._graph = graph = writes.graph
         self._supports = supports
         self._enabled = enabled
         self._numbers = {node: number for number, node in enumerate(graph.nodes)}
@@ -96,11 +92,14 @@ class _Fuser:
 
     def _assemble(self, node: Node) -> None:
         number = self._numbers[node]
-        if isinstance(node.op, table.UpdateSlice):
-            self._write(node, [Part(node.inputs[0])], (number, 0))
-            self._write(
-                node, [Part(node.inputs[1], node.op.starts, node.op.steps)], (number, 1)
-            ).overwrites = True
+        if isinstance(node.op, table.Update):
+            old, part, *_ = node.inputs
+            group = self._write(node, [Part(part, node.op.starts, node.op.steps)], (number, 1))
+            group.overwrites = True
+            if node in self._writes.homes:
+                self._note([Use(group, dense_source(old), Index(()), f"{node.name} writes into its memory")])
+            else:
+                self._write(node, [Part(old)], (number, 0))
             return
         assert isinstance(node.op, table.Concat)
         for place, parts in enumerate(_sibling_parts(node, node.op.axis)):
@@ -141,6 +140,11 @@ class _Fuser:
                 return use.needs_memory or "that kernel reads it at two different positions"
         if len(first.group.members) >= MAX_GROUP_NODES:
             return f"that kernel is full, at {MAX_GROUP_NODES} nodes"
+        update = self._writes.deadlines.get(node)
+        if update and first.group.position >= (self._numbers[update], 1):
+            if first.group.root is not update or not first.group.reads_where_it_writes(node, first.index):
+                return f"it has to be computed before {update.name} is written in place"
+            first.group.reads_its_target = True
         return ""
 
     def _fit(self, node: Node, group: Group, index: Index, is_stored: bool) -> str:
@@ -158,9 +162,13 @@ class _Fuser:
         is_reduction = isinstance(node.op, table.Reduce)
         if is_reduction and group.product:
             return "that kernel has a matrix product"
+        if is_reduction and group.reads_its_target:
+            return "that kernel writes over what it reads"
         if covered is not None:
             inner = loops - covered
-            may_start_rows = not group.inner and not group.product and node in self._row_values
+            may_start_rows = (
+                not (group.inner or group.product or group.reads_its_target) and node in self._row_values
+            )
             if is_reduction:
                 if inner != group.inner and not may_start_rows:
                     return "that kernel reduces over other axes"

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
-from geruntime.compiler.indexing import Affine, Index, Loops, through_slice, through_view
+from geruntime.compiler.indexing import Affine, Index, Loops, combine, through_slice, through_view
 from geruntime.graph import dims, table
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Node
+from geruntime.graph.layers import dense_source, view_chain
 from geruntime.graph.op import Kind
 
 
@@ -66,6 +68,10 @@ class Group:
         self.repeated_cost = 0
         # Whether it writes over part of what an earlier group wrote.
         self.overwrites = False
+        # Whether it also reads the very elements that it writes over.
+        self.reads_its_target = False
+        # For a dynamic slice or update, the private axis that each of its positions stands in.
+        self.shifts: dict[Node, dict[int, Use]] = {}
         self._uses: list[Use] = []
 
     @property
@@ -82,11 +88,61 @@ class Group:
         """Store values of one shape into slices of `target`, and return what that needs."""
         index = self.loops.over(parts[0].value.shape)
         for value, starts, steps in parts:
-            self._uses.append(Use(self, value, index))
+            self._uses.append(use := Use(self, value, index))
             place = through_slice(index, starts, steps) if starts else index
-            self.stores.append(Store(self._uses[-1], target, place))
+            if isinstance(target.op, table.DynamicUpdateSlice) and starts:
+                self._add_shifts(target, target.op.axes, target.shape, value.shape)
+                place = self._shifted(place, target, target.op.axes)
+            self.stores.append(Store(use, target, place))
         # Only now, since a view may split a loop, and so change the index of every part.
-        return [self._fold_views(store.value) for store in self.stores]
+        return [self._fold_views(store.value) for store in self.stores] + [
+            *self.shifts.get(target, {}).values()
+        ]
+
+    def _add_shifts(self, node: Node, axes: tuple[int, ...], whole: Shape, part: Shape) -> None:
+        counts = (table.place_count(whole, part, axis) for axis in axes)
+        self.shifts[node] = {
+            self.loops.private_axis(count): self.use(position, Index(()), f"{node.name} starts there")
+            for count, position in zip(counts, node.inputs[-len(axes) :], strict=True)
+        }
+
+    def _shifted(self, index: Index, node: Node, axes: tuple[int, ...]) -> Index:
+        positions = list(index.positions)
+        for axis, private in zip(axes, self.shifts[node], strict=True):
+            positions[axis] = combine([(positions[axis], 1), (Affine.of(private), 1)])
+        return Index(tuple(positions))
+
+    def reads_where_it_writes(self, node: Node, index: Index) -> bool:
+        """Tell whether an update's group could compute `node`, and read of the old value only what it replaces."""
+        place, update = self.stores[0].index, self.root
+        old = dense_source(update.inputs[0])
+        if self.inner:  # several units may share an element
+            return False
+        if isinstance(node.op, table.DynamicSlice) and isinstance(update.op, table.DynamicUpdateSlice):
+            (x, *positions), (target, part, *places) = node.inputs, update.inputs
+            return (x, node.shape, node.op.axes, positions) == (
+                target,
+                part.shape,
+                update.op.axes,
+                places,
+            ) and (
+                self._shifted(through_slice(index, node.op.starts, node.op.steps), update, node.op.axes)
+                == place
+            )
+        return node.op.kind is Kind.ELEMENTWISE and all(
+            self._address(source, index.broadcast_from(source.shape)) == place.address(update.shape)
+            for source in node.inputs
+            if view_chain(source)[-1] is old
+        )
+
+    def _address(self, view: Node, index: Index) -> Affine | None:
+        """Return the position of an element in the value behind `view`, if that is affine."""
+        *views, source = view_chain(view)
+        for link in views:
+            if index.is_flat and not isinstance(link.op, table.Reshape):
+                return None
+            index = through_view(link, partial(Index, *index), self.loops, may_split=False)
+        return index.address(source.shape)
 
     def _fold_views(self, use: Use) -> Use:
         while use.source.op.kind is Kind.VIEW and (
@@ -115,6 +171,8 @@ class Group:
             uses = self._patches_and_panels(node)
         elif node.op.kind is Kind.MATMUL:
             uses = self._product_operands(node)
+        elif isinstance(node.op, table.DynamicSlice):
+            uses = self._moved_slice(node, node.op)
         elif isinstance(node.op, table.Gather):
             uses = [self._gathered(node, node.op.axis), self._broadcast(node, node.inputs[1])]
         else:
@@ -156,6 +214,12 @@ class Group:
         positions = list(self.members[node].broadcast_from(source.shape).positions)
         positions[axis] = Affine.of(self.private_axes[node])
         return self.use(source, Index(tuple(positions)), f"{node.name} picks from all of it")
+
+    def _moved_slice(self, node: Node, op: table.DynamicSlice) -> list[Use]:
+        source = node.inputs[0]
+        self._add_shifts(node, op.axes, source.shape, node.shape)
+        index = self._shifted(through_slice(self.members[node], op.starts, op.steps), node, op.axes)
+        return [self.use(source, index, f"{node.name} may read any of it"), *self.shifts[node].values()]
 
     def _product_operands(self, node: Node) -> list[Use]:
         left, right = node.inputs

@@ -3,7 +3,7 @@
 from geruntime.compiler.buffers import Buffers
 from geruntime.compiler.groups import Group, Store, Use
 from geruntime.compiler.indexing import Affine, Index, combine
-from geruntime.compiler.loop_ir import NO_OPERAND, Access, LoopInstruction, LoopIR
+from geruntime.compiler.loop_ir import NO_OPERAND, Access, LoopInstruction, LoopIR, Shift
 from geruntime.compiler.program import Buffer, KernelInstruction, Operand, Space
 from geruntime.graph import dims, table
 from geruntime.graph.ir import Node
@@ -59,7 +59,7 @@ class _KernelWriter:
             group.overwrites,
             ir=ir,
             value_nodes=tuple(self._value_nodes),
-            in_place=_in_place_pairs(ir, operands),
+            in_place=() if group.overwrites else _in_place_pairs(ir, operands),
         )
 
     def _add(self, inst: LoopInstruction, node: Node) -> int:
@@ -77,7 +77,20 @@ class _KernelWriter:
     ) -> Access:
         operand = Operand(buffer, address.offset * buffer.node.dtype.itemsize, is_output)
         number = self._operands.setdefault(operand, len(self._operands))
-        return Access(number, self._strides(address), dict(address.terms).get(private, 0))
+        strides = dict(address.terms)
+        shifts = tuple(
+            Shift(self._position(use), self._group.loops.extents[axis], strides[axis])
+            for positions in self._group.shifts.values()
+            for axis, use in positions.items()
+            if axis in strides
+        )
+        return Access(number, self._strides(address), strides.get(private, 0), shifts)
+
+    def _position(self, use: Use) -> int:
+        """Return the operand that points at a position. No sweep needs the load, which only declares it."""
+        access = self._reading(use)
+        self._add(LoopInstruction(Kind.LOAD, use.source.dtype, accesses=(access,)), use.source)
+        return access.operand
 
     def _address(self, node: Node, index: Index) -> Affine:
         buffer = self._buffers[node]
@@ -118,6 +131,8 @@ class _KernelWriter:
             return LoopInstruction(
                 Kind.MATMUL, node.dtype, node.op, (), accesses, node.inputs[1].shape[2], window
             )
+        if isinstance(node.op, table.DynamicSlice):
+            return LoopInstruction(Kind.ELEMENTWISE, node.dtype, node.op, (self._value(uses[0]),))
         if node not in self._group.private_axes:
             return LoopInstruction(node.op.kind, node.dtype, node.op, tuple(map(self._value, uses)))
         private = self._group.private_axes[node]
@@ -153,7 +168,13 @@ def _in_place_pairs(ir: LoopIR, operands: tuple[Operand, ...]) -> tuple[tuple[Bu
         for access in inst.accesses:
             if access.operand != NO_OPERAND:
                 operand = operands[access.operand]
-                walk = (operand.offset, access.strides, inst.dtype.itemsize, operand.buffer.nbytes)
+                walk = (
+                    operand.offset,
+                    access.strides,
+                    access.shifts,
+                    inst.dtype.itemsize,
+                    operand.buffer.nbytes,
+                )
                 # Any other walk equals none.
                 walks.setdefault(operand.buffer, set()).add(walk if is_elementwise else (object(),))
     written = [

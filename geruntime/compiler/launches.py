@@ -49,8 +49,8 @@ class Launch:
 
     @property
     def is_commit(self) -> bool:
-        """Whether it gives a variable its new value."""
-        return any(buffer.space is Space.VARIABLE for buffer in self.instructions[0].writes)
+        """Whether it writes to an input or a variable."""
+        return self.instructions[0].is_commit
 
     def _shared(self, buffers: list[Buffer]) -> list[Buffer]:
         if not self.private:
@@ -158,7 +158,7 @@ class _Slicer:
                 is_proportional = lead * extents[0] * inst.dtype.itemsize == self._sizes(
                     operand.buffer.nbytes
                 )
-                stays[operand.buffer] &= is_proportional and first + reach < lead
+                stays[operand.buffer] &= is_proportional and first + reach < lead and not access.shifts
         return stays
 
 

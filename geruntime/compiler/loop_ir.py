@@ -17,6 +17,16 @@ NO_OPERAND = -1
 
 
 @dataclass(frozen=True, slots=True)
+class Shift:
+    """A part of an address that is known only as the kernel runs: a position, times a stride."""
+
+    # The operand that points at the position, which picks one of `count` places.
+    operand: int
+    count: Dim
+    stride: Dim
+
+
+@dataclass(frozen=True, slots=True)
 class Access:
     """How a kernel walks one of its operands."""
 
@@ -25,6 +35,7 @@ class Access:
     strides: Shape
     # For the axis that a gather picks along or a matrix product sums over.
     private_stride: Dim = 0
+    shifts: tuple[Shift, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

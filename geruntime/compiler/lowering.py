@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from geruntime.compiler.buffers import Buffers, new_buffer
-from geruntime.compiler.fusion import dense_source, fuse
+from geruntime.compiler.fusion import fuse
 from geruntime.compiler.groups import Group
+from geruntime.compiler.in_place import plan_writes
 from geruntime.compiler.kernel_writer import write_kernel
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.options import Options
@@ -19,10 +20,10 @@ def lower(
     graph: Graph, supports: Callable[[Node], bool], options: Options, patterns: Sequence[Pattern] = ()
 ) -> Program:
     """Return the program for a graph that the passes have finished with, and for inputs with such strides."""
-    buffers = Buffers("pack_weights" not in options.disabled)
     strided = strided_buffers(graph, patterns)
+    writes = plan_writes(behind_views(graph, strided), enabled="in_place" not in options.disabled)
+    graph, buffers = writes.graph, Buffers(writes, "pack_weights" not in options.disabled)
     buffers.of_node |= strided
-    graph = behind_views(graph, strided)
     copies: list[Instruction] = []
 
     def copy(node: Node, source: Buffer, destination: Buffer) -> Instruction:
@@ -32,22 +33,25 @@ def lower(
     outputs = []
     for node in graph.outputs.values():
         outputs.append(new_buffer(node, Space.OUTPUT))
-        source = dense_source(node)
+        source = writes.home(node)
         if source.op.kind is Kind.LOAD or source in buffers.of_node:
             copies.append(copy(node, buffers[source], outputs[-1]))
         else:
             buffers.of_node[source] = outputs[-1]
 
-    # Variables change last and by plain copies, so that a run that fails leaves them as they were.
+    # A variable that is not written in place changes last and by a plain copy, so that
+    # a run that fails leaves it as it was.
     commits = []
     for variable, value in graph.updates.items():
         new = buffers[value]
+        if new is buffers[variable]:  # written in place
+            continue
         if new.space is Space.VARIABLE:
             new = new_buffer(value, Space.ARENA)
             copies.append(copy(value, buffers[value], new))
         commits.append(copy(variable, new, buffers[variable]))
 
-    fusion = fuse(graph, supports, enabled="fusion" not in options.disabled)
+    fusion = fuse(writes, supports, enabled="fusion" not in options.disabled)
     instructions: list[Instruction] = []
     # Equal loop IRs become one object, which is quick to look up for each new shape.
     irs: dict[LoopIR, LoopIR] = {}
@@ -61,7 +65,14 @@ def lower(
                 *(Operand(buffers[source]) for source in item.inputs),
                 Operand(buffers[item], is_output=True),
             )
-            instructions.append(ReferenceInstruction(item, operands))
+            instructions.append(ReferenceInstruction(item, operands, overwrites=item in writes.homes))
     inputs = [buffers[node] for node in graph.inputs.values()]
     variables = [buffers[node] for node in graph.nodes if isinstance(node.op, table.Variable)]
-    return Program(graph, [*instructions, *copies, *commits], inputs, outputs, variables, fusion.refusals)
+    return Program(
+        graph,
+        [*instructions, *copies, *commits],
+        inputs,
+        outputs,
+        variables,
+        fusion.refusals | writes.refusals,
+    )

@@ -8,6 +8,7 @@ from geruntime.compiler.channel_blocks import block_channels
 from geruntime.compiler.constants import chain_value, viewed_constant
 from geruntime.compiler.convolutions import expand_depthwise, fold_batch_norm
 from geruntime.compiler.dead_code import dead_code
+from geruntime.compiler.updates import collapse_updates
 from geruntime.core.dtypes import FLOAT32
 from geruntime.graph import composites, dims, table
 from geruntime.graph.builder import Builder
@@ -55,13 +56,13 @@ def fold_constants(b: Builder, node: Node) -> Node | None:
 
 
 def collapse_views(b: Builder, node: Node) -> Node | None:
-    """Turn two reshapes, or two transposes, into one."""
+    """Turn two reshapes, or two transposes, into one, and a write through a view into a direct one."""
     match node:
         case Node(table.Reshape(shape), [Node(table.Reshape(), [x])]):
             return b.reshape(x, shape)
         case Node(table.Transpose(later), [Node(table.Transpose(earlier), [x])]):
             return b.transpose(x, [earlier[axis] for axis in later])
-    return None
+    return collapse_updates(b, node)
 
 
 def small_powers(b: Builder, node: Node) -> Node | None:

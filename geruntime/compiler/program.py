@@ -62,6 +62,11 @@ class Instruction:
         """The buffers that it writes."""
         return [operand.buffer for operand in self.operands if operand.is_output]
 
+    @property
+    def is_commit(self) -> bool:
+        """Whether it writes to an input or a variable, which happens only once nothing can fail any more."""
+        return any(buffer.space in (Space.INPUT, Space.VARIABLE) for buffer in self.writes)
+
 
 @dataclass(eq=False, slots=True)
 class ReferenceInstruction(Instruction):
@@ -89,4 +94,5 @@ class Program:
     inputs: list[Buffer]
     outputs: list[Buffer]
     variables: list[Buffer]
+    # Why a node is not fused, or not written in place.
     refusals: dict[Node, str] = field(default_factory=dict)

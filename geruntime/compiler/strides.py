@@ -61,18 +61,43 @@ def strided_buffers(graph: Graph, patterns: Sequence[Pattern]) -> dict[Node, Buf
 
 
 def behind_views(graph: Graph, strided: Container[Node]) -> Graph:
-    """Put a view that changes nothing between each strided input and its readers.
+    """Put a view that changes nothing between each strided input and its readers, and likewise its updated values.
 
-    Kernels fold it away. Whoever needs dense memory, as a reshape across axes may, gets the view stored.
+    Kernels fold it away. Whoever needs dense memory, as a reshape across axes may, gets the view stored. An update
+    reaches behind it, so that it can be written in place.
     """
+    # For each such view, the input whose memory it may show.
+    owners: dict[Node, Node] = {}
 
     def view(b: Rewriter, node: Node) -> Node | None:
-        if b.original not in strided:
+        if node in strided:
+            owner = node
+            b.nodes.append(node)
+        elif isinstance(node.op, table.Update) and (old := node.inputs[0]) in owners:
+            owner, node = owners[old], b.add(node.op, old.inputs[0], *node.inputs[1:])
+            node.name = b.original.name
+        else:
             return None
-        b.nodes.append(node)
-        return b.add(table.Broadcast(node.shape), node)
+        shown = b.add(table.Broadcast(node.shape), node)
+        owners[shown] = owner
+        return shown
 
-    return replace(rewrite(graph, view), inputs=graph.inputs) if strided else graph
+    if not strided:
+        return graph
+    viewed = rewrite(graph, view)
+    updates = {
+        target: value.inputs[0] if owners.get(value) is target else value
+        for target, value in zip(graph.updates, viewed.updates.values(), strict=True)
+    }
+    read = {*viewed.outputs.values(), *updates.values(), *(x for node in viewed.nodes for x in node.inputs)}
+    unread = owners.keys() - read  # which would be stored, as dead code that was asked to stay
+    return replace(
+        viewed,
+        nodes=tuple(node for node in viewed.nodes if node not in unread),
+        inputs=graph.inputs,
+        updates=updates,
+        aliases={name: node.inputs[0] if node in unread else node for name, node in viewed.aliases.items()},
+    )
 
 
 def _buffer(node: Node, slot: int, pattern: Sequence[int | Stride]) -> Buffer:

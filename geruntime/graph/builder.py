@@ -10,6 +10,7 @@ from geruntime.core.errors import GeError, GeTypeError, GeValueError
 from geruntime.graph import dims, table
 from geruntime.graph.checks import Checks
 from geruntime.graph.dims import Dim, Shape
+from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Graph, Node, Origin, Requirement
 from geruntime.graph.limits import MAX_NODES, LimitError, shape_violation
 from geruntime.graph.op import Ints, Op
@@ -170,6 +171,42 @@ class Builder(Checks):
             return part
         return self.add(table.UpdateSlice(place.starts, place.steps), x, part)
 
+    def dynamic_slice(self, x: Node, starts: Sequence[Dim | Node], steps: Ints, shape: Shape) -> Node:
+        """Take a slice, some of whose starts are 0-d integers. Each is an index among the places that fit."""
+        place, axes, positions = self._placed(x, starts, steps, shape)
+        if not axes:
+            return self.slice(x, place.starts, place.steps, shape)
+        return self.add(table.DynamicSlice(shape, place.starts, place.steps, axes), x, *positions)
+
+    def dynamic_update_slice(self, x: Node, part: Node, starts: Sequence[Dim | Node], steps: Ints) -> Node:
+        """Give x with `part` in place of what `dynamic_slice` would take."""
+        place, axes, positions = self._placed(x, starts, steps, part.shape)
+        if not axes:
+            return self.update_slice(x, part, place.starts, place.steps)
+        return self.add(table.DynamicUpdateSlice(place.starts, place.steps, axes), x, part, *positions)
+
+    def _placed(
+        self, x: Node, starts: Sequence[Dim | Node], steps: Ints, shape: Shape
+    ) -> tuple[table.Slice, Ints, list[Node]]:
+        """Return the fixed part of a slice, the axes that it moves along, and its checked positions on those."""
+        place = table.Slice.plain(shape, tuple(0 if isinstance(at, Node) else at for at in starts), steps)
+        place.infer(self, x)
+        moved = {axis: self._indices(at) for axis, at in enumerate(starts) if isinstance(at, Node)}
+        for axis, position in moved.items():
+            self.check_indices(position, table.require_places(self, x.shape, shape, axis))
+        return place, tuple(moved), list(moved.values())
+
+    def _indices(self, x: Node) -> Node:
+        if x.dtype.kind not in "iu":
+            self.fail(f"indices must be integers, not {x.dtype}", GeTypeError)
+        return self.cast(x, INT64)
+
+    def check_indices(self, indices: Node, size: Dim, fault: Fault = Fault.INDEX) -> None:
+        """Have every run fail in which these int64 values are not all indices into an axis of `size`."""
+        indices = self.reshape(indices, indices.shape or (1,))
+        axis = self.broadcast_to(self.scalar(False, BOOL), (size, *[1] * (indices.rank - 1)))
+        self.add(table.Check(0, fault), axis, indices)
+
     def concat(self, parts: Sequence[Node], axis: int) -> Node:
         """Join values of one dtype along `axis`."""
         if not parts:
@@ -188,15 +225,14 @@ class Builder(Checks):
 
     def gather(self, x: Node, indices: Node, axis: int) -> Node:
         """Pick along `axis` as np.take_along_axis does: the ranks are equal, and other axes broadcast."""
-        if indices.dtype.kind not in "iu":
-            self.fail(f"indices must be integers, not {indices.dtype}", GeTypeError)
+        indices = self._indices(indices)
         self.require(
             indices.rank, [x.rank], "indices of shape {} lack the rank of {}", indices.shape, x.shape
         )
         axis = self.axis(axis, x.rank)
         shape = self.broadcast_shapes((*x.shape[:axis], 1, *x.shape[axis + 1 :]), indices.shape)
         x = self._aligned(x, (*shape[:axis], x.shape[axis], *shape[axis + 1 :]))
-        return self.add(table.Gather(axis), x, self._aligned(self.cast(indices, INT64), shape))
+        return self.add(table.Gather(axis), x, self._aligned(indices, shape))
 
     def reduce(self, op: type[table.Reduce], x: Node, axes: Sequence[int]) -> Node:
         """Reduce `axes` to size 1 with Sum, Prod, Max or Min. Empty axes give the op's identity."""

@@ -9,7 +9,7 @@ from itertools import groupby
 from geruntime.core.errors import GeValueError, did_you_mean
 from geruntime.graph.ir import Graph, Node, Origin
 from geruntime.graph.op import Kind
-from geruntime.graph.table import Size
+from geruntime.graph.table import Reshape, Size
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -64,6 +64,13 @@ def _runs(graph: Graph) -> Iterator[tuple[Node, ...]]:
         ):  # reading x.shape is no call, and trails the one before it
             sizes.append(run.pop())
         yield from (tuple(nodes) for nodes in (run, sizes[::-1]) if nodes)
+
+
+def dense_source(node: Node) -> Node:
+    """Return the value whose memory `node` shares: a reshape of dense memory is that memory."""
+    while isinstance(node.op, Reshape):
+        node = node.inputs[0]
+    return node
 
 
 def view_chain(node: Node) -> list[Node]:

@@ -45,7 +45,7 @@ def verify_interface(graph: Graph, symbols: Set[str]) -> None:
         raise UnsoundGraphError("a dimension does not follow from the inputs' shapes")
     for target, value in graph.updates.items():
         is_alike = (target.dtype, target.shape) == (value.dtype, value.shape)
-        if not is_alike or not isinstance(target.op, table.Variable):
+        if not is_alike or not isinstance(target.op, table.Variable | table.Input):
             raise UnsoundGraphError(f"{value.name} cannot be assigned to {target.name}")
 
 

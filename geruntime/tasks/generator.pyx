@@ -97,7 +97,7 @@ cdef class TaskGenerator:
                 spec.type, spec.kernel = GE_KERNEL, functions[self._sources[instruction.ir].symbol]
             elif not isinstance(instruction, ReferenceInstruction):
                 spec.type, nbytes = GE_COPY, instruction.reads[0].nbytes
-            spec.is_commit = any([buffer.space is Space.VARIABLE for buffer in instruction.writes])
+            spec.is_commit = instruction.is_commit
             spec.nbytes_dim = position_in(self._dims, nbytes)
             spec.first_operand, spec.operand_count = row, len(instruction.operands)
             for operand in instruction.operands:

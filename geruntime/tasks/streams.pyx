@@ -70,13 +70,17 @@ cdef list dependencies(launches):
     """List for each launch the earlier ones that must have finished."""
     writers, readers = defaultdict(list), defaultdict(list)
     cdef list needs = []
+    cdef int last_commit = 0
     for number, launch in enumerate(launches):
         reads, writes = launch.reads, launch.writes
         own = {writer for buffer in reads for writer in writers[buffer]}
         if launch.instructions[0].overwrites:
             own.update([other for buffer in writes for other in writers[buffer] + readers[buffer]])
-            # A variable changes only when nothing can fail any more.
-            own.update(range(number) if launch.is_commit else ())
+            for buffer in writes:  # whoever waits for this launch has waited for those
+                writers[buffer], readers[buffer] = [], []
+            if launch.is_commit:  # an input or a variable changes only when nothing can fail any more
+                own.update(range(last_commit, number))
+                last_commit = number
         needs.append(own)
         for buffer in reads:
             readers[buffer].append(number)

@@ -13,7 +13,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from geruntime.core.dtypes import BOOL, INT64, as_dtype
+from geruntime.core.dtypes import INT64, as_dtype
 from geruntime.core.errors import UnsupportedError
 from geruntime.graph import table
 from geruntime.graph.builder import Builder
@@ -155,9 +155,7 @@ class Trace(Builder):
     def check(self, check: Check) -> None:
         """Have every run of the graph raise unless `check` holds. An op calls this before it writes anything."""
         self.checks.append(check)
-        indices = self.reshape(check.value, check.value.shape or (1,))
-        axis = self.broadcast_to(self.scalar(False, BOOL), (check.size, *[1] * (indices.rank - 1)))
-        self.add(table.Check(0, check.fault), axis, indices)
+        self.check_indices(check.value, check.size, check.fault)
 
     def forbid(self, condition: Node, fault: Fault) -> None:
         """Have every run raise in which any element of `condition` is true."""

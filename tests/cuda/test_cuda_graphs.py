@@ -8,8 +8,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import geruntime as ge
+from geruntime.core.dtypes import FLOAT32, INT64
 from geruntime.devices.cuda import tiling
 from geruntime.devices.cuda.dialect import emit_kernel, with_wide_indices
+from geruntime.graph.builder import Builder
 from geruntime.graph.reference import run_reference
 from tests.arena_checker import check_arena
 from tests.cuda.cuda_kernels import KERNELS, attention, everything, normal, softmax
@@ -17,6 +19,7 @@ from tests.cuda.user_expressions import all_of_tgmath
 from tests.onnx.onnx_support import assert_agrees, parse
 from tests.onnx.test_node_suite import SHARDS, cases, check_shard  # noqa: F401 (a fixture)
 from tests.programs import programs
+from tests.writing_graphs import writing_graph
 
 pytestmark = pytest.mark.usefixtures("gpu")
 EXAMPLES = int(os.environ.get("GERUNTIME_EXAMPLES", "15"))
@@ -57,6 +60,30 @@ def test_64_bit_indices(monkeypatch, name):
     monkeypatch.setattr(tiling, "NARROW_LIMIT", 0)
     ((function, arrays, used),) = [kernel[1:] for kernel in KERNELS if kernel[0] == name]
     assert check_kernel(function, arrays) >= used
+
+
+@pytest.mark.parametrize("seed", range(1, EXAMPLES // 3))
+def test_random_writes_do_what_numpys_do(seed):
+    case = writing_graph(seed)
+    model = ge.compile(case.graph, device="cuda", streams=1 + seed % 2)
+    case.check(model)
+    check_arena(model.plan(case.feeds))
+
+
+def test_a_run_that_fails_has_written_nothing():
+    b = Builder()
+    z, at = b.input("z", FLOAT32, (5,)), b.input("at", INT64, ())
+    one = b.constant(np.ones(1, np.float32))
+    b.updates[z] = b.dynamic_update_slice(b.update_slice(z, one, (0,), (1,)), one, (at,), (1,))
+    model = ge.compile(b.finish({}), device="cuda")
+    array, five, last = (
+        ge.tensor(x).to("cuda") for x in (np.zeros(5, np.float32), np.int64(5), np.int64(-1))
+    )
+    with pytest.raises(IndexError):
+        model(array, five)
+    assert array.numpy().tolist() == [0, 0, 0, 0, 0]
+    model(array, last)
+    assert array.numpy().tolist() == [1, 0, 0, 0, 1]
 
 
 @settings(max_examples=EXAMPLES, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))

@@ -87,6 +87,8 @@ def test_that_file_has_every_op_with_parameters():
     assert {name for name, op in OPS.items() if op.kind is not Kind.ELEMENTWISE} - saved == {
         "blocked_conv",  # only passes make it
         "check",  # since version 2
+        "dynamic_slice",
+        "dynamic_update_slice",
     }
 
 

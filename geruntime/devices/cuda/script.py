@@ -138,4 +138,4 @@ def _may_fault(task: Task) -> bool:
 
 
 def _is_commit(task: Task) -> bool:
-    return isinstance(task, CopyTask) and any(task.output_is_var)
+    return isinstance(task, InstructionTask) and task.instruction.is_commit

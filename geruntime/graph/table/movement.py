@@ -7,9 +7,8 @@ from geruntime.core.errors import GeTypeError
 from geruntime.graph.checks import Checks, Value
 from geruntime.graph.dims import NO_SIZES, Shape, Sizes
 from geruntime.graph.faults import Fault
-from geruntime.graph.op import Ints, Kind, Op, Type, row
+from geruntime.graph.op import Kind, Op, Type, row
 from geruntime.graph.reference_ops import ANY_KIND, Array
-from geruntime.graph.table.views import Slice
 
 
 def _with_size(shape: Shape, axis: int, size: int) -> Shape:
@@ -34,30 +33,6 @@ class Concat(Op):
 
     def reference(self, sizes: Sizes, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
-
-
-@row("update_slice", Kind.STORE)
-class UpdateSlice(Op):
-    """The first input, with the second in place of the slice of that shape at `starts`."""
-
-    starts: Shape
-    steps: Ints
-
-    def slice(self, shape: Shape) -> Slice:
-        """Return the slice that a part of `shape` replaces."""
-        return Slice(shape, self.starts, self.steps)
-
-    def infer(self, check: Checks, x: Value, part: Value) -> Type:
-        self.slice(part.shape).infer(check, x)
-        return check.common_dtype(self.name, ANY_KIND, x, part), x.shape
-
-    def check_bounds(self, check: Checks, x: Value, part: Value) -> None:
-        self.slice(part.shape).check_bounds(check, x)
-
-    def reference(self, sizes: Sizes, x: Array, part: Array) -> Array:
-        result = x.copy()
-        self.slice(part.shape).reference(sizes, result)[...] = part
-        return result
 
 
 @row("gather", Kind.GATHER)
