@@ -104,7 +104,7 @@ def test_a_view_that_has_to_be_converted_is_not_made_dense_either():
         np.broadcast_to(x, HUGE.shape) for x in (row.astype("i4")[::-2], row.astype(">f8")[::2], fields["f1"])
     ]
     views += [sliding_window_view(x[1:], 100_000)[::-1] for x in (unaligned, row.astype("f4"))]
-    views += [ge.tensor(views[0]), sliding_window_view((row[1:] % 7).astype(float8_e5m2), 100_000)]
+    views += [ge.tensor(views[0]), sliding_window_view((row[1:] % 7).astype("u1"), 100_000).view(float8_e5m2)]
     for view in views:
         b = np.asarray(view)
         np.testing.assert_array_equal(model(view), b[7].astype("f8") + b[:, 3].astype("f8"))
