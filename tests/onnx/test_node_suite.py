@@ -40,9 +40,6 @@ REFUSED_CORE_CASES = {
     "test_training_dropout_default_mask",
     "test_training_dropout_mask",
 }
-# Their tolerance is about one float16 ulp, and their expected values were rounded after each step of the softmax,
-# which leaves them further from the exact result than ours. ONNX Runtime misses the first too.
-OUTSIDE_TOLERANCE = ("test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded")
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +70,7 @@ def results(case, device="CPU"):
 
 def cases_in(cases, shard):
     # Neighbours share kernels, so a shard is a run of names.
-    names = sorted(cases.keys() - set(OUTSIDE_TOLERANCE))
+    names = sorted(cases)
     plain = np.array_split([name for name in names if "_expanded" not in name], PLAIN_SHARDS)
     expanded = np.array_split([name for name in names if "_expanded" in name], SHARDS - PLAIN_SHARDS)
     return map(cases.get, [*plain, *expanded][shard])
@@ -116,32 +113,7 @@ def test_each_case_passes_or_is_refused(cases, shard):
 
 def test_the_core_cases_are_most_of_the_suite(cases):
     core = {name for name, case in cases.items() if is_core(case)}
-    assert len(core - REFUSED_CORE_CASES - set(OUTSIDE_TOLERANCE)) >= 1100
-
-
-@pytest.mark.xfail(raises=AssertionError, reason="misses the suite's own tolerance")
-@pytest.mark.parametrize("name", OUTSIDE_TOLERANCE)
-def test_the_cases_outside_tolerance(cases, name):
-    for outputs, expected in results(cases[name]):
-        Runner.assert_similar_outputs(expected, outputs, rtol=cases[name].rtol, atol=cases[name].atol)
-
-
-@pytest.mark.parametrize("name", OUTSIDE_TOLERANCE)
-def test_the_cases_outside_tolerance_differ_only_in_how_softmax_rounds(cases, name):
-    def product(a, b):
-        return (a.astype(np.float64) @ b.astype(np.float64)).astype(np.float16)
-
-    def attention(softmax_dtype):
-        queries, keys, values = arrays(cases[name].data_sets[0][0])
-        scale = np.float16(queries.shape[-1] ** -0.25)
-        scores = product(queries * scale, keys.swapaxes(-1, -2) * scale).astype(softmax_dtype)
-        scores[..., ~np.tri(*scores.shape[-2:], dtype=bool)] = -np.inf
-        powers = np.exp(scores - scores.max(-1, keepdims=True))
-        return product((powers / powers.sum(-1, keepdims=True)).astype(np.float16), values)
-
-    (((output,), (expected,)),) = results(cases[name])
-    np.testing.assert_array_equal(output, attention(np.float64), strict=True)
-    np.testing.assert_array_equal(expected, attention(np.float16), strict=True)
+    assert len(core - REFUSED_CORE_CASES) >= 1100
 
 
 def test_the_rest_of_the_backend_interface():

@@ -1,7 +1,6 @@
 """Padding, convolutions and pools."""
 
 import functools
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -239,11 +238,13 @@ def _overlap_add(b: OnnxBuilder, x: Node, taps: int, places: int, stride: int, d
     shape, starts, steps = list(x.shape), [0] * x.rank, [1] * x.rank
     shape[taps], shape[places] = stride, x.shape[places] + (count - 1) * dilation // stride
     steps[taps] = dilation
-    zeros, layers = composites.full(b, shape, 0, x.dtype), []
-    for _, (first, *others) in itertools.groupby(range(count), lambda tap: tap * dilation // stride):
+    zeros, layers, first = composites.full(b, shape, 0, x.dtype), [], 0
+    while first < count:  # The taps that share a quotient do not overlap, and are placed together.
         starts[places], starts[taps] = divmod(first * dilation, stride)
-        part = composites.span(b, x, taps, first, 1 + len(others))
+        together = min(ceil_div(stride - starts[taps], dilation), count - first)
+        part = composites.span(b, x, taps, first, together)
         layers.append(b.update_slice(zeros, part, tuple(starts), tuple(steps)))
+        first += together
     return functools.reduce(functools.partial(b.apply, "add"), layers)
 
 
