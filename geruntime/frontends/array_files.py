@@ -35,15 +35,16 @@ def read_feeds(arguments: Sequence[str], required: Sequence[str], optional: Sequ
     unnamed = []
     for name, path in map(name_and_file, arguments):
         arrays = _read(path)
-        if name is not None and len(arrays) != 1:
+        is_alone = len(arrays) == 1
+        if name is not None and not is_alone:
             raise GeValueError(f"{path} holds {len(arrays)} arrays, so it cannot be the input {name!r}")
+        own = _input_called(path.stem, [*required, *optional]) if is_alone else None
         for key, array in arrays.items():
-            if name is None and (key is None or (_UNNAMED.fullmatch(key) and key not in required)):
-                key = _input_called(path.stem, [*required, *optional]) if len(arrays) == 1 else None
-            if (key := name or key) is None:
+            is_unnamed = path.suffix.lower() == ".npy" or (_UNNAMED.fullmatch(key) and key not in required)
+            if (fed := name or (own if is_unnamed else key)) is None:
                 unnamed.append(array)
-            elif feeds.setdefault(key, array) is not array:
-                raise GeValueError(f"input {key!r} is given twice")
+            elif feeds.setdefault(fed, array) is not array:
+                raise GeValueError(f"input {fed!r} is given twice")
     remaining = [name for name in required if name not in feeds]
     if len(unnamed) > len(remaining):
         raise GeValueError(f"there are more files than inputs; the inputs are {list(required)}")
@@ -56,39 +57,28 @@ def _input_called(stem: str, names: Sequence[str]) -> str | None:
     return stem if stem in names else alike[0] if len(alike) == 1 else None
 
 
-def _read(path: Path) -> Mapping[str | None, Any]:
+def _read(path: Path) -> dict[str, Any]:
+    """Return a file's arrays by name. That of a .npy file is called as in an archive that holds it alone."""
     check_suffix(path)
     if path.suffix.lower() == ".safetensors":
-        return dict(load(path).items())
+        return load(path)
+    arrays, name = {}, path.stem
     with accessing(path, "read"), path.open("rb") as file:
         try:
             loaded = np.load(file, allow_pickle=False)
-            arrays = _members(loaded)
+            members = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else loaded
+            for name in members:
+                arrays[name] = members[name]
         except MemoryError as error:
             raise GeMemoryError(f"{path} is damaged, or too large: {error}") from None
-        except _PickledError as error:
-            raise GeValueError(f"{path} holds {error} as pickled objects, which are never loaded") from None
-        except Exception:  # NumPy passes on whatever its header's parser or a decompressor raises.
+        except Exception as error:  # NumPy passes on whatever its header's parser or a decompressor raises.
+            if str(error).startswith("Object arrays"):
+                pickled = f"it holds {name!r} as pickled objects, which are never loaded"
+                raise GeValueError(f"{path} is not a NumPy file of numbers: {pickled}") from None
             arrays = {}
     if not arrays:
         damaged = f"{path} is damaged, or is not a NumPy file of numbers"
         raise GeValueError(mistaken_file(path, "npy", "zip") or damaged)
-    return arrays
-
-
-class _PickledError(Exception):
-    pass
-
-
-def _members(archive: Any) -> dict[str | None, Any]:
-    if isinstance(archive, np.ndarray):
-        return {None: archive}
-    arrays: dict[str | None, Any] = {}
-    for name in archive:
-        try:
-            arrays[name] = archive[name]
-        except ValueError as error:
-            raise _PickledError(repr(name)) if "allow_pickle" in str(error) else error from None
     return arrays
 
 

@@ -19,7 +19,8 @@ from geruntime.frontends.progress_bar import ProgressBar
 from geruntime.frontends.system import devices_view, own_version
 from geruntime.graph.dims import Sizes, symbols_in
 from geruntime.graph.ir import Graph
-from geruntime.onnx import ImportedFamily, family_of, files_of, from_onnx
+from geruntime.onnx import family_of, files_of, from_onnx
+from geruntime.onnx.imported import ImportedFamily
 from geruntime.runtime.introspection import definition_of
 from geruntime.runtime.model import Model, compile
 from geruntime.views import render

@@ -19,6 +19,7 @@ from geruntime.graph.builder import Builder
 from geruntime.graph.dims import NO_SIZES, Atom, Dim, Shape
 from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Graph, Node, Origin
+from geruntime.graph.limits import MAX_NODES, LimitError
 from geruntime.graph.op import OPS, Ints, Op
 from geruntime.graph.reference_ops import Array
 from geruntime.graph.verifier import verify_interface
@@ -166,6 +167,8 @@ class _Reader(Builder):
         self._formulas: list[Dim] = []
 
     def graph(self) -> Graph:
+        if len(checked(self._record["nodes"], list)) > MAX_NODES:
+            raise LimitError(f"a graph has at most {MAX_NODES:,} nodes")
         for formula in checked(self._record.get("formulas", []), list):
             self._formulas.append(self._dim(formula))
         # First, so that a wrong shape gets the message that it got before the model was saved.

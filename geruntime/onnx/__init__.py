@@ -2,34 +2,20 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from geruntime.core.errors import GeRuntimeError
-from geruntime.graph import table
-from geruntime.graph.descriptions import DeclaredFamily
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.graph.reference_ops import Array
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-
-class ImportedFamily(DeclaredFamily):
-    """An ONNX model with a graph for whatever feeds ONNX Runtime takes."""
-
-    # The serialized model, in which the large weights are external data.
-    structure: bytes
-    # The inputs that an initializer stands for unless they are fed.
-    optional_names: list[str]
-
-    @abstractmethod
-    def weights(self) -> dict[str, Array]:
-        """Return that external data, by the tensors' names."""
+    from geruntime.onnx.imported import ImportedFamily
 
 
 def from_onnx(path_or_proto: str | PathLike[str] | bytes | BinaryIO | ModelProto) -> Graph | GraphFamily:
@@ -66,26 +52,9 @@ def family_of(graph: Graph) -> ImportedFamily | None:
     """Return the family of an imported graph, for the feeds that ONNX Runtime takes and the graph does not."""
     if not graph.onnx or find_spec("onnx") is None:
         return None
-    return family_from(graph.onnx, _Constants(graph))
+    from geruntime.onnx.imported import Constants
 
-
-class _Constants(Mapping[str, Array]):
-    """A graph's constants by name. Each is read when it is asked for, since that may unpack it."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._ops = {name: x.op for name, x in graph.aliases.items() if isinstance(x.op, table.Constant)}
-
-    def __getitem__(self, name: str) -> Array:
-        return self._ops[name].value
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._ops
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._ops)
-
-    def __len__(self) -> int:
-        return len(self._ops)
+    return family_from(graph.onnx, Constants(graph))
 
 
 def _require_onnx() -> None:

@@ -18,10 +18,10 @@ from geruntime.graph.feeds import as_array, bind_sizes, coerce_feeds, name_argum
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.graph.limits import FormulaLimitError
 from geruntime.graph.reference_ops import Array
-from geruntime.onnx import ImportedFamily
 from geruntime.onnx.files import read_model
 from geruntime.onnx.flat_model import FlatModel, declared_type
 from geruntime.onnx.folding import UndecidedError
+from geruntime.onnx.imported import ImportedFamily
 from geruntime.onnx.importer import build_graph
 
 # For how many kinds of feeds a family remembers the graph.

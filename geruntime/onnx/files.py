@@ -13,8 +13,8 @@ from geruntime.core.errors import GeTypeError, GeValueError
 from geruntime.core.file_access import accessing
 from geruntime.core.file_kinds import mistaken_data, mistaken_file
 from geruntime.graph.limits import LimitError
-from geruntime.onnx import hub
 from geruntime.onnx.functions import ONNX_ERRORS, all_nodes
+from geruntime.onnx.hub import HUB_PREFIX, download
 from geruntime.onnx.skeleton import read_skeleton
 from geruntime.onnx.tensors import locate
 
@@ -37,10 +37,10 @@ def read_model(given: str | PathLike[str] | bytes | BinaryIO | ModelProto) -> tu
         raise GeTypeError(
             f"expected a path, a ModelProto, or its bytes or binary file, got {type(given).__name__}"
         )
-    try:
-        return ModelProto.FromString(bytes(data)), []
-    except DecodeError:
-        raise GeValueError(mistaken_data(bytes(data), "onnx") or f"the data {_NO_MODEL}") from None
+    with suppress(DecodeError):
+        if (model := ModelProto.FromString(bytes(data))).HasField("graph") or not data:
+            return model, []
+    raise GeValueError(mistaken_data(bytes(data), "onnx") or f"the data {_NO_MODEL}")
 
 
 def model_files(name: str) -> list[Path]:
@@ -62,8 +62,8 @@ def _data_files(model: ModelProto) -> list[str]:
 
 
 def _read_file(given: str | PathLike[str]) -> tuple[ModelProto, Path]:
-    if isinstance(given, str) and given.startswith(hub.PREFIX):
-        given = hub.download(given, lambda path: _data_files(_read_file(path)[0]))
+    if isinstance(given, str) and given.startswith(HUB_PREFIX):
+        given = download(given, lambda path: _data_files(_read_file(path)[0]))
     model = ModelProto()
     with accessing(given, "read") as path:
         encoding = serialization.registry.get_format_from_file_extension(path.suffix.lower())
@@ -86,12 +86,17 @@ def _read_text(path: Path, encoding: str) -> ModelProto:
         if encoding == "onnxtxt":  # whose entry in the registry also warns that it is experimental
             return parser.parse_model(text)
         return serialization.registry.get(encoding).deserialize_proto(text, ModelProto())
-    except UnicodeDecodeError:
-        reason = "it is not in UTF-8"
     except _TEXT_ERRORS as error:
-        message = error.args[0] if error.args else error
-        reason = " ".join(
-            (message.decode(errors="replace") if isinstance(message, bytes) else str(message)).split()
-        )
-    complaint = f"{path} is not an ONNX model as {encoding}: {reason:.400}"
-    raise GeValueError(mistaken_file(path, "onnx text") or complaint)
+        complaint = f"{path} is not an ONNX model as {encoding}: {_reason(error)}"
+        raise GeValueError(mistaken_file(path, "onnx text") or complaint) from None
+
+
+def _reason(error: Exception) -> str:
+    """Return a parser's message in one line. It may quote the whole file, between the place and the cause."""
+    if isinstance(error, UnicodeDecodeError):
+        return "it is not in UTF-8"
+    message = error.args[0] if error.args else error
+    text = " ".join(
+        (message.decode(errors="replace") if isinstance(message, bytes) else str(message)).split()
+    )
+    return text if len(text) <= 400 else f"{text[:200]} ... {text[-200:]}"

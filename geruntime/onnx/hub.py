@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from geruntime.core.errors import GeRuntimeError, GeValueError
 
-PREFIX = "hf://"
+HUB_PREFIX = "hf://"
 
 
 def download(address: str, neighbours: Callable[[Path], Iterable[str]]) -> Path:
@@ -14,14 +14,14 @@ def download(address: str, neighbours: Callable[[Path], Iterable[str]]) -> Path:
         from huggingface_hub import hf_hub_download, parse_hf_uri
     except ImportError:
         raise GeRuntimeError(
-            f"{PREFIX} needs the Hugging Face client: pip install -U huggingface_hub"
+            f"{HUB_PREFIX} needs the Hugging Face client: pip install -U huggingface_hub"
         ) from None
     try:
         uri = parse_hf_uri(address)
     except ValueError as error:
-        raise GeValueError(f"expected {PREFIX}OWNER/REPOSITORY/FILE: {error}") from None
+        raise GeValueError(f"expected {HUB_PREFIX}OWNER/REPOSITORY/FILE: {error}") from None
     if not uri.is_repo or not uri.path_in_repo:
-        raise GeValueError(f"expected {PREFIX}OWNER/REPOSITORY/FILE, got {address!r}")
+        raise GeValueError(f"expected {HUB_PREFIX}OWNER/REPOSITORY/FILE, got {address!r}")
 
     def fetch(file: PurePosixPath, revision: str | None) -> Path:
         try:

@@ -21,7 +21,8 @@ from geruntime.core.tensor import Tensor, as_tensor, stored_bytes
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.graph.records import Record, checked, read_graph, write_graph
 from geruntime.graph.reference_ops import Array
-from geruntime.onnx import ImportedFamily, family_from
+from geruntime.onnx import family_from
+from geruntime.onnx.imported import ImportedFamily
 from geruntime.runtime.definition import Definition
 from geruntime.runtime.session import Session, variables_of
 from geruntime.runtime.tensor_files import load_with_metadata, save

@@ -89,7 +89,7 @@ def load_with_metadata(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor],
                         return _read(file, header)
         except (SafetensorError, _CorruptError) as error:
             damaged = f"{path} is truncated, corrupt or not a safetensors file: {error}"
-            raise GeValueError(mistaken_file(path, "safetensors") or damaged) from None
+            raise GeValueError(mistaken_file(named, "safetensors") or damaged) from None
 
 
 class _CorruptError(Exception):

@@ -169,3 +169,15 @@ def test_a_graph_deeper_than_pythons_stack(op, tmp_path):
     graph = ge.from_onnx(parse(f"(float[n, 3] v0) => (v1280) {{ {steps} }}"))
     for model in travels(graph, tmp_path / "model.ge"):
         np.testing.assert_array_equal(model(X.reshape(2, 3)), X.reshape(2, 3))
+
+
+def test_a_file_with_too_many_nodes_is_refused_before_any_is_built(tmp_path, monkeypatch):
+    model = parse("(float[n] x) => (y) { a = Neg(x)  b = Neg(a)  y = Neg(b) }")
+    onnx.save(model, tmp_path / "m.onnx")
+    ge.compile(ge.from_onnx(model)).save(tmp_path / "m.ge")
+    for module in ("onnx.functions", "graph.records"):
+        monkeypatch.setattr(f"geruntime.{module}.MAX_NODES", 2)
+    monkeypatch.delattr(builder.Builder, "add")
+    for load, name in ((ge.from_onnx, "m.onnx"), (ge.load_model, "m.ge")):
+        with pytest.raises(ge.GeError, match="2 nodes"):
+            load(tmp_path / name)
