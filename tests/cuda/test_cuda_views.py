@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import geruntime as ge
 from geruntime.runtime import binding
 from tests.plans import integers
+from tests.runtime.test_written_inputs import VIEWS, accumulating, check
 
 pytestmark = pytest.mark.usefixtures("gpu")
 W = integers(12, 20)
@@ -54,3 +55,14 @@ def test_only_the_cover_of_a_host_view_is_uploaded(view, elements, uploads):
     model = ge.compile(ge.trace(lambda b: b[7, :300] + 1, view), device="cuda")
     np.testing.assert_array_equal(model(view), view[7, :300] + 1)
     assert uploads == [4 * elements]
+
+
+@pytest.mark.parametrize("target", ["reversed", "transposed", "even"])
+def test_a_written_view_is_written_on_the_host_and_on_the_gpu(target):
+    model, z_of, x_of = accumulating(device="cuda"), VIEWS[target], VIEWS["shifted"]
+    base = integers(240)
+    there = ge.tensor(base, device="cuda")
+    check(model, base, z_of, x_of)
+    for _ in range(2):
+        model(z_of(there), x_of(there))
+    np.testing.assert_array_equal(there.numpy(), base)
