@@ -12,6 +12,7 @@ from geruntime.tasks.definitions import Point, Region, TaskType
 from tests.arena_checker import check_arena
 from tests.plans import checked_plan, layer_norm, normal, softmax
 from tests.processes import run_script
+from tests.sanitizers import IS_SANITIZED
 
 W = normal(24, 24) / 5
 
@@ -118,6 +119,7 @@ def test_generation_on_the_pool_gives_the_same_tasks_and_results(monkeypatch, se
     assert (lists[0], results[0]) == (lists[1], results[1])
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="the fences are worked out from the tasks")
 def test_a_call_makes_no_task_objects(monkeypatch):
     monkeypatch.setattr(task_def, "KernelTask", None)
     monkeypatch.setattr(task_def, "Address", None)
