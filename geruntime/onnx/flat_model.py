@@ -32,7 +32,7 @@ from geruntime.graph.reference_ops import Array
 from geruntime.onnx.coverage import default_attributes, node_name, standard_opset
 from geruntime.onnx.ops import RULES
 from geruntime.onnx.rules import Rule
-from geruntime.onnx.structure import SCOPES_KEY, structure_of
+from geruntime.onnx.structure import SCOPES_KEY, optional_inputs, structure_of
 from geruntime.onnx.tensors import dtype_of, read_tensor
 
 # A dtype, and a shape unless even the rank is open.
@@ -83,12 +83,7 @@ class FlatModel:
         self.outputs = _outputs(graph)
         stored = {tensor.name for tensor in graph.initializer}
         self.inputs = {entry.name: declared_type(entry) for entry in graph.input if entry.name not in stored}
-        # An initializer is then a default. Before IR version 4, every weight had to be listed as an input.
-        self.optional_inputs = {
-            entry.name: declared_type(entry)
-            for entry in graph.input
-            if entry.name in stored and model.ir_version >= 4 and entry.type.tensor_type.elem_type
-        }
+        self.optional_inputs = {entry.name: declared_type(entry) for entry in optional_inputs(model)}
         self.nodes = list(_nodes(model, self.opset, folders))
         self.deciding_inputs = self._find_deciding_inputs()
         self.large_names = list(apart)

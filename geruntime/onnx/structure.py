@@ -6,12 +6,13 @@ from collections.abc import Iterable, MutableSequence
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from geruntime.core.errors import GeValueError, UnsupportedError
 from geruntime.graph.ir import Origin
 from geruntime.onnx.coverage import in_supported_ops, node_name
 from geruntime.onnx.functions import STANDARD_DOMAINS, all_nodes, check_node_count, inlined
+from geruntime.onnx.tensors import has_dtype
 
 SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 # Shapes and axes stay inside, where ONNX's type inference looks for them.
@@ -41,7 +42,8 @@ def structure_of(model: ModelProto) -> tuple[ModelProto, dict[str, TensorProto]]
             graph=graph,
         )
     )
-    _keep_needed(structure.graph, sparse=[tensor.values.name for tensor in given.sparse_initializer])
+    sparse = [tensor.values.name for tensor in given.sparse_initializer]
+    _keep_needed(structure.graph, sparse, optional={entry.name for entry in optional_inputs(structure)})
     _lift_constants(structure.graph, apart)
     for node in structure.graph.node:
         _strip(node)
@@ -49,6 +51,12 @@ def structure_of(model: ModelProto) -> tuple[ModelProto, dict[str, TensorProto]]
     structure.graph.ClearField("value_info")
     structure.ClearField("functions")
     return structure, {x.name: apart[x.name] for x in structure.graph.initializer if x.name in apart}
+
+
+def optional_inputs(model: ModelProto) -> list[ValueInfoProto]:
+    """Return the inputs for which an initializer is a default. Before IR version 4, every weight was listed so."""
+    stored = {tensor.name for tensor in model.graph.initializer} if model.ir_version >= 4 else ()
+    return [x for x in model.graph.input if x.name in stored and has_dtype(x.type.tensor_type.elem_type)]
 
 
 def _check_text(model: ModelProto) -> None:
@@ -107,7 +115,7 @@ def _refill(field: MutableSequence[Item], items: list[Item]) -> None:
     field.extend(items)
 
 
-def _keep_needed(graph: GraphProto, sparse: Iterable[str]) -> None:
+def _keep_needed(graph: GraphProto, sparse: Iterable[str], optional: set[str]) -> None:
     """Leave only the nodes and the initializers that an output needs, each node after those that it reads."""
     nodes, stored = list(graph.node), {tensor.name for tensor in graph.initializer}
     sources = {"", *stored, *sparse, *(entry.name for entry in graph.input)}
@@ -126,7 +134,7 @@ def _keep_needed(graph: GraphProto, sparse: Iterable[str]) -> None:
             reads = [x for inner in all_nodes([node]) for x in inner.input]
             waits[givers[name]] = {givers[x] for x in reads if x in givers}
             needed += reads
-    used = set(needed)
+    used = optional.union(needed)
     if used.intersection(sparse):
         raise UnsupportedError("sparse initializers are not supported")
     _refill(graph.node, _in_order(nodes, waits))

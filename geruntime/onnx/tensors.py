@@ -25,6 +25,11 @@ _DTYPES = {
 }
 
 
+def has_dtype(code: int) -> bool:
+    """Tell whether `dtype_of` knows this code."""
+    return _TYPE_NAMES.get(code) in _DTYPES
+
+
 def dtype_of(code: int, owner: object) -> DType:
     """Return the dtype with this ONNX code. `owner` is what an error names."""
     name = _TYPE_NAMES.get(code, str(code))

@@ -69,6 +69,10 @@ def test_so_may_it_after_saving_and_pickling(tmp_path):
     assert ge.compare(model, {"x": x, "w": W * 1e5}).error == np.inf
 
 
+def test_so_may_one_that_nothing_reads():
+    assert_agrees(parse("(float[2] x, float[4, 30] w) => (y) { y = Neg(x) }", w=W), {"x": normal(2), "w": W})
+
+
 def test_before_ir_version_4_it_may_not():
     model = with_defaults()
     model.ir_version = 3
