@@ -24,7 +24,7 @@ _LATE = {
     "compare": "geruntime.analysis.compare",
     "Model": "geruntime.runtime.model",
     "compile": "geruntime.runtime.model",
-    "jit": "geruntime.runtime.model",
+    "jit": "geruntime.capture.jit",
     "Plan": "geruntime.runtime.plan",
     "Session": "geruntime.runtime.session",
     "Variable": "geruntime.runtime.session",
@@ -39,7 +39,8 @@ _LATE = {
 
 if TYPE_CHECKING:
     from geruntime.analysis.compare import compare
-    from geruntime.runtime.model import Model, compile, jit, load_model
+    from geruntime.capture.jit import jit
+    from geruntime.runtime.model import Model, compile, load_model
     from geruntime.runtime.plan import Plan
     from geruntime.runtime.session import Session, Variable
     from geruntime.runtime.tensor_files import load, save

@@ -13,9 +13,9 @@ from IPython.core.magic import Magics, line_magic, magics_class, needs_local_sco
 
 import geruntime as ge
 from geruntime.analysis.profile import Profile
+from geruntime.capture.jit import JitFunction, required_names
 from geruntime.frontends.system import devices_view
 from geruntime.runtime.introspection import definition_of, example_feeds_of, last_plan_of, peek_plan
-from geruntime.tracing.functions import TracedFunction
 from geruntime.views import render
 from geruntime.views.code import code_html, code_text
 from geruntime.views.markup import Content, facts, panel
@@ -201,8 +201,8 @@ def _as_last_called(model: ge.Model, variables: Mapping[str, Any]) -> _Subject:
 
 def _named_inputs(model: ge.Model, variables: Mapping[str, Any]) -> dict[str, Any] | None:
     source = definition_of(model).source
-    if isinstance(source, TracedFunction):
-        names = source._required
+    if isinstance(model, JitFunction):
+        names = required_names(model)
     elif isinstance(source, ge.Graph):
         names = list(source.inputs)
     else:
@@ -212,6 +212,7 @@ def _named_inputs(model: ge.Model, variables: Mapping[str, Any]) -> dict[str, An
 
 def _fits(plan: ge.Plan | None, feeds: Mapping[str, Any]) -> bool:
     return plan is None or all(
-        name in feeds and getattr(feeds[name], "shape", ()) == plan.sizes.shape(node.shape)
+        getattr(feeds[name], "shape", ()) == plan.sizes.shape(node.shape)
         for name, node in plan.source.inputs.items()
+        if name in feeds
     )

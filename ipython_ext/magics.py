@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from traceback import walk_tb
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -20,7 +20,9 @@ from IPython.display import display
 
 import geruntime as ge
 from geruntime.analysis.profile import Profile
-from geruntime.capture import CellOptions, CellRun, run_cell
+from geruntime.capture.cells import run_cell
+from geruntime.capture.holders import is_users_file
+from geruntime.capture.records import CellOptions, CellRun
 from geruntime.tracing.trace import is_own_file
 from geruntime.views.card import Card
 from ipython_ext.display import explore, is_silenced
@@ -85,7 +87,7 @@ class NpuCellMagic(Magics):
 
         The cell means what it means without the magic. The notebook's arrays that it reads are the graph's inputs,
         and the arrays that it assigns land in the notebook. What cannot be traced goes on in NumPy, and is listed on
-        the card below the cell. A cell that fails changes no variable.
+        the card below the cell. A cell that fails or is stopped leaves what Python would leave.
         """
         try:
             arguments = parse_argstring(self.npu, re.sub(r",\s+", ",", line.partition("#")[0]))
@@ -102,25 +104,23 @@ class NpuCellMagic(Magics):
             run = run_cell(
                 source, self.shell.user_ns, filename=filename, options=_options(arguments), flags=flags
             )
-        except Exception as error:
+            self._show(run, arguments)
+        except (Exception, KeyboardInterrupt) as error:
             if isinstance(error, SyntaxError) and error.filename == filename:
                 raise CellSyntaxError(self.shell, error) from None
             self._hide_our_frames(error)
             raise
-        self._show(run, arguments)
         return None if is_silenced(source) else run.result
 
     def _cell_number(self) -> int:
         """Return the N of this cell's In[N]. IPython versions differ in when they advance the count."""
         return max(len(self.shell.history_manager.input_hist_raw) - 1, 0) if self.shell.history_manager else 0
 
-    def _hide_our_frames(self, error: Exception) -> None:
+    def _hide_our_frames(self, error: BaseException) -> None:
         """Have IPython show the traceback that the cell would have had without the magic."""
         traceback = None
-        for frame, line in reversed(list(walk_tb(error.__traceback__))):
-            filename = frame.f_code.co_filename
-            if not is_own_file(filename) and Path(filename).parent != Path(__file__).parent:
-                traceback = TracebackType(traceback, frame, frame.f_lasti, line)
+        for frame, line in reversed(_users_frames(error)):
+            traceback = TracebackType(traceback, frame, frame.f_lasti, line)
         error.__traceback__ = traceback
         formatter = self.shell.InteractiveTB
         if traceback:
@@ -147,6 +147,20 @@ class NpuCellMagic(Magics):
         return [option for option in self.npu.parser._option_string_actions if option.startswith("--")]
 
 
+def _users_frames(error: BaseException) -> list[tuple[FrameType, int]]:
+    """Return a traceback without our frames, and without those of the libraries that we were in."""
+    frames, is_ours = [], True
+    for frame, line in walk_tb(error.__traceback__):
+        filename = frame.f_code.co_filename
+        if is_own_file(filename) or Path(filename).parent == Path(__file__).parent:
+            is_ours = True
+        elif is_users_file(filename) and not filename.startswith("<string>"):
+            is_ours = False
+        if not is_ours:
+            frames.append((frame, line))
+    return frames
+
+
 def _card(run: CellRun, name: str | None, profile: Profile | None) -> Card:
     plans = [graph.plan for graph in run.graphs]
     has_run = any(graph.count for graph in run.graphs)
@@ -168,5 +182,6 @@ def _options(arguments: Namespace) -> CellOptions:
         outputs=arguments.outputs and tuple(arguments.outputs),
         strict=arguments.strict,
         run=not arguments.no_run,
-        compile={"device": arguments.device, "precision": arguments.precision},
+        device=arguments.device or "cpu",
+        precision=arguments.precision,
     )

@@ -11,6 +11,8 @@ from geruntime.devices import BACK_ENDS
 from geruntime.graph.verifier import UnsoundGraphError, verify, verify_interface
 from tests.lazy_device import LAZY
 
+pytest_plugins = ["tests.strictness"]
+
 LONGEST_FILES = {"test_jupyterlab", "test_manual", "test_node_suite", "test_tutorials"}
 
 

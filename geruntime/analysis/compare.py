@@ -13,6 +13,7 @@ import numpy as np
 
 from geruntime.analysis.compare_emulator import Emulator, Observation
 from geruntime.analysis.compare_search import Search
+from geruntime.capture.jit import JitFunction, graph_for
 from geruntime.compiler.precision import Precision, as_precision
 from geruntime.core.errors import GeIndexError, GeTypeError, GeValueError
 from geruntime.core.hooks import Displayable, hook
@@ -207,9 +208,7 @@ class _Bench:
     def __init__(self, source: Any, feeds: Any, precision: Precision, metric: Metric | None) -> None:
         self._precision, self._metric = precision, metric
         self._device = definition_of(source).device if isinstance(source, Model) else None
-        specialized = _specialize(
-            definition_of(source).source if isinstance(source, Model) else source, feeds
-        )
+        specialized = _specialize(source, feeds)
         emulators = {graph: Emulator(_without_updates(graph), precision) for graph, _ in specialized}
         models = {graph: self._compile(emulator.graph) for graph, emulator in emulators.items()}
         self._cases = [_Case(emulators[graph], one, _run(models[graph], one)) for graph, one in specialized]
@@ -266,11 +265,14 @@ class _Bench:
 
 def _specialize(source: Any, feeds: Any) -> list[tuple[Graph, Feeds]]:
     """Return each set of feeds with its graph."""
-    if not isinstance(source, Graph | GraphFamily):
+    if not isinstance(source, Graph | GraphFamily | Model):
         raise GeTypeError(f"compare takes a graph or a Model, not {type(source).__name__}")
     sets = [feeds] if isinstance(feeds, Mapping) else list(feeds) if isinstance(feeds, Iterable) else []
     if not sets or not all(isinstance(one, Mapping) for one in sets):
         raise GeTypeError("feeds must be a dict of arrays by input name, or a list of at least one such dict")
+    if isinstance(source, JitFunction):
+        return [graph_for(source, one) for one in sets]
+    source = definition_of(source).source if isinstance(source, Model) else source
     if isinstance(source, Graph):
         if all(_takes(source, one) for one in sets) or (family := family_of(source)) is None:
             return [(source, one) for one in sets]

@@ -3,7 +3,7 @@
 import builtins
 import dis
 import gc
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -24,29 +24,24 @@ _BUFFERS = (bytearray, memoryview)
 MAX_OBJECTS = 100_000
 
 
-def is_array_free(
-    names: Iterable[str], namespace: dict[str, Any], on_read: Callable[[str, Any], None]
-) -> bool:
-    """Tell whether these variables lead only to plain Python. If so, pass each that they lead to to `on_read`."""
-    variables = _look_up(names, namespace)
-    layer, seen = [value for _, value in variables], set()
+def is_array_free(names: Iterable[str], namespace: dict[str, Any]) -> bool:
+    """Tell whether these variables lead only to plain Python."""
+    layer, seen = _look_up(names, namespace), set()
     while layer:
         found: list[Any] = []
         for item in layer:
             if type(item) in ATOMS or id(item) in seen:
                 continue
             seen.add(id(item))
-            if len(seen) > MAX_OBJECTS or (parts := _parts(item, variables)) is None:
+            if len(seen) > MAX_OBJECTS or (parts := _parts(item)) is None:
                 return False
             found += parts
         layer = found
-    for name, value in variables:
-        on_read(name, value)
     return True
 
 
-def _parts(item: Any, variables: list[tuple[str, Any]]) -> list[Any] | None:
-    """Return what using `item` may lead to, or None if that is unknown. Add the globals that it names."""
+def _parts(item: Any) -> list[Any] | None:
+    """Return what using `item` may lead to, or None if that is unknown."""
     kind = type(item)
     if kind in _BUFFERS or (kind is BuiltinFunctionType and item in REACHING_BUILTINS):
         return None
@@ -62,18 +57,15 @@ def _parts(item: Any, variables: list[tuple[str, Any]]) -> list[Any] | None:
     if _is_harmless(item.__globals__.get("__name__")):
         return held
     names = _globals_named(item.__code__) if is_users_file(item.__code__.co_filename) else None
-    if names is None:
-        return None
-    variables += (named := _look_up(names, item.__globals__))
-    return [*held, *(value for _, value in named)]
+    return None if names is None else [*held, *_look_up(names, item.__globals__)]
 
 
 def _is_harmless(module: object) -> bool:
     return isinstance(module, str) and module.lstrip("_").partition(".")[0] in _HARMLESS_MODULES
 
 
-def _look_up(names: Iterable[str], namespace: dict[str, Any]) -> list[tuple[str, Any]]:
-    return [(name, namespace.get(name, vars(builtins).get(name))) for name in names]
+def _look_up(names: Iterable[str], namespace: dict[str, Any]) -> list[Any]:
+    return [namespace.get(name, vars(builtins).get(name)) for name in names]
 
 
 @lru_cache(maxsize=256)

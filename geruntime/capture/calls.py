@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from geruntime.capture.deferred import Deferred
-from geruntime.capture.holders import ATOMS, is_users_file, is_users_object
+from geruntime.capture.holders import ATOMS, CONTAINERS, is_users_file, is_users_object
 from geruntime.capture.instrument import bound, instrumented_function
 from geruntime.capture.loops import is_small
 from geruntime.capture.operations import (
     ARRAY_TYPES,
     Operation,
     Thunk,
-    call_of,
     done,
     has_traced_form,
     is_self_contained,
     only_holds,
 )
 from geruntime.capture.proxies import Hooks
+from geruntime.capture.recording.routes import constructed
 from geruntime.capture.scheduler import NO_TRACED_FORM, Scheduler
 
 _NATIVE = frozenset({BuiltinFunctionType, np.ufunc})
@@ -42,12 +42,16 @@ class Calls:
         is_simple = type(function) in _NATIVE and not keywords and ATOMS.issuperset(map(type, arguments))
         if is_simple and (is_self_contained(function) or only_holds(function)):
             return partial(function, *arguments)
+        if type(function) in ARRAY_TYPES:  # a slip, such as x.T()
+            return self._scheduler.run_now(Operation("call", function, arguments, keywords), NO_TRACED_FORM)
+        if inlined := self._scheduler.inlined(function):
+            function = inlined
         if type(function) is partial:
             return self.call(function.func, *function.args, *arguments, **(function.keywords | keywords))
         for sort in (self._call_users, self._call_builtin):
             if thunk := sort(function, arguments, keywords):
                 return thunk
-        operation = call_of(function, arguments, keywords)
+        operation = Operation.calling(function, arguments, keywords)
         is_known = is_self_contained(operation.function)
         if is_known and self._is_negligible(operation):
             return partial(function, *arguments, **keywords)
@@ -55,6 +59,10 @@ class Calls:
             return self._scheduler.submit(operation)
         operation.arguments = tuple(self._hooks.for_others(operation.name, x) for x in operation.arguments)
         return self._scheduler.run_now(operation, NO_TRACED_FORM, reaches_further=not is_known)
+
+    def close(self) -> None:
+        """Let go of the rewritten code. It holds the hooks, and the collector does not look into code."""
+        self._twins.clear()
 
     def _is_negligible(self, call: Operation) -> bool:
         """Tell whether a call takes no arrays, or only reads small ones in a loop that NumPy has taken over."""
@@ -69,7 +77,8 @@ class Calls:
         """Return the call of the user's own function, method, class or object, rewritten."""
         kind = type(function)
         if kind is MethodType:
-            return self._call_users(function.__func__, (function.__self__, *arguments), keywords)
+            method = self._scheduler.inlined(function.__func__) or function.__func__
+            return self._call_users(method, (function.__self__, *arguments), keywords)
         if kind is FunctionType:
             twin = self._twin(function)
             return partial(twin, *arguments, **keywords) if twin else None
@@ -80,8 +89,7 @@ class Calls:
         if create is not object.__new__ or type(initialize) is not FunctionType or not self._twin(initialize):
             return None
         instance = create(function)
-        self.call(initialize, instance, *arguments, **keywords)()
-        return done(instance)
+        return partial(constructed, instance, self.call(initialize, instance, *arguments, **keywords))
 
     def _twin(self, function: FunctionType) -> FunctionType | None:
         code = function.__code__
@@ -90,6 +98,9 @@ class Calls:
             self._twins[code] = rewritten and bound(rewritten, self._hooks)
         if (twin_code := self._twins[code]) is None:
             return None
+        self._scheduler.variables.note_namespace(function.__globals__)
+        for cell in function.__closure__ or ():
+            self._scheduler.variables.note_holder(cell)
         twin = FunctionType(
             twin_code, function.__globals__, None, function.__defaults__, function.__closure__
         )
@@ -106,6 +117,8 @@ class Calls:
                 return done(first.__class__)
             if function is isinstance or function is hasattr:
                 return partial(issubclass if function is isinstance else hasattr, first.__class__, *rest)
+        if type(function) is BuiltinFunctionType and type(function.__self__) in CONTAINERS:
+            self._scheduler.note_holder(function.__self__)
         if only_holds(function):
             if function is len or function is hasattr:
                 if type(first) not in ARRAY_TYPES:

@@ -99,19 +99,19 @@ def _only_atoms(items: Collection[Any]) -> bool:
 def attributes(holder: Any) -> dict[str, Any]:
     """Return the attributes of `holder` that may lead to arrays."""
     kind = type(holder)
-    names: Iterable[str]
     if kind in _PARTS and (kind is not FunctionType or is_users_file(holder.__code__.co_filename)):
-        names = _PARTS[kind]
-    elif is_users_object(holder):
-        slots = (
-            name
-            for base in kind.__mro__
-            for name, item in vars(base).items()
-            if type(item) is MemberDescriptorType
-        )
-        names = [*getattr(holder, "__dict__", ()), *(name for name in slots if name != "__dict__")]
-    else:
-        return {}
+        return _those_set(holder, _PARTS[kind])
+    return attributes_in(holder) if is_users_object(holder) else {}
+
+
+def attributes_in(instance: Any) -> dict[str, Any]:
+    """Return what an instance has in its `__dict__` and its slots."""
+    members = (pair for base in type(instance).__mro__ for pair in vars(base).items())
+    slots = (name for name, item in members if type(item) is MemberDescriptorType and name != "__dict__")
+    return _those_set(instance, [*getattr(instance, "__dict__", ()), *slots])
+
+
+def _those_set(holder: Any, names: Iterable[str]) -> dict[str, Any]:
     found = {}
     for name in names:
         with suppress(AttributeError, ValueError):  # an unset slot, or an empty cell

@@ -10,7 +10,7 @@ import ast
 import copy
 import linecache
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, KeysView
 from functools import lru_cache
 from types import CodeType
 from typing import Any
@@ -104,8 +104,8 @@ class _Rewriter(ast.NodeTransformer):
             case ast.Subscript(value) | ast.Attribute(value):
                 node.value = _hook("place", value, at=node)
             case ast.Compare(left, ops, others) if not all(isinstance(op, ast.Is | ast.IsNot) for op in ops):
-                node.left = _hook("look", "comparison", left, at=node)
-                node.comparators = [_hook("look", "comparison", item, at=node) for item in others]
+                node.left = _hook("compared", left, at=node)
+                node.comparators = [_hook("compared", item, at=node) for item in others]
             case ast.Compare(left, _, others) if not any(map(_is_literal, others)):
                 node.left = _hook("identity", left, at=node)
                 node.comparators = [_hook("identity", item, at=node) for item in others]
@@ -137,9 +137,6 @@ class _Rewriter(ast.NodeTransformer):
                 node.subject = _hook("shown", subject, at=subject)
             case ast.For(target, source):
                 node.iter = _hook("iterate", source, _pattern(target), at=source)
-            case ast.Try(body, [_, *_]):
-                guard = ast.withitem(_hook("catching", at=node))
-                node.body = [ast.copy_location(ast.With([guard], body), node)]
             case ast.Assign(targets, value):
                 if len(targets) == 1 and _pattern(targets[0]):
                     node.value = _hook("unpack", value, _pattern(targets[0]), at=value)
@@ -158,13 +155,14 @@ class _Rewriter(ast.NodeTransformer):
         return [node]
 
     def _naming(self, node: ast.stmt, targets: list[ast.expr]) -> list[ast.stmt]:
-        names = _names(targets, ast.Store) if self._is_cell else []
+        names = names_in(targets, ast.Store) if self._is_cell else []
         return [node, _statement_hook("assigned", *names, at=node)] if names else [node]
 
 
-def _names(trees: Iterable[ast.AST], context: type[ast.expr_context] = ast.expr_context) -> list[str]:
+def names_in(trees: Iterable[ast.AST], context: type[ast.expr_context] = ast.expr_context) -> KeysView[str]:
+    """Return the variables that some code mentions, in order: all of them, or those that it loads or stores."""
     nodes = (node for tree in trees for node in ast.walk(tree))
-    return [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, context)]
+    return {x.id: x for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, context)}.keys()
 
 
 def _compile(statements: list[ast.stmt], filename: str, flags: int) -> CodeType:
@@ -182,7 +180,7 @@ def instrumented_cell(source: str, filename: str, flags: int = 0) -> CodeType:
 
 def _cell_statement(node: ast.stmt, *, is_last: bool) -> list[ast.stmt]:
     """Rewrite a statement. One that may run long keeps its plain form too, for when it turns out to use no array."""
-    kinds, names = set(map(type, ast.walk(node))), _names([node])
+    kinds, names = set(map(type, ast.walk(node))), names_in([node])
     plain = [copy.deepcopy(node)] if kinds & _LONG_RUNNING and not kinds & _ONLY_REWRITTEN else []
     rewritten: list[ast.stmt] = _Rewriter(is_cell=True).visit(ast.Module([node], [])).body
     for form in (node, *plain):
@@ -190,8 +188,8 @@ def _cell_statement(node: ast.stmt, *, is_last: bool) -> list[ast.stmt]:
             form.value = _hook("finished_with", form.value, at=form)
     if not plain:
         return rewritten
-    plain.append(_statement_hook("assigned", *_names(plain, ast.Store), at=node))
-    return [ast.copy_location(ast.If(_hook("is_array_free", *set(names), at=node), plain, rewritten), node)]
+    plain.append(_statement_hook("assigned", *names_in(plain, ast.Store), at=node))
+    return [ast.copy_location(ast.If(_hook("is_array_free", *names, at=node), plain, rewritten), node)]
 
 
 def instrumented_function(code: CodeType) -> CodeType | None:

@@ -3,7 +3,6 @@
 import operator
 from collections import defaultdict, namedtuple
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import chain, repeat
 from types import FunctionType, GeneratorType, MemberDescriptorType, ModuleType
@@ -13,23 +12,23 @@ import numpy as np
 
 from geruntime.capture.array_free import is_array_free
 from geruntime.capture.calls import Calls
-from geruntime.capture.deferred import BINARY_OPERATORS, METADATA, OPERATORS, Deferred, resolved
+from geruntime.capture.deferred import METADATA, OPERATORS, Deferred, resolved
 from geruntime.capture.holders import (
     ATOMS,
     CONTAINERS,
     class_attribute,
     is_plain_tuple,
     is_users_object,
+    walk,
 )
 from geruntime.capture.instrument import Pattern
 from geruntime.capture.loops import is_small, picks_little
-from geruntime.capture.operations import ARRAY_TYPES, Method, Operation, Thunk, done
+from geruntime.capture.operations import ARRAY_TYPES, WRITING_OPERATORS, Method, Operation, Thunk, done
 from geruntime.capture.proxies import Managed, Owner, Place
 from geruntime.capture.scheduler import NEEDS_VALUES, NO_TRACED_FORM, UNKNOWN_CODE, Scheduler
 from geruntime.core.tensor import Tensor
 from geruntime.tracing.trace import is_own_file
 
-_WRITING = frozenset({"setitem", "delitem", *(f"i{name}" for name in BINARY_OPERATORS)})
 _BY_KEY = frozenset({"getitem", "setitem", "delitem"})
 _JOINING = frozenset({"add", "iadd", "mul", "imul"})
 _TRACED_ATTRIBUTES = frozenset({"T", "mT", "real"})
@@ -50,44 +49,36 @@ class Interpreter:
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.result: Any = None
+        self.operations = 0
         self._scheduler = scheduler
-        self._journal = scheduler.journal
-        self.call = Calls(self, scheduler).call
+        self._variables = scheduler.variables
+        self.calls = Calls(self, scheduler)
+        self.call = self.calls.call
 
     # Names and statements
 
     def read(self, name: str, value: Any) -> Any:
         """`name`"""
-        if type(value) is Deferred:
-            return resolved(value)
-        if type(value) not in ATOMS:
-            self._journal.note_read(name, value)
-        return value
+        if type(value) not in ATOMS and type(value) is not Deferred:
+            self._variables.note_read(name, value)
+            return value
+        return self._scheduler.current(value)
 
     def is_array_free(self, *names: str) -> bool:
         """Before a statement of the cell that uses these names. If so, it runs as it was written."""
-        return is_array_free(names, self._journal.namespace, self._journal.note_read)
+        return is_array_free(names, self._variables.namespace)
 
     def assigned(self, *names: str) -> None:
         """After `name = ...` in the cell itself."""
-        self._scheduler.assigned.update(names)
-        segment = self._scheduler.segment
-        for name in names if segment.inputs else ():
-            if (tracer := segment.tracer_of(self._journal.namespace.get(name))) is not None:
-                segment.trace.note_name(name, tracer.node)
+        self._variables.assigned.update(names)
+        work = self._scheduler.work
+        for name in names if work.inputs else ():
+            if (tracer := work.tracer_of(self._variables.namespace.get(name))) is not None:
+                work.trace.note_name(name, tracer.node)
 
     def finished_with(self, value: Any) -> None:
         """The cell's last expression."""
         self.result = value
-
-    @contextmanager
-    def catching(self) -> Iterator[None]:
-        """The body of a `try`."""
-        self._scheduler.catching += 1
-        try:
-            yield
-        finally:
-            self._scheduler.catching -= 1
 
     def managed(self, manager: Any) -> Any:
         """`with manager`"""
@@ -97,13 +88,14 @@ class Interpreter:
 
     def before_reading(self, call: str) -> None:
         """Before code that may read an array but is not expected to write one: a class's body, or a getter."""
-        if self._scheduler.segment.written:
+        if self._scheduler.work.written:
             self._scheduler.flush_for(call)
 
     # Operators
 
     def operate(self, name: str, first: Any, *others: Any) -> Thunk:
         """`a + b`, `-a`, `a[b]` and the like."""
+        self.operations += 1
         function, kind = OPERATORS[name], type(first)
         if kind in ATOMS and (not others or type(others[0]) in ATOMS):
             return partial(function, first, *others)
@@ -113,17 +105,19 @@ class Interpreter:
             else:
                 is_negligible = is_small(first) and all(map(is_small, others))
             if is_negligible:
-                if name in _WRITING and kind is np.ndarray:
-                    self._journal.before_writing([first])
                 return partial(function, first, *others)
         if kind in CONTAINERS or (issubclass(kind, tuple) and is_plain_tuple(kind)):
+            if name in WRITING_OPERATORS:
+                self._scheduler.note_holder(first)
             if name in _BY_KEY:
                 if kind is defaultdict and _calls_factory(first, others[0]):
                     self.before_reading("defaultdict")
-                return done(resolved(function(first, self.look("index", others[0]), *others[1:])))
+                return done(
+                    self._scheduler.current(function(first, self.look("index", others[0]), *others[1:]))
+                )
             if name in _JOINING and type(others[0]) in (int, list, tuple):
                 return partial(function, first, *others)
-        operation = Operation(name, function, (first, *others), writes=name in _WRITING)
+        operation = Operation(name, function, (first, *others), writes=name in WRITING_OPERATORS)
         # An array takes over an operator from either side, but not an index, or a string's formatting.
         deciding = (first,) if name in _BY_KEY or kind is str else (first, *others)
         if name == "delitem" or ARRAY_TYPES.isdisjoint(map(type, deciding)):
@@ -138,6 +132,16 @@ class Interpreter:
         if kind not in _PLAIN_ITERABLES and any(class_attribute(kind, name) for name in _LOOKS):
             self.before_reading(call)
         return value
+
+    def compared(self, value: Any) -> Any:
+        """`a in value` and `a < value < b`, which look into a container."""
+        if (
+            self._scheduler.alive
+            and type(value) in CONTAINERS
+            and any(type(x) is Deferred for x in walk(value))
+        ):
+            return self._scheduler.run_now(Operation("comparison", _same, (value,)), NEEDS_VALUES)()
+        return self.look("comparison", value)
 
     def identity(self, value: Any) -> Any:
         """`value is other`"""
@@ -175,7 +179,7 @@ class Interpreter:
             )
         if runs_code:
             self.before_reading(name)
-        return resolved(getattr(value, name))
+        return self._scheduler.current(getattr(value, name))
 
     def _array_attribute(self, array: Any, name: str) -> Any:
         # A Tensor borrows the methods that it lacks: a cell that was given one has returned Tensors.
@@ -196,6 +200,7 @@ class Interpreter:
         if is_users_object(value) and not _intercepts(
             kind, class_attribute(kind, name), "__set__", "__setattr__", "__delattr__"
         ):
+            self._scheduler.note_holder(value)
             function(value, name, *new)
         else:
             operation = Operation(name, function, (value, name, *new), writes=True)

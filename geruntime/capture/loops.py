@@ -12,6 +12,7 @@ from geruntime.capture.deferred import Deferred, pending, resolved
 from geruntime.capture.executing import Executions
 from geruntime.capture.holders import ATOMS, walk
 from geruntime.capture.operations import ARRAY_TYPES, Operation
+from geruntime.capture.pending import SMALL_ARRAY, PendingWork
 from geruntime.capture.records import CellOptions
 from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.reference_ops import Array
@@ -22,8 +23,12 @@ MAX_NODES = 600
 MAX_NODES_OF_A_MODEL = 6000
 # Once this many graphs have run, the cell is taken to be looping, and tracing has to pay for itself.
 LOOPING_AFTER_RUNS = 4
-# Tracing an operation costs about what NumPy takes for this many elements.
-SMALL_ARRAY = 1 << 16
+# Stop waits for pending work, so there is never more than about a second of it: twice this, as `work_of` counts.
+MAX_WORK = 10**9
+# Nor do graphs keep more than twice this of the arrays that Python would have freed.
+MAX_HOARDED_BYTES = 8 << 20
+# Each input costs a kernel an argument, and the card a box.
+MAX_OPERANDS = 64
 # Each different graph costs a compile. After this many, NumPy finishes the cell.
 MAX_GRAPHS = 24
 # A write gives a whole new array in a graph, so only a few small writes into large arrays are traced.
@@ -37,24 +42,26 @@ class LoopPolicy:
 
     def __init__(self, executions: Executions, options: CellOptions) -> None:
         self._executions = executions
-        self._may_cut = not options.must_trace
+        self._may_cut = not options.strict
         # NumPy would compute in full precision.
-        self._may_skip = self._may_cut and options.compile.get("precision") is None
+        self._may_skip = self._may_cut and not options.has_own_floats
         self._max_nodes = MAX_NODES_OF_A_MODEL if options.name else MAX_NODES
-        # A Model needs a graph, even if it is only the start of a loop.
-        self._may_skip_whole_loops = self._may_skip and not options.name
+        # What NumPy does is missing from a Model.
+        self._is_model = bool(options.name)
+        self._skips_small_arrays = options.skips_small_arrays
         self._long_loops = 0
-        self._is_entering_loop = False
+        self._is_entering_loop = self._has_outgrown = False
         self._small_writes = 0
         self._cut_at: tuple[object, int] | None = None
 
     @property
     def is_looping(self) -> bool:
-        return bool(self._long_loops or self._cut_at) or self._executions.runs >= LOOPING_AFTER_RUNS
+        has_run_often = self._executions.runs >= LOOPING_AFTER_RUNS and not self._is_model
+        return self._has_outgrown or bool(self._long_loops) or has_run_often
 
     def is_long(self, steps: range) -> bool:
         """Tell whether a loop is sure to outgrow a graph, so that no start need be made at unrolling it."""
-        return self._may_skip_whole_loops and bool(steps[MAX_NODES:])
+        return self._may_skip and not self._is_model and bool(steps[MAX_NODES:])
 
     @contextmanager
     def long_loop(self) -> Iterator[None]:
@@ -65,16 +72,21 @@ class LoopPolicy:
         finally:
             self._long_loops, self._is_entering_loop = self._long_loops - 1, False
 
-    def should_cut(self, nodes: int) -> bool:
+    def should_cut(self, work: PendingWork) -> bool:
         """Tell whether to end the graph here. Cuts fall on one instruction, so that a loop's pieces are alike."""
+        nodes = len(work.trace.nodes)
         if self._is_entering_loop:
             self._is_entering_loop = False
             return nodes > 0
-        if not self._may_cut or nodes <= self._max_nodes:
+        fullness = max(
+            nodes / self._max_nodes, work.work / MAX_WORK, work.hoarded_bytes() / MAX_HOARDED_BYTES
+        )
+        if not self._may_cut or fullness <= 1:
             return False
+        self._has_outgrown |= nodes > self._max_nodes
         frame = users_frame()
         place = (frame.f_code, frame.f_lasti) if frame else (None, 0)
-        if self._cut_at in (None, place) or nodes > 2 * self._max_nodes:
+        if self._cut_at in (None, place) or fullness > 2:
             self._cut_at = place
         return self._cut_at == place
 
@@ -82,19 +94,23 @@ class LoopPolicy:
         """Return why an operation on these arrays is not worth tracing, or ""."""
         if not self._may_skip:
             return ""
+        if len(arrays) > MAX_OPERANDS and not any(type(array) is Deferred for array in arrays):
+            return f"NumPy joins more than {MAX_OPERANDS} arrays"
         if _is_small_write(operation):
             self._small_writes += 1
             if self._small_writes > MAX_SMALL_WRITES:
                 return "NumPy makes the many small writes into a large array"
         if len(self._executions.graphs) >= MAX_GRAPHS:
             return f"NumPy finishes the cell, after {MAX_GRAPHS} different graphs"
-        if not self.is_looping or any(type(array) is Deferred for array in arrays):
+        if any(type(array) is Deferred for array in arrays):
             return ""
+        are_small = all(array.size < SMALL_ARRAY for array in arrays)
+        if not self.is_looping:
+            return "NumPy is quicker on small arrays" if are_small and self._skips_small_arrays else ""
         # As an input of its own, one row or batch is like the next, and they share a graph.
         is_part = (
             operation.function is operator.getitem and 2 * _selected(*operation.arguments) <= arrays[0].size
         )
-        are_small = all(array.size < SMALL_ARRAY for array in arrays)
         return "NumPy takes over the slicing and the small arrays" if is_part or are_small else ""
 
 

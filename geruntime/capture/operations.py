@@ -6,11 +6,11 @@ import random
 from collections.abc import Callable
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from geruntime.capture.deferred import Deferred
+from geruntime.capture.deferred import BINARY_OPERATORS, Deferred
 from geruntime.capture.holders import ATOMS, CONTAINERS, is_plain_tuple
 from geruntime.capture.segment import REAL_TYPES
 from geruntime.core.dtypes import DType
@@ -19,6 +19,7 @@ from geruntime.tracing import ops, user_ops
 from geruntime.tracing.handlers import HANDLERS
 
 ARRAY_TYPES = frozenset({*REAL_TYPES, Deferred})
+WRITING_OPERATORS = frozenset({"setitem", "delitem", *(f"i{name}" for name in BINARY_OPERATORS)})
 
 # What the user's frame calls to finish an operation.
 Thunk = Callable[[], Any]
@@ -51,6 +52,17 @@ class Operation:
     # Whether it may change its first argument.
     writes: bool = False
 
+    @classmethod
+    def calling(cls, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Self:
+        """Describe a call. An array whose method it is becomes the first argument."""
+        name = getattr(function, "__name__", type(function).__name__)
+        owner = _owner(function)
+        if type(owner) in REAL_TYPES:
+            function, arguments = Method(name), (owner, *arguments)
+        # np.sort and np.partition give copies, unlike the methods.
+        writes = name in _WRITING_FUNCTIONS and function is not np.sort and function is not np.partition
+        return cls(name, function, arguments, keywords, writes)
+
     @property
     def targets(self) -> list[Any]:
         """The arguments that it may write."""
@@ -59,13 +71,14 @@ class Operation:
 
     @property
     def gives_tensor(self) -> bool:
-        """Whether it is a Tensor's own method, attribute or index. NumPy's functions make arrays of Tensors."""
-        is_own = isinstance(self.function, Method | operator.attrgetter) or self.function is operator.getitem
-        return (
-            is_own
-            and isinstance(self.arguments[0], Tensor)
-            and (self.name == "getitem" or hasattr(Tensor, self.name))
-        )
+        """Whether its result is a Tensor. NumPy's functions and operators make arrays of Tensors."""
+        return self.is_a_tensors_own and isinstance(self.arguments[0], Tensor)
+
+    @property
+    def is_a_tensors_own(self) -> bool:
+        """Whether it is a method, an attribute or an index that a Tensor has too."""
+        is_member = isinstance(self.function, Method | operator.attrgetter) and hasattr(Tensor, self.name)
+        return is_member or self.function is operator.getitem
 
 
 class Method:
@@ -85,17 +98,6 @@ def done(value: Any) -> Thunk:
     return lambda: value
 
 
-def call_of(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Operation:
-    """Describe a call. An array whose method it is becomes the first argument."""
-    name = getattr(function, "__name__", type(function).__name__)
-    owner = _owner(function)
-    if type(owner) in REAL_TYPES:
-        function, arguments = Method(name), (owner, *arguments)
-    # np.sort and np.partition give copies, unlike the methods.
-    writes = name in _WRITING_FUNCTIONS and function not in (np.sort, np.partition)
-    return Operation(name, function, arguments, keywords, writes)
-
-
 def _owner(function: Any) -> Any:
     return function.__self__ if type(function) in _BOUND_TYPES else None
 
@@ -103,11 +105,11 @@ def _owner(function: Any) -> Any:
 def has_traced_form(call: Operation) -> bool:
     """Tell whether making this call on tracers can add to a graph."""
     function = call.function
-    if function in (np.asarray, np.asanyarray) and any(isinstance(item, Tensor) for item in call.arguments):
-        return False
     if isinstance(function, Method):
         return getattr(np.ndarray, function.__name__, None) in HANDLERS
     if not isinstance(function, _FUNCTION_TYPES):
+        return False
+    if function in (np.asarray, np.asanyarray) and any(isinstance(item, Tensor) for item in call.arguments):
         return False
     is_ours = getattr(function, "__module__", None) in (ops.__name__, user_ops.__name__)
     if (owner := _owner(function)) is not None and not isinstance(owner, ModuleType):

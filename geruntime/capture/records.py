@@ -1,7 +1,8 @@
-"""What a cell is asked to do, and what it did."""
+"""What a cell or a `jit` function is asked to do, and what it did."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from geruntime.graph.ir import Graph, Origin
@@ -11,7 +12,7 @@ from geruntime.runtime.plan import Plan
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CellOptions:
-    """The options of `%%npu` that change how the cell runs."""
+    """The options of `%%npu` that change how the cell runs. An interpreted call of a `jit` function has some."""
 
     # The variable that receives the Model.
     name: str | None = None
@@ -19,13 +20,15 @@ class CellOptions:
     outputs: tuple[str, ...] | None = None
     strict: bool = False
     run: bool = True
-    # The keywords of `compile`.
-    compile: Mapping[str, Any] = field(default_factory=dict)
+    device: str = "cpu"
+    precision: Any = None
+    # Whether NumPy gets the small arrays from the start, and not only once the code is seen to loop.
+    skips_small_arrays: bool = False
 
     @property
-    def must_trace(self) -> bool:
-        """Whether the whole cell has to become one graph."""
-        return self.strict or not self.run
+    def has_own_floats(self) -> bool:
+        """Whether graphs give other numbers than NumPy would, on purpose."""
+        return self.precision is not None
 
 
 @dataclass(slots=True)
@@ -33,7 +36,7 @@ class Fallback:
     """A call that ran in NumPy or Python instead of in a graph."""
 
     origin: Origin
-    # The cell's line that led to the call, which may itself stand in a helper.
+    # The line of the cell or of the `jit` function that led to the call, which may itself stand in a helper.
     line: int
     reason: str
     count: int = 1
@@ -74,3 +77,44 @@ class CellRun:
     def main(self) -> GraphRun | None:
         """The largest graph, or None if the cell computed no array."""
         return max(self.graphs, key=lambda run: len(run.graph.nodes), default=None)
+
+
+@dataclass(frozen=True, slots=True)
+class CallRun:
+    """The account of a call of a `jit` function. It holds none of the call's arrays."""
+
+    # The places whose work kernels did.
+    compiled: tuple[Origin, ...] = ()
+    fallbacks: tuple[Fallback, ...] = ()
+    # Why all of the call ran as the user's own code, or "".
+    why_plain: str = ""
+    # What had changed since an earlier call, or "".
+    why_traced: str = ""
+    # That of its largest graph.
+    plan: Plan | None = None
+
+    def summary(self) -> list[str]:
+        """Return what happened, in a few sentences."""
+        lines = [f"compiled {_places(self.compiled)}"] if self.compiled else []
+        if self.why_plain:
+            lines.append(f"ran as Python: {self.why_plain}")
+        else:
+            lines += [f"in Python at {fallback}" for fallback in self.fallbacks]
+        return (lines or ["nothing to compute"]) + [f"traced again, since {self.why_traced}"] * bool(
+            self.why_traced
+        )
+
+
+def _places(origins: Iterable[Origin]) -> str:
+    """Return "lines 3-5, 9 of f and line 2 of g"."""
+    by_function: dict[str, set[int]] = {}
+    for origin in origins:
+        by_function.setdefault(origin.scope.rpartition("<locals>.")[2], set()).add(origin.line)
+    parts = []
+    for name, lines in by_function.items():
+        runs = [
+            [line for _, line in run] for _, run in groupby(enumerate(sorted(lines)), lambda x: x[1] - x[0])
+        ]
+        spans = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+        parts.append(f"line{'s' * (len(lines) > 1)} {spans} of {name}")
+    return " and ".join(parts)

@@ -1,6 +1,8 @@
-"""Decides, for each operation of a cell, whether it joins the graph or runs now, and when the graph must run."""
+"""Decides, for each operation, whether it joins the graph or runs now, and when the graph must run."""
 
-from collections.abc import Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from traceback import walk_tb
 from typing import Any
@@ -8,21 +10,29 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from geruntime.capture.cell_model import CellModel
 from geruntime.capture.deferred import Deferred, pending, resolved
-from geruntime.capture.executing import Executions
+from geruntime.capture.executing import CompiledGraphs, Executions
+from geruntime.capture.float_errors import Handling, handling
 from geruntime.capture.holders import CONTAINERS, may_run_users_code, walk, with_values
-from geruntime.capture.journal import Journal
-from geruntime.capture.loops import LoopPolicy
+from geruntime.capture.loops import MAX_WORK, LoopPolicy
 from geruntime.capture.operations import ARRAY_TYPES, Operation, Thunk, done, is_inert
+from geruntime.capture.pending import PendingWork, work_of
 from geruntime.capture.records import CellOptions, Fallback
-from geruntime.capture.segment import REAL_TYPES, Segment, can_feed
+from geruntime.capture.segment import REAL_TYPES, can_feed
+from geruntime.capture.stopping import uninterrupted
+from geruntime.capture.variables import Variables
 from geruntime.core.errors import GeError, GeRuntimeError
 from geruntime.core.tensor import Tensor
-from geruntime.graph import table
+from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Origin
+from geruntime.runtime.definition import PythonFunction
+from geruntime.runtime.introspection import definition_of
+from geruntime.runtime.model import Model
+from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.indexing import VIEW_BY_VALUE
 from geruntime.tracing.trace import TraceError, origin_of, users_frame
-from geruntime.tracing.tracer import Tracer, dispatch
+from geruntime.tracing.tracer import Tracer
 
 NO_TRACED_FORM = "this call cannot be traced"
 NEEDS_VALUES = "it needs the values"
@@ -30,24 +40,21 @@ UNKNOWN_CODE = "it may use any array"
 
 _LOOP = "loop"
 _OPAQUE_CONTAINERS = CONTAINERS - {list, tuple}
-# NumPy does not hand these over to a tracer of its own accord.
-_WITHOUT_DISPATCH = (np.array, np.asarray, np.asanyarray, np.take)
 
 
 class Scheduler:
-    """The state of one run of a cell."""
+    """The state of one run of a cell, or of one interpreted call."""
 
-    def __init__(self, journal: Journal, filename: str, options: CellOptions) -> None:
-        self.journal = journal
-        self.segment = Segment()
-        self.executions = Executions(journal, options)
+    def __init__(
+        self, variables: Variables, filename: str, options: CellOptions, compiled: CompiledGraphs
+    ) -> None:
+        self.variables = variables
+        self.work = PendingWork(options)
+        self.executions = Executions(variables, options, compiled)
+        self.model = CellModel(variables) if options.name else None
         self.fallbacks: dict[Origin | str, Fallback] = {}
         self.alive: WeakValueDictionary[int, Deferred] = WeakValueDictionary()
-        self.assigned: set[str] = set()
-        self.saw_tensor = False
-        # How many `try` blocks the cell is in.
-        self.catching = 0
-        # Set while the cell loops and no graph is pending: small arrays may go to NumPy without a word to us.
+        # Set while the code loops and no graph is pending: small arrays may go to NumPy without a word to us.
         self.is_resting = False
         self._last_fault: tuple[Origin, GeError] | None = None
         # Why the cell cannot be the one graph that it has to be. To catch that is to mean something else.
@@ -55,7 +62,7 @@ class Scheduler:
         self._runs_filled_in = 0
         self._is_open = True
         self._filename = filename
-        self._options = options
+        self.options = options
         self._loops = LoopPolicy(self.executions, options)
 
     def submit(self, operation: Operation) -> Thunk:
@@ -66,57 +73,84 @@ class Scheduler:
         arrays = _arrays_among(leaves)
         if not arrays:
             return self._thunk(operation)
-        if not _OPAQUE_CONTAINERS.isdisjoint(map(type, leaves)):
-            return self.run_now(
-                operation, "arrays can be traced in a list or a tuple, but in no other container"
-            )
-        if not all(can_feed(array) for array in arrays if type(array) in REAL_TYPES):
-            return self.run_now(operation, "a graph cannot hold an array of this dtype or layout")
-        if not self._options.must_trace and any(
-            type(x) is np.ndarray and x.size == 1 for x in operation.targets
-        ):
-            return self.run_now(operation, "Python may read an array of one element as a number at any time")
-        if self._loops.should_cut(len(self.segment.trace.nodes)):
+        if reason := self._obstacle(operation, leaves, arrays):
+            return self.run_now(operation, reason)
+        if self._loops.should_cut(self.work):
             self.fall_back(_LOOP, "it runs as several graphs")
             return self.submit(operation)
         if reason := self._loops.reason_not_to_trace(operation, arrays):
             return self._run_aside(operation, arrays, reason)
-        if "raise" in np.geterr().values():
-            return self.run_now(operation, "kernels raise no floating-point errors")
-        if self.segment.written and any(map(self.segment.is_stale_alias, arrays)):
-            self.fall_back(operation.name, "the array shares memory with another that the cell has written")
+        if any(map(self.work.is_stale_alias, arrays)):
+            self.fall_back(operation.name, "the array shares memory with another that has been written")
         try:
             return done(self._trace(operation))
         except Exception as error:
-            if self._options.must_trace:
+            if self.options.strict:
                 self._refusal = error if isinstance(error, TraceError) else self._refusal
                 raise
             # NumPy has the last word, also on what is an error.
-            reason = str(error).removeprefix(f"{self.segment.trace.origin}: ")
+            reason = str(error).removeprefix(f"{self.work.trace.origin}: ")
             if isinstance(error, GeError) and not isinstance(error, TraceError):
-                self._last_fault = self.segment.trace.origin, error.with_traceback(None)
+                self._last_fault = self.work.trace.origin, error.with_traceback(None)
         return self.run_now(operation, reason)
+
+    def _obstacle(self, operation: Operation, leaves: list[Any], arrays: list[Any]) -> str:
+        """Return why an operation cannot be traced on these operands, or ""."""
+        if not _OPAQUE_CONTAINERS.isdisjoint(map(type, leaves)):
+            return "arrays can be traced in a list or a tuple, but in no other container"
+        if not all(can_feed(array) for array in arrays if type(array) in REAL_TYPES):
+            return "a graph cannot hold an array of this dtype or layout"
+        if self.options.strict:
+            return ""
+        if any(type(x) is np.ndarray and x.size == 1 for x in operation.targets):
+            return "Python may read an array of one element as a number at any time"
+        raises = handling() is not Handling.PRINTED and not self.options.has_own_floats
+        return "kernels raise no floating-point errors" if raises else ""
 
     def run_now(self, operation: Operation, reason: str, *, reaches_further: bool = False) -> Thunk:
         """Prepare for an operation to run on real arrays. One that `reaches_further` may use any at all."""
-        is_quiet = not (self.alive or self.segment.inputs or self._options.name or self._options.must_trace)
-        leaves = list(walk([operation.arguments, operation.keywords], skips_long=is_quiet))
+        is_quiet = not (self.alive or self.work.inputs or self.options.name or self.options.strict)
+        given = [operation.arguments, operation.keywords, *_arrays_among([operation.function])]
+        leaves = list(walk(given, skips_long=is_quiet))
         if reaches_further := reaches_further or not all(map(is_inert, leaves)):
             leaves += walk(operation.function, skips_long=is_quiet)
-        if _arrays_among(leaves):
+        if arrays := _arrays_among(leaves):
             self.fall_back(operation.name, reason)
-            self.journal.before_writing(_arrays_among(leaves if reaches_further else walk(operation.targets)))
+            self._note_leak(operation, arrays, reason)
         elif reaches_further:
             self.flush_for(operation.name)
         is_due = reaches_further and self.alive and self._runs_filled_in < self.executions.runs
         # Such code is not rewritten, and may read any variable.
         if is_due and any(map(may_run_users_code, leaves)):
             self._runs_filled_in = self.executions.runs
-            self.journal.fill_in_values()
+            self.variables.fill_in_values(everywhere=True)
         return self._thunk(operation)
 
+    def current(self, value: Any) -> Any:
+        """Return what code gets when it reads a value. For a Model, a number that a graph gave is still traced."""
+        value = resolved(value)
+        if self.model is None or not isinstance(value, np.number) or not (node := self.model.node_of(value)):
+            return value
+        self.model.note_value(array := np.array(value), node)
+        source = self.work.input_for(array, lambda: "number").node
+        return self._deferred(Tracer(self.work.trace, Memory(source), is_scalar=True), {})
+
+    def note_holder(self, holder: Any) -> None:
+        """Note a container or an object that is about to be given a value."""
+        if self.alive:
+            self.variables.note_holder(holder)
+
+    def inlined(self, function: Any) -> Callable[..., Any] | None:
+        """Return the function behind a `jit` function, if that would ask for nothing but what it gets here."""
+        if not issubclass(type(function), Model):
+            return None
+        inner = definition_of(function)
+        if not isinstance(inner.source, PythonFunction) or inner.source.strict or inner.session:
+            return None
+        return inner.source.function if inner.may_join(self.options.device) else None
+
     def counted(self, steps: range) -> Iterable[int]:
-        """Return the steps of a loop. While a long one lasts, the cell is looping."""
+        """Return the steps of a loop. While a long one lasts, the code is looping."""
         return self._long_loop(steps) if self._loops.is_long(steps) else steps
 
     def _long_loop(self, steps: range) -> Iterator[int]:
@@ -128,29 +162,39 @@ class Scheduler:
 
     def flush_for(self, call: str) -> None:
         """Run the graph so far, if there is one, because code that we cannot see into is about to run."""
-        if self.segment.live_out or self.segment.written:
+        if self.work.live_out or self.work.written:
             self.fall_back(call, UNKNOWN_CODE)
 
     def fall_back(self, call: str, reason: str) -> None:
         """Run the graph so far, because `call` cannot be part of it. Then every array is real and up to date."""
         if not self._is_open:
             return
-        if self._options.must_trace:
+        if self.options.strict:
             where = origin_of(call, users_frame())
-            self._refusal = TraceError(f"{where}: {reason}, and the cell has to be one graph")
+            self._refusal = TraceError(f"{where}: {reason}. Move it to another cell, or leave out --strict")
             raise self._refusal
-        if self.segment.inputs or self.segment.live_out:
-            self.executions.run(self.segment, is_whole=not self.fallbacks)
-            self.segment = Segment()
-            variables = self.journal.namespace
-            variables.update({name: resolved(x) for name, x in variables.items() if type(x) is Deferred})
+        self.flush()
         self._list(call, reason)
 
-    def finish(self) -> None:
-        """Run the cell's last graph."""
+    def flush(self, *, in_numpy: bool = False) -> None:
+        """Run the graph so far. Stop may end its compile, after which it is still pending, but not its run."""
+        if not (self.work.inputs or self.work.live_out):
+            return
+        self.variables.drop_unused_holders()
+        run = self.executions.prepare(self.work, in_numpy=in_numpy)
+        # Only a cell that has to be one graph lets more work than this pend.
+        with nullcontext() if self.options.strict and self.work.work > 2 * MAX_WORK else uninterrupted():
+            owed = self.model.add(self.work) if self.model else []
+            run()
+            self._start_afresh()
+            self.variables.fill_in_values(everywhere=False)
+            if self.model:
+                self.model.note_results(owed)
+
+    def raise_refusal(self) -> None:
+        """Raise again what a cell that has to be one graph has caught."""
         if self._refusal:
             raise self._refusal
-        self.executions.run(self.segment, is_whole=not self.fallbacks, is_last=True)
 
     def diagnosis_of(self, error: BaseException) -> GeError | None:
         """Return the tracer's account of the fault that NumPy then raised `error` for. It says more."""
@@ -163,67 +207,86 @@ class Scheduler:
         )
 
     def close(self) -> None:
-        """Let go of the cell's arrays. A generator that outlives the cell goes on in plain NumPy."""
-        self._is_open, self._last_fault, self._refusal, self.segment = False, None, None, Segment()
+        """Let go of all arrays. A generator that outlives the run goes on in plain NumPy."""
+        self._is_open, self._last_fault, self._refusal, self.model = False, None, None, None
         self.executions.close()
-        self.journal.close()
+        self._start_afresh()
+        self.variables.close()
+
+    def _start_afresh(self) -> None:
+        self.work.inputs.clear()  # they and their trace form a cycle, which would keep the arrays
+        self.work = PendingWork(self.options)
 
     def _run_aside(self, operation: Operation, arrays: list[Any], reason: str) -> Thunk:
         """Run an operation in NumPy, and leave the graph so far pending unless the two have memory in common."""
-        needs_graph = any(type(array) is Deferred or self.segment.is_stale(array) for array in arrays)
-        if needs_graph or any(map(self.segment.reads, _arrays_among(walk(operation.targets)))):
+        needs_graph = any(type(array) is Deferred or self.work.is_stale(array) for array in arrays)
+        if needs_graph or any(map(self.work.reads, _arrays_among(walk(operation.targets)))):
             self.fall_back(_LOOP, reason)
         else:
             self._list(_LOOP, reason)
-        self.journal.before_writing(_arrays_among(walk(operation.targets)))
-        self.is_resting = self._loops.is_looping and not self.segment.inputs
+        if self.model and any(map(self.model.depends_on_inputs, arrays)):
+            self.model.obstacle = self.model.obstacle or str(self.fallbacks[reason])
+        self.is_resting = self._loops.is_looping and not self.work.inputs
         return self._thunk(operation)
+
+    def _note_leak(self, operation: Operation, arrays: list[Any], reason: str) -> None:
+        if self.model and any(map(self.model.depends_on_inputs, arrays)):
+            self.model.leaks.append(self._fallback(operation.name, reason))
+            for target in _arrays_among(walk(operation.targets)):
+                self.model.note_write(target)
 
     def _thunk(self, operation: Operation) -> Thunk:
         parts: list[Any] = [operation.function, operation.arguments, operation.keywords]
         function, arguments, keywords = with_values(parts) if self.alive else parts
-        return partial(function, *arguments, **keywords)
+        return partial(operator.call, function, *arguments, **keywords)
 
     def _list(self, call: str, reason: str) -> None:
-        frame = users_frame()
-        origin = origin_of(call, frame)
-        key = reason if call == _LOOP else origin
+        key = reason if call == _LOOP else origin_of(call, users_frame())
         if key not in self.fallbacks:
-            while frame and frame.f_code.co_filename != self._filename:
-                frame = frame.f_back
-            self.fallbacks[key] = Fallback(origin, frame.f_lineno if frame else 0, reason)
+            self.fallbacks[key] = self._fallback(call, reason)
         elif call != _LOOP:
             self.fallbacks[key].count += 1
+
+    def _fallback(self, call: str, reason: str) -> Fallback:
+        frame = users_frame()
+        origin = origin_of(call, frame)
+        while frame and frame.f_code.co_filename != self._filename:
+            frame = frame.f_back
+        return Fallback(origin, frame.f_lineno if frame else origin.line, reason)
 
     def _value_for(self, call: str, deferred: Deferred) -> Any:
         """Answer a Deferred that has reached code which was not rewritten."""
         if type(resolved(deferred)) in ARRAY_TYPES:
             self.fall_back(call, NEEDS_VALUES)
+            self._note_leak(Operation(call, resolved, ()), [deferred], NEEDS_VALUES)
         if pending(deferred) is not None:
-            raise GeRuntimeError("this array was never computed: its cell failed, or was run with --no-run")
+            raise GeRuntimeError(
+                "this array was never computed: the graph of its cell was stopped, or failed"
+            )
         return resolved(deferred)
 
     def _trace(self, operation: Operation) -> Any:
         self.is_resting = False
-        trace = self.segment.trace
+        trace = self.work.trace
         originals: dict[int, Any] = {}
         arguments = self._stand_ins(operation.arguments, originals)
         keywords = {key: self._stand_ins(value, originals) for key, value in operation.keywords.items()}
         first_new = len(trace.nodes)
         with trace.opened():
-            if operation.function in _WITHOUT_DISPATCH:
-                result = dispatch(trace, operation.name, operation.function, *arguments, **keywords)
-            else:
-                result = operation.function(*arguments, **keywords)
-        self.segment.note_writes()
-        if not self._options.must_trace:
-            if isinstance(result, Tracer) and result.memory.protection == VIEW_BY_VALUE:
+            result = self.work.apply(operation.name, operation.function, arguments, keywords)
+        work = work_of(trace.nodes[first_new:])
+        if isinstance(result, Tracer) and not self.options.strict:
+            if result.memory.protection == VIEW_BY_VALUE:
                 trace.refuse("the view that an integer selects depends on its value")
-            if isinstance(result, Tracer) and result.is_weak:
+            if result.is_weak:
                 trace.refuse("Python computes with its own complex numbers, and may raise")
-            if self.catching and any(isinstance(node.op, table.Gather) for node in trace.nodes[first_new:]):
-                trace.refuse("an index out of range has to raise inside the try block")
-        return self._deferred(result, originals, is_tensor=operation.gives_tensor)
+            if work > MAX_WORK:  # NumPy raises here if there is no such memory
+                np.empty(NO_SIZES.shape(result.last_node.shape), result.dtype)
+        self.work.work += work
+        stays_on_device = self.options.device != "cpu" and any(
+            isinstance(x, Tensor) for x in originals.values()
+        )
+        return self._deferred(result, originals, is_tensor=operation.gives_tensor or stays_on_device)
 
     def _stand_ins(self, value: Any, originals: dict[int, Any]) -> Any:
         """Return `value` with tracers for its arrays, and note in `originals` which each stands for."""
@@ -235,22 +298,21 @@ class Scheduler:
             return items if isinstance(value, list) else tuple(items)
         if type(value) not in ARRAY_TYPES:
             return value
-        self.saw_tensor |= type(value) is Tensor
         tracer = pending(value)
         if tracer is None:
-            tracer = self.segment.input_for(value, partial(self.journal.label, value))
+            tracer = self.work.input_for(value, partial(self.variables.label, value))
         originals[id(tracer)] = value
         return tracer
 
     def _deferred(self, result: Any, originals: dict[int, Any], *, is_tensor: bool = False) -> Any:
         if type(result) in (list, tuple):
-            return type(result)(self._deferred(item, originals) for item in result)
+            return type(result)(self._deferred(item, originals, is_tensor=is_tensor) for item in result)
         if not isinstance(result, Tracer):
             return result
         if id(result) in originals:
             return originals[id(result)]
         deferred = Deferred(result, self._value_for, is_tensor=is_tensor)
-        self.segment.live_out[id(deferred)] = self.alive[id(deferred)] = deferred
+        self.work.live_out[id(deferred)] = self.alive[id(deferred)] = deferred
         return deferred
 
 

@@ -41,11 +41,11 @@ class Options:
     def checked(
         cls,
         *,
-        disable: str | Iterable[str],
-        streams: int | None,
-        precision: Any,
-        keep: str | Iterable[str],
-        tf32: bool,
+        disable: str | Iterable[str] = (),
+        streams: int | None = None,
+        precision: Any = None,
+        keep: str | Iterable[str] = (),
+        tf32: bool = False,
     ) -> "Options":
         """Return the options for a user's arguments."""
         disabled = frozenset([disable] if isinstance(disable, str) else disable)

@@ -52,6 +52,10 @@ class GeZeroDivisionError(GeValueError, ZeroDivisionError):
     """A Python number, such as a dynamic size, is divided by zero."""
 
 
+class GeFloatingPointError(GeValueError, FloatingPointError):
+    """A graph has met what NumPy was asked to raise an error for."""
+
+
 class UnsupportedError(GeError, NotImplementedError):
     """The request is well formed, but geruntime does not cover it."""
 

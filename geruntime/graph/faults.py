@@ -4,6 +4,7 @@ from enum import IntEnum
 
 from geruntime.core.errors import (
     GeError,
+    GeFloatingPointError,
     GeIndexError,
     GeOverflowError,
     GeValueError,
@@ -26,6 +27,7 @@ class Fault(IntEnum):
     POWER_OUT_OF_RANGE = 6
     LONG_INTEGER = 7
     SHORT_SLICE = 8
+    FLOATING_POINT = 9
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -55,4 +57,8 @@ _ERRORS: dict[Fault, tuple[type[GeError], str]] = {
     # Python goes on from these two, but with what a graph cannot hold.
     Fault.LONG_INTEGER: (UnsupportedError, f"a Python integer outgrows 64 bits; {USE_FLOATS}"),
     Fault.SHORT_SLICE: (UnsupportedError, "an end of the axis cuts the slice short; pad it, or use ge.jit"),
+    Fault.FLOATING_POINT: (
+        GeFloatingPointError,
+        "overflow, division by zero or an invalid value encountered",
+    ),
 }

@@ -31,3 +31,8 @@ def example_feeds_of(model: Model) -> Mapping[str, Any] | None:
 def set_example_feeds(model: Model, feeds: Mapping[str, Any]) -> None:
     """Leave a model inputs for the views."""
     model._example_feeds = feeds
+
+
+def run_into(model: Model, feeds: Mapping[str, Any], out: list[Any]) -> None:
+    """Run a model with `out=`, even if it has an input of that name."""
+    model._execute(model._compiled(feeds), feeds, out)

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from types import MethodType
-from typing import Any, overload
-
-import numpy as np
+from typing import Any
 
 from geruntime.compiler.options import Options
 from geruntime.compiler.weights import with_stored_weights
 from geruntime.core.descriptors import GeTensor
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeTypeError, GeValueError
-from geruntime.core.forks import cached_property, fork_safe_lock
+from geruntime.core.forks import fork_safe_lock
 from geruntime.core.hooks import Displayable, hook
 from geruntime.core.tensor import Tensor
 from geruntime.graph.descriptions import DeclaredFamily, describe, input_types, output_types
@@ -26,19 +22,17 @@ from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.onnx import family_of
 from geruntime.runtime.binding import Inputs, Outputs, bound, written_inputs, written_slots
 from geruntime.runtime.compiled import Compiled
-from geruntime.runtime.definition import Definition
-from geruntime.runtime.pickling import reduce_model, undecorated
+from geruntime.runtime.definition import Definition, PythonFunction
+from geruntime.runtime.pickling import reduce_model
 from geruntime.runtime.plan import Plan
 from geruntime.runtime.recent import Recent
 from geruntime.runtime.session import Session
 from geruntime.tasks.dispatch import Dispatcher, as_returned
 from geruntime.tasks.executor import Workspaces
-from geruntime.tracing.functions import Dynamic, TracedFunction
-from geruntime.tracing.trace import current_trace
 
 # How many graphs a model keeps compiled: one for each kind of arguments, and for each set of fetched values.
 MAX_GRAPHS = 64
-# `inspect` takes a callable with `__get__` for a built-in method, and would find no signature.
+# `inspect` would find none for a compiled `__call__`.
 _SIGNATURE = inspect.signature(lambda *inputs, out=None, **named_inputs: None)
 
 
@@ -50,6 +44,9 @@ class Model(Dispatcher, Displayable):
     threads may call it at once.
     """
 
+    # What the views show: the plan that was last run or asked for.
+    _last_plan: Plan | None
+
     def __init__(
         self, definition: Definition, workspaces: dict[Session | None, Workspaces] | None = None
     ) -> None:
@@ -59,18 +56,9 @@ class Model(Dispatcher, Displayable):
         self._workspaces = {} if workspaces is None else workspaces
         # What has given graphs: the source, or for feeds that an imported graph does not take, its model's family.
         self._family: GraphFamily | None = None
-        # Whether each graph compiled so far uses variables.
-        self._variable_use: set[bool] = set()
-        # What the views show: the plan last asked for, and inputs to compute values from, if a cell has left some.
-        self._last_plan: Plan | None = None
+        # Inputs for the views to compute values from, if a cell has left some.
         self._example_feeds: Mapping[str, Any] | None = None
-        if not isinstance(definition.source, TracedFunction):  # which lends its own
-            self.__signature__ = _SIGNATURE
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        """Let `jit` decorate a method, whose `self` is then a constant argument."""
-        is_method = instance is not None and isinstance(self._definition.source, TracedFunction)
-        return MethodType(self, instance) if is_method else self
+        self.__signature__ = _SIGNATURE
 
     @property
     def inputs(self) -> dict[str, GeTensor]:
@@ -134,15 +122,11 @@ class Model(Dispatcher, Displayable):
     def __reduce__(self) -> Any:
         return reduce_model(self)
 
-    @cached_property
-    def _undecorated(self) -> Any:
-        return undecorated(vars(self)["__wrapped__"])
-
     def __repr__(self) -> str:
         source, device = self._definition.source, self._definition.device
         if isinstance(source, Graph):
             return f"<Model on {device}: ({', '.join(source.inputs)}) -> {', '.join(source.outputs)}>"
-        return f"<Model on {device}: {getattr(self, '__name__', 'compiled when called')}>"
+        return f"<Model on {device}: compiled when called>"
 
     def _described(self) -> Graph | DeclaredFamily:
         """Return what `inputs` and `outputs` describe."""
@@ -156,18 +140,15 @@ class Model(Dispatcher, Displayable):
         out = (
             keywords.pop("out") if "out" in keywords and "out" not in input_types(self._described()) else None
         )
-        if isinstance(source, TracedFunction) and out is None and current_trace():
-            return source.function(*arguments, **keywords)  # becomes part of the caller's graph
         if isinstance(source, Graph):
             feeds = name_arguments(list(source.inputs), arguments, keywords)
         else:
+            assert isinstance(source, GraphFamily)
             feeds = source.name_arguments(*arguments, **keywords)
         return as_returned(self._execute(self._compiled(feeds), feeds, out, is_positional=not keywords))
 
     def _compile(self, graph: Graph) -> Compiled:
-        compiled = Compiled(graph, self._definition, self._workspaces)
-        self._variable_use.add(bool(compiled.variables))
-        return compiled
+        return Compiled(graph, self._definition, self._workspaces)
 
     def _compiled(self, feeds: Mapping[str, Any]) -> Compiled:
         if not isinstance(feeds, Mapping):
@@ -180,6 +161,7 @@ class Model(Dispatcher, Displayable):
             if (family := self._family or family_of(source)) is None:
                 return compiled
         else:
+            assert isinstance(source, GraphFamily)
             family = source
         compiled = self._graphs.get(family.key(feeds), lambda: self._compile(family.specialize(feeds)))
         self._family = family
@@ -215,9 +197,6 @@ class Model(Dispatcher, Displayable):
 
     def _is_decided_by_types(self, compiled: Compiled, feeds: Mapping[str, Any]) -> bool:
         """Tell whether any arguments that a plan can bind call for this same graph."""
-        if isinstance(self._definition.source, TracedFunction):
-            are_arrays = all(isinstance(x, np.ndarray) and x.ndim for x in feeds.values())
-            return are_arrays and len(feeds) == len(compiled.graph.inputs) > 0
         return isinstance(self._definition.source, Graph) and len(feeds) == len(compiled.graph.inputs)
 
 
@@ -262,20 +241,30 @@ def compile(
         raise GeTypeError(
             f"compile takes a graph from trace or from_onnx, not {type(graph).__name__}; jit takes a function"
         )
+    # Rebound, so that a graph which only this call holds dies before packing begins.
+    if isinstance(graph, Graph):
+        graph = with_stored_weights(graph)
+    choices = {"disable": disable, "streams": streams, "precision": precision, "keep": keep, "tf32": tf32}
+    model = Model(define(graph, device=device, session=session, **choices))
+    if isinstance(graph, Graph):
+        model._compiled({}).compile_for_dense_inputs()
+    return model
+
+
+def define(
+    source: Graph | GraphFamily | PythonFunction,
+    *,
+    device: str | None = None,
+    session: Session | None = None,
+    **options: Any,
+) -> Definition:
+    """Check the options of `compile`, and return the definition of a model."""
     if session is not None and not isinstance(session, Session):
         raise GeTypeError(f"session must be a geruntime.Session, not {type(session).__name__}")
     name = get_device(device or (session.device if session else "cpu")).name
     if session and session.device != name:
         raise GeValueError(f"the session is on {session.device}, so the model cannot be on {name}")
-    options = Options.checked(disable=disable, streams=streams, precision=precision, keep=keep, tf32=tf32)
-    if isinstance(
-        graph, Graph
-    ):  # rebound, so that a graph which only this call holds dies before packing begins
-        graph = with_stored_weights(graph)
-    model = Model(Definition(graph, options, name, session))
-    if isinstance(graph, Graph):
-        model._compiled({}).compile_for_dense_inputs()
-    return model
+    return Definition(source, Options.checked(**options), name, session)
 
 
 def load_model(path: str | os.PathLike[str], *, device: str | None = None) -> Model:
@@ -288,17 +277,3 @@ def load_model(path: str | os.PathLike[str], *, device: str | None = None) -> Mo
         from geruntime.runtime.model_files import reading_model
     with reading_model(path, device) as (source, options):
         return compile(source, **options)
-
-
-@overload
-def jit(fn: Callable[..., Any], /, *, dynamic: Dynamic | None = None, **options: Any) -> Model: ...
-@overload
-def jit(*, dynamic: Dynamic | None = None, **options: Any) -> Callable[[Callable[..., Any]], Model]: ...
-def jit(fn: Callable[..., Any] | None = None, /, *, dynamic: Dynamic | None = None, **options: Any) -> Any:
-    """Turn a NumPy function into a Model. It takes the options of `trace` and `compile`.
-
-    The function is traced again for each new shape, layout, dtype or constant, except along `dynamic` axes.
-    """
-    if fn is None:
-        return functools.partial(jit, dynamic=dynamic, **options)
-    return functools.update_wrapper(compile(TracedFunction(fn, dynamic), **options), fn, updated=())

@@ -23,6 +23,15 @@ from geruntime.tasks.definitions import Task
 from geruntime.tasks.streams import StreamPlan
 from geruntime.tasks.task_def import ModelTaskDef
 
+# The origin of an input that a `jit` function finds for itself, in a global, a closure or an attribute.
+REACHED = "reached input"
+
+
+def _viewed(node: Node) -> Node:
+    while node.op.kind is Kind.VIEW:
+        node = node.inputs[0]
+    return node
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Kernel:
@@ -120,6 +129,11 @@ class Plan(Displayable):
             f"{x.node.name} is strided, and is copied whole for a reader that needs it dense"
             for x in self.program.instructions
             if strided.intersection(x.node.inputs) and x.node not in results
+        ]
+        slow += [
+            f"{node.origin}: {weight.name} may change between calls, so it is not packed; ge.trace packs it once"
+            for node in self.source.nodes
+            if node.op.kind is Kind.MATMUL and (weight := _viewed(node.inputs[1])).origin.op_type == REACHED
         ]
         return list(dict.fromkeys(slow))
 

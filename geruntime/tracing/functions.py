@@ -2,10 +2,10 @@
 
 import array
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
-from itertools import count, takewhile
+from itertools import count
 from types import CodeType, FunctionType
 from typing import Any, NoReturn, TypeAlias
 
@@ -16,7 +16,7 @@ from geruntime.core.errors import GeError, GeTypeError, GeValueError, MissingArg
 from geruntime.core.tensor import Tensor
 from geruntime.graph import dims
 from geruntime.graph.feeds import as_array, name_arguments
-from geruntime.graph.ir import Graph, GraphFamily, Node, Origin
+from geruntime.graph.ir import Graph, Node, Origin
 from geruntime.graph.limits import MAX_CALLS, LimitError
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.arguments import Traceable, has_own_arithmetic, holds_tracer, lift
@@ -40,7 +40,7 @@ def trace(fn: Callable[..., Any], /, *args: Any, dynamic: Dynamic | None = None,
     """
     if not callable(fn):
         raise GeTypeError(f"expected a function to trace, got {type(fn).__name__}")
-    positional = dict(zip(_positional_names(fn), args, strict=False))
+    positional = dict(zip(positional_names(fn), args, strict=False))
     feeds = name_arguments(list(positional), args, kwargs)
     for name, value in feeds.items():
         _require_traceable(name, value)
@@ -81,17 +81,18 @@ def name_outputs(nodes: list[Node], names: Mapping[str, Node], inputs: Mapping[s
     return outputs
 
 
-def _signature(function: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
+def signature_of(function: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
+    """Return a function's signature, or if it has none, one that takes anything."""
     try:
         return inspect.signature(function, follow_wrapped=follow_wrapped)
     except ValueError:  # some built-ins have none
         return inspect.signature(lambda *args, **kwargs: None)
 
 
-def _positional_names(function: Callable[..., Any]) -> Iterator[str]:
+def positional_names(function: Callable[..., Any]) -> Iterator[str]:
     """Yield a name for each position. Under a decorator they are those of the function that it wraps."""
     star = "args"
-    for parameter in _signature(function).parameters.values():
+    for parameter in signature_of(function).parameters.values():
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
             yield parameter.name
         elif parameter.kind is parameter.VAR_POSITIONAL:
@@ -218,7 +219,7 @@ def _snapshot(
         given = {name: trace.stand_in(name, x, dynamic) if _is_array(x) else x for name, x in feeds.items()}
         arguments = [given.pop(name) for name in positional]
         try:
-            _signature(function, follow_wrapped=False).bind(*arguments, **given)
+            signature_of(function, follow_wrapped=False).bind(*arguments, **given)
         except TypeError as error:
             raise GeTypeError(f"cannot call the traced function: {error}") from None
         with trace.opened(), true_types(function):
@@ -240,84 +241,3 @@ def _results(trace: Trace, returned: Any) -> list[Node]:
     if isinstance(returned, dict) or any(map(holds_tracer, results)):
         trace.refuse("a graph returns an array, or one flat tuple of arrays; ge.jit returns any nesting")
     return [lift(trace, result) for result in results]
-
-
-def _fingerprint(name: str, value: Any) -> Hashable:
-    """Return a key that tells 1 from 1.0 and True, and 0.0 from -0.0."""
-    if isinstance(value, tuple):
-        return type(value), *(_fingerprint(name, item) for item in value)
-    if not isinstance(value, Hashable) or isinstance(value, Tensor):
-        raise GeTypeError(
-            f"argument {name!r} is neither an array nor a constant that can be hashed, but holds a "
-            f"{type(value).__name__}; pass each array as an argument of its own"
-        )
-    return _spelling(value), value
-
-
-def _spelling(value: Any) -> object:
-    """Return what equality overlooks in a constant, and in the numbers that it is made of."""
-    if isinstance(value, frozenset):
-        return frozenset((item, _spelling(item)) for item in value)
-    if isinstance(value, tuple):
-        return type(value), *map(_spelling, value)
-    if is_dataclass(value) and type(value).__eq__ is not object.__eq__:
-        return type(value), *(_spelling(getattr(value, x.name)) for x in fields(value) if x.compare)
-    return type(value), repr(value) if isinstance(value, float | complex | np.inexact) else None
-
-
-class TracedFunction(GraphFamily):
-    """The graphs of one Python function."""
-
-    def __init__(self, function: Callable[..., Any], dynamic: Dynamic | None = None) -> None:
-        if not callable(function):
-            raise GeTypeError(f"expected a function to trace, got {type(function).__name__}")
-        self.function = function
-        self.dynamic = checked_dynamic(dynamic)
-        self._signature = _signature(function)
-        parameters = self._signature.parameters.values()
-        self._star = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
-        self._positional = [
-            p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-        ]
-        self._required = [
-            p.name
-            for p in parameters
-            if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        ]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return TracedFunction, (self.function, self.dynamic)
-
-    def name_arguments(self, *arguments: Any, **keywords: Any) -> dict[str, Any]:
-        extra = range(len(arguments) - len(self._positional)) if self._star else ()
-        return name_arguments(
-            [*self._positional, *(f"{self._star}[{i}]" for i in extra)], arguments, keywords
-        )
-
-    def key(self, feeds: Mapping[str, Any]) -> Hashable:
-        return tuple(
-            (
-                name,
-                _input_type(name, value, self.dynamic),
-                self._strides(name, value),
-                isinstance(value, np.generic),
-            )
-            if _is_array(value)
-            else (name, _fingerprint(name, value))
-            for name, value in feeds.items()
-        )
-
-    def specialize(self, feeds: Mapping[str, Any]) -> Graph:
-        for name in [*self._required, *self.dynamic]:
-            if name not in feeds:
-                raise MissingArgumentError(f"input {name!r} is missing: expected an array, got nothing")
-        names = [*takewhile(feeds.__contains__, self._positional)]
-        names += [name for name in feeds if name.startswith(f"{self._star}[")]
-        for name, value in feeds.items():
-            if not _is_array(value):
-                _fingerprint(name, value)
-        return _snapshot(self.function, feeds, names, self.dynamic)
-
-    def _strides(self, name: str, value: Any) -> dims.Shape | None:
-        shape = _input_type(name, value, self.dynamic)[1]
-        return element_strides(value, shape) if isinstance(value, np.ndarray) else None

@@ -6,6 +6,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from geruntime.capture.jit import JitFunction, last_call_of
 from geruntime.graph import table
 from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Graph
@@ -102,13 +103,14 @@ def bindings(plan: Plan) -> list[str]:
     return lines
 
 
-def plan_html(plan: Plan, *, title: str = "Plan", is_open: bool = False) -> Html:
+def plan_html(plan: Plan, *, title: str = "Plan", is_open: bool = False, remarks: Sequence[str] = ()) -> Html:
     """Return the view of a plan: its kernels, then its memory, tasks and code in sections."""
     streams = count(plan.streams.stream_count, "stream")
     return panel(
         title,
         signature(plan.graph),
         facts(figures([plan])),
+        map(note, remarks[:MAX_WARNINGS]),
         fused_svg(plan),
         map(note, bindings(plan)[:MAX_WARNINGS]),
         warnings_html(plan.notes),
@@ -146,9 +148,11 @@ def plan_text(plan: Plan, *, title: str = "Plan") -> str:
 
 def model_html(model: Model) -> Html:
     """Return the plan of a model's latest call or, before any, what is known of it."""
-    title = getattr(model, "__name__", "Model")
+    title, remarks = getattr(model, "__name__", "Model"), _account(model)
     if plan := last_plan_of(model):
-        return plan_html(plan, title=title)
+        return plan_html(plan, title=title, remarks=remarks)
+    if remarks:
+        return panel(title, "its last call", map(note, remarks[:MAX_WARNINGS]))
     source, device = definition_of(model).source, definition_of(model).device
     hint = note("Call it, or its plan(), to see its kernels, memory and tasks for those inputs.")
     if isinstance(source, Graph):
@@ -159,4 +163,13 @@ def model_html(model: Model) -> Html:
 def model_text(model: Model) -> str:
     """Return the text form of `model_html`."""
     title, plan = getattr(model, "__name__", "Model"), last_plan_of(model)
-    return plan_text(plan, title=title) if plan else printable(repr(model))
+    lines = (
+        [plan_text(plan, title=title), *map(printable, _account(model))] if plan else [printable(repr(model))]
+    )
+    return "\n".join(lines)
+
+
+def _account(model: Model) -> list[str]:
+    """Return what happened to the last call of a `jit` function."""
+    run = last_call_of(model) if isinstance(model, JitFunction) else None
+    return [clip(line[0].upper() + line[1:], 300) for line in run.summary()] if run else []

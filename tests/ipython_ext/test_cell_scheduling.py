@@ -11,8 +11,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import geruntime as ge
-from geruntime.capture import CellOptions, executing, loops, run_cell
+from geruntime.capture import cells as cell_runner
+from geruntime.capture import executing, loops
+from geruntime.capture.cells import run_cell
 from geruntime.capture.interpreter import Interpreter
+from geruntime.capture.records import CellOptions
 from geruntime.capture.scheduler import Scheduler
 from geruntime.graph.reference import run_reference
 
@@ -39,9 +42,16 @@ def compiled(monkeypatch):
 
     def compile_for_reference(graph, **options):
         graphs.append(graph)
-        return SimpleNamespace(plan=lambda feeds: None, run=lambda feeds: run_reference(graph, feeds))
+        return SimpleNamespace(graph=graph, plan=lambda feeds: None)
 
-    monkeypatch.setattr(executing, "compile", compile_for_reference)
+    def run_into(model, feeds, out):
+        for target, result in zip(out, run_reference(model.graph, feeds).values(), strict=True):
+            target[...] = result
+
+    monkeypatch.setattr(
+        cell_runner, "CompiledGraphs", lambda _: executing.CompiledGraphs(compile_for_reference)
+    )
+    monkeypatch.setattr(executing, "run_into", run_into)
     return graphs
 
 
@@ -63,14 +73,14 @@ def run(source, namespace, **options):
 
 @settings(max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(cells)
-def test_a_random_cell_of_views_and_writes_does_what_python_does_or_nothing(lines):
+def test_a_random_cell_of_views_and_writes_does_what_python_does_even_if_it_fails(lines):
     source, expected, ours, failed = "\n".join(lines), notebook(), notebook(), notebook()
     exec(source, expected)
     run(source, ours)
     assert state(ours) == state(expected)
     with pytest.raises(ZeroDivisionError):
         run(source + "\n1 / 0", failed)
-    assert state(failed) == state(notebook())
+    assert state(failed) == state(expected)
 
 
 def both_ways(source, **arrays):
@@ -110,16 +120,13 @@ def test_a_loop_that_is_known_to_be_long_is_not_unrolled_and_tracing_goes_on_aft
     assert [list(graph.graph.outputs) for graph in record.graphs] == [["h"], ["u"]]
 
 
-def test_the_elements_and_windows_of_a_large_array_go_straight_to_numpy_and_can_be_undone(monkeypatch):
+def test_the_elements_and_windows_of_a_large_array_go_straight_to_numpy(monkeypatch):
     submitted, original = [], Scheduler.submit
     monkeypatch.setattr(Scheduler, "submit", lambda *given: submitted.append(given[1]) or original(*given))
     source = "for i in ids:\n    u[i, 0] += u[i : i + 2, 1].sum()\n    u[i, 1:] = u[i - 1, 0]"
     arrays = {"u": np.ones((loops.SMALL_ARRAY, 2)), "ids": np.arange(loops.MAX_NODES + 1)}
     both_ways(source, **arrays)
     assert len(submitted) == 1
-    with pytest.raises(ZeroDivisionError):
-        run(source + "\n1 / 0", arrays)
-    assert (arrays["u"] == 1).all()
 
 
 def test_few_small_writes_into_a_large_array_are_traced():
@@ -147,9 +154,8 @@ def test_a_statement_that_can_reach_no_array_runs_as_it_was_written(monkeypatch,
     reads, original = [], Interpreter.read
     monkeypatch.setattr(Interpreter, "read", lambda *given: reads.append(given[1]) or original(*given))
     namespace = {"np": np, "math": math, "Counter": Counter, "x": np.ones(2), "log": [], "one": lambda: 1}
-    with pytest.raises(ZeroDivisionError):
-        run(statement + "\n1 / 0", namespace)
-    assert (not reads, namespace["log"]) == (is_plain, [])
+    run(statement, namespace)
+    assert (not reads, bool(namespace["log"])) == (is_plain, True)
 
 
 def test_a_python_complex_stays_one_in_a_cell_that_is_one_graph():
@@ -171,25 +177,17 @@ def test_a_clock_is_read_only_after_the_graph_before_it_has_run():
     assert [fallback.origin.op_type for fallback in record.fallbacks] == ["perf_counter"]
 
 
-def test_a_failed_cell_puts_back_an_array_that_it_reshaped_and_froze():
-    x = np.zeros(4)
-    with pytest.raises(ZeroDivisionError):
-        run("x += 1\nx.resize(2, 2)\nx.setflags(write=False)\n1 / 0", {"x": x})
-    assert (x.tolist(), x.flags.writeable) == ([0, 0, 0, 0], True)
-
-
 def test_a_value_that_escapes_where_no_variable_leads_becomes_its_value():
     elsewhere = []
     run("keep(x + 1)", {"x": np.ones(2), "keep": elsewhere.append})
     assert type(elsewhere[0]) is np.ndarray
 
 
-def test_a_value_that_escapes_from_a_failed_cell_says_so():
+def test_a_value_that_escapes_from_a_failed_cell_becomes_its_value_too():
     elsewhere = []
     with pytest.raises(ZeroDivisionError):
         run("keep(x + 1)\n1 / 0", {"x": np.ones(2), "keep": elsewhere.append})
-    with pytest.raises(ge.GeError, match="never computed"):
-        elsewhere[0] + 1
+    assert repr(elsewhere) == repr([np.full(2, 2.0)])
 
 
 def test_code_that_was_not_rewritten_can_use_a_deferred_value_as_an_array():

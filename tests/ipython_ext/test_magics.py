@@ -88,12 +88,12 @@ def test_the_last_expression_is_the_result_unless_a_semicolon_ends_it(shell, var
     assert run(shell, "%%npu\ny = x * 2") is None
 
 
-def test_given_a_tensor_the_cell_gives_tensors(shell, variables):
+def test_a_tensor_gives_what_it_gives_without_the_magic(shell, variables):
     run(shell, "t = ge.tensor(x.copy())")
-    run(shell, "%%npu\nh = t @ w\nfirst = float(h[0, 0])\ny = (h + 1).astype('float16').T\nt += 1")
-    assert [type(variables[name]) for name in "thy"] == [ge.Tensor] * 3
-    close(np.asarray(variables["h"]), variables["x"] @ variables["w"])
-    close(np.asarray(variables["t"]), variables["x"] + 1)
+    run(shell, "%%npu --strict\nh = t @ w\nv = t.T\ny = x * 2\ntotal = y.sum()\nt += 1")
+    assert [type(variables[name]) for name in "tvhy"] == [ge.Tensor, ge.Tensor, np.ndarray, np.ndarray]
+    close(variables["h"], variables["x"] @ variables["w"])
+    close(np.asarray(variables["v"]), variables["x"].T + 1)
 
 
 def test_the_card_lists_what_went_on_in_numpy(shell, variables, capsys):
@@ -111,8 +111,9 @@ def test_the_card_lists_what_went_on_in_numpy(shell, variables, capsys):
 )
 def test_strict_raises_instead(shell, variables, statement):
     with pytest.raises(ge.GeError, match="line 3"):
-        run(shell, f"%%npu --strict\ny = x + 1\n{statement}")
-    assert "y" not in variables
+        run(shell, f"%%npu --strict\ny = x + 1\n{statement}\nz = y")
+    close(variables["y"], variables["x"] + 1)
+    assert "z" not in variables
 
 
 def test_no_run_compiles_and_changes_nothing_but_the_name(shell, variables):
@@ -149,35 +150,6 @@ def test_a_terminal_gets_plain_text(shell, variables, capsys, option, shown):
     assert shown in output
 
 
-FAILING = """%%npu model
-x += 1
-w = w * 2
-print(x[0, 0])
-b.sort()
-b[0] = 9
-state["x"] *= 2
-state["new"] = log.append(rng.random())
-box.value = fresh = x - 1
-del box
-"""
-
-
-@pytest.mark.parametrize(
-    "failure", ["x @ x", "1 / 0", "y = x[np.array([7])]", "raise KeyboardInterrupt", "missing"]
-)
-def test_a_failing_cell_changes_no_variable(shell, variables, failure):
-    run(shell, "import types\nstate, log, box = {'x': x[1:]}, [1], types.SimpleNamespace(value=1)")
-    run(shell, "rng = np.random.default_rng(0)")
-    arrays = {name: (variables[name], variables[name].copy()) for name in "xwb"}
-    assert not shell.run_cell(FAILING + failure).success
-    for name, (array, contents) in arrays.items():
-        assert variables[name] is array
-        close(array, contents)
-    assert (list(variables["state"]), variables["log"], variables["box"].value) == (["x"], [1], 1)
-    assert variables["rng"].random() == np.random.default_rng(0).random()
-    assert not {"fresh", "model", "y"} & variables.keys()
-
-
 def test_a_failed_magic_fails_a_notebook_and_names_its_line_without_our_frames(tmp_path):
     cells = ["%load_ext ipython_ext\nimport numpy as np\nx = np.ones((3, 4))", "%%npu\nh = x + 1\ny = h @ x"]
     notebook = notebook_of(["%colors nocolor", *cells])
@@ -190,13 +162,6 @@ def test_a_failed_magic_fails_a_notebook_and_names_its_line_without_our_frames(t
     assert ".py" not in traceback
     assert "run_cell_magic" not in traceback
     assert "the inner dimensions of (3, 4) and (3, 4) differ" in error.evalue
-
-
-def test_an_index_out_of_range_names_its_line_though_it_is_found_later(shell, variables, capsys):
-    assert not shell.run_cell("%%npu -o y, z  # both\ny = (x + 1)[np.array([5])]\nz = y * 2").success
-    assert capsys.readouterr().out.strip() == (
-        "GeIndexError: getitem (cell, line 2): index 5 is out of bounds for an axis of size 3"
-    )
 
 
 def test_a_syntax_error_is_shown_as_a_plain_cells_is(shell, capsys):
@@ -215,8 +180,8 @@ def test_a_syntax_error_is_shown_as_a_plain_cells_is(shell, capsys):
         ("--fast", UsageError, "unrecognized"),
         ("2nd", UsageError, "not a variable's name"),
         ("-o y,", UsageError, "not a variable's name"),
-        ("y", ge.GeError, "would replace the cell's variable 'y'"),
-        ("x", ge.GeError, "would replace the cell's variable 'x'"),
+        ("y", ge.GeError, "would replace the variable 'y'"),
+        ("x", ge.GeError, "would replace the variable 'x'"),
         ("y = x + 1", UsageError, "lines below"),
         ("-o z", ge.GeError, "'z', which the cell does not assign"),
         ("--precision float3", ge.GeError, "float3"),

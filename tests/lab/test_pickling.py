@@ -9,6 +9,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import geruntime as ge
+from geruntime.capture import pickling as function_pickling
 from geruntime.graph.reference import run_reference
 from geruntime.runtime import model as models
 from geruntime.runtime import pickling
@@ -34,8 +35,9 @@ def compiles(monkeypatch):
     monkeypatch.setattr(
         models, "Compiled", lambda graph, *rest: graphs.append(graph) or compiled(graph, *rest)
     )
-    monkeypatch.setattr(pickling, "_this_process", object)
-    monkeypatch.setattr(pickling, "_received", Recent(pickling.MAX_RECEIVED))
+    for module in (pickling, function_pickling):
+        monkeypatch.setattr(module, "this_process", object)
+        monkeypatch.setattr(module, "_received", Recent(pickling.MAX_RECEIVED))
     return graphs
 
 
@@ -79,7 +81,7 @@ def test_a_decorated_function_of_a_script_reaches_other_processes(tmp_path, comp
         """
 import multiprocessing, pathlib, cloudpickle, numpy as np, geruntime as ge
 
-@ge.jit
+@ge.jit(strict=True)
 def doubled(x, *, factor=2):
     return x * factor
 

@@ -23,7 +23,7 @@ from tests.plans import normal, softmax
 
 X = normal(4, 24)
 CC = shlex.join(compiler_command())
-SCRIPT = "import numpy as np, geruntime as ge; assert ge.jit(abs)(-np.ones(9)).sum() == 9"
+SCRIPT = "import numpy as np, geruntime as ge; assert ge.jit(abs, strict=True)(-np.ones(9)).sum() == 9"
 CHILD = [sys.executable, "-Werror", "-c", SCRIPT]
 
 

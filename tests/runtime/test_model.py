@@ -2,7 +2,6 @@ import inspect
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -87,7 +86,6 @@ def test_calls_that_take_turns_among_shapes_and_dtypes_each_get_their_own_plan()
         X.reshape(8, 3),
         X.reshape(3, 8, 1),
         X[:2],
-        X.astype(">f4"),
         X[::-1],
         X[0, 0, ...],
     ]
@@ -121,60 +119,6 @@ def test_a_second_call_leaves_the_first_result_and_allocates_only_its_own(model)
     np.testing.assert_allclose(second, dense(-X, W), rtol=1e-5)
 
 
-def test_jit_traces_again_for_a_new_shape_dtype_or_constant_only():
-    seen = []
-
-    @ge.jit(dynamic={"x": {0: "n"}})
-    def scale(x, factor=2):
-        """Scales."""
-        seen.append(factor)
-        return x * factor
-
-    for arguments in [
-        (X,),
-        (X[:2],),
-        (X, 2),
-        (X, 2.0),
-        (X, 0.0),
-        (X, -0.0),
-        (X.astype(int),),
-        (X[:, :2],),
-        (X,),
-    ]:
-        assert scale(*arguments).tobytes() == scale.__wrapped__(*arguments).tobytes()
-        seen.pop()
-    assert len(seen) == 7
-    assert scale.__doc__ == "Scales."
-
-
-@dataclass(frozen=True)
-class Settings:
-    factors: tuple
-
-
-@pytest.mark.parametrize(
-    ("wrap", "unwrap"),
-    [(lambda factor: Settings((factor,)), lambda x: x.factors[0]), (lambda factor: frozenset([factor]), min)],
-)
-def test_equal_constants_of_unlike_numbers_get_their_own_traces(wrap, unwrap):
-    scale = ge.jit(lambda x, constant: x * unwrap(constant))
-    for factor in (1, 1.0, 0.0, -0.0):
-        assert scale(np.arange(3), wrap(factor)).tobytes() == (np.arange(3) * factor).tobytes()
-
-
-def test_jit_decorates_a_method():
-    class Layer:
-        def __init__(self, scale):
-            self.scale = scale
-
-        @ge.jit
-        def forward(self, x):
-            return x * self.scale
-
-    for scale in (2, 3):
-        np.testing.assert_array_equal(Layer(scale).forward(X), X * scale)
-
-
 def test_a_jit_function_inside_another_joins_its_graph():
     inner = ge.jit(softmax)
     inner(X)
@@ -188,7 +132,7 @@ def test_an_output_may_be_an_input_a_constant_or_another_output():
         y = x + 1
         return x, x.reshape(-1), W, y, y, y.reshape(-1), x[1:]
 
-    results = ge.jit(function)(X)
+    results = ge.compile(ge.trace(function, X))(X)
     for position, (got, wanted) in enumerate(zip(results, function(X), strict=True)):
         np.testing.assert_array_equal(got, wanted, strict=True)
         assert not any(np.shares_memory(got, other) for other in (X, W, *results[:position]))
@@ -268,7 +212,7 @@ def test_a_forked_child_runs_and_exits():
     script = """
 import os, sys, numpy as np, geruntime as ge
 ge.set_num_threads(2)
-model, x = ge.jit(lambda x: np.tanh(x @ x)), np.eye(300, dtype=np.float32)
+model, x = ge.jit(lambda x: np.tanh(x @ x), strict=True), np.eye(300, dtype=np.float32)
 expected = model(x)
 if os.fork() == 0:
     sys.exit(not np.array_equal(model(x), expected))

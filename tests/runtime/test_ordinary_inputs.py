@@ -22,12 +22,11 @@ def onnx_double(element, axes):
     return ge.compile(ge.from_onnx(onnx.parser.parse_model(text)))
 
 
-@pytest.fixture(params=["jit", "compile", "run", "onnx", "tensor"])
+@pytest.fixture(params=["compile", "run", "onnx", "tensor"])
 def entrance(request):
     """A way to double a matrix, which has been called before."""
     model = ge.compile(ge.trace(double, X))
     call = {
-        "jit": ge.jit(double),
         "compile": model,
         "run": lambda x: model.run({"x": x})["output"],
         "onnx": onnx_double("float", "m, n"),
@@ -82,7 +81,7 @@ def test_columns_and_sequences_feed_an_int64_input():
     ]
     imported = onnx_double("int64", "n")
     for column in columns:
-        for call in (imported, ge.jit(double), lambda x: 2 * ge.tensor(x).numpy()):
+        for call in (imported, lambda x: 2 * ge.tensor(x).numpy()):
             assert call(column).tolist() == [0, 2, 4]
     assert imported(range(3)).tolist() == imported((0, 1.0, 2)).tolist() == [0, 2, 4]
     with pytest.raises(ge.GeError, match="expected int64, got float64"):

@@ -91,7 +91,8 @@ def test_a_model_shows_its_latest_call():
     ids=["identity", "no output", "empty", "concatenation", "reference engine"],
 )
 def test_odd_models_display(function):
-    model, feeds = ge.jit(function), {"x": np.ones((3, 2), np.float32)}
+    feeds = {"x": np.ones((3, 2), np.float32)}
+    model = ge.compile(ge.trace(function, **feeds))
     plan, profile = model.plan(feeds), model.profile(feeds)
     for subject in (plan.source, plan, model, profile, Card([plan], profile=profile)):
         assert "(x) →" in words(subject._repr_html_())

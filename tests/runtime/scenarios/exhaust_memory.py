@@ -35,8 +35,8 @@ def refusal(job):
 ge.set_num_threads(1)
 x = np.arange(4 * MIB, dtype=np.int32).reshape(2048, 2048) % 7
 t = ge.tensor(x.copy())
-with_a_large_output = ge.jit(lambda x: x + 1)
-with_a_large_arena = ge.jit(lambda x: np.cumsum(x, 1, dtype=np.int32)[::-1, -1] + 1)
+with_a_large_output = ge.jit(lambda x: x + 1, strict=True)
+with_a_large_arena = ge.jit(lambda x: np.cumsum(x, 1, dtype=np.int32)[::-1, -1] + 1, strict=True)
 assert with_a_large_arena.plan({"x": x}).memory.arena_bytes >= x.nbytes
 with_a_large_output.plan({"x": x})
 

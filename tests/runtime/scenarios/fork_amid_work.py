@@ -21,11 +21,11 @@ ge.set_num_threads(3)
 x = np.arange(1 << 19, dtype=np.float32).reshape(512, -1)
 session = ge.Session()
 up, down = session.variable(np.zeros_like(x)), session.variable(np.zeros_like(x))
-double = ge.jit(lambda x: x + x)
+double = ge.jit(lambda x: x + x, strict=True)
 stop = threading.Event()
 
 
-@ge.jit
+@ge.jit(strict=True)
 def step(x):
     up.assign(up + x)
     down.assign(down - x)
@@ -59,7 +59,7 @@ def in_the_child():
     work()
     assert import_late("slow_to_import:done")
     assert Planned(threading.Event()).value
-    assert ge.jit(np.negative)(x[0]).min() == -x[0].max()
+    assert ge.jit(np.negative, strict=True)(x[0]).min() == -x[0].max()
 
 
 # A compiler that holds its first run until it is told to go on.
@@ -72,7 +72,12 @@ work()
 os.environ.update(CC=str(compiler), GERUNTIME_CACHE_DIR=str(folder))
 
 planned, compiled = Planned(threading.Event()), []
-jobs = [keep_working, keep_working, lambda: planned.value, lambda: compiled.append(ge.jit(abs)(-x))]
+jobs = [
+    keep_working,
+    keep_working,
+    lambda: planned.value,
+    lambda: compiled.append(ge.jit(abs, strict=True)(-x)),
+]
 threads = [threading.Thread(target=job, daemon=True) for job in jobs]
 for thread in threads:
     thread.start()

@@ -1,0 +1,160 @@
+"""Records one call of a function."""
+
+import inspect
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from traceback import walk_tb
+from typing import Any
+
+from geruntime.capture.float_errors import handling
+from geruntime.capture.recording.declining import Declined, RaisedInPython
+from geruntime.capture.recording.guards import ARGUMENTS, KEYWORDS, Guards, Reason
+from geruntime.capture.recording.recorder import Recorder, Settings
+from geruntime.capture.recording.results import Results
+from geruntime.capture.recording.steps import HasLength, Item, Step
+from geruntime.graph.ir import Graph, Origin
+from geruntime.tracing.functions import name_outputs, positional_names
+from geruntime.tracing.trace import is_library_file
+
+
+@dataclass(frozen=True, slots=True)
+class Conditions:
+    """The guards under which a call goes the way that a recorded one went."""
+
+    steps: tuple[Step, ...]
+    reasons: tuple[Reason, ...]
+    slot_count: int
+    # Whether they also let calls pass that might go another way.
+    are_partial: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    """A call that is one graph and nothing else."""
+
+    conditions: Conditions
+    graph: Graph
+    # The same with an output for each array in the result, even if that is a view or an argument.
+    flat_graph: Graph
+    # The slots of the graph's inputs and outputs, and the steps that lead from there to the slot of the result.
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    finish: tuple[Step, ...]
+    result: int
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """A call that is not."""
+
+    conditions: Conditions
+    declined: Declined
+    # What was seen up to there, which tells whether an interpreter would pay.
+    largest_array: int
+    has_large_operation: bool
+    has_loop: bool
+
+
+def record(
+    function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any], settings: Settings
+) -> Recording | Refusal:
+    """Find out what a call would do, and do none of it."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    name = getattr(function, "__name__", "call")
+    end = (
+        Origin("return", scope=name, file=code.co_filename, line=code.co_firstlineno)
+        if code
+        else Origin(name)
+    )
+    with closing(Recorder(settings, code)) as recorder:
+        guards = recorder.around.guards
+        try:
+            with recording(recorder, end):
+                given, named = _reach_arguments(recorder, function, arguments, keywords)
+                if not settings.has_own_floats:
+                    guards.expect_result(handling(), handling, label="the handling of floating-point errors")
+                returned = recorder.around.reach(function, guards.constant(function, name))(*given, **named)
+                recorder.segment.trace.enter("return")
+                recorder.scopes.decline_assignments()
+                results = Results(recorder, returned, end)
+                recorder.sources.guard_writes()
+                if recorder.scopes.asks_identity:
+                    recorder.around.guard_identities()
+                return _finished(recorder, results)
+        except Declined as declined:
+            seen = (
+                recorder.sources.largest,
+                recorder.arrays.tally.has_large_operation,
+                recorder.scopes.has_loop,
+            )
+            bare = Declined(declined.origin, declined.reason, declined.cause)  # whose frames hold nothing
+            return Refusal(conditions_of(guards), bare, *seen)
+
+
+@contextmanager
+def recording(recorder: Recorder, end: Origin) -> Iterator[None]:
+    """Run code on a recorder's stand-ins. Whatever goes wrong, it raises Declined."""
+    try:
+        with recorder.segment.trace.opened():
+            yield
+    except Exception as error:
+        frames = [x for x in walk_tb(error.__traceback__) if not is_library_file(x[0].f_code.co_filename)]
+        for frame, line in frames[-1:]:
+            end = Origin("raise", scope=frame.f_code.co_qualname, file=frame.f_code.co_filename, line=line)
+        recorder.verdict.decline_at(end, f"it raises {type(error).__name__}", RaisedInPython())
+    if recorder.verdict.declined:
+        raise recorder.verdict.declined
+
+
+def conditions_of(guards: Guards) -> Conditions:
+    """Take the steps that have been written so far."""
+    return Conditions(*guards.take(), len(guards.labels))
+
+
+def argument_slots(
+    guards: Guards, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> list[tuple[Any, int]]:
+    """Guard the form of a call, and return each argument and then each keyword's value, with its slot."""
+    guards.expect(arguments, HasLength, ARGUMENTS, len(arguments))
+    guards.expect(keywords, HasLength, KEYWORDS, len(keywords))
+    if len(keywords) > 1:  # a function may see their order
+        guards.expect_result(tuple(keywords), tuple, KEYWORDS, label="the order of the keywords")
+    named = zip(positional_names(function), enumerate(arguments), strict=False)
+    return [
+        *((value, guards.fill(name, Item, ARGUMENTS, position)) for name, (position, value) in named),
+        *((value, guards.fill(name, Item, KEYWORDS, name)) for name, value in keywords.items()),
+    ]
+
+
+def _reach_arguments(
+    recorder: Recorder, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    guards = recorder.around.guards
+    slots = argument_slots(guards, function, arguments, keywords)
+    recorder.sources.parameters = frozenset(guards.labels[slot].partition("[")[0] for _, slot in slots)
+    seen = [recorder.around.reach(value, slot) for value, slot in slots]
+    return seen[: len(arguments)], dict(zip(keywords, seen[len(arguments) :], strict=True))
+
+
+def _finished(recorder: Recorder, results: Results) -> Recording:
+    guards, segment, slots = recorder.around.guards, recorder.segment, recorder.sources.slots
+    steps, reasons = guards.take()
+    result = results.write_steps()
+    writes = [item for item in segment.written if item.node in slots]
+    for item in writes:
+        written = results.output(item.tracer.memory.node)
+        guards.call(operator.setitem, slots[item.node], guards.constant(...), written)
+    nodes, names = [node for node, _ in results.outputs], segment.trace.names()
+    outputs, flat = (name_outputs(group, names, segment.trace.inputs) for group in (nodes, results.nodes))
+    graph = segment.graph(outputs, sorted(slots, key=slots.__getitem__), also=results.nodes)
+    return Recording(
+        Conditions(steps, reasons, len(guards.labels)),
+        graph,
+        graph if nodes == results.nodes else replace(graph, outputs=flat),
+        tuple(slots[node] for node in graph.inputs.values()),
+        tuple(slot for _, slot in results.outputs),
+        guards.take()[0],
+        result,
+    )

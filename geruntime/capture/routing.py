@@ -1,0 +1,272 @@
+"""Decides how a `jit` function serves each kind of call: by a replay, by the interpreter, or as it was written."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from geruntime.capture.executing import CompiledGraphs, structure
+from geruntime.capture.holders import walk
+from geruntime.capture.instrument import instrumented_function
+from geruntime.capture.interpreted_calls import interpret, lines_of
+from geruntime.capture.pending import SMALL_ARRAY
+from geruntime.capture.recording.calls import (
+    Conditions,
+    Recording,
+    Refusal,
+    argument_slots,
+    conditions_of,
+    record,
+)
+from geruntime.capture.recording.declining import BadOptionError, Declined, RaisedInPython
+from geruntime.capture.recording.guards import Guards, Reason
+from geruntime.capture.recording.recorder import TOO_LONG, Settings
+from geruntime.capture.recording.routes import Replay, Route
+from geruntime.capture.recording.steps import HasType, Is
+from geruntime.capture.records import CallRun, CellOptions, Fallback
+from geruntime.capture.segment import REAL_TYPES
+from geruntime.core.errors import GeIndexError, GeTypeError, GeValueError, UnsupportedError
+from geruntime.graph import table
+from geruntime.graph.ir import Graph, Origin
+from geruntime.graph.op import Kind
+from geruntime.runtime.definition import Definition, PythonFunction
+from geruntime.runtime.model import Model
+from geruntime.runtime.recent import Recent
+from geruntime.runtime.session import Session, variables_of
+from geruntime.tasks.executor import Workspaces
+from geruntime.tracing.trace import TraceError
+
+MAX_ROUTES = 64
+# Guards that only lead to Python must cost little.
+MAX_GUARDS_FOR_PYTHON = 48
+# A route that looks at the arguments' types alone serves this many calls before the function is recorded again.
+FIRST_PATIENCE = 4096
+# A run that raises one of these has written nothing, and Python can make the call instead.
+_RECOVERABLE = (GeIndexError, GeTypeError, GeValueError, UnsupportedError)
+
+
+@dataclass(slots=True)
+class Account:
+    """What a route knows beyond what a call needs."""
+
+    run: CallRun
+    reasons: tuple[Reason, ...] = ()
+    # Of a replay: the model with one output for each array in the result.
+    flat_model: Model | None = None
+    # Of a route that has given the interpreter up: when it did, and the account of the calls since.
+    hereafter: tuple[int, CallRun] | None = None
+
+
+class Models:
+    """The compiled graphs of one function. They share their arenas."""
+
+    def __init__(self, definition: Definition) -> None:
+        workspaces: dict[Session | None, Workspaces] = {}
+        definition = replace(definition, source=Graph((), {}, {}))  # these may outlive the function
+        self._model_of = lambda graph: Model(replace(definition, source=graph), workspaces)
+        self._recorded: Recent[Hashable, Model] = Recent(MAX_ROUTES)
+        self.interpreted = CompiledGraphs(self._model_of)
+
+    def recorded(self, graph: Graph) -> Model:
+        """Return the model of a graph, which an earlier recording may have given as well."""
+        constants = hashlib.blake2b()
+        for node in graph.nodes:
+            if isinstance(node.op, table.Constant):
+                constants.update(node.op.value.tobytes())
+        names = *((node.name, node.origin) for node in graph.nodes), *graph.outputs, *graph.aliases
+        return self._recorded.get(
+            (structure(graph), names, constants.digest()), lambda: self._model_of(graph)
+        )
+
+
+class Routing:
+    """The routes of one function, in the order to try them."""
+
+    def __init__(self, definition: Definition, source: PythonFunction, models: Models) -> None:
+        self.routes: tuple[Route, ...] = ()
+        self._function, self._strict, self._models = source.function, source.strict, models
+        precision, device = definition.options.precision, definition.device
+        # Python would ignore these options.
+        self._needs_graphs = precision is not None or device != "cpu"
+        self._settings = Settings(
+            device=device,
+            has_own_floats=precision is not None,
+            must_trace=source.strict or self._needs_graphs or definition.session is not None,
+            dynamic=source.dynamic,
+        )
+        self._options = CellOptions(
+            device=device, precision=precision, skips_small_arrays=not self._needs_graphs
+        )
+        self._refused: set[Origin] = set()
+        self._patience = FIRST_PATIENCE
+
+    def replay_for(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Replay:
+        """Return the route for a call that has to be one graph."""
+        for route in self.routes:
+            if isinstance(route, Replay) and route.attempt(arguments, keywords)[0] < 0:
+                return route
+        outcome = record(self._function, arguments, keywords, replace(self._settings, must_trace=True))
+        if isinstance(outcome, Refusal):
+            raise outcome.declined.as_error(
+                "Only a call that is one graph has a plan; move that out of the function"
+            )
+        return self._keep(self._replay(outcome), "")
+
+    def new_route(self, arguments: tuple[Any, ...], keywords: dict[str, Any], last: Route | None) -> Route:
+        """Return the route for a call that none of those so far takes."""
+        why = _what_changed(last, arguments, keywords)
+        unused = [route for route in self.routes if not route.last_used]
+        if not self._strict and len(self.routes) >= MAX_ROUTES and 2 * len(unused) > MAX_ROUTES:
+            self.routes = tuple(route for route in self.routes if route.last_used)
+            pays = _largest_array(arguments, keywords) >= SMALL_ARRAY
+            run = CallRun(why_plain="nearly every call needed a trace of its own")
+            return self._keep(self._direct(self._by_types(arguments, keywords), run, interprets=pays), why)
+        outcome = record(self._function, arguments, keywords, self._settings)
+        if isinstance(outcome, Refusal):
+            if isinstance(outcome.declined.cause, BadOptionError):
+                raise outcome.declined.cause
+            if self._strict:
+                return self._refusing(outcome.declined)
+            if self._settings.dynamic:  # it may be the sizes that cannot vary
+                outcome = record(self._function, arguments, keywords, replace(self._settings, dynamic={}))
+        if isinstance(outcome, Refusal):
+            return self._keep(self._after_refusal(outcome, arguments, keywords), why)
+        if (
+            self._strict
+            or outcome.graph.updates
+            or any(x.op.kind is not Kind.LOAD for x in outcome.graph.nodes)
+        ):
+            return self._keep(self._replay(outcome), why)
+        run = CallRun(why_plain="it computes no array")
+        return self._keep(self._direct(self._cheap(outcome.conditions, arguments, keywords), run), why)
+
+    def _keep(self, route: Any, why: str) -> Any:
+        route.account.run = replace(route.account.run, why_traced=why)
+        others = sorted((x for x in self.routes if x.remaining), key=lambda other: -other.last_used)
+        # A replay comes first, since the guards of the others may say less.
+        self.routes = tuple(
+            sorted([route, *others[: MAX_ROUTES - 1]], key=lambda x: not isinstance(x, Replay))
+        )
+        return route
+
+    def _replay(self, recording: Recording) -> Replay:
+        model, conditions = self._models.recorded(recording.graph), recording.conditions
+        flat = (
+            model if recording.flat_graph is recording.graph else self._models.recorded(recording.flat_graph)
+        )
+        return Replay(
+            conditions.steps,
+            conditions.slot_count,
+            self._function,
+            Account(CallRun(compiled=lines_of([recording.graph])), conditions.reasons, flat),
+            model=model,
+            inputs=recording.inputs,
+            outputs=recording.outputs,
+            finish=recording.finish,
+            result=recording.result,
+            # Variables change all or not at all, which Python would not see to.
+            recoverable=() if self._strict or variables_of(recording.graph) else _RECOVERABLE,
+        )
+
+    def _refusing(self, declined: Declined) -> Route:
+        if not isinstance(declined.cause, RaisedInPython):
+            raise declined.as_error()
+
+        def raise_for_real(*arguments: Any, **keywords: Any) -> NoReturn:
+            self._function(*arguments, **keywords)
+            raise declined.as_error()
+
+        return passing(raise_for_real, _said(declined))
+
+    def _after_refusal(self, refusal: Refusal, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Route:
+        declined, conditions = refusal.declined, refusal.conditions
+        run = CallRun(why_plain=_said(declined))
+        if declined.cause and not isinstance(
+            declined.cause, TraceError
+        ):  # an error, which other arguments may not meet
+            return self._direct(conditions, run)
+        if declined.origin in self._refused:
+            conditions = self._by_types(arguments, keywords)
+        self._refused.add(declined.origin)
+        largest = max(refusal.largest_array, _largest_array(arguments, keywords))
+        # The interpreter is slow over a loop of small operations. A function that is given no array may make any.
+        may_crawl = refusal.has_loop or declined.reason == TOO_LONG
+        pays = refusal.has_large_operation or (not may_crawl and not 0 < largest < SMALL_ARRAY)
+        return self._direct(self._cheap(conditions, arguments, keywords), run, interprets=pays)
+
+    def _direct(self, conditions: Conditions, run: CallRun, *, interprets: bool = False) -> Route:
+        route = Route(
+            conditions.steps, conditions.slot_count, self._function, Account(run, conditions.reasons)
+        )
+        if conditions.are_partial:
+            route.remaining, self._patience = self._patience, min(2 * self._patience, 1 << 20)
+        code = getattr(inspect.unwrap(self._function), "__code__", None)
+        if (interprets or self._needs_graphs) and (code is None or instrumented_function(code)):
+            route.function = partial(self._interpret, route, code.co_filename if code else "")
+        return route
+
+    def _interpret(self, route: Route, filename: str, /, *arguments: Any, **keywords: Any) -> Any:
+        result, run, pays = interpret(
+            self._function, arguments, keywords, filename=filename, options=self._options,
+            compiled=self._models.interpreted,
+        )  # fmt: skip
+        account, earlier = route.account, route.account.run
+        account.run = replace(
+            run, why_plain="" if run.compiled else earlier.why_plain, why_traced=earlier.why_traced
+        )
+        if not (pays or self._needs_graphs):
+            route.function, account.hereafter = self._function, (route.last_used, earlier)
+        return result
+
+    def _cheap(
+        self, conditions: Conditions, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Conditions:
+        return (
+            conditions
+            if len(conditions.steps) <= MAX_GUARDS_FOR_PYTHON
+            else self._by_types(arguments, keywords)
+        )
+
+    def _by_types(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Conditions:
+        """Return guards on the arguments' types, on those that are switches, and on whether arrays are small."""
+        guards = Guards()
+        for value, slot in argument_slots(guards, self._function, arguments, keywords):
+            guards.expect(
+                value, *((Is, slot, value) if type(value) is bool else (HasType, slot, type(value)))
+            )
+            if type(value) is np.ndarray:
+                guards.expect_result(
+                    _is_small(value), _is_small, slot, label=f"whether {guards.labels[slot]} is small"
+                )
+        return replace(conditions_of(guards), are_partial=True)
+
+
+def passing(function: Callable[..., Any], why: str) -> Route:
+    """Return a route for one call."""
+    return Route((), 2, function, Account(CallRun(why_plain=why)))
+
+
+def _said(declined: Declined) -> str:
+    return str(Fallback(declined.origin, declined.origin.line, declined.reason))
+
+
+def _is_small(array: Any) -> bool:
+    return bool(array.size < SMALL_ARRAY)
+
+
+def _largest_array(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> int:
+    found = walk([arguments, keywords], skips_long=True)
+    return max((item.size for item in found if type(item) in REAL_TYPES), default=0)
+
+
+def _what_changed(route: Route | None, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> str:
+    """Return why the route of the call before does not take this one."""
+    position, slots = route.attempt(arguments, keywords) if route else (-1, [])
+    if route is None or position < 0:
+        return ""
+    reason: Reason = route.account.reasons[position]
+    return reason.given(slots[route.guards[position].slot])

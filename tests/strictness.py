@@ -1,0 +1,18 @@
+"""A `jit` function that went on in Python would pass any test of the compiler. So in tests it is strict unless told."""
+
+import functools
+
+import pytest
+
+import geruntime as ge
+from geruntime.capture import float_errors, jit
+
+
+def pytest_configure(config):
+    ge.jit = functools.wraps(jit.jit)(functools.partial(jit.jit, strict=True))
+    # Our own warnings are errors, which is not to change the graphs under test.
+    patch = pytest.MonkeyPatch()
+    patch.setattr(
+        float_errors, "warning_raises", functools.wraps(float_errors.warning_raises)(lambda error: False)
+    )
+    config.add_cleanup(patch.undo)
