@@ -47,8 +47,8 @@ cdef extern from "launch_tasks.h" nogil:
     int ge_task_count(const ge_generation *generation, const ge_launch_spec *launch)
     void ge_write_chunk(void *generation, int64_t chunk, int worker) noexcept
 
-# Gathering a launch's numbers needs the GIL and takes most of the 0.17 us that it costs. On two cores, the pool then
-# made no difference up to 2,048 launches, and saved 5% at 4,096 (benchmarks/task_generation.py).
+# Gathering a launch's numbers needs the GIL and takes most of the 0.17 us that it costs. On two busy cores, the pool
+# gained nothing steady up to 2,048 launches, and from 0 to 5% at 4,096 (benchmarks/task_generation.py).
 MIN_POOLED_LAUNCHES = 4096
 
 
