@@ -17,7 +17,7 @@ from geruntime.core import formats
 from geruntime.core.errors import GeTypeError, GeValueError
 from geruntime.core.hooks import hook
 from geruntime.core.lists import map_items
-from geruntime.core.tensor import CONVERSIONS, wrap_storage
+from geruntime.core.tensor import CONVERSIONS as _CONVERSIONS, wrap_storage
 
 VARYING = -1
 cdef tuple OPTIONS = ("format", "storage_shape", "origin_format", "c0", "placement")
@@ -215,7 +215,7 @@ def from_tensor(type kind not None, Tensor source not None, *, data=True, borrow
     return result
 
 
-CONVERSIONS.update({kind.__name__: partial(from_tensor, kind) for kind in (RtTensor, GeTensor)})
+_CONVERSIONS.update({kind.__name__: partial(from_tensor, kind) for kind in (RtTensor, GeTensor)})
 
 
 cdef tuple tensor_shape(Described described):
