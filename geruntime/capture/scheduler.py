@@ -30,7 +30,6 @@ from geruntime.runtime.definition import PythonFunction
 from geruntime.runtime.introspection import definition_of
 from geruntime.runtime.model import Model
 from geruntime.tracing.aliasing import Memory
-from geruntime.tracing.indexing import VIEW_BY_VALUE
 from geruntime.tracing.trace import TraceError, origin_of, users_frame
 from geruntime.tracing.tracer import Tracer
 
@@ -275,11 +274,10 @@ class Scheduler:
         with trace.opened():
             result = self.work.apply(operation.name, operation.function, arguments, keywords)
         work = work_of(trace.nodes[first_new:])
-        if isinstance(result, Tracer) and not self.options.strict:
-            if result.memory.protection == VIEW_BY_VALUE:
-                trace.refuse("the view that an integer selects depends on its value")
-            if result.is_weak:
-                trace.refuse("Python computes with its own complex numbers, and may raise")
+        if isinstance(result, Tracer) and result.chain.positions:
+            trace.refuse("the view that an integer selects depends on its value")
+        if isinstance(result, Tracer) and result.is_weak and not self.options.strict:
+            trace.refuse("Python computes with its own complex numbers, and may raise")
             if work > MAX_WORK:  # NumPy raises here if there is no such memory
                 np.empty(NO_SIZES.shape(result.last_node.shape), result.dtype)
         self.work.work += work

@@ -55,6 +55,11 @@ class ViewChain:
             chain = chain.parent
         return links[::-1]
 
+    @property
+    def positions(self) -> list[Node]:
+        """The 0-d integers that say where the view lies, if only a run knows that."""
+        return [position for link in self.links for position in link.inputs[1:]]
+
     def extended(self, strides: Shape, parent: Node, node: Node, *, is_read_only: bool) -> "ViewChain | None":
         """Return the view that goes on from `parent`, with these strides, to `node`; None if NumPy would copy."""
         added = []
@@ -70,13 +75,13 @@ class ViewChain:
 
     def shows_same_as(self, other: "ViewChain") -> bool:
         """Tell whether two views of one Memory take the same steps."""
-        return [link.op for link in self.links] == [link.op for link in other.links]
+        return [(x.op, x.inputs[1:]) for x in self.links] == [(x.op, x.inputs[1:]) for x in other.links]
 
     def read(self, trace: Trace, memory: Memory) -> list[Node]:
         """Return the owner's current node, and what each link makes of it."""
         nodes = [memory.node]
         for link in self.links:
-            nodes.append(trace.add(link.op, nodes[-1]))
+            nodes.append(trace.add(link.op, nodes[-1], *link.inputs[1:]))
         return nodes
 
     def require_writable(self, trace: Trace, memory: Memory) -> None:
@@ -92,6 +97,9 @@ class ViewChain:
         for link, parent in reversed(list(zip(self.links, self.read(trace, memory), strict=False))):
             if isinstance(link.op, table.Slice):
                 value = trace.update_slice(parent, value, link.op.starts, link.op.steps)
+            elif isinstance(link.op, table.DynamicSlice):
+                update = table.DynamicUpdateSlice(link.op.starts, link.op.steps, link.op.axes)
+                value = trace.add(update, parent, value, *link.inputs[1:])
             elif isinstance(link.op, table.Transpose):
                 value = trace.transpose(value, np.argsort(link.op.permutation).tolist())
             else:
@@ -101,7 +109,7 @@ class ViewChain:
 
 def _strides_after(link: Node, strides: Shape) -> Shape | None:
     shape = link.inputs[0].shape
-    if isinstance(link.op, table.Slice):
+    if isinstance(link.op, table.Slice | table.DynamicSlice):
         return tuple(stride * step for stride, step in zip(strides, link.op.steps, strict=True))
     if isinstance(link.op, table.Transpose):
         return tuple(strides[axis] for axis in link.op.permutation)

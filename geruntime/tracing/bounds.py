@@ -1,54 +1,27 @@
-"""Proves that an index or a stored number is in range, or else has the graph check it."""
+"""Proves that integers lie in a range, so that an index or a store needs no check."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
+from typing import TypeAlias
 
 import numpy as np
 
-from geruntime.core.dtypes import FLOAT64, INT64, DType
-from geruntime.core.errors import GeIndexError
+from geruntime.core.dtypes import DType
 from geruntime.graph import dims, table
 from geruntime.graph.dims import Dim
-from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node
 from geruntime.graph.op import Kind
-from geruntime.tracing.trace import Bounds, Check, Trace
+
+# The least and the greatest that some integers may be.
+Bounds: TypeAlias = tuple[Dim, Dim]
 
 # How many ops back a proof looks. Each may double its cost.
 _DEPTH = 6
 
 
-def checked_indices(trace: Trace, indices: Node, size: Dim) -> Node:
-    """Return integers as int64, and insist that each lies in an axis of `size`, whether it is read or not."""
-    positions = trace.cast(indices, INT64)
-    if not is_within(trace, positions, -size, size - 1):
-        if isinstance(indices.op, table.Constant) and isinstance(size, int):
-            values = indices.op.value.astype(np.int64)
-            if (outside := values[(values < -size) | (values >= size)]).size:
-                trace.fail(Fault.INDEX.message.format(outside[0], size), GeIndexError)
-        trace.check(Check(positions, size, Fault.INDEX))
-    return positions
-
-
-def require_fitting(trace: Trace, number: Node, dtype: DType) -> None:
-    """Insist that the integer `dtype` holds the whole part of a number, as Python's int() would have it."""
-    limits = np.iinfo(dtype.numpy)
-    if number.dtype.kind in "fc":
-        whole = trace.apply("trunc", trace.cast(number, FLOAT64))
-        trace.forbid(trace.apply("isnan", whole), Fault.NAN_AS_INTEGER)
-        too_low = trace.apply("less", whole, trace.scalar(limits.min, FLOAT64))
-        too_high = trace.apply("less_equal", trace.scalar(float(limits.max + 1), FLOAT64), whole)
-        trace.forbid(trace.apply("bitwise_or", too_low, too_high), Fault.DOES_NOT_FIT)
-    elif not is_within(trace, number, limits.min, limits.max):
-        low, high = limits_of(number.dtype)
-        clipped = trace.apply("maximum", number, trace.scalar(max(low, limits.min), number.dtype))
-        clipped = trace.apply("minimum", clipped, trace.scalar(min(high, limits.max), number.dtype))
-        trace.forbid(trace.apply("not_equal", number, clipped), Fault.DOES_NOT_FIT)
-
-
-def is_within(trace: Trace, x: Node, low: Dim, high: Dim) -> bool:
-    """Tell whether every element of x, which are integers, is sure to be from `low` to `high`."""
-    return 0 in x.shape or _covers((low, high), _bounds(trace, x, _DEPTH))
+def is_within(known: Mapping[Node, Bounds], x: Node, low: Dim, high: Dim) -> bool:
+    """Tell whether every element of x is sure to be from `low` to `high`, given some `known` bounds."""
+    return 0 in x.shape or _covers((low, high), _bounds(known, x, _DEPTH))
 
 
 def _covers(outer: Bounds, inner: Bounds) -> bool:
@@ -68,13 +41,13 @@ def limits_of(dtype: DType) -> tuple[int, int]:
     return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max)
 
 
-def _bounds(trace: Trace, x: Node, depth: int) -> Bounds:
+def _bounds(known: Mapping[Node, Bounds], x: Node, depth: int) -> Bounds:
     limits = limits_of(x.dtype)
-    found = trace.bounds.get(x) or (_derived(trace, x, depth - 1) if depth else None)
+    found = known.get(x) or (_derived(known, x, depth - 1) if depth else None)
     return found if found and _covers(limits, found) else limits  # or it may have wrapped
 
 
-def _derived(trace: Trace, x: Node, depth: int) -> Bounds | None:
+def _derived(known: Mapping[Node, Bounds], x: Node, depth: int) -> Bounds | None:
     op = x.op
     if isinstance(op, table.Constant):
         return (int(op.value.min()), int(op.value.max())) if op.value.size else None
@@ -85,9 +58,9 @@ def _derived(trace: Trace, x: Node, depth: int) -> Bounds | None:
     if op.kind in (Kind.VIEW, Kind.GATHER) or (
         isinstance(op, table.Cast) and x.inputs[0].dtype.kind in "biu"
     ):
-        return _bounds(trace, x.inputs[0], depth)
+        return _bounds(known, x.inputs[0], depth)
     if op.name in _RULES:
-        return _RULES[op.name](*(_bounds(trace, operand, depth) for operand in x.inputs))
+        return _RULES[op.name](*(_bounds(known, operand, depth) for operand in x.inputs))
     return None
 
 

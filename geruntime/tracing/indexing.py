@@ -2,53 +2,78 @@
 
 import operator
 from types import EllipsisType, NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from geruntime.core.dtypes import BOOL, INT64, UINT64
+from geruntime.core.dtypes import BOOL, INT64
 from geruntime.core.errors import GeIndexError, GeTypeError
 from geruntime.graph import composites, dims
 from geruntime.graph.dims import Dim
 from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node, Requirement
-from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.arguments import as_dim, as_tracer, lift, lift_along
-from geruntime.tracing.bounds import checked_indices
 from geruntime.tracing.handlers import handles
-from geruntime.tracing.promotion import convert, stored
+from geruntime.tracing.offsets import UNKNOWN_LENGTH, window
+from geruntime.tracing.promotion import convert, require_fitting, stored
 from geruntime.tracing.results import laid_out_by, rehearsed
 from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import DynamicSize, Tracer
 
-VIEW_BY_VALUE = "an array that a traced integer selects is read-only; call .copy()"
 
-# One entry of an index: a new axis, a position, a slice, or an array of positions.
-Entry = None | int | dims.Expr | slice | Node
+class _Traced(NamedTuple):
+    """A position, or with a `stop` a slice, that only a run knows. Its ends are 0-d int64."""
+
+    start: Node
+    stop: Node | None = None
+    step: int = 1
+
+
+# One entry of an index: a new axis, a position, a slice, one of those two that is traced, or an array of positions.
+Entry = None | int | dims.Expr | slice | _Traced | Node
 
 
 def _items(key: Any) -> tuple[Any, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
+def _is_position(entry: Any) -> bool:
+    return isinstance(entry, int | dims.Expr) or (isinstance(entry, _Traced) and entry.stop is None)
+
+
 def _entry(trace: Trace, item: Any) -> Any:
     if item is None or item is Ellipsis:
         return item
     if isinstance(item, slice):
-        start, stop = (None if end is None else _end(end) for end in (item.start, item.stop))
-        return slice(start, stop, None if item.step is None else operator.index(item.step))
+        return _slice(trace, item)
     if issubclass(type(item), int | np.integer | DynamicSize) and type(item) is not bool:
         return as_dim(item)
     node = _positions(trace, item)
-    if node.dtype is UINT64 and isinstance(item, np.generic):
-        return stored(trace, item, INT64)
     if node.dtype is BOOL:
         trace.refuse("the shape of a masked selection depends on values; use np.where")
-    return node
+    return node if node.rank else _Traced(_offset(trace, item))
 
 
-def _end(end: Any) -> Dim:
-    return end.dim if isinstance(end, DynamicSize) else operator.index(end)
+def _slice(trace: Trace, part: slice) -> slice | _Traced:
+    ends, step = (part.start, part.stop), None if part.step is None else operator.index(part.step)
+    if not any(isinstance(end, Tracer) and not isinstance(end, DynamicSize) for end in ends):
+        start, stop = (
+            x.dim if isinstance(x, DynamicSize) else x if x is None else operator.index(x) for x in ends
+        )
+        return slice(start, stop, step)
+    if not all(isinstance(end, Tracer) for end in ends) or (step is not None and step < 1):
+        trace.refuse(UNKNOWN_LENGTH)
+    return _Traced(_offset(trace, part.start), _offset(trace, part.stop), step or 1)
+
+
+def _offset(trace: Trace, number: Any) -> Node:
+    node = lift(trace, number)
+    if node.rank or node.dtype.kind not in "iu":
+        trace.fail(
+            f"the ends of a slice must be integers, not {node.dtype} of shape {node.shape}", GeTypeError
+        )
+    require_fitting(trace, node, INT64)
+    return trace.cast(node, INT64)
 
 
 def _positions(trace: Trace, item: Any) -> Node:
@@ -62,10 +87,17 @@ def _positions(trace: Trace, item: Any) -> Node:
     return node
 
 
+def _checked(trace: Trace, indices: Node, size: Dim) -> Node:
+    """Return integers as int64, and insist that each lies in an axis of `size`, whether it is read or not."""
+    positions = trace.cast(indices, INT64)
+    trace.check_indices(positions, size)
+    return positions
+
+
 def _parse(trace: Trace, key: Any, rank: int) -> tuple[list[Entry], bool]:
     """Return an index with every axis spelled out, and whether its arrays and positions stand side by side."""
     entries = [_entry(trace, item) for item in _items(key)]
-    advanced = [at for at, entry in enumerate(entries) if isinstance(entry, int | dims.Expr | Node)]
+    advanced = [at for at, entry in enumerate(entries) if _is_position(entry) or isinstance(entry, Node)]
     adjacent = not advanced or advanced[-1] - advanced[0] == len(advanced) - 1
     gaps = [at for at, entry in enumerate(entries) if entry is Ellipsis] or [len(entries)]
     indexed = sum(entry is not None and entry is not Ellipsis for entry in entries)
@@ -93,45 +125,54 @@ def _position(trace: Trace, index: Dim, size: Dim) -> Dim:
 def _basic(trace: Trace, x: Node, entries: list[Entry]) -> Node:
     """Apply the positions, slices and new axes of an index. An axis that an array indexes is left whole."""
     sizes = iter(x.shape)
-    bounds: list[tuple[Dim, int, Dim]] = []
+    bounds: list[tuple[Any, int, Dim]] = []
     shape: list[Dim] = []
+    strided: dict[int, slice] = {}
     for entry in entries:
         if entry is None:
             shape.append(1)
-        elif isinstance(entry, slice | Node):
+            continue
+        size = next(sizes)
+        if isinstance(entry, slice | Node):
             bounds.append(
-                composites.slice_bounds(
-                    trace, entry if isinstance(entry, slice) else slice(None), next(sizes)
-                )
+                composites.slice_bounds(trace, entry if isinstance(entry, slice) else slice(None), size)
             )
-            shape.append(bounds[-1][2])
+        elif not isinstance(entry, _Traced):
+            bounds.append((_position(trace, entry, size), 1, 1))
+        elif entry.stop is None:
+            bounds.append((entry.start, 1, 1))
         else:
-            bounds.append((_position(trace, entry, next(sizes)), 1, 1))
-    return trace.reshape(trace.slice(x, *zip(*bounds, strict=True)) if bounds else x, shape)
+            start, length = window(trace, entry.start, entry.stop, size)
+            bounds.append((start, 1, length))
+            strided[len(shape)] = slice(None, None, entry.step)
+        if not _is_position(entry):
+            shape.append(bounds[-1][2])
+    part = trace.reshape(trace.dynamic_slice(x, *zip(*bounds, strict=True)) if bounds else x, shape)
+    return composites.slice_axes(trace, part, strided) if strided else part
 
 
 @handles(operator.getitem)
 def _getitem(trace: Trace, a: Tracer, key: Any) -> Node | Tracer:
+    if a.is_weak:
+        trace.fail("a Python number is not subscriptable", GeTypeError)
     entries, adjacent = _parse(trace, key, a.ndim)
-    remaining = [entry for entry in entries if not isinstance(entry, int | dims.Expr)]
+    remaining = [entry for entry in entries if not _is_position(entry)]
     arrays = {axis: entry for axis, entry in enumerate(remaining) if isinstance(entry, Node)}
     if not arrays:
         view = as_tracer(trace, a).viewed(lambda x: _basic(trace, x, entries))
-        has_ellipsis = any(item is Ellipsis for item in _items(key))
-        return view if view.ndim or has_ellipsis else view.node
+        if not view.ndim and not any(item is Ellipsis for item in _items(key)):
+            return view.node
+        # An array without axes counts as an integer, but for giving a copy.
+        is_copy = any(isinstance(item, np.ndarray) for item in _items(key))
+        return laid_out_by(trace, view.node, np.copy, view, as_array=True) if is_copy else view
     x = _basic(trace, a.node, entries)
     indices = list(arrays.values())
     if 0 in (shape := trace.broadcast_shapes(*(index.shape for index in indices))):
         indices = [trace.broadcast_to(index, shape) for index in indices]  # NumPy reads none of them
-    indices = [
-        checked_indices(trace, index, x.shape[axis]) for axis, index in zip(arrays, indices, strict=True)
-    ]
+    indices = [_checked(trace, index, x.shape[axis]) for axis, index in zip(arrays, indices, strict=True)]
     if not adjacent:
         x = trace.transpose(x, [*arrays, *(axis for axis in range(x.rank) if axis not in arrays)])
     picked = composites.take_points(trace, x, indices, min(arrays) if adjacent else 0)
-    if picked.rank and all(not index.rank for index in arrays.values()):
-        a.memory.protection = a.memory.protection or VIEW_BY_VALUE
-        return Tracer(trace, Memory(picked, VIEW_BY_VALUE))
     return _laid_out(trace, picked, a, _items(key))
 
 
@@ -145,8 +186,7 @@ def _laid_out(trace: Trace, picked: Node, a: Tracer, items: tuple[Any, ...]) -> 
         small = dict(zip(places, indices, strict=True))
         return source[*(small.get(at, slice(None) if type(x) is slice else x) for at, x in enumerate(items))]
 
-    has_ellipsis = any(item is Ellipsis for item in items)
-    return rehearsed(trace, picked, pick, sliced, *(items[at] for at in places), as_array=has_ellipsis)
+    return rehearsed(trace, picked, pick, sliced, *(items[at] for at in places))
 
 
 @handles(operator.setitem)
@@ -178,7 +218,7 @@ def _setitem(trace: Trace, a: Tracer, key: Any, value: Any) -> None:
 @handles(np.take, np.ndarray.take)
 def _take(trace: Trace, a: Any, indices: Any, axis: int | None = None) -> Node:
     x, axis = lift_along(trace, a, axis)
-    return composites.take(trace, x, checked_indices(trace, _positions(trace, indices), x.shape[axis]), axis)
+    return composites.take(trace, x, _checked(trace, _positions(trace, indices), x.shape[axis]), axis)
 
 
 @handles(np.take_along_axis)
@@ -186,5 +226,5 @@ def _take_along_axis(trace: Trace, arr: Any, indices: Any, axis: int | None = -1
     if not (isinstance(arr, np.ndarray) and isinstance(indices, np.ndarray) and indices.dtype.kind in "iu"):
         trace.fail("both operands must be arrays, and the indices integers", GeIndexError)
     x, along = lift_along(trace, arr, axis)
-    picked = trace.gather(x, checked_indices(trace, lift(trace, indices), x.shape[along]), along)
+    picked = trace.gather(x, _checked(trace, lift(trace, indices), x.shape[along]), along)
     return laid_out_by(trace, picked, lambda a, b: np.take_along_axis(a, b, axis), arr, indices)

@@ -7,13 +7,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from geruntime.core.dtypes import BOOL, FLOAT16, FLOAT32, DType, as_dtype
+from geruntime.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, as_dtype
 from geruntime.core.errors import GeOverflowError, GeTypeError
 from geruntime.graph import composites
+from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import is_narrow
 from geruntime.tracing.arguments import holds_tracer, lift, require_plain
-from geruntime.tracing.bounds import limits_of, require_fitting
+from geruntime.tracing.bounds import is_within, limits_of
 from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import Tracer, is_weak
 
@@ -118,6 +119,22 @@ def convert(trace: Trace, value: Any, dtype: DType) -> Node:
     if is_weak(value) and dtype.kind in "iu":
         require_fitting(trace, node, dtype)
     return trace.cast(node, dtype)
+
+
+def require_fitting(trace: Trace, number: Node, dtype: DType) -> None:
+    """Insist that the integer `dtype` holds the whole part of a number, as Python's int() would have it."""
+    limits = np.iinfo(dtype.numpy)
+    if number.dtype.kind in "fc":
+        whole = trace.apply("trunc", trace.cast(number, FLOAT64))
+        trace.forbid(trace.apply("isnan", whole), Fault.NAN_AS_INTEGER)
+        too_low = trace.apply("less", whole, trace.scalar(limits.min, FLOAT64))
+        too_high = trace.apply("less_equal", trace.scalar(float(limits.max + 1), FLOAT64), whole)
+        trace.forbid(trace.apply("bitwise_or", too_low, too_high), Fault.DOES_NOT_FIT)
+    elif not is_within(trace.bounds, number, limits.min, limits.max):
+        low, high = limits_of(number.dtype)
+        clipped = trace.apply("maximum", number, trace.scalar(max(low, limits.min), number.dtype))
+        clipped = trace.apply("minimum", clipped, trace.scalar(min(high, limits.max), number.dtype))
+        trace.forbid(trace.apply("not_equal", number, clipped), Fault.DOES_NOT_FIT)
 
 
 def stored(trace: Trace, value: Any, dtype: DType) -> Node:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -21,15 +21,13 @@ from geruntime.graph.dims import NO_SIZES, Dim, Sizes
 from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node, Origin
 from geruntime.graph.reference_ops import Array
+from geruntime.tracing.bounds import Bounds, is_within
 
 # Cython names its frames' files from the root of the source tree.
 _OWN_FOLDERS = (f"{Path(__file__).parents[1]}/", "geruntime/")
 _LIBRARIES = (*_OWN_FOLDERS, f"{Path(np.__file__).parent}/")
 
 ANOTHER_TRACE = "this traced value belongs to another trace, or to one that has ended"
-
-# The least and the greatest that some integers may be.
-Bounds: TypeAlias = tuple[Dim, Dim]
 
 _current: ContextVar["Trace | None"] = ContextVar("trace", default=None)
 
@@ -155,7 +153,16 @@ class Trace(Builder):
     def check(self, check: Check) -> None:
         """Have every run of the graph raise unless `check` holds. An op calls this before it writes anything."""
         self.checks.append(check)
-        self.check_indices(check.value, check.size, check.fault)
+        super().check_indices(check.value, check.size, check.fault)
+
+    def check_indices(self, indices: Node, size: Dim, fault: Fault = Fault.INDEX) -> None:
+        """Insist that these int64 values all index an axis of `size`: now, if that can be decided."""
+        if is_within(self.bounds, indices, -size, size - 1):
+            return
+        if isinstance(indices.op, table.Constant) and isinstance(size, int):
+            values = indices.op.value
+            raise fault.error(values[(values < -size) | (values >= size)][0], size, self.origin)
+        self.check(Check(indices, size, fault))
 
     def forbid(self, condition: Node, fault: Fault) -> None:
         """Have every run raise in which any element of `condition` is true."""

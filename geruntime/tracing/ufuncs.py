@@ -63,7 +63,11 @@ def _absolute(b: Builder, x: Node) -> Node:
 
 def _plain_power(trace: Trace, base: Node, exponent: Node) -> Node:
     power = trace.apply("power", base, exponent)
-    if base.dtype.kind == "i" and 0 not in power.shape and not is_within(trace, exponent, 0, 2**63 - 1):
+    if (
+        base.dtype.kind == "i"
+        and 0 not in power.shape
+        and not is_within(trace.bounds, exponent, 0, 2**63 - 1)
+    ):
         if isinstance(exponent.op, table.Constant):
             trace.fail(Fault.NEGATIVE_POWER.message)
         trace.forbid(trace.apply("less", exponent, trace.scalar(0, base.dtype)), Fault.NEGATIVE_POWER)

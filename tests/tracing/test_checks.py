@@ -22,6 +22,8 @@ CASES = [
     ("return x.reshape(2, 2)[i, i][:1]", [0, 1], [0, 2]),
     ("return np.take_along_axis(x, i, 0)[0]", [0, 1], [0, 4]),
     ("y = x[i]; y[:] = 0; return y", [0, 1], [0, 4]),
+    ("return x[i[1]]", [0, -4], [0, 4]),
+    ("x.copy()[i[1]] = 1; return x", [0, -4], [0, -5]),
     ("return x[i]", [0, 1], [0, 4]),
     ("return x[i.astype('u8')[0] - np.uint64(1)]", [1, 1], [0, 1]),
     ("return x[:2].astype(int) ** i", [1, 2], [-1, -2]),

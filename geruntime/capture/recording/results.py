@@ -53,6 +53,10 @@ class Results:
             raise self._recorder.verdict.decline_at(
                 self._origin, "it returns constant arrays that share memory"
             )
+        if any(tracer.chain.positions for tracer in self._tracers.values()):
+            raise self._recorder.verdict.decline_at(
+                self._origin, "it returns a view that a traced integer selects"
+            )
         protections = [item.tracer.memory.protection for item in self._recorder.segment.inputs.values()]
         if MAY_BE_A_VIEW in protections and any(
             memory.protection == MAY_BE_A_VIEW for memory in self._readers
