@@ -20,7 +20,7 @@ import numpy as np
 from IPython import get_ipython
 
 warnings.simplefilter("error")
-warnings.filterwarnings("ignore", "Deprecated in traitlets 4.1")  # by ipywidgets 7
+warnings.filterwarnings("ignore", "Deprecated in traitlets|The `ipykernel.comm")  # by ipywidgets 7
 get_ipython().run_line_magic("load_ext", "geruntime")
 x, w = np.random.default_rng(0).random((2, 64, 64), np.float32)
 get_ipython().run_cell("%%npu block -o y\\nh = np.tanh(x @ w / 64)\\ny = h / h.sum(-1, keepdims=True)").raise_error()

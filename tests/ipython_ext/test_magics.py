@@ -1,5 +1,6 @@
 import sys
 
+import IPython
 import numpy as np
 import pytest
 from IPython.core.error import UsageError
@@ -157,9 +158,11 @@ def test_a_failed_magic_fails_a_notebook_and_names_its_line_without_our_frames(t
         execute(notebook, tmp_path)
     (error,) = notebook.cells[-1].outputs
     traceback = "\n".join(error.traceback[:-1])
-    assert "Cell In[3], line 3" in traceback
+    if IPython.version_info >= (8,):  # Version 7 calls a cell by the kernel's file for it.
+        assert "Cell In[3], line 3" in traceback
+        assert ".py" not in traceback
+    assert "geruntime" not in traceback
     assert "----> 3 y = h @ x" in traceback
-    assert ".py" not in traceback
     assert "run_cell_magic" not in traceback
     assert "the inner dimensions of (3, 4) and (3, 4) differ" in error.evalue
 
@@ -169,7 +172,7 @@ def test_a_syntax_error_is_shown_as_a_plain_cells_is(shell, capsys):
     for first_line in ("# plain", "%%npu"):
         assert not shell.run_cell(first_line + "\ny = 1\nz = 1 +* 2").success
         shown.append(capsys.readouterr().out.partition(", ")[::2])
-    assert shown[1][0].lstrip().startswith("Cell In[")
+    assert shown[1][0].split()[0] == shown[0][0].split()[0]  # "Cell", or before IPython 8 "File"
     assert shown[1][1] == shown[0][1]
     assert shown[1][1].startswith("line 3")
 
