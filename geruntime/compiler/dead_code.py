@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from geruntime.graph import table
+from geruntime.graph.control import Loop
 from geruntime.graph.dims import Dim
 from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Graph, Node
@@ -17,6 +18,7 @@ def dead_code(graph: Graph) -> Graph:
     implied = {_demand(node) for node in sure if type(node.op) is table.Gather} - {None}
     live = {*graph.results, *graph.updates, *graph.inputs.values()}
     live.update(check for check in checks if _demand(check) not in implied)
+    live.update(node for node in graph.nodes if _must_run(node))
     for node in reversed(graph.nodes):
         if node in live:
             live.update(node.inputs)
@@ -24,11 +26,20 @@ def dead_code(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(node for node in graph.nodes if node in live), aliases=aliases)
 
 
+def _must_run(node: Node) -> bool:
+    """Tell whether a node has an effect, or holds what may fail or never end."""
+    inner = (x for body in node.bodies for x in body.nodes)
+    if node.op.has_effect or isinstance(node.op, Loop):
+        return True
+    return any(isinstance(x.op, table.Gather) or _must_run(x) for x in inner)
+
+
 def fallible_nodes(graph: Graph) -> list[Node]:
-    """Return the nodes at which a run may fail: the checks, and the gathers whose indices no check has tested."""
+    """Return the nodes at which a run may fail or be stopped. A gather whose indices a check has tested is not one."""
     gathers = [node for node in graph.nodes if isinstance(node.op, table.Gather)]
     checked = {_demand(node) for node in gathers if isinstance(node.op, table.Check)} - {None}
-    return [node for node in gathers if isinstance(node.op, table.Check) or _demand(node) not in checked]
+    failing = [node for node in gathers if isinstance(node.op, table.Check) or _demand(node) not in checked]
+    return failing + [node for node in graph.nodes if _must_run(node)]
 
 
 def _demand(gather: Node) -> tuple[Node, Dim, Fault] | None:

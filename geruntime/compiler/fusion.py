@@ -68,7 +68,7 @@ class _Fuser:
         is_stored = node in self._wanted_whole or any(use.needs_memory for use in uses)
         if node.op.kind is Kind.INDEX and not is_stored:
             return  # each reader works it out from its own loop indices
-        if not self._supports(node):
+        if node.op.kind is Kind.CONTROL or not self._supports(node):
             self._refusals[node] = f"{node.name} runs on the reference engine"
             sources = dict.fromkeys(map(dense_source, node.inputs), node)
             self._wanted_whole.update(sources)

@@ -12,7 +12,8 @@ from geruntime.compiler.options import Options
 from geruntime.compiler.program import Buffer, Instruction, Operand, Program, ReferenceInstruction, Space
 from geruntime.compiler.strides import Pattern, behind_views, strided_buffers
 from geruntime.graph import table
-from geruntime.graph.ir import Graph, Node
+from geruntime.graph.control import Result
+from geruntime.graph.ir import Graph, Holder, Node
 from geruntime.graph.op import Kind
 
 
@@ -60,10 +61,10 @@ def lower(
             kernel = write_kernel(item, buffers)
             kernel.ir = irs.setdefault(kernel.ir, kernel.ir)
             instructions.append(kernel)
-        else:
+        elif not isinstance(item.op, Result):
             operands = (
                 *(Operand(buffers[source]) for source in item.inputs),
-                Operand(buffers[item], is_output=True),
+                *(Operand(buffers[value], is_output=True) for value in _values_of(item, graph)),
             )
             instructions.append(ReferenceInstruction(item, operands, overwrites=item in writes.homes))
     inputs = [buffers[node] for node in graph.inputs.values()]
@@ -76,3 +77,15 @@ def lower(
         variables,
         fusion.refusals | writes.refusals,
     )
+
+
+def _values_of(node: Node, graph: Graph) -> list[Node]:
+    """Return what a node gives: itself, or each of its results, whether or not the graph reads that."""
+    if not isinstance(node.op, Holder):
+        return [node]
+    read = {x.op: x for x in graph.nodes if isinstance(x.op, Result) and x.inputs[0] is node}
+    return [
+        read.get(Result(index))
+        or Node(Result(index), (node,), dtype, shape, node.origin, f"{node.name}/{index}")
+        for index, (dtype, shape) in enumerate(node.op.result_types)
+    ]

@@ -10,6 +10,7 @@ from geruntime.compiler.convolutions import expand_depthwise, fold_batch_norm
 from geruntime.compiler.dead_code import dead_code
 from geruntime.compiler.updates import collapse_updates
 from geruntime.core.dtypes import FLOAT32
+from geruntime.core.errors import GeError
 from geruntime.graph import composites, dims, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.decomposition import Composite
@@ -18,7 +19,7 @@ from geruntime.graph.ir import Graph, Node
 from geruntime.graph.limits import MAX_FOLDED_ELEMENTS, MAX_RANK
 from geruntime.graph.op import OPS, Kind
 from geruntime.graph.reference import evaluate
-from geruntime.graph.rewriting import Rule, rewrite
+from geruntime.graph.rewriting import Rule, everywhere, rewrite
 
 # Folding may make a constant this large out of smaller ones. Anything larger is cheaper to compute than to load.
 FOLDED_GROWTH_LIMIT = 4096
@@ -39,7 +40,7 @@ _LARGEST_SAFE_SQUARE = float.fromhex("0x1.428a2ep+85")
 
 def fold_constants(b: Builder, node: Node) -> Node | None:
     """Compute what depends on no input. Views of constants are left alone: they cost nothing, and copies do."""
-    if node.op.kind in (Kind.LOAD, Kind.VIEW):
+    if node.op.kind in (Kind.LOAD, Kind.VIEW, Kind.CONTROL) or node.op.has_effect:
         return None
     chains = [chain for source in node.inputs if (chain := viewed_constant(source))]
     if len(chains) < len(node.inputs) or not node.is_static:
@@ -52,7 +53,10 @@ def fold_constants(b: Builder, node: Node) -> Node | None:
         isinstance(node.op, table.Concat) and largest > MAX_FOLDED_ELEMENTS
     ):  # which can double a constant at every node
         return None
-    return b.constant(evaluate(node, [chain_value(chain) for chain in chains], NO_SIZES))
+    try:
+        return b.constant(evaluate(node, [chain_value(chain) for chain in chains], NO_SIZES))
+    except GeError:  # which is for the run to raise, if it ever gets there
+        return None
 
 
 def collapse_views(b: Builder, node: Node) -> Node | None:
@@ -177,7 +181,7 @@ def common_subexpressions(graph: Graph) -> Graph:
         return node
 
     def first_equal(b: Builder, node: Node) -> Node | None:
-        if node.op.kind is Kind.LOAD:
+        if node.op.kind is Kind.LOAD or node.op.has_effect:
             return None
         key = (node.op, *map(identity, node.inputs))
         return seen.setdefault(key, node)
@@ -193,7 +197,7 @@ def graph_passes(takes_whole: Callable[[Node], bool]) -> dict[str, Callable[[Gra
     """Return the passes by name, for a device that takes these composite ops whole."""
     # The latest first, since it may be written in earlier ones.
     composite_ops = [op for op in OPS.values() if isinstance(op, type) and issubclass(op, Composite)][::-1]
-    return {
+    passes = {
         "fold_constants": _applying(fold_constants),
         "fold_batch_norm": fold_batch_norm,
         "expand_depthwise": _applying(expand_depthwise),
@@ -206,3 +210,4 @@ def graph_passes(takes_whole: Callable[[Node], bool]) -> dict[str, Callable[[Gra
         "softmax_reciprocal": _applying(softmax_reciprocal),
         "dead_code": dead_code,
     }
+    return {name: partial(everywhere, transform=run) for name, run in passes.items()}

@@ -5,7 +5,8 @@ from enum import StrEnum, auto
 
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.graph.dims import Dim, Shape
-from geruntime.graph.ir import Graph, Node
+from geruntime.graph.ir import Graph, Holder, Node
+from geruntime.graph.op import Type
 from geruntime.graph.reference_ops import Array
 
 
@@ -70,7 +71,14 @@ class Instruction:
 
 @dataclass(eq=False, slots=True)
 class ReferenceInstruction(Instruction):
-    """A node for the reference engine, with an operand for each of its inputs and one for its value."""
+    """A node for the reference engine, with an operand for each of its inputs and one for each value that it gives."""
+
+    @property
+    def types(self) -> list[Type]:
+        """The dtype and the shape of each operand."""
+        op = self.node.op
+        results = op.result_types if isinstance(op, Holder) else [(self.node.dtype, self.node.shape)]
+        return [*((source.dtype, source.shape) for source in self.node.inputs), *results]
 
 
 @dataclass(eq=False, slots=True, kw_only=True)

@@ -5,6 +5,7 @@ whichever graphs they came from, and it lives as long as one of those copies doe
 """
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from hashlib import sha256
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -21,7 +22,7 @@ from geruntime.graph.checks import Checks
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.op import Type
 from geruntime.graph.reference_ops import Array
-from geruntime.graph.rewriting import rewrite
+from geruntime.graph.rewriting import everywhere, rewrite
 
 # Elements that a constant is looked up by. Hashing all of them would read weights that no call ever touches.
 SAMPLED_ELEMENTS = 64
@@ -151,4 +152,4 @@ def with_stored_weights(graph: Graph) -> Graph:
             return b.add(weight_for(node.op.value))
         return None
 
-    return rewrite(graph, store)
+    return everywhere(graph, partial(rewrite, rule=store))

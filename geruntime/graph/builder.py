@@ -1,19 +1,22 @@
 """Builds graphs. Each op's rule checks its node; the methods here bring what front ends have into the form it wants."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial, reduce
 from typing import NoReturn
 
 import numpy as np
 
 from geruntime.core.dtypes import BOOL, INT64, DType
 from geruntime.core.errors import GeError, GeTypeError, GeValueError
-from geruntime.graph import dims, table
+from geruntime.graph import control, dims, table
+from geruntime.graph.bodies import Body
 from geruntime.graph.checks import Checks
 from geruntime.graph.dims import Dim, Shape
 from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Graph, Node, Origin, Requirement
 from geruntime.graph.limits import MAX_NODES, LimitError, shape_violation
-from geruntime.graph.op import Ints, Op
+from geruntime.graph.op import Ints, Kind, Op
 from geruntime.graph.reference_ops import Array, cast
 from geruntime.graph.table.views import CANNOT_RESHAPE
 
@@ -27,6 +30,11 @@ class Builder(Checks):
         self.inputs: dict[str, Node] = {}
         self.updates: dict[Node, Node] = {}
         self.requirements: dict[Requirement, None] = {}
+        # The symbols that bodies bind.
+        self.bound_labels: set[str] = set()
+        # The lists of nodes around the open body, outermost first, and how many nodes are in other lists than its own.
+        self._around: list[list[Node]] = []
+        self._elsewhere = 0
 
     def finish(self, outputs: Mapping[str, Node], names: Mapping[str, Node] | None = None) -> Graph:
         """Return the graph. Each node is called by its first name as an input, an output or in `names`."""
@@ -39,25 +47,39 @@ class Builder(Checks):
 
     def add(self, op: Op, *inputs: Node) -> Node:
         """Append a node, with the dtype and the shape that the op's rule gives."""
+        node = self._new_node(op, inputs)
+        if self._around and op.kind is Kind.LOAD:  # every body may use it
+            self._around[0].append(node)
+            self._elsewhere += 1
+        else:
+            self.nodes.append(node)
+        return node
+
+    def _new_node(self, op: Op, inputs: tuple[Node, ...]) -> Node:
         dtype, shape = op.infer(self, *inputs)
         if message := shape_violation(shape):
             self.fail(message, LimitError)
-        if len(self.nodes) >= MAX_NODES:
+        if len(self.nodes) + self._elsewhere >= MAX_NODES:
             self.fail(f"a graph has at most {MAX_NODES:,} nodes", LimitError)
-        node = Node(op, inputs, dtype, shape, self.origin, self._new_name(op))
-        self.nodes.append(node)
-        return node
+        return Node(op, inputs, dtype, shape, self.origin, self._new_name(op))
 
     def _new_name(self, op: Op) -> str:
-        return f"{op.name}_{len(self.nodes)}"
+        return f"{op.name}_{len(self.nodes) + self._elsewhere}"
 
     def fail(self, message: str, error: type[GeError] = GeValueError) -> NoReturn:
         """Raise an error that names the current origin."""
         raise error(f"{self.origin}: {message}" if self.origin.op_type else message)
 
     def defer(self, dim: Dim, allowed: Shape, message: str, details: tuple[Dim | Shape, ...]) -> None:
-        """Make it a requirement of the graph."""
-        self.requirements.setdefault(Requirement(dim, allowed, message, details, self.origin))
+        """Make it a requirement of the graph, or a check if it depends on a size that a body binds."""
+        if not any(self.bound_labels & dims.symbols_in(size) for size in (dim, *allowed)):
+            self.requirements.setdefault(Requirement(dim, allowed, message, details, self.origin))
+            return
+        zero = self.scalar(0, INT64)
+        misses = [self.apply("not_equal", self.scalar(dim - option, INT64), zero) for option in allowed]
+        self.check_indices(
+            self.cast(reduce(partial(self.apply, "bitwise_and"), misses), INT64), 1, Fault.SIZE
+        )
 
     # Sources
 
@@ -252,3 +274,73 @@ class Builder(Checks):
         a = self._aligned(a, (*batch, rows, k))
         b = self._aligned(self.assume_shape(b, (*b.shape[:-2], k, columns)), (*batch, k, columns))
         return self.add(table.MatMul(), a, b)
+
+    # Loops and branches
+
+    @contextmanager
+    def body(self, body: Body | None = None) -> Iterator[Body]:
+        """Add nodes to a new body, or more to `body`. They may use any value around it. One left unused is gone."""
+        body, around = body or Body(), Body(self.nodes, self.requirements)
+        self._around.append(self.nodes)
+        self._switch_to(body)
+        try:
+            yield body
+        finally:
+            self._around.pop()
+            self._switch_to(around)
+
+    def _switch_to(self, body: Body) -> None:
+        self._elsewhere += len(self.nodes) - len(body.nodes)
+        self.nodes, self.requirements = body.nodes, body.requirements
+
+    def parameter(self, dtype: DType, shape: Shape) -> Node:
+        """Add to the open body a value that its loop will carry."""
+        self.nodes.append(self._new_node(table.Input(dtype, shape), ()))
+        return self.nodes[-1]
+
+    def loop(
+        self, go: Node, body: Body, go_on: Node, carried: Mapping[Node, tuple[Node, Node]]
+    ) -> list[Node]:
+        """Run `body` if `go`, and again while `go_on`. Return the last value of each parameter.
+
+        `carried` gives each parameter its initial value and its successor.
+        """
+        outputs = [go_on, *(successor for _, successor in carried.values())]
+        invariants = body.captured(outputs)
+        op = control.Loop(body.closed([*carried], invariants, outputs), len(carried))
+        return self._hold(op, [body], go, *(initial for initial, _ in carried.values()), *invariants)
+
+    def branch(
+        self, condition: Node, then: tuple[Body, Sequence[Node]], otherwise: tuple[Body, Sequence[Node]]
+    ) -> list[Node]:
+        """Run one of two bodies, each given with its values, and return those."""
+        arms = (then, otherwise)
+        shared = [*dict.fromkeys(node for body, values in arms for node in body.captured(values))]
+        op = control.If(*(body.closed([], shared, values) for body, values in arms))
+        return self._hold(op, [body for body, _ in arms], condition, *shared)
+
+    def _hold(self, op: control.Loop | control.If, bodies: Sequence[Body], *operands: Node) -> list[Node]:
+        for body in bodies:
+            self.requirements.update(body.requirements)
+        holder = self.add(op, *operands)
+        return [self.add(control.Result(index), holder) for index in range(len(op.result_types))]
+
+    def bind_size(self, size: Node, capacity: Dim) -> Dim:
+        """Return a new symbol for the rest of the open body: the value of a 0-d integer, from 0 to `capacity`."""
+        if not self._around:
+            self.fail("a size can depend on values only within a loop or a branch")
+        symbol = dims.symbol(label := f"size#{len(self.bound_labels)}")
+        self.add(control.BindSize(symbol, capacity), self._indices(size))
+        self.bound_labels.add(label)
+        return symbol
+
+    def stack(self, dtype: DType, item_shape: Shape, capacity: Dim) -> tuple[Node, Node]:
+        """Return room for `capacity` results and their count, which is 0. A loop carries both."""
+        return self.broadcast_to(self.scalar(0, dtype), (capacity, *item_shape)), self.scalar(0, INT64)
+
+    def push(self, items: Node, count: Node, item: Node) -> tuple[Node, Node]:
+        """Return a stack with one more item."""
+        self.check_indices(count, items.shape[0], Fault.STACK_FULL)
+        place = table.DynamicUpdateSlice((0,) * items.rank, (1,) * items.rank, (0,))
+        items = self.add(place, items, self.reshape(item, (1, *item.shape)), count)
+        return items, self.apply("add", count, self.scalar(1, INT64))

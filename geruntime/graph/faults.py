@@ -28,6 +28,8 @@ class Fault(IntEnum):
     LONG_INTEGER = 7
     SHORT_SLICE = 8
     FLOATING_POINT = 9
+    SIZE = 10
+    STACK_FULL = 11
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -38,9 +40,11 @@ class Fault(IntEnum):
         return _ERRORS[self][1]
 
     def error(self, index: int, size: int, origin: object = None) -> GeError:
-        """Return the error for an `index` that is not in an axis of `size`."""
+        """Return the error for an `index` that is not in an axis of `size`. Its `fault` is this one."""
         message = self.message.format(index, size)
-        return _ERRORS[self][0](f"{origin}: {message}" if origin else message)
+        error = _ERRORS[self][0](f"{origin}: {message}" if origin else message)
+        vars(error)["fault"] = self
+        return error
 
 
 _ERRORS: dict[Fault, tuple[type[GeError], str]] = {
@@ -61,4 +65,6 @@ _ERRORS: dict[Fault, tuple[type[GeError], str]] = {
         GeFloatingPointError,
         "overflow, division by zero or an invalid value encountered",
     ),
+    Fault.SIZE: (GeValueError, "a size that depends on values is out of range, or does not fit another"),
+    Fault.STACK_FULL: (GeIndexError, "there is room for only {1} stacked results"),
 }

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from textwrap import indent
 from typing import Any
 
 from geruntime.core.dtypes import DType
 from geruntime.core.errors import GeError, GeValueError, did_you_mean
 from geruntime.core.forks import cached_property
 from geruntime.core.hooks import Displayable
-from geruntime.graph.dims import Dim, Shape, format_shape
-from geruntime.graph.op import Op
+from geruntime.graph.dims import Dim, Shape, format_shape, symbols_in
+from geruntime.graph.op import Op, Type
 from geruntime.graph.table import Constant
 
 # The names that IPython and ipykernel make up for a cell, which mean nothing to a reader.
@@ -55,6 +56,11 @@ class Node:
         return len(self.shape)
 
     @property
+    def bodies(self) -> tuple[Graph, ...]:
+        """The graphs that it holds, if it is a loop or a branch."""
+        return self.op.bodies if isinstance(self.op, Holder) else ()
+
+    @property
     def is_static(self) -> bool:
         """Whether no symbol is in its shape or its op's attributes."""
         return all(isinstance(size, int) for size in self.shape) and not self.op.symbolic_dims
@@ -63,10 +69,30 @@ class Node:
         arguments = [node.name for node in self.inputs]
         if not isinstance(self.op, Constant):
             shown = self.op.attributes.items()
-            arguments += [f"{key}={value}" for key, value in shown if key not in ("dtype", "shape")]
+            hidden = ("dtype", "shape")
+            arguments += [f"{key}={x}" for key, x in shown if key not in hidden and not isinstance(x, Graph)]
         elif all(size == 1 for size in self.shape):
             arguments.append(str(self.op.value.flat[0]))
-        return f"{self.name}: {self.dtype}{format_shape(self.shape)} = {self.op.name}({', '.join(arguments)})"
+        kind = "" if self.bodies else f": {self.dtype}{format_shape(self.shape)}"
+        return f"{self.name}{kind} = {self.op.name}({', '.join(arguments)})"
+
+
+class Holder(Op):
+    """An op that holds graphs, and has several results. control.py has the two."""
+
+    @property
+    def bodies(self) -> tuple[Graph, ...]:
+        """The graphs."""
+        raise NotImplementedError
+
+    def with_bodies(self, bodies: Sequence[Graph]) -> Holder:
+        """Return the same op on other graphs."""
+        raise NotImplementedError
+
+    @property
+    def result_types(self) -> list[Type]:
+        """The dtype and the shape of each result."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,10 +130,23 @@ class Graph(Displayable):
         return [*self.outputs.values(), *self.updates.values()]
 
     @cached_property
+    def depth(self) -> int:
+        """How deep loops and branches nest in it."""
+        return max((1 + body.depth for node in self.nodes for body in node.bodies), default=0)
+
+    def walk(self) -> Iterator[Node]:
+        """Yield every node, each holder before those of its bodies."""
+        for node in self.nodes:
+            yield node
+            for body in node.bodies:
+                yield from body.walk()
+
+    @cached_property
     def dynamic_shapes(self) -> dict[Shape, Origin]:
         """Each shape that depends on the inputs' sizes, and where it first arises."""
-        shapes = {node.shape: node.origin for node in reversed(self.nodes)}
-        return {shape: shapes[shape] for shape in shapes if not all(isinstance(size, int) for size in shape)}
+        shapes = {node.shape: node.origin for node in reversed([*self.walk()])}
+        given = _symbols(size for node in self.inputs.values() for size in node.shape)
+        return {shape: shapes[shape] for shape in shapes if (own := _symbols(shape)) and own <= given}
 
     def find(self, name: str) -> Node:
         """Return the value called `name`, or the one that the source node of that name gave."""
@@ -125,9 +164,18 @@ class Graph(Displayable):
         return Graph, tuple(getattr(self, part.name) for part in fields(self))  # and nothing that is cached
 
     def __repr__(self) -> str:
-        lines = [repr(node) for node in self.nodes]
+        lines = []
+        for node in self.nodes:
+            lines.append(repr(node))
+            for role, body in node.op.attributes.items() if node.bodies else ():
+                if isinstance(body, Graph):
+                    lines += [f"  {role}:", indent(repr(body), "    ")]
         lines += [f"{variable.name} <- {value.name}" for variable, value in self.updates.items()]
         return "\n".join([*lines, "return " + ", ".join(node.name for node in self.outputs.values())])
+
+
+def _symbols(sizes: Iterable[Dim]) -> frozenset[str]:
+    return frozenset[str]().union(*map(symbols_in, sizes))
 
 
 class GraphFamily(ABC):

@@ -11,7 +11,7 @@ from geruntime.core.errors import GeValueError
 MAX_NODES = 1_000_000
 # NumPy calls and operators in one trace. Each takes tens of microseconds, so a runaway loop is refused in seconds.
 MAX_CALLS = 250_000
-# ONNX functions that call functions.
+# ONNX functions that call functions, and loops and branches within one another.
 MAX_NESTING = 64
 # Axes of a value. Some of NumPy, which the reference engine runs on, stops here.
 MAX_RANK = 32

@@ -26,6 +26,7 @@ class Kind(StrEnum):
     SCAN = auto()  # each element follows from the one before it along an axis
     MATMUL = auto()  # a sum of products: a matrix product or a convolution
     STORE = auto()  # each input is written into a part of the result
+    CONTROL = auto()  # decides what runs, or hands on a result of that, and is in no kernel
 
 
 class Op:
@@ -38,6 +39,8 @@ class Op:
     cost: int = 1
     # Whether only a pass makes it, so that no file may hold it.
     is_internal: bool = False
+    # Whether it does more than give a value, and so is never folded, merged, moved or dropped.
+    has_effect: bool = False
 
     def infer(self, check: Checks, /, *inputs: Any, **_: Any) -> Type:
         """The op's rule: check the attributes and the inputs, each a `Value`, and return the dtype and the shape."""

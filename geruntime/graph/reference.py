@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from geruntime.core.errors import GeError
+from geruntime.graph.control import BindSize, If, Loop
 from geruntime.graph.dims import Sizes
 from geruntime.graph.feeds import bind_sizes, coerce_feeds
 from geruntime.graph.ir import Graph, Node
@@ -24,19 +25,46 @@ def evaluate(node: Node, arguments: Sequence[Array], sizes: Sizes) -> Array:
         with np.errstate(all="ignore"):
             return cast(np.asarray(node.op.reference(sizes, *arguments)), node.dtype)
     except GeError as error:
-        raise type(error)(f"{node.origin}: {error}") from None
+        error.args = (f"{node.origin}: {error}",)
+        raise
+
+
+def evaluate_all(node: Node, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
+    """Compute the results of a loop or a branch, or the one value of any other node."""
+    match node.op:
+        case If(then, otherwise):
+            return _run_body(then if arguments[0] else otherwise, arguments[1:], sizes)
+        case Loop(body, count):
+            (go, *carried), invariants = arguments[: 1 + count], arguments[1 + count :]
+            while go:
+                go, *carried = _run_body(body, [*carried, *invariants], sizes)
+            return carried
+    return [evaluate(node, arguments, sizes)]
+
+
+def _run_body(body: Graph, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
+    values = dict.fromkeys(body.results, np.empty(0))
+    values.update((node, value) for node, value in _values(body, arguments, sizes) if node in values)
+    return [values[node] for node in body.results]
 
 
 def each_value(graph: Graph, feeds: Mapping[str, Any]) -> Iterator[tuple[Node, Array]]:
     """Yield every node with its value, in order, holding only the values that are still needed."""
     arrays = coerce_feeds(graph, feeds)
     sizes = bind_sizes(graph, [array.shape for array in arrays])
-    values = {node: np.asarray(array) for node, array in zip(graph.inputs.values(), arrays, strict=True)}
+    return _values(graph, [np.asarray(array) for array in arrays], sizes)
+
+
+def _values(graph: Graph, arrays: Sequence[Array], sizes: Sizes) -> Iterator[tuple[Node, Array]]:
+    values: dict[Node, Any] = dict(zip(graph.inputs.values(), arrays, strict=True))
     readers = Counter(source for node in graph.nodes for source in node.inputs)
     for node in graph.nodes:
         if node not in values:
-            values[node] = evaluate(node, [values[source] for source in node.inputs], sizes)
-        yield node, values[node]
+            arguments = [values[source] for source in node.inputs]
+            values[node] = (evaluate_all if node.bodies else evaluate)(node, arguments, sizes)
+        if isinstance(node.op, BindSize):
+            sizes = Sizes({**sizes.values, node.op.label: int(values[node])})
+        yield node, np.empty(0, bool) if node.bodies else values[node]
         readers.subtract(node.inputs)
         for finished in {node, *node.inputs}:
             if not readers[finished]:

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from geruntime.graph import table
 from geruntime.graph.builder import Builder
-from geruntime.graph.ir import Graph, Node
+from geruntime.graph.ir import Graph, Holder, Node
 from geruntime.graph.op import Op
 
 
@@ -52,6 +52,7 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     """Apply `rule` to each node in order, after its inputs. A replacement answers to the old node's name.
 
     An input that the rule replaces is one no longer, and those that it adds come last. `graph` is left as it was.
+    Bodies are graphs of their own: `everywhere` takes a pass through them.
     """
     b = Rewriter()
     for node in graph.nodes:
@@ -67,3 +68,16 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
         requirements=tuple(dict.fromkeys([*graph.requirements, *b.requirements])),
         aliases={name: new[node] for name, node in graph.aliases.items()} | b.aliases,
     )
+
+
+def everywhere(graph: Graph, transform: Callable[[Graph], Graph]) -> Graph:
+    """Apply a pass to each body, innermost first, and then to the graph. It must keep inputs and outputs in place."""
+
+    def enter(b: Rewriter, node: Node) -> Node | None:
+        if not isinstance(node.op, Holder):
+            return None
+        # What a pass requires follows from what was required before it.
+        bodies = [replace(everywhere(body, transform), requirements=()) for body in node.bodies]
+        return b.add(node.op.with_bodies(bodies), *node.inputs)
+
+    return transform(rewrite(graph, enter) if graph.depth else graph)

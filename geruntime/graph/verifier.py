@@ -6,6 +6,7 @@ from typing import NoReturn
 from geruntime.core.errors import GeError, GeValueError
 from geruntime.graph import dims, table
 from geruntime.graph.checks import Checks
+from geruntime.graph.control import BindSize, Result
 from geruntime.graph.dims import Dim, Shape
 from geruntime.graph.ir import Graph, Node
 
@@ -16,6 +17,15 @@ class UnsoundGraphError(GeValueError):
 
 def verify(graph: Graph) -> None:
     """Raise UnsoundGraphError unless each node follows its inputs, and is what its op's rule makes of them."""
+    _verify_nodes(graph)
+    verify_interface(graph, frozenset[str]().union(*map(_symbols, graph.nodes)))
+
+
+def _symbols(node: Node) -> frozenset[str]:
+    return frozenset[str]().union(*map(dims.symbols_in, (*node.shape, *node.op.symbolic_dims)))
+
+
+def _verify_nodes(graph: Graph) -> None:
     known: set[Node] = set()
     for node in graph.nodes:
         check = _NodeChecks(node)
@@ -28,25 +38,44 @@ def verify(graph: Graph) -> None:
         if (dtype, shape) != (node.dtype, node.shape):
             check.fail(f"its op gives {dtype}{dims.format_shape(shape)}")
         node.op.check_bounds(check, *node.inputs)
+        for body in node.bodies:
+            _verify_nodes(body)
         known.add(node)
-    sizes = {size for node in graph.nodes for size in (*node.shape, *node.op.symbolic_dims)}
-    verify_interface(graph, frozenset[str]().union(*map(dims.symbols_in, sizes)))
 
 
 def verify_interface(graph: Graph, symbols: Set[str]) -> None:
     """Raise UnsoundGraphError unless the inputs and the results fit the nodes, and the inputs give `symbols`."""
-    if strays := {*graph.results, *graph.updates, *graph.aliases.values()}.difference(graph.nodes):
-        raise UnsoundGraphError(f"{strays.pop().name} is not among the graph's nodes")
-    fed = {node for node in graph.nodes if isinstance(node.op, table.Input)}
-    if len(graph.inputs) != len(fed) or set(graph.inputs.values()) != fed:
-        raise UnsoundGraphError("the list of inputs does not match the input nodes")
-    labels = {dims.label_of(size) for node in fed for size in node.shape if not isinstance(size, int)}
+    labels = {
+        dims.label_of(size) for x in graph.inputs.values() for size in x.shape if not isinstance(size, int)
+    }
+    _verify_scope(graph, {label for label in labels if label}, is_body=False)
     if None in labels or not symbols <= labels:
         raise UnsoundGraphError("a dimension does not follow from the inputs' shapes")
     for target, value in graph.updates.items():
         is_alike = (target.dtype, target.shape) == (value.dtype, value.shape)
         if not is_alike or not isinstance(target.op, table.Variable | table.Input):
             raise UnsoundGraphError(f"{value.name} cannot be assigned to {target.name}")
+
+
+def _verify_scope(graph: Graph, labels: Set[str], *, is_body: bool) -> None:
+    """Check the ends of a graph or a body, and that its nodes use only the symbols that are bound by then."""
+    if strays := {*graph.results, *graph.updates, *graph.aliases.values()}.difference(graph.nodes):
+        raise UnsoundGraphError(f"{strays.pop().name} is not among the graph's nodes")
+    fed = {node for node in graph.nodes if isinstance(node.op, table.Input)}
+    if len(graph.inputs) != len(fed) or set(graph.inputs.values()) != fed:
+        raise UnsoundGraphError("the list of inputs does not match the input nodes")
+    read = [source for node in graph.nodes if not isinstance(node.op, Result) for source in node.inputs]
+    if any(node.bodies for node in (*read, *graph.results)):
+        raise UnsoundGraphError("a loop or a branch is read other than through its results")
+    for node in graph.nodes:
+        if isinstance(node.op, BindSize):
+            if not is_body or node.op.label in labels:
+                raise UnsoundGraphError(f"{node.name} binds a size outside a body, or a second time")
+            labels = labels | {node.op.label}
+        if is_body and (isinstance(node.op, table.Variable) or not _symbols(node) <= labels):
+            raise UnsoundGraphError(f"{node.name} is a variable in a body, or has a size that nothing binds")
+        for body in node.bodies:
+            _verify_scope(body, labels, is_body=True)
 
 
 class _NodeChecks(Checks):

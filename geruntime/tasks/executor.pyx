@@ -23,7 +23,7 @@ import threading
 import numpy as np
 
 from geruntime.core.tensor import zeros
-from geruntime.graph.reference import evaluate
+from geruntime.graph.reference import evaluate_all
 from geruntime.tasks.fences import fence_table
 
 cdef extern from "run_loop.h" nogil:
@@ -217,18 +217,19 @@ cdef class Executor:
         return self._task_def.program.instructions[self._task_def.rows[row].instruction]
 
     cdef _evaluate(self, ge_run *run, int64_t number):
-        node, sizes = self._instruction(number).node, self._task_def.sizes
+        instruction, sizes = self._instruction(number), self._task_def.sizes
         cdef const ge_operand *operands = run.operands + run.tasks[number].first_operand
         cdef int position
         arrays = []
-        for position, value in enumerate((*node.inputs, node)):
-            shape = sizes.shape(value.shape)
-            nbytes = int(np.prod(shape, dtype=np.int64)) * value.dtype.itemsize
+        for position, (dtype, shape) in enumerate(instruction.types):
+            shape = sizes.shape(shape)
+            nbytes = int(np.prod(shape, dtype=np.int64)) * dtype.itemsize
             address = ge_address(run, operands + position, 0, 0) if nbytes else <char *>run
             memory = PyMemoryView_FromMemory(address, nbytes, PyBUF_WRITE)
-            arrays.append(np.frombuffer(memory, value.dtype.numpy).reshape(shape))
-        result = arrays.pop()
-        result[...] = evaluate(node, arrays, sizes)
+            arrays.append(np.frombuffer(memory, dtype.numpy).reshape(shape))
+        count = len(instruction.node.inputs)
+        for result, value in zip(arrays[count:], evaluate_all(instruction.node, arrays[:count], sizes)):
+            result[...] = value
 
 
 cdef bool run_reference(ge_run *run, int64_t number) noexcept nogil:

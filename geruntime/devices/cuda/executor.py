@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from geruntime.compiler.program import ReferenceInstruction
 from geruntime.core.descriptors import RtTensor
 from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor
 from geruntime.devices.cuda.driver import DEFAULT_STREAM, api, call
 from geruntime.devices.cuda.residence import Residence
 from geruntime.devices.cuda.script import Script
-from geruntime.graph.reference import evaluate
+from geruntime.graph.reference import evaluate_all
 from geruntime.graph.table import Gather
 from geruntime.tasks.definitions import (
     KernelTask,
@@ -84,10 +85,17 @@ class CudaExecutor:
             raise node.op.fault.error(index, size, node.origin)
 
     def _evaluate(self, script: Script, task: ReferenceTask, bases: list[int]) -> None:
-        node, sizes = task.instruction.node, self._task_def.sizes
-        *inputs, result = (np.empty(sizes.shape(x.shape), x.dtype.numpy) for x in (*node.inputs, node))
-        *sources, destination = (pointer.resolved(bases) for pointer in script.pointers(task))
-        for host, source in zip(inputs, sources, strict=True):
+        instruction, sizes = task.instruction, self._task_def.sizes
+        assert isinstance(instruction, ReferenceInstruction)
+        arrays = [np.empty(sizes.shape(shape), dtype.numpy) for dtype, shape in instruction.types]
+        places = [
+            (host, pointer.resolved(bases))
+            for host, pointer in zip(arrays, script.pointers(task), strict=True)
+        ]
+        count = len(instruction.node.inputs)
+        for host, source in places[:count]:
             self._gpu.download(host, source)
-        result[...] = evaluate(node, inputs, sizes)
-        self._gpu.upload(destination, result)
+        values = evaluate_all(instruction.node, arrays[:count], sizes)
+        for (host, destination), value in zip(places[count:], values, strict=True):
+            host[...] = value
+            self._gpu.upload(destination, host)
