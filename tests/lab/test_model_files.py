@@ -89,6 +89,7 @@ def test_that_file_has_every_op_with_parameters():
         "check",  # since version 2
         "dynamic_slice",
         "dynamic_update_slice",
+        *("loop", "if", "result", "bind_size"),
     }
 
 
