@@ -1,6 +1,6 @@
 """Traces Python's own operators on its numbers, such as dynamic sizes. They raise or grow where NumPy's do not."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,9 +36,7 @@ def _python_operator(trace: Trace, ufunc: np.ufunc, *values: Any) -> Tracer:
     if ufunc is np.right_shift and kind == "i" and _may(values[1], lambda count: count < 0):
         trace.forbid(_is_negative(trace, operands[1]), Fault.NEGATIVE_SHIFT)
     if ufunc in _GROWING and kind == "i":
-        estimate = call_ufunc(trace, ufunc, *(trace.cast(x, FLOAT64) for x in operands)).node
-        is_large = trace.apply("less", trace.scalar(2.0**62, FLOAT64), trace.apply("absolute", estimate))
-        trace.forbid(is_large, Fault.LONG_INTEGER)
+        trace.forbid(_overflows(trace, ufunc, operands), Fault.LONG_INTEGER)
     if ufunc is np.power and kind != "i":
         return _number(trace, _power(trace, values[1], *operands))
     return _number(trace, call_ufunc(trace, ufunc, *operands).node)
@@ -66,6 +64,15 @@ def _is_zero(trace: Trace, x: Node) -> Node:
 
 def _is_negative(trace: Trace, x: Node) -> Node:
     return trace.apply("less", x, trace.scalar(0, x.dtype))
+
+
+def _overflows(trace: Trace, ufunc: np.ufunc, operands: Sequence[Node]) -> Node:
+    if ufunc is np.power:
+        estimate = trace.apply("power", *(trace.cast(x, FLOAT64) for x in operands))
+        return trace.apply("less", trace.scalar(2.0**62, FLOAT64), trace.apply("absolute", estimate))
+    if ufunc.nin == 1:  # only the lowest integer has no opposite
+        return trace.apply("subtract_overflows", trace.scalar(0, INT64), *operands)
+    return trace.apply(f"{ufunc.__name__}_overflows", *operands)
 
 
 def _power(trace: Trace, given_exponent: Any, base: Node, exponent: Node) -> Node:

@@ -126,6 +126,16 @@ def _power(base: Array, exponent: Array) -> Any:
     )
 
 
+def _overflows(ufunc: np.ufunc) -> Callable[[Array, Array], Any]:
+    """Return the test of whether a ufunc's exact result is beyond int64."""
+
+    def test(a: Array, b: Array) -> Any:
+        exact = ufunc(a.astype(object), b.astype(object))
+        return (exact < -(2**63)) | (exact >= 2**63)
+
+    return test
+
+
 _ufuncs("add multiply", "biufc", has_complex_c=True)
 _ufuncs("subtract negative", "iufc", has_complex_c=True)
 _ufuncs("absolute", "biufc")
@@ -140,6 +150,8 @@ _ufuncs("equal not_equal", "biufc", is_predicate=True, has_complex_c=True)
 _ufuncs("less less_equal", "biuf", is_predicate=True)
 _ufuncs("isnan isinf isfinite", "fc", is_predicate=True)
 _ufuncs("signbit", "f", is_predicate=True)
+for _growing in (np.add, np.subtract, np.multiply):
+    _define(f"{_growing.__name__}_overflows", _overflows(_growing), "i", arity=2, is_predicate=True, cost=4)
 
 _ufuncs("exp exp2 expm1 log log2 log10 log1p tanh", "fc", cost=20, header="exponential.h")
 _ufuncs("sinh cosh arcsinh arccosh arctanh", "fc", cost=100, header="exponential.h")

@@ -131,6 +131,17 @@ GE_UNSIGNED(u64, 64)
 GE_SIGNED(i32, u32, 32)
 GE_SIGNED(i64, u64, 64)
 
+/* Whether the exact result is beyond int64. A product that wraps moves by 2^64 or more, which rounding cannot hide. */
+GE_RELATION(add_overflows, i64, GE_MASK64(((a ^ ge_add_i64(a, b)) & ~(a ^ b)) < 0))
+GE_RELATION(subtract_overflows, i64, GE_MASK64(((a ^ ge_subtract_i64(a, b)) & (a ^ b)) < 0))
+GE_INLINE ge_bool ge_multiply_overflows_i64(ge_i64 a, ge_i64 b) {
+    ge_f64 error = GE_CONVERT(a, f64) * GE_CONVERT(b, f64) - GE_CONVERT(ge_multiply_i64(a, b), f64);
+    return GE_MASK64(ge_absolute_f64(error) > 0x1p62);
+}
+GE_RELATION(add_overflows, i32, ((void)a, (void)b, ge_splat_bool(0)))
+GE_RELATION(subtract_overflows, i32, ge_add_overflows_i32(a, b))
+GE_RELATION(multiply_overflows, i32, ge_add_overflows_i32(a, b))
+
 #define GE_COMPLEX(REG, PART)                                                          \
     GE_BINARY(add, REG, ((ge_##REG){a.re + b.re, a.im + b.im}))                        \
     GE_BINARY(subtract, REG, ((ge_##REG){a.re - b.re, a.im - b.im}))                   \
