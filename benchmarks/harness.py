@@ -33,6 +33,24 @@ def measure(
     return {name: statistics.median(times) for name, times in turns.items()}
 
 
+def measure_prepared(
+    contenders: Mapping[str, Callable[[], Callable[[], object]]],
+    *,
+    rounds: int = 3,
+    turn_seconds: float = 0.03,
+) -> dict[str, float]:
+    """Like `measure`, for work that uses up its inputs: a contender prepares each call, and that is not timed."""
+    turns: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, prepare in contenders.items():
+            deadline = time.perf_counter() + turn_seconds
+            times = [_time(prepare(), 1)]
+            while time.perf_counter() < deadline:
+                times.append(_time(prepare(), 1))
+            turns[name].append(statistics.median(times))
+    return {name: statistics.median(times) for name, times in turns.items()}
+
+
 def _take_turn(call: Callable[[], object], seconds: float) -> float:
     # Reading the clock takes about 0.1 us, so quick calls are timed in batches.
     batch = 100 if _time(call, 1) < 100e-6 else 1
