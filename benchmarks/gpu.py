@@ -86,7 +86,7 @@ def kernels():
         arrays = [rng.standard_normal(shape, np.float32) for shape in ((rows, columns), columns, columns)]
         ours, theirs = zip(*map(on_both, arrays), strict=True)
         for function, peer in peers.items():
-            calls = partial(ge.jit(function, device="cuda"), *ours), partial(peer, *theirs)
+            calls = partial(ge.jit(function, device="cuda", strict=True), *ours), partial(peer, *theirs)
             torch.testing.assert_close(torch.from_dlpack(calls[0]()), calls[1](), rtol=1e-4, atol=1e-4)
             yield against_a_copy(f"{rows}×{columns} {function.__name__}", 2 * ours[0].nbytes, *calls)
 

@@ -29,7 +29,7 @@ def ort_session(model, threads):
 def on_geruntime(workload, inputs, threads):
     ge.set_num_threads(threads)
     xp = library(np, erf=ge.ops.erf, to_float32=astype_float32)
-    return partial(ge.jit(lambda *arrays: workload.function(xp, *arrays)), *inputs.values())
+    return partial(ge.jit(lambda *arrays: workload.function(xp, *arrays), strict=True), *inputs.values())
 
 
 def on_numpy(workload, inputs, threads):

@@ -31,9 +31,9 @@ def contenders(x, w):
     model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
     session = ort_session(model.SerializeToString(), usable_cpus())
     return {
-        "geruntime, constant": partial(ge.jit(lambda x: x @ w), x),
+        "geruntime, constant": partial(ge.compile(ge.trace(lambda x: x @ w, x)), x),
         "ONNX Runtime, constant": lambda: session.run(None, {"x": x})[0],
-        "geruntime, input": partial(ge.jit(lambda x, w: x @ w), x, w),
+        "geruntime, input": partial(ge.jit(lambda x, w: x @ w, strict=True), x, w),
         "NumPy, input": partial(np.matmul, x, w),
     }
 

@@ -71,7 +71,10 @@ def large_graph(shape, nodes):
     def wide(x):
         return np.stack([np.abs(x - index) for index in range(int(nodes) // 4)])
 
-    return [1e3 * seconds(lambda: ge.jit({"deep": deep, "wide": wide}[shape])(np.ones(1000, np.float32)))]
+    return [
+        1e3
+        * seconds(lambda: ge.jit({"deep": deep, "wide": wide}[shape], strict=True)(np.ones(1000, np.float32)))
+    ]
 
 
 def in_new_process(job, *arguments, warm=False):

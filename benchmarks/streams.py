@@ -23,7 +23,8 @@ def main():
     rows = []
     for length in (2, 8, 32, 64, 128, 1024):
         x = rng.standard_normal((length, 64), np.float32)
-        calls = {name: partial(ge.jit(branches, streams=count), x) for name, count in choices.items()}
+        graph = ge.trace(branches, x)
+        calls = {name: partial(ge.compile(graph, streams=count), x) for name, count in choices.items()}
         for call in calls.values():
             np.testing.assert_allclose(call(), branches(x), atol=1e-4)
         rows.append(

@@ -55,8 +55,9 @@ def milliseconds(call, repeats=1):
 def main():
     rng = np.random.default_rng(0)
     block, x = make_block(rng), rng.standard_normal((BATCH, TOKENS, WIDTH), np.float32)
-    model = ge.jit(block)
-    first, ours = milliseconds(lambda: model(x)), milliseconds(lambda: model(x), 21)
+    start = time.perf_counter()
+    model = ge.compile(ge.trace(block, x))  # unlike ge.jit, this copies the weights in, and packs them once
+    compiling, ours = (time.perf_counter() - start) * 1e3, milliseconds(lambda: model(x), 21)
     profile = model.profile({"x": x})
     theirs = milliseconds(lambda: block(x), 7)
     result, expected = model(x), block(x)
@@ -68,7 +69,7 @@ def main():
     arena, peak = profile.plan.memory.arena_bytes, profile.plan.memory.peak_live_bytes
     print(f"Values between tasks share an arena of {arena:,} bytes, of which {peak:,} are live at the peak.")
     print(f"Largest difference from NumPy: {np.abs(result - expected).max():.1e}")
-    print(f"The first call took {first:.0f} ms, and later ones take {ours:.2f} ms.")
+    print(f"Compiling took {compiling:.0f} ms, and a call takes {ours:.2f} ms.")
     print(f"NumPy takes {theirs:.2f} ms, {theirs / ours:.1f} times as long.")
 
 

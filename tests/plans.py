@@ -23,6 +23,11 @@ def layer_norm(x, axis=-1):
     return (x - x.mean(axis=axis, keepdims=True)) / np.sqrt(x.var(axis=axis, keepdims=True) + 1e-5)
 
 
+def snapshot(function, *arrays, **options):
+    """Return what `function` gives when it is compiled with the arrays that it closes over as constants."""
+    return ge.compile(ge.trace(function, *arrays), **options)(*arrays)
+
+
 def checked_plan(function, *arrays, tolerance=1e-5, dynamic=None, **options):
     """Compile `function`, check it against NumPy in float64, and return its plan."""
     graph = ge.trace(function, *arrays, dynamic=dynamic)

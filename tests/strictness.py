@@ -16,3 +16,10 @@ def pytest_configure(config):
         float_errors, "warning_raises", functools.wraps(float_errors.warning_raises)(lambda error: False)
     )
     config.add_cleanup(patch.undo)
+
+
+@pytest.fixture
+def warnings_are_heeded(monkeypatch):
+    """Lets the warning filters decide what kernels may do, as they do for users."""
+    monkeypatch.setattr(float_errors, "warning_raises", float_errors.warning_raises.__wrapped__)
+    monkeypatch.setattr(float_errors, "_last", (None, [], float_errors.Handling.PRINTED))

@@ -1,6 +1,7 @@
 """Turns a graph's outputs into the arrays that NumPy would have given: their order in memory, and their views."""
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -50,15 +51,16 @@ class View:
         """Return a tracer's."""
         return cls(tracer.chain, tracer.is_scalar, tracer.is_weak, tracer.is_view)
 
-    def __call__(self, array: Any, sizes: Sizes = NO_SIZES) -> Any:
-        """Return the value, given the array that holds the memory."""
+    def __call__(self, array: Any, sizes: Sizes, *positions: Any) -> Any:
+        """Return the value, given the array that holds the memory, and the values of the chain's positions."""
+        remaining = iter(positions)
         for link in self.chain.links:
             if isinstance(array, Tensor) and isinstance(link.op, table.Broadcast | table.Slide):
                 array = array.numpy()  # only NumPy has such views
             if isinstance(link.op, table.Slide):  # whose meaning is a copy
                 array = sliding_window_view(array, sizes(link.shape[-1]), link.op.axis)
             else:
-                array = link.op.reference(sizes, array)
+                array = link.op.reference(sizes, array, *islice(remaining, len(link.inputs) - 1))
         if self.is_scalar:
             number = (array.numpy() if isinstance(array, Tensor) else array)[()]
             return number.item() if self.is_weak else number

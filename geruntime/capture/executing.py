@@ -1,7 +1,7 @@
 """Compiles and runs pending work. Graphs that are alike, as those of a loop are, are compiled once."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any
 
@@ -70,7 +70,7 @@ class Executions:
         """Compile what `work` owes, which changes nothing. Return what computes and delivers it."""
         memories = work.owed_memories(work.named_values(self._variables.namespace))
         outputs = {name: work.stored(memory) for name, memory in memories.items()}
-        if not outputs:
+        if not outputs and not work.written:
             return lambda: work.deliver({})
         graph, feeds = work.fed_graph(outputs, self._variables.reading_order())
 
@@ -79,7 +79,7 @@ class Executions:
             work.deliver({memory: work.home_of(memory, result) for memory, result in pairs})
 
         if in_numpy:
-            return lambda: deliver(list(run_reference(graph, feeds).values()))
+            return lambda: deliver(_run_in_numpy(graph, feeds))
         start = perf_counter()
         first, model, all_feeds = self._compiled.model_for(graph, list(feeds.values()))
         model.plan(all_feeds)
@@ -91,7 +91,7 @@ class Executions:
         def run() -> None:
             start = perf_counter()
             if self._options.device == "cpu":
-                work.deliver(_run_on_host(model, all_feeds, work, list(memories.values())))
+                work.deliver(_run_on_host(model, all_feeds, list(memories.values())))
             else:
                 deliver(list(model.run(all_feeds).values()))
             record.run_seconds += perf_counter() - start
@@ -105,17 +105,20 @@ class Executions:
         self.graphs, self._compiled = {}, CompiledGraphs(self._compiled.compile)
 
 
-def _run_on_host(
-    model: Model, feeds: Mapping[str, Any], work: PendingWork, memories: list[Memory]
-) -> dict[Memory, Real]:
+def _run_on_host(model: Model, feeds: Mapping[str, Any], memories: list[Memory]) -> dict[Memory, Real]:
     """Compute memories into arrays of NumPy's own, which can be resized and have no base."""
-    written = {item.tracer.memory for item in work.written}
-    homes = {memory: empty_home(Memory(memory.node) if memory in written else memory) for memory in memories}
-    out = [
-        home if memory in written else home.transpose(storage_order(memory)) for memory, home in homes.items()
-    ]
-    run_into(model, feeds, out)
+    homes = {memory: empty_home(memory) for memory in memories}
+    run_into(model, feeds, [home.transpose(storage_order(memory)) for memory, home in homes.items()])
     return dict(homes)
+
+
+def _run_in_numpy(graph: Graph, feeds: Mapping[str, Real]) -> list[Any]:
+    written = {name: graph.updates[node] for name, node in graph.inputs.items() if node in graph.updates}
+    outputs = {str(at): node for at, node in enumerate([*graph.outputs.values(), *written.values()])}
+    results = list(run_reference(replace(graph, outputs=outputs, updates={}), feeds).values())
+    for name, value in zip(written, results[len(graph.outputs) :], strict=True):
+        feeds[name][...] = value
+    return results[: len(graph.outputs)]
 
 
 def _fed(graph: Graph, names: Mapping[int, str]) -> Graph:

@@ -31,7 +31,7 @@ MAX_HOARDED_BYTES = 8 << 20
 MAX_OPERANDS = 64
 # Each different graph costs a compile. After this many, NumPy finishes the cell.
 MAX_GRAPHS = 24
-# A write gives a whole new array in a graph, so only a few small writes into large arrays are traced.
+# NumPy makes a small write sooner than it is traced, so only the first few into large arrays are.
 MAX_SMALL_WRITES = 8
 
 _INTEGERS = frozenset(kind for kind in ATOMS if kind is int or issubclass(kind, np.integer))

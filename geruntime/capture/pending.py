@@ -90,6 +90,8 @@ class PendingWork(Segment):
         # Weak, because only the values that the code still holds need computing.
         self.live_out: WeakValueDictionary[int, Deferred] = WeakValueDictionary()
         self.work = 0
+        # For each integer that says where a view lies.
+        self._positions: dict[Node, Memory] = {}
 
     def tracer_of(self, value: Any) -> Tracer | None:
         """Return the tracer of a value that the graph computes: a deferred one, or an array that it writes."""
@@ -119,14 +121,15 @@ class PendingWork(Segment):
         return {name: tracer for name in names if (tracer := self.tracer_of(namespace.get(name))) is not None}
 
     def owed_memories(self, named: Mapping[str, Tracer]) -> dict[str, Memory]:
-        """Return each memory that needs computing, under the name that the graph's output is to have."""
+        """Return each new memory that needs computing, under the name that the graph's output is to have."""
         fed = {item.tracer.memory for item in self.inputs.values()}
         names = {tracer.memory: "result" for _, tracer in self.waiting() if tracer.memory not in fed}
-        names |= {item.tracer.memory: item.node.name for item in self.written}
         # A variable that shows the whole memory names it better than a view does.
         for name, tracer in sorted(named.items(), key=lambda pair: bool(pair[1].chain.links))[::-1]:
             if tracer.memory in names:
                 names[tracer.memory] = f"{name}.base" if tracer.chain.links else name
+        for node in (node for _, tracer in self.waiting() for node in tracer.chain.positions):
+            names[self._positions.setdefault(node, Memory(node))] = "position"
         memories: dict[str, Memory] = {}
         for memory in dict.fromkeys([*(tracer.memory for tracer in named.values()), *names]):
             if memory in names:
@@ -139,27 +142,24 @@ class PendingWork(Segment):
 
     def stored(self, memory: Memory) -> Node:
         """Return the node to compute for a memory."""
-        is_fed = any(item.tracer.memory is memory for item in self.written)
-        return memory.node if is_fed else self.trace.transpose(memory.node, storage_order(memory))
+        return self.trace.transpose(memory.node, storage_order(memory))
 
     def fed_graph(self, outputs: Mapping[str, Node], order: Iterable[int]) -> tuple[Graph, dict[str, Real]]:
         """Return the graph with these outputs, and its feeds. The arrays whose ids are in `order` come first."""
+        self.write_in_place()
         graph = self.graph(outputs, [self.inputs[key].node for key in order if key in self.inputs])
         arrays = {item.node: item.array for item in self.inputs.values()}
         return graph, {name: arrays[node] for name, node in graph.inputs.items()}
 
     def deliver(self, homes: Mapping[Memory, Real]) -> None:
-        """Make the graph's writes, and give every deferred value its array."""
-        for item in self.written:
-            item.array[...] = homes[item.tracer.memory]
+        """Give every deferred value its array, once the graph has run."""
         homes = {**homes, **{item.tracer.memory: on_host(item.array) for item in self.inputs.values()}}
         for deferred, tracer in self.waiting():
-            settle(deferred, View.of(tracer)(homes[tracer.memory]))
+            positions = (homes[self._positions[node]] for node in tracer.chain.positions)
+            settle(deferred, View.of(tracer)(homes[tracer.memory], NO_SIZES, *positions))
 
     def home_of(self, memory: Memory, stored: Any) -> Real:
         """Return the array for a memory, given the graph's output. Only a Tensor's stays on the device."""
-        if any(item.tracer.memory is memory for item in self.written):
-            return stored
         is_tensor = any(isinstance(x, Tensor) for x, tracer in self.waiting() if tracer.memory is memory)
         stored = stored if is_tensor or not isinstance(stored, Tensor) else _as_array(stored)
         home: Real = in_axis_order(storage_order(memory), stored)

@@ -23,13 +23,14 @@ def running(scheduler: Scheduler) -> Iterator[Interpreter]:
         scheduler.raise_refusal()
         scheduler.flush()
     except BaseException as error:
-        work = scheduler.work.work
         # What cannot be finished, or would outlast Stop, stays deferred for the caller to deal with.
-        if isinstance(error, Exception) or work <= 4 * MAX_WORK or not scheduler.options.strict:
+        if (
+            isinstance(error, Exception)
+            or scheduler.work.work <= 4 * MAX_WORK
+            or not scheduler.options.strict
+        ):
             with uninterrupted(), suppress(Exception):
-                _finish(
-                    scheduler, prefers_numpy=work <= _WORK_FOR_NUMPY and not scheduler.options.has_own_floats
-                )
+                _finish(scheduler)
         raise
     finally:
         with uninterrupted():
@@ -37,7 +38,11 @@ def running(scheduler: Scheduler) -> Iterator[Interpreter]:
             hooks.calls.close()
 
 
-def _finish(scheduler: Scheduler, *, prefers_numpy: bool) -> None:
+def _finish(scheduler: Scheduler) -> None:
+    work = scheduler.work
+    # The reference engine copies a whole array for each write into it.
+    copied = sum(item.array.size for item in work.written) * len(work.trace.nodes)
+    prefers_numpy = work.work + copied <= _WORK_FOR_NUMPY and not scheduler.options.has_own_floats
     try:
         scheduler.flush(in_numpy=prefers_numpy)
     except Exception:  # it may be the compiler that has failed

@@ -274,12 +274,10 @@ class Scheduler:
         with trace.opened():
             result = self.work.apply(operation.name, operation.function, arguments, keywords)
         work = work_of(trace.nodes[first_new:])
-        if isinstance(result, Tracer) and result.chain.positions:
-            trace.refuse("the view that an integer selects depends on its value")
         if isinstance(result, Tracer) and result.is_weak and not self.options.strict:
             trace.refuse("Python computes with its own complex numbers, and may raise")
-            if work > MAX_WORK:  # NumPy raises here if there is no such memory
-                np.empty(NO_SIZES.shape(result.last_node.shape), result.dtype)
+        if isinstance(result, Tracer) and work > MAX_WORK and not self.options.strict:
+            np.empty(NO_SIZES.shape(result.last_node.shape), result.dtype)  # which raises if NumPy would
         self.work.work += work
         stays_on_device = self.options.device != "cpu" and any(
             isinstance(x, Tensor) for x in originals.values()

@@ -18,6 +18,7 @@ from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.memory_order import element_strides
 from geruntime.tracing.trace import Trace, is_supported
 from geruntime.tracing.tracer import Tracer, dispatch
+from geruntime.transfer import checks
 
 Real: TypeAlias = Array | Tensor
 REAL_TYPES = (np.ndarray, Tensor)
@@ -42,7 +43,7 @@ def overlap(a: Real, b: Real) -> bool:
     """Tell whether two arrays may share memory."""
     a, b = on_host(a), on_host(b)
     if isinstance(a, Tensor) and isinstance(b, Tensor):
-        return True  # the addresses of a device's memory are not ours to see
+        return a.device == b.device and checks.overlap(a, b)
     return type(a) is type(b) and np.may_share_memory(a, b)
 
 
@@ -137,10 +138,17 @@ class Segment:
         """Tell whether the graph may read the memory of `array`."""
         return any(overlap(array, item.array) for item in self.inputs.values())
 
+    def write_in_place(self) -> None:
+        """Have the graph make its writes into the inputs' own memory."""
+        written = (item for item in self.written if isinstance(item.node.op, table.Input))
+        self.trace.updates.update({item.node: item.tracer.memory.node for item in written})
+
     def graph(self, outputs: Mapping[str, Node], order: Iterable[Node], also: Iterable[Node] = ()) -> Graph:
         """Return the graph with these outputs, and the inputs that they or `also` need, those in `order` first."""
         graph = self.trace.finish(outputs, self.trace.names())
-        needed = {source for node in graph.nodes for source in node.inputs}.union(graph.results, also)
+        needed = {source for node in graph.nodes for source in node.inputs}.union(
+            graph.results, graph.updates, also
+        )
         needed.update(node for node in graph.inputs.values() if any(isinstance(x, Expr) for x in node.shape))
 
         def stays(node: Node) -> bool:

@@ -15,7 +15,7 @@ from geruntime.devices.cpu.compiler import INCLUDE, compiler_command
 from geruntime.devices.cpu.instruction_sets import INSTRUCTION_SETS
 from geruntime.transfer import variants
 from tests import aarch64
-from tests.plans import checked_plan, integers
+from tests.plans import checked_plan, integers, snapshot
 
 SOURCE = INCLUDE.parent / "product" / "product.c"
 FOREIGN = {f"as {name}": INSTRUCTION_SETS[name] for name in ("avx512", "neon")}
@@ -50,7 +50,7 @@ def test_every_edge_of_a_block_is_numpys():
         np.testing.assert_array_equal(any_size(a, b), a @ b)
     for m, k, n in sizes[-3:]:
         a, b = integers(m, k), integers(k, n)
-        np.testing.assert_array_equal(ge.jit(lambda a, b=b: a @ b)(a), a @ b)
+        np.testing.assert_array_equal(snapshot(lambda a, b=b: a @ b, a), a @ b)
 
     for channels, outputs in [(3, 16), (48, 88)]:
         image, filters = integers(2, channels, 9, 8), integers(outputs, channels, 3, 3)

@@ -71,10 +71,13 @@ def test_shapes_models_traces_and_fetches_share_one_packed_copy():
     np.testing.assert_allclose(fetched, inputs[0]["x"] @ matrix, atol=1e-4)
 
 
-def test_jit_at_four_shapes_holds_at_most_one_copy():
+def test_jit_holds_no_copy_of_a_weight_and_its_plan_says_what_that_costs():
     matrix = normal(200, 220)
     model = ge.jit(lambda x: x @ matrix)
-    assert len(large_constants(*(model.plan({"x": normal(rows, 200)}) for rows in (2, 3, 7, 40)))) <= 1
+    plans = [model.plan({"x": normal(rows, 200)}) for rows in (2, 3, 7, 40)]
+    assert not large_constants(*plans)
+    assert "matrix may change between calls, so it is not packed" in plans[-1].notes[0]
+    assert not ge.jit(lambda x, w: x @ w).plan({"x": normal(40, 200), "w": matrix}).notes
 
 
 def test_filters_that_passes_derive_are_shared_too():

@@ -11,7 +11,7 @@ from geruntime.graph.builder import Builder
 from geruntime.graph.dims import symbol
 from geruntime.graph.reference import run_reference
 from geruntime.graph.windows import PAD_MODES, pad
-from tests.plans import cases, checked_plan, integers, normal
+from tests.plans import cases, checked_plan, integers, normal, snapshot
 
 GEOMETRIES = [
     ((2, 3, 9, 11), (20, 3, 3, 2), {"stride": 2, "padding": 1}),
@@ -35,9 +35,9 @@ def test_conv_is_torchs_on_every_path(shape, filter_shape, options):
     expected = torch_conv(x, filters, bias, **options).astype(np.float32)
     for result in (
         ge.ops.conv(x, filters, bias, **options),
-        ge.jit(lambda x: ge.ops.conv(x, filters, bias, **options))(x),
+        snapshot(lambda x: ge.ops.conv(x, filters, bias, **options), x),
         ge.jit(lambda x, w: ge.ops.conv(x, w, bias, **options))(x, filters),
-        ge.jit(lambda x: ge.ops.conv(x, filters, bias, **options), disable="block_channels")(x),
+        snapshot(lambda x: ge.ops.conv(x, filters, bias, **options), x, disable="block_channels"),
     ):
         np.testing.assert_array_equal(result, expected, strict=True)
 
@@ -48,7 +48,7 @@ def test_conv_is_torchs_on_every_path(shape, filter_shape, options):
 def test_other_dtypes(given, result):
     x, filters = integers(1, 16, 7, 7, dtype=given), integers(16, 16, 3, 3, dtype=given)
     expected = torch_conv(np.pad(x, [(0, 0), (0, 0), (0, 2), (1, 1)]), filters, np.zeros(16)).astype(result)
-    got = ge.jit(lambda x: ge.ops.conv(x, filters, padding=[(0, 2), 1]))(x)
+    got = snapshot(lambda x: ge.ops.conv(x, filters, padding=[(0, 2), 1]), x)
     np.testing.assert_array_equal(got, expected, strict=True)
 
 
@@ -121,12 +121,12 @@ def test_batch_norm_is_folded_unless_that_is_disabled_or_repeats_work():
 @pytest.mark.parametrize(("value", "weight"), [(1e-30, 1e30), (1e30, 1e-30)])
 def test_folding_neither_overflows_nor_flushes_a_weight(value, weight):
     x, filters = np.full((1, 1, 4), value, np.float32), np.full((2, 1, 1), weight, np.float32)
-    np.testing.assert_allclose(ge.jit(lambda x: ge.ops.conv(x, filters) * weight)(x), weight, rtol=1e-6)
+    np.testing.assert_allclose(snapshot(lambda x: ge.ops.conv(x, filters) * weight, x), weight, rtol=1e-6)
 
 
 def test_folding_makes_no_weight_subnormal():
     x, filters = np.full((1, 1, 4), 1e30, np.float32), np.full((2, 1, 1), 1e-30, np.float32)
-    np.testing.assert_allclose(ge.jit(lambda x: ge.ops.conv(x, filters) * 1e-14)(x), 1e-14, rtol=1e-6)
+    np.testing.assert_allclose(snapshot(lambda x: ge.ops.conv(x, filters) * 1e-14, x), 1e-14, rtol=1e-6)
 
 
 @pytest.mark.parametrize("mode", PAD_MODES)
@@ -175,5 +175,7 @@ def test_a_long_running_sum_does_not_stall():
 
 def test_the_unused_lanes_of_a_broadcast_infinity_add_nothing():
     filters = np.ones((16, 17, 1, 1), np.float32)
-    model = ge.jit(lambda fill: ge.ops.conv(np.broadcast_to(fill, (1, 17, 2, 2)), filters))
+    model = ge.compile(
+        ge.trace(lambda fill: ge.ops.conv(np.broadcast_to(fill, (1, 17, 2, 2)), filters), np.float32(0))
+    )
     np.testing.assert_array_equal(model(np.array(np.inf, np.float32)), np.full((1, 16, 2, 2), np.inf))

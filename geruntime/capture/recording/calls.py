@@ -1,7 +1,6 @@
 """Records one call of a function."""
 
 import inspect
-import operator
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -142,10 +141,7 @@ def _finished(recorder: Recorder, results: Results) -> Recording:
     guards, segment, slots = recorder.around.guards, recorder.segment, recorder.sources.slots
     steps, reasons = guards.take()
     result = results.write_steps()
-    writes = [item for item in segment.written if item.node in slots]
-    for item in writes:
-        written = results.output(item.tracer.memory.node)
-        guards.call(operator.setitem, slots[item.node], guards.constant(...), written)
+    segment.write_in_place()
     nodes, names = [node for node, _ in results.outputs], segment.trace.names()
     outputs, flat = (name_outputs(group, names, segment.trace.inputs) for group in (nodes, results.nodes))
     graph = segment.graph(outputs, sorted(slots, key=slots.__getitem__), also=results.nodes)

@@ -51,9 +51,9 @@ class Verdict:
 
     def decline_for(self, call: str, error: Exception) -> Declined:
         """Return what to raise because `call` raised. The real call has the last word on what is an error."""
-        said = str(error).partition("): ")[2] if isinstance(error, GeError) else ""
-        reason = said or f"it raises {type(error).__name__}: {error}"
-        return self.decline(call, reason, error.with_traceback(None))
+        if not isinstance(error, GeError):
+            return self.decline(call, f"it raises {type(error).__name__}: {error}", RaisedInPython())
+        return self.decline(call, str(error).partition("): ")[2] or str(error), error.with_traceback(None))
 
 
 def own_way(value: object) -> str:

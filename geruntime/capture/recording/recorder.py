@@ -133,7 +133,7 @@ class Recorder:
         value = peek(subject)
         if type(subject) is not StandIn or self.is_operand(value) or kinds.is_foreign_array(value):
             return None
-        if type(class_attribute(type(value), f"__{name}__")) is not FunctionType:
+        if not issubclass(type(class_attribute(type(value), f"__{name}__")), FunctionType | Model):
             return None
         method: Callable[..., Any] = self._attributes.of_class(held_by(subject), f"__{name}__")
         return method

@@ -16,6 +16,7 @@ from geruntime.capture.recording.surroundings import pack
 from geruntime.capture.segment import overlap
 from geruntime.core.tensor import tensor
 from geruntime.graph import table
+from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Node, Origin
 from geruntime.tracing.aliasing import MAY_BE_A_VIEW, Memory
 from geruntime.tracing.tracer import Tracer
@@ -52,10 +53,6 @@ class Results:
         if any(overlap(a, b) for at, a in enumerate(constants) for b in constants[:at]):
             raise self._recorder.verdict.decline_at(
                 self._origin, "it returns constant arrays that share memory"
-            )
-        if any(tracer.chain.positions for tracer in self._tracers.values()):
-            raise self._recorder.verdict.decline_at(
-                self._origin, "it returns a view that a traced integer selects"
             )
         protections = [item.tracer.memory.protection for item in self._recorder.segment.inputs.values()]
         if MAY_BE_A_VIEW in protections and any(
@@ -123,9 +120,12 @@ class Results:
             home = self._home(memory)
         if not (view.chain.links or view.is_view or view.is_scalar):
             return home
-        return self._guards.call(
-            view, home, *([self._recorder.around.sizes_slot()] if self._recorder.around.axes else [])
+        sizes = (
+            self._recorder.around.sizes_slot()
+            if self._recorder.around.axes
+            else self._guards.constant(NO_SIZES)
         )
+        return self._guards.call(view, home, sizes, *map(self.output, tracer.chain.positions))
 
     def _home(self, memory: Memory) -> int:
         if memory not in self._homes:

@@ -5,7 +5,7 @@ import operator
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from functools import partial
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class Surroundings:
         self._listener, self._verdict, self._has_float_inputs = listener, verdict, has_float_inputs
         # By id: the value, which keeps the id its own, what recorded code has for it, and its slot.
         self._known: dict[int, tuple[Any, Any, int | None]] = {}
+        self._constants: dict[int, int] = {}
         self._found: dict[Hashable, Any] = {}
         self._stand_ins: dict[Held, StandIn] = {}
 
@@ -52,6 +53,8 @@ class Surroundings:
         # `is np.nan` is common enough.
         if kinds.is_singular(value) or (kind is float and (is_constant or not math.isfinite(value))):
             expect(Is, slot, value)
+            if kind is float or kind is FunctionType:  # as what varies may be too
+                self._constants[id(value)] = slot
             return self.wrap(value, self.guards.labels[slot])
         if (known := self._known.get(id(value))) and known[2] is not None:
             expect(IsSlot, slot, known[2])
@@ -137,7 +140,8 @@ class Surroundings:
 
     def guard_identities(self) -> None:
         """Check that what were different objects still are, for code that has asked `is`."""
-        slots = [slot for _, _, slot in self._known.values() if slot is not None]
+        reached = {key: slot for key, (_, _, slot) in self._known.items() if slot is not None}
+        slots = (reached | self._constants).values()
         if len(slots) > 1:
             self.guards.expect_result(
                 len(slots), _count_objects, *slots, label="the number of different objects"
