@@ -44,8 +44,6 @@ class Calls:
             return partial(function, *arguments)
         if type(function) in ARRAY_TYPES:  # a slip, such as x.T()
             return self._scheduler.run_now(Operation("call", function, arguments, keywords), NO_TRACED_FORM)
-        if inlined := self._scheduler.inlined(function):
-            function = inlined
         if type(function) is partial:
             return self.call(function.func, *function.args, *arguments, **(function.keywords | keywords))
         for sort in (self._call_users, self._call_builtin):
@@ -77,8 +75,7 @@ class Calls:
         """Return the call of the user's own function, method, class or object, rewritten."""
         kind = type(function)
         if kind is MethodType:
-            method = self._scheduler.inlined(function.__func__) or function.__func__
-            return self._call_users(method, (function.__self__, *arguments), keywords)
+            return self._call_users(function.__func__, (function.__self__, *arguments), keywords)
         if kind is FunctionType:
             twin = self._twin(function)
             return partial(twin, *arguments, **keywords) if twin else None

@@ -54,7 +54,7 @@ class CellModel:
 
     def add(self, work: PendingWork) -> list[tuple[Any, Node]]:
         """Append work that is about to run. Return what it owes, for `note_results` once it has run."""
-        owed = [(value, tracer.node) for value, tracer in work.waiting()]
+        owed: list[tuple[Any, Node]] = [(value, tracer.node) for value, tracer in work.waiting()]
         owed += [(item.array, item.tracer.node) for item in work.written]
         new = {item.node: self._source(item.array, item.node) for item in work.inputs.values()}
         for node in work.trace.nodes:

@@ -6,11 +6,12 @@ import sys
 import sysconfig
 from abc import ABC
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial, wraps
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any, Generic
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -25,6 +26,19 @@ CONTAINERS = frozenset({list, tuple, dict, set, frozenset, deque, OrderedDict, d
 # A container of more items than this is not worth a look on every call of a loop.
 _LONG = 16
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen ")
+
+
+def _cached_by_class(test: Callable[[type], bool]) -> Callable[[type], bool]:
+    """Cache a test without keeping classes alive, which may hold a `jit` method and its models."""
+    answers: WeakKeyDictionary[type, bool] = WeakKeyDictionary()
+
+    @wraps(test)
+    def cached(kind: type) -> bool:
+        if (answer := answers.get(kind)) is None:
+            answer = answers[kind] = test(kind)
+        return answer
+
+    return cached
 
 
 def is_users_file(filename: str) -> bool:
@@ -51,7 +65,7 @@ def may_run_users_code(value: Any) -> bool:
     return is_users_object(value) or (callable(value) and "__wrapped__" in getattr(value, "__dict__", ()))
 
 
-@lru_cache(maxsize=256)
+@_cached_by_class
 def _is_users_class(kind: type) -> bool:
     bases = [base for base in kind.__mro__ if base not in (object, tuple, ABC, Generic)]
     return kind is SimpleNamespace or (
@@ -59,7 +73,7 @@ def _is_users_class(kind: type) -> bool:
     )
 
 
-@lru_cache(maxsize=256)
+@_cached_by_class
 def is_plain_tuple(kind: type) -> bool:
     """Tell whether a class is tuple, or a named tuple that has no operators of its own."""
     names = [*OPERATORS, *(f"r{name}" for name in OPERATORS), "iter", "len", "array", "array_ufunc"]

@@ -40,7 +40,7 @@ def interpret(
         account = CallRun(
             compiled=lines_of(run.graph for run in graphs),
             fallbacks=tuple(scheduler.fallbacks.values()),
-            plan=largest and largest.plan,
+            plan=largest.plan if largest else None,
         )
         return result, account, sum(map(_gain, graphs)) > hooks.operations * _ELEMENTS_AN_OPERATION
     finally:

@@ -19,11 +19,12 @@ from geruntime.core.errors import GeTypeError, GeValueError, MissingArgumentErro
 from geruntime.core.forks import cached_property
 from geruntime.graph.ir import Graph
 from geruntime.runtime.definition import Definition, PythonFunction
-from geruntime.runtime.introspection import definition_of, last_plan_of, peek_plan
+from geruntime.runtime.introspection import definition_of, last_plan_of, peek_plan, run_into
 from geruntime.runtime.model import Model, define
 from geruntime.runtime.plan import Plan
+from geruntime.tasks.dispatch import as_returned
 from geruntime.tracing.functions import Dynamic, checked_dynamic, positional_names, signature_of
-from geruntime.tracing.trace import current_trace
+from geruntime.tracing.trace import TraceError, current_trace
 
 
 class JitFunction(Router, Model):
@@ -56,18 +57,10 @@ class JitFunction(Router, Model):
 
     def _bind(self, feeds: Mapping[str, Any], *, is_noted: bool = True) -> tuple[Model, dict[str, Any]]:
         """Return the model of a call that is one graph, and its inputs: arguments, and what the function reaches."""
-        route, model, inputs = self._replay(*self._as_call(feeds))
-        self._last_route = route if is_noted else self._last_route
-        return model, inputs
-
-    def _replay(
-        self, arguments: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> tuple[Route, Model, dict[str, Any]]:
+        arguments, keywords = self._as_call(feeds)
         route = self._routing.replay_for(arguments, keywords)
-        self._routes, model = self._routing.routes, route.account.flat_model
-        _, slots = route.attempt(arguments, keywords)
-        inputs = zip(_graph_of(model).inputs, route.inputs, strict=True)
-        return route, model, {name: slots[slot] for name, slot in inputs}
+        self._routes, self._last_route = self._routing.routes, route if is_noted else self._last_route
+        return _flat_model(route, arguments, keywords)
 
     def _as_call(self, feeds: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         if not isinstance(feeds, Mapping):
@@ -101,13 +94,18 @@ class JitFunction(Router, Model):
                     "its precision= would be lost in this graph; give that to compile, and call __wrapped__"
                 )
             return passing(function, "it joined the graph of ge.trace"), []
+        route = self._route_for(arguments, keywords)
+        position, slots = route.attempt(arguments, keywords)
+        if position >= 0 and self._source.strict:
+            raise TraceError(
+                f"{route.account.reasons[position].label} changes even while the function is traced"
+            )
+        return (route, slots) if position < 0 else (passing(function, "what it read changed meanwhile"), [])
+
+    def _route_for(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Route:
         route = self._routing.new_route(arguments, keywords, self._last_route)
         self._routes = self._routing.routes
-        position, slots = route.attempt(arguments, keywords)
-        # Another thread may have changed what was read.
-        return (
-            (route, slots) if position < 0 else (passing(function, "what it read has changed meanwhile"), [])
-        )
+        return route
 
     @cached_property
     def _takes_out(self) -> bool:
@@ -118,13 +116,11 @@ class JitFunction(Router, Model):
 
     def _call_into(self, /, *arguments: Any, out: Any, **keywords: Any) -> Any:
         if out is not None and not current_trace():
-            try:
-                self._last_route, model, inputs = self._replay(arguments, keywords)
-            except NotImplementedError:
-                if self._source.strict:
-                    raise
-            else:
-                return model(*inputs.values(), out=out)
+            fitting = (route for route in self._routes if route.attempt(arguments, keywords)[0] < 0)
+            route = self._last_route = next(fitting, None) or self._route_for(arguments, keywords)
+            if isinstance(route, Replay):
+                model, inputs = _flat_model(route, arguments, keywords)
+                return as_returned(run_into(model, inputs, out))
         result = self(*arguments, **keywords)
         return result if out is None else _copied_into(out, result)
 
@@ -168,6 +164,15 @@ def required_names(function: JitFunction) -> list[str]:
     return [
         p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
     ]
+
+
+def _flat_model(
+    route: Replay, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[Model, dict[str, Any]]:
+    model, (_, slots) = route.account.flat_model, route.attempt(arguments, keywords)
+    return model, {
+        name: slots[slot] for name, slot in zip(_graph_of(model).inputs, route.inputs, strict=True)
+    }
 
 
 def _graph_of(model: Model) -> Graph:

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -40,6 +40,8 @@ from geruntime.runtime.session import Session, variables_of
 from geruntime.tasks.executor import Workspaces
 from geruntime.tracing.trace import TraceError
 
+AnyRoute = TypeVar("AnyRoute", bound=Route)
+
 MAX_ROUTES = 64
 # Guards that only lead to Python must cost little.
 MAX_GUARDS_FOR_PYTHON = 48
@@ -67,7 +69,9 @@ class Models:
     def __init__(self, definition: Definition) -> None:
         workspaces: dict[Session | None, Workspaces] = {}
         definition = replace(definition, source=Graph((), {}, {}))  # these may outlive the function
-        self._model_of = lambda graph: Model(replace(definition, source=graph), workspaces)
+        self._model_of: Callable[[Graph], Model] = lambda graph: Model(
+            replace(definition, source=graph), workspaces
+        )
         self._recorded: Recent[Hashable, Model] = Recent(MAX_ROUTES)
         self.interpreted = CompiledGraphs(self._model_of)
 
@@ -144,7 +148,7 @@ class Routing:
         run = CallRun(why_plain="it computes no array")
         return self._keep(self._direct(self._cheap(outcome.conditions, arguments, keywords), run), why)
 
-    def _keep(self, route: Any, why: str) -> Any:
+    def _keep(self, route: AnyRoute, why: str) -> AnyRoute:
         route.account.run = replace(route.account.run, why_traced=why)
         others = sorted((x for x in self.routes if x.remaining), key=lambda other: -other.last_used)
         # A replay comes first, since the guards of the others may say less.

@@ -1,7 +1,7 @@
 """Decides, for each operation, whether it joins the graph or runs now, and when the graph must run."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from traceback import walk_tb
@@ -26,9 +26,6 @@ from geruntime.core.errors import GeError, GeRuntimeError
 from geruntime.core.tensor import Tensor
 from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Origin
-from geruntime.runtime.definition import PythonFunction
-from geruntime.runtime.introspection import definition_of
-from geruntime.runtime.model import Model
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.trace import TraceError, origin_of, users_frame
 from geruntime.tracing.tracer import Tracer
@@ -138,15 +135,6 @@ class Scheduler:
         """Note a container or an object that is about to be given a value."""
         if self.alive:
             self.variables.note_holder(holder)
-
-    def inlined(self, function: Any) -> Callable[..., Any] | None:
-        """Return the function behind a `jit` function, if that would ask for nothing but what it gets here."""
-        if not issubclass(type(function), Model):
-            return None
-        inner = definition_of(function)
-        if not isinstance(inner.source, PythonFunction) or inner.source.strict or inner.session:
-            return None
-        return inner.source.function if inner.may_join(self.options.device) else None
 
     def counted(self, steps: range) -> Iterable[int]:
         """Return the steps of a loop. While a long one lasts, the code is looping."""

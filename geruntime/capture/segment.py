@@ -11,7 +11,7 @@ from geruntime.capture.float_errors import Handling, forbid_float_errors, handli
 from geruntime.core.dtypes import as_dtype
 from geruntime.core.tensor import Tensor
 from geruntime.graph import table
-from geruntime.graph.dims import Expr, Shape
+from geruntime.graph.dims import NO_SIZES, Expr, Shape
 from geruntime.graph.ir import Graph, Node, Origin
 from geruntime.graph.reference_ops import Array
 from geruntime.tracing.aliasing import Memory
@@ -94,7 +94,10 @@ class Segment:
         """Return the tracer that stands for an array which is the same on every run."""
         if id(array) not in self.inputs:
             self._enter(array, self.trace.constant(array.copy(order="C")))
-        return self.inputs[id(array)].tracer
+        item = self.inputs[id(array)]
+        if item.node.op.reference(NO_SIZES).tobytes() != array.tobytes():
+            self.trace.refuse("NumPy has written into an array that the graph reads")
+        return item.tracer
 
     def new_input(self, label: str, dtype: Any, shape: Shape) -> Node:
         """Add an input that is called by `label`, or nearly so."""

@@ -33,6 +33,6 @@ def set_example_feeds(model: Model, feeds: Mapping[str, Any]) -> None:
     model._example_feeds = feeds
 
 
-def run_into(model: Model, feeds: Mapping[str, Any], out: list[Any]) -> None:
+def run_into(model: Model, feeds: Mapping[str, Any], out: Any) -> list[Any]:
     """Run a model with `out=`, even if it has an input of that name."""
-    model._execute(model._compiled(feeds), feeds, out)
+    return model._execute(model._compiled(feeds), feeds, out)

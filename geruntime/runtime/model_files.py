@@ -23,7 +23,7 @@ from geruntime.graph.records import Record, checked, read_graph, write_graph
 from geruntime.graph.reference_ops import Array
 from geruntime.onnx import family_from
 from geruntime.onnx.imported import ImportedFamily
-from geruntime.runtime.definition import Definition
+from geruntime.runtime.definition import Definition, PythonFunction
 from geruntime.runtime.session import Session, variables_of
 from geruntime.runtime.tensor_files import load_with_metadata, save
 
@@ -81,7 +81,7 @@ def reading_model(
         raise GeValueError(f"{path} is corrupt: {reason}") from error
 
 
-def _write_source(source: Graph | GraphFamily) -> tuple[Record, dict[str, Array]]:
+def _write_source(source: Graph | GraphFamily | PythonFunction) -> tuple[Record, dict[str, Array]]:
     if isinstance(source, Graph):
         variables = variables_of(source)
         with variables[0].session._lock if variables else nullcontext():  # all as of one moment

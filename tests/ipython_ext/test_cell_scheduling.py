@@ -17,7 +17,6 @@ from geruntime.capture.cells import run_cell
 from geruntime.capture.interpreter import Interpreter
 from geruntime.capture.records import CellOptions
 from geruntime.capture.scheduler import Scheduler
-from geruntime.graph.reference import run_reference
 
 # Every name holds a 4 x 4 array of integers throughout.
 STATEMENTS = [
@@ -45,7 +44,7 @@ def compiled(monkeypatch):
         return SimpleNamespace(graph=graph, plan=lambda feeds: None)
 
     def run_into(model, feeds, out):
-        for target, result in zip(out, run_reference(model.graph, feeds).values(), strict=True):
+        for target, result in zip(out, executing._run_in_numpy(model.graph, feeds), strict=True):
             target[...] = result
 
     monkeypatch.setattr(

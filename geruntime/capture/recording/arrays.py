@@ -59,6 +59,14 @@ class Arrays:
         self._around, self._sources, self._verdict = surroundings, sources, verdict
         self._segment = sources.segment
 
+    def is_array(self, value: Any) -> bool:
+        """Tell whether a stand-in for `value` is an array's, or a NumPy scalar's that the graph computes."""
+        return (
+            type(value) is np.ndarray
+            or issubclass(type(value), Tracer | Variable)
+            or self._sources.has(value)
+        )
+
     def is_traced(self, held: Held) -> bool:
         """Tell whether only the graph has the elements of a value."""
         if isinstance(held.value, Tracer | Variable) or self._sources.has(held.value):
@@ -197,7 +205,7 @@ class Arrays:
 
     def _axes_that_follow(self, function: Callable[..., Any], arguments: Any, result: Any) -> dict[int, str]:
         """Return the axes of an array such as np.arange(n) that grow with a dynamic size, and its label."""
-        axes = {}
+        axes: dict[int, str] = {}
         for label in {label for held in leaves(arguments) if held.dim and (label := dims.label_of(held.dim))}:
             size = self._around.axes[label][0]
             try:
@@ -219,6 +227,8 @@ def _gives_tensor(operation: Operation) -> bool:
 
 
 def _flattened(result: Any) -> list[Any]:
+    if type(result) is slice:
+        return [result.start, result.stop, result.step]
     return (
         [leaf for item in result for leaf in _flattened(item)]
         if isinstance(result, list | tuple)

@@ -1,6 +1,7 @@
 """What `owner.name` means to recorded code: read by a guard, traced, or run as a property on stand-ins."""
 
 import operator
+from collections.abc import Callable
 from enum import Enum
 from functools import partial
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -15,8 +16,9 @@ from geruntime.capture.recording import kinds
 from geruntime.capture.recording.arrays import Arrays
 from geruntime.capture.recording.declining import Verdict, own_way
 from geruntime.capture.recording.sources import Sources
-from geruntime.capture.recording.stand_ins import Held, StandIn, held_by
+from geruntime.capture.recording.stand_ins import Held, StandIn, held_by, peek
 from geruntime.capture.recording.surroundings import Surroundings
+from geruntime.core.tensor import Tensor
 from geruntime.graph import dims
 from geruntime.runtime.model import Model
 from geruntime.runtime.session import Variable
@@ -47,14 +49,14 @@ class Attributes:
         if type(value) is Parent:
             classes = real_type(held_by(value.instance)).__mro__
             return self.of_class(held_by(value.instance), name, classes[classes.index(value.after) + 1 :])
-        if isinstance(value, Tracer | Variable) or type(value) is np.ndarray or self._sources.has(value):
+        if self._arrays.is_array(value):
             return self._of_array(owner, name)
         if owner.varies or (kinds.is_data(value) and not isinstance(value, type)) or type(value) is np.ufunc:
             return self._of_value(owner, name)
         if type(value) in kinds.CONTAINERS:
             return self._of_container(owner, name)
-        if isinstance(value, ModuleType | type | Enum):
-            is_library = isinstance(value, Enum) or kinds.is_numeric_library(value)
+        if isinstance(value, ModuleType | type):
+            is_library = kinds.is_numeric_library(value)
             if isinstance(value, type) and not is_library and not issubclass(value, Enum):
                 self._require_plain(type(value), name, class_attribute(value, name))
             return self._around.attribute(owner, name, is_constant=is_library)
@@ -153,11 +155,24 @@ class Attributes:
             raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
         raw, this = vars(base)[name], self._around.stand_in_of(instance)
         self._require_plain(kind, name, raw)
+        if classes and type(raw) is classmethod:
+            raise self._verdict.decline(name, "a parent's class method cannot be compiled")
         found = self._around.attribute(held_by(self._around.wrap(base if classes else kind)), name)
         if type(raw) is property:
             return found.fget(this)
         is_method = base is object or type(raw) is FunctionType or isinstance(raw, Model)
         return MethodType(found, this) if is_method and callable(raw) else found
+
+    def special(self, subject: Any, name: str) -> Callable[..., Any] | None:
+        """Return an object's special method, if that is written in Python."""
+        value = peek(subject)
+        if type(subject) is not StandIn or kinds.is_data(value) or self._arrays.is_array(value):
+            return None
+        found = class_attribute(type(value), f"__{name}__")
+        if not issubclass(type(found), FunctionType | Model) or kinds.is_foreign_array(value):
+            return None
+        method: Callable[..., Any] = self.of_class(held_by(subject), f"__{name}__")
+        return method
 
     def _require_plain(self, kind: type, name: str, found: Any) -> None:
         if _has_hook(kind, "__getattribute__") or _has_hook(type(found), "__get__"):
@@ -187,7 +202,7 @@ def is_same(old: Any, new: Any) -> bool:
 def real_type(held: Held) -> type:
     """Return the type that plain code would see."""
     kind: type = held.value.__class__ if isinstance(held.value, Tracer) else type(held.value)
-    return kind
+    return Tensor if held.is_tensor else kind
 
 
 def _get(mapping: Any, key: Any, default: Any = None, /) -> Any:

@@ -15,7 +15,7 @@ from geruntime.capture.recording.results import Results
 from geruntime.capture.recording.steps import HasLength, Item, Step
 from geruntime.graph.ir import Graph, Origin
 from geruntime.tracing.functions import name_outputs, positional_names
-from geruntime.tracing.trace import is_library_file
+from geruntime.tracing.trace import current_trace, is_library_file
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +79,7 @@ def record(
                 recorder.scopes.decline_assignments()
                 results = Results(recorder, returned, end)
                 recorder.sources.guard_writes()
-                if recorder.scopes.asks_identity:
-                    recorder.around.guard_identities()
+                recorder.around.guard_identities()
                 return _finished(recorder, results)
         except Declined as declined:
             seen = (
@@ -139,6 +138,8 @@ def _reach_arguments(
 
 def _finished(recorder: Recorder, results: Results) -> Recording:
     guards, segment, slots = recorder.around.guards, recorder.segment, recorder.sources.slots
+    if segment.trace.variables:  # which belong to the graph of `ge.trace`, if that is who calls
+        guards.expect_result(None, current_trace)
     steps, reasons = guards.take()
     result = results.write_steps()
     segment.write_in_place()

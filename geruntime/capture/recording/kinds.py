@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from geruntime.capture.holders import class_attribute, is_users_object
+from geruntime.capture.holders import class_attribute, is_plain_tuple, is_users_object
 from geruntime.capture.operations import is_self_contained
 from geruntime.core.dtypes import DType
 from geruntime.runtime.model import Model
@@ -69,11 +69,12 @@ _IMPURE_NAMES = frozenset(
 _IMPURE_MODULES = ("numpy.random", "numpy.testing", "random", "_random", "builtins")
 _HEAP_TYPE = 1 << 9
 _VALUE_MODULES = frozenset({"datetime", "decimal"})
+_VALUE_CLASSES = frozenset({"Decimal", "date", "datetime", "time", "timedelta", "timezone"})
 _SINGULAR = (ModuleType, type, enum.Enum, np.ufunc, type(np.sum), np.dtype, DType, Model, Session, Variable)
 # What never changes, and runs no code but NumPy's and Python's.
 _DATA = (
     float, complex, range, np.number, np.bool_, np.dtype, DType, type, np.finfo, np.iinfo, np.errstate, UnionType,
-    GenericAlias, type(np.s_), enum.Enum,
+    GenericAlias,
 )  # fmt: skip
 
 
@@ -95,7 +96,7 @@ def is_singular(value: Any) -> bool:
         return not is_followed(value)
     if type(value) in (MethodDescriptorType, WrapperDescriptorType):
         return True
-    return issubclass(type(value), _SINGULAR) or type(value) in (np.bool_, type(np.s_))
+    return issubclass(type(value), _SINGULAR) or type(value) is np.bool_ or _is_index_trick(value)
 
 
 def is_numeric_library(owner: Any) -> bool:
@@ -116,7 +117,7 @@ def _is_numeric(scalar: np.generic) -> bool:
 
 def is_value(value: Any) -> bool:
     """Tell whether `value` is a date, a time or a Decimal, which a replay computes with again."""
-    return type(value).__module__ in _VALUE_MODULES and type(value).__hash__ not in (None, object.__hash__)
+    return type(value).__module__ in _VALUE_MODULES and type(value).__name__ in _VALUE_CLASSES
 
 
 def is_foreign_array(value: Any) -> bool:
@@ -131,7 +132,25 @@ def is_data(value: Any) -> bool:
         return not value.dtype.hasobject
     if issubclass(kind, float | complex | np.number):
         return kind.__module__ in ("builtins", "numpy")
-    return kind in LITERALS or issubclass(kind, _DATA) or is_number(value) or is_value(value)
+    if issubclass(kind, enum.Enum):
+        return type(value._value_) in (*LITERALS, float) and not _has_methods(kind)
+    is_known = kind in LITERALS or issubclass(kind, _DATA) or _is_index_trick(value)
+    return is_known or is_number(value) or is_value(value)
+
+
+def _has_methods(kind: type[enum.Enum]) -> bool:
+    own = (item for base in kind.__mro__ if base.__module__ != "enum" for item in vars(base).values())
+    return any(type(x) is property or (type(x) is FunctionType and x.__module__ != "enum") for x in own)
+
+
+def _is_index_trick(value: Any) -> bool:
+    """Tell whether `value` is np.s_, np.mgrid or one of their kin."""
+    return any(value is trick for trick in (np.s_, np.index_exp, np.r_, np.c_, np.mgrid, np.ogrid))
+
+
+def is_container(value: Any) -> bool:
+    """Tell whether `value` is one of Python's containers, or a named tuple."""
+    return type(value) in CONTAINERS or is_plain_tuple(type(value))
 
 
 def is_pure(function: Any) -> bool:

@@ -34,7 +34,7 @@ class Results:
         self.outputs: list[tuple[Node, int]] = []
         self._slots: dict[int, int] = {}
         self._homes: dict[Memory, int] = {}
-        arrays = [held for held in self._leaves(returned) if recorder.is_array(held.value)]
+        arrays = [held for held in self._leaves(returned) if recorder.arrays.is_array(held.value)]
         self._tracers = {held: self._tracer(held) for held in arrays}
         # Each array in the result, in order.
         self.nodes = [self._tracers[held].node for held in arrays]

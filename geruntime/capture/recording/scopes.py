@@ -4,6 +4,7 @@ import builtins
 import dis
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import pairwise
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -32,7 +33,7 @@ class Scopes:
     """The copies of functions that one recording runs, and the variables that those share."""
 
     def __init__(self, surroundings: Surroundings, verdict: Verdict, on_use: Callable[[], None]) -> None:
-        self.asks_identity = self.has_loop = False
+        self.has_loop = False
         self._surroundings, self._verdict, self._on_use = surroundings, verdict, on_use
         self._copies: dict[Held, FunctionType] = {}
         self._namespaces: dict[int, tuple[dict[str, Any], _Globals]] = {}
@@ -69,11 +70,15 @@ class Scopes:
         """Note what `code` may do that no stand-in is told of."""
         operations = _operations(code)
         self._codes.append(code)
-        self.asks_identity |= "IS_OP" in operations or "CONTAINS_OP" in operations
+        self._surroundings.identity_matters |= "IS_OP" in operations or "CONTAINS_OP" in operations
         self.has_loop |= any("JUMP_BACKWARD" in operation for operation in operations)
         for operation, (call, reason) in _UNSEEN.items():
             if operation in operations:
                 self._decline_at(lambda found: found.opname == operation, call, reason)  # noqa: B023
+        if "PUSH_EXC_INFO" in operations and _has_bare_except(code):
+            self._decline_at(
+                lambda found: found.opname == "PUSH_EXC_INFO", "except", "it would catch anything"
+            )
         if code.co_flags & _CO_COROUTINES:
             raise self._verdict.decline(code.co_name, "a coroutine cannot be compiled")
 
@@ -147,6 +152,12 @@ _UNSEEN = {
 def _with_nested(code: CodeType) -> list[CodeType]:
     inner = (item for item in code.co_consts if isinstance(item, CodeType))
     return [code, *(nested for item in inner for nested in _with_nested(item))]
+
+
+def _has_bare_except(code: CodeType) -> bool:
+    """Tell whether some code has `except:`, which could catch a recording's end, again and again."""
+    names = (found.opname for inner in _with_nested(code) for found in dis.get_instructions(inner))
+    return ("PUSH_EXC_INFO", "POP_TOP") in pairwise(names)
 
 
 @lru_cache(maxsize=256)

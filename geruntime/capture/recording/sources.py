@@ -120,7 +120,7 @@ class Sources:
                 "input", f"a graph cannot hold an array of {array.dtype}, or in this layout"
             )
         if source is None:
-            tracer = self.segment.constant_for(array)
+            tracer = self.segment.constant_for(value)
         else:
             label = self._around.guards.labels[source.slot]
             tracer = self.segment.input_for(array, lambda: label, source.shape)

@@ -29,6 +29,8 @@ class Surroundings:
 
     def __init__(self, listener: Listener, verdict: Verdict, *, has_float_inputs: bool) -> None:
         self.guards = Guards()
+        # Whether the code may have asked if two objects are one.
+        self.identity_matters = False
         # For the label of each dynamic axis, its size now and the slot that a replay has it in.
         self.axes: dict[str, tuple[int, int]] = {}
         self._listener, self._verdict, self._has_float_inputs = listener, verdict, has_float_inputs
@@ -99,7 +101,7 @@ class Surroundings:
     def item(self, container: Held, key: Any) -> Any:
         """Return an item that a list or a dict has."""
         slot = self.slot_of(container)
-        return self._once((slot, "[]", type(key), key), lambda: self._item(container.value, slot, key))
+        return self._once((slot, "[]", id(type(key)), key), lambda: self._item(container.value, slot, key))
 
     def _item(self, container: Any, slot: int, key: Any, label: str = "") -> Any:
         label = label or f"{self.guards.labels[slot]}[{key!r}]"
@@ -139,10 +141,10 @@ class Surroundings:
         return self._found[key]
 
     def guard_identities(self) -> None:
-        """Check that what were different objects still are, for code that has asked `is`."""
+        """Check that what were different objects still are, if that matters."""
         reached = {key: slot for key, (_, _, slot) in self._known.items() if slot is not None}
         slots = (reached | self._constants).values()
-        if len(slots) > 1:
+        if self.identity_matters and len(slots) > 1:
             self.guards.expect_result(
                 len(slots), _count_objects, *slots, label="the number of different objects"
             )
@@ -200,11 +202,13 @@ class Surroundings:
 
     def slot_of(self, held: Held) -> int:
         """Return where a replay has a value that comes from outside, follows from that, or never changes."""
-        if held.slot is None and held.dim is None:
+        if held.slot is not None:
+            return held.slot
+        if held.dim is None:
             held.slot = self.guards.constant(held.value, getattr(held.value, "__name__", ""))
-        elif held.slot is None and (label := dims.label_of(held.dim)):
+        elif label := dims.label_of(held.dim):
             held.slot = self.axes[label][1]
-        elif held.slot is None:
+        else:
             dim = self.guards.constant(held.dim)
             held.slot = self.guards.call(operator.call, self.sizes_slot(), dim, label=str(held.dim))
         return held.slot
@@ -229,7 +233,7 @@ class Surroundings:
         """Return the value of a number, which every call on this route must then have."""
         if held.varies:
             slot, value = self.slot_of(held), held.value
-            if type(value) is int or type(value) is float:
+            if type(value) is int or (type(value) is float and not math.isnan(value)):
                 self.guards.expect(value, Equals, slot, value)
             else:
                 self.guards.expect_result(repr(value), repr, slot, label=self.guards.labels[slot])
