@@ -12,7 +12,18 @@ from export_models import CHECKPOINTS
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "performance.md"
 CHART = PAGE.parent / "images" / "performance.svg"
-SECTIONS = ["cells", "fused", "models", "products", "startup", "scaling", "contention", "streams", "copies"]
+SECTIONS = [
+    "cells",
+    "fused",
+    "calls",
+    "models",
+    "products",
+    "startup",
+    "scaling",
+    "contention",
+    "streams",
+    "copies",
+]
 
 
 def run(script, *arguments):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from traceback import walk_tb
-from types import FrameType, TracebackType
+from types import TracebackType
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -118,10 +118,9 @@ class NpuCellMagic(Magics):
 
     def _hide_our_frames(self, error: BaseException) -> None:
         """Have IPython show the traceback that the cell would have had without the magic."""
-        traceback = None
-        for frame, line in reversed(_users_frames(error)):
-            traceback = TracebackType(traceback, frame, frame.f_lasti, line)
-        error.__traceback__ = traceback
+        for link in _chain(error):
+            link.__traceback__ = _users_traceback(link)
+        traceback = error.__traceback__
         formatter = self.shell.InteractiveTB
         if traceback:
             lines = formatter.structured_traceback(type(error), error, traceback, tb_offset=0)
@@ -147,7 +146,16 @@ class NpuCellMagic(Magics):
         return [option for option in self.npu.parser._option_string_actions if option.startswith("--")]
 
 
-def _users_frames(error: BaseException) -> list[tuple[FrameType, int]]:
+def _chain(error: BaseException | None) -> list[BaseException]:
+    """Return an exception, and those that IPython shows above it."""
+    chain: list[BaseException] = []
+    while error is not None and not any(error is seen for seen in chain):
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return chain
+
+
+def _users_traceback(error: BaseException) -> TracebackType | None:
     """Return a traceback without our frames, and without those of the libraries that we were in."""
     frames, is_ours = [], True
     for frame, line in walk_tb(error.__traceback__):
@@ -158,7 +166,10 @@ def _users_frames(error: BaseException) -> list[tuple[FrameType, int]]:
             is_ours = False
         if not is_ours:
             frames.append((frame, line))
-    return frames
+    traceback = None
+    for frame, line in reversed(frames):
+        traceback = TracebackType(traceback, frame, frame.f_lasti, line)
+    return traceback
 
 
 def _card(run: CellRun, name: str | None, profile: Profile | None) -> Card:

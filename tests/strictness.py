@@ -22,4 +22,3 @@ def pytest_configure(config):
 def warnings_are_heeded(monkeypatch):
     """Lets the warning filters decide what kernels may do, as they do for users."""
     monkeypatch.setattr(float_errors, "warning_raises", float_errors.warning_raises.__wrapped__)
-    monkeypatch.setattr(float_errors, "_last", (None, [], float_errors.Handling.PRINTED))

@@ -36,21 +36,11 @@ def _numpys_state() -> contextvars.ContextVar[Any]:
     return variable
 
 
-_STATE = _numpys_state()
-_last: tuple[Any, list[Any], Handling] = (None, [], Handling.PRINTED)
+NUMPYS_STATE = _numpys_state()
 
 
 def handling() -> Handling:
     """Return what np.errstate and the warning filters make of a floating-point error."""
-    global _last
-    state, filters, answer = _last
-    if _STATE.get() is not state or warnings.filters != filters:
-        answer = _look_up_handling()
-        _last = _STATE.get(), list(warnings.filters), answer
-    return answer
-
-
-def _look_up_handling() -> Handling:
     modes = np.geterr()
     raised = {
         error

@@ -29,7 +29,8 @@ def running(scheduler: Scheduler) -> Iterator[Interpreter]:
             or scheduler.work.work <= 4 * MAX_WORK
             or not scheduler.options.strict
         ):
-            with uninterrupted(), suppress(Exception):
+            # To press Stop again adds nothing.
+            with suppress(Exception, type(error)), uninterrupted():
                 _finish(scheduler)
         raise
     finally:

@@ -128,7 +128,8 @@ def test_we_do_not_show_through(shell, tmp_path):
     shell.run_cell(
         "import sys\nclass Curious:\n    def __init__(self): self.by = sys._getframe(1).f_code.co_name"
     )
-    cell = "y = x * 2\nc = Curious()\ny.resize(3, refcheck=False)\nz = y + 1\nfound = z in [z]\nlog.write('kept')\ndel log"
+    cell = "y = x * 2\nc = Curious()\ny.resize(3, refcheck=False)\nz = y + 1\nfound = z in [z]"
+    cell += "\nlog.write('kept')\ndel log"
     with pytest.warns(ResourceWarning):
         shell.run_cell(f"%%npu --quiet\n{cell}\nsaved = open({str(tmp_path / 'log')!r}).read()").raise_error()
     variables = shell.user_ns

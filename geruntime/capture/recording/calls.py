@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from traceback import walk_tb
 from typing import Any
 
-from geruntime.capture.float_errors import handling
+from geruntime.capture.float_errors import NUMPYS_STATE, handling
 from geruntime.capture.recording.declining import Declined, RaisedInPython
-from geruntime.capture.recording.guards import ARGUMENTS, KEYWORDS, Guards, Reason
+from geruntime.capture.recording.guards import ARGUMENTS, KEYWORDS, UNSAID, Guards, Reason
 from geruntime.capture.recording.recorder import Recorder, Settings
 from geruntime.capture.recording.results import Results
-from geruntime.capture.recording.steps import HasLength, Item, Step
+from geruntime.capture.recording.steps import HandlesFloatErrors, HasLength, Item, Step
 from geruntime.graph.ir import Graph, Origin
 from geruntime.tracing.functions import name_outputs, positional_names
 from geruntime.tracing.trace import current_trace, is_library_file
@@ -73,7 +73,8 @@ def record(
             with recording(recorder, end):
                 given, named = _reach_arguments(recorder, function, arguments, keywords)
                 if not settings.has_own_floats:
-                    guards.expect_result(handling(), handling, label="the handling of floating-point errors")
+                    slot = guards.new_slot("the handling of floating-point errors")
+                    guards.expect(UNSAID, HandlesFloatErrors, slot, handling, NUMPYS_STATE)
                 returned = recorder.around.reach(function, guards.constant(function, name))(*given, **named)
                 recorder.segment.trace.enter("return")
                 recorder.scopes.decline_assignments()

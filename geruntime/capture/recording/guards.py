@@ -11,6 +11,8 @@ from geruntime.capture.holders import ATOMS
 from geruntime.capture.recording.steps import Call, Constant, Equals, Step
 
 ARGUMENTS, KEYWORDS = 0, 1
+# For a guard whose failure is no change of the value in its slot.
+UNSAID = object()
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +76,7 @@ class Guards:
     def expect(self, found: Any, step: Callable[..., Step], slot: int, *operands: Any) -> None:
         """Add a step that checks a slot, in which the recording has `found` a value."""
         self.steps.append(step(slot, *operands))
-        self.reasons.append(Reason(self.labels[slot], described(found)))
+        self.reasons.append(Reason(self.labels[slot], "" if found is UNSAID else described(found)))
 
     def expect_result(self, result: Any, function: Callable[..., Any], *slots: int, label: str = "") -> None:
         """Check that `function` makes `result` of these slots."""

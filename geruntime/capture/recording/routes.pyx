@@ -1,8 +1,9 @@
 """The front of every call of a `jit` function: it takes the first route whose guards hold."""
 
 cimport cython
+from cpython.object cimport PyObject_CallObject
 
-from geruntime.capture.recording.steps cimport Step, first_failure
+from geruntime.capture.recording.steps cimport Step, first_failure, gather
 
 from types import MethodType
 
@@ -62,7 +63,7 @@ cdef class Replay(Route):
 
     cdef object follow(self, list slots):
         try:
-            results = self.model(*[slots[slot] for slot in self.inputs])
+            results = PyObject_CallObject(self.model, gather(slots, self.inputs))
         except self.recoverable as error:
             self.failure = str(error)
             return DECLINED

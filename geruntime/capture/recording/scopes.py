@@ -9,8 +9,9 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from geruntime.capture.recording.declining import Verdict
+from geruntime.capture.recording.guards import UNSAID
 from geruntime.capture.recording.stand_ins import Held, held_by
-from geruntime.capture.recording.steps import Attribute, Is
+from geruntime.capture.recording.steps import RunsCode
 from geruntime.capture.recording.surroundings import Surroundings
 from geruntime.graph.ir import Origin
 
@@ -49,11 +50,7 @@ class Scopes:
 
     def _copy(self, function: Held) -> FunctionType:
         real, around = function.value, self._surroundings
-        slot = around.slot_of(function)
-        name = around.guards.labels[slot]
-        for part in ("__code__", "__globals__"):
-            value = getattr(real, part)
-            around.guards.expect(None, Is, around.guards.fill(name, Attribute, slot, part), value)
+        around.guards.expect(UNSAID, RunsCode, around.slot_of(function), real.__code__, real.__globals__)
         self.admit(real.__code__)
         cells = around.attribute(function, "__closure__") if real.__closure__ else ()
         closure = tuple(map(self._cell, map(held_by, cells), real.__code__.co_freevars))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from geruntime.capture.recording.declining import BadOptionError, Verdict
+from geruntime.capture.recording.guards import UNSAID
 from geruntime.capture.recording.stand_ins import Held
 from geruntime.capture.recording.steps import Attribute, IsApart, IsArray, Item
 from geruntime.capture.recording.surroundings import Surroundings
@@ -157,7 +158,7 @@ class Sources:
                     raise self._verdict.decline_at(item.tracer.memory.node.origin, reason)
             if slot is not None and isinstance(item.array, np.ndarray):
                 arrays = [x for x in others if x.node in self.slots and isinstance(x.array, np.ndarray)]
-                guards.expect(None, IsApart, slot, tuple(self.slots[other.node] for other in arrays))
+                guards.expect(UNSAID, IsApart, slot, tuple(self.slots[other.node] for other in arrays))
 
     def close(self) -> None:
         """Let go of the arrays."""

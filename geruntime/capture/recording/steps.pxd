@@ -3,4 +3,5 @@ cdef class Step:
     cdef bint run(self, list slots) except -1
 
 
+cdef tuple gather(list slots, tuple positions)
 cdef Py_ssize_t first_failure(tuple steps, list slots) except -2

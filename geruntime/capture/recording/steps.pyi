@@ -1,8 +1,12 @@
 from collections.abc import Callable
+from contextvars import ContextVar
+from types import CodeType
 from typing import Any, final
 
 import numpy as np
 from typing_extensions import disjoint_base
+
+__pyx_capi__: dict[str, object]
 
 @disjoint_base
 class Step:
@@ -48,6 +52,14 @@ class HasLength(Step):
 @final
 class Equals(Step):
     def __init__(self, slot: int, value: Any) -> None: ...
+
+@final
+class RunsCode(Step):
+    def __init__(self, slot: int, code: CodeType, namespace: dict[str, Any]) -> None: ...
+
+@final
+class HandlesFloatErrors(Step):
+    def __init__(self, slot: int, handling: Callable[[], object], state: ContextVar[Any]) -> None: ...
 
 @final
 class IsArray(Step):

@@ -3,10 +3,14 @@
 cimport cython
 cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
-from cpython.object cimport PyObject
+from cpython.function cimport PyFunction_GetCode, PyFunction_GetGlobals
+from cpython.object cimport PyObject, PyObject_CallObject
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.math cimport signbit
 
 import builtins
+import warnings
 
 cnp.import_array()
 
@@ -18,6 +22,17 @@ cdef class Step:
 
     cdef bint run(self, list slots) except -1:
         raise NotImplementedError
+
+
+cdef tuple gather(list slots, tuple positions):
+    """Return what is in some slots."""
+    cdef tuple values = PyTuple_New(len(positions))
+    cdef Py_ssize_t at
+    for at in range(len(positions)):
+        value = slots[<Py_ssize_t>positions[at]]
+        Py_INCREF(value)
+        PyTuple_SET_ITEM(values, at, value)
+    return values
 
 
 cdef Py_ssize_t first_failure(tuple steps, list slots) except -2:
@@ -98,7 +113,7 @@ cdef class Call(Step):
         self.slot, self.function, self.arguments = slot, function, arguments
 
     cdef bint run(self, list slots) except -1:
-        slots[self.slot] = self.function(*[slots[argument] for argument in self.arguments])
+        slots[self.slot] = PyObject_CallObject(self.function, gather(slots, self.arguments))
         return True
 
 
@@ -165,6 +180,39 @@ cdef class Equals(Step):
         if type(found) is not type(self.value) or not found == self.value:
             return False
         return type(found) is not float or signbit(<double>found) == signbit(<double>self.value)
+
+
+@cython.final
+cdef class RunsCode(Step):
+    """A function that has this code and these globals, though its defaults and its closure may be others."""
+
+    cdef object code, namespace
+
+    def __init__(self, Py_ssize_t slot, code, namespace):
+        self.slot, self.code, self.namespace = slot, code, namespace
+
+    cdef bint run(self, list slots) except -1:
+        found = slots[self.slot]
+        code, namespace = PyFunction_GetCode(found), PyFunction_GetGlobals(found)
+        return code == <PyObject *>self.code and namespace == <PyObject *>self.namespace
+
+
+@cython.final
+cdef class HandlesFloatErrors(Step):
+    """`handling()` gives what it gives now. It is asked again only if NumPy's `state` or the filters have changed."""
+
+    cdef object handling, expected, get_state, state, filters
+
+    def __init__(self, Py_ssize_t slot, handling, state):
+        self.slot, self.handling, self.expected, self.get_state = slot, handling, handling(), state.get
+
+    cdef bint run(self, list slots) except -1:
+        state, filters = self.get_state(), warnings.filters
+        if state is not self.state or filters != self.filters:
+            if self.handling() is not self.expected:
+                return False
+            self.state, self.filters = state, list(filters)
+        return True
 
 
 @cython.final
