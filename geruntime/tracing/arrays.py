@@ -85,7 +85,7 @@ def _astype(trace: Trace, a: Tracer, dtype: Any, order: Any = "K", *, copy: bool
         if order == "K" or (order == "C" and is_dense(a.last_node.shape, a.steps)):
             return a
         trace.refuse(f"order={order!r} cannot be traced with copy=False; leave that out")
-    return _copy_of(trace, trace.cast(a.node, wanted), a, order, as_array=not a.is_scalar)
+    return _copy_of(trace, convert(trace, a, wanted), a, order, as_array=not a.is_scalar)
 
 
 @handles(np.asarray, np.asanyarray)

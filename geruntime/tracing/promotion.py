@@ -116,6 +116,8 @@ def convert(trace: Trace, value: Any, dtype: DType) -> Node:
     if type(value) in (int, float, complex):
         return trace.scalar(value, dtype)
     node = lift(trace, value)
+    if node.dtype.kind == "c" and dtype.kind not in "bc":
+        trace.warn(np.exceptions.ComplexWarning("Casting complex values to real discards the imaginary part"))
     if is_weak(value) and dtype.kind in "iu":
         require_fitting(trace, node, dtype)
     return trace.cast(node, dtype)

@@ -2,12 +2,15 @@
 
 import operator
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
+from traceback import walk_stack
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
@@ -145,6 +148,13 @@ class Trace(Builder):
     def refuse(self, reason: str) -> NoReturn:
         """Raise the error for a call that cannot be traced."""
         self.fail(reason, TraceError)
+
+    def warn(self, warning: Warning) -> None:
+        """Warn as NumPy would of this call, on the user's line."""
+        frames = takewhile(
+            lambda frame: is_library_file(frame[0].f_code.co_filename), walk_stack(sys._getframe())
+        )
+        warnings.warn(warning, stacklevel=len(list(frames)) + 1)
 
     def axis(self, axis: int, rank: int) -> int:
         """Return any integer that NumPy takes as an axis, counted from the front."""

@@ -58,6 +58,7 @@ class Arrays:
         self.tally = Tally()
         self._around, self._sources, self._verdict = surroundings, sources, verdict
         self._segment = sources.segment
+        self._outer_error_state = np.geterr()
 
     def is_array(self, value: Any) -> bool:
         """Tell whether a stand-in for `value` is an array's, or a NumPy scalar's that the graph computes."""
@@ -185,6 +186,8 @@ class Arrays:
             return around.wrap(result)
         if type(result) is np.ndarray:
             self._sources.expect_axes(result, self._axes_that_follow(function, operation.arguments, result))
+        if (state := np.geterr()) != self._outer_error_state:  # guards run outside the function's `with`
+            function = np.errstate(**state)(function)
         return around.derived(function, operation.arguments, result, operation.name)
 
     def _as_dim(self, operation: Operation) -> dims.Dim | None:

@@ -59,6 +59,8 @@ class Attributes:
             is_library = kinds.is_numeric_library(value)
             if isinstance(value, type) and not is_library and not issubclass(value, Enum):
                 self._require_plain(type(value), name, class_attribute(value, name))
+                if type(class_attribute(type(value), name)) is property:
+                    raise self._verdict.decline(name, f"{value.__name__} computes this attribute")
             return self._around.attribute(owner, name, is_constant=is_library)
         return self._of_object(owner, name)
 
@@ -152,6 +154,8 @@ class Attributes:
         kind = type(instance.value)
         base = next((base for base in classes or kind.__mro__ if name in vars(base)), None)
         if base is None:
+            if not classes and not hasattr(kind, name):  # which guards that the class still lacks it
+                return self._around.attribute(held_by(self._around.wrap(kind)), name)
             raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
         raw, this = vars(base)[name], self._around.stand_in_of(instance)
         self._require_plain(kind, name, raw)

@@ -54,7 +54,7 @@ _TRANSPARENT = (
     *(
         value
         for value in vars(builtins).values()
-        if isinstance(value, type) and issubclass(value, BaseException) and not issubclass(TypeError, value)
+        if isinstance(value, type) and issubclass(value, Exception) and not issubclass(TypeError, value)
     ),
 )  # fmt: skip
 _TRANSPARENT_IDS = frozenset(map(id, _TRANSPARENT))

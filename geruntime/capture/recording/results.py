@@ -54,6 +54,8 @@ class Results:
             raise self._recorder.verdict.decline_at(
                 self._origin, "it returns constant arrays that share memory"
             )
+        if not all(array.flags.forc and array.flags.writeable for array in constants):
+            raise self._recorder.verdict.decline_at(self._origin, "it returns a view of a constant array")
         protections = [item.tracer.memory.protection for item in self._recorder.segment.inputs.values()]
         if MAY_BE_A_VIEW in protections and any(
             memory.protection == MAY_BE_A_VIEW for memory in self._readers

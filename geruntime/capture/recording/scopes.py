@@ -4,6 +4,7 @@ import builtins
 import dis
 from collections.abc import Callable
 from functools import lru_cache
+from inspect import CO_GENERATOR
 from itertools import pairwise
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -76,6 +77,9 @@ class Scopes:
             self._decline_at(
                 lambda found: found.opname == "PUSH_EXC_INFO", "except", "it would catch anything"
             )
+        if any(x.co_flags & CO_GENERATOR and "PUSH_EXC_INFO" in _operations(x) for x in _with_nested(code)):
+            reason = "a generator's `try` or `with` may end at any time, when it is dropped"
+            self._decline_at(lambda found: found.opname == "YIELD_VALUE", "yield", reason)
         if code.co_flags & _CO_COROUTINES:
             raise self._verdict.decline(code.co_name, "a coroutine cannot be compiled")
 
