@@ -1,0 +1,42 @@
+"""Model files of version 2 keep opening. No sample is ever written again."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import geruntime as ge
+from geruntime.graph.op import OPS
+from geruntime.graph.table import Function
+from tests.plans import normal
+
+DATA = Path(__file__).parent / "data"
+
+
+def positioned(x, at, picks):
+    """What version_2.ge computes, with a user's op for the doubling."""
+    y = x * 2
+    y[at] = x[at] + 1
+    return y, x[picks][:1]
+
+
+def test_a_users_op_run_time_positions_and_checks(monkeypatch):
+    monkeypatch.setitem(OPS, "scaled", Function("scaled", abs, expression=""))
+    ge.register_op("scaled", c="x * 2", numpy=lambda x: x * 2)
+    model = ge.load_model(DATA / "version_2.ge")
+    feeds = {"x": normal(4, 3), "at": np.int64(-2), "picks": np.array([3, 0])}
+    np.testing.assert_equal(model(**feeds), positioned(**feeds))
+    ops = {node.op.name for node in model.plan(feeds).source.nodes}
+    assert ops >= {"scaled", "check", "dynamic_slice", "dynamic_update_slice"}
+    with pytest.raises(IndexError, match="index 9"):
+        model.run(feeds | {"picks": np.array([0, 9])})
+
+
+def test_onnx_models_with_their_weights_apart():
+    """Both compute Reshape(x * w, t), with w = 0, 1, ..., 71. In the graph, t is optional."""
+    graph, family = (ge.load_model(DATA / f"version_2_onnx_{kind}.ge") for kind in ("graph", "family"))
+    x = normal(72)
+    expected = x * np.arange(72, dtype=np.float32)
+    np.testing.assert_array_equal(graph(x), expected.reshape(2, 36))
+    for model in (graph, family):
+        np.testing.assert_array_equal(model(x, t=[8, -1]), expected.reshape(8, 9))
