@@ -13,8 +13,9 @@ from geruntime.graph.ir import Node
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.handlers import HANDLERS
 from geruntime.tracing.memory_order import element_strides
+from geruntime.tracing.sizes import DynamicSize
 from geruntime.tracing.trace import ANOTHER_TRACE, Trace, as_int
-from geruntime.tracing.tracer import DynamicSize, Tracer
+from geruntime.tracing.tracer import Tracer
 
 # The arrays whose arithmetic is NumPy's own.
 PLAIN_ARRAYS: set[type] = {np.ndarray, np.memmap, Tensor}

@@ -17,8 +17,9 @@ from geruntime.tracing.handlers import handles
 from geruntime.tracing.offsets import UNKNOWN_LENGTH, window
 from geruntime.tracing.promotion import convert, require_fitting, stored
 from geruntime.tracing.results import laid_out_by, rehearsed
+from geruntime.tracing.sizes import DynamicSize
 from geruntime.tracing.trace import Trace
-from geruntime.tracing.tracer import DynamicSize, Tracer
+from geruntime.tracing.tracer import Tracer
 
 
 class _Traced(NamedTuple):

@@ -168,8 +168,8 @@ def _norm(trace: Trace, x: Any, ord: Any = None, axis: Any = None, keepdims: boo
 
 
 @handles(np.count_nonzero)
-def _count_nonzero(trace: Trace, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tracer:
-    is_set = laid_out_like(trace, trace.cast(lift(trace, a), BOOL), a)
+def _count_nonzero(trace: Trace, a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
+    is_set = a if a.dtype == bool else laid_out_by(trace, trace.cast(a.node, BOOL), np.copy, a)
     return _accumulate(table.Sum, trace, is_set, axis, keepdims=keepdims)
 
 
@@ -189,10 +189,14 @@ def _nansum(trace: Trace, a: Tracer, axis: Any = None, *, keepdims: bool = False
 
 @handles(np.nanmean)
 def _nanmean(trace: Trace, a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
-    x = _inexact(trace, a)
-    wide = laid_out_like(trace, composites.widened(trace, x), a)
+    x = a.node
+    if a.dtype.kind in "biu":
+        return _mean(trace, a, axis, keepdims=keepdims)
+    wide = laid_out_by(trace, composites.widened(trace, x), np.copy, a)
     total = _nansum(trace, wide, axis, keepdims=keepdims)
-    count = _count_nonzero(trace, trace.apply("equal", x, x), axis, keepdims=keepdims).node
+    count = _count_nonzero(
+        trace, laid_out_like(trace, trace.apply("equal", x, x), a), axis, keepdims=keepdims
+    ).node
     mean = trace.apply("divide", total.node, trace.cast(count, total.node.dtype))
     return laid_out_like(trace, trace.cast(mean, x.dtype), total)
 

@@ -199,6 +199,8 @@ def _clip(trace: Trace, a: Any, min: Any = None, max: Any = None, out: Any = Non
     bounds = {"maximum": None if not fits(low, dtype) and low < 0 else low}
     bounds["minimum"] = None if not fits(high, dtype) and high > 0 else high
     bounds = {op: bound for op, bound in bounds.items() if bound is not None}
+    if not bounds:
+        return call_ufunc(trace, np.positive, a, out=None if out is None else (out,))
     result, *limits = Operands(trace, [a, *bounds.values()]).promoted()
     for op, limit in zip(bounds, limits, strict=True):
         result = trace.apply(op, result, limit)

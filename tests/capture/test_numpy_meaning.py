@@ -1,4 +1,4 @@
-"""What the tracer checks, refuses or follows through a view comes out as in NumPy, in a `jit` function and in a cell."""
+"""What the tracer checks, refuses or follows through a view comes out as in NumPy, under `jit` and in a cell."""
 
 import pytest
 

@@ -18,8 +18,9 @@ from geruntime.capture.recording.stand_ins import Held, StandIn, held_by, leaves
 from geruntime.capture.recording.surroundings import Surroundings
 from geruntime.graph import dims
 from geruntime.runtime.session import Variable
+from geruntime.tracing.sizes import DynamicSize
 from geruntime.tracing.trace import Trace
-from geruntime.tracing.tracer import DynamicSize, Tracer, dispatch
+from geruntime.tracing.tracer import Tracer, dispatch
 
 _SIZE_OPERATORS = {
     getattr(operator, prefix + name): getattr(operator, name)
