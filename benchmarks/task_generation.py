@@ -20,7 +20,9 @@ def generation(length):
 
     feeds = {"x": np.eye(32, dtype=np.float32)}
     plan = ge.compile(ge.trace(chain, **feeds)).plan(feeds)
-    tasks = generator.TaskGenerator(plan.program, plan.sources, {x.symbol: 0 for x in plan.sources.values()})
+    tasks = generator.TaskGenerator(
+        plan.program, plan.sources, {x.symbol: 0 for x in plan.sources.values()}, {}
+    )
     parts = {"memory": plan.memory, "sizes": plan.sizes, "streams": plan.streams, "points": {}}
     return lambda: tasks.generate(plan.launches, threads=usable_cpus(), **parts)
 

@@ -5,11 +5,20 @@ bytes each task touches from its addresses.
 """
 
 import math
+import random
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
-from geruntime.tasks.definitions import InstructionTask, RecordTask, Region, SubgraphTask, WaitTask
+from geruntime.tasks.definitions import (
+    InstructionTask,
+    JumpTask,
+    RecordTask,
+    Region,
+    SubgraphTask,
+    SwapTask,
+    WaitTask,
+)
 
 
 @dataclass(eq=False)
@@ -139,6 +148,50 @@ def check_region(plan, tasks, region, limit, slices=1):
     return max(live, default=0)
 
 
+def path_through(tasks, rng):
+    """The tasks of one possible run, in which no loop goes round more than three times in a row."""
+    number, trips = 0, defaultdict(int)
+    while number < len(tasks):
+        yield (task := tasks[number])
+        if isinstance(task, JumpTask):
+            is_back_edge = task.target < number
+            is_taken = not task.addresses or rng.random() < (0.7 if is_back_edge else 0.3)
+            trips[task] = trips[task] + 1 if is_back_edge and is_taken else 0
+            number = task.target if is_taken and trips[task] < 3 else number
+        number += 1
+
+
+def check_path(plan, path):
+    """Follow the arena's bytes: whatever a task reads was last written as that buffer, or was swapped into it."""
+    moved, intact = defaultdict(int), {}
+
+    def place(operand, address):
+        start = moved[address.slot] + address.offset - plan.sizes(operand.offset)
+        return start, start + plan.sizes(operand.buffer.nbytes)
+
+    for task in (member for launch in path for member in members_of(launch)):
+        pairs = zip(task.instruction.operands, task.addresses, strict=False)
+        used = [(x, address, place(x, address)) for x, address in pairs if address.region is Region.ARENA]
+        if isinstance(task, SwapTask):
+            (a, first, here), (b, second, there) = used
+            assert 0 != first.slot != second.slot != 0
+            moved[first.slot] += there[0] - here[0]
+            moved[second.slot] -= there[0] - here[0]
+            intact[a.buffer], intact[b.buffer] = intact.get(b.buffer), intact.get(a.buffer)
+            continue
+        for operand, address, (start, end) in used:
+            is_read = not address.is_output and start < end
+            assert not is_read or intact.get(operand.buffer) == (start, end), (
+                f"{task.op_name} reads a lost value"
+            )
+        written = [(operand.buffer, span) for operand, address, span in used if address.is_output]
+        for workspace in task.addresses[len(task.instruction.operands) :]:
+            written.append((None, (workspace.offset, workspace.offset + task.tiling.workspace_bytes)))
+        for buffer, (start, end) in written:
+            intact = {x: at for x, at in intact.items() if at and min(end, at[1]) <= max(start, at[0])}
+            intact[buffer] = start, end
+
+
 def check_arena(plan):
     """Check the arena and each subgraph's private one, and return the peak of live bytes in the arena."""
     for task in plan.tasks:
@@ -146,4 +199,6 @@ def check_arena(plan):
             on_one_stream = [replace(member, stream=0) for member in task.members]
             check_region(plan, on_one_stream, Region.PRIVATE, task.private_bytes, task.slices)
     check_commits(plan)
+    for seed in range(8 if any(isinstance(task, JumpTask) for task in plan.tasks) else 0):
+        check_path(plan, path_through(plan.tasks, random.Random(seed)))
     return check_region(plan, plan.tasks, Region.ARENA, plan.memory.arena_bytes)

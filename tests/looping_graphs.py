@@ -1,6 +1,12 @@
 """Graphs with loops and branches, written with the builder."""
 
-from geruntime.core.dtypes import INT64
+import random
+
+import numpy as np
+
+from geruntime.core.dtypes import BOOL, INT64
+from geruntime.graph import dims, table
+from geruntime.graph.builder import Builder
 
 
 def repeat(b, trips, initial, step):
@@ -29,3 +35,82 @@ def choose(b, condition, then, otherwise):
 def element(b, x, index):
     """Add x[index] of a vector."""
     return b.reshape(b.dynamic_slice(x, [index], (1,), (1,)), ())
+
+
+def random_graph(seed, side=5):
+    """Return a graph of nested loops and branches over integer matrices, which writes into its input `a`."""
+    rng, b = random.Random(seed), Builder()
+    n = dims.symbol("n") if rng.random() < 0.5 else side
+    matrices = [b.input(name, INT64, (n, n)) for name in "abc"]
+    values = _Scope(b, rng, matrices, [b.input("k", INT64, ())]).filled(depth=0)
+    b.updates[matrices[0]] = values.matrix()
+    return b.finish({"x": values.matrix(), "y": values.matrices[-1], "z": values.scalars[-1]})
+
+
+def random_feeds(seed, side=5):
+    rng = np.random.default_rng(seed)
+    return {name: rng.integers(-9, 9, (side, side)) for name in "abc"} | {"k": rng.integers(5)}
+
+
+class _Scope:
+    """The values that one body may use. It favours the latest, so that most die young and some do not."""
+
+    def __init__(self, b, rng, matrices, scalars):
+        self.b, self.rng, self.matrices, self.scalars = b, rng, list(matrices), list(scalars)
+        self.n = matrices[0].shape[0]
+
+    def matrix(self):
+        return self.rng.choice(self.matrices[-3:] if self.rng.random() < 0.8 else self.matrices)
+
+    def scalar(self, modulus=None):
+        value = self.rng.choice(self.scalars[-3:])
+        return value if modulus is None else self.b.apply("remainder", value, self.b.scalar(modulus, INT64))
+
+    def like(self, values):
+        return [self.matrix() if value.rank else self.scalar() for value in values]
+
+    def learn(self, values):
+        for value in values:
+            (self.matrices if value.rank else self.scalars).append(value)
+        return self
+
+    def filled(self, depth):
+        for _ in range(self.rng.randint(depth == 0, 3) + 2 * (depth == 0)):
+            holds = self.rng.random() < (0.6, 0.3, 0.15, 0)[depth]
+            self.learn(self._holder(depth) if holds else [self._computed()])
+        return self
+
+    def _holder(self, depth):
+        carried = [self.matrix() for _ in range(self.rng.randint(1, 3))] + [self.scalar()]
+
+        def body(*given):
+            inner = _Scope(self.b, self.rng, self.matrices, self.scalars).learn(given)
+            return inner.filled(depth + 1).like(carried)
+
+        if self.rng.random() < 0.6:
+            return repeat(self.b, self.scalar(4), carried, body)
+        return choose(self.b, self.b.cast(self.scalar(2), BOOL), body, body)
+
+    def _computed(self):
+        b, n, x, y = self.b, self.n, self.matrix(), self.matrix()
+        match self.rng.randrange(9):
+            case 0:
+                return b.apply("add", x, self.scalar())
+            case 1:
+                return b.apply("subtract", x, y)
+            case 2:
+                return b.transpose(x, (1, 0))
+            case 3:
+                return b.reshape(b.reduce(table.Sum, x, (0, 1)), ())
+            case 4:
+                return b.apply("add", self.scalar(), self.scalar())
+            case 5:
+                row = b.dynamic_slice(y, [self.scalar(n), 0], (1, 1), (1, n))
+                return b.dynamic_update_slice(x, b.apply("negative", row), [self.scalar(n), 0], (1, 1))
+            case 6:
+                inner = (dims.maximum(n - 2, 0),) * 2
+                around = [b.slice(x, starts, (1, 1), inner) for starts in ((0, 1), (2, 2))]
+                return b.update_slice(x, b.apply("add", *around), (1, 1), (1, 1))
+            case 7:
+                return b.broadcast_to(self.scalar(), (n, n))
+        return b.matmul(x, y)

@@ -106,7 +106,7 @@ def profile(plan: Plan, tensors: list[RtTensor]) -> Profile:
     points = {}
     position = 0
     for task in plan.tasks:
-        start, end = (float(reading - origin) / 1e9 for reading in times[position])
+        start, end = (float(reading - origin) / 1e9 for reading in times[position, :2])
         position += 1
         if isinstance(task, TraceTask):
             points[Point(task.point).name.lower()] = start

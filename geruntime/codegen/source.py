@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 
 from geruntime.graph.dims import Dim
+from geruntime.graph.ir import Node
 
 INDENT = "    "
 # A kernel is named after a digest of its text, which is first written with this in the name's place.
@@ -36,6 +37,17 @@ class KernelSource:
         """Return the kernel under the name that its text gives it."""
         symbol = f"ge_kernel_{sha256(self.text.encode()).hexdigest()[:16]}"
         return replace(self, symbol=symbol, functions=self.functions.replace(self.symbol, symbol))
+
+
+@dataclass(frozen=True, slots=True)
+class Nest:
+    """A whole loop as one function, which is called as nest.h says."""
+
+    source: KernelSource
+    # The numbers that it is given.
+    sizes: tuple[Dim, ...]
+    # What a fault's instruction counts among, from 1. Each op has a `fault`.
+    fault_nodes: tuple[Node, ...]
 
 
 def indented(lines: Iterable[str]) -> list[str]:

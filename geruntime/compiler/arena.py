@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from geruntime.compiler.geometry import CACHE_LINE
 from geruntime.compiler.launches import Launch
-from geruntime.compiler.program import Buffer, KernelInstruction, Space
+from geruntime.compiler.program import Buffer, Jump, KernelInstruction, Space, Swap
 from geruntime.core.integers import round_up
 
 
@@ -96,8 +96,11 @@ def _place(
                 if buffer not in allocations:
                     allocations[buffer] = Allocation(buffer, round_up(nbytes[buffer], CACHE_LINE))
                 allocations[buffer].launches.append(number)
+    swapped = _share_swapped_lifetimes(launches, allocations)
+    _hold_through_loops(launches, allocations)
     if reuse and in_place:
-        _overwrite_dying_inputs(launches, order, allocations)
+        fixed = {buffer: x for buffer, x in allocations.items() if x not in swapped}
+        _overwrite_dying_inputs(launches, order, fixed)
 
     # Values that follow one another in the same bytes are placed as one.
     chain_of: dict[Allocation, list[Allocation]] = {}
@@ -120,6 +123,34 @@ def _place(
     return MemoryPlan(allocations, end, max(accumulate(change)))
 
 
+def _share_swapped_lifetimes(
+    launches: Sequence[Launch], allocations: dict[Buffer, Allocation]
+) -> set[Allocation]:
+    """Keep buffers that swap their addresses for as long as any of them is used, and return them."""
+    rings: dict[Allocation, frozenset[Allocation]] = {}
+    for launch in launches:
+        if isinstance(launch.instructions[0], Swap):
+            pair = [allocations[buffer] for buffer in launch.writes]
+            ring = frozenset(pair).union(*(rings.get(allocation, ()) for allocation in pair))
+            rings |= dict.fromkeys(ring, ring)
+    for ring in set(rings.values()):
+        users = sorted({number for allocation in ring for number in allocation.launches})
+        for allocation in ring:
+            allocation.launches = list(users)
+    return set(rings)
+
+
+def _hold_through_loops(launches: Sequence[Launch], allocations: dict[Buffer, Allocation]) -> None:
+    """Keep what is there before a loop, and used in it, until its back edge."""
+    starts: dict[Jump | None, int] = {}
+    for number, launch in enumerate(launches):
+        if isinstance(jump := launch.instructions[0], Jump):
+            starts[jump] = number
+            for allocation in allocations.values() if jump.is_back_edge else ():
+                if allocation.launches[0] <= starts[jump.target] < allocation.launches[-1] < number:
+                    allocation.launches.append(number)
+
+
 def _overwrite_dying_inputs(
     launches: Sequence[Launch], order: Order, allocations: dict[Buffer, Allocation]
 ) -> None:
@@ -133,6 +164,8 @@ def _overwrite_dying_inputs(
         ):
             new, old = allocations.get(output), allocations.get(source)
             if new is None or old is None or new.replaces or old in replaced:
+                continue
+            if new is old or new.launches[0] < number:  # it is carried, or another branch writes it too
                 continue
             later = next(
                 (

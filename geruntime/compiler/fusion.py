@@ -27,7 +27,7 @@ MAX_REPEATED_COST = 6
 class Fusion:
     """What fusion decided."""
 
-    # In running order. A bare node is one for the reference engine.
+    # In running order. A bare node is a loop, a branch or a result, or else one for the reference engine.
     groups: list[Group | Node] = field(default_factory=list)
     # Why each computed node that some kernel reads is not part of that kernel.
     refusals: dict[Node, str] = field(default_factory=dict)
@@ -47,7 +47,7 @@ class _Fuser:
         self._numbers = {node: number for number, node in enumerate(graph.nodes)}
         self._uses: defaultdict[Node, list[Use]] = defaultdict(list)
         self._wanted_whole = set(map(dense_source, graph.results))
-        # For each value that the reference engine reads, the first node that does.
+        # For each value that a bare node reads, the first that does.
         self._reference_readers: dict[Node, Node] = {}
         self._row_values = _row_values(graph)
         self._placed: list[tuple[tuple[int, ...], Group | Node]] = []
@@ -69,7 +69,8 @@ class _Fuser:
         if node.op.kind is Kind.INDEX and not is_stored:
             return  # each reader works it out from its own loop indices
         if node.op.kind is Kind.CONTROL or not self._supports(node):
-            self._refusals[node] = f"{node.name} runs on the reference engine"
+            if node.op.kind is not Kind.CONTROL:
+                self._refusals[node] = f"{node.name} runs on the reference engine"
             sources = dict.fromkeys(map(dense_source, node.inputs), node)
             self._wanted_whole.update(sources)
             self._reference_readers |= sources
@@ -134,7 +135,7 @@ class _Fuser:
             return "fusion is disabled"
         reader = self._reference_readers.get(node)
         if reader and (self._numbers[reader],) < first.group.position:
-            return f"{reader.name} needs it earlier, on the reference engine"
+            return f"{reader.name} needs it earlier, outside any kernel"
         for use in uses:
             if use.group is first.group and (use.needs_memory or use.index != first.index):
                 return use.needs_memory or "that kernel reads it at two different positions"

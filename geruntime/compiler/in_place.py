@@ -2,15 +2,17 @@
 
 An update takes over the memory of the value that it updates if nothing reads that value afterwards. A small view that
 is read afterwards, or by the update itself, is copied first. The memory of an input or a variable is taken over only if
-the graph assigns to it, and only once nothing can fail any more.
+the graph assigns to it, and only once nothing can fail any more. A body owns the inputs that its holder updates.
 """
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from geruntime.compiler.dead_code import fallible_nodes
 from geruntime.graph import dims, table
 from geruntime.graph.builder import Builder
+from geruntime.graph.control import Loop, Result
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.layers import dense_source, view_chain
 from geruntime.graph.op import Kind
@@ -36,12 +38,12 @@ class Writes:
         return self.homes.get(node, node)
 
 
-def plan_writes(graph: Graph, *, enabled: bool) -> Writes:
-    """Decide for a graph that the passes have finished with."""
+def plan_writes(graph: Graph, *, enabled: bool, owned: Collection[Node] = ()) -> Writes:
+    """Decide for a graph that the passes have finished with, or for a body and the inputs that it owns."""
     writes = Writes(graph)
     if enabled and any(_overwritten(node) for node in graph.nodes):
-        graph = _with_late_views_copied(_in_writing_order(graph))
-        writes, uses = Writes(graph), _Uses(graph)
+        graph = _with_late_views_copied(_in_writing_order(graph), owned)
+        writes, uses = Writes(graph), _Uses(graph, owned)
         for update in filter(_overwritten, graph.nodes):
             old = dense_source(update.inputs[0])
             if reason := uses.obstacle(update, writes.home(old), uses.late_views(update)):
@@ -53,6 +55,35 @@ def plan_writes(graph: Graph, *, enabled: bool) -> Writes:
     if writes.homes:
         _set_deadlines(writes)
     return writes
+
+
+def updated_operands(holder: Node) -> dict[int, int]:
+    """Return the results of a loop or a branch that it makes by updating an operand, and its position in a body."""
+    if isinstance(holder.op, Loop):
+        return {index: index for index in range(holder.op.carried)}
+    updated: dict[int, int] = {}
+    for body in holder.bodies:
+        origins = _origins(body)
+        for index, result in enumerate(body.results):
+            if result in origins and origins[result] not in updated.values():
+                updated.setdefault(index, origins[result])
+    return updated
+
+
+def _origins(body: Graph) -> dict[Node, int]:
+    """Return the values that are an input, or come from it by updates alone, with its position."""
+    origins = {node: position for position, node in enumerate(body.inputs.values())}
+    updated = {node: updated_operands(node) for node in body.nodes if node.bodies}
+    for node in body.nodes:
+        if isinstance(node.op, table.Update | table.Reshape):
+            source = node.inputs[0]
+        elif isinstance(node.op, Result) and node.op.index in updated[holder := node.inputs[0]]:
+            source = holder.inputs[1 + updated[holder][node.op.index]]
+        else:
+            continue
+        if source in origins:
+            origins[node] = origins[source]
+    return origins
 
 
 def _overwritten(node: Node) -> Node | None:
@@ -85,9 +116,9 @@ def _in_writing_order(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(sorted(graph.nodes, key=keys.__getitem__)))
 
 
-def _with_late_views_copied(graph: Graph) -> Graph:
+def _with_late_views_copied(graph: Graph, owned: Collection[Node]) -> Graph:
     """Copy the views that stand in an update's way, where that is less than copying the array."""
-    uses, homes, copied = _Uses(graph), dict[Node, Node](), set[Node]()
+    uses, homes, copied = _Uses(graph, owned), dict[Node, Node](), set[Node]()
     for update in filter(_overwritten, graph.nodes):
         old = dense_source(update.inputs[0])
         home = homes.get(old, old)
@@ -105,8 +136,8 @@ def _with_late_views_copied(graph: Graph) -> Graph:
 class _Uses:
     """Who reads the memory of each value, and when."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, owned: Collection[Node] = ()) -> None:
+        self._graph, self._owned = graph, owned
         self._numbers = {node: number for number, node in enumerate(graph.nodes)}
         self._early = _before_failures(graph)
         # Each reader, or None for the end of the run, with the operand's position and the view that it reads.
@@ -128,9 +159,10 @@ class _Uses:
 
     def obstacle(self, update: Node, home: Node, late: dict[Node, Node | None]) -> str:
         """Return why an update cannot write to the memory of `home`, or ""."""
-        if home.op.kind is Kind.LOAD and home not in self._graph.updates:
+        is_callers = home.op.kind is Kind.LOAD and home not in self._owned
+        if is_callers and home not in self._graph.updates:
             return f"the {home.op.name} {home.name} has to stay as it is"
-        if home.op.kind is Kind.LOAD and update in self._early:
+        if is_callers and update in self._early:
             return f"{self._early[update].name} could still fail, and then {home.name} must be unchanged"
         for view, reader in late.items():
             return f"{view.name} is {f'still read by {reader.name}' if reader else 'a result'}"
@@ -168,5 +200,5 @@ def _set_deadlines(writes: Writes) -> None:
         for reader, _, _ in uses.reads[dense_source(update.inputs[0])]:
             if reader and reader is not update:
                 writes.deadlines.setdefault(reader, update)
-        while fallible and home.op.kind is Kind.LOAD:
+        while fallible and home in writes.graph.updates:
             writes.deadlines.setdefault(fallible.pop(), update)

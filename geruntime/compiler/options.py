@@ -11,7 +11,7 @@ from geruntime.graph.ir import Graph, Node
 from geruntime.graph.limits import MAX_STREAMS
 
 # What disable= takes besides the graph passes.
-LATER_PASSES = ("fusion", "pack_weights", "subgraphs", "in_place", "memory_reuse")
+LATER_PASSES = ("nests", "fusion", "pack_weights", "subgraphs", "in_place", "memory_reuse")
 
 
 def _never(node: Node) -> bool:
@@ -34,7 +34,7 @@ class Options:
     keep: tuple[str, ...] = ()
     # Whether a GPU may multiply float32 matrices in TensorFloat-32.
     tf32: bool = False
-    # No choice of the user's: which composite ops the device needs no decomposition of.
+    # No choice of the user's: the composite ops that the device takes whole, and the loops that it has nests for.
     takes_whole: Callable[[Node], bool] = field(default=_never, compare=False, repr=False)
 
     @classmethod

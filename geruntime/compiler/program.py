@@ -69,6 +69,29 @@ class Instruction:
         return any(buffer.space in (Space.INPUT, Space.VARIABLE) for buffer in self.writes)
 
 
+def copy(node: Node, source: Buffer, destination: Buffer, *, overwrites: bool = False) -> Instruction:
+    """Return the instruction that copies one buffer to another."""
+    return Instruction(node, (Operand(source), Operand(destination, is_output=True)), overwrites)
+
+
+@dataclass(eq=False, slots=True)
+class Swap(Instruction):
+    """Exchanges the addresses of two buffers in the arena, and so their contents."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Jump(Instruction):
+    """Goes on after `target`: a back edge if its operand is true, and any other unless it has one that is."""
+
+    target: "Jump | None" = None
+    is_back_edge: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class NestInstruction(Instruction):
+    """A whole loop as one function, which updates the carried operands in place."""
+
+
 @dataclass(eq=False, slots=True)
 class ReferenceInstruction(Instruction):
     """A node for the reference engine, with an operand for each of its inputs and one for each value that it gives."""
@@ -104,3 +127,8 @@ class Program:
     variables: list[Buffer]
     # Why a node is not fused, or not written in place.
     refusals: dict[Node, str] = field(default_factory=dict)
+
+    @property
+    def has_jumps(self) -> bool:
+        """Whether any loop or branch is laid out among its instructions."""
+        return any(isinstance(instruction, Jump) for instruction in self.instructions)

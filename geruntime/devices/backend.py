@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from geruntime.codegen.source import KernelSource
+from geruntime.codegen.source import KernelSource, Nest
 from geruntime.compiler.cases import schedules_for
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.options import Options, Target
@@ -40,8 +40,15 @@ class Backend(ABC):
         return options
 
     def takes_whole(self, node: Node) -> bool:
-        """Tell whether the device has its own way with a composite op. If not, it gets the op's decomposition."""
+        """Tell whether the device has its own way with a composite op, or can make a nest of a loop.
+
+        If not, it gets the op's decomposition, or the loop's body as kernels.
+        """
         return False
+
+    def emit_nest(self, loop: Node) -> Nest:
+        """Return the function for a loop that it takes whole."""
+        raise NotImplementedError
 
     def cases(self, ir: LoopIR) -> list[TileLayout]:
         """Return the tiling cases of a kernel."""

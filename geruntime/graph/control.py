@@ -138,3 +138,19 @@ class BindSize(Op):
         if not 0 <= size <= sizes(self.capacity):
             raise self.fault.error(int(size), sizes(self.capacity))
         return size
+
+
+def results_of(graph: Graph) -> dict[Node, list[Node]]:
+    """Return the results of each loop and branch, in order. One that the graph does not read is made up."""
+    results = {
+        node: [
+            Node(Result(index), (node,), dtype, shape, node.origin, f"{node.name}/{index}")
+            for index, (dtype, shape) in enumerate(node.op.result_types)
+        ]
+        for node in graph.nodes
+        if isinstance(node.op, Holder)
+    }
+    for node in graph.nodes:
+        if isinstance(node.op, Result):
+            results[node.inputs[0]][node.op.index] = node
+    return results

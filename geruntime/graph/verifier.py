@@ -67,6 +67,9 @@ def _verify_scope(graph: Graph, labels: Set[str], *, is_body: bool) -> None:
     read = [source for node in graph.nodes if not isinstance(node.op, Result) for source in node.inputs]
     if any(node.bodies for node in (*read, *graph.results)):
         raise UnsoundGraphError("a loop or a branch is read other than through its results")
+    results = [(node.op, node.inputs) for node in graph.nodes if isinstance(node.op, Result)]
+    if len(set(results)) < len(results):
+        raise UnsoundGraphError("two nodes give one result of a loop or a branch")
     for node in graph.nodes:
         if isinstance(node.op, BindSize):
             if not is_body or node.op.label in labels:

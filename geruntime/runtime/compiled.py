@@ -10,7 +10,7 @@ from geruntime.compiler.arena import plan_arena
 from geruntime.compiler.launches import make_launches
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.lowering import lower
-from geruntime.compiler.program import KernelInstruction, Program
+from geruntime.compiler.program import KernelInstruction, NestInstruction, Program
 from geruntime.compiler.strides import Pattern, Strides, pattern_of, widened, with_strides
 from geruntime.compiler.tiling import Tiling
 from geruntime.compiler.weights import with_stored_weights
@@ -48,7 +48,12 @@ class _Kernels:
         irs = dict.fromkeys(x.ir for x in program.instructions if isinstance(x, KernelInstruction))
         self.cases = {ir: backend.cases(ir) for ir in irs}
         self.sources = {ir: backend.emit(cases) for ir, cases in self.cases.items()}
-        self.generator = TaskGenerator(program, self.sources, backend.compile(list(self.sources.values())))
+        self.nests = {
+            x: backend.emit_nest(x.node) for x in program.instructions if isinstance(x, NestInstruction)
+        }
+        functions = backend.compile([*self.sources.values(), *(nest.source for nest in self.nests.values())])
+        self.generator = TaskGenerator(program, self.sources, functions, self.nests)
+        self.has_jumps = program.has_jumps
 
 
 class Compiled:
@@ -109,7 +114,8 @@ class Compiled:
             return self._backend.tiling(kernels.cases[ir], sizes, threads)
 
         launches = make_launches(program, sizes, tile, threads, subgraphs="subgraphs" not in disabled)
-        streams = StreamPlan(launches, self.options.streams or paying_streams(launches, threads))
+        limit = 1 if kernels.has_jumps else self.options.streams or paying_streams(launches, threads)
+        streams = StreamPlan(launches, limit)
         memory = plan_arena(
             launches,
             streams.order,
@@ -131,6 +137,7 @@ class Compiled:
             options=self.options,
             program=program,
             sources=kernels.sources,
+            nests=kernels.nests,
             sizes=sizes,
             launches=launches,
             streams=streams,

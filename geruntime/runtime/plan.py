@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from geruntime.codegen.source import KernelSource
+from geruntime.codegen.source import KernelSource, Nest
 from geruntime.compiler.arena import MemoryPlan
 from geruntime.compiler.launches import Launch
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.options import Options
-from geruntime.compiler.program import KernelInstruction, Program, ReferenceInstruction
+from geruntime.compiler.program import KernelInstruction, NestInstruction, Program, ReferenceInstruction
 from geruntime.compiler.tiling import Tiling
 from geruntime.core.dtypes import FLOAT32, FLOAT64
 from geruntime.core.forks import cached_property
@@ -71,6 +71,8 @@ class Plan(Displayable):
     options: Options
     program: Program
     sources: Mapping[LoopIR, KernelSource]
+    # The loops that run as one function each.
+    nests: Mapping[NestInstruction, Nest]
     sizes: Sizes
     launches: list[Launch]
     streams: StreamPlan

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from enum import IntEnum, StrEnum, auto
 from typing import Any, ClassVar, NamedTuple
 
-from geruntime.compiler.program import Instruction, KernelInstruction
+from geruntime.compiler.program import Instruction, Jump, KernelInstruction
 from geruntime.compiler.tiling import Tiling
 from geruntime.graph.ir import Origin
 
 
 class TaskType(IntEnum):
-    """The Graph Engine's ModelTaskType, as far as we use it."""
+    """The Graph Engine's ModelTaskType, as far as we use it, and from 100 on our own."""
 
     KERNEL = 0
     EVENT_RECORD = 1
@@ -19,6 +19,9 @@ class TaskType(IntEnum):
     PROFILER_TRACE = 12
     MEMCPY_ASYNC = 13
     FFTS_PLUS = 29
+    JUMP = 100
+    SWAP = 101
+    NEST = 102
 
 
 class Point(IntEnum):
@@ -144,6 +147,35 @@ class ReferenceTask(InstructionTask):
     """Has the reference engine compute a node."""
 
     type = TaskType.KERNEL_EX
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class JumpTask(InstructionTask):
+    """Goes on after the task at position `target`, as its instruction says."""
+
+    type = TaskType.JUMP
+    instruction: Jump
+    target: int
+
+    def to_dict(self) -> dict[str, Any]:
+        return InstructionTask.to_dict(self) | {"target": self.target}
+
+
+class SwapTask(InstructionTask):
+    """Moves two slots of the arena, so that its two addresses change places."""
+
+    type = TaskType.SWAP
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class NestTask(InstructionTask):
+    """Calls the function of a whole loop."""
+
+    type = TaskType.NEST
+    symbol: str
+
+    def to_dict(self) -> dict[str, Any]:
+        return InstructionTask.to_dict(self) | {"kernel": self.symbol}
 
 
 @dataclass(eq=False, slots=True, kw_only=True)

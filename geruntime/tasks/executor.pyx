@@ -22,6 +22,7 @@ import threading
 
 import numpy as np
 
+from geruntime.core.errors import GeMemoryError
 from geruntime.core.tensor import zeros
 from geruntime.graph.reference import evaluate_all
 from geruntime.tasks.fences import fence_table
@@ -29,7 +30,9 @@ from geruntime.tasks.fences import fence_table
 cdef extern from "run_loop.h" nogil:
     ctypedef bint bool
     ctypedef int64_t shared_int "_Atomic int64_t"
-    enum: GE_POISONS
+    enum: GE_POISONS, GE_OUT_OF_MEMORY
+    ctypedef struct ge_timing:
+        pass
     ctypedef struct ge_fault:
         int64_t instruction, index, size
     ctypedef struct ge_run:
@@ -46,7 +49,7 @@ cdef extern from "run_loop.h" nogil:
         shared_int *cursors
         shared_int *claims
         shared_int *events
-        shared_int *times
+        ge_timing *times
         void (*parallel_for)(int64_t, int, ChunkBody, IdleBody, void *) noexcept nogil
         bool (*run_reference)(ge_run *, int64_t) noexcept nogil
         bool (*is_interrupted)(ge_run *) noexcept nogil
@@ -107,7 +110,8 @@ cdef class Executor:
         ]
         self._outputs = task_def.bound[len(program.inputs):][:len(program.outputs)]
         self._tile_bytes, self._worker_bytes = task_def.tile_bytes, task_def.tile_bytes + task_def.private_bytes
-        self._table_bytes = sizeof(int64_t) * (self._slots + 2 * task_def.streams + task_def.event_count)
+        cdef int64_t words = self._slots + task_def.arena_slots + 2 * task_def.streams + task_def.event_count
+        self._table_bytes = sizeof(int64_t) * words
         if GE_POISONS:
             self._fence()
 
@@ -152,11 +156,11 @@ cdef class Executor:
         self._run(&run, self._bind(&run, tensors))
 
     def time(self, list tensors not None):
-        """Run, and return when each task began and ended, in nanoseconds; for a subgraph's member, 0 and its total."""
-        cdef Tensor times = zeros((self._task_def.row_count, 2), "int64")
+        """Run, and return a row for each task, as `ge_timing` has it. Times are in nanoseconds."""
+        cdef Tensor times = zeros((self._task_def.row_count, 3), "int64")
         cdef ge_run run
         cdef Tensor workspace = self._bind(&run, tensors)
-        run.times = <shared_int *>times.data
+        run.times = <ge_timing *>times.data
         self._run(&run, workspace)
         return times.numpy()
 
@@ -190,12 +194,14 @@ cdef class Executor:
             run.is_interrupted = is_interrupted
 
         cdef char **table = <char **>memset(run.scratch + scratch_bytes, 0, self._table_bytes)
-        run.bases[<int>GE_CONSTANT], run.bases[<int>GE_ARENA] = task_def.constant_addresses, &run.arena
+        run.bases[<int>GE_CONSTANT], run.bases[<int>GE_ARENA] = task_def.constant_addresses, table + self._slots
         run.bases[<int>GE_ZERO_COPY] = table
         run.bases[<int>GE_VARIABLE] = table + len(self._parameters) + len(self._outputs)
-        run.cursors = <shared_int *>(table + self._slots)
+        run.cursors = <shared_int *>(table + self._slots + task_def.arena_slots)
         run.claims, run.events = run.cursors + run.streams, run.cursors + 2 * run.streams
-        cdef int stream
+        cdef int stream, slot
+        for slot in range(task_def.arena_slots):
+            run.bases[<int>GE_ARENA][slot] = run.arena
         for stream in range(run.streams):
             run.cursors[stream] = task_def.first_rows[stream]
         return workspace
@@ -209,7 +215,11 @@ cdef class Executor:
         if state[1] is not None:
             raise state.pop()
         if run.status > 0:
-            node = self._instruction(run.status - 1).value_nodes[run.fault.instruction - 1]
+            instruction = self._instruction(run.status - 1)
+            if run.fault.instruction == GE_OUT_OF_MEMORY:
+                raise GeMemoryError(f"{instruction.node.origin}: there is no memory for the loop's temporaries")
+            nest = self._task_def.nests.get(instruction)
+            node = (nest.fault_nodes if nest else instruction.value_nodes)[run.fault.instruction - 1]
             raise node.op.fault.error(run.fault.index, run.fault.size, node.origin)
         return 0
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain
 
 from geruntime.graph.dims import Sizes
-from geruntime.tasks.definitions import InstructionTask, KernelTask, Region, SubgraphTask, Task
+from geruntime.tasks.definitions import InstructionTask, KernelTask, Region, SubgraphTask, SwapTask, Task
 
 # An offset from the start of the arena, and a size.
 ByteRange = tuple[int, int]
@@ -18,7 +18,10 @@ def fence_table(
 
     `scratches` has the offset of each worker's tiles, which its private values follow after `tile_bytes`.
     """
-    ranges = [list(chain.from_iterable(_ranges(task, sizes, scratches, tile_bytes))) for task in tasks]
+    # A buffer that is swapped may lie where any other such does.
+    swapped = {x for task in tasks if isinstance(task, SwapTask) for x in _ranges(task, sizes, (), 0)}
+    own = [set(_ranges(task, sizes, scratches, tile_bytes)) for task in tasks]
+    ranges = [list(chain.from_iterable(x | swapped if x & swapped else x)) for x in own]
     return array("q", chain(accumulate(map(len, ranges), initial=len(tasks) + 1), *ranges))
 
 

@@ -1,11 +1,11 @@
 from collections.abc import Mapping
 from typing import final
 
-from geruntime.codegen.source import KernelSource
+from geruntime.codegen.source import KernelSource, Nest
 from geruntime.compiler.arena import MemoryPlan
 from geruntime.compiler.launches import Launch
 from geruntime.compiler.loop_ir import LoopIR
-from geruntime.compiler.program import Program
+from geruntime.compiler.program import NestInstruction, Program
 from geruntime.graph.dims import Sizes
 from geruntime.tasks.definitions import Point
 from geruntime.tasks.streams import StreamPlan
@@ -16,7 +16,11 @@ MIN_POOLED_LAUNCHES: int
 @final
 class TaskGenerator:
     def __init__(
-        self, program: Program, sources: Mapping[LoopIR, KernelSource], functions: Mapping[str, int]
+        self,
+        program: Program,
+        sources: Mapping[LoopIR, KernelSource],
+        functions: Mapping[str, int],
+        nests: Mapping[NestInstruction, Nest],
     ) -> None: ...
     def generate(
         self,

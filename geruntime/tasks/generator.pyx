@@ -8,11 +8,11 @@ from geruntime.core.descriptors cimport Described, RtTensor
 from geruntime.core.pool cimport parallel_for
 from geruntime.core.tensor cimport share
 from geruntime.tasks.task_def cimport (
-    GE_ARENA, GE_CONSTANT, GE_COPY, GE_KERNEL, GE_PRIVATE, GE_REFERENCE, GE_VARIABLE, GE_ZERO_COPY,
-    ModelTaskDef, ge_operand, ge_region, ge_task, ge_task_type, new_table,
+    GE_ARENA, GE_CONSTANT, GE_COPY, GE_JUMP, GE_KERNEL, GE_NEST, GE_PRIVATE, GE_REFERENCE, GE_SWAP, GE_VARIABLE,
+    GE_ZERO_COPY, ModelTaskDef, ge_operand, ge_region, ge_task, ge_task_type, new_table,
 )
 
-from geruntime.compiler.program import KernelInstruction, ReferenceInstruction, Space
+from geruntime.compiler.program import Jump, KernelInstruction, NestInstruction, ReferenceInstruction, Space, Swap
 from geruntime.graph.descriptions import describe
 from geruntime.tasks.definitions import Point
 
@@ -56,19 +56,20 @@ MIN_POOLED_LAUNCHES = 4096
 cdef class TaskGenerator:
     """What the task lists of one program have in common, whatever the shapes."""
 
-    cdef object _program, _sources
+    cdef object _program, _sources, _nests
     cdef list _constants, _bound, _descriptions, _tables
     cdef dict _buffers, _dims  # the position of each in its table
+    cdef dict _swapped  # each such buffer's slot of the arena
     cdef ge_instruction_spec *_instructions
     cdef ge_operand_spec *_operands
     cdef ge_operand *_places  # of the buffers; a plan fills in the arena's
     cdef char **_constant_addresses
     cdef int _operand_count
 
-    def __init__(self, program, sources, functions):
+    def __init__(self, program, sources, functions, nests):
         """`sources` maps loop IRs to their source, and `functions` each kernel's symbol to what launches it."""
-        self._program, self._sources = program, sources
-        self._tables, self._buffers, self._dims = [], {}, {}
+        self._program, self._sources, self._nests = program, sources, nests
+        self._tables, self._buffers, self._dims, self._swapped = [], {}, {}, {}
         self._bound = program.inputs + program.outputs + program.variables
         self._descriptions = [describe(buffer.node.dtype, buffer.node.shape) for buffer in self._bound]
         self._list_instructions(functions)
@@ -95,6 +96,14 @@ cdef class TaskGenerator:
             spec.type, spec.kernel, nbytes = GE_REFERENCE, 0, 0
             if isinstance(instruction, KernelInstruction):
                 spec.type, spec.kernel = GE_KERNEL, functions[self._sources[instruction.ir].symbol]
+            elif isinstance(instruction, NestInstruction):
+                spec.type, spec.kernel = GE_NEST, functions[self._nests[instruction].source.symbol]
+            elif isinstance(instruction, Jump):
+                spec.type = GE_JUMP
+            elif isinstance(instruction, Swap):
+                spec.type = GE_SWAP
+                for buffer in instruction.writes:
+                    self._swapped.setdefault(buffer, 1 + len(self._swapped))
             elif not isinstance(instruction, ReferenceInstruction):
                 spec.type, nbytes = GE_COPY, instruction.reads[0].nbytes
             spec.is_commit = instruction.is_commit
@@ -117,6 +126,7 @@ cdef class TaskGenerator:
         made.program, made.sources, made.sizes, made.constants = self._program, self._sources, sizes, self._constants
         made.arena_bytes, made.threads, made.streams = memory.arena_bytes, threads, streams.stream_count
         made.constant_addresses = self._constant_addresses
+        made.nests, made.arena_slots = self._nests, 1 + len(self._swapped)
         made.tables.append(self._tables)
         made.bound = self._sized(sizes)
 
@@ -141,6 +151,7 @@ cdef class TaskGenerator:
         cdef int workers = threads if len(launches) >= MIN_POOLED_LAUNCHES else 1
         with nogil:
             parallel_for((g.launch_count - 1) // GE_LAUNCHES_PER_CHUNK + 1, workers, ge_write_chunk, g)
+        link_jumps(made)
         return made
 
     cdef list _sized(self, sizes):
@@ -159,7 +170,8 @@ cdef class TaskGenerator:
         memcpy(places, self._places, len(self._buffers) * sizeof(ge_operand))
         for buffer, allocation in memory.allocations.items():
             if buffer in self._buffers:  # a workspace is not
-                places[<int>self._buffers[buffer]] = ge_operand(allocation.offset, 0, 0, GE_ARENA)
+                slot = self._swapped.get(buffer, 0)
+                places[<int>self._buffers[buffer]] = ge_operand(allocation.offset, 0, slot, GE_ARENA)
         for launch, private in memory.private.items():
             for buffer, allocation in private.allocations.items():
                 # The kernel addresses the whole value, so each slice moves the base back by the slices before it.
@@ -179,10 +191,13 @@ cdef list_tilings(ModelTaskDef made, ge_tiling_spec *specs, list launches):
     cdef int number, first
     for number, tiling in enumerate(made.tilings):
         first = first_users.setdefault(tiling, number)
-        if first < number:
-            specs[number] = specs[first]
+        if tiling is None and (nest := made.nests.get(made.program.instructions[number])):
+            specs[number] = ge_tiling_spec(0, False, 1, len(data), len(nest.sizes))
+            data += made.sizes.shape(nest.sizes)
         elif tiling is None:
             specs[number] = ge_tiling_spec(0, False, 1, 0, 0)
+        elif first < number:
+            specs[number] = specs[first]
         else:
             fields = made.sources[made.program.instructions[number].ir].fields[tiling.key]
             values = [tiling.values[x] if isinstance(x, str) else made.sizes(x) for x in fields]
@@ -256,3 +271,14 @@ cdef allot_rows(ModelTaskDef made, ge_generation *g):
         launch = g.launches + number
         if ge_task_count(g, launch):
             launch.next_task, made.first_rows[launch.stream] = made.first_rows[launch.stream], launch.first_task
+
+
+cdef link_jumps(ModelTaskDef made):
+    """Give each jump the row of its target."""
+    cdef dict rows = {}
+    cdef int number
+    for number in range(made.row_count):
+        if made.rows[number].type == GE_JUMP:
+            rows[made.program.instructions[made.rows[number].instruction]] = number
+    for jump, number in rows.items():
+        made.rows[number].count = rows[jump.target]

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "kernel.h"
+#include "nest.h"
 #include "poison.h"
 #include "task_table.h"
 
@@ -31,7 +31,8 @@
 #define GE_COMMITTING (-1) /* variables have begun to change, so nothing stops it any more */
 #define GE_INTERRUPTED INT64_MAX
 
-typedef void (*ge_chunk_body)(void *context, int64_t chunk, int worker);
+/* When a task first began, that plus all the time that it took, and how often it ran or, for a nest, went round. */
+typedef struct { _Atomic int64_t start, end, runs; } ge_timing;
 
 /* What one run may change. The caller zeroes it, and then fills in all that comes before `fault`. */
 typedef struct ge_run {
@@ -48,8 +49,8 @@ typedef struct ge_run {
     int workers, streams;
     /* For each stream its next task, and whether a worker has it; for each event, whether it is recorded. */
     _Atomic int64_t *cursors, *claims, *events;
-    /* NULL, or two clock readings for each task. A subgraph's members get the time that all threads spent. */
-    _Atomic int64_t *times;
+    /* NULL, or one for each task. A subgraph's members get only the time that all threads spent. */
+    ge_timing *times;
     void (*parallel_for)(int64_t chunks, int max_workers, ge_chunk_body body, void (*idle)(void *), void *context);
     bool (*run_reference)(struct ge_run *run, int64_t task);
     /* NULL, or what the calling thread asks now and then during a long run. */
@@ -135,7 +136,7 @@ static void ge_subgraph_slice(const ge_call *whole, int64_t slice, int worker) {
         int64_t units = member->count / whole->task->count, start = run->times ? ge_now() : 0;
         for (int64_t unit = slice * units; unit < (slice + 1) * units && ge_goes_on(run, worker); unit++)
             ge_kernel_unit(&call, unit, worker);
-        if (run->times) run->times[2 * (member - run->tasks) + 1] += ge_now() - start;
+        if (run->times) run->times[member - run->tasks].end += ge_now() - start;
         if (!ge_check(run, member, &fault)) return;
     }
 }
@@ -157,9 +158,62 @@ static void ge_run_chunks(ge_call *call, int worker, bool is_shared) {
     if (call->task->type == GE_COPY) chunks = (chunks + GE_COPY_CHUNK - 1) / GE_COPY_CHUNK;
     for (; call->first_chunk < chunks && !ge_has_stopped(run); call->first_chunk += GE_LAUNCH_CHUNKS) {
         int64_t count = ge_least(chunks - call->first_chunk, GE_LAUNCH_CHUNKS);
-        if (is_shared) run->parallel_for(count, run->workers, ge_run_chunk, ge_poll_while_idle, call);
+        if (is_shared && count > 1) run->parallel_for(count, run->workers, ge_run_chunk, ge_poll_while_idle, call);
         else for (int64_t chunk = 0; chunk < count; chunk++) ge_run_chunk(call, chunk, worker);
     }
+}
+
+static bool ge_nest_goes_on(const ge_nest *nest, int worker) { return ge_goes_on(nest->run, worker); }
+
+typedef struct {
+    ge_call call; /* first, for ge_poll_while_idle */
+    ge_chunk_body body;
+    void *context;
+} ge_nest_work;
+
+static void ge_run_nest_chunk(void *context, int64_t chunk, int worker) {
+    const ge_nest_work *work = context;
+    if (ge_goes_on(work->call.run, worker)) work->body(work->context, chunk, worker);
+}
+
+static void ge_share_nest(const ge_nest *nest, int64_t chunks, ge_chunk_body body, void *context) {
+    ge_nest_work work = {{nest->run}, body, context};
+    if (nest->workers > 1) nest->run->parallel_for(chunks, nest->workers, ge_run_nest_chunk, ge_poll_while_idle, &work);
+    else for (int64_t chunk = 0; chunk < chunks; chunk++) ge_run_nest_chunk(&work, chunk, nest->worker);
+}
+
+/* Returns the number of trips. */
+static int64_t ge_run_nest(ge_run *run, const ge_task *task, int worker, bool may_share, ge_fault *fault) {
+    void *operands[task->operand_count];
+    int64_t trips = 0;
+    const int64_t *sizes = ge_bind(run, task, operands, 0, worker, fault).launch.tiling;
+    ge_nest nest = {operands, sizes, fault, &trips, worker, may_share ? run->workers : 1,
+                    ge_nest_goes_on, ge_share_nest, run};
+    ((ge_nest_function)task->kernel)(&nest);
+    return trips;
+}
+
+static inline void ge_swap(ge_run *run, const ge_task *task) {
+    const ge_operand *a = run->operands + task->first_operand, *b = a + 1;
+    intptr_t gap = ge_address(run, b, 0, 0) - ge_address(run, a, 0, 0);
+    char **bases = run->bases[GE_ARENA];
+    bases[a->slot] = (char *)((uintptr_t)bases[a->slot] + gap);
+    bases[b->slot] = (char *)((uintptr_t)bases[b->slot] - gap);
+}
+
+/* Returns the task to go on after. Only a back edge is taken on true, and it polls, for a loop may have no kernel. */
+static inline const ge_task *ge_jump(ge_run *run, const ge_task *task, int worker) {
+    const ge_task *target = run->tasks + task->count;
+    if (!task->operand_count) return target;
+    bool is_true = *ge_address(run, run->operands + task->first_operand, 0, 0), is_back_edge = target < task;
+    if (is_back_edge) ge_goes_on(run, worker);
+    return is_true == is_back_edge ? target : task;
+}
+
+static inline void ge_note_time(ge_timing *timing, int64_t start, int64_t runs) {
+    if (!timing->start) timing->start = timing->end = start;
+    timing->end += ge_now() - start;
+    timing->runs += runs;
 }
 
 /* Poisons or unpoisons the parts of the workspace that a task may touch. */
@@ -168,15 +222,21 @@ static inline void ge_mark_ranges(const ge_run *run, int64_t number, void (*mark
         mark(run->arena + run->ranges[i], run->ranges[i + 1]);
 }
 
-/* Runs a task on the whole pool, or else on `worker` alone, and returns whether the run may go on. */
-static bool ge_run_task(ge_run *run, int64_t number, int worker, bool may_share) {
-    const ge_task *task = run->tasks + number;
+/* Runs a task on the whole pool, or else on `worker` alone, and returns the one to go on after, or NULL to stop. */
+static const ge_task *ge_run_task(ge_run *run, int64_t number, int worker, bool may_share) {
+    const ge_task *task = run->tasks + number, *last = task;
     ge_fault fault = {0};
-    if (run->times) run->times[2 * number] = ge_now();
+    int64_t start = run->times ? ge_now() : 0, runs = 1;
     if (task->is_commit) ge_set_status(run, GE_COMMITTING);
     if (GE_POISONS) ge_mark_ranges(run, number, ge_unpoison);
     if (task->type == GE_RECORD) {
         atomic_store_explicit(run->events + task->count, 1, memory_order_release);
+    } else if (task->type == GE_JUMP) {
+        last = ge_jump(run, task, worker);
+    } else if (task->type == GE_SWAP) {
+        ge_swap(run, task);
+    } else if (task->type == GE_NEST) {
+        runs = ge_run_nest(run, task, worker, may_share, &fault);
     } else if (task->type == GE_REFERENCE) {
         fault.instruction = !run->run_reference(run, number);
     } else if (task->type == GE_KERNEL || task->type == GE_COPY || task->type == GE_SUBGRAPH) {
@@ -185,17 +245,18 @@ static bool ge_run_task(ge_run *run, int64_t number, int worker, bool may_share)
         ge_run_chunks(&call, worker, may_share && task->is_parallel);
     }
     if (GE_POISONS && run->streams == 1) ge_mark_ranges(run, number, ge_poison); /* or another may be at them */
-    if (run->times) run->times[2 * number + 1] = ge_now();
-    return ge_check(run, task, &fault);
+    if (run->times) ge_note_time(run->times + number, start, runs);
+    return ge_check(run, task, &fault) ? last : NULL;
 }
 
 /* Runs a stream until it ends or has to wait, and returns whether it ran anything. */
 static bool ge_advance(ge_run *run, int stream, int worker) {
     int64_t first = run->cursors[stream], number = first;
-    for (; number >= 0; number = run->tasks[number].next) {
+    while (number >= 0) {
         const ge_task *task = run->tasks + number;
         if (task->type == GE_WAIT && !atomic_load_explicit(run->events + task->count, memory_order_acquire)) break;
-        if (!ge_run_task(run, number, worker, run->streams == 1)) break;
+        if (!(task = ge_run_task(run, number, worker, run->streams == 1))) break;
+        number = task->next;
     }
     run->cursors[stream] = number;
     return number != first;

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 
 cdef extern from "task_table.h" nogil:
     ctypedef enum ge_task_type:
-        GE_KERNEL, GE_RECORD, GE_WAIT, GE_REFERENCE, GE_TRACE, GE_COPY, GE_SUBGRAPH
+        GE_KERNEL, GE_RECORD, GE_WAIT, GE_REFERENCE, GE_TRACE, GE_COPY, GE_SUBGRAPH, GE_JUMP, GE_SWAP, GE_NEST
     ctypedef enum ge_region:
         GE_CONSTANT, GE_ARENA, GE_PRIVATE, GE_ZERO_COPY, GE_VARIABLE, GE_REGIONS
     ctypedef struct ge_operand:
@@ -30,7 +30,7 @@ cdef class ModelTaskDef:
     cdef readonly object constants  # arrays, by slot
     cdef readonly list bound  # what a run binds, as RtTensors with no data: the inputs, outputs and variables
     cdef readonly int64_t arena_bytes
-    cdef readonly int threads, streams
+    cdef readonly int threads, streams, arena_slots
 
     # The tables. The members of a subgraph follow it in `rows`.
     cdef ge_task *rows
@@ -45,7 +45,7 @@ cdef class ModelTaskDef:
     # What only the Task objects need. `tilings` has an entry for each instruction.
     cdef list tilings, _tasks
     cdef dict subgraph_bytes
-    cdef object sources
+    cdef object sources, nests
 
     cdef object _task(self, int number)
 

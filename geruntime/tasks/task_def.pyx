@@ -5,7 +5,8 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 
 from geruntime.graph.ir import Origin
 from geruntime.tasks.definitions import (
-    Address, CopyTask, KernelTask, Point, RecordTask, ReferenceTask, Region, SubgraphTask, TraceTask, WaitTask,
+    Address, CopyTask, JumpTask, KernelTask, NestTask, Point, RecordTask, ReferenceTask, Region, SubgraphTask, SwapTask,
+    TraceTask, WaitTask,
 )
 
 cdef tuple REGIONS = tuple(Region)
@@ -41,10 +42,14 @@ cdef class ModelTaskDef:
         """The task list as objects."""
         cdef int number = 0
         if self._tasks is None:
-            tasks = []
+            tasks, positions = [], {}
             while number < self.row_count:
+                positions[number] = len(tasks)
                 tasks.append(self._task(number))
                 number += 1 + self.rows[number].members
+            for task in tasks:
+                if isinstance(task, JumpTask):
+                    task.target = positions[task.target]
             self._tasks = tasks
         return self._tasks
 
@@ -70,6 +75,12 @@ cdef class ModelTaskDef:
         label |= {"instruction": instruction, "addresses": tuple(addresses)}
         if row.type == GE_REFERENCE:
             return ReferenceTask(**label)
+        if row.type == GE_JUMP:
+            return JumpTask(target=row.count, **label)
+        if row.type == GE_SWAP:
+            return SwapTask(**label)
+        if row.type == GE_NEST:
+            return NestTask(symbol=self.nests[instruction].source.symbol, **label)
         if row.type == GE_COPY:
             return CopyTask(nbytes=row.count, **label)
         source, tiling = self.sources[instruction.ir], self.tilings[row.instruction]

@@ -15,14 +15,16 @@ from geruntime.devices.cuda.script import Script
 from geruntime.graph.reference import evaluate_all
 from geruntime.graph.table import Gather
 from geruntime.tasks.definitions import (
+    JumpTask,
     KernelTask,
     ReferenceTask,
+    SwapTask,
 )
 from geruntime.tasks.task_def import ModelTaskDef
 
 
 class CudaExecutor:
-    """One plan, ready to run. A run returns once it is queued, unless it has indices to check."""
+    """One plan, ready to run. A run returns once it is queued, unless it has indices to check or jumps to take."""
 
     def __init__(self, residence: Residence, task_def: ModelTaskDef, allocator: Allocator | None) -> None:
         self._residence, self._gpu, self._task_def = residence, residence.gpu, task_def
@@ -39,37 +41,65 @@ class CudaExecutor:
             self._run(self._script(is_timed=False), tensors)
 
     def time(self, tensors: list[RtTensor]) -> NDArray[np.int64]:
-        """Run with an event before and after each task, and return when those were reached, in nanoseconds."""
+        """Run with an event before and after each task, which in a loop is taken to cost what it did the last time."""
         with self._gpu.context, self._gpu.lock:
             script = self._script(is_timed=True)
-            self._run(script, tensors)
+            runs = self._run(script, tensors)
             for stream in script.streams:
                 call(api.cuStreamSynchronize, stream)
             marks = [mark.handle for mark in script.marks]
-            times = [call(api.cuEventElapsedTime, marks[0], mark) * 1e6 for mark in marks]
-        return np.array(times).astype(np.int64).reshape(-1, 2)
+            times = np.zeros((len(script.stage_of), 3), np.int64)
+            for number, count in enumerate(runs[stage] for stage in script.stage_of):
+                if count:
+                    own = marks[2 * number : 2 * number + 2]
+                    start, end = (call(api.cuEventElapsedTime, marks[0], mark) * 1e6 for mark in own)
+                    times[number] = start, start + count * (end - start), count
+        return times
 
     def _script(self, *, is_timed: bool) -> Script:
         if is_timed not in self._scripts:
             self._scripts[is_timed] = Script(self._residence, self._task_def, is_timed=is_timed)
         return self._scripts[is_timed]
 
-    def _run(self, script: Script, tensors: list[RtTensor]) -> None:
+    def _run(self, script: Script, tensors: list[RtTensor]) -> list[int]:
+        """Return how often each stage ran."""
         arena = self._residence.arena(self._task_def.arena_bytes, self._allocator)
-        bases = [arena.address, *(tensor.address for tensor in tensors)]
+        held = [arena.address, *(tensor.address for tensor in tensors)]
+        bases = held + [arena.address] * (self._task_def.arena_slots - 1)
+        runs, number = [0] * len(script.stages), 0
         try:
-            for commands, may_fault, on_host in script.stages:
+            while number < len(runs):
+                commands, may_fault, on_host = script.stages[number]
                 commands.replay(script.streams, bases)
+                runs[number] += 1
                 if may_fault:
                     self._raise_fault(script.fault)
-                if on_host is not None:
-                    self._evaluate(script, on_host, bases)
+                match on_host:
+                    case ReferenceTask():
+                        self._evaluate(script, on_host, bases)
+                    case SwapTask(addresses=(a, b)):
+                        first, second = (pointer.resolved(bases) for pointer in script.pointers(on_host))
+                        bases[script.base_of(a)], bases[script.base_of(b)] = (
+                            second - a.offset,
+                            first - b.offset,
+                        )
+                    case JumpTask() if self._is_taken(script, on_host, bases):
+                        number = script.stage_of[on_host.target]
+                number += 1
         except BaseException:
             for stream in script.streams:  # which may still be at memory that is about to be freed
                 self._gpu.context.order(stream, DEFAULT_STREAM)
             raise
         finally:
-            self._gpu.let_go(bases)
+            self._gpu.let_go(held)
+        return runs
+
+    def _is_taken(self, script: Script, jump: JumpTask, bases: list[int]) -> bool:
+        if not jump.addresses:
+            return True
+        condition = np.empty(1, np.bool_)
+        self._gpu.download(condition, script.pointers(jump)[0].resolved(bases))
+        return bool(condition[0]) == jump.instruction.is_back_edge
 
     def _raise_fault(self, record: Tensor | None) -> None:
         assert record is not None

@@ -12,12 +12,15 @@ from geruntime.devices.cuda.residence import Residence
 from geruntime.devices.cuda.tiling import BlockTiling
 from geruntime.graph.op import Kind
 from geruntime.tasks.definitions import (
+    Address,
     CopyTask,
     InstructionTask,
+    JumpTask,
     KernelTask,
     RecordTask,
     ReferenceTask,
     Region,
+    SwapTask,
     Task,
     WaitTask,
 )
@@ -31,17 +34,18 @@ class Stage(NamedTuple):
 
     commands: CommandList
     may_fault: bool
-    on_host: ReferenceTask | None
+    on_host: InstructionTask | None
 
 
 class Script:
-    """The stages of one plan. Their bases are the arena, and then the inputs, outputs and variables."""
+    """The stages of one plan. Their bases are the arena, the inputs, outputs and variables, and its other slots."""
 
     def __init__(self, residence: Residence, task_def: ModelTaskDef, *, is_timed: bool) -> None:
         self._residence, self._gpu = residence, residence.gpu
         self._constants = residence.constants(task_def.constants)
         bound = len(task_def.program.inputs) + len(task_def.program.outputs)
         self._first_bases = {Region.ARENA: 0, Region.ZERO_COPY: 1, Region.VARIABLE: 1 + bound}
+        self._first_slot = len(task_def.bound)
         self._events: defaultdict[object, Resource] = defaultdict(self._gpu.context.event)
         self.streams = self._gpu.streams(task_def.streams)
         # Where kernels record a bad index.
@@ -53,15 +57,20 @@ class Script:
         # If it is timed, an event on either side of each task.
         self.marks: list[Resource] = []
         self.stages: list[Stage] = []
+        # The stage that each task begins in.
+        self.stage_of: list[int] = []
         self._commands, self._is_checked = CommandList(), True
         for number, task in enumerate(task_def.tasks):
             if _is_commit(task) and not self._is_checked:
                 self._cut(None)
+            self.stage_of.append(len(self.stages))
             if is_timed:
                 self._mark(task.stream)
             self._add(number, task)
             if is_timed:
                 self._mark(task.stream)
+            if isinstance(task, JumpTask | SwapTask):
+                self._cut(task)
         self.stages.append(Stage(self._commands, not self._is_checked, None))
 
     def pointers(self, task: InstructionTask) -> list[Pointer]:
@@ -69,11 +78,16 @@ class Script:
         return [
             Pointer(None, self._constants[x.slot].address + x.offset)
             if x.region is Region.CONSTANT
-            else Pointer(self._first_bases[x.region] + x.slot, x.offset)
+            else Pointer(self.base_of(x), x.offset)
             for x in task.addresses
         ]
 
-    def _cut(self, on_host: ReferenceTask | None) -> None:
+    def base_of(self, address: Address) -> int:
+        """Return which of a run's bases an address that is no constant's is relative to."""
+        is_swapped = address.region is Region.ARENA and address.slot
+        return (self._first_slot if is_swapped else self._first_bases[address.region]) + address.slot
+
+    def _cut(self, on_host: InstructionTask | None) -> None:
         """End a stage. The host works on the default stream, so the others meet that before and after."""
         others = range(1, len(self.streams))
         for stream in others:
