@@ -19,11 +19,11 @@ enum {
 
 /* Strides count elements. */
 typedef struct { ge_span span; int64_t stride; } ge_loop;
-typedef struct { int rank; const ge_loop *loops; } ge_nest; /* outermost first */
+typedef struct { int rank; const ge_loop *loops; } ge_loops; /* outermost first */
 
 typedef struct ge_product {
     const void *left;
-    ge_nest rows, terms;
+    ge_loops rows, terms;
 
     /* Packed in advance, unless there is a `right_copy`. The columns begin on a panel. */
     const void *right;

@@ -13,26 +13,26 @@ static int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static int64_t round_up(int64_t size, int64_t multiple) { return ceil_div(size, multiple) * multiple; }
 static int64_t length(ge_span span) { return span.end - span.begin; }
 
-static int64_t turns(ge_nest nest) {
+static int64_t turns(ge_loops loops) {
     int64_t count = 1;
-    for (int i = 0; i < nest.rank; i++) count *= length(nest.loops[i].span);
+    for (int i = 0; i < loops.rank; i++) count *= length(loops.loops[i].span);
     return count;
 }
 
-/* Lists the offsets of `count` turns of a nest, from turn `first` on, with the last loop taking `step` at a time. */
-static void list_offsets(int64_t *offsets, ge_nest nest, int64_t first, int64_t count, int64_t step) {
+/* Lists the offsets of `count` turns of a loops, from turn `first` on, with the last loop taking `step` at a time. */
+static void list_offsets(int64_t *offsets, ge_loops loops, int64_t first, int64_t count, int64_t step) {
     if (!count) return;
-    int64_t indices[nest.rank], offset = 0;
-    for (int i = nest.rank - 1; i >= 0; i--) {
-        const ge_loop *loop = nest.loops + i;
+    int64_t indices[loops.rank], offset = 0;
+    for (int i = loops.rank - 1; i >= 0; i--) {
+        const ge_loop *loop = loops.loops + i;
         const int64_t outer = i ? first / length(loop->span) : 0;
         indices[i] = loop->span.begin + first - outer * length(loop->span), first = outer;
         offset += indices[i] * loop->stride;
     }
     for (const int64_t *end = offsets + count; offsets != end;) {
         *offsets++ = offset;
-        for (int64_t i = nest.rank - 1, advance = step;; i--, advance = 1) {
-            const ge_loop *loop = nest.loops + i;
+        for (int64_t i = loops.rank - 1, advance = step;; i--, advance = 1) {
+            const ge_loop *loop = loops.loops + i;
             indices[i] += advance, offset += advance * loop->stride;
             if (i == 0 || indices[i] < loop->span.end) break;
             indices[i] = loop->span.begin, offset -= length(loop->span) * loop->stride;
@@ -88,7 +88,7 @@ static void next_slice(ge_product *p) {
     if (p->right_copy) copy_right(p, begin, K);
 
     const ge_loop in_copy = {{-begin, K}, 1}; /* whose turn `begin` is at offset 0 */
-    const ge_nest terms = p->left_copy ? (ge_nest){1, &in_copy} : p->terms;
+    const ge_loops terms = p->left_copy ? (ge_loops){1, &in_copy} : p->terms;
     const ge_loop *last = terms.loops + terms.rank - 1;
     const int has_runs = last->stride == 1 && (terms.rank == 1 || length(last->span) % RUN == 0);
     const int64_t runs = has_runs ? K / RUN : 0, singles = K - runs * RUN;
@@ -142,7 +142,7 @@ static void begin(ge_product *p) {
     p->row_count = turns(p->rows), p->K = turns(p->terms);
     p->ahead_step = ceil_div(RUN * GE_PANEL_COLUMNS * sizeof(Scalar), ceil_div(p->row_count, GE_BLOCK_ROWS));
     const ge_loop in_copy = {{0, p->row_count}, GE_LEFT_PITCH};
-    list_offsets(p->row_offsets, p->left_copy ? (ge_nest){1, &in_copy} : p->rows, 0, p->row_count, 1);
+    list_offsets(p->row_offsets, p->left_copy ? (ge_loops){1, &in_copy} : p->rows, 0, p->row_count, 1);
     for (next_slice(p); p->slice.end < p->K; next_slice(p))
         for (int64_t first = p->columns.begin; first < p->columns.end; first += GROUP_COLUMNS) multiply_group(p, first);
     p->column = p->columns.begin;
