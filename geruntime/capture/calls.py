@@ -14,6 +14,7 @@ from geruntime.capture.instrument import bound, instrumented_function
 from geruntime.capture.loops import is_small
 from geruntime.capture.operations import (
     ARRAY_TYPES,
+    Method,
     Operation,
     Thunk,
     done,
@@ -50,6 +51,8 @@ class Calls:
             if thunk := sort(function, arguments, keywords):
                 return thunk
         operation = Operation.calling(function, arguments, keywords)
+        if operation.name == "resize" and isinstance(operation.function, Method):
+            return self._scheduler.resizing(operation)
         is_known = is_self_contained(operation.function)
         if is_known and self._is_negligible(operation):
             return partial(function, *arguments, **keywords)

@@ -55,11 +55,9 @@ def run_cell(
             _name(compile_graph(graph), scheduler.model.feeds, namespace, options.name)
         result, hooks.result = hooks.result, None
         return CellRun(list(scheduler.executions.graphs.values()), list(scheduler.fallbacks.values()), result)
-    except BaseException as error:
+    except BaseException:
         for name in [name for name, value in namespace.items() if pending(value) is not None]:
             _unbind(name, namespace, before)
-        if diagnosis := scheduler.diagnosis_of(error):
-            raise diagnosis.with_traceback(error.__traceback__) from None
         raise
     finally:
         scheduler.close()

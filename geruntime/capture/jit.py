@@ -14,6 +14,7 @@ import numpy as np
 from geruntime.capture.pickling import reduce_function, undecorated
 from geruntime.capture.recording.routes import Replay, Route, Router
 from geruntime.capture.records import CallRun
+from geruntime.capture.reloading import allow_autoreload
 from geruntime.capture.routing import Account, Models, Routing, passing
 from geruntime.core.errors import GeTypeError, GeValueError, MissingArgumentError
 from geruntime.core.forks import cached_property
@@ -37,6 +38,7 @@ class JitFunction(Router, Model):
         self._routing = Routing(definition, self._source, models or Models(definition))
         self._routes: tuple[Route, ...] = ()
         self._last_route: Route | None = None
+        allow_autoreload(JitFunction)
         del self.__signature__  # the function lends its own
         functools.update_wrapper(self, self._source.function, updated=())
 

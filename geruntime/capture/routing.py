@@ -139,14 +139,11 @@ class Routing:
                 outcome = record(self._function, arguments, keywords, replace(self._settings, dynamic={}))
         if isinstance(outcome, Refusal):
             return self._keep(self._after_refusal(outcome, arguments, keywords), why)
-        if (
-            self._strict
-            or outcome.graph.updates
-            or any(x.op.kind is not Kind.LOAD for x in outcome.graph.nodes)
-        ):
+        graph = outcome.graph
+        if self._strict or graph.updates or any(node.op.kind is not Kind.LOAD for node in graph.nodes):
             return self._keep(self._replay(outcome), why)
-        run = CallRun(why_plain="it computes no array")
-        return self._keep(self._direct(self._cheap(outcome.conditions, arguments, keywords), run), why)
+        conditions = self._for_python(outcome.conditions, Origin(), arguments, keywords)
+        return self._keep(self._direct(conditions, CallRun(why_plain="it computes no array")), why)
 
     def _keep(self, route: AnyRoute, why: str) -> AnyRoute:
         route.account.run = replace(route.account.run, why_traced=why)
@@ -189,18 +186,16 @@ class Routing:
     def _after_refusal(self, refusal: Refusal, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Route:
         declined, conditions = refusal.declined, refusal.conditions
         run = CallRun(why_plain=_said(declined))
-        if declined.cause and not isinstance(
-            declined.cause, TraceError
-        ):  # an error, which other arguments may not meet
+        # An error, which other arguments of these types may not meet.
+        if declined.cause and not isinstance(declined.cause, TraceError):
             return self._direct(conditions, run)
-        if declined.origin in self._refused:
-            conditions = self._by_types(arguments, keywords)
-        self._refused.add(declined.origin)
         largest = max(refusal.largest_array, _largest_array(arguments, keywords))
         # The interpreter is slow over a loop of small operations. A function that is given no array may make any.
         may_crawl = refusal.has_loop or declined.reason == TOO_LONG
         pays = refusal.has_large_operation or (not may_crawl and not 0 < largest < SMALL_ARRAY)
-        return self._direct(self._cheap(conditions, arguments, keywords), run, interprets=pays)
+        return self._direct(
+            self._for_python(conditions, declined.origin, arguments, keywords), run, interprets=pays
+        )
 
     def _direct(self, conditions: Conditions, run: CallRun, *, interprets: bool = False) -> Route:
         route = Route(
@@ -226,14 +221,14 @@ class Routing:
             route.function, account.hereafter = self._function, (route.last_used, earlier)
         return result
 
-    def _cheap(
-        self, conditions: Conditions, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    def _for_python(
+        self, conditions: Conditions, cause: Origin, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Conditions:
-        return (
-            conditions
-            if len(conditions.steps) <= MAX_GUARDS_FOR_PYTHON
-            else self._by_types(arguments, keywords)
-        )
+        """Return a recording's own guards, unless they are many, or others have led to the same place before."""
+        if cause in self._refused or len(conditions.steps) > MAX_GUARDS_FOR_PYTHON:
+            return self._by_types(arguments, keywords)
+        self._refused.add(cause)
+        return conditions
 
     def _by_types(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Conditions:
         """Return guards on the arguments' types, on those that are switches, and on whether arrays are small."""

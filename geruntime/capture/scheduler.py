@@ -4,7 +4,6 @@ import operator
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from functools import partial
-from traceback import walk_tb
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -19,10 +18,10 @@ from geruntime.capture.loops import MAX_WORK, LoopPolicy
 from geruntime.capture.operations import ARRAY_TYPES, Operation, Thunk, done, is_inert
 from geruntime.capture.pending import PendingWork, work_of
 from geruntime.capture.records import CellOptions, Fallback
-from geruntime.capture.segment import REAL_TYPES, can_feed
+from geruntime.capture.segment import REAL_TYPES, can_feed, overlap
 from geruntime.capture.stopping import uninterrupted
 from geruntime.capture.variables import Variables
-from geruntime.core.errors import GeError, GeRuntimeError
+from geruntime.core.errors import GeRuntimeError
 from geruntime.core.tensor import Tensor
 from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Origin
@@ -52,7 +51,6 @@ class Scheduler:
         self.alive: WeakValueDictionary[int, Deferred] = WeakValueDictionary()
         # Set while the code loops and no graph is pending: small arrays may go to NumPy without a word to us.
         self.is_resting = False
-        self._last_fault: tuple[Origin, GeError] | None = None
         # Why the cell cannot be the one graph that it has to be. To catch that is to mean something else.
         self._refusal: TraceError | None = None
         self._runs_filled_in = 0
@@ -86,8 +84,6 @@ class Scheduler:
                 raise
             # NumPy has the last word, also on what is an error.
             reason = str(error).removeprefix(f"{self.work.trace.origin}: ")
-            if isinstance(error, GeError) and not isinstance(error, TraceError):
-                self._last_fault = self.work.trace.origin, error.with_traceback(None)
         return self.run_now(operation, reason)
 
     def _obstacle(self, operation: Operation, leaves: list[Any], arrays: list[Any]) -> str:
@@ -121,6 +117,15 @@ class Scheduler:
             self._runs_filled_in = self.executions.runs
             self.variables.fill_in_values(everywhere=True)
         return self._thunk(operation)
+
+    def resizing(self, operation: Operation) -> Thunk:
+        """Prepare for `array.resize(...)`, which NumPy refuses while anything else refers to the array."""
+        self.run_now(operation, NO_TRACED_FORM)
+        array, *arguments = with_values(operation.arguments)
+        self.variables.forget(array)
+        for run in self.executions.graphs.values():
+            run.feeds.update({name: x.copy() for name, x in run.feeds.items() if overlap(x, array)})
+        return partial(array.resize, *arguments, **operation.keywords)
 
     def current(self, value: Any) -> Any:
         """Return what code gets when it reads a value. For a Model, a number that a graph gave is still traced."""
@@ -183,19 +188,9 @@ class Scheduler:
         if self._refusal:
             raise self._refusal
 
-    def diagnosis_of(self, error: BaseException) -> GeError | None:
-        """Return the tracer's account of the fault that NumPy then raised `error` for. It says more."""
-        if self._last_fault is None:
-            return None
-        origin, diagnosis = self._last_fault
-        places = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
-        return (
-            diagnosis if isinstance(diagnosis, type(error)) and (origin.file, origin.line) in places else None
-        )
-
     def close(self) -> None:
         """Let go of all arrays. A generator that outlives the run goes on in plain NumPy."""
-        self._is_open, self._last_fault, self._refusal, self.model = False, None, None, None
+        self._is_open, self._refusal, self.model = False, None, None
         self.executions.close()
         self._start_afresh()
         self.variables.close()

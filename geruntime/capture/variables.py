@@ -45,6 +45,10 @@ class Variables:
             form = "{}[{!r}]" if isinstance(item, dict | list | tuple | deque) else "{}.{}"
             stack += [(form.format(label, key), inner) for key, inner in entries(item)][::-1]
 
+    def forget(self, array: Real) -> None:
+        """Drop even the weak reference to an array."""
+        self._labels.pop(id(array), None)
+
     def had(self, array: Real) -> bool:
         """Tell whether an array was there at the start."""
         return id(array) in self._labels and self._labels[id(array)][0]() is array

@@ -199,6 +199,21 @@ def test_past_its_limit_a_function_keeps_a_bounded_number_of_traces(monkeypatch,
     assert len(recordings) == (12 if strict else 4)
 
 
+def test_a_call_that_raises_does_not_keep_the_next_from_being_compiled():
+    def scale(x, divisor):
+        x *= 1 / divisor
+
+    model = lenient(scale)
+    for x, divisor, error in [
+        (X.copy(), 0.0, ZeroDivisionError),
+        (np.frombuffer(X.tobytes()), 2.0, ValueError),
+    ]:
+        with pytest.raises(error):
+            model(x, divisor)
+    model(X.copy(), 2.0)
+    assert last_call_of(model).compiled
+
+
 def test_a_function_whose_state_keeps_changing_soon_runs_as_it_was_written(recordings):
     calls = [0]
 

@@ -53,8 +53,7 @@ def test_a_failing_cell_leaves_and_raises_what_python_does(shell, failure):
     expected, wanted = ending(shell, cell)
     variables, error = ending(shell, "%%npu --quiet" + cell)
     compare(variables, expected, "", [])
-    assert isinstance(error, type(wanted))
-    assert isinstance(error, ge.GeError) or str(error) == str(wanted)
+    assert (type(error), str(error)) == (type(wanted), str(wanted))
 
 
 def test_a_strict_cell_has_done_what_came_before_a_bad_index(shell):

@@ -157,14 +157,14 @@ def test_a_failed_magic_fails_a_notebook_and_names_its_line_without_our_frames(t
     with pytest.raises(CellExecutionError):
         execute(notebook, tmp_path)
     (error,) = notebook.cells[-1].outputs
-    traceback = "\n".join(error.traceback[:-1])
+    traceback = "\n".join(error.traceback)
     if IPython.version_info >= (8,):  # Version 7 calls a cell by the kernel's file for it.
         assert "Cell In[3], line 3" in traceback
         assert ".py" not in traceback
     assert "geruntime" not in traceback
     assert "----> 3 y = h @ x" in traceback
     assert "run_cell_magic" not in traceback
-    assert "the inner dimensions of (3, 4) and (3, 4) differ" in error.evalue
+    assert (error.ename, error.evalue[:7]) == ("ValueError", "matmul:")
 
 
 def test_a_syntax_error_is_shown_as_a_plain_cells_is(shell, capsys):
@@ -205,3 +205,17 @@ def test_other_magics_work_inside_the_cell(shell, variables):
 def test_a_cell_keeps_no_array_alive(shell, variables):
     run(shell, "%%npu\nx += 1\nprint(x.sum())\ny = x * 2")
     assert sys.getrefcount(variables["x"]) == sys.getrefcount(variables["w"])
+
+
+def test_autoreload_reaches_a_jit_function_and_its_helpers(tmp_path):
+    module = (
+        "import geruntime as ge\ndef g(x): return x * {0}\n@ge.jit(strict=True)\ndef f(x): return g(x) + {0}"
+    )
+    write = "path.write_text({!r}); os.utime(path, (time.time() + {},) * 2)".format
+    cells = [
+        "%load_ext autoreload\n%autoreload 2\nimport os, pathlib, time, numpy as np\npath = pathlib.Path('mine.py')",
+        write(module.format(2), 0) + "\nfrom mine import f\nassert f(np.ones(1)) == 4",
+        write(module.format(30), 5),
+        "assert f(np.ones(1)) == 60",
+    ]
+    execute(notebook_of(cells), tmp_path)

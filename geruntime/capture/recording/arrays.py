@@ -175,6 +175,7 @@ class Arrays:
         try:
             result = function(*map_leaves(lambda held: held.value, operation.arguments))
         except Exception as error:
+            map_leaves(around.pin, operation.arguments)  # other numbers may do
             raise self._verdict.decline_for(operation.name, error) from None
         if not all(map(kinds.is_data, _flattened(result))):
             raise self._verdict.decline(operation.name, f"a {type(result).__name__} cannot be compiled")

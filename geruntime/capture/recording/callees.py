@@ -48,6 +48,7 @@ class Callees:
             id(object.__init__): self._initialize_nothing,
             id(object.__setattr__): self._set_raw,
             id(super): self._super,
+            id(tuple.__new__): self._new_tuple,
             id(type): self._type,
         }
 
@@ -100,7 +101,7 @@ class Callees:
             items = [
                 given[name] if name in given else stand_in._field_defaults[name] for name in kind._fields
             ]
-            return self._around.local(tuple.__new__(kind, items))
+            return self._new_tuple(stand_in, items)
         if type(class_attribute(kind, "__init__")) is not FunctionType:
             return self._around.local(kind(*arguments, **keywords))
         instance = self._around.local(kind.__new__(kind))
@@ -135,6 +136,9 @@ class Callees:
         if not arguments and (frame := users_frame()):
             arguments = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
         return self._around.stand_in(Parent(peek(arguments[0]), arguments[1]))
+
+    def _new_tuple(self, kind: Any, items: Any) -> Any:
+        return tuple(items) if kind is tuple else self._around.local(tuple.__new__(peek(kind), items))
 
     def _set_raw(self, owner: Any, name: str, new: Any) -> None:
         self._attributes.set(held_by(owner), name, new, is_raw=True)

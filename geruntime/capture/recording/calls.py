@@ -8,6 +8,7 @@ from traceback import walk_tb
 from typing import Any
 
 from geruntime.capture.float_errors import NUMPYS_STATE, handling
+from geruntime.capture.holders import is_users_file
 from geruntime.capture.recording.declining import Declined, RaisedInPython
 from geruntime.capture.recording.guards import ARGUMENTS, KEYWORDS, UNSAID, Guards, Reason
 from geruntime.capture.recording.recorder import Recorder, Settings
@@ -15,7 +16,7 @@ from geruntime.capture.recording.results import Results
 from geruntime.capture.recording.steps import HandlesFloatErrors, HasLength, Item, Step
 from geruntime.graph.ir import Graph, Origin
 from geruntime.tracing.functions import name_outputs, positional_names
-from geruntime.tracing.trace import current_trace, is_library_file
+from geruntime.tracing.trace import current_trace
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,10 +100,12 @@ def recording(recorder: Recorder, end: Origin) -> Iterator[None]:
         with recorder.segment.trace.opened():
             yield
     except Exception as error:
-        frames = [x for x in walk_tb(error.__traceback__) if not is_library_file(x[0].f_code.co_filename)]
+        frames = [x for x in walk_tb(error.__traceback__) if is_users_file(x[0].f_code.co_filename)]
         for frame, line in frames[-1:]:
             end = Origin("raise", scope=frame.f_code.co_qualname, file=frame.f_code.co_filename, line=line)
-        recorder.verdict.decline_at(end, f"it raises {type(error).__name__}", RaisedInPython())
+        recorder.verdict.decline_at(
+            end, f"it raised {type(error).__name__} as it was traced", RaisedInPython()
+        )
     if recorder.verdict.declined:
         raise recorder.verdict.declined
 

@@ -91,7 +91,7 @@ def is_followed(value: Any) -> bool:
 def is_singular(value: Any) -> bool:
     """Tell whether `value` is known by its identity. A route then keeps it alive, which it must not do to data."""
     if type(value) is BuiltinFunctionType:
-        return value.__self__ is None or isinstance(value.__self__, ModuleType)
+        return value is tuple.__new__ or isinstance(value.__self__, ModuleType | None)
     if type(value) is FunctionType:
         return not is_followed(value)
     if type(value) in (MethodDescriptorType, WrapperDescriptorType):

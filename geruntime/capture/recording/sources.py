@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.functions import Dynamic
 from geruntime.tracing.memory_order import element_strides
 from geruntime.tracing.tracer import Tracer
+
+_IS_WRITEABLE = attrgetter("flags.writeable")
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +93,8 @@ class Sources:
             if -1 in pattern:
                 layout = partial(element_strides, shape=shape)
                 guards.expect_result(layout(array), layout, slot, label=f"the layout of {label}")
+        if isinstance(array, np.ndarray) and not array.flags.writeable:  # so a write is declined
+            guards.expect_result(False, _IS_WRITEABLE, slot, label=f"{label}.flags.writeable")
         self._arrays[id(held.value)] = Source(array, slot, shape)
         if -1 in pattern:  # or the graph could not know the size
             self.tracer_for(held)
