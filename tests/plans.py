@@ -14,6 +14,26 @@ def integers(*shape, dtype=np.float32):
     return np.round(normal(*shape) * 2).astype(dtype)
 
 
+# A shape, an axis and the CPU's tiling case for it.
+SEESAWS = [
+    ((256,), 0, "rows"),
+    ((200_000,), 0, "split_rows"),
+    ((500, 4), 1, "short_rows"),
+    ((100, 40), 0, "columns"),
+    ((20_012, 24), 0, "split_columns"),
+]
+
+
+def seesaw(shape, axis, dtype):
+    """Factors whose product is exact and finite in order, though any lane, stretch or part alone is not."""
+    big = 2.0 ** (np.finfo(dtype).maxexp - 20)
+    factors = np.resize([1 / big, big, big, 1 / big], shape[axis]) * np.where(
+        np.arange(shape[axis]) == 1, -3, 1
+    )
+    along = [-1 if own == axis else 1 for own in range(len(shape))]
+    return np.broadcast_to(factors.reshape(along), shape).astype(dtype, order="C")
+
+
 def softmax(x, axis=-1):
     e = np.exp(x - x.max(axis=axis, keepdims=True))
     return e / e.sum(axis=axis, keepdims=True)

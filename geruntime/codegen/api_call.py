@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import TypeVar
 
+from geruntime.codegen import vocabulary
 from geruntime.codegen.frame import Frame
 from geruntime.compiler.schedule import Sweep
 from geruntime.graph import table
@@ -75,6 +76,25 @@ def call_name(frame: Frame, number: int) -> str:
     return inst.kind.value
 
 
+def _if_needed(frame: Frame, sweep: Sweep) -> AbstractContextManager[None]:
+    """Open a scope that skips a second sum where the first is finite."""
+    schedule, reductions = frame.schedule, frame.schedule.reductions(sweep)
+    if not schedule.is_rare(reductions):
+        return nullcontext()
+    inst = frame.ir.instructions[reductions[0]]
+    first = inst.arguments[1]
+    is_needed = f"ge_any(~ge_isfinite_{vocabulary.register(inst.dtype)}(v{first}))"
+    if first in sweep.recalled:  # a vector for each column of the tile
+        frame.write(f"int is_needed{first} = 0;")
+        with frame.nest([schedule.vector_axis]):
+            frame.recall(first)
+            frame.write(f"is_needed{first} |= {is_needed};")
+        is_needed = f"is_needed{first}"
+    elif first in sweep.computed:  # another kernel's
+        return nullcontext()
+    return frame.block(f"if ({is_needed})")
+
+
 def write_calls(
     frame: Frame, sweep: Sweep, calls: Sequence[ApiCall], condition: str, loops: AbstractContextManager[None]
 ) -> None:
@@ -88,7 +108,7 @@ def write_calls(
         for call in calls:
             call.before_sweep()
         with ExitStack() as scopes:
-            for scope in [*(call.around_sweep() for call in calls), loops]:
+            for scope in [*(call.around_sweep() for call in calls), _if_needed(frame, sweep), loops]:
                 scopes.enter_context(scope)
             for number in sweep.recalled:
                 frame.recall(number)

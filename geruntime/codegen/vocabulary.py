@@ -1,5 +1,6 @@
 """What the C headers call each dtype and op, and which nodes they cover."""
 
+from geruntime.compiler.loop_ir import ScaledProd
 from geruntime.core.dtypes import FLOAT64, UINT64, DType
 from geruntime.graph import table
 from geruntime.graph.decomposition import Composite
@@ -33,11 +34,13 @@ def format_header(dtype: DType) -> str:
 
 def op_header(op: table.Function, dtype: DType) -> str:
     """Return the header that defines an elementwise function on `dtype`."""
-    return op.header if dtype.kind == "f" else "arithmetic.h"
+    return op.header if dtype.kind in "fc" else "arithmetic.h"
 
 
 def identity(op: table.Reduce, dtype: DType) -> str:
     """Return the C value that a reduction starts from."""
+    if isinstance(op, ScaledProd):
+        return "GE_SCALED_ONE"
     if isinstance(op, table.Sum | table.Prod) or dtype.kind == "b":
         return "0" if isinstance(op, table.Sum | table.Max) else "1"
     if dtype.kind == "f":

@@ -1,6 +1,7 @@
 """Passes on convolutions that do not depend on a layout."""
 
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,37 +11,64 @@ from geruntime.graph.builder import Builder
 from geruntime.graph.convolution import Conv
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.reference_ops import Array
-from geruntime.graph.rewriting import rewrite
+from geruntime.graph.rewriting import Rewriter, rewrite
+
+
+class _Chain(NamedTuple):
+    """`steps` ops that give conv * scale + shift, with a constant of each for each channel."""
+
+    conv: Node
+    scale: Array
+    shift: Array
+    steps: int
 
 
 def fold_batch_norm(graph: Graph) -> Graph:
     """Fold the constant scales and shifts of each channel that follow a convolution into its filters and one bias.
 
-    Each weight and the bias take one more rounding for each op folded, so a result moves by at most that many ulps
-    of the sum of its terms' magnitudes, and is finite whenever that sum is. Nothing is folded if a weight would
-    overflow or fall below the normal range, or the bias overflow.
+    Each weight and the bias take one more rounding, so a result moves by about an ulp of the sum of its terms'
+    magnitudes. No weight grows, so nothing overflows that did not: what a scale has above 1 stays behind the bias, as
+    a power of two. Nothing is folded if a weight would fall below the normal range.
     """
-    readers = Counter(source.name for node in graph.nodes for source in node.inputs)
-    readers.update(node.name for node in graph.results)
-
-    def fold(b: Builder, node: Node) -> Node | None:
-        if (outer := _channel_step(node)) is None:
-            return None
-        source, scale, shift = outer
-        inner = _channel_step(source)
-        conv = inner[0] if inner else source
-        if not isinstance(conv.op, Conv) or max(readers[source.name], readers[conv.name]) > 1:
-            return None
-        if inner:
-            scale, shift = inner[1] * scale, inner[2] * scale + shift
-        elif (scale == 1).all():
-            return None
-        bias = shift.astype(node.dtype.numpy).reshape(-1, *[1] * (node.rank - 2))
-        scaled = _with_scaled_filters(b, conv, scale) if np.isfinite(bias).all() else None
-        return scaled and b.apply("add", scaled, b.constant(bias))
-
+    if not any(isinstance(node.op, Conv) for node in graph.nodes):
+        return graph
     with np.errstate(all="ignore"):
-        return rewrite(graph, fold) if any(isinstance(node.op, Conv) for node in graph.nodes) else graph
+        chains = _longest_chains(graph)
+        return rewrite(
+            graph, lambda b, node: _folded(b, chains[b.original]) if b.original in chains else None
+        )
+
+
+def _longest_chains(graph: Graph) -> dict[Node, _Chain]:
+    """Return, by its last node, each chain whose earlier values nobody else reads."""
+    readers = Counter([*graph.results, *(source for node in graph.nodes for source in node.inputs)])
+    chains: dict[Node, _Chain] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, Conv):
+            chains[node] = _Chain(node, np.ones(1), np.zeros(1), 0)
+        elif (step := _channel_step(node)) and step[0] in chains and readers[step[0]] == 1:
+            before, scale, shift = chains.pop(step[0]), *step[1:]
+            chains[node] = _Chain(
+                before.conv, before.scale * scale, before.shift * scale + shift, before.steps + 1
+            )
+    return chains
+
+
+def _folded(b: Rewriter, chain: _Chain) -> Node | None:
+    conv = b.current.get(chain.conv)
+    if conv is None:  # the chain is the convolution alone
+        return None
+    gain = np.exp2(np.ceil(np.log2(np.maximum(np.abs(chain.scale), 1))))
+    bias, gain_left = (
+        x.astype(conv.dtype.numpy).reshape(-1, *[1] * (conv.rank - 2)) for x in (chain.shift / gain, gain)
+    )
+    steps = [("add", bias)] * bool(bias.any()) + [("multiply", gain_left)] * bool((gain > 1).any())
+    if len(steps) >= chain.steps or not (np.isfinite(bias).all() and np.isfinite(gain_left).all()):
+        return None
+    result = _with_scaled_filters(b, conv, chain.scale / gain)
+    for name, operand in steps:
+        result = result and b.apply(name, result, b.constant(operand))
+    return result
 
 
 def _channel_step(node: Node) -> tuple[Node, Array, Array] | None:

@@ -164,6 +164,7 @@ class Group:
         self.members[node] = index
         if isinstance(node.op, table.Reduce):
             uses = [self.use(node.inputs[0], self._reduced_index(node, node.op.axes))]
+            uses += [self._broadcast(node, source) for source in node.inputs[1:]]
         elif isinstance(node.op, table.CumSum):
             self.inner = {axis for axis, _ in index.positions[node.op.axis].terms}
             uses = [self.use(node.inputs[0], index)]

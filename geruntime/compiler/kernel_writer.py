@@ -3,8 +3,17 @@
 from geruntime.compiler.buffers import Buffers
 from geruntime.compiler.groups import Group, Store, Use
 from geruntime.compiler.indexing import Affine, Index, combine
-from geruntime.compiler.loop_ir import NO_OPERAND, Access, LoopInstruction, LoopIR, Shift
+from geruntime.compiler.loop_ir import (
+    NO_OPERAND,
+    UNSCALED,
+    Access,
+    LoopInstruction,
+    LoopIR,
+    ScaledProd,
+    Shift,
+)
 from geruntime.compiler.program import Buffer, KernelInstruction, Operand, Space
+from geruntime.core.dtypes import COMPLEX128
 from geruntime.graph import dims, table
 from geruntime.graph.ir import Node
 from geruntime.graph.op import Kind
@@ -133,6 +142,8 @@ class _KernelWriter:
             )
         if isinstance(node.op, table.DynamicSlice):
             return LoopInstruction(Kind.ELEMENTWISE, node.dtype, node.op, (self._value(uses[0]),))
+        if isinstance(node.op, table.Prod) and node.dtype.kind == "f":
+            return self._scaled_product(node, self._value(uses[0]))
         if node not in self._group.private_axes:
             return LoopInstruction(node.op.kind, node.dtype, node.op, tuple(map(self._value, uses)))
         private = self._group.private_axes[node]
@@ -143,6 +154,11 @@ class _KernelWriter:
         left = self._reading(uses[0], private)
         right = self._packed(uses[1], private) or self._reading(uses[1], private)
         return LoopInstruction(Kind.MATMUL, node.dtype, node.op, (), (left, right), size)
+
+    def _scaled_product(self, node: Node, value: int) -> LoopInstruction:
+        for op in (table.Cast(COMPLEX128), ScaledProd(()), UNSCALED):
+            value = self._add(LoopInstruction(op.kind, COMPLEX128, op, (value,)), node)
+        return LoopInstruction(Kind.ELEMENTWISE, node.dtype, table.Cast(node.dtype), (value,))
 
     def _packed(self, use: Use, k: int) -> Access | None:
         address = use.index.address(use.source.shape)

@@ -8,12 +8,22 @@ from dataclasses import dataclass, replace
 
 from geruntime.core.dtypes import DType
 from geruntime.core.forks import cached_property
-from geruntime.graph import dims
+from geruntime.graph import dims, table
 from geruntime.graph.dims import Dim, Shape
 from geruntime.graph.op import Kind, Op
 
 # The operand of an INDEX instruction, which has strides but no memory.
 NO_OPERAND = -1
+
+
+class ScaledProd(table.Prod):
+    """The instruction that multiplies floats, in the form of scaled.h. Its dtype is complex128, which carries that."""
+
+    combiner, cost = "multiply_scaled", 8
+
+
+# The instruction after it.
+UNSCALED = table.Function("unscaled", lambda x: x.real * 2.0 ** (700 * x.imag), header="scaled.h", cost=16)
 
 
 @dataclass(frozen=True, slots=True)

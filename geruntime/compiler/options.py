@@ -63,7 +63,11 @@ class Options:
             raise GeTypeError(f"keep= must be a list of names, op types or scopes, got {keep!r}")
         if not isinstance(tf32, bool):
             raise GeTypeError(f"tf32= must be True or False, got {tf32!r}")
-        return cls(disabled, streams, as_precision(precision), kept, tf32)
+        if (narrow := as_precision(precision)) is None and kept:
+            raise GeValueError(
+                "keep= exempts nodes from precision=, which is not set; set it, or leave keep= out"
+            )
+        return cls(disabled, streams, narrow, kept, tf32)
 
     def stages(self, graph: Graph) -> Iterator[tuple[str, Graph]]:
         """Yield the graph as it came, under the name "source", and then as each pass leaves it."""

@@ -8,30 +8,22 @@ from geruntime.compiler.channel_blocks import block_channels
 from geruntime.compiler.constants import chain_value, viewed_constant
 from geruntime.compiler.convolutions import expand_depthwise, fold_batch_norm
 from geruntime.compiler.dead_code import dead_code
+from geruntime.compiler.thin_products import thin_products
 from geruntime.compiler.updates import collapse_updates
 from geruntime.core.dtypes import FLOAT32
 from geruntime.core.errors import GeError
-from geruntime.graph import composites, dims, table
+from geruntime.graph import composites, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.decomposition import Composite
 from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Graph, Node
-from geruntime.graph.limits import MAX_FOLDED_ELEMENTS, MAX_RANK
+from geruntime.graph.limits import MAX_FOLDED_ELEMENTS
 from geruntime.graph.op import OPS, Kind
 from geruntime.graph.reference import evaluate
 from geruntime.graph.rewriting import Rule, everywhere, rewrite
 
 # Folding may make a constant this large out of smaller ones. Anything larger is cheaper to compute than to load.
 FOLDED_GROWTH_LIMIT = 4096
-
-# A matrix product is thin if it sums this few terms, or if one matrix has this few results or this few terms in all.
-# On Zen 3, plain loops then ran up to 2.5 times as fast as panels, and 15 times on batches of 3 x 3 matrices.
-THIN_K, THIN_RESULTS, THIN_TERMS = 4, 16, 1024
-# With fewer terms in the whole batch, either way takes microseconds, and the prebuilt product compiles sooner.
-MIN_THIN_WORK = 1 << 14
-# Terms for each element of the operands and the result. With more, panels pay. It also bounds the memory that the terms
-# take if they cannot be fused into their sum.
-MAX_THIN_REUSE = 4
 
 # The square of the largest float32 with a finite cube rounds up, and would carry that cube to infinity. Capped
 # here, one ulp lower, it does not, and every larger cube still overflows.
@@ -92,48 +84,6 @@ def small_powers(b: Builder, node: Node) -> Node | None:
         square = b.apply("minimum", b.scalar(_LARGEST_SAFE_SQUARE, FLOAT32), square)
     power = square if exponent == 2 else b.apply("multiply", square, x if exponent == 3 else square)
     return b.cast(power, node.dtype)
-
-
-def thin_products(b: Builder, node: Node) -> Node | None:
-    """Turn a product that would not fill the matrix kernel's blocks into a sum of products, read where they lie.
-
-    Each product takes a rounding of its own, so a result moves by at most half an ulp of the sum of their magnitudes,
-    and is finite whenever that sum is.
-    """
-    if not isinstance(node.op, table.MatMul) or node.dtype.kind == "c":
-        return None
-    left, right = node.inputs
-    k, columns = right.shape[-2:]
-    if _streams_one_matrix(node):
-        if columns == 1:
-            right = b.reshape(right, (*right.shape[:-2], 1, k))
-        else:
-            left = b.reshape(left, (*left.shape[:-2], k, 1))
-        return b.reduce(table.Sum, b.apply("multiply", left, right), [-1 if columns == 1 else -2])
-    if not _is_thin(node) or node.rank == MAX_RANK:
-        return None
-    left = b.reshape(left, (*left.shape, 1))
-    right = b.reshape(right, (*right.shape[:-2], 1, k, columns))
-    return b.reshape(b.reduce(table.Sum, b.apply("multiply", left, right), [-2]), node.shape)
-
-
-def _is_thin(product: Node) -> bool:
-    """Tell whether a product has short sums or small matrices, and makes little use of each element."""
-    left, right, result = ([*map(dims.when_large, value.shape)] for value in (*product.inputs, product))
-    k, results = left[-1], math.prod(result[-2:])
-    is_small = k <= THIN_K or results <= THIN_RESULTS or results * k <= THIN_TERMS
-    elements = sum(map(math.prod, (left, right, result)))
-    return is_small and MIN_THIN_WORK <= math.prod(result) * k <= MAX_THIN_REUSE * elements
-
-
-def _streams_one_matrix(product: Node) -> bool:
-    """Tell whether a product has one row or one column, and so reads each element of its other operand once."""
-    left, right = product.inputs
-    *batch, rows, columns = product.shape
-    matrix = left if columns == 1 else right
-    is_reused = dims.product(matrix.shape[:-2]) != dims.product(batch)
-    # A constant is packed in advance, and then read as quickly.
-    return 1 in (rows, columns) and not is_reused and (columns == 1 or not viewed_constant(right))
 
 
 def softmax_reciprocal(b: Builder, node: Node) -> Node | None:

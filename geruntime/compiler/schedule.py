@@ -74,6 +74,10 @@ class Schedule:
         """Return the instructions that `sweep` accumulates."""
         return [number for number in sweep.computed if self.ir.instructions[number].kind is Kind.REDUCE]
 
+    def is_rare(self, reductions: list[int]) -> bool:
+        """Tell whether the sweep for these reductions is one that nearly every unit skips."""
+        return len(reductions) == 1 and isinstance(self.ir.instructions[reductions[0]].op, table.SecondSum)
+
     def is_compensated(self, number: int) -> bool:
         """Tell whether a reduction carries its rounding errors along, as float sums of more than a few terms do."""
         inst = self.ir.instructions[number]
@@ -172,13 +176,17 @@ class _SweepPlanner:
             return
         ir = self._schedule.ir
         sweep = Sweep(loops, [], [])
-        needed = set(goals)
+        needed, is_rare = set(goals), self._schedule.is_rare(goals)
         for number in range(max(goals), -1, -1):
             if number not in needed:
                 continue
             if number in self._done and not ir.axes_of[number] & self._swept:
                 continue  # still in its register
-            if number in self._done and self._is_worth_keeping(number):
+            if (
+                number in self._done
+                and self._is_worth_keeping(number)
+                and not (is_rare and self._is_wide[number])
+            ):
                 sweep.recalled.insert(0, number)
             else:
                 sweep.computed.insert(0, number)

@@ -112,6 +112,8 @@ def _read_options(record: Record) -> dict[str, Any]:
     options = {key: record[key] for key in ("device", "precision", "keep", "streams", "tf32")}
     # A pass that no longer exists is as good as disabled.
     passes = [name for name in checked(record["disable"], list) if name in pass_names()]
+    if options["precision"] is None:  # earlier releases saved a keep= that did nothing
+        options["keep"] = ()
     return options | {"disable": passes}
 
 

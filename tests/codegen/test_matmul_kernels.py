@@ -85,6 +85,22 @@ def test_small_products_that_keep_their_panels(left, right):
     assert cases(plan) == ["matmul"]
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("rows", "k", "columns"), [(6000, 2, 3), (3, 4096, 3), (50, 1024, 1), (1, 1024, 50)])
+def test_huge_terms_that_cancel_do_not_overflow_a_thin_product(rows, k, columns, dtype):
+    huge = 2.0 ** (np.finfo(dtype).maxexp - 1)
+    # In order, the sums are -1 and 1 times that, -1 and 1 again, and so on. Each term but the first overflows.
+    a, b = np.full((rows, k), huge, dtype), np.tile(np.array([[-2], [2]], dtype), (k // 2, columns))
+    b[0] = -1
+    model = ge.compile(ge.trace(lambda a, b: a @ b, a, b))
+    assert "matmul" not in cases(model.plan({"a": a, "b": b}))
+    np.testing.assert_array_equal(model(a, b), huge)
+    b[0] = 0
+    np.testing.assert_array_equal(model(a, b), np.inf)
+    tiny = np.full_like(a, np.finfo(dtype).smallest_subnormal)
+    np.testing.assert_array_equal(model(tiny, np.ones_like(b)), tiny[0, 0] * k)
+
+
 def test_a_thin_product_fuses_with_both_its_neighbours():
     def moved(points, rotation):
         return np.abs((points - 1) @ rotation + rotation[0])

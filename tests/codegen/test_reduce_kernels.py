@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import geruntime as ge
-from tests.plans import cases, checked_plan, layer_norm, normal, softmax
+from geruntime.graph.reference import run_reference
+from tests.plans import SEESAWS, cases, checked_plan, layer_norm, normal, seesaw, softmax
 
 
 @pytest.mark.parametrize(
@@ -111,3 +112,41 @@ def test_a_nan_spreads_over_its_softmax_and_shows_in_all_else_that_is_kept(axis)
 @pytest.mark.parametrize(("shape", "axis"), [((3, 0), 0), ((2, 20, 0), 1), ((0, 3), 0)])
 def test_a_running_sum_of_an_empty_array(shape, axis):
     checked_plan(lambda x: np.cumsum(x, axis), normal(*shape))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("shape", "axis", "case"), SEESAWS)
+def test_no_part_of_a_product_overflows_by_itself(shape, axis, case, dtype, set_threads):
+    set_threads(7)
+    x = seesaw(shape, axis, dtype)
+    model = ge.compile(graph := ge.trace(lambda x: x.prod(axis), x))
+    assert cases(model.plan({"x": x})) == [case]
+    for got in (model(x), *run_reference(graph, {"x": x}).values()):
+        np.testing.assert_array_equal(got, x.prod(axis), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_products_at_the_ends_of_the_range(dtype):
+    tiny, large = np.finfo(dtype).smallest_subnormal, np.finfo(dtype).max
+    starts = [
+        [10, 0.1],
+        [tiny],
+        [-large],
+        [large, 2],
+        [large] * 9,
+        [tiny, 0.25],
+        [tiny] * 9,
+        [-0.0],
+        [tiny, large],
+    ]
+    starts += [[0, np.inf], [np.nan], [-np.inf, tiny], [2, 3, 4, 5, 6]]
+    x = np.ones((len(starts), 256), dtype)
+    for row, start in zip(x, starts, strict=True):
+        row[: len(start)] = start
+    x[0] = starts[0] * 128
+    with np.errstate(all="ignore"):
+        expected = x.astype(np.float64).prod(1).astype(dtype)
+    got = ge.compile(ge.trace(lambda x: x.prod(1), x))(x)
+    np.testing.assert_allclose(got[0], expected[0], rtol=128 * np.finfo(np.float64).eps)
+    np.testing.assert_array_equal(got[1:], expected[1:])
+    assert np.signbit(got[7])

@@ -22,6 +22,7 @@ from geruntime.devices.cuda.cases import cases_for
 from geruntime.devices.cuda.dialect import emit_kernel, with_wide_indices
 from tests.cuda.cuda_kernels import everything, normal
 from tests.cuda.user_expressions import all_of_tgmath
+from tests.writing_graphs import writing_graph
 
 
 def layouts_of(graph):
@@ -51,6 +52,11 @@ def test_nvrtc_compiles_every_kind_of_kernel():
         Case.CONV,
     }
     assert_compiles(map(emit_kernel, kernels))
+
+
+def test_nvrtc_compiles_careful_products_and_run_time_offsets():
+    careful = ge.trace(lambda x: (x.prod(1), x[:3] @ x[:3].T), normal(4, 4096))
+    assert_compiles(map(emit_kernel, [*layouts_of(careful), *layouts_of(writing_graph(1).graph)]))
 
 
 def test_a_gpu_that_nvrtc_does_not_know_is_named():

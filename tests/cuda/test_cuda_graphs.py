@@ -18,6 +18,7 @@ from tests.cuda.cuda_kernels import KERNELS, attention, everything, normal, soft
 from tests.cuda.user_expressions import all_of_tgmath
 from tests.onnx.onnx_support import assert_agrees, parse
 from tests.onnx.test_node_suite import SHARDS, cases, check_shard  # noqa: F401 (a fixture)
+from tests.plans import seesaw
 from tests.programs import programs
 from tests.writing_graphs import writing_graph
 
@@ -68,6 +69,25 @@ def test_random_writes_do_what_numpys_do(seed):
     model = ge.compile(case.graph, device="cuda", streams=1 + seed % 2)
     case.check(model)
     check_arena(model.plan(case.feeds))
+
+
+def test_no_part_of_a_product_overflows_by_itself(gpu, monkeypatch):
+    monkeypatch.setattr(gpu, "processors", 2)
+    shapes = [((3, 256), 1), ((40_000,), 0), ((100, 40), 0), ((2000, 8), 0)]
+    arrays = [seesaw(*case, dtype) for case, dtype in zip(shapes, [np.float32, np.float64] * 2, strict=True)]
+    used = check_kernel(lambda a, b, c, d: (a.prod(1), b.prod(), c.prod(0), d.prod(0)), arrays)
+    assert used == {"rows", "split_rows", "columns", "split_columns"}
+
+
+def test_huge_terms_that_cancel_do_not_overflow_a_thin_product(gpu, monkeypatch):
+    monkeypatch.setattr(gpu, "processors", 2)
+    for rows, k, columns in [(3000, 2, 3), (3, 4096, 3), (1, 1024, 50)]:
+        a, b = np.full((rows, k), 2.0**127, np.float32), np.tile(np.float32([[-2], [2]]), (k // 2, columns))
+        b[0] = -1
+        model = ge.compile(ge.trace(lambda a, b: a @ b, a, b), device="cuda")
+        assert "second_sum" in repr(model.plan({"a": a, "b": b}).kernels)
+        np.testing.assert_array_equal(model(a, b), 2.0**127)
+        np.testing.assert_array_equal(model(np.ones_like(a), b), 1)
 
 
 def test_a_run_that_fails_has_written_nothing():

@@ -10,11 +10,13 @@ from hypothesis import HealthCheck, given, settings
 from safetensors import safe_open
 
 import geruntime as ge
+from geruntime.compiler.options import Options
 from geruntime.graph.feeds import bind_sizes
 from geruntime.graph.op import OPS, Kind
 from geruntime.graph.records import read_graph, write_graph
 from geruntime.graph.reference import each_value
 from geruntime.graph.table import Function
+from geruntime.runtime.definition import Definition
 from geruntime.runtime.tensor_files import load_with_metadata
 from tests.edited_files import edit_model
 from tests.lab.onnx_models import RESHAPE, two_blocks
@@ -85,7 +87,8 @@ def test_that_file_has_every_op_with_parameters():
     with safe_open(VERSION_1, "numpy") as file:
         saved = {record["op"] for record in json.loads(file.metadata()["geruntime.model"])["graph"]["nodes"]}
     assert {name for name, op in OPS.items() if op.kind is not Kind.ELEMENTWISE} - saved == {
-        "blocked_conv",  # only passes make it
+        "blocked_conv",  # only passes make these
+        "second_sum",
         "check",  # since version 2
         "dynamic_slice",
         "dynamic_update_slice",
@@ -164,6 +167,12 @@ def test_an_onnx_model_whose_feeds_decide_a_shape(path):
 def scale_by(monkeypatch):
     monkeypatch.setitem(OPS, "scaled", Function("scaled", abs, expression=""))
     return lambda factor, c="x * {}": ge.register_op("scaled", c=c.format(factor), numpy=lambda x: x * factor)
+
+
+def test_a_keep_that_did_nothing_still_opens(path):
+    x = normal(3)
+    ge.Model(Definition(ge.trace(lambda x: np.exp(x), x), Options(keep=("exp",)), "cpu", None)).save(path)
+    np.testing.assert_allclose(ge.load_model(path)(x), np.exp(x), rtol=1e-6)
 
 
 def test_a_user_op_must_be_the_one_that_was_saved(path, scale_by):

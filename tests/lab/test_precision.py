@@ -171,6 +171,8 @@ def test_the_plan_shows_the_stage():
         ({"precision": 16}, "precision= must be one of"),
         ({"precision": "float16", "keep": ["node_squre"]}, "did you mean 'node_square'"),
         ({"precision": "float16", "keep": [""]}, "matches no node"),
+        ({"keep": "x"}, "keep= exempts nodes from precision=, which is not set"),
+        ({"precision": "float32", "keep": ["x"]}, "which is not set"),
         ({"precision": "float16", "keep": None}, "keep= must be a list"),
         ({"tf32": "yes"}, "tf32= must be True or False"),
     ],

@@ -1,5 +1,7 @@
 """ops.conv, the passes that convolutions go through, and the kernels for windows and running sums."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -78,7 +80,8 @@ def per_channel(count, seed):
 
 def residual_block(x):
     h = np.maximum(ge.ops.conv(x, normal(32, 3, 3, 3), normal(32), padding=1), 0)
-    inner = np.maximum((ge.ops.conv(h, normal(16, 32, 1, 1)) - per_channel(16, 1)) * per_channel(16, 2), 0)
+    scale = np.tanh(per_channel(16, 2))
+    inner = np.maximum((ge.ops.conv(h, normal(16, 32, 1, 1)) - per_channel(16, 1)) * scale, 0)
     return np.maximum(ge.ops.conv(inner, normal(32, 16, 1, 1), normal(32)) + h, 0).mean(axis=(2, 3))
 
 
@@ -113,8 +116,14 @@ def test_batch_norm_is_folded_unless_that_is_disabled_or_repeats_work():
         )
 
     x = normal(1, 16, 6, 6)
-    assert not scales_at_run_time(checked_plan(lambda x: normalized(convolved(x)), x))
-    assert scales_at_run_time(checked_plan(lambda x: normalized(convolved(x)), x, disable="fold_batch_norm"))
+    assert not scales_at_run_time(checked_plan(lambda x: normalized(convolved(x)) / 1000, x))
+    # A scale above 1 leaves a power of two.
+    last = checked_plan(lambda x: normalized(convolved(x)), x).graph
+    ops = [node.op.name for node in last.nodes if isinstance(node.op, table.Function)]
+    assert ops == ["add", "multiply"]
+    assert scales_at_run_time(
+        checked_plan(lambda x: normalized(convolved(x)) / 1000, x, disable="fold_batch_norm")
+    )
     assert cases(checked_plan(lambda x: normalized(h := convolved(x)) + h, x)).count("conv") == 1
 
 
@@ -122,6 +131,20 @@ def test_batch_norm_is_folded_unless_that_is_disabled_or_repeats_work():
 def test_folding_neither_overflows_nor_flushes_a_weight(value, weight):
     x, filters = np.full((1, 1, 4), value, np.float32), np.full((2, 1, 1), weight, np.float32)
     np.testing.assert_allclose(snapshot(lambda x: ge.ops.conv(x, filters) * weight, x), weight, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("dtype", "huge"), [(np.float32, 2.0**127), (np.float64, 2.0**1023)])
+@pytest.mark.parametrize("scale", [1.5, -8, 1000])
+def test_folding_overflows_only_where_the_graph_does(dtype, huge, scale):
+    def normalized(x, mean):
+        return (ge.ops.conv(x, np.array([[[1.5], [-1.5]]], dtype)) - mean) * dtype(scale) + 1 - 1
+
+    for x, mean in [([huge, huge], 0), ([huge / 2, 0], huge * 0.75)]:
+        x = np.array(x, dtype).reshape(1, 2, 1)
+        plan = (model := ge.compile(ge.trace(partial(normalized, mean=dtype(mean)), x))).plan({"x": x})
+        # In float64 the bias may be out of range, and then nothing is folded.
+        assert dtype is np.float64 or "subtract" not in [node.op.name for node in plan.graph.nodes]
+        assert abs(model(x).item()) <= huge * np.finfo(dtype).eps * abs(scale) * 2
 
 
 def test_folding_makes_no_weight_subnormal():

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 import geruntime as ge
-from geruntime.compiler import cases, launches, passes, tiling
+from geruntime.compiler import cases, launches, thin_products, tiling
 from geruntime.compiler.options import pass_names
 from geruntime.devices.cpu import tiling as cpu_tiling
 from geruntime.graph.reference import run_reference
@@ -52,8 +52,8 @@ def small_work_is_shared(monkeypatch):
     monkeypatch.setattr(cases, "SHORT_ROW", 3)
     monkeypatch.setattr(cpu_tiling, "UNIT_WORK", 16)
     monkeypatch.setattr(launches, "MIN_SLICE_ROWS", 1)
-    monkeypatch.setattr(passes, "MIN_THIN_WORK", 1)
-    monkeypatch.setattr(passes, "THIN_TERMS", 1)
+    monkeypatch.setattr(thin_products, "MIN_THIN_WORK", 1)
+    monkeypatch.setattr(thin_products, "THIN_TERMS", 1)
 
 
 @searching()

@@ -7,6 +7,7 @@ from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
 from geruntime.codegen.elementwise_calls import rounded
 from geruntime.codegen.softmax import may_drop_nan
+from geruntime.compiler.loop_ir import ScaledProd
 from geruntime.graph import table
 
 
@@ -35,7 +36,10 @@ class ReduceCall(ApiCall):
         self.lane_type = self._defined(f"ge_lane_{combiner}_{dtype.name}", "TOTAL", traits)
         self.recent_type = self.lane_type
         if self.is_row:
-            self.recent_type = self._defined(f"ge_row_{combiner}_{dtype.name}", "ROW_TOTAL", traits)
+            swapped = "GE_BOTH_SWAPPED" if isinstance(op, ScaledProd) else "GE_SWAPPED"
+            self.recent_type = self._defined(
+                f"ge_row_{combiner}_{dtype.name}", "ROW_TOTAL", f"{traits}, {swapped}"
+            )
         if is_compensated:
             self.lane_type = self._defined(f"ge_compensated_sum_{register}", "COMPENSATED_TOTAL", register)
         self.recent, self.total = f"recent{self.number}", f"total{self.number}"

@@ -59,7 +59,13 @@ def _is_unrolled(frame: Frame, sweep: Sweep) -> bool:
     is_tiny = schedule.case is Case.SHORT_ROWS and assumed(ir.row_length) <= MAX_UNROLLED_ROW
     is_along = schedule.vector_axis in ir.inner
     has_row_loop = not ir.inner.isdisjoint(sweep.loops)
-    return has_row_loop and (is_along or is_tiny) and len(sweep.computed) <= MAX_UNROLLED_INSTRUCTIONS
+    is_short = len(sweep.computed) <= MAX_UNROLLED_INSTRUCTIONS
+    return (
+        has_row_loop
+        and (is_along or is_tiny)
+        and is_short
+        and not schedule.is_rare(schedule.reductions(sweep))
+    )
 
 
 @contextmanager

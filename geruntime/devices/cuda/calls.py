@@ -146,7 +146,7 @@ class ReduceCall(ThreadCall):
         self.frame.write(f"{self.type} {self.total} = {self.type}_start();")
 
     def emit(self) -> None:
-        (value,), register = self.arguments, self.register
+        value, register = self.arguments[0], self.register
         if self.is_row and self.frame.lane_count == "n":
             value = f"ge_select_{register}(ge_first_lanes(n), {value}, ge_splat_{register}({self.identity}))"
         self.frame.write(f"{self.type}_add(&{self.total}, {value});  // {self.note}")

@@ -54,14 +54,38 @@ class Sum(Reduce):
         return self._rows(x).sum(-1, _widest(x))
 
 
+@row("second_sum", Kind.REDUCE)
+class SecondSum(Sum):
+    """A sum that matters only where an earlier one, its second input, is not finite. Kernels skip it elsewhere."""
+
+    is_internal = True
+
+    def infer(self, check: Checks, x: Value, *earlier: Value) -> Type:
+        result = super().infer(check, x)
+        if [(first.dtype, first.shape) for first in earlier] != [result]:
+            check.fail("the earlier sum is of another dtype or shape")
+        return result
+
+    def reference(self, sizes: Sizes, x: Array, *earlier: Array) -> Any:
+        return super().reference(sizes, x)
+
+
 @row("prod", Kind.REDUCE)
 class Prod(Reduce):
-    """The product."""
+    """The product. Only the result can overflow or vanish, and no part of it."""
 
     combiner = "multiply"
 
     def reference(self, sizes: Sizes, x: Array) -> Any:
-        return self._rows(x).prod(-1, _widest(x))
+        rows = self._rows(x)
+        if x.dtype.kind != "f":
+            return rows.prod(-1, _widest(x))
+        exponents = np.zeros(rows.shape[:-1], np.int64)
+        while rows.shape[-1] > 1:  # fractions are at least a half, so a stretch of them cannot vanish
+            fractions, powers = np.frexp(rows)
+            exponents += powers.sum(-1)
+            rows = np.multiply.reduceat(fractions, np.arange(0, rows.shape[-1], 1000), -1)
+        return np.ldexp(rows.prod(-1), exponents.clip(-9999, 9999).astype(np.int32))
 
 
 @row("max", Kind.REDUCE)

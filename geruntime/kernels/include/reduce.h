@@ -28,12 +28,12 @@
 #define GE_SWAP2(lane) ((lane ^ 2) % GE_LANES)
 #define GE_SWAP4(lane) ((lane ^ 4) % GE_LANES)
 #define GE_SWAP8(lane) ((lane ^ 8) % GE_LANES)
-#define GE_BUTTERFLY(v, combine, distance) \
-    if (distance < GE_LANES) v = combine(v, __builtin_shufflevector(v, v, GE_EACH_LANE(GE_SWAP##distance)))
+#define GE_SWAPPED(v, distance) __builtin_shufflevector(v, v, GE_EACH_LANE(GE_SWAP##distance))
+#define GE_BUTTERFLY(v, combine, swapped, distance) if (distance < GE_LANES) v = combine(v, swapped(v, distance))
 
 /* One reduction over all lanes. NAME_add also takes how many of them count. Four accumulators take turns, so that
  * none waits for its own last result; NAME_lanes joins them, and NAME_across then fills every lane with the value. */
-#define GE_DEFINE_ROW_TOTAL(NAME, REG, combine, identity)                                             \
+#define GE_DEFINE_ROW_TOTAL(NAME, REG, combine, identity, swapped)                                    \
     typedef struct { ge_##REG a, b, c, d; } NAME;                                                     \
     GE_INLINE NAME NAME##_start(void) {                                                               \
         ge_##REG none = ge_splat_##REG(identity);                                                     \
@@ -45,10 +45,10 @@
     }                                                                                                 \
     GE_INLINE ge_##REG NAME##_lanes(const NAME *t) { return combine(combine(t->a, t->b), combine(t->c, t->d)); } \
     GE_INLINE ge_##REG NAME##_across(ge_##REG v) {                                                    \
-        GE_BUTTERFLY(v, combine, 8);                                                                  \
-        GE_BUTTERFLY(v, combine, 4);                                                                  \
-        GE_BUTTERFLY(v, combine, 2);                                                                  \
-        GE_BUTTERFLY(v, combine, 1);                                                                  \
+        GE_BUTTERFLY(v, combine, swapped, 8);                                                         \
+        GE_BUTTERFLY(v, combine, swapped, 4);                                                         \
+        GE_BUTTERFLY(v, combine, swapped, 2);                                                         \
+        GE_BUTTERFLY(v, combine, swapped, 1);                                                         \
         return v;                                                                                     \
     }
 

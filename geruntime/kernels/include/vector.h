@@ -148,9 +148,10 @@ GE_INLINE ge_i32 ge_at_most(ge_i32 v, int32_t top) { return ge_select_i32(v > to
 GE_INLINE ge_i32 ge_at_least(ge_i32 v, int32_t low) { return ge_select_i32(v < low, ge_splat_i32(low), v); }
 #endif
 
-/* Whether any lane is true: the test that guards a rare, slow path. */
-GE_INLINE int ge_any(ge_bool mask) {
-#if defined(__AVX__) && GE_LANES == 8
+GE_INLINE int ge_has_true_lane(ge_bool mask) {
+#if defined(__AVX512DQ__) && GE_LANES == 16
+    return __builtin_ia32_cvtd2mask512(mask) != 0;
+#elif defined(__AVX__) && GE_LANES == 8
     return __builtin_ia32_movmskps256((ge_f32)mask) != 0;
 #elif defined(__SSE2__) && GE_LANES == 4
     return __builtin_ia32_movmskps((ge_f32)mask) != 0;
@@ -160,6 +161,14 @@ GE_INLINE int ge_any(ge_bool mask) {
     for (int pair = 0; pair < GE_LANES / 2; pair++) any |= pairs[pair];
     return any != 0;
 #endif
+}
+
+/* Whether any lane is true: the test that guards a rare, slow path. The empty assembly keeps it a branch. GCC 12 would
+ * turn a short path into AVX-512 masks, and set only the first lane's. */
+GE_INLINE int ge_any(ge_bool mask) {
+    if (GE_LIKELY(!ge_has_true_lane(mask))) return 0;
+    __asm__ volatile("");
+    return 1;
 }
 
 /* a * b + c, rounded once where GE_HAS_FMA is 1 and twice where the processor has no such instruction.

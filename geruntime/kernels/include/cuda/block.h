@@ -127,6 +127,12 @@ struct ge_team {
     }
 };
 
+/* Returns v with `lane` in place of its first. */
+template <class V> GE_INLINE V ge_from_lane(V v, int lane) {
+    v[0] = v[lane];
+    return v;
+}
+
 template <class V> GE_INLINE V ge_first_lane(V v) {
     const auto first = v[0];
     GE_FOR_FIRST_LANES(lane, GE_LANES) v[lane] = first;
@@ -144,11 +150,7 @@ template <bool ROW, class V> GE_INLINE V ge_shuffle_xor(V v, int distance) {
 template <bool ROW, class V, class F> GE_INLINE V ge_reduce_team(V v, F combine, ge_team team, char *exchange) {
     if constexpr (ROW) {
         V total = v;
-        GE_FOR_FIRST_LANES(lane, GE_LANES - 1) {
-            V next = v;
-            next[0] = v[lane + 1];
-            total = combine(total, next);
-        }
+        GE_FOR_FIRST_LANES(lane, GE_LANES - 1) total = combine(total, ge_from_lane(v, lane + 1));
         v = ge_first_lane(total);
     }
     const int end = team.stride * team.size;
