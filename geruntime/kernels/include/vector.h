@@ -167,7 +167,9 @@ GE_INLINE int ge_has_true_lane(ge_bool mask) {
  * turn a short path into AVX-512 masks, and set only the first lane's. */
 GE_INLINE int ge_any(ge_bool mask) {
     if (GE_LIKELY(!ge_has_true_lane(mask))) return 0;
+#ifndef __CUDACC__
     __asm__ volatile("");
+#endif
     return 1;
 }
 
