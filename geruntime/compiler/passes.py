@@ -147,7 +147,7 @@ def graph_passes(takes_whole: Callable[[Node], bool]) -> dict[str, Callable[[Gra
     """Return the passes by name, for a device that takes these composite ops whole."""
     # The latest first, since it may be written in earlier ones.
     composite_ops = [op for op in OPS.values() if isinstance(op, type) and issubclass(op, Composite)][::-1]
-    passes = {
+    passes: dict[str, Callable[[Graph], Graph]] = {
         "fold_constants": _applying(fold_constants),
         "fold_batch_norm": fold_batch_norm,
         "expand_depthwise": _applying(expand_depthwise),

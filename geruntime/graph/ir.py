@@ -116,7 +116,7 @@ class Graph(Displayable):
     nodes: tuple[Node, ...]
     inputs: Mapping[str, Node]
     outputs: Mapping[str, Node]
-    # Each variable node that a run assigns, with its new value.
+    # Each variable or input that a run assigns, with its new value.
     updates: Mapping[Node, Node] = field(default_factory=dict)
     requirements: tuple[Requirement, ...] = ()
     # Names besides the nodes' own: a value may have several.

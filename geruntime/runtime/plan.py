@@ -144,7 +144,7 @@ class Plan(Displayable):
         return dict(self.options.stages(self.source))
 
     def why(self, name: str) -> list[str]:
-        """Return the reasons why a value is not fused into its reader, or does not reuse its input's memory."""
+        """Return why a value is not fused, is not written in place, or does not reuse its input's memory."""
         original = self.source.find(name)
         node = self.graph.aliases.get(original.name) or next(
             (x for x in self.graph.nodes if x.name == original.name), None
