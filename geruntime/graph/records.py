@@ -19,7 +19,7 @@ from geruntime.graph.builder import Builder
 from geruntime.graph.dims import NO_SIZES, Atom, Dim, Shape
 from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Graph, Node, Origin
-from geruntime.graph.limits import MAX_NODES, LimitError
+from geruntime.graph.limits import MAX_ELEMENTS, MAX_NODES, LimitError
 from geruntime.graph.op import OPS, Ints, Op
 from geruntime.graph.reference_ops import Array
 from geruntime.graph.verifier import verify_interface
@@ -165,6 +165,12 @@ class _Reader(Builder):
         self._origins = [_read_origin(origin) for origin in checked(record["origins"], list)]
         self._labels: set[str] = set()
         self._formulas: list[Dim] = []
+        # The shape of each pool's result, by origin.
+        self._pooled = {
+            node["origin"]: node["shape"]
+            for node in checked(record["nodes"], list)
+            if node["op"] == "reshape" and _at(self._origins, node["origin"]).op_type.endswith("Pool")
+        }
 
     def graph(self) -> Graph:
         if len(checked(self._record["nodes"], list)) > MAX_NODES:
@@ -243,6 +249,11 @@ class _Reader(Builder):
             found = table.Variable(self._new_variable(self._arrays[record["tensor"]]))
         elif not isinstance(found, Op):
             found = found(**{key: self._attribute(kind, record[key]) for key, kind in _attribute_types(name)})
+        if isinstance(found, table.Slide) and record["origin"] in self._pooled:
+            # Version 1 has a step of 1 for any that fits only one window.
+            step = MAX_ELEMENTS if self._pooled[record["origin"]][found.axis] == 1 else found.step
+            (x,) = inputs
+            return self.slide(x, found.axis, found.size, step, found.dilation)
         return self.add(found, *inputs)
 
     def _attribute(self, kind: object, record: Any) -> object:

@@ -200,6 +200,13 @@ def test_the_other_files_of_version_1_open(scale_by):
     np.testing.assert_array_equal(ge.load_model(DATA / "version_1_onnx.ge")(x, [8, -1]), expected)
 
 
+def test_pools_with_one_window_and_some_left_over_open(path):
+    model, x = ge.load_model(DATA / "version_1_pools.ge"), np.arange(12, dtype=np.float32).reshape(1, 1, 3, 4)
+    model.save(path)
+    for results in (model(x), ge.load_model(path)(x)):
+        assert [result.ravel().tolist() for result in results] == [[5, 7], [5, 7], [3]]
+
+
 def test_the_first_tensor_file_opens():
     tensors, metadata = load_with_metadata(DATA / "tensors.safetensors")
     assert (len(tensors), metadata) == (19 + 6, {"epoch": "3"})
