@@ -77,7 +77,7 @@ class Attributes:
             return self._metadata(value, name)
         found = getattr(value.__class__ if isinstance(value, Tracer) else np.ndarray, name, _MISSING)
         if found is _MISSING or (not callable(found) and name.startswith("__")):
-            if found is not _MISSING or (array.is_tensor and hasattr(type(value), name)):
+            if found is not _MISSING or hasattr(real_type(array), name):
                 raise self._verdict.decline(name, "this attribute of an array cannot be traced")
             raise AttributeError(f"{real_type(array).__name__!r} object has no attribute {name!r}")
         if callable(found):

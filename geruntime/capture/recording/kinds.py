@@ -61,7 +61,8 @@ _TRANSPARENT_IDS = frozenset(map(id, _TRANSPARENT))
 
 # What NumPy has that reads or changes more than its arguments.
 _IMPURE_NAMES = frozenset(
-    {"datetime64", "dump", "frombuffer", "fromfile", "fromregex", "genfromtxt", "get_printoptions", "getbufsize",
+    {"array2string", "array_repr", "array_str", "datetime64",
+     "dump", "frombuffer", "fromfile", "fromregex", "genfromtxt", "get_printoptions", "getbufsize",
      "geterr", "geterrcall", "info", "load", "loadtxt", "memmap", "open_memmap", "printoptions", "resize", "save",
      "savetxt", "savez", "savez_compressed", "set_printoptions", "setbufsize", "seterr", "seterrcall", "setflags",
      "show", "show_config", "show_runtime", "tofile"}

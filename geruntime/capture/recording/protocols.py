@@ -20,6 +20,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 # These may return a stand-in. Python insists on a real result of the others.
 _ARITHMETIC = ("abs", "divmod", "round")
+_TEXT = ("format", "repr", "str")
 _SYNTAX = {"bool": "if", "contains": "in", "enter": "with", "iter": "iteration", "next": "iteration"}
 
 
@@ -40,6 +41,8 @@ class Protocols:
     def follow(self, name: str, subject: Held, *others: Any) -> Any:
         """Return what the special method of this name does."""
         value, stand_in = subject.value, self._around.stand_in_of(subject)
+        if name == "exit" and others[0] is TypeError:  # which a stand-in may have caused
+            raise self._verdict.decline("with", "it may catch a TypeError")
         if method := self._attributes.special(stand_in, name):
             return method(*others)
         if name == "len" and not hasattr(type(value), "__len__") and not self._arrays.is_array(value):
@@ -67,7 +70,8 @@ class Protocols:
             return operator.index(length_of(stand_in))
         if name in ("iter", "reversed"):
             return map(partial(operator.getitem, stand_in), _FUNCTIONS[name](range(len(stand_in))))
-        if name not in _ARITHMETIC and self._arrays.is_traced(array):
+        # How an array is printed may change from call to call.
+        if name in _TEXT or (name not in _ARITHMETIC and self._arrays.is_traced(array)):
             raise self._verdict.decline(_SYNTAX.get(name, name), "it needs the values of an array")
         result = self._arrays.evaluate(name, _FUNCTIONS[name], stand_in, *others)
         return result if name in _ARITHMETIC else peek(result)
@@ -80,7 +84,7 @@ class Protocols:
             return answer
         if name == "contains" and isinstance(value, dict | set | frozenset):
             return self._operators.contains(container, self._around.pinned(*others))
-        if name in ("repr", "str", "format") and type(value) not in (list, dict):
+        if name in _TEXT and type(value) not in (list, dict):
             raise self._verdict.decline(name, own_way(value))
         return _FUNCTIONS[name](self._around.contents(container), *others)
 

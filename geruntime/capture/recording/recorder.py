@@ -67,8 +67,9 @@ class Recorder:
         ):
             raise self.verdict.decline("loop", TOO_LONG)
 
-    def admit_array(self, held: Held) -> None:
-        self.sources.admit(held)
+    def note_reached(self, held: Held) -> None:
+        if self.sources.takes(held.value):
+            self.sources.admit(held)
 
     def is_operand(self, value: Any) -> bool:
         return kinds.is_data(value) or self.arrays.is_array(value)

@@ -107,9 +107,8 @@ class Results:
         return self._recorder.around.slot_of(held)
 
     def _array(self, tracer: Tracer) -> int:
-        memory, view, sources = tracer.memory, View.of(tracer), self._recorder.sources
-        fed = (item.node for item in sources.segment.inputs.values() if item.tracer.memory is memory)
-        if (home := sources.slots.get(next(fed, None))) is None:  # type: ignore[arg-type]
+        memory, view = tracer.memory, View.of(tracer)
+        if (home := self._recorder.sources.homes.get(memory)) is None:
             is_reshaped = all(isinstance(link.op, table.Reshape) for link in tracer.chain.links)
             is_whole = (
                 self._readers[memory] == 1

@@ -1,5 +1,6 @@
 """The arrays and numbers that a recorded graph is fed, and the guards on their types."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -46,6 +47,8 @@ class Sources:
         self.segment = segment
         # Where a replay finds each input.
         self.slots: dict[Node, int] = {}
+        # Where it finds the array to take views of, for the memory of each.
+        self.homes: dict[Memory, int] = {}
         # The labels of the arrays that the caller passes, as opposed to those that the function reaches.
         self.parameters: frozenset[str] = frozenset()
         self._around, self._verdict, self._dynamic, self._device = surroundings, verdict, dynamic, device
@@ -70,6 +73,18 @@ class Sources:
     def expect_axes(self, array: Real, axes: Mapping[int, str]) -> None:
         """Say which axes vary of an array that is about to be admitted."""
         self._expected_axes[id(array)] = axes
+
+    def takes(self, value: Any) -> bool:
+        """Tell whether `value` is an array to us. On the CPU, another library's is not if it has arithmetic to keep."""
+        kind = type(value)
+        if kind in (np.ndarray, np.memmap, Tensor):
+            return True
+        names = ("__dlpack__", "__cuda_array_interface__")
+        lends = any(inspect.getattr_static(value, name, None) is not None for name in names)
+        keeps_arithmetic = hasattr(kind, "__add__") and (
+            self._device == "cpu" or issubclass(kind, np.ndarray)
+        )
+        return lends and not keeps_arithmetic
 
     def admit(self, held: Held) -> None:
         """Guard the type of an array that recorded code has reached."""
@@ -132,6 +147,9 @@ class Sources:
             tracer = self.segment.input_for(array, lambda: label, source.shape)
             node = self.segment.inputs[id(array)].node
             self.slots[node] = source.slot
+            self.homes[tracer.memory] = (
+                self._around.slot_of(held) if type(value) is np.memmap else source.slot
+            )
             if label.partition("[")[0] not in self.parameters:
                 node.origin = replace(node.origin, op_type=REACHED)
         self._originals[id(tracer)] = value

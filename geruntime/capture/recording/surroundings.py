@@ -16,7 +16,6 @@ from geruntime.capture.recording.declining import Verdict, own_way
 from geruntime.capture.recording.guards import Guards
 from geruntime.capture.recording.stand_ins import Held, Listener, StandIn, held_by, leaves, map_leaves
 from geruntime.capture.recording.steps import Attribute, Equals, Global, HasLength, HasType, Is, IsSlot, Item
-from geruntime.core.tensor import Tensor
 from geruntime.graph import dims
 from geruntime.graph.dims import Expr, Sizes
 
@@ -76,8 +75,7 @@ class Surroundings:
             return kind(*(self._attribute(value, slot, name) for name in names))
         varies = self._has_float_inputs and (kinds.is_number(value) or kinds.is_value(value))
         stand_in = self.stand_in(value, slot=slot, varies=varies)
-        if kind in (np.ndarray, np.memmap, Tensor) or _is_bare_buffer(kind):
-            self._listener.admit_array(held_by(stand_in))
+        self._listener.note_reached(held_by(stand_in))
         return stand_in
 
     def global_named(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
@@ -280,12 +278,6 @@ class Surroundings:
 def pack(kind: Callable[[Any], Any], *items: Any) -> Any:
     """Return a container of these items."""
     return kind(items)
-
-
-def _is_bare_buffer(kind: type) -> bool:
-    """Tell whether such an object only lends its memory, and has no arithmetic of its own to keep."""
-    lends = hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__")
-    return lends and not hasattr(kind, "__add__")
 
 
 def _has(name: str, owner: Any) -> bool:
