@@ -193,3 +193,12 @@ def test_no_run_refuses_what_would_change_the_notebook(shell):
     error = shell.run_cell("%%npu step --no-run\nstate['w'] = state['w'] * 2").error_in_exec
     assert "line 2" in str(error)
     assert shell.user_ns["state"]["w"].tolist() == [1] * 3
+
+
+def test_no_run_draws_constants_and_leaves_the_generator_as_it_was(shell, capsys):
+    shell.push({"x": np.ones(3), "rng": np.random.default_rng(0)})
+    cell = "print(x.shape)\ny = x * rng.random(3) + rng.normal(size=3) + np.random.default_rng(1).random()"
+    shell.run_cell(f"%%npu noisy --no-run --quiet\n{cell}").raise_error()
+    assert capsys.readouterr().out == "(3,)\n"
+    shell.run_cell(cell).raise_error()
+    np.testing.assert_allclose(shell.user_ns["noisy"](np.ones(3)), shell.user_ns["y"])

@@ -1,13 +1,15 @@
 """Records a cell, for `%%npu --no-run`."""
 
 import ast
+import copy
 from contextlib import closing
+from types import CodeType
 from typing import Any
 
 from geruntime.capture.recording.calls import recording
 from geruntime.capture.recording.declining import Declined
 from geruntime.capture.recording.recorder import Recorder, Settings
-from geruntime.capture.recording.stand_ins import peek
+from geruntime.capture.recording.stand_ins import Held, leaves, map_leaves, peek
 from geruntime.capture.records import CellOptions
 from geruntime.capture.segment import Real
 from geruntime.core.errors import GeValueError
@@ -15,6 +17,27 @@ from geruntime.graph.ir import Graph, Origin
 from geruntime.tracing.tracer import Tracer
 
 _RESULT = "<result>"
+
+
+class _CellRecorder(Recorder):
+    """Nothing is replayed, so a cell may also print constants, and draw them from a copy of a generator."""
+
+    def __init__(self, settings: Settings, watched: CodeType) -> None:
+        super().__init__(settings, watched)
+        self._copies: dict[Held, Any] = {}
+
+    def call(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        real = peek(function)
+        is_draw = str(getattr(real, "__module__", "")).startswith("numpy.random")
+        if not (is_draw or real is print) or any(map(self.arrays.is_traced, leaves((arguments, keywords)))):
+            return super().call(function, arguments, keywords)
+        arguments, keywords = map_leaves(self._harmless, (arguments, keywords))
+        return self.around.wrap(real(*arguments, **keywords))
+
+    def _harmless(self, held: Held) -> Any:
+        if held not in self._copies and not self.is_operand(held.value):
+            self._copies[held] = copy.deepcopy(held.value)
+        return self._copies.get(held, held.value)
 
 
 def record_cell(
@@ -28,7 +51,7 @@ def record_cell(
         ast.fix_missing_locations(ast.Module(body, [])), filename, "exec", flags, dont_inherit=True
     )
     settings = Settings(device=options.device, has_own_floats=True, must_trace=True, has_float_inputs=False)
-    with closing(Recorder(settings, code)) as recorder:
+    with closing(_CellRecorder(settings, code)) as recorder:
         variables, segment = recorder.scopes.globals_for(namespace), recorder.segment
         try:
             with recording(recorder, Origin("cell")):
