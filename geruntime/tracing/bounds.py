@@ -21,7 +21,12 @@ _DEPTH = 6
 
 def is_within(known: Mapping[Node, Bounds], x: Node, low: Dim, high: Dim) -> bool:
     """Tell whether every element of x is sure to be from `low` to `high`, given some `known` bounds."""
-    return 0 in x.shape or _covers((low, high), _bounds(known, x, _DEPTH))
+    return 0 in x.shape or _covers((low, high), bounds_of(known, x))
+
+
+def bounds_of(known: Mapping[Node, Bounds], x: Node) -> Bounds:
+    """Return the least and the greatest that the elements of x may be, given some `known` bounds."""
+    return _bounds(known, x, _DEPTH)
 
 
 def _covers(outer: Bounds, inner: Bounds) -> bool:

@@ -14,7 +14,7 @@ from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node, Requirement
 from geruntime.tracing.arguments import as_dim, as_tracer, lift, lift_along
 from geruntime.tracing.handlers import handles
-from geruntime.tracing.offsets import UNKNOWN_LENGTH, window
+from geruntime.tracing.offsets import window
 from geruntime.tracing.promotion import convert, require_fitting, stored
 from geruntime.tracing.results import laid_out_by, rehearsed
 from geruntime.tracing.sizes import DynamicSize
@@ -23,11 +23,11 @@ from geruntime.tracing.tracer import Tracer
 
 
 class _Traced(NamedTuple):
-    """A position, or with a `stop` a slice, that only a run knows. Its ends are 0-d int64."""
+    """A position, or with a `step` a slice, that only a run knows. Its ends are 0-d int64."""
 
-    start: Node
+    start: Node | None
     stop: Node | None = None
-    step: int = 1
+    step: int = 0
 
 
 # One entry of an index: a new axis, a position, a slice, one of those two that is traced, or an array of positions.
@@ -39,7 +39,7 @@ def _items(key: Any) -> tuple[Any, ...]:
 
 
 def _is_position(entry: Any) -> bool:
-    return isinstance(entry, int | dims.Expr) or (isinstance(entry, _Traced) and entry.stop is None)
+    return isinstance(entry, int | dims.Expr) or (isinstance(entry, _Traced) and not entry.step)
 
 
 def _entry(trace: Trace, item: Any) -> Any:
@@ -62,9 +62,10 @@ def _slice(trace: Trace, part: slice) -> slice | _Traced:
             x.dim if isinstance(x, DynamicSize) else x if x is None else operator.index(x) for x in ends
         )
         return slice(start, stop, step)
-    if not all(isinstance(end, Tracer) for end in ends) or (step is not None and step < 1):
-        trace.refuse(UNKNOWN_LENGTH)
-    return _Traced(_offset(trace, part.start), _offset(trace, part.stop), step or 1)
+    if step == 0:
+        trace.fail("a slice's step cannot be zero")
+    first, last = (None if end is None else _offset(trace, end) for end in ends)
+    return _Traced(first, last, step or 1)
 
 
 def _offset(trace: Trace, number: Any) -> Node:
@@ -140,10 +141,10 @@ def _basic(trace: Trace, x: Node, entries: list[Entry]) -> Node:
             )
         elif not isinstance(entry, _Traced):
             bounds.append((_position(trace, entry, size), 1, 1))
-        elif entry.stop is None:
+        elif not entry.step:
             bounds.append((entry.start, 1, 1))
         else:
-            start, length = window(trace, entry.start, entry.stop, size)
+            start, length = window(trace, entry.start, entry.stop, entry.step, size)
             bounds.append((start, 1, length))
             strided[len(shape)] = slice(None, None, entry.step)
         if not _is_position(entry):

@@ -22,18 +22,46 @@ Linear: TypeAlias = tuple[Counter[Hashable], Dim]
 
 
 class Window(NamedTuple):
-    """A slice of a known length, from a start that only a run knows."""
+    """The stretch of an axis that a slice steps through, from a start that only a run knows."""
 
     start: Node
     length: Dim
 
 
-def window(trace: Trace, start: Node, stop: Node, size: Dim) -> Window:
-    """Return `start:stop` on an axis of `size`, with the start counted from the front. Both are 0-d int64."""
-    (terms, first), (other_terms, last) = _linear(start, _DEPTH), _linear(stop, _DEPTH)
-    length = last - first
-    if terms != other_terms or not dims.is_nonnegative(length) or length == 0:
+class SizingTrace(Trace):
+    """A trace of loops, in whose bodies a size may depend on values."""
+
+    # Whether `y[i : i + 3]` has 3 elements or else fails, which makes for better code than one that may be cut short.
+    has_whole_windows = True
+
+    def size_of(self, length: Node, capacity: Dim) -> Dim:
+        """Return a 0-d int64, which is from 0 to `capacity`, as a size."""
+        raise NotImplementedError
+
+
+def window(trace: Trace, start: Node | None, stop: Node | None, step: int, size: Dim) -> Window:
+    """Return `start:stop:step` on an axis of `size`, with the start counted from the front. The ends are int64."""
+    may_be_whole = step > 0 and (not isinstance(trace, SizingTrace) or trace.has_whole_windows)
+    if start and stop and may_be_whole and (length := _fixed_length(start, stop)):
+        return _whole(trace, start, stop, length, size)
+    if not isinstance(trace, SizingTrace):
         trace.refuse(UNKNOWN_LENGTH)
+    first, last = (start, stop) if step > 0 else (stop, start)
+    low = _clamped(trace, first, size, is_backward=step < 0) if first else trace.scalar(0, INT64)
+    high = _clamped(trace, last, size, is_backward=step < 0) if last else trace.scalar(size, INT64)
+    if first:
+        high = trace.apply("subtract", high, low)
+        high = trace.apply("maximum", high, trace.scalar(0, INT64)) if last else high
+    return Window(low, trace.size_of(high, size))
+
+
+def _fixed_length(start: Node, stop: Node) -> Dim:
+    """Return how far apart two integers are, or 0 if that depends on values."""
+    (terms, first), (other_terms, last) = _linear(start, _DEPTH), _linear(stop, _DEPTH)
+    return last - first if terms == other_terms and dims.is_nonnegative(last - first) else 0
+
+
+def _whole(trace: Trace, start: Node, stop: Node, length: Dim, size: Dim) -> Window:
     if not (is_within(trace.bounds, start, 0, size - length) and is_within(trace.bounds, stop, length, size)):
         start, stop = (_clamped(trace, end, size) for end in (start, stop))
         is_short = trace.apply("not_equal", trace.apply("subtract", stop, start), trace.scalar(length, INT64))
@@ -42,10 +70,16 @@ def window(trace: Trace, start: Node, stop: Node, size: Dim) -> Window:
     return Window(start, length)
 
 
-def _clamped(trace: Trace, end: Node, size: Dim) -> Node:
-    zero, limit = trace.scalar(0, INT64), trace.scalar(size, INT64)
-    counted = trace.where(trace.apply("less", end, zero), trace.apply("add", end, limit), end)
-    return trace.apply("minimum", trace.apply("maximum", counted, zero), limit)
+def _clamped(trace: Trace, end: Node, size: Dim, *, is_backward: bool = False) -> Node:
+    """Return the place between two elements where a slice ends. Going backward, that is after the one it names."""
+    if not is_backward and is_within(trace.bounds, end, 0, size):
+        return end
+    lowest, limit = trace.scalar(-is_backward, INT64), trace.scalar(size, INT64)
+    if not is_within(trace.bounds, end, 0, 2**63 - 1):
+        is_negative = trace.apply("less", end, trace.scalar(0, INT64))
+        end = trace.apply("maximum", trace.where(is_negative, trace.apply("add", end, limit), end), lowest)
+    end = trace.apply("minimum", end, trace.scalar(size - is_backward, INT64))
+    return trace.apply("subtract", end, lowest) if is_backward else end
 
 
 def _linear(x: Node, depth: int) -> Linear:
