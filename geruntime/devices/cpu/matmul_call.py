@@ -78,7 +78,7 @@ class MatmulCall(ApiCall):
 
 
 def _nest(loops: Iterable[tuple[str, str]]) -> str:
-    """Return a ge_loops of loops, each a span and a stride."""
+    """Return a ge_loops: for each loop, a span and a stride."""
     texts = [f"{{{span}, {stride}}}" for span, stride in loops]
     return f"{{{len(texts)}, (ge_loop[]){{{', '.join(texts)}}}}}"
 

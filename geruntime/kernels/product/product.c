@@ -19,7 +19,7 @@ static int64_t turns(ge_loops loops) {
     return count;
 }
 
-/* Lists the offsets of `count` turns of a loops, from turn `first` on, with the last loop taking `step` at a time. */
+/* Lists the offsets of `count` turns of the loops, from turn `first` on, with the last loop taking `step` at a time. */
 static void list_offsets(int64_t *offsets, ge_loops loops, int64_t first, int64_t count, int64_t step) {
     if (!count) return;
     int64_t indices[loops.rank], offset = 0;
