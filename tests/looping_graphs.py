@@ -93,7 +93,9 @@ class _Scope:
 
     def _computed(self):
         b, n, x, y = self.b, self.n, self.matrix(), self.matrix()
-        match self.rng.randrange(9):
+        match self.rng.randrange(10):
+            case 8:
+                return b.apply("multiply", self.matrices[1], self.matrices[2])  # the same on every trip
             case 0:
                 return b.apply("add", x, self.scalar())
             case 1:

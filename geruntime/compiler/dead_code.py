@@ -18,7 +18,7 @@ def dead_code(graph: Graph) -> Graph:
     implied = {_demand(node) for node in sure if type(node.op) is table.Gather} - {None}
     live = {*graph.results, *graph.updates, *graph.inputs.values()}
     live.update(check for check in checks if _demand(check) not in implied)
-    live.update(node for node in graph.nodes if _must_run(node))
+    live.update(node for node in graph.nodes if must_run(node))
     for node in reversed(graph.nodes):
         if node in live:
             live.update(node.inputs)
@@ -26,12 +26,12 @@ def dead_code(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(node for node in graph.nodes if node in live), aliases=aliases)
 
 
-def _must_run(node: Node) -> bool:
+def must_run(node: Node) -> bool:
     """Tell whether a node has an effect, or holds what may fail or never end."""
     inner = (x for body in node.bodies for x in body.nodes)
     if node.op.has_effect or isinstance(node.op, Loop):
         return True
-    return any(isinstance(x.op, table.Gather) or _must_run(x) for x in inner)
+    return any(isinstance(x.op, table.Gather) or must_run(x) for x in inner)
 
 
 def fallible_nodes(graph: Graph) -> list[Node]:
@@ -39,7 +39,7 @@ def fallible_nodes(graph: Graph) -> list[Node]:
     gathers = [node for node in graph.nodes if isinstance(node.op, table.Gather)]
     checked = {_demand(node) for node in gathers if isinstance(node.op, table.Check)} - {None}
     failing = [node for node in gathers if isinstance(node.op, table.Check) or _demand(node) not in checked]
-    return failing + [node for node in graph.nodes if _must_run(node)]
+    return failing + [node for node in graph.nodes if must_run(node)]
 
 
 def _demand(gather: Node) -> tuple[Node, Dim, Fault] | None:

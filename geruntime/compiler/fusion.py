@@ -5,8 +5,8 @@ loops can compute it; all its other readers run later, so no cycle can arise and
 """
 
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 
 from geruntime.compiler.groups import Group, Part, Use
 from geruntime.compiler.in_place import Writes
@@ -99,6 +99,9 @@ class _Fuser:
             group.overwrites = True
             if node in self._writes.homes:
                 self._note([Use(group, dense_source(old), Index(()), f"{node.name} writes into its memory")])
+            elif node in self._writes.stencils:
+                for place, slab in enumerate(_border(old, node.op.place(part.shape))):
+                    self._write(node, [slab], (number, 0, place))
             else:
                 self._write(node, [Part(old)], (number, 0))
             return
@@ -187,6 +190,22 @@ class _Fuser:
                 return "it is broadcast there, and computing it again for each use costs more than storing it"
             group.repeated_cost += node.op.cost
         return ""
+
+
+def _border(whole: Node, inside: table.Slice) -> Iterator[Part]:
+    """Yield the slabs of a value that lie around a slice with steps of 1, each in its own place."""
+    starts: list[Dim] = [0] * whole.rank
+    shape = list(whole.shape)
+    for axis, length in enumerate(whole.shape):
+        low = dims.minimum(dims.maximum(inside.starts[axis], 0), length)  # an empty slice may start anywhere
+        high = low + inside.shape[axis]
+        for starts[axis], shape[axis] in ((0, low), (high, length - high)):
+            if shape[axis] != 0:
+                slab = table.Slice(tuple(shape), tuple(starts), inside.steps)
+                yield Part(
+                    replace(whole, op=slab, inputs=(whole,), shape=slab.shape), slab.starts, slab.steps
+                )
+        starts[axis], shape[axis] = low, inside.shape[axis]
 
 
 def _is_computed(node: Node) -> bool:

@@ -18,6 +18,9 @@ from geruntime.graph.layers import dense_source, view_chain
 from geruntime.graph.op import Kind
 from geruntime.graph.rewriting import Rewriter, rewrite
 
+# A second pass over fewer elements costs less than launching the kernels that copy a border.
+MIN_STENCIL_ELEMENTS = 4096
+
 
 @dataclass(slots=True)
 class Writes:
@@ -31,6 +34,8 @@ class Writes:
     deadlines: dict[Node, Node] = field(default_factory=dict)
     # Why each other update copies an array that is in memory.
     refusals: dict[Node, str] = field(default_factory=dict)
+    # Those of them that copy only what lies around their slice.
+    stencils: set[Node] = field(default_factory=set)
 
     def home(self, node: Node) -> Node:
         """Return the first value in the memory that holds `node`."""
@@ -48,6 +53,9 @@ def plan_writes(graph: Graph, *, enabled: bool, owned: Collection[Node] = ()) ->
             old = dense_source(update.inputs[0])
             if reason := uses.obstacle(update, writes.home(old), uses.late_views(update)):
                 writes.refusals[update] = f"{update.name} is not written in place: {reason}"
+            elif writes.home(old) not in graph.updates and _is_stencil(update):
+                writes.refusals[update] = f"{update.name} is not written in place: it reads its neighbours"
+                writes.stencils.add(update)
             else:
                 writes.homes[update] = writes.home(old)
     if any(isinstance(target.op, table.Input) for target in graph.updates):
@@ -72,7 +80,7 @@ def updated_operands(holder: Node) -> dict[int, int]:
 
 def _origins(body: Graph) -> dict[Node, int]:
     """Return the values that are an input, or come from it by updates alone, with its position."""
-    origins = {node: position for position, node in enumerate(body.inputs.values())}
+    origins = dict(body.input_positions)
     updated = {node: updated_operands(node) for node in body.nodes if node.bodies}
     for node in body.nodes:
         if isinstance(node.op, table.Update | table.Reshape):
@@ -94,6 +102,27 @@ def _overwritten(node: Node) -> Node | None:
 
 def _size(node: Node) -> int:
     return dims.when_large(dims.product(node.shape))
+
+
+def _is_stencil(update: Node) -> bool:
+    """Tell whether an update replaces most of an array by a function of other elements of it.
+
+    In place, that is a pass to compute the part and another to store it. Into new memory it is one.
+    """
+    op, (old, part, *_) = update.op, update.inputs
+    is_most = 2 * _size(part) > _size(old) >= MIN_STENCIL_ELEMENTS
+    if not isinstance(op, table.UpdateSlice) or set(op.steps) != {1} or not is_most:
+        return False
+    seen, waiting = set[Node](), [part]
+    while waiting:
+        node = waiting.pop()
+        if view_chain(node)[-1] is dense_source(old):
+            if (node.op, node.inputs) != (op.place(part.shape), (old,)):
+                return True
+        elif node.op.kind is Kind.ELEMENTWISE and node not in seen:
+            seen.add(node)
+            waiting += node.inputs
+    return False
 
 
 def _before_failures(graph: Graph) -> dict[Node, Node]:

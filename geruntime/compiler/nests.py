@@ -14,7 +14,7 @@ MAX_NEST_WORK = 2048
 def suits_a_nest(loop: Node) -> bool:
     """Tell whether a loop works on scalars and small arrays, or on sizes that no kernel could be tiled for."""
     (body,) = loop.bodies
-    return bool(size_bound_in(loop)) or all(_work(node) <= MAX_NEST_WORK for node in body.walk())
+    return bool(size_bound_in(loop)) or all(work_of(node) <= MAX_NEST_WORK for node in body.walk())
 
 
 def size_bound_in(holder: Node) -> Node | None:
@@ -34,7 +34,8 @@ def constants_in(loop: Node) -> list[Node]:
     return [node for node in body.walk() if isinstance(node.op, table.Constant) and node.rank]
 
 
-def _work(node: Node) -> int:
+def work_of(node: Node) -> int:
+    """Return about how many elements or multiply-adds a node takes, if every symbol is large."""
     if node.op.kind in (Kind.LOAD, Kind.VIEW, Kind.INDEX, Kind.CONTROL):
         return 0
     if node.op.kind is Kind.MATMUL:

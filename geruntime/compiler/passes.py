@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable, Hashable
 from functools import partial
 
+from geruntime.compiler.carrying import trim_bodies
 from geruntime.compiler.channel_blocks import block_channels
 from geruntime.compiler.constants import chain_value, viewed_constant
 from geruntime.compiler.convolutions import expand_depthwise, fold_batch_norm
 from geruntime.compiler.dead_code import dead_code
+from geruntime.compiler.hoisting import hoist_invariants
 from geruntime.compiler.thin_products import thin_products
 from geruntime.compiler.updates import collapse_updates
 from geruntime.core.dtypes import FLOAT32
@@ -158,6 +160,8 @@ def graph_passes(takes_whole: Callable[[Node], bool]) -> dict[str, Callable[[Gra
         "small_powers": _applying(small_powers),
         "common_subexpressions": common_subexpressions,
         "softmax_reciprocal": _applying(softmax_reciprocal),
-        "dead_code": dead_code,
+        "hoist_invariants": _applying(hoist_invariants),
     }
-    return {name: partial(everywhere, transform=run) for name, run in passes.items()}
+    return {name: partial(everywhere, transform=run) for name, run in passes.items()} | {
+        "dead_code": lambda graph: everywhere(trim_bodies(graph), dead_code)
+    }

@@ -127,8 +127,3 @@ class Program:
     variables: list[Buffer]
     # Why a node is not fused, or not written in place.
     refusals: dict[Node, str] = field(default_factory=dict)
-
-    @property
-    def has_jumps(self) -> bool:
-        """Whether any loop or branch is laid out among its instructions."""
-        return any(isinstance(instruction, Jump) for instruction in self.instructions)

@@ -130,6 +130,11 @@ class Graph(Displayable):
         return [*self.outputs.values(), *self.updates.values()]
 
     @cached_property
+    def input_positions(self) -> dict[Node, int]:
+        """The position of each input node."""
+        return {node: position for position, node in enumerate(self.inputs.values())}
+
+    @cached_property
     def depth(self) -> int:
         """How deep loops and branches nest in it."""
         return max((1 + body.depth for node in self.nodes for body in node.bodies), default=0)

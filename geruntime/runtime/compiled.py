@@ -53,7 +53,8 @@ class _Kernels:
         }
         functions = backend.compile([*self.sources.values(), *(nest.source for nest in self.nests.values())])
         self.generator = TaskGenerator(program, self.sources, functions, self.nests)
-        self.has_jumps = program.has_jumps
+        # Jumps need one list to jump in, and draws keep their order.
+        self.is_serial = any(x.node.bodies or x.node.op.has_effect for x in program.instructions)
 
 
 class Compiled:
@@ -114,7 +115,7 @@ class Compiled:
             return self._backend.tiling(kernels.cases[ir], sizes, threads)
 
         launches = make_launches(program, sizes, tile, threads, subgraphs="subgraphs" not in disabled)
-        limit = 1 if kernels.has_jumps else self.options.streams or paying_streams(launches, threads)
+        limit = 1 if kernels.is_serial else self.options.streams or paying_streams(launches, threads)
         streams = StreamPlan(launches, limit)
         memory = plan_arena(
             launches,
