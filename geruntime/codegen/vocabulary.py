@@ -60,6 +60,8 @@ def is_covered(node: Node) -> bool:
     """Tell whether generated code can compute `node`. Complex numbers get only the basic arithmetic."""
     if isinstance(node.op, Composite):  # the passes leave none, unless they are disabled
         return False
+    if node.op.kind is Kind.CALL:
+        return False
     if all(value.dtype.kind != "c" for value in (node, *node.inputs)):
         return True
     if isinstance(node.op, table.Function):

@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+import numpy as np
+
 from geruntime.core.errors import (
     GeError,
     GeFloatingPointError,
@@ -13,6 +15,10 @@ from geruntime.core.errors import (
 )
 
 USE_FLOATS = "compute with floats, as in n * 1.0"
+
+
+class GeLinAlgError(GeValueError, np.linalg.LinAlgError):
+    """A linear system has no single solution."""
 
 
 class Fault(IntEnum):
@@ -30,6 +36,8 @@ class Fault(IntEnum):
     FLOATING_POINT = 9
     SIZE = 10
     STACK_FULL = 11
+    SINGULAR = 12
+    DISTRIBUTION = 13
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -67,4 +75,6 @@ _ERRORS: dict[Fault, tuple[type[GeError], str]] = {
     ),
     Fault.SIZE: (GeValueError, "a size that depends on values is out of range, or does not fit another"),
     Fault.STACK_FULL: (GeIndexError, "there is room for only {1} stacked results"),
+    Fault.SINGULAR: (GeLinAlgError, "Singular matrix"),
+    Fault.DISTRIBUTION: (GeValueError, "a parameter of the distribution is out of range"),
 }

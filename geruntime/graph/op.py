@@ -26,6 +26,7 @@ class Kind(StrEnum):
     SCAN = auto()  # each element follows from the one before it along an axis
     MATMUL = auto()  # a sum of products: a matrix product or a convolution
     STORE = auto()  # each input is written into a part of the result
+    CALL = auto()  # another library computes it, and no kernel does
     CONTROL = auto()  # decides what runs, or hands on a result of that, and is in no kernel
 
 

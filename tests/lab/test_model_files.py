@@ -86,10 +86,10 @@ def test_that_file_has_every_op_with_parameters():
     """A new op of this sort needs a file of its own here."""
     with safe_open(VERSION_1, "numpy") as file:
         saved = {record["op"] for record in json.loads(file.metadata()["geruntime.model"])["graph"]["nodes"]}
-    assert {name for name, op in OPS.items() if op.kind is not Kind.ELEMENTWISE} - saved == {
-        "blocked_conv",  # only passes make these
-        "second_sum",
+    savable = {name for name, op in OPS.items() if op.kind is not Kind.ELEMENTWISE and not op.is_internal}
+    assert savable - saved == {
         "check",  # since version 2
+        "solve",
         "dynamic_slice",
         "dynamic_update_slice",
         *("loop", "if", "result", "bind_size"),

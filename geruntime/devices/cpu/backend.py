@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from geruntime.codegen.source import KernelSource
+from geruntime.codegen.source import KernelSource, Nest
 from geruntime.codegen.vocabulary import is_covered
 from geruntime.compiler.channel_blocks import is_blockable
 from geruntime.compiler.options import Options, Target
@@ -15,9 +15,11 @@ from geruntime.devices.backend import Backend
 from geruntime.devices.cpu.compiler import CCompiler, compiler_command
 from geruntime.devices.cpu.dialect import emit_kernel
 from geruntime.devices.cpu.instruction_sets import INSTRUCTION_SETS
+from geruntime.devices.cpu.nests import is_writable, write_nest
 from geruntime.devices.cpu.products import active_products
 from geruntime.devices.cpu.tiling import choose_tiling
 from geruntime.devices.kernel_cache import load_kernels
+from geruntime.graph.control import Loop
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Node
 from geruntime.tasks.executor import Executor, Workspaces
@@ -56,7 +58,12 @@ class CpuBackend(Backend):
         return options if self._compiler else replace(options, disabled=options.disabled | {"thin_products"})
 
     def takes_whole(self, node: Node) -> bool:
+        if isinstance(node.op, Loop):
+            return self.has_kernels and is_writable(node)
         return self._blocks_channels and is_blockable(node)
+
+    def emit_nest(self, loop: Node) -> Nest:
+        return write_nest(loop, self.target)
 
     def supports(self, node: Node) -> bool:
         return self._compiler is not None and is_covered(node)

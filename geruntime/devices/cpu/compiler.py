@@ -17,7 +17,7 @@ from geruntime.devices.kernel_cache import INCLUDE
 # Contraction is off so that fusing never changes a rounding. Integers wrap, as NumPy's do.
 FLAGS = (
     "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fwrapv", "-Wno-psabi",
-    "-Werror=implicit-function-declaration", "-fPIC", "-shared", "-pipe",
+    "-fopenmp-simd", "-Werror=implicit-function-declaration", "-fPIC", "-shared", "-pipe",
 )  # fmt: skip
 # These leave the machine code as it is and save a tenth of a small kernel's time, most of it in the linker, which
 # need not read the C and math libraries: the interpreter has loaded both, so the loader finds their functions.

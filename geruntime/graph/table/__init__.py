@@ -2,7 +2,7 @@
 
 from geruntime.graph.table.elementwise import OPERAND_NAMES, Cast, Function, Where, function
 from geruntime.graph.table.movement import Check, Concat, Gather
-from geruntime.graph.table.products import BlockedConv, MatMul
+from geruntime.graph.table.products import BlockedConv, MatMul, Solve
 from geruntime.graph.table.reductions import CumSum, Max, Min, Prod, Reduce, SecondSum, Sum
 from geruntime.graph.table.slices import (
     DynamicSlice,
@@ -18,6 +18,6 @@ from geruntime.graph.table.views import Broadcast, Reshape, Slice, Slide, Transp
 __all__ = [
     "OPERAND_NAMES", "BlockedConv", "Broadcast", "Cast", "Check", "Concat", "Constant", "CumSum", "DynamicSlice",
     "DynamicUpdateSlice", "Function", "Gather", "Input", "Iota", "MatMul", "Max", "Min", "Prod", "Reduce", "Reshape",
-    "SecondSum", "Size", "Slice", "Slide", "Sum", "Transpose", "Update", "UpdateSlice", "Variable", "Where", "function",
-    "place_count", "require_places",
+    "SecondSum", "Size", "Slice", "Slide", "Solve", "Sum", "Transpose", "Update", "UpdateSlice", "Variable",
+    "Where", "function", "place_count", "require_places",
 ]  # fmt: skip

@@ -1,13 +1,14 @@
-"""The ops that run on the matrix kernel."""
+"""The ops on matrices."""
 
 import math
 
 import numpy as np
 
-from geruntime.core.dtypes import DType
+from geruntime.core.dtypes import FLOAT64, DType
 from geruntime.graph import dims
 from geruntime.graph.checks import Checks, Value
 from geruntime.graph.dims import Sizes
+from geruntime.graph.faults import Fault
 from geruntime.graph.op import Kind, Op, Type, row
 from geruntime.graph.reference_ops import ANY_KIND, Array
 
@@ -31,6 +32,25 @@ class MatMul(Op):
 
     def reference(self, sizes: Sizes, a: Array, b: Array) -> Array:
         return np.asarray(a @ b)
+
+
+@row("solve", Kind.CALL)
+class Solve(Op):
+    """The matrix x for which a @ x is b. Like NumPy's, it computes in float64 only."""
+
+    fault = Fault.SINGULAR
+    has_effect = True  # its error
+
+    def infer(self, check: Checks, a: Value, b: Value) -> Type:
+        if (a.dtype, b.dtype, b.rank) != (FLOAT64, FLOAT64, 2) or a.shape != (b.shape[0],) * 2:
+            check.fail(f"a solve takes a square float64 matrix and as many rows, not {a.shape} and {b.shape}")
+        return FLOAT64, b.shape
+
+    def reference(self, sizes: Sizes, a: Array, b: Array) -> Array:
+        try:
+            return np.linalg.solve(a, b)
+        except np.linalg.LinAlgError:
+            raise self.fault.error(0, 0) from None
 
 
 @row("blocked_conv", Kind.MATMUL)

@@ -1,0 +1,132 @@
+/* What the function of a nest is written with: checks, polls, scratch and hints.
+ *
+ * The macros expect `nest`, `worker`, `work` and the label `done` around them.
+ */
+#ifndef GE_NEST_SUPPORT_H
+#define GE_NEST_SUPPORT_H
+
+#include <stddef.h>
+
+#include "nest.h"
+#include "scalars.h"
+
+/* The vector headers paste the word into names. */
+#ifdef bool
+#undef bool
+typedef _Bool bool;
+#endif
+
+#define GE_USUALLY(condition) __builtin_expect(!!(condition), 1)
+#define GE_RARELY(condition) __builtin_expect(!!(condition), 0)
+#define GE_PRAGMA(text) _Pragma(#text)
+
+/* Before a loop: its trips may run at once; or they may, and these totals may be summed in any order. */
+#ifdef __clang__
+#define GE_NEST_LOOP static
+#define GE_INDEPENDENT GE_PRAGMA(clang loop vectorize(assume_safety))
+#else
+#define GE_NEST_LOOP static __attribute__((optimize("vect-cost-model=dynamic", "peel-loops", "predictive-commoning")))
+#define GE_INDEPENDENT GE_PRAGMA(GCC ivdep)
+#endif
+#define GE_SUMMING(...) GE_PRAGMA(omp simd reduction(+ : __VA_ARGS__))
+
+/* Checks */
+
+/* Keeps the first fault. */
+__attribute__((cold, noinline, unused)) static void ge_report(const ge_nest *nest, int64_t number, int64_t index,
+                                                              int64_t size) {
+    int64_t none = 0;
+    if (__atomic_compare_exchange_n(&nest->fault->instruction, &none, number, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        nest->fault->index = index, nest->fault->size = size;
+}
+
+#define GE_FORBID(condition, fault, index, size) \
+    if (GE_RARELY(condition)) {                  \
+        ge_report(nest, fault, index, size);     \
+        goto done;                               \
+    } else (void)0
+
+/* An index counted from the front. */
+#define GE_INDEX(index, size, fault)                                                     \
+    ({                                                                                   \
+        int64_t at_ = (index);                                                           \
+        if (GE_RARELY((uint64_t)at_ >= (uint64_t)(size))) {                              \
+            at_ += (size);                                                               \
+            GE_FORBID((uint64_t)at_ >= (uint64_t)(size), fault, at_ - (size), size);     \
+        }                                                                                \
+        at_;                                                                             \
+    })
+
+/* Whether first, first + slope and so on are all from 0 to size - 1, for that many trips. */
+static inline bool ge_stays_inside(int64_t first, int64_t slope, int64_t trips, int64_t size) {
+    int64_t way;
+    if (__builtin_mul_overflow(slope, trips - 1, &way)) return false;
+    return (uint64_t)first < (uint64_t)size && (uint64_t)(first + way) < (uint64_t)size;
+}
+
+/* Whether they all fit in 32 bits. */
+static inline bool ge_stays_small(int64_t first, int64_t slope, int64_t trips) {
+    return ge_stays_inside(first - INT32_MIN, slope, trips, INT64_C(1) << 32);
+}
+
+/* Polls */
+
+/* An innermost loop takes at most so many trips between polls, and a poll is due after so many statements. */
+#define GE_MOST_TRIPS (1 << 15)
+#define GE_WORK_BETWEEN_POLLS (1 << 18)
+
+/* The length of the next stretch of a loop that takes one trip, and more while near < far as they close by `step`. */
+static inline int64_t ge_trips(int64_t near, int64_t far, int64_t step) {
+    if (GE_RARELY(near >= far || step < 1 || step > INT32_MAX)) return 1;
+    uint64_t more = (uint64_t)(far - near - 1) / step;
+    return more < GE_MOST_TRIPS ? more + 1 : GE_MOST_TRIPS;
+}
+
+__attribute__((cold, noinline, unused)) static bool ge_must_stop(const ge_nest *nest, int worker) {
+    return !nest->goes_on(nest, worker) || __atomic_load_n(&nest->fault->instruction, __ATOMIC_RELAXED);
+}
+
+#define GE_POLL(statements)                                         \
+    if (GE_RARELY((work += (statements)) > GE_WORK_BETWEEN_POLLS)) { \
+        work = 0;                                                   \
+        if (ge_must_stop(nest, worker)) goto done;                  \
+    } else (void)0
+
+/* Scratch */
+
+/* The memory of one temporary. It at least doubles when it grows, and is kept until the nest returns. */
+typedef struct { void *data; size_t bytes; } ge_scratch;
+
+__attribute__((cold, noinline, unused)) static bool ge_grow(ge_scratch *scratch, size_t bytes) {
+    __builtin_free(scratch->data);
+    scratch->bytes = GE_LARGER(bytes + 1, 2 * scratch->bytes);
+    return (scratch->data = __builtin_malloc(scratch->bytes)) != NULL;
+}
+
+static inline bool ge_reserve(ge_scratch *scratch, const int64_t *factors, int count) {
+    int64_t bytes = 1;
+    for (int i = 0; i < count; i++)
+        if (__builtin_mul_overflow(bytes, factors[i], &bytes)) return false;
+    return (size_t)bytes < scratch->bytes || ge_grow(scratch, bytes);
+}
+
+/* Room for as many bytes as the product of the numbers. */
+#define GE_RESERVE(scratch, ...)                                                                            \
+    ({                                                                                                      \
+        const int64_t factors_[] = {__VA_ARGS__};                                                           \
+        GE_FORBID(!ge_reserve(&scratch, factors_, sizeof factors_ / sizeof *factors_), GE_OUT_OF_MEMORY, 0, 0); \
+        scratch.data;                                                                                       \
+    })
+
+static inline void ge_release(ge_scratch *scratch, int count) {
+    for (int i = 0; i < count; i++) __builtin_free(scratch[i].data);
+}
+
+/* Applies a function of vectors to a dense array of format T, in place. */
+#define GE_APPLY(function, T, array, count)                                  \
+    for (int64_t at_ = 0; at_ < (count); at_ += GE_LANES) {                  \
+        const int lanes_ = ge_least((count) - at_, GE_LANES);                \
+        ge_store_##T(array + at_, function(ge_load_##T(array + at_, lanes_)), lanes_); \
+    }
+
+#endif
