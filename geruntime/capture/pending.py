@@ -24,7 +24,7 @@ from geruntime.tracing.tracer import Tracer
 # NumPy computes this many elements in about the time that tracing one operation takes.
 SMALL_ARRAY = 1 << 16
 # A product's multiply-add is this many times cheaper than an elementwise op's element.
-_PRODUCT_SPEED = 16
+_PRODUCT_SPEED = 8
 
 
 def work_of(nodes: Iterable[Node]) -> int:
