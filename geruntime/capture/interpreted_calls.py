@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from geruntime.capture.executing import CompiledGraphs
-from geruntime.capture.pending import SMALL_ARRAY, work_of
+from geruntime.capture.pending import work_of
 from geruntime.capture.records import CallRun, CellOptions, GraphRun
 from geruntime.capture.running import running
 from geruntime.capture.scheduler import Scheduler
@@ -13,8 +13,9 @@ from geruntime.graph.ir import Graph, Origin
 from geruntime.graph.op import Kind
 from geruntime.tracing.functions import positional_names
 
-# NumPy computes this many elements in about the time that the interpreter takes to pass an operation on.
-_ELEMENTS_AN_OPERATION = 2000
+# What the interpreter costs, as the number of elements of a cheap op that fusing saves as much time on. Measured on
+# an AMD EPYC: 3 us to pass an operation on, 100 us to trace it, and 400 us around a graph, against 0.15 ns.
+_OPERATION, _TRACED_OPERATION, _GRAPH = 20_000, 700_000, 2_700_000
 
 
 def interpret(
@@ -42,17 +43,19 @@ def interpret(
             fallbacks=tuple(scheduler.fallbacks.values()),
             plan=largest.plan if largest else None,
         )
-        return result, account, sum(map(_gain, graphs)) > hooks.operations * _ELEMENTS_AN_OPERATION
+        return result, account, sum(map(_gain, graphs)) > hooks.operations * _OPERATION
     finally:
         scheduler.close()
 
 
 def _gain(run: GraphRun) -> int:
-    return run.count * (work_of(run.graph.nodes) - SMALL_ARRAY * len(lines_of([run.graph], by_call=True)))
+    # NumPy's products are about as quick as ours.
+    fused = work_of(node for node in run.graph.nodes if node.op.kind is not Kind.MATMUL)
+    calls = {id(node.origin) for node in run.graph.nodes if node.op.kind is not Kind.LOAD}
+    return run.count * (fused - _TRACED_OPERATION * len(calls) - _GRAPH)
 
 
-def lines_of(graphs: Iterable[Graph], *, by_call: bool = False) -> tuple[Origin, ...]:
-    """Return an origin for each line whose work some graphs do, or for each of its calls."""
+def lines_of(graphs: Iterable[Graph]) -> tuple[Origin, ...]:
+    """Return an origin for each line whose work some graphs do."""
     origins = (node.origin for graph in graphs for node in graph.nodes if node.op.kind is not Kind.LOAD)
-    unique = {(x.file, x.line, id(x) if by_call else 0): x for x in origins if x.line}
-    return tuple(unique.values())
+    return tuple({(origin.file, origin.line): origin for origin in origins if origin.line}.values())

@@ -218,7 +218,9 @@ class Routing:
             run, why_plain="" if run.compiled else earlier.why_plain, why_traced=earlier.why_traced
         )
         if not (pays or self._needs_graphs):
-            route.function, account.hereafter = self._function, (route.last_used, earlier)
+            why = f"{earlier.why_plain}, and compiling the rest does not pay at this size"
+            later = replace(earlier, why_plain=why) if run.compiled else earlier
+            route.function, account.hereafter = self._function, (route.last_used, later)
         return result
 
     def _for_python(
@@ -231,7 +233,7 @@ class Routing:
         return conditions
 
     def _by_types(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Conditions:
-        """Return guards on the arguments' types, on those that are switches, and on whether arrays are small."""
+        """Return guards on the arguments' types, on those that are switches, and on the rough size of arrays."""
         guards = Guards()
         for value, slot in argument_slots(guards, self._function, arguments, keywords):
             guards.expect(
@@ -239,7 +241,7 @@ class Routing:
             )
             if type(value) is np.ndarray:
                 guards.expect_result(
-                    _is_small(value), _is_small, slot, label=f"whether {guards.labels[slot]} is small"
+                    _size_class(value), _size_class, slot, label=f"the size class of {guards.labels[slot]}"
                 )
         return replace(conditions_of(guards), are_partial=True)
 
@@ -253,8 +255,8 @@ def _said(declined: Declined) -> str:
     return str(Fallback(declined.origin, declined.origin.line, declined.reason))
 
 
-def _is_small(array: Any) -> bool:
-    return bool(array.size < SMALL_ARRAY)
+def _size_class(array: Any) -> int:
+    return int(array.size // SMALL_ARRAY).bit_length()
 
 
 def _largest_array(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> int:

@@ -94,14 +94,17 @@ def test_a_function_says_what_ran_as_python_and_compiles_the_rest_if_that_pays(r
     for shown in (repr(model), pretty(model), model._repr_html_()):
         assert f"an as Python: line {first + 2}: sort: this call cannot be traced" in shown
     assert python_functions_called(partial(model, X)).count("chatty") == 1
-    large = np.linspace(0, 1, 8 * SMALL_ARRAY)
+    large = np.linspace(0, 1, 32 * SMALL_ARRAY)
     for _ in range(3):
         np.testing.assert_allclose(model(large), chatty(large))
     assert f"compiled lines {first + 1}-{first + 3} of chatty; in Python at line {first + 2}: sort" in repr(
         model
     )
     assert last_call_of(model).plan.kernels
-    assert len(recordings) == 2
+    for _ in range(2):
+        np.testing.assert_allclose(model(large[:SMALL_ARRAY]), chatty(large[:SMALL_ARRAY]))
+    assert "compiling the rest does not pay" in repr(model)
+    assert len(recordings) == 3
 
 
 STATE = {"calls": 0}
