@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from geruntime.graph import table
+from geruntime.graph.bounds import is_within
 from geruntime.graph.control import Loop
 from geruntime.graph.dims import Dim
 from geruntime.graph.faults import Fault
@@ -35,11 +36,19 @@ def must_run(node: Node) -> bool:
 
 
 def fallible_nodes(graph: Graph) -> list[Node]:
-    """Return the nodes at which a run may fail or be stopped. A gather whose indices a check has tested is not one."""
+    """Return the nodes at which a run may fail or be stopped. A gather of checked or safe indices is not one."""
     gathers = [node for node in graph.nodes if isinstance(node.op, table.Gather)]
     checked = {_demand(node) for node in gathers if isinstance(node.op, table.Check)} - {None}
     failing = [node for node in gathers if isinstance(node.op, table.Check) or _demand(node) not in checked]
+    failing = [node for node in failing if not _is_safe(node)]
     return failing + [node for node in graph.nodes if must_run(node)]
+
+
+def _is_safe(gather: Node) -> bool:
+    assert isinstance(gather.op, table.Gather)
+    source, indices = gather.inputs
+    size = source.shape[gather.op.axis]
+    return is_within({}, indices, -size, size - 1)
 
 
 def _demand(gather: Node) -> tuple[Node, Dim, Fault] | None:

@@ -43,8 +43,8 @@ def _resized(shape: Sequence[int], strides: Sequence[int], new_shape: Shape, gap
 
 def miniature(shape: Shape, strides: Shape, dtype: np.dtype[np.generic]) -> Array:
     """Return an array of zeros with this layout, and with two elements along each axis that has not just one."""
-    small = tuple(1 if size == 1 else 2 for size in shape)
     typical = _typical_sizes()
+    small = tuple(1 if typical(size) == 1 else 2 for size in shape)
     steps = typical.shape(_resized(typical.shape(shape), typical.shape(strides), small, 1))
     reach = sum(map(abs, steps))
     middle = np.zeros(2 * reach + 1, dtype)[reach:]
@@ -88,7 +88,7 @@ def axis_order(rank: int, operands: Sequence[Layout]) -> list[int]:
     typical = _typical_sizes()
     steps = [
         [0] * (rank - len(shape))
-        + [abs(typical(stride)) * (size != 1) for size, stride in zip(shape, strides, strict=True)]
+        + [abs(typical(stride)) * (typical(size) != 1) for size, stride in zip(shape, strides, strict=True)]
         for shape, strides in operands
     ]
     order: list[int] = []

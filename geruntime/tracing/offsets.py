@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeAlias
 
 from geruntime.core.dtypes import INT64
 from geruntime.graph import dims, table
+from geruntime.graph.bounds import is_within
 from geruntime.graph.dims import Dim
 from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node
 from geruntime.graph.op import Kind
-from geruntime.tracing.bounds import is_within
 from geruntime.tracing.trace import Trace
 
 UNKNOWN_LENGTH = "the length of this slice depends on values; write it as y[i : i + n], or mask with np.where"

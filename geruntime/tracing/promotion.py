@@ -10,11 +10,11 @@ import numpy as np
 from geruntime.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, as_dtype
 from geruntime.core.errors import GeOverflowError, GeTypeError
 from geruntime.graph import composites
+from geruntime.graph.bounds import is_within, limits_of
 from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import is_narrow
 from geruntime.tracing.arguments import holds_tracer, lift, require_plain
-from geruntime.tracing.bounds import is_within, limits_of
 from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import Tracer, is_weak
 

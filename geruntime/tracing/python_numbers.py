@@ -10,10 +10,10 @@ import numpy as np
 
 from geruntime.core.dtypes import FLOAT64, INT64
 from geruntime.graph import dims
+from geruntime.graph.bounds import bounds_of
 from geruntime.graph.faults import USE_FLOATS, Fault
 from geruntime.graph.ir import Node
 from geruntime.tracing.aliasing import Memory
-from geruntime.tracing.bounds import bounds_of
 from geruntime.tracing.handlers import handles
 from geruntime.tracing.offsets import SizingTrace
 from geruntime.tracing.promotion import Operands

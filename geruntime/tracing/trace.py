@@ -19,12 +19,12 @@ import numpy as np
 from geruntime.core.dtypes import INT64, as_dtype
 from geruntime.core.errors import UnsupportedError
 from geruntime.graph import table
+from geruntime.graph.bounds import Bounds, is_within
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import NO_SIZES, Dim, Sizes
 from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node, Origin
 from geruntime.graph.reference_ops import Array
-from geruntime.tracing.bounds import Bounds, is_within
 
 # Cython names its frames' files from the root of the source tree.
 _OWN_FOLDERS = (f"{Path(__file__).parents[1]}/", "geruntime/")

@@ -10,13 +10,13 @@ import numpy as np
 from geruntime.core.dtypes import BOOL, FLOAT64, INT64, UINT64, as_dtype
 from geruntime.core.errors import GeTypeError
 from geruntime.graph import composites, dims, table
+from geruntime.graph.bounds import is_within
 from geruntime.graph.builder import Builder
 from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node
 from geruntime.graph.op import OPS
 from geruntime.graph.reference_ops import largest_finite
 from geruntime.tracing.arguments import dtype_argument, lift
-from geruntime.tracing.bounds import is_within
 from geruntime.tracing.handlers import handles
 from geruntime.tracing.promotion import Operands, convert, fits, numpy_stand_in
 from geruntime.tracing.results import laid_out_by, laid_out_like

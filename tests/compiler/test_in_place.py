@@ -258,3 +258,17 @@ def test_dynamic_slices_of_a_varying_axis_are_saved_and_shown(tmp_path):
         model(z, np.int64(7))
     with pytest.raises(ge.GeError, match=r"a slice of shape \(3, 4\) does not fit in shape \(2, 8\)"):
         model(integers(2, 8), np.int64(0))
+
+
+@pytest.mark.parametrize("indices", [lambda ids: [0, 2], lambda ids: ids % 1000])
+def test_a_gather_that_cannot_fail_holds_no_write_back(indices):
+    def function(z, ids):
+        z[0] = 1
+        z[1] = z[indices(ids)].sum(0)
+
+    z, ids = integers(1000, 8), np.array([1000, 5])
+    expected, model = z.copy(), ge.jit(function)
+    function(expected, ids)
+    model(z, ids)
+    np.testing.assert_array_equal(z, expected)
+    assert model.plan({"z": z, "ids": ids}).memory.arena_bytes <= 512

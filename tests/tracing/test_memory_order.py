@@ -113,6 +113,16 @@ def test_an_input_in_fortran_order_is_so_at_every_size():
         ge.trace(write_through_ravel, x, dynamic={"x": {0: "rows"}})
 
 
+def test_an_axis_of_at_most_one_element_has_no_say_in_the_order():
+    strides = []
+
+    def function(x):
+        strides.append((x / x[:, :1].round()).steps)
+
+    ge.trace(function, np.ones((2, 3, 4), order="F"), dynamic={"x": {1: "n"}})
+    assert strides[0][:2] == (1, 2)
+
+
 def test_a_write_is_refused_where_a_dynamic_size_decides_whether_ravel_copies():
     def function(x, way_out):
         y = x.copy()
