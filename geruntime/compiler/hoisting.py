@@ -54,7 +54,7 @@ def _invariants(body: Graph, known: set[Node]) -> list[Node]:
 
 def _is_worth_storing(node: Node) -> bool:
     """Tell whether a value takes work, and is no larger than what a kernel would read to compute it."""
-    if work_of(node) < MIN_HOISTED_WORK:
+    if dims.when_large(work_of(node)) < MIN_HOISTED_WORK:
         return False
     own, *sources = (dims.when_large(dims.product(view_chain(x)[-1].shape)) for x in (node, *node.inputs))
     return node.op.kind is Kind.MATMUL or own <= sum(sources)

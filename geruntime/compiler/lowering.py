@@ -111,8 +111,9 @@ class _Scope:
         return ReferenceInstruction(node, operands, overwrites=node in self.writes.homes)
 
     def _holder(self, node: Node) -> list[Instruction]:
-        is_nest = isinstance(node.op, Loop) and "nests" not in self._options.disabled and suits_a_nest(node)
-        is_nest = is_nest and self._options.takes_whole(node)
+        options = self._options
+        is_nest = isinstance(node.op, Loop) and "nests" not in options.disabled and options.takes_whole(node)
+        is_nest = is_nest and suits_a_nest(node, options.small)
         if not is_nest and (binder := size_bound_in(node)):
             self.refusals[node] = (
                 f"{node.name} runs on the reference engine: kernels cannot have the size that {binder.name} binds"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from geruntime.compiler.nests import Works
 from geruntime.compiler.passes import graph_passes
 from geruntime.compiler.precision import Precision, as_precision, narrowed
 from geruntime.core.errors import GeTypeError, GeValueError
@@ -36,6 +37,8 @@ class Options:
     tf32: bool = False
     # No choice of the user's: the composite ops that the device takes whole, and the loops that it has nests for.
     takes_whole: Callable[[Node], bool] = field(default=_never, compare=False, repr=False)
+    # Nor this: the works of the loops that are small at the sizes in hand.
+    small: Works = field(default=Works(), compare=False, repr=False)
 
     @classmethod
     def checked(

@@ -61,6 +61,14 @@ def _dot(b: Builder, left: Node, right: Node, axis: int) -> Node:
     return b.where(b.apply("isfinite", total), total, careful)
 
 
+def first_sums(b: Builder, node: Node) -> Node | None:
+    """Keep only the plain sum of such a product, for a nest, where no product is the matrix kernel's."""
+    match node:
+        case Node(table.Where(), [_, total, Node(inputs=[Node(table.SecondSum()), _])]):
+            return total
+    return None
+
+
 def _is_thin(product: Node) -> bool:
     """Tell whether a product has short sums or small matrices, and makes little use of each element."""
     left, right, result = ([*map(dims.when_large, value.shape)] for value in (*product.inputs, product))

@@ -10,6 +10,7 @@ from geruntime.compiler.arena import plan_arena
 from geruntime.compiler.launches import make_launches
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.lowering import lower
+from geruntime.compiler.nests import Works, small_loops, works_of_loops
 from geruntime.compiler.program import KernelInstruction, NestInstruction, Program
 from geruntime.compiler.strides import Pattern, Strides, pattern_of, widened, with_strides
 from geruntime.compiler.tiling import Tiling
@@ -18,6 +19,7 @@ from geruntime.core.device import get_device
 from geruntime.core.errors import GeMemoryError, GeValueError
 from geruntime.core.pool import num_threads
 from geruntime.devices.backend import Backend
+from geruntime.graph.dims import when_large
 from geruntime.graph.feeds import bind_sizes
 from geruntime.graph.ir import Graph
 from geruntime.graph.limits import LimitError
@@ -81,13 +83,14 @@ class Compiled:
         self.reads_views = self._backend.has_kernels
         self._workspaces = workspaces.setdefault(self.session, Workspaces(self.allocator))
         self._dense: Patterns = (None,) * len(graph.inputs)
-        self._kernels: dict[Patterns, _Kernels] = {}
-        self._widest: tuple[Patterns, _Kernels] | None = None
+        self._loops = works_of_loops(self._optimised)
+        self._kernels: dict[tuple[Patterns, Works], _Kernels] = {}
+        self._widest: tuple[tuple[Patterns, Works], _Kernels] | None = None
         self._plans: Recent[object, Plan] = Recent(MAX_PLANS)
 
     def compile_for_dense_inputs(self) -> None:
         """Do now what the first call with dense inputs would."""
-        self._kernels_for(self._dense)
+        self._kernels_for(self._dense, small_loops(self._loops, when_large))
 
     def plan(self, shapes: Shapes, strides: tuple[Strides, ...]) -> Plan:
         """Return the plan for inputs of these shapes and strides."""
@@ -106,7 +109,7 @@ class Compiled:
     ) -> Plan:
         """Plan for such inputs. With `points`, the names of fp and bp or None, plan for profiling."""
         sizes, threads, disabled = bind_sizes(self.graph, shapes), num_threads(), self.options.disabled
-        kernels = self._kernels_for(tuple(map(pattern_of, shapes, strides)))
+        kernels = self._kernels_for(tuple(map(pattern_of, shapes, strides)), small_loops(self._loops, sizes))
         program = kernels.program
         sizes = with_strides(sizes, program, shapes, strides)
 
@@ -148,20 +151,22 @@ class Compiled:
             session_id=self.session.id if self.session else 0,
         )
 
-    def _kernels_for(self, patterns: Patterns) -> _Kernels:
-        if patterns in self._kernels:
-            return self._kernels[patterns]
+    def _kernels_for(self, patterns: Patterns, small: Works) -> _Kernels:
+        if (key := (patterns, small)) in self._kernels:
+            return self._kernels[key]
         if len(self._kernels) < MAX_PATTERNS or patterns == self._dense:
-            return self._kernels.setdefault(patterns, self._compile(patterns))
+            return self._kernels.setdefault(key, self._compile(*key))
         widest = self._widest  # read once, since another thread may replace it
-        patterns = tuple(map(widened, widest[0], patterns)) if widest else patterns
-        if widest is None or widest[0] != patterns:
-            widest = self._widest = patterns, self._compile(patterns)
+        key = tuple(map(widened, widest[0][0], patterns)) if widest else patterns, small
+        if widest is None or widest[0] != key:
+            widest = self._widest = key, self._compile(*key)
         return widest[1]
 
-    def _compile(self, patterns: Patterns) -> _Kernels:
+    def _compile(self, patterns: Patterns, small: Works) -> _Kernels:
         with _holding_constants():
-            program = lower(self._optimised, self._backend.supports, self.options, patterns)
+            program = lower(
+                self._optimised, self._backend.supports, replace(self.options, small=small), patterns
+            )
         return _Kernels(program, self._backend)
 
 

@@ -2,8 +2,10 @@
 
 from geruntime.codegen import vocabulary
 from geruntime.codegen.source import UNNAMED, KernelSource, Nest, function, indented
+from geruntime.compiler.dead_code import dead_code
 from geruntime.compiler.nests import constants_in
 from geruntime.compiler.options import Target
+from geruntime.compiler.thin_products import first_sums
 from geruntime.devices.cpu.nests import calls, totals  # noqa: F401 (for their rules)
 from geruntime.devices.cpu.nests.code import Code
 from geruntime.devices.cpu.nests.control import LoopWriter, variable
@@ -13,6 +15,7 @@ from geruntime.devices.cpu.nests.values import Uniform, Value, View
 from geruntime.graph import table
 from geruntime.graph.control import Loop, Result
 from geruntime.graph.ir import Node
+from geruntime.graph.rewriting import everywhere, rewrite
 
 
 def is_writable(loop: Node) -> bool:
@@ -28,8 +31,9 @@ def _has_c(node: Node) -> bool:
 
 def write_nest(node: Node, target: Target) -> Nest:
     """Return the function that runs a loop."""
-    loop, code = node.op, Code()
-    assert isinstance(loop, Loop)
+    assert isinstance(node.op, Loop)
+    body = everywhere(node.op.body, lambda graph: dead_code(rewrite(graph, first_sums)))
+    loop, code = node.op.with_bodies([body]), Code()
     constants = constants_in(node)
     carried = range(1, 1 + loop.carried)
     arrays = [_parameter(code, x, at in carried) for at, x in enumerate([*node.inputs, *constants])]
