@@ -15,6 +15,7 @@ from geruntime.graph.dims import NO_SIZES, Expr, Shape
 from geruntime.graph.ir import Graph, Node, Origin
 from geruntime.graph.reference_ops import Array
 from geruntime.tracing.aliasing import Memory
+from geruntime.tracing.creation import MAKERS
 from geruntime.tracing.memory_order import element_strides
 from geruntime.tracing.trace import Trace, is_supported
 from geruntime.tracing.tracer import Tracer, dispatch
@@ -24,7 +25,7 @@ Real: TypeAlias = Array | Tensor
 REAL_TYPES = (np.ndarray, Tensor)
 
 # NumPy does not hand these over to a tracer of its own accord.
-_WITHOUT_DISPATCH = (np.array, np.asarray, np.asanyarray, np.take)
+_WITHOUT_DISPATCH = (*MAKERS, np.take)
 
 
 def can_feed(array: Real) -> bool:

@@ -20,7 +20,8 @@ from geruntime.graph.ir import Graph, Node, Origin
 from geruntime.graph.limits import MAX_CALLS, LimitError
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.arguments import Traceable, has_own_arithmetic, holds_tracer, lift
-from geruntime.tracing.identity import refuse_identity_tests, true_types
+from geruntime.tracing.creation import MAKERS
+from geruntime.tracing.identity import names_any, refuse_identity_tests, true_types
 from geruntime.tracing.memory_order import element_strides
 from geruntime.tracing.tables import with_tables
 from geruntime.tracing.trace import ConversionError, Trace, TraceError, is_library_file
@@ -227,12 +228,17 @@ def _snapshot(
         names = trace.names()
         return trace.finish(name_outputs(nodes, names, trace.inputs), names)
 
-    try:
+    if not isinstance(function, FunctionType):
         return traced(function)
-    except ConversionError:
-        if not isinstance(function, FunctionType):
+    try:
+        try:
+            return traced(function)
+        except ConversionError:
+            return traced(with_tables(function))
+    except TraceError:
+        if not names_any(function, {maker.__name__ for maker in MAKERS}):
             raise
-    return traced(with_tables(function))
+    return traced(with_tables(function, traces_makers=True))
 
 
 def _results(trace: Trace, returned: Any) -> list[Node]:

@@ -40,6 +40,11 @@ def true_types(function: Callable[..., Any]) -> Iterator[None]:
                 del namespace["type"]
 
 
+def names_any(function: Callable[..., Any], names: set[str]) -> bool:
+    """Tell whether `function`, or one that it names, uses a global or an attribute with one of these names."""
+    return any(names & _names(user.__code__) for user in _named_functions(function))
+
+
 def _names(code: CodeType) -> set[str]:
     inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     return set(code.co_names).union(*inner)

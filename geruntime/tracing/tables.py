@@ -1,16 +1,18 @@
-"""Lets a traced index pick from an array that the function closes over.
+"""Lets traced values meet arrays that NumPy would keep plain.
 
-NumPy asks only the array what `table[ids]` and `np.take(table, ids)` mean, so the array has to be one of ours.
+NumPy asks only the array what `table[ids]` and `np.take(table, ids)` mean, so the array has to be one of ours. It asks
+nobody what `np.zeros(n)` means, so the function has to be.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
-from types import CellType, FunctionType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from geruntime.tracing.arguments import PLAIN_ARRAYS, holds_tracer
+from geruntime.tracing.creation import MAKERS
 from geruntime.tracing.trace import current_trace
 from geruntime.tracing.tracer import dispatch
 
@@ -35,7 +37,27 @@ class _Table(np.ndarray[Any, Any]):
 PLAIN_ARRAYS.add(_Table)
 
 
-def with_tables(function: FunctionType) -> Callable[..., Any]:
+def _traced_maker(maker: Callable[..., Any]) -> Callable[..., Any]:
+    def make(*arguments: Any, like: Any = None, **keywords: Any) -> Any:
+        trace = current_trace()
+        return (
+            dispatch(trace, maker.__name__, maker, *arguments, **keywords)
+            if trace
+            else maker(*arguments, **keywords)
+        )
+
+    return make
+
+
+class _Numpy(ModuleType):
+    """NumPy, but the arrays that it makes are traced."""
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(np, name)
+        return _traced_maker(value) if any(value is maker for maker in MAKERS) else value
+
+
+def with_tables(function: FunctionType, *, traces_makers: bool = False) -> Callable[..., Any]:
     """Return a copy of `function` that has tables for the arrays which it, or a helper of its module, names."""
     namespace: dict[str, Any] = {}
     copies: dict[FunctionType, FunctionType] = {}
@@ -43,6 +65,10 @@ def with_tables(function: FunctionType) -> Callable[..., Any]:
     def swapped(value: Any) -> Any:
         if type(value) is np.ndarray:
             return value.view(_Table)
+        if traces_makers and value is np:
+            return _Numpy(np.__name__)
+        if traces_makers and any(value is maker for maker in MAKERS):
+            return _traced_maker(value)
         if type(value) is not FunctionType or value.__globals__ is not function.__globals__:
             return value
         if value not in copies:

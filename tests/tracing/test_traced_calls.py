@@ -62,6 +62,12 @@ x.sum().argmin(-1); x.sum().squeeze(0); np.convolve(v, v[:1]); np.convolve(v, v,
 np.convolve(m.ravel(), v / [1, 0, 1, 1]); np.convolve(m.ravel(), v * [np.nan, 1, 1, 1], "same")
 v * (1j + x.sum()); m.astype("f4") * (2j * v[0] / 3); m.astype("f4") * (v[0] * 2j)
 v * (x.shape[0] * 1j - np.float64(2))
+np.zeros((x.shape[0], 2)); np.ones(3, int, like=x); np.zeros((2, 3), "f4", "F", like=x); np.zeros((), like=x)
+np.full(x.shape, v); np.full(2, v[0], bool); np.full(x.shape[0] - 1, 7); np.identity(2, like=x); np.asarray([v, -v])
+np.eye(x.shape[0]); np.eye(3, x.shape[0], -1, "int8"); np.eye(2, 3, order="F", like=x); np.array([[v[1], 2], [0.5, v[0]]])
+np.arange(x.shape[0]); np.arange(1, x.shape[0], 3, float); np.arange(x.shape[0], -4, -2)
+np.arange(0, 1, 0.3, like=x); np.arange(5, dtype="uint8", like=x); np.arange(x.shape[0], dtype="f4")
+np.linspace(v[0], v[1], x.shape[0]); np.linspace(0, v[0], 7, False); np.linspace(v[0], v[0], 3, dtype=int)
 np.array([i[0, 0], 2**53 + 1, 0.5], "int64", like=i); x.astype("int8") < x.shape[0] * 100
 """
 EXPRESSIONS = calls_in(CALLS)
@@ -143,3 +149,16 @@ def test_the_ops_that_numpy_lacks_work_traced_and_on_plain_arrays():
     for function, expected in [(ge.ops.softmax, softmax), (ge.ops.erf, erf)]:
         np.testing.assert_allclose(function(x), expected, rtol=1e-15)
         np.testing.assert_allclose(*traced(function, x), expected, rtol=1e-15)
+
+
+def test_an_array_is_allocated_and_then_filled():
+    def row(v):
+        return np.array([v[1], -v[0]])
+
+    def function(v):
+        table, total = np.empty((2, 2)), np.zeros(4, "float32")
+        table[0], table[1, 0], table[1, 1] = row(v), v[2], v.sum()
+        total += v
+        return table, total
+
+    agree(function, sample(4), ulps=2)

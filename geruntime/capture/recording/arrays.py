@@ -20,7 +20,7 @@ from geruntime.graph import dims
 from geruntime.runtime.session import Variable
 from geruntime.tracing.sizes import DynamicSize
 from geruntime.tracing.trace import Trace
-from geruntime.tracing.tracer import Tracer, dispatch
+from geruntime.tracing.tracer import Tracer
 
 _SIZE_OPERATORS = {
     getattr(operator, prefix + name): getattr(operator, name)
@@ -30,7 +30,7 @@ _SIZE_OPERATORS = {
 _POWERS = (operator.pow, operator.ipow, np.power, np.float_power)
 # A constant exponent among these has a cheaper kernel, or in NumPy, another answer at -inf.
 _SPECIAL_EXPONENTS = frozenset({-1, 0, 0.5, 1, 2, 3, 4})
-_FILLS: dict[Any, Any] = {np.zeros: 0.0, np.empty: 0.0, np.ones: 1.0}
+_FILLS = (np.zeros, np.empty, np.ones, np.full)
 # These look at a tracer's type alone, without dispatching on it.
 _INSPECTING = (np.isscalar, np.iscomplexobj, np.isrealobj)
 
@@ -82,8 +82,8 @@ class Arrays:
         operation = replace(operation, arguments=arguments, keywords=keywords)
         operands = list(leaves((arguments, keywords)))
         is_traceable = is_operator or has_traced_form(operation) or operation.function in _INSPECTING
-        if filling := self._as_filling(operation, operands):
-            return self._traced(filling, operands)
+        if self._fills_in_graph(operation, operands):
+            return self._traced(operation, operands)
         if any(map(self.is_traced, operands)) or self._writes_what_is_read(operation):
             if not is_traceable:
                 raise self._verdict.decline(name, "this call cannot be traced")
@@ -99,22 +99,18 @@ class Arrays:
         targets = (held.value for held in leaves(operation.targets))
         return any(type(target) is np.ndarray and self._segment.reads(target) for target in targets)
 
-    def _as_filling(self, operation: Operation, operands: list[Held]) -> Operation | None:
-        """Return np.zeros or its kin as an operation of the graph, unless a constant will do."""
-        function, arguments = operation.function, operation.arguments
+    def _fills_in_graph(self, operation: Operation, operands: list[Held]) -> bool:
+        """Tell whether this is np.zeros or its kin, for which no constant will do."""
         if (
-            not (function is np.full or function in _FILLS)
-            or not arguments
+            operation.function not in _FILLS
+            or not operation.arguments
             or operation.keywords.keys() - {"dtype"}
         ):
-            return None
-        shape, *rest = arguments if function is np.full else (arguments[0], _FILLS[function], *arguments[1:])
+            return False
+        shape = operation.arguments[0]
         sizes = [peek(size) for size in (shape if type(shape) in (list, tuple) else [shape])]
         is_large = all(type(size) is int for size in sizes) and math.prod(sizes) >= SMALL_ARRAY
-        if len(rest) not in (1, 2) or not (is_large or any(x.varies or self.is_traced(x) for x in operands)):
-            return None
-        fill = partial(dispatch, self._segment.trace, operation.name, np.full_like)
-        return Operation(operation.name, fill, (rest[0], *rest), operation.keywords | {"shape": shape})
+        return is_large or any(held.varies for held in operands)
 
     # In the graph
 
