@@ -1,5 +1,6 @@
 """Operations that both front ends need, written in the primitive ops."""
 
+import math
 from collections.abc import Sequence
 
 from geruntime.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
@@ -138,14 +139,20 @@ def mean(b: Builder, x: Node, axes: Sequence[int], *, correction: float = 0) -> 
     return b.cast(b.apply("divide", total, count), x.dtype)
 
 
-def arg_extreme(b: Builder, op: type[table.Reduce], x: Node, axis: int, *, last: bool = False) -> Node:
-    """Return where along `axis`, which is kept, the MAX or MIN is first (or last) reached. NaN wins."""
+def arg_extreme(
+    b: Builder, op: type[table.Reduce], x: Node, axis: int, *, last: bool = False, skips_nan: bool = False
+) -> Node:
+    """Return where along `axis`, which is kept, the Max or Min is first (or last) reached. NaN wins unless skipped."""
     axis = b.axis(axis, x.rank)
     b.require_at_most(
         1, x.shape[axis], "an empty axis of shape {} has no largest or smallest element", x.shape
     )
-    reached = b.apply("equal", x, b.reduce(op, x, [axis]))
-    if x.dtype.kind == "f":
+    candidates = x
+    if x.dtype.kind == "f" and skips_nan:
+        worst = b.scalar(-math.inf if op is table.Max else math.inf, x.dtype)
+        candidates = b.where(b.apply("isnan", x), worst, x)
+    reached = b.apply("equal", x, b.reduce(op, candidates, [axis]))
+    if x.dtype.kind == "f" and not skips_nan:
         reached = b.apply("bitwise_or", reached, b.apply("isnan", x))
     # With 32-bit positions a kernel keeps all its lanes, if the axis is short enough for them to become a constant.
     size = x.shape[axis]

@@ -51,6 +51,19 @@ def test_each_rule_takes_its_schemas_attributes_and_keeps_their_defaults():
 NEAREST = 'nearest_mode = "floor", coordinate_transformation_mode = "asymmetric"'
 AS_ONNX_RUNTIME = {
     "Clip's old default bounds": (7, "y = Clip<min = 0.0>(x)", f32([np.inf, -np.inf, 1]), {}),
+    "Clip's default upper bound": (13, "y = Clip(x, z)", f32([np.inf, -np.inf, np.nan]), {"z": f32(0)}),
+    "Clip's default lower bound": (13, "y = Clip(x, , z)", f64([np.inf, -np.inf, -1]), {"z": f64(0)}),
+    "Clip's bounds in float16": (13, "y = Clip(x)", np.float16([np.inf, -np.inf, 1]), {}),
+    "a wide value passes a float16 Clip": (
+        13,
+        "square = Mul(x, x)  clipped = Clip(square, z)  y = Sqrt(clipped)",
+        np.float16([300]),
+        {"z": np.float16(0)},
+    ),
+    "an empty input of axes": (13, "y = Squeeze(x, a)", np.ones((1, 2, 1), f32), {"a": i64([])}),
+    "the old mask of Dropout": (10, "z, y = Dropout(x)", f32([1, 2]), {}),
+    "the mask of Dropout": (12, "z, y = Dropout(x)", f32([1, 2]), {}),
+    "a mean of nothing": (13, "y = ReduceMean<axes = [1]>(x)", np.ones((2, 0), f32), {}),
     "defaults are float32": (16, "y = LeakyRelu(x)", f64([-1]), {}),
     "an empty list of axes": (11, "y = Squeeze<axes: ints = []>(x)", np.ones((1, 2, 1), f32), {}),
     "an odd exponent past 2**24": (20, "y = Pow(x, e)", f32([-1]), {"e": i64([2**24 + 1])}),
@@ -74,6 +87,33 @@ AS_ONNX_RUNTIME = {
 def test_exactly_as_onnx_runtime(opset, steps, x, weights):
     model = model_of(steps, opset, x, **weights)
     np.testing.assert_array_equal(result(model, x), onnx_runtime(model).run(None, {"x": x})[0], strict=True)
+
+
+@pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])
+@pytest.mark.parametrize(("axis", "last"), [(0, 0), (-1, 0), (-1, 1)])
+def test_the_index_of_an_extreme_passes_over_nan_unless_it_is_first(op, axis, last):
+    x = np.random.default_rng(0).choice(f32([np.nan, np.nan, -np.inf, np.inf, 0, 1]), (200, 3))
+    x = x.T.copy() if axis == 0 else x
+    assert_agrees(model_of(f"y = {op}<axis = {axis}, select_last_index = {last}>(x)", 13, x), {"x": x})
+
+
+@pytest.mark.parametrize("op", ["ReduceSum", "ReduceProd", "ReduceL1", "ReduceSumSquare"])
+@pytest.mark.parametrize("dtype", [i32, i64])
+def test_an_integer_total_that_does_not_fit_saturates(op, dtype):
+    big = 2 ** (np.iinfo(dtype).bits - 2)
+    x = dtype([[big, big, big], [-big, -big, -big], [big, big, -big], [big, big, 0], [3, -4, 5], [big, 2, 1]])
+    x[-1, 1:] *= dtype is i32  # beyond 2**53 ONNX Runtime rounds
+    assert_agrees(model_of(f"y = {op}(x, a)", 18, x, a=i64([1])), {"x": x})
+
+
+def test_an_integer_total_that_fits_is_exact():
+    x = i64([2**62 + 1, 2**62, -(2**62), 2])
+    assert result(model_of("y = ReduceSum(x)", 13, x), x).tolist() == [2**62 + 3]
+
+
+def test_a_product_of_sizes_stays_symbolic():
+    steps = "s = Shape(x)  n = ReduceProd(s)  y = Reshape(x, n)"
+    assert isinstance(ge.from_onnx(model_of(steps, 13, normal(2, 3))), ge.Graph)
 
 
 # ONNX Runtime has no kernels for these types.

@@ -8,7 +8,7 @@ import numpy as np
 from geruntime.core.dtypes import BOOL, FLOAT8_E4M3FN, FLOAT8_E5M2, FLOAT8_E8M0, FLOAT64, INT64, DType
 from geruntime.graph import composites
 from geruntime.graph.ir import Node
-from geruntime.graph.reference_ops import cast
+from geruntime.graph.reference_ops import cast, largest_finite
 from geruntime.graph.table import Constant, function
 from geruntime.onnx.rules import OnnxBuilder, Static, lowers
 from geruntime.onnx.tensors import dtype_of
@@ -105,9 +105,13 @@ def _where(b: OnnxBuilder, condition: Node, yes: Node, no: Node) -> Node:
 
 @lowers("Clip")
 def _clip(b: OnnxBuilder, x: Node, min: Node | float | None = None, max: Node | float | None = None) -> Node:
-    for op, bound in (("maximum", min), ("minimum", max)):
+    for op, bound, sign in (("maximum", min, -1), ("minimum", max, 1)):
         if bound is not None:
             x = b.apply(op, x, b.reshape(bound, ()) if isinstance(bound, Node) else bound)
+        elif x.dtype.kind == "f":
+            # The bound is the largest finite value. Only an infinity is held to it, since float16 travels as float32.
+            largest = b.scalar(sign * largest_finite(x.dtype), x.dtype)
+            x = b.where(b.apply("equal", x, sign * math.inf), largest, x)
     return x
 
 
@@ -122,7 +126,8 @@ def _dropout(
 ) -> tuple[Node, Node]:
     if any(b.ints(training_mode)) and (ratio is None or any(b.floats(ratio))):
         b.refuse("dropping elements at random")
-    return x, composites.full(b, x.shape, 1, BOOL if b.opset >= 10 else x.dtype)
+    # Before opset 12 the specification is silent on the mask, and ONNX Runtime gives zeros.
+    return x, composites.full(b, x.shape, b.opset >= 12, BOOL if b.opset >= 10 else x.dtype)
 
 
 # Casts

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from geruntime.core.dtypes import INT64
+from geruntime.core.dtypes import FLOAT64, INT64
 from geruntime.graph import composites, dims, windows
 from geruntime.graph.ir import Node
 from geruntime.graph.table import Cast, Max, Min, Prod, Reduce, Sum
@@ -14,10 +14,10 @@ Reduction = Callable[[OnnxBuilder, Node, Sequence[int]], Node]
 
 
 def _mean(b: OnnxBuilder, x: Node, axes: Sequence[int]) -> Node:
-    if x.dtype.kind == "f":
-        return composites.mean(b, x, axes)
-    # A mean fits its dtype where the sum may not.
     count = dims.product(x.shape[axis] for axis in axes)
+    if x.dtype.kind == "f":  # ONNX Runtime's mean of nothing is 0.
+        return b.apply("divide", b.reduce(Sum, x, axes), dims.maximum(count, 1))
+    # A mean fits its dtype where the sum may not.
     if x.dtype.itemsize < 8:
         return divide(b, b.reduce(Sum, b.cast(x, INT64), axes), b.scalar(count, INT64))
     whole, rest = (b.reduce(Sum, b.apply(op, x, count), axes) for op in ("floor_divide", "remainder"))
@@ -40,17 +40,32 @@ def _log_sum_exp(b: OnnxBuilder, x: Node, axes: Sequence[int]) -> Node:
     return b.apply("add", b.apply("log", total), shift)
 
 
+def _saturating(reduction: Reduction) -> Reduction:
+    """Make an integer total that does not fit its dtype the nearest that does, as in ONNX Runtime."""
+
+    def saturating(b: OnnxBuilder, x: Node, axes: Sequence[int]) -> Node:
+        is_sizes = x in b.folder.known and b.folder.known[x].dtype == object
+        if x.dtype.kind == "f" or is_sizes:
+            return reduction(b, x, axes)
+        exact, rounded = reduction(b, x, axes), reduction(b, b.cast(x, FLOAT64), axes)
+        error = b.apply("absolute", b.apply("subtract", rounded, b.cast(exact, FLOAT64)))
+        fits = b.apply("less", error, 2.0 ** (8 * x.dtype.itemsize - 1))
+        return b.where(fits, exact, b.cast(rounded, x.dtype))
+
+    return saturating
+
+
 _REDUCTIONS: dict[str, Reduction] = {
-    "ReduceL1": lambda b, x, axes: b.reduce(Sum, b.apply("absolute", x), axes),
+    "ReduceL1": _saturating(lambda b, x, axes: b.reduce(Sum, b.apply("absolute", x), axes)),
     "ReduceL2": lambda b, x, axes: b.apply("sqrt", _sum_of_squares(b, composites.as_floats(b, x), axes)),
     "ReduceLogSum": lambda b, x, axes: b.apply("log", b.reduce(Sum, composites.as_floats(b, x), axes)),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": lambda b, x, axes: b.reduce(Max, x, axes),
     "ReduceMean": _mean,
     "ReduceMin": lambda b, x, axes: b.reduce(Min, x, axes),
-    "ReduceProd": lambda b, x, axes: b.reduce(Prod, x, axes),
-    "ReduceSum": lambda b, x, axes: b.reduce(Sum, x, axes),
-    "ReduceSumSquare": _sum_of_squares,
+    "ReduceProd": _saturating(lambda b, x, axes: b.reduce(Prod, x, axes)),
+    "ReduceSum": _saturating(lambda b, x, axes: b.reduce(Sum, x, axes)),
+    "ReduceSumSquare": _saturating(_sum_of_squares),
 }
 
 
@@ -71,7 +86,12 @@ def _reduce(
 def _arg_extreme(
     op: type[Reduce], b: OnnxBuilder, x: Node, *, axis: int, keepdims: int, select_last_index: int = 0
 ) -> Node:
-    result = composites.arg_extreme(b, op, x, axis, last=bool(select_last_index))
+    axis = b.axis(axis, x.rank)
+    result = composites.arg_extreme(b, op, x, axis, last=bool(select_last_index), skips_nan=True)
+    if (
+        x.dtype.kind == "f"
+    ):  # ONNX Runtime starts from the first element, and nothing compares better than a NaN.
+        result = b.where(b.apply("isnan", composites.span(b, x, axis, 0, 1)), b.scalar(0, INT64), result)
     return result if keepdims else composites.drop_axes(b, result, [axis])
 
 

@@ -82,9 +82,8 @@ def _flatten(b: OnnxBuilder, x: Node, *, axis: int) -> Node:
 
 @lowers("Squeeze", static="axes")
 def _squeeze(b: OnnxBuilder, x: Node, axes: Static | None = None) -> Node:
-    if not axes:  # left out, or an empty attribute; an empty input names no axis
-        axes = [axis for axis, size in enumerate(x.shape) if b.fixed(size) == 1]
-    return composites.drop_axes(b, x, b.ints(axes))
+    chosen = b.ints(axes or ()) or [axis for axis, size in enumerate(x.shape) if b.fixed(size) == 1]
+    return composites.drop_axes(b, x, chosen)
 
 
 @lowers("Unsqueeze", static="axes")
