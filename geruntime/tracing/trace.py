@@ -110,7 +110,6 @@ class Trace(Builder):
         """Values are named after the local variables of the function whose code is `watched`."""
         super().__init__()
         self.variables: dict[object, Node] = {}
-        self.checks: list[Check] = []
         # Of the integers whose ops do not show them.
         self.bounds: dict[Node, Bounds] = {}
         self._watched = watched
@@ -162,7 +161,6 @@ class Trace(Builder):
 
     def check(self, check: Check) -> None:
         """Have every run of the graph raise unless `check` holds. An op calls this before it writes anything."""
-        self.checks.append(check)
         super().check_indices(check.value, check.size, check.fault)
 
     def check_indices(self, indices: Node, size: Dim, fault: Fault = Fault.INDEX) -> None:

@@ -100,7 +100,8 @@ STATEMENTS = [
     "$m[$I] = $V", "$m[1:, ::2] += $S", "$v[$I] = $S", "$v[:] = $V", "$m[...] -= $V", "$v[1:] = $V[:-1].copy()",
     "np.add($M, 1, out=$m)", "$m.fill($S)", "$m[$M > 3] = 0", "$m.ravel()[:3] = $S", "$NM = $m\n$LM += 1",
     "$NI = $I\n$NS = $M.ravel()[$LI:$LI + 3].sum()", "small[$I] = $S * 8", "$NV, $NM = $V, $M",
-    "$NV = (2 ** (ids - k + 1))", "$NV = $V[ids + k - 1][:1] + $V",
+    "$NV = (2 ** (ids - k + 1))", "$NS = $S\nfor $NI in ids:\n    $LS = $LS + $V[$LI]",
+    "$NV = $V[ids + k - 1][:1] + $V",
 ]  # fmt: skip
 EFFECTS = [
     "print($S + 0.0)", "print($V + 0.0)", "log.append($V)", "log.append($v)", "box.total = box.total + $V",
@@ -111,6 +112,7 @@ EFFECTS = [
 BLOCKS = [
     "if $C:\n$B", "if $C:\n$B\nelse:\n$B", "for _ in range(steps):\n$B", "for $NV in $m:\n$B",
     "try:\n$B\nexcept (IndexError, OverflowError) as error:\n    print(type(error).__name__)\n$B",
+    "for $NI in range(k + 3):\n$B", "for $NI in range(4):\n$B\n    if $V[$LI] > 4:\n        break\n$B",
     "try:\n$B\nfinally:\n$B", "with contextlib.suppress(IndexError, ValueError):\n$B",
     "with np.errstate(all='raise'):\n    $NS = (0 * $V / $V).sum()",
 ]  # fmt: skip
