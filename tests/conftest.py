@@ -8,7 +8,7 @@ from geruntime.compiler import in_place, lowering
 from geruntime.compiler.options import Options
 from geruntime.core.pool import num_threads
 from geruntime.devices import BACK_ENDS
-from geruntime.graph.verifier import UnsoundGraphError, verify, verify_interface
+from geruntime.graph.verifier import UnsoundGraphError, verify, verify_interface, verify_nodes
 from tests.lazy_device import LAZY
 
 pytest_plugins = ["tests.strictness"]
@@ -33,7 +33,7 @@ def every_pass_is_verified():
 
     def check(graph, name, *, is_new=True):
         try:
-            verify(graph) if is_new else verify_interface(graph, set())
+            verify(graph) if is_new else verify_interface(graph)
         except UnsoundGraphError as error:  # which a test of bad input would take for a refusal
             pytest.fail(f"the graph is unsound after {name}: {error}")
 
@@ -46,7 +46,9 @@ def every_pass_is_verified():
 
     def plan_writes(graph, **options):
         writes = in_place.plan_writes(graph, **options)
-        if writes.graph is not graph:
+        if "0" in graph.outputs:  # a body
+            verify_nodes(writes.graph)
+        elif writes.graph is not graph:
             check(writes.graph, "planning writes")
         return writes
 

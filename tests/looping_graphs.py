@@ -1,12 +1,20 @@
 """Graphs with loops and branches, written with the builder."""
 
 import random
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from geruntime.core.dtypes import BOOL, INT64
+import geruntime as ge
+from geruntime.core.dtypes import BOOL, FLOAT64, INT64, as_dtype
 from geruntime.graph import dims, table
 from geruntime.graph.builder import Builder
+from geruntime.graph.ir import Origin
+from geruntime.graph.reference import run_reference
+from tests.arena_checker import check_arena
+
+N = dims.symbol("n")
 
 
 def repeat(b, trips, initial, step):
@@ -37,10 +45,55 @@ def element(b, x, index):
     return b.reshape(b.dynamic_slice(x, [index], (1,), (1,)), ())
 
 
+def ragged_sums():
+    """Return the graph of the three sums x[ends[i] : ends[i + 1]].sum()."""
+    b = Builder()
+    x, ends = b.input("x", FLOAT64, (N,)), b.input("ends", INT64, (4,))
+
+    def step(i, sums):
+        low, high = element(b, ends, i), element(b, ends, b.apply("add", i, b.scalar(1, INT64)))
+        part = b.dynamic_slice(x, [low], (1,), (b.bind_size(b.apply("subtract", high, low), N),))
+        return [b.dynamic_update_slice(sums, b.reduce(table.Sum, part, [0]), [i], (1,))]
+
+    return b.finish({"sums": repeat(b, 3, [b.constant(np.zeros(3))], step)[0]})
+
+
+def looped(step, *arrays):
+    """Return the graph that repeats `step(b, i, *values)` on inputs like `arrays`, and feeds that lack the trips."""
+    b = Builder()
+    b.origin = Origin("for", line=1)
+    feeds = {f"x{number}": array for number, array in enumerate(arrays)}
+    inputs = [b.input(name, as_dtype(x.dtype), x.shape) for name, x in feeds.items()]
+    results = repeat(b, b.input("trips", INT64, ()), inputs, partial(step, b))
+    return b.finish({f"y{number}": result for number, result in enumerate(results)}), feeds
+
+
+def every_control_op():
+    """Return the graph of `positive_sums`, which version_2_loops.ge holds."""
+    b = Builder()
+    x, ends = b.input("x", FLOAT64, (N,)), b.input("ends", INT64, (dims.symbol("m"),))
+
+    def step(i, low, *stack):
+        high = element(b, ends, i)
+        part = b.dynamic_slice(x, [low], (1,), (b.bind_size(b.apply("subtract", high, low), N),))
+        total = b.apply("multiply", b.reduce(table.Sum, part, [0]), b.constant(np.array([1.0, 2.0])))
+        is_positive = b.apply("less", b.scalar(0, FLOAT64), element(b, total, b.scalar(0, INT64)))
+        return [high, *choose(b, is_positive, lambda: b.push(*stack, total), lambda: stack)]
+
+    initial = [b.scalar(0, INT64), *b.stack(FLOAT64, (2,), ends.shape[0])]
+    _, items, count = repeat(b, b.scalar(ends.shape[0], INT64), initial, step)
+    return b.finish({"items": items, "count": count})
+
+
+def positive_sums(x, ends):
+    totals = [part.sum() for part in np.split(x, ends)[:-1]]
+    return [[total, 2 * total] for total in totals if total > 0]
+
+
 def random_graph(seed, side=5):
     """Return a graph of nested loops and branches over integer matrices, which writes into its input `a`."""
     rng, b = random.Random(seed), Builder()
-    n = dims.symbol("n") if rng.random() < 0.5 else side
+    n = N if rng.random() < 0.5 else side
     matrices = [b.input(name, INT64, (n, n)) for name in "abc"]
     values = _Scope(b, rng, matrices, [b.input("k", INT64, ())]).filled(depth=0)
     b.updates[matrices[0]] = values.matrix()
@@ -50,6 +103,20 @@ def random_graph(seed, side=5):
 def random_feeds(seed, side=5):
     rng = np.random.default_rng(seed)
     return {name: rng.integers(-9, 9, (side, side)) for name in "abc"} | {"k": rng.integers(5)}
+
+
+def check_random_graph(seed, side, **options):
+    """Compare a random graph with the reference engine, and return its plan."""
+    graph = random_graph(seed, side)
+    model, pure = ge.compile(graph, **options), replace(graph, updates={})
+    pure = replace(pure, outputs={**graph.outputs, "a": graph.updates[graph.inputs["a"]]})
+    for feeds in (random_feeds(number, side) for number in range(3)):
+        wanted = run_reference(pure, feeds)
+        np.testing.assert_equal(model.run(feeds) | {"a": feeds["a"]}, wanted)
+    plan = model.plan(feeds)
+    assert not plan.reference_nodes
+    check_arena(plan)
+    return plan
 
 
 class _Scope:

@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from geruntime.compiler.precision import Precision
+from geruntime.compiler.precision import Precision, with_narrow_bodies
 from geruntime.core.errors import GeIndexError
 from geruntime.graph import table
+from geruntime.graph.control import Result
 from geruntime.graph.feeds import bind_sizes, coerce_feeds
-from geruntime.graph.ir import Graph, Node
+from geruntime.graph.ir import Graph, Holder, Node
 from geruntime.graph.layers import Layer, find_layers, view_chain
-from geruntime.graph.reference import evaluate
+from geruntime.graph.reference import evaluate, evaluate_all
 from geruntime.graph.reference_ops import Array
 
 Values = dict[Node, Array]
@@ -74,6 +75,8 @@ class Emulator:
         self, layer: Layer, run: "_Run", *, is_narrow: bool, losses: Losses | None = None
     ) -> list[Array]:
         values = {x: run.values[x] for x in layer.operands}
+        if layer.is_control:
+            return self._run_holder(layer, values, run, is_narrow=is_narrow)
 
         def round_all(nodes: list[Node]) -> None:
             for node in nodes if is_narrow else ():
@@ -87,6 +90,14 @@ class Emulator:
             values[node] = evaluate(node, [values[x] for x in node.inputs], run.sizes)
         round_all(self._precision.results(layer))
         return [values[node] for node in layer.results]
+
+    def _run_holder(self, layer: Layer, values: Values, run: "_Run", *, is_narrow: bool) -> list[Array]:
+        """Run a loop or a branch with all of its layers narrow, or none."""
+        holder = layer.nodes[0]
+        assert isinstance(holder.op, Holder)
+        op = with_narrow_bodies(holder.op, self._precision) if is_narrow else holder.op
+        results = evaluate_all(replace(holder, op=op), [values[x] for x in holder.inputs], run.sizes)
+        return [results[x.op.index] if isinstance(x.op, Result) else np.empty(0) for x in layer.results]
 
     def _rounded(self, node: Node, value: Array) -> Array:
         if not isinstance(view_chain(node)[-1].op, table.Constant):

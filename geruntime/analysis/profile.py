@@ -4,17 +4,30 @@ import json
 import math
 import os
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from geruntime.core.atomic_write import replacing
 from geruntime.core.descriptors import RtTensor
 from geruntime.core.hooks import Displayable
+from geruntime.graph.ir import Node
 from geruntime.graph.op import Kind
 from geruntime.runtime.plan import Plan
-from geruntime.tasks.definitions import InstructionTask, KernelTask, Point, SubgraphTask, Task, TraceTask
+from geruntime.tasks.definitions import (
+    InstructionTask,
+    JumpTask,
+    KernelTask,
+    NestTask,
+    Point,
+    SubgraphTask,
+    SwapTask,
+    Task,
+    TraceTask,
+)
 
 # After one run to warm the caches, runs go on until either limit. The one of median length is reported.
 MAX_RUNS = 25
@@ -31,6 +44,8 @@ class TaskTime:
     # What it must read and write at the least, and its arithmetic with a multiply-add as 2 and any other op as 1.
     bytes: int
     flops: int
+    # How often it ran, which the other figures are the totals of. For a nest, its trips.
+    runs: int = 1
 
     @property
     def name(self) -> str:
@@ -48,14 +63,28 @@ class TaskTime:
         return self.flops / self.seconds / 1e9 if self.seconds else 0.0
 
 
+@dataclass(frozen=True, slots=True)
+class LoopTime:
+    """All the trips of one loop in a profiled run, with the loops inside it."""
+
+    node: Node
+    seconds: float
+    trips: int
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile(Displayable):
-    """The times of one run. A subgraph is listed as its kernels, which share its time in proportion."""
+    """The times of one run. A subgraph is listed as its kernels, which share its time in proportion.
+
+    A task in a loop is listed once, as if all its runs had come in a row.
+    """
 
     plan: Plan
     tasks: list[TaskTime]
     # When the run passed "fp", "bp" and "end".
     points: dict[str, float]
+    # Each after those inside it. The loops within a nest have no times of their own.
+    loops: list[LoopTime]
 
     @property
     def seconds(self) -> float:
@@ -100,25 +129,45 @@ def profile(plan: Plan, tensors: list[RtTensor]) -> Profile:
     while len(runs) < MAX_RUNS and time.perf_counter() < deadline:
         runs.append(plan.executor.time(tensors))
     runs.sort(key=lambda times: times[-1, 1] - times[0, 0])
-    times = runs[len(runs) // 2]
-    origin = times[0, 0]
-    rows: list[TaskTime] = []
-    points = {}
+    return _read(plan, runs[len(runs) // 2])
+
+
+def _read(plan: Plan, times: NDArray[np.int64]) -> Profile:
+    found = Profile(plan, [], {}, [])
+    # For each stream, when its last task ended.
+    clocks: defaultdict[int, float] = defaultdict(float)
+    ends: list[float] = []
     position = 0
     for task in plan.tasks:
-        start, end = (float(reading - origin) / 1e9 for reading in times[position, :2])
+        first, last, count = times[position].tolist()
+        start, seconds = max((first - int(times[0, 0])) / 1e9, clocks[task.stream]), (last - first) / 1e9
+        clocks[task.stream] = start + seconds
+        ends.append(start + seconds)
         position += 1
-        if isinstance(task, TraceTask):
-            points[Point(task.point).name.lower()] = start
-        elif isinstance(task, InstructionTask):
-            rows.append(TaskTime(task, start, end - start, *_traffic(plan, task)))
-        elif isinstance(task, SubgraphTask):
-            busy = times[position : position + len(task.members), 1]
-            position += len(task.members)
-            shares = (end - start) * busy / max(busy.sum(), 1)
-            for member, offset, share in zip(task.members, np.cumsum(shares) - shares, shares, strict=True):
-                rows.append(TaskTime(member, start + float(offset), float(share), *_traffic(plan, member)))
-    return Profile(plan, rows, points)
+        match task:
+            case TraceTask():
+                found.points[Point(task.point).name.lower()] = start
+            case JumpTask() if task.instruction.is_back_edge:
+                found.loops.append(LoopTime(task.instruction.node, ends[-1] - ends[task.target], count))
+            case NestTask():
+                found.loops.append(LoopTime(task.instruction.node, seconds, count))
+                found.tasks.append(TaskTime(task, start, seconds, *_traffic(plan, task), count))
+            case InstructionTask() if not isinstance(task, JumpTask | SwapTask):
+                found.tasks.append(_task_time(plan, task, start, seconds, count))
+            case SubgraphTask():
+                busy = times[position : position + len(task.members), 1]
+                position += len(task.members)
+                for member, share in zip(
+                    task.members, (seconds * busy / max(busy.sum(), 1)).tolist(), strict=True
+                ):
+                    found.tasks.append(_task_time(plan, member, start, share, count))
+                    start += share
+    return found
+
+
+def _task_time(plan: Plan, task: InstructionTask, start: float, seconds: float, runs: int) -> TaskTime:
+    nbytes, flops = _traffic(plan, task)
+    return TaskTime(task, start, seconds, runs * nbytes, runs * flops, runs)
 
 
 def _traffic(plan: Plan, task: InstructionTask) -> tuple[int, int]:

@@ -6,8 +6,8 @@ Every value keeps its dtype: a rounding is a cast to the narrow type and a cast 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Set
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from geruntime.core.errors import GeTypeError, GeValueError
 from geruntime.core.tensor import as_tensor
 from geruntime.graph import composites, table
 from geruntime.graph.builder import Builder
-from geruntime.graph.ir import Graph, Node
+from geruntime.graph.ir import Graph, Holder, Node
 from geruntime.graph.layers import Layer, find_layers, select_nodes, view_chain
 from geruntime.graph.op import Kind
 from geruntime.graph.reference_ops import Array, is_narrow
@@ -60,6 +60,8 @@ class Precision(ABC):
 
     def applies_to(self, layer: Layer) -> bool:
         """Tell whether a layer rounds anything, so that keeping it makes a difference."""
+        if layer.is_control:
+            return any(self.applies_to(own) for body in layer.nodes[0].bodies for own in find_layers(body))
         return bool(self.operands(layer) or self.results(layer))
 
 
@@ -166,15 +168,21 @@ def as_precision(given: Any) -> Precision | None:
 
 def narrowed(graph: Graph, precision: Precision, keep: Iterable[str]) -> Graph:
     """Return `graph` with each layer rounding to `precision`, except those that `keep` selects."""
-    layers = find_layers(graph)
-    return rewrite(graph, _Narrowing(precision, layers, select_nodes(graph, layers, keep)).rule)
+    return _Narrowing(graph, precision, select_nodes(graph, keep) if keep else set()).result()
+
+
+def with_narrow_bodies(holder: Holder, precision: Precision, kept: Set[Node] = frozenset()) -> Holder:
+    """Return a loop or a branch whose layers round. It rounds nothing itself."""
+    bodies = (_Narrowing(body, precision, kept).result() for body in holder.bodies)
+    return holder.with_bodies([replace(body, requirements=()) for body in bodies])
 
 
 class _Narrowing:
     """Adds the roundings. Within a layer values are as it computed them, and others see its results rounded."""
 
-    def __init__(self, precision: Precision, layers: list[Layer], kept: set[Node]) -> None:
-        self._precision = precision
+    def __init__(self, graph: Graph, precision: Precision, kept: Set[Node]) -> None:
+        self._graph, self._precision, self._kept = graph, precision, kept
+        layers = (layer for layer in find_layers(graph) if not layer.is_control)
         self._layers = {node: layer for layer in layers for node in layer.nodes if node not in kept}
         # What a narrow layer sees of each old node.
         self._rounded = {node: node for node in kept if node.op.kind is Kind.LOAD}
@@ -183,8 +191,13 @@ class _Narrowing:
         self._operands: list[Node] = []
         self._results: list[Node] = []
 
-    def rule(self, b: Rewriter, node: Node) -> Node | None:
+    def result(self) -> Graph:
+        return rewrite(self._graph, self._rule)
+
+    def _rule(self, b: Rewriter, node: Node) -> Node | None:
         old = b.original
+        if isinstance(node.op, Holder) and old not in self._kept:
+            return b.add(with_narrow_bodies(node.op, self._precision, self._kept), *node.inputs)
         if (layer := self._layers.get(old)) is None:
             return None
         if old is layer.nodes[0]:

@@ -40,7 +40,7 @@ def _require_body(check: Checks, body: Graph, operands: Sequence[Value], results
     _require_types(check, "a body's inputs", [*body.inputs.values()], _types(operands))
     _require_types(check, "a body's outputs", body.results, results)
     inner = {node.op.label for node in body.nodes if isinstance(node.op, BindSize)}
-    if any(inner & dims.symbols_in(size) for _, shape in results for size in shape):
+    if inner & dims.symbols_among(shape for _, shape in results):
         check.fail("a size that is bound in a body cannot leave it")
 
 

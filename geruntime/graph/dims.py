@@ -199,6 +199,12 @@ def symbols_in(dim: Dim) -> frozenset[str]:
     return frozenset[str]().union(*(atom.labels for atom in _factors([dim])))
 
 
+def symbols_among(items: Iterable[Dim | Shape]) -> frozenset[str]:
+    """Return the labels that any of these dimensions and shapes depends on."""
+    sizes = {size for item in items for size in (item if isinstance(item, tuple) else [item])}
+    return frozenset[str]().union(*map(symbols_in, sizes))
+
+
 def atoms_in(dim: Dim, known: Container[Atom] = ()) -> list[Atom]:
     """Return the atoms at every depth of `dim`, each after those in it. Those `known` are not opened or given."""
     found: dict[Atom, None] = {}

@@ -13,7 +13,7 @@ from geruntime.core.dtypes import DType
 from geruntime.core.errors import GeError, GeValueError, did_you_mean
 from geruntime.core.forks import cached_property
 from geruntime.core.hooks import Displayable
-from geruntime.graph.dims import Dim, Shape, format_shape, symbols_in
+from geruntime.graph.dims import Dim, Shape, format_shape, symbols_among
 from geruntime.graph.op import Op, Type
 from geruntime.graph.table import Constant
 
@@ -150,12 +150,20 @@ class Graph(Displayable):
     def dynamic_shapes(self) -> dict[Shape, Origin]:
         """Each shape that depends on the inputs' sizes, and where it first arises."""
         shapes = {node.shape: node.origin for node in reversed([*self.walk()])}
-        given = _symbols(size for node in self.inputs.values() for size in node.shape)
-        return {shape: shapes[shape] for shape in shapes if (own := _symbols(shape)) and own <= given}
+        given = symbols_among(node.shape for node in self.inputs.values())
+        return {shape: shapes[shape] for shape in shapes if (own := symbols_among(shape)) and own <= given}
+
+    @property
+    def names(self) -> dict[str, Node]:
+        """The node that each name stands for, at any depth. Outer names hide inner ones."""
+        inner = {name: x for node in self.nodes for body in node.bodies for name, x in _inner_names(body)}
+        return (
+            inner | {node.name: node for node in self.nodes} | {**self.aliases, **self.inputs, **self.outputs}
+        )
 
     def find(self, name: str) -> Node:
         """Return the value called `name`, or the one that the source node of that name gave."""
-        known = {node.name: node for node in self.nodes} | {**self.aliases, **self.inputs, **self.outputs}
+        known = self.names
         if name not in known:
             hint = did_you_mean(str(name), known)
             raise GeValueError(f"the graph has no value or node named {name!r}{hint}")
@@ -163,7 +171,14 @@ class Graph(Displayable):
 
     def computing(self, names: Iterable[str]) -> Graph:
         """Return the graph that gives the named values as its outputs, and assigns no variable."""
-        return replace(self, outputs={name: self.find(name) for name in names}, updates={}, onnx=b"")
+        outputs = {name: self.find(name) for name in names}
+        for name, node in outputs.items():
+            if node.bodies or node not in self.nodes:
+                where = "is" if node.bodies else "is inside"
+                raise GeValueError(
+                    f"{name!r} {where} a loop or a branch, and has no one value; take a result of that"
+                )
+        return replace(self, outputs=outputs, updates={}, onnx=b"")
 
     def __reduce__(self) -> tuple[type[Graph], tuple[Any, ...]]:
         return Graph, tuple(getattr(self, part.name) for part in fields(self))  # and nothing that is cached
@@ -179,8 +194,12 @@ class Graph(Displayable):
         return "\n".join([*lines, "return " + ", ".join(node.name for node in self.outputs.values())])
 
 
-def _symbols(sizes: Iterable[Dim]) -> frozenset[str]:
-    return frozenset[str]().union(*map(symbols_in, sizes))
+def _inner_names(body: Graph) -> Iterator[tuple[str, Node]]:
+    for node in body.nodes:
+        for inner in node.bodies:
+            yield from _inner_names(inner)
+        yield node.name, node
+    yield from body.aliases.items()
 
 
 class GraphFamily(ABC):

@@ -1,12 +1,13 @@
 """A graph as its author sees it: a layer for each ONNX node or NumPy call, whatever primitives that became."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import groupby
 
 from geruntime.core.errors import GeValueError, did_you_mean
+from geruntime.graph.control import Result
 from geruntime.graph.ir import Graph, Node, Origin
 from geruntime.graph.op import Kind
 from geruntime.graph.table import Reshape, Size
@@ -27,6 +28,11 @@ class Layer:
     def origin(self) -> Origin:
         """The ONNX node or NumPy call."""
         return self.nodes[0].origin
+
+    @property
+    def is_control(self) -> bool:
+        """Whether it is a loop or a branch with its results, or binds a size."""
+        return self.nodes[0].op.kind is Kind.CONTROL
 
     @property
     def is_view(self) -> bool:
@@ -56,14 +62,20 @@ def find_layers(graph: Graph) -> list[Layer]:
 
 def _runs(graph: Graph) -> Iterator[tuple[Node, ...]]:
     computed = (node for node in graph.nodes if node.op.kind is not Kind.LOAD)
-    # By identity, since two calls on one line have equal origins.
-    for _, group in groupby(computed, lambda x: id(x.origin if x.origin.op_type else x)):
+    for _, group in groupby(computed, _layer_key):
         run, sizes = list(group), []
         while run and isinstance(
             run[-1].op, Size
         ):  # reading x.shape is no call, and trails the one before it
             sizes.append(run.pop())
         yield from (tuple(nodes) for nodes in (run, sizes[::-1]) if nodes)
+
+
+def _layer_key(node: Node) -> int:
+    """Return an identity, since two calls on one line have equal origins. A loop or a branch is a layer."""
+    if node.op.kind is Kind.CONTROL:
+        return id(node.inputs[0] if isinstance(node.op, Result) else node)
+    return id(node.origin if node.origin.op_type else node)
 
 
 def dense_source(node: Node) -> Node:
@@ -81,14 +93,15 @@ def view_chain(node: Node) -> list[Node]:
     return chain
 
 
-def select_nodes(graph: Graph, layers: Sequence[Layer], patterns: Iterable[str]) -> set[Node]:
-    """Return the nodes that `keep=` means: whole layers, and any inputs or constants that it names.
+def select_nodes(graph: Graph, patterns: Iterable[str]) -> set[Node]:
+    """Return the nodes that `keep=` means, at any depth: whole layers, and any inputs or constants that it names.
 
     A pattern is the name of a layer or a value if there is one, else an op type, a scope or a glob.
     """
+    bodies = (body for node in graph.walk() for body in node.bodies)
+    layers = [layer for own in (*bodies, graph) for layer in find_layers(own)]
     layer_of = {node: layer for layer in layers for node in layer.nodes}
-    named = {node.name: node for node in graph.nodes} | {**graph.aliases, **graph.inputs, **graph.outputs}
-    named |= {layer.name: layer.nodes[-1] for layer in layers}
+    named = graph.names | {layer.name: layer.nodes[-1] for layer in layers}
     selected: set[Node] = set()
     for pattern in patterns:
         if pattern in named:

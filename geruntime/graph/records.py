@@ -15,7 +15,9 @@ from typing import Any, TypeAlias, TypeVar, get_type_hints
 from geruntime.core.dtypes import DType, as_dtype
 from geruntime.core.errors import UnsupportedError
 from geruntime.graph import convolution, dims, table  # noqa: F401  # which enters its op in the table
+from geruntime.graph.bodies import Body, body_graph
 from geruntime.graph.builder import Builder
+from geruntime.graph.control import BindSize
 from geruntime.graph.dims import NO_SIZES, Atom, Dim, Shape
 from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Graph, Node, Origin
@@ -32,22 +34,36 @@ def write_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
     """Return the record of a graph, and the constants and the variables' present values that it names."""
     numbers = {node: number for number, node in enumerate(graph.nodes)}
     # By identity, which is what tells one layer from the next.
-    used = [node.origin for node in graph.nodes] + [fact.origin for fact in graph.requirements]
+    used = [node.origin for node in graph.walk()] + [fact.origin for fact in graph.requirements]
     origins = {id(origin): origin for origin in used}
     origin_numbers = {key: number for number, key in enumerate(origins)}
     arrays: dict[str, Array] = {}
     formulas = _Formulas()
 
-    def node_record(node: Node) -> Record:
+    def node_record(node: Node, numbers: Mapping[Node, int], scope: str = "") -> Record:
+        if node.op.is_internal:
+            raise UnsupportedError(f"{node.origin}: a model file cannot hold the op {node.op.name!r}")
         record: Record = {"op": node.op.name, "name": node.name, "origin": origin_numbers[id(node.origin)]}
         record["inputs"] = [numbers[source] for source in node.inputs]
+        place = f"{scope}{numbers[node]}"
         if isinstance(node.op, table.Constant | table.Variable):
-            record["tensor"] = key = f"{numbers[node]}.{node.name}"
+            record["tensor"] = key = f"{place}.{node.name}"
             arrays[key] = node.op.reference(NO_SIZES)
             return record
         if isinstance(node.op, table.Function) and node.op.expression is not None:
             record |= {"registered": True, "sha256": node.op.digest}
-        return record | {key: formulas.write(value) for key, value in node.op.attributes.items()}
+        return record | {
+            key: body_record(value, f"{place}/{key}/") if isinstance(value, Graph) else formulas.write(value)
+            for key, value in node.op.attributes.items()
+        }
+
+    def body_record(body: Graph, scope: str) -> Record:
+        own = {node: number for number, node in enumerate(body.nodes)}
+        return {
+            "nodes": [node_record(node, own, scope) for node in body.nodes],
+            "inputs": [own[node] for node in body.inputs.values()],
+            "outputs": [own[node] for node in body.results],
+        }
 
     def named(nodes: Mapping[str, Node]) -> list[list[str | int]]:
         return [[name, numbers[node]] for name, node in nodes.items()]
@@ -55,7 +71,7 @@ def write_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
     record = {
         "formulas": formulas.records,
         "origins": [_write_origin(origin) for origin in origins.values()],
-        "nodes": [node_record(node) for node in graph.nodes],
+        "nodes": [node_record(node, numbers) for node in graph.nodes],
         "inputs": named(graph.inputs),
         "outputs": named(graph.outputs),
         "aliases": named(graph.aliases),
@@ -163,7 +179,6 @@ class _Reader(Builder):
         super().__init__()
         self._record, self._arrays, self._new_variable = record, arrays, new_variable
         self._origins = [_read_origin(origin) for origin in checked(record["origins"], list)]
-        self._labels: set[str] = set()
         self._formulas: list[Dim] = []
         # The shape of each pool's result, by origin.
         self._pooled = {
@@ -180,23 +195,55 @@ class _Reader(Builder):
         # First, so that a wrong shape gets the message that it got before the model was saved.
         for fact in checked(self._record["requirements"], list):
             self._requirement(fact)
-        for record in checked(self._record["nodes"], list):
-            self.origin = _at(self._origins, record["origin"])
-            inputs = [_at(self.nodes, number) for number in checked(record["inputs"], list)]
-            node = self._node(record, inputs)
-            node.op.check_bounds(self, *inputs)
-            node.name = checked(record["name"], str)
+        nodes = self._read_nodes(self._record)
         for target, value in checked(self._record["updates"], list):
-            self.updates[_at(self.nodes, target)] = _at(self.nodes, value)
-        inputs_by_name, outputs, aliases = map(self._named, ("inputs", "outputs", "aliases"))
-        graph = Graph(
-            tuple(self.nodes), inputs_by_name, outputs, self.updates, tuple(self.requirements), aliases
+            self.updates[_at(nodes, target)] = _at(nodes, value)
+        inputs, outputs, aliases = (
+            {checked(name, str): _at(nodes, at) for name, at in checked(self._record[key], list)}
+            for key in ("inputs", "outputs", "aliases")
         )
-        verify_interface(graph, self._labels)
+        graph = Graph(tuple(self.nodes), inputs, outputs, self.updates, tuple(self.requirements), aliases)
+        verify_interface(graph)
         return graph
 
-    def _named(self, key: str) -> dict[str, Node]:
-        return {checked(name, str): _at(self.nodes, at) for name, at in checked(self._record[key], list)}
+    def _read_nodes(self, graph: Record) -> list[Node]:
+        """Add the nodes of a graph or a body, and return them. The checks that they need are added among them."""
+        nodes: list[Node] = []
+        limited: set[Shape] = set()
+        for record in checked(graph["nodes"], list):
+            self.origin = _at(self._origins, record["origin"])
+            inputs = [_at(nodes, number) for number in checked(record["inputs"], list)]
+            node = self._node(record, inputs)
+            node.name, position = checked(record["name"], str), len(self.nodes) - 1
+            node.op.check_bounds(self, *inputs)
+            if node.shape not in limited and self.is_bound(node.shape):
+                limited.add(node.shape)
+                self._limit(node.shape)
+            if self.nodes[position] is node:
+                self.nodes.append(self.nodes.pop(position))  # behind its checks
+            if isinstance(node.op, BindSize):
+                self.bound_labels.add(node.op.label)
+            nodes.append(node)
+        return nodes
+
+    def _limit(self, shape: Shape) -> None:
+        """Check as it runs what a plan checks of other shapes."""
+        room: Dim = MAX_ELEMENTS
+        for size in shape:
+            self.require_at_most(0, size, "no array can have the shape {}", shape)
+            self.require_at_most(size, room, "no array can have the shape {}", shape)
+            room //= dims.maximum(size, 1)
+
+    def _body(self, record: Any) -> Graph:
+        origin, body, around = self.origin, Body([], self.requirements), Body(self.nodes, self.requirements)
+        self._switch_to(body)
+        nodes = self._read_nodes(checked(record, dict))
+        self._switch_to(around)
+        self.origin = origin
+        inputs, outputs = (
+            [_at(nodes, at) for at in checked(record[key], list)] for key in ("inputs", "outputs")
+        )
+        return body_graph(body.nodes, inputs, outputs)
 
     def _requirement(self, record: Record) -> None:
         self.origin, message = _at(self._origins, record["origin"]), checked(record["complaint"], str)
@@ -214,7 +261,6 @@ class _Reader(Builder):
             case None:
                 return checked(record, int)
             case [("symbol", str(label))]:
-                self._labels.add(label)
                 return dims.symbol(label)
             case [("formula", position)]:
                 return _at(self._formulas, position)
@@ -263,6 +309,7 @@ class _Reader(Builder):
             Ints: _integers,
             Dim: self._dim,
             Shape: self._shape,
+            Graph: self._body,
             DType: lambda name: as_dtype(checked(name, str)),
         }
         return readers[kind](record)

@@ -17,15 +17,12 @@ class UnsoundGraphError(GeValueError):
 
 def verify(graph: Graph) -> None:
     """Raise UnsoundGraphError unless each node follows its inputs, and is what its op's rule makes of them."""
-    _verify_nodes(graph)
-    verify_interface(graph, frozenset[str]().union(*map(_symbols, graph.nodes)))
+    verify_nodes(graph)
+    verify_interface(graph)
 
 
-def _symbols(node: Node) -> frozenset[str]:
-    return frozenset[str]().union(*map(dims.symbols_in, (*node.shape, *node.op.symbolic_dims)))
-
-
-def _verify_nodes(graph: Graph) -> None:
+def verify_nodes(graph: Graph) -> None:
+    """Check all but the interface, which a body on its own cannot show to be sound."""
     known: set[Node] = set()
     for node in graph.nodes:
         check = _NodeChecks(node)
@@ -39,17 +36,19 @@ def _verify_nodes(graph: Graph) -> None:
             check.fail(f"its op gives {dtype}{dims.format_shape(shape)}")
         node.op.check_bounds(check, *node.inputs)
         for body in node.bodies:
-            _verify_nodes(body)
+            verify_nodes(body)
         known.add(node)
 
 
-def verify_interface(graph: Graph, symbols: Set[str]) -> None:
-    """Raise UnsoundGraphError unless the inputs and the results fit the nodes, and the inputs give `symbols`."""
+def verify_interface(graph: Graph) -> None:
+    """Raise UnsoundGraphError unless the inputs and the results fit the nodes, and the inputs give the sizes."""
     labels = {
         dims.label_of(size) for x in graph.inputs.values() for size in x.shape if not isinstance(size, int)
     }
     _verify_scope(graph, {label for label in labels if label}, is_body=False)
-    if None in labels or not symbols <= labels:
+    sizes: list[Dim | Shape] = [item for node in graph.nodes for item in (node.shape, *node.op.symbolic_dims)]
+    sizes += [item for fact in graph.requirements for item in (fact.dim, fact.allowed, *fact.details)]
+    if None in labels or not dims.symbols_among(sizes) <= labels:
         raise UnsoundGraphError("a dimension does not follow from the inputs' shapes")
     for target, value in graph.updates.items():
         is_alike = (target.dtype, target.shape) == (value.dtype, value.shape)
@@ -75,8 +74,10 @@ def _verify_scope(graph: Graph, labels: Set[str], *, is_body: bool) -> None:
             if not is_body or node.op.label in labels:
                 raise UnsoundGraphError(f"{node.name} binds a size outside a body, or a second time")
             labels = labels | {node.op.label}
-        if is_body and (isinstance(node.op, table.Variable) or not _symbols(node) <= labels):
-            raise UnsoundGraphError(f"{node.name} is a variable in a body, or has a size that nothing binds")
+        if is_body and isinstance(node.op, table.Variable):
+            raise UnsoundGraphError(f"the variable {node.name} is in a body")
+        if is_body and not dims.symbols_among([node.shape, *node.op.symbolic_dims]) <= labels:
+            raise UnsoundGraphError(f"{node.name} has a size that nothing binds")
         for body in node.bodies:
             _verify_scope(body, labels, is_body=True)
 

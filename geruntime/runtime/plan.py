@@ -9,7 +9,7 @@ from geruntime.compiler.arena import MemoryPlan
 from geruntime.compiler.launches import Launch
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.options import Options
-from geruntime.compiler.program import KernelInstruction, NestInstruction, Program, ReferenceInstruction
+from geruntime.compiler.program import Jump, KernelInstruction, NestInstruction, Program, ReferenceInstruction
 from geruntime.compiler.tiling import Tiling
 from geruntime.core.dtypes import FLOAT32, FLOAT64
 from geruntime.core.forks import cached_property
@@ -20,6 +20,7 @@ from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.op import Kind
 from geruntime.tasks.definitions import Task
+from geruntime.tasks.executor import Executor
 from geruntime.tasks.streams import StreamPlan
 from geruntime.tasks.task_def import ModelTaskDef
 
@@ -114,12 +115,17 @@ class Plan(Displayable):
     def notes(self) -> list[str]:
         """What makes this plan slower than it might be."""
         slow = [
-            f"{node.origin}: {node.op} on {node.dtype} runs on the reference engine"
+            f"{node.origin}: {node.op}{'' if node.bodies else f' on {node.dtype}'} runs on the reference engine"
             for node in self.reference_nodes
+        ]
+        slow += [
+            f"{x.node.origin}: the host reads the condition of this {x.node.op} from the device each time"
+            for x in self.program.instructions
+            if isinstance(x, Jump) and not isinstance(self.executor, Executor)
         ]
         widenings = (
             node
-            for node in self.graph.nodes
+            for node in self.graph.walk()
             if isinstance(node.op, table.Cast) and (node.inputs[0].dtype, node.dtype) == (FLOAT32, FLOAT64)
             if node.origin.op_type not in ("astype", "Cast", "CastLike")
         )
@@ -144,18 +150,20 @@ class Plan(Displayable):
         return dict(self.options.stages(self.source))
 
     def why(self, name: str) -> list[str]:
-        """Return why a value is not fused, is not written in place, or does not reuse its input's memory."""
-        original = self.source.find(name)
-        node = self.graph.aliases.get(original.name) or next(
-            (x for x in self.graph.nodes if x.name == original.name), None
-        )
+        """Return why a value is not fused, is not written in place, or does not reuse its input's memory.
+
+        Of a loop, it says why that is not one function.
+        """
+        node = self.graph.names.get(self.source.find(name).name)
         if node is None:
             return [f"{name} was folded away, or nothing depends on it"]
-        while node.op.kind is Kind.VIEW and node not in self.program.refusals:
+        # By name, since a body is rewritten once more as it is lowered.
+        refusals = {own.name: reason for own, reason in self.program.refusals.items()}
+        while node.op.kind is Kind.VIEW and node.name not in refusals:
             node = node.inputs[0]
         arenas = [self.memory, *self.memory.private.values()]
-        reuse = [x.refusal for arena in arenas for x in arena.allocations.values() if x.buffer.node is node]
-        return [reason for reason in (self.program.refusals.get(node), *reuse) if reason]
+        reuse = [x.refusal for arena in arenas for x in arena.allocations.values() if x.name == node.name]
+        return [reason for reason in (refusals.get(node.name), *reuse) if reason]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the Graph Engine's model task definition as plain data that `json.dumps` takes."""

@@ -2,11 +2,13 @@
 
 import linecache
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Token, is_token_subtype
 
+from geruntime.codegen.source import Nest
+from geruntime.compiler.program import Instruction
 from geruntime.graph.ir import Origin
 from geruntime.graph.op import Kind
 from geruntime.runtime.plan import Kernel, Plan
@@ -60,6 +62,11 @@ def source_html(kernel: Kernel) -> Html:
             picks[number] = node_key(node)
             lines[number - 1].append(tag("em", short_name(node, 24)))
     return _listing(lines, 1, picks)
+
+
+def nest_html(nest: Nest) -> Html:
+    """Return the source of a whole loop."""
+    return _listing(_highlighted(nest.source.text, "c"), 1, {})
 
 
 def python_html(origin: Origin) -> Html | None:
@@ -119,10 +126,10 @@ def tiles_html(kernel: Kernel, plan: Plan) -> Html:
     return join(facts(figures), table(["tile buffer", "kind", "size", "", "holds"], rows, numeric=[2]))
 
 
-def _distinct(plan: Plan) -> list[list[Kernel]]:
+def _distinct(kernels: Iterable[Kernel]) -> list[list[Kernel]]:
     """Return the kernels, with those that share their source together."""
     users: dict[str, list[Kernel]] = {}
-    for kernel in plan.kernels:
+    for kernel in kernels:
         users.setdefault(kernel.generated.symbol, []).append(kernel)
     return list(users.values())
 
@@ -132,9 +139,15 @@ def _summary(users: list[Kernel]) -> str:
     return clip(op_summary(users[0].instruction), 60) + shared
 
 
-def code_html(plan: Plan, *, open_first: bool = False) -> Iterator[Html]:
-    """Yield a section for each distinct kernel."""
-    distinct = _distinct(plan)
+def code_html(
+    plan: Plan, *, among: Container[Instruction] | None = None, open_first: bool = False
+) -> Iterator[Html]:
+    """Yield a section for each nest, and each distinct kernel, of the whole plan or `among` some instructions."""
+    nests = [(x, nest) for x, nest in plan.nests.items() if among is None or x in among]
+    for position, (instruction, nest) in enumerate(nests[:MAX_SOURCES]):
+        name, ops = short_name(instruction.node, 60), clip(op_summary(instruction), 60)
+        yield section(name, ops, nest_html(nest), is_open=open_first and not position)
+    distinct = _distinct(x for x in plan.kernels if among is None or x.instruction in among)
     for position, users in enumerate(distinct[:MAX_SOURCES]):
         kernel = users[0]
         parts = tiles_html(kernel, plan), source_html(kernel)
@@ -144,15 +157,19 @@ def code_html(plan: Plan, *, open_first: bool = False) -> Iterator[Html]:
             parts,
             is_open=open_first and not position,
         )
-    if not distinct:
+    if not distinct and not nests:
         yield note("No kernel was generated.")
     if distinct[MAX_SOURCES:]:
         yield note(f"And {count(len(distinct) - MAX_SOURCES, 'more kernel')}: see plan.kernels[i].source.")
 
 
 def code_text(plan: Plan) -> str:
-    """Return the source of each distinct kernel."""
-    sources = (
-        f"== {printable(users[0].name)}: {_summary(users)}\n{users[0].source}" for users in _distinct(plan)
+    """Return the source of each nest, and each distinct kernel."""
+    nests = (
+        f"== {printable(x.node.name)}: {op_summary(x)}\n{nest.source.text}" for x, nest in plan.nests.items()
     )
-    return "\n".join(sources) or "No kernel was generated."
+    sources = (
+        f"== {printable(users[0].name)}: {_summary(users)}\n{users[0].source}"
+        for users in _distinct(plan.kernels)
+    )
+    return "\n".join([*nests, *sources]) or "No kernel was generated."

@@ -3,12 +3,19 @@
 import re
 from collections.abc import Iterable
 
-from geruntime.compiler.program import Instruction, KernelInstruction, ReferenceInstruction
-from geruntime.graph.dims import Sizes
-from geruntime.graph.ir import Node, Origin
+from geruntime.compiler.program import (
+    Instruction,
+    Jump,
+    KernelInstruction,
+    NestInstruction,
+    ReferenceInstruction,
+    Swap,
+)
+from geruntime.graph.dims import Shape, Sizes, symbols_in
+from geruntime.graph.ir import Holder, Node, Origin
 from geruntime.graph.op import OPS, Kind
 from geruntime.views.text import clip, printable
-from geruntime.views.units import format_extents
+from geruntime.views.units import count, format_extents
 
 # The class of each colour, and its meaning.
 TONES = {
@@ -19,6 +26,12 @@ TONES = {
     "ge-reference": "reference engine",
 }
 _TONE_OF_KIND = {Kind.MATMUL: "ge-matmul", Kind.REDUCE: "ge-reduce", Kind.ELEMENTWISE: "ge-map"}
+_WORDS = {
+    KernelInstruction: "kernel",
+    NestInstruction: "nest",
+    ReferenceInstruction: "reference",
+    Swap: "swap",
+}
 
 
 def node_key(node: Node) -> str:
@@ -38,6 +51,9 @@ def instruction_key(number: int) -> str:
 
 def nodes_of(instruction: Instruction) -> list[Node]:
     """Return the nodes that `instruction` computes or stores."""
+    if isinstance(instruction, NestInstruction):
+        inner = (node for body in instruction.node.bodies for node in body.walk())
+        return [instruction.node, *(node for node in inner if node.op.kind is not Kind.LOAD)]
     if not isinstance(instruction, KernelInstruction):
         return [instruction.node]
     pairs = zip(instruction.value_nodes, instruction.ir.instructions, strict=True)
@@ -51,21 +67,28 @@ def tone_of_nodes(nodes: Iterable[Node]) -> str:
 
 
 def tone_of_instruction(instruction: Instruction) -> str:
-    """Return the colour of a kernel, a copy or a call of the reference engine."""
-    if isinstance(instruction, KernelInstruction):
+    """Return the colour of an instruction."""
+    if isinstance(instruction, KernelInstruction | NestInstruction):
         return tone_of_nodes(nodes_of(instruction))
+    if isinstance(instruction, Jump | Swap):
+        return "ge-plain"
     return "ge-reference" if isinstance(instruction, ReferenceInstruction) else "ge-move"
 
 
 def instruction_kind(instruction: Instruction) -> str:
     """Return what sort of instruction this is, in a word."""
-    if isinstance(instruction, KernelInstruction):
-        return "kernel"
-    return "reference" if isinstance(instruction, ReferenceInstruction) else "copy"
+    match instruction:
+        case Jump(is_back_edge=True):
+            return "repeat"
+        case Jump(node, operands, target=target):
+            return node.op.name if operands else "end" if target is instruction else "else"
+    return _WORDS.get(type(instruction), "copy")
 
 
 def op_summary(instruction: Instruction) -> str:
     """Return the ops of `instruction`, each named once."""
+    if isinstance(instruction, Jump | Swap):
+        return instruction_kind(instruction)
     return " ".join(dict.fromkeys(node.op.name for node in nodes_of(instruction)))
 
 
@@ -82,15 +105,26 @@ def short_name(node: Node, width: int = 40) -> str:
 
 def short_type(node: Node, sizes: Sizes | None = None) -> tuple[str, str]:
     """Return a node's dtype as `f32`, and its shape as `batch×384`."""
+    if node.bodies:
+        return "", ""
     dtype = re.sub(r"^(b?f|[iuc])[a-z]*(?=\d)", r"\1", node.dtype.name.removeprefix("float8_"))
-    shape = sizes.shape(node.shape) if sizes else node.shape
+    shape = known_shape(node, sizes)
     extents = (str(x) if isinstance(x, int) else clip(re.sub(r"_[a-z]+", "", str(x)), 8) for x in shape)
     return dtype, clip("×".join(extents), 28)
 
 
 def full_type(node: Node, sizes: Sizes | None = None) -> str:
     """Return a node's dtype and shape."""
-    return f"{node.dtype} {format_extents(sizes.shape(node.shape) if sizes else node.shape)}"
+    if isinstance(node.op, Holder):
+        return count(len(node.op.result_types), "result")
+    return f"{node.dtype} {format_extents(known_shape(node, sizes))}"
+
+
+def known_shape(node: Node, sizes: Sizes | None) -> Shape:
+    """Return a node's shape in numbers, as far as `sizes` has them. It lacks those that a body binds."""
+    if sizes is None:
+        return node.shape
+    return tuple(sizes(size) if symbols_in(size) <= sizes.values.keys() else size for size in node.shape)
 
 
 def place_of(origin: Origin) -> str:

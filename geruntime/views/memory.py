@@ -1,15 +1,15 @@
 """The arena, as offset against time."""
 
-import math
 from collections.abc import Iterator
 from itertools import accumulate
 
 from geruntime.compiler.arena import Allocation
 from geruntime.compiler.program import Space
 from geruntime.core.integers import ceil_div
+from geruntime.graph.dims import product
 from geruntime.graph.op import Kind
 from geruntime.runtime.plan import Plan
-from geruntime.views.labels import buffer_key, full_type, short_name, tone_of_instruction
+from geruntime.views.labels import buffer_key, full_type, known_shape, short_name, tone_of_instruction
 from geruntime.views.markup import (
     CHART_WIDTH,
     Html,
@@ -32,13 +32,14 @@ MAX_DRAWN = 1000
 
 
 def eager_bytes(plan: Plan) -> int:
-    """Return the total size of the temporaries that running op by op would allocate."""
+    """Return the total size of the temporaries that running op by op would allocate, in one trip of each loop."""
     results = set(plan.graph.results)
-    return sum(
-        math.prod(plan.sizes.shape(node.shape)) * node.dtype.itemsize
-        for node in plan.graph.nodes
-        if node.op.kind not in (Kind.LOAD, Kind.VIEW) and node not in results
+    nbytes = (
+        product(known_shape(node, plan.sizes)) * node.dtype.itemsize
+        for node in plan.graph.walk()
+        if node.op.kind not in (Kind.LOAD, Kind.VIEW, Kind.CONTROL) and node not in results
     )
+    return sum(size for size in nbytes if isinstance(size, int))
 
 
 def live_bytes(plan: Plan) -> list[int]:

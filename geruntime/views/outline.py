@@ -8,9 +8,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from geruntime.compiler.program import Buffer, Instruction
+from geruntime.compiler.program import Buffer, Instruction, Jump
 from geruntime.core.integers import ceil_div
 from geruntime.graph import table
+from geruntime.graph.control import Loop, Result
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.op import Kind
 from geruntime.runtime.plan import Plan
@@ -120,7 +121,7 @@ def _origin_boxes(graph: Graph, sources: dict[Node, Box]) -> list[Box]:
         return (origin.file, origin.line) if origin.line else origin.scope
 
     owners, boxes = dict(sources), []
-    computed = (node for node in graph.nodes if node.op.kind is not Kind.LOAD)
+    computed = (node for node in graph.walk() if node.op.kind is not Kind.LOAD)
     for _, group in groupby(computed, place):
         run = list(group)
         for start in range(0, len(run), MAX_ROWS_OF_A_LINE):
@@ -130,21 +131,35 @@ def _origin_boxes(graph: Graph, sources: dict[Node, Box]) -> list[Box]:
                 f"line {origin.line}" if origin.line else ".".join(scope[-2:]) or f"up to {origin.op_type}"
             )
             box = Box(title, tone_of_nodes(nodes), nodes, f"box:{node_key(nodes[-1])}", scope)
-            box.needs = [owners[x] for node in nodes for x in node.inputs if x in owners]
+            box.needs = [owners[x] for node in nodes for x in _sources(node) if x in owners]
             owners |= dict.fromkeys(nodes, box)
+            owners |= {x: box for node in nodes for body in node.bodies for x in body.inputs.values()}
             boxes.append(box)
     return boxes
 
 
+def _sources(node: Node) -> Sequence[Node]:
+    """Return a node's inputs and, for a result, what its bodies give for it."""
+    if not isinstance(node.op, Result):
+        return node.inputs
+    (holder,) = node.inputs
+    return [holder, *(body.results[node.op.index + isinstance(holder.op, Loop)] for body in holder.bodies)]
+
+
 def _kernel_boxes(plan: Plan, sources: dict[Node, Box]) -> list[Box]:
     writers: defaultdict[Buffer, list[Box]] = defaultdict(list)
-    order = {node: position for position, node in enumerate(plan.graph.nodes)}
+    order = {node: position for position, node in enumerate(plan.graph.walk())}
     seen: Counter[str] = Counter()
-    boxes = []
+    boxes: list[Box] = []
+    # The box that opens each loop or branch around the instruction.
+    opened: dict[Node, Box] = {}
     for number, instruction in enumerate(plan.program.instructions):
+        kind = instruction_kind(instruction)
+        if kind in ("swap", "else"):
+            continue
         nodes = sorted(_with_views(instruction), key=lambda node: order.get(node, len(order)))
-        title = f"{instruction_kind(instruction)} {seen[instruction_kind(instruction)]}"
-        seen[instruction_kind(instruction)] += 1
+        title = kind if isinstance(instruction, Jump) else f"{kind} {seen[kind]}"
+        seen[kind] += 1
         box = Box(
             title,
             tone_of_instruction(instruction),
@@ -152,10 +167,15 @@ def _kernel_boxes(plan: Plan, sources: dict[Node, Box]) -> list[Box]:
             instruction_key(number),
             _scope_of(instruction.node),
         )
-        for buffer in instruction.reads:
+        # A nest also reads what it updates.
+        for buffer in instruction.reads + instruction.writes * (kind == "nest"):
             box.needs += writers.get(buffer) or ([sources[buffer.node]] if buffer.node in sources else [])
         for buffer in instruction.writes:
             writers[buffer].append(box)
+        if kind in ("loop", "if"):
+            opened[instruction.node] = box
+        elif kind in ("repeat", "end"):
+            _enclose(boxes[boxes.index(opened[instruction.node]) :], box, writers)
         boxes.append(box)
     # An output that only reshapes what a kernel wrote has no instruction of its own, but has the name the user knows.
     drawn = {node for box in boxes for node in box.nodes}
@@ -163,6 +183,16 @@ def _kernel_boxes(plan: Plan, sources: dict[Node, Box]) -> list[Box]:
         if node not in drawn and writers[buffer]:
             writers[buffer][-1].nodes.append(node)
     return boxes
+
+
+def _enclose(boxes: list[Box], last: Box, writers: dict[Buffer, list[Box]]) -> None:
+    """Draw a body between the box that opens it, which comes first, and the `last`, which gives all that it wrote."""
+    first, *body = boxes
+    inside, needed = set(boxes), {source for box in body for source in box.needs}
+    for box in body:
+        box.needs += [first] * inside.isdisjoint(box.needs)
+    last.needs += [box for box in body if box not in needed] or [first]
+    writers |= {buffer: [last] for buffer, own in writers.items() if not inside.isdisjoint(own)}
 
 
 def _with_views(instruction: Instruction) -> list[Node]:

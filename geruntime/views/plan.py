@@ -37,7 +37,12 @@ def signature(graph: Graph) -> str:
 
 def count_ops(graph: Graph) -> int:
     """Return the number of nodes that are neither inputs nor constants."""
-    return sum(node.op.kind is not Kind.LOAD for node in graph.nodes)
+    return sum(node.op.kind is not Kind.LOAD for node in graph.walk())
+
+
+def count_kernels(plan: Plan) -> int:
+    """Return the number of generated functions that a plan calls."""
+    return len(plan.kernels) + len(plan.nests)
 
 
 def graph_html(graph: Graph) -> Html:
@@ -58,20 +63,20 @@ def graph_summary(graph: Graph) -> str:
         for role, nodes in (("input", graph.inputs), ("output", graph.outputs))
         for name, node in nodes.items()
     ]
-    ops = Counter(node.op.name for node in graph.nodes if node.op.kind is not Kind.LOAD)
+    ops = Counter(node.op.name for node in graph.walk() if node.op.kind is not Kind.LOAD)
     tally = ", ".join(f"{number:,} {printable(name)}" for name, number in ops.most_common())
     totals = f"{count(ops.total(), 'op')}, and {format_bytes(_constant_bytes(graph))} of constants"
     return "\n".join([columns(["", "name", "type"], ends), totals, textwrap.fill(tally, 100)])
 
 
 def _constant_bytes(graph: Graph) -> int:
-    constants = (node for node in graph.nodes if isinstance(node.op, table.Constant))
+    constants = (node for node in graph.walk() if isinstance(node.op, table.Constant))
     return sum(math.prod(NO_SIZES.shape(node.shape)) * node.dtype.itemsize for node in constants)
 
 
 def figures(plans: Sequence[Plan]) -> dict[str, str]:
     """Return what compiling achieved, for plans that run one after another."""
-    ops, kernels = sum(count_ops(plan.graph) for plan in plans), sum(len(plan.kernels) for plan in plans)
+    ops, kernels = sum(count_ops(plan.graph) for plan in plans), sum(map(count_kernels, plans))
     eager, arena = sum(map(eager_bytes, plans)), sum(plan.memory.arena_bytes for plan in plans)
     return {
         "fusion": f"{count(ops, 'op')} → {count(kernels, 'kernel')}",
@@ -121,13 +126,13 @@ def plan_html(plan: Plan, *, title: str = "Plan", is_open: bool = False, remarks
             is_open=is_open,
         ),
         section("Tasks", f"{len(plan.tasks):,} on {streams}", tasks_html(plan), is_open=is_open),
-        section("Code", count(len(plan.kernels), "kernel"), join(code_html(plan)), is_open=is_open),
+        section("Code", count(count_kernels(plan), "kernel"), join(code_html(plan)), is_open=is_open),
     )
 
 
 def kernels_text(plan: Plan) -> list[str]:
     """Return a table of the kernels, as lines."""
-    rows = [
+    rows: list[tuple[str, ...]] = [
         (
             short_name(x.instruction.node, 44),
             x.tiling.layout.schedule.case,
@@ -136,6 +141,7 @@ def kernels_text(plan: Plan) -> list[str]:
         )
         for x in plan.kernels
     ]
+    rows += [(short_name(x.node, 44), "nest", "", clip(op_summary(x), 60)) for x in plan.nests]
     return columns(["kernel", "schedule", "loops", "ops"], rows).splitlines() if rows else []
 
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from geruntime.compiler.program import Buffer, Instruction, Space
+from geruntime.compiler.program import Buffer, Instruction, Jump, NestInstruction, Space, Swap
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.op import Kind
 from geruntime.runtime.plan import Kernel, Plan
-from geruntime.views.code import python_html
+from geruntime.views.code import code_html, nest_html, python_html, source_html, tiles_html
 from geruntime.views.graph import Mark
 from geruntime.views.labels import buffer_key, full_type, instruction_key, node_key, nodes_of, short_name
 from geruntime.views.markup import Html, chip, heading, join, note, tag
@@ -39,8 +39,8 @@ class Selection:
         """Follow `node` through the passes, and through any views to what they show."""
         if plan is None:
             return cls(node, graph, None, None, None)
-        final = next((x for x in plan.graph.nodes if x.name == node.name), plan.graph.aliases.get(node.name))
-        instructions = plan.program.instructions
+        final = plan.graph.names.get(node.name)
+        instructions = [x for x in plan.program.instructions if not isinstance(x, Swap)]
         buffers = {
             operand.buffer.node: operand.buffer
             for instruction in instructions
@@ -50,7 +50,10 @@ class Selection:
             own: instruction for instruction in reversed(instructions) for own in nodes_of(instruction)
         }
         computing |= {
-            buffer.node: instruction for instruction in instructions for buffer in instruction.writes
+            buffer.node: instruction
+            for instruction in instructions
+            for buffer in instruction.writes
+            if not instruction.node.bodies and buffer.node.op.kind is not Kind.CONTROL
         }
         while final and final.op.kind is Kind.VIEW and final not in computing:
             final = final.inputs[0]
@@ -80,7 +83,7 @@ class Selection:
         """Return what the node is, where it came from, where it lives, and its neighbours to click on."""
         node = self.node
         sizes = self.plan.sizes if self.plan else None
-        readers = [x for x in self.graph.nodes if node in x.inputs]
+        readers = [x for x in self.graph.walk() if node in x.inputs]
         links = [
             [tag("span", label), [chip(short_name(x, 32), node_key(x)) for x in nodes[:MAX_NEIGHBOURS]]]
             for label, nodes in (("reads", list(dict.fromkeys(node.inputs))), ("read by", readers))
@@ -94,8 +97,30 @@ class Selection:
             note(" ".join(clip(x, 300) for x in (origin, *self._fate()) if x)),
         )
 
+    def code_html(self) -> Html | None:
+        """Return the code that computes it: a kernel's, a nest's, or that of all the kernels in its bodies."""
+        if self.plan is None:
+            return None
+        if isinstance(self.instruction, NestInstruction):
+            return nest_html(self.plan.nests[self.instruction])
+        if isinstance(self.instruction, Jump):
+            instructions = self.plan.program.instructions
+            first, *_, last = (
+                at
+                for at, x in enumerate(instructions)
+                if isinstance(x, Jump) and x.node is self.instruction.node
+            )
+            return join(code_html(self.plan, among=set(instructions[first:last]), open_first=True))
+        return join(tiles_html(kernel, self.plan), source_html(kernel)) if (kernel := self.kernel) else None
+
     def _fate(self) -> Iterator[str]:
         if self.plan is None:
+            return
+        if isinstance(self.instruction, NestInstruction):
+            yield f"All of {short_name(self.instruction.node)} runs as one function."
+            return
+        if self.node.bodies:
+            yield self._sentence(self.plan.program.refusals.get((self.instruction or self).node, ""))
             return
         if self.buffer is None:
             if self.instruction:
@@ -123,10 +148,10 @@ class Selection:
 
 def changes(graph: Graph, other: Graph, absent: Mark) -> dict[Node, Mark]:
     """Mark the nodes of `graph` that `other` lacks, and those that have other inputs there."""
-    theirs = {(node.name, node.op): [x.name for x in node.inputs] for node in other.nodes}
+    theirs = {(node.name, node.op): [x.name for x in node.inputs] for node in other.walk()}
     return {
         node: REWIRED if (node.name, node.op) in theirs else absent
-        for node in graph.nodes
+        for node in graph.walk()
         if theirs.get((node.name, node.op)) != [x.name for x in node.inputs]
     }
 
@@ -139,4 +164,4 @@ def search(graph: Graph, query: str) -> list[Node]:
         text = f"{node.name} {node.op.name} {node.origin.op_type} {node.origin.scope}".casefold()
         return all(word in text for word in words)
 
-    return sorted(filter(matches, graph.nodes), key=lambda node: node.name != query) if words else []
+    return sorted(filter(matches, graph.walk()), key=lambda node: node.name != query) if words else []

@@ -15,7 +15,14 @@ from geruntime.tasks.definitions import (
     Task,
     WaitTask,
 )
-from geruntime.views.labels import instruction_key, op_summary, short_name, tone_of_instruction
+from geruntime.views.labels import (
+    instruction_key,
+    node_key,
+    op_summary,
+    place_of,
+    short_name,
+    tone_of_instruction,
+)
 from geruntime.views.markup import (
     CHART_WIDTH,
     Content,
@@ -69,7 +76,7 @@ def _entries(plan: Plan, profile: Profile | None) -> list[_Entry]:
     for position, (task, launch) in zip(slots, flat, strict=True):
         time = times.get(id(task))
         start, length = (time.start, time.seconds) if time else (position, 1)
-        if isinstance(task, InstructionTask):
+        if isinstance(task, InstructionTask) and (time or not profile):
             instruction = task.instruction
             shown = (
                 short_name(instruction.node, 44),
@@ -126,6 +133,20 @@ def _listing(entries: list[_Entry], is_timed: bool) -> tuple[list[str], list[lis
     return ["task", "ops", "time", "GB/s", "GFLOP/s"], rows, [2, 3, 4]
 
 
+def _loop_listing(profile: Profile) -> tuple[list[str], list[list[str]]]:
+    rows = [
+        [
+            short_name(x.node, 44),
+            clip(place_of(x.node.origin), 36),
+            f"{x.trips:,}",
+            format_seconds(x.seconds),
+            format_seconds(x.seconds / x.trips) if x.trips else "",
+        ]
+        for x in profile.loops
+    ]
+    return ["loop", "from", "trips", "time", "a trip"], rows
+
+
 def tasks_html(plan: Plan, profile: Profile | None = None, *, slowest_first: bool = False) -> Html:
     """Return a lane for each stream, above the list of tasks."""
     entries = _entries(plan, profile)
@@ -144,6 +165,9 @@ def tasks_html(plan: Plan, profile: Profile | None = None, *, slowest_first: boo
     ]
     return join(
         _lanes(entries, profile),
+        table(*_loop_listing(profile), numeric=[2, 3, 4], picks=[node_key(x.node) for x in profile.loops])
+        if profile and profile.loops
+        else None,
         table([*header, ""], cells, numeric=numeric, picks=[x.key for x in listed]),
         note(f"And {count(len(entries) - len(listed), 'more task')}.")
         if len(listed) < len(entries)
@@ -154,7 +178,10 @@ def tasks_html(plan: Plan, profile: Profile | None = None, *, slowest_first: boo
 def tasks_text(plan: Plan, profile: Profile | None = None) -> str:
     """Return the list of tasks."""
     header, rows, numeric = _listing(_entries(plan, profile), profile is not None)
-    return abridged(columns(header, rows, numeric=numeric).splitlines(), 100)
+    lines = columns(header, rows, numeric=numeric).splitlines()
+    if profile and profile.loops:
+        lines = [*columns(*_loop_listing(profile), numeric=[2, 3, 4]).splitlines(), *lines]
+    return abridged(lines, 100)
 
 
 def profile_html(profile: Profile) -> Html:

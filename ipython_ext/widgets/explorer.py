@@ -15,13 +15,12 @@ from geruntime.graph.ir import Graph, Node
 from geruntime.runtime.model import Model
 from geruntime.runtime.plan import Plan
 from geruntime.views import render
-from geruntime.views.code import source_html, tiles_html
 from geruntime.views.graph import Mark, outline_svg
 from geruntime.views.labels import buffer_key, instruction_key, node_key, short_name
 from geruntime.views.markup import chip, facts, heading, join, note, tag
 from geruntime.views.memory import memory_html
 from geruntime.views.outline import Outline
-from geruntime.views.plan import figures, plan_html, plan_text, signature, warnings_html
+from geruntime.views.plan import count_kernels, figures, plan_html, plan_text, signature, warnings_html
 from geruntime.views.rendering import Rendering
 from geruntime.views.selection import ADDED, REMOVED, Selection, changes, search
 from geruntime.views.tasks import tasks_html
@@ -110,7 +109,7 @@ class ModelExplorer(Frame):
             effect = "no change" if is_same else f"{len(before.nodes):,} → {len(after.nodes):,} nodes"
             choices.append((f"{name}: {effect}", name))
         return choices + (
-            [(f"fused: {count(len(self._plan.kernels), 'kernel')}", FUSED)] if self._plan else []
+            [(f"fused: {count(count_kernels(self._plan), 'kernel')}", FUSED)] if self._plan else []
         )
 
     def _show_stage(self) -> None:
@@ -160,7 +159,7 @@ class ModelExplorer(Frame):
         for number, instruction in enumerate(self._plan.program.instructions) if self._plan else ():
             if key == instruction_key(number):
                 key = node_key(instruction.node)
-        return next((x for x in self._outline.graph.nodes if key in (node_key(x), buffer_key(x))), None)
+        return next((x for x in self._outline.graph.walk() if key in (node_key(x), buffer_key(x))), None)
 
     def _fill_tab(self) -> None:
         """Bring the tab that is showing up to date. The others may never be looked at."""
@@ -170,11 +169,8 @@ class ModelExplorer(Frame):
         elif plan is None:
             tab.html = note(NEEDS_PLAN)
         elif tab is self.code:
-            kernel = self._selection and self._selection.kernel
-            tab.html = (
-                join(tiles_html(kernel, plan), source_html(kernel))
-                if kernel
-                else note("Click a node inside a kernel.")
+            tab.html = (self._selection and self._selection.code_html()) or note(
+                "Click a node inside a kernel."
             )
         elif not tab.html:
             tab.html = memory_html(plan) if tab is self.memory else tasks_html(plan, self._profile())

@@ -3,8 +3,9 @@
 import io
 import json
 import math
+import signal
 import zipfile
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 
 import numpy as np
 import onnx
@@ -14,13 +15,15 @@ from geruntime.compiler.options import Options
 from geruntime.frontends.cli import main
 from geruntime.graph.dims import Sizes, symbols_in
 from geruntime.graph.feeds import bind_sizes
-from geruntime.graph.reference import each_value
+from geruntime.graph.reference import each_value, run_reference
 from geruntime.graph.reference_ops import cast
 from geruntime.runtime.definition import Definition
 from geruntime.runtime.introspection import definition_of
+from geruntime.views.labels import known_shape
 from tests.edited_files import edit_model, write_safetensors
 from tests.fuzzing import seeds
 from tests.fuzzing.mutations import damage_json, damage_model, damaged_bytes, integer
+from tests.looping_graphs import every_control_op, random_graph
 
 # A sound file may ask for any amount of work. Past this many elements a model is planned, and not run.
 MOST_ELEMENTS_RUN = 300_000
@@ -147,6 +150,49 @@ def model_case(random, folder, with_kernels):
     exercise(random, definition_of(model).source, lambda: model)
 
 
+class _OutOfTimeError(Exception):
+    pass
+
+
+@contextmanager
+def stopped_if_endless():
+    """Stop a loop as Ctrl-C would. One that cannot be stopped takes the case past its time."""
+
+    def stop(*_):
+        raise _OutOfTimeError
+
+    signal.signal(signal.SIGVTALRM, stop)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
+    try:
+        with suppress(_OutOfTimeError):
+            yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+def loops_case(random, folder, with_kernels):
+    path = folder / "loops.ge"
+    graph = every_control_op() if random.random() < 0.6 else random_graph(random.randrange(4), side=3)
+    ge.Model(Definition(graph, Options(), "cpu", None)).save(path)
+    edit_model(path, path, lambda document: damage_description(random, document))
+    model = ge.load_model(path)
+    graph = definition_of(model).source
+    if (feeds := feeds_for(random, graph)) is None:
+        return
+    if "ends" in feeds and feeds["ends"].ndim:
+        feeds["ends"].sort()
+    sizes = model.plan(feeds).sizes
+    shapes = (known_shape(node, sizes) for node in graph.walk())
+    if any(math.prod(n for n in shape if n and isinstance(n, int)) > MOST_ELEMENTS_RUN for shape in shapes):
+        return
+    with stopped_if_endless():
+        results = model.run({name: np.array(x) for name, x in feeds.items()})
+        for name, wanted in run_reference(graph, feeds).items():
+            assert_same(
+                np.asarray(results[name]), wanted, is_narrowed=bool(definition_of(model).options.precision)
+            )
+
+
 def npy_bytes(random):
     header = {"descr": "<f4", "fortran_order": False, "shape": [2, 6]}
     if random.random() < 0.6:
@@ -182,4 +228,10 @@ def numpy_case(random, folder, with_kernels):
         raise ge.GeError(said.getvalue())
 
 
-KINDS = {"onnx": onnx_case, "model": model_case, "tensors": tensors_case, "numpy": numpy_case}
+KINDS = {
+    "onnx": onnx_case,
+    "model": model_case,
+    "loops": loops_case,
+    "tensors": tensors_case,
+    "numpy": numpy_case,
+}

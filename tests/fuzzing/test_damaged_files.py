@@ -4,7 +4,7 @@ from collections import Counter
 
 from tests.fuzzing.fuzzer import ALLOWED, fuzz
 
-COUNTS = {"onnx": 250, "model": 40, "tensors": 60, "numpy": 60}
+COUNTS = {"onnx": 250, "model": 40, "loops": 40, "tensors": 60, "numpy": 60}
 
 
 def test_a_damaged_file_loads_and_runs_or_is_refused():

@@ -4,19 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from looping_graphs import choose, element, repeat
 
 import geruntime as ge
 from geruntime.core.dtypes import BOOL, FLOAT64, INT64
-from geruntime.graph import dims, table
+from geruntime.graph import table
 from geruntime.graph.builder import Builder
 from geruntime.graph.control import BindSize
 from geruntime.graph.faults import Fault
 from geruntime.graph.limits import MAX_NESTING, LimitError
 from geruntime.graph.reference import run_reference
 from geruntime.graph.verifier import UnsoundGraphError, verify
-
-N = dims.symbol("n")
+from tests.looping_graphs import N, choose, element, ragged_sums, repeat
 
 
 def referred(graph, feeds):
@@ -29,18 +27,6 @@ def compiled(graph, feeds):
 
 
 either_way = pytest.mark.parametrize("run", [referred, compiled])
-
-
-def ragged_sums():
-    b = Builder()
-    x, ends = b.input("x", FLOAT64, (N,)), b.input("ends", INT64, (4,))
-
-    def step(i, sums):
-        low, high = element(b, ends, i), element(b, ends, b.apply("add", i, b.scalar(1, INT64)))
-        part = b.dynamic_slice(x, [low], (1,), (b.bind_size(b.apply("subtract", high, low), N),))
-        return [b.dynamic_update_slice(sums, b.reduce(table.Sum, part, [0]), [i], (1,))]
-
-    return b.finish({"sums": repeat(b, 3, [b.constant(np.zeros(3))], step)[0]})
 
 
 @either_way

@@ -107,7 +107,7 @@ def test_a_fetched_value_is_the_rounded_one():
 def test_what_keep_selects(pattern, names):
     graph = ge.from_onnx(two_blocks())
     layers = find_layers(graph)
-    selected = select_nodes(graph, layers, [pattern])
+    selected = select_nodes(graph, [pattern])
     assert [x.nodes[-1].name for x in layers if selected >= set(x.nodes)] == names.split()
 
 

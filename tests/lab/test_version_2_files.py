@@ -8,9 +8,11 @@ import pytest
 import geruntime as ge
 from geruntime.graph.op import OPS
 from geruntime.graph.table import Function
+from tests.looping_graphs import positive_sums
 from tests.plans import normal
 
 DATA = Path(__file__).parent / "data"
+CONTROL_OPS = {"loop", "if", "result", "bind_size"}
 
 
 def positioned(x, at, picks):
@@ -40,3 +42,11 @@ def test_onnx_models_with_their_weights_apart():
     np.testing.assert_array_equal(graph(x), expected.reshape(2, 36))
     for model in (graph, family):
         np.testing.assert_array_equal(model(x, t=[8, -1]), expected.reshape(8, 9))
+
+
+def test_loops_branches_and_bound_sizes():
+    model = ge.load_model(DATA / "version_2_loops.ge")
+    x, ends = np.array([1.0, 2, -7, 4, 5, 0]), np.array([2, 3, 3, 5])
+    items, count = model(x, ends)
+    assert items[:count].tolist() == positive_sums(x, ends) == [[3, 6], [9, 18]]
+    assert {node.op.name for node in model.plan({"x": x, "ends": ends}).source.walk()} >= CONTROL_OPS
