@@ -111,9 +111,7 @@ class _Scope:
         return ReferenceInstruction(node, operands, overwrites=node in self.writes.homes)
 
     def _holder(self, node: Node) -> list[Instruction]:
-        options = self._options
-        is_nest = isinstance(node.op, Loop) and "nests" not in options.disabled and options.takes_whole(node)
-        is_nest = is_nest and suits_a_nest(node, options.small)
+        is_nest = isinstance(node.op, Loop) and self._is_nest(node)
         if not is_nest and (binder := size_bound_in(node)):
             self.refusals[node] = (
                 f"{node.name} runs on the reference engine: kernels cannot have the size that {binder.name} binds"
@@ -135,6 +133,18 @@ class _Scope:
             return [*entries, nest]
         lay_out = self._branch if isinstance(node.op, If) else self._loop
         return entries + lay_out(node, Jump(node, (Operand(condition),)), operands, results)
+
+    def _is_nest(self, loop: Node) -> bool:
+        if "nests" in self._options.disabled:
+            reason = "nests are disabled"
+        elif not suits_a_nest(loop, self._options.small):
+            reason = "its arrays are large"
+        elif not self._options.takes_whole(loop):
+            reason = "the device cannot write all of it as one function"
+        else:
+            return True
+        self.refusals[loop] = f"{loop.name} runs as kernels with a back edge: {reason}"
+        return False
 
     def _loop(
         self, node: Node, enter: Jump, operands: list[Buffer], results: list[Buffer]

@@ -72,7 +72,7 @@ class Builder(Checks):
 
     def defer(self, dim: Dim, allowed: Shape, message: str, details: tuple[Dim | Shape, ...]) -> None:
         """Make it a requirement of the graph, or a check if it depends on a size that a body binds."""
-        if not self.is_bound((dim, allowed, *details)):
+        if not self._has_bound_size((dim, allowed, *details)):
             self.requirements.setdefault(Requirement(dim, allowed, message, details, self.origin))
             return
         zero = self.scalar(0, INT64)
@@ -81,7 +81,7 @@ class Builder(Checks):
             self.cast(reduce(partial(self.apply, "bitwise_and"), misses), INT64), 1, Fault.SIZE
         )
 
-    def is_bound(self, sizes: Sequence[Dim | Shape]) -> bool:
+    def _has_bound_size(self, sizes: Sequence[Dim | Shape]) -> bool:
         """Tell whether any of these dimensions and shapes depends on a size that a body binds."""
         return bool(self.bound_labels and self.bound_labels & dims.symbols_among(sizes))
 

@@ -216,7 +216,7 @@ class _Reader(Builder):
             node = self._node(record, inputs)
             node.name, position = checked(record["name"], str), len(self.nodes) - 1
             node.op.check_bounds(self, *inputs)
-            if node.shape not in limited and self.is_bound(node.shape):
+            if node.shape not in limited and self._has_bound_size(node.shape):
                 limited.add(node.shape)
                 self._limit(node.shape)
             if self.nodes[position] is node:
