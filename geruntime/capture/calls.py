@@ -94,7 +94,8 @@ class Calls:
     def _twin(self, function: FunctionType) -> FunctionType | None:
         code = function.__code__
         if code not in self._twins:
-            rewritten = instrumented_function(code) if is_users_file(code.co_filename) else None
+            is_own = is_users_file(code.co_filename) or code.co_filename == self._scheduler.filename
+            rewritten = instrumented_function(code) if is_own else None
             self._twins[code] = rewritten and bound(rewritten, self._hooks)
         if (twin_code := self._twins[code]) is None:
             return None

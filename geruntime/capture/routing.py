@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
+from types import CodeType
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -189,6 +190,10 @@ class Routing:
         # An error, which other arguments of these types may not meet.
         if declined.cause and not isinstance(declined.cause, TraceError):
             return self._direct(conditions, run)
+        if self._settings.has_own_floats and not self._has_source():
+            raise declined.as_error(
+                "To keep precision= around it, define the function in a file or a notebook"
+            )
         largest = max(refusal.largest_array, _largest_array(arguments, keywords))
         # The interpreter is slow over a loop of small operations. A function that is given no array may make any.
         may_crawl = refusal.has_loop or declined.reason == TOO_LONG
@@ -203,10 +208,16 @@ class Routing:
         )
         if conditions.are_partial:
             route.remaining, self._patience = self._patience, min(2 * self._patience, 1 << 20)
-        code = getattr(inspect.unwrap(self._function), "__code__", None)
-        if (interprets or self._needs_graphs) and (code is None or instrumented_function(code)):
-            route.function = partial(self._interpret, route, code.co_filename if code else "")
+        if (interprets or self._needs_graphs) and self._has_source():
+            route.function = partial(self._interpret, route, self._code.co_filename if self._code else "")
         return route
+
+    @property
+    def _code(self) -> CodeType | None:
+        return getattr(inspect.unwrap(self._function), "__code__", None)
+
+    def _has_source(self) -> bool:
+        return self._code is None or instrumented_function(self._code) is not None
 
     def _interpret(self, route: Route, filename: str, /, *arguments: Any, **keywords: Any) -> Any:
         result, run, pays = interpret(

@@ -55,7 +55,7 @@ class Scheduler:
         self._refusal: TraceError | None = None
         self._runs_filled_in = 0
         self._is_open = True
-        self._filename = filename
+        self.filename = filename
         self.options = options
         self._loops = LoopPolicy(self.executions, options)
 
@@ -232,7 +232,7 @@ class Scheduler:
     def _fallback(self, call: str, reason: str) -> Fallback:
         frame = users_frame()
         origin = origin_of(call, frame)
-        while frame and frame.f_code.co_filename != self._filename:
+        while frame and frame.f_code.co_filename != self.filename:
             frame = frame.f_back
         return Fallback(origin, frame.f_lineno if frame else origin.line, reason)
 

@@ -152,6 +152,20 @@ def test_precision_holds_around_a_line_in_python():
 
     model = lenient(function, precision="float16")
     assert [model(np.float32([1000.3])) for _ in range(3)] == [2001] * 3
+    with pytest.raises(ge.GeError, match="To keep precision="):
+        lenient(eval("lambda x: x + x if x.sum() > 0 else x"), precision="float16")(X)
+
+
+def test_a_float_beside_float32_arrays_is_fed_as_a_float32_or_in_both_widths():
+    model, x = ge.jit(lambda x, a, b: (x * a + b, x.astype(float) * b)), X.astype(np.float32)
+    for a, b in [(0.1, 1 / 3), (1e-50, 1 + 1e-12)]:
+        for ours, theirs in zip(model(x, a, b), model.__wrapped__(x, a, b), strict=True):
+            np.testing.assert_array_equal(ours, theirs, strict=True)
+    assert [model.inputs[name].dtype for name in ("a", "b", "float64(b)")] == [
+        "float32",
+        "float32",
+        "float64",
+    ]
 
 
 def test_out_receives_the_result_whether_or_not_it_is_compiled():

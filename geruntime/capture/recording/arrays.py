@@ -19,7 +19,6 @@ from geruntime.capture.recording.surroundings import Surroundings
 from geruntime.graph import dims
 from geruntime.runtime.session import Variable
 from geruntime.tracing.sizes import DynamicSize
-from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import Tracer
 
 _SIZE_OPERATORS = {
@@ -33,15 +32,6 @@ _SPECIAL_EXPONENTS = frozenset({-1, 0, 0.5, 1, 2, 3, 4})
 _FILLS = (np.zeros, np.empty, np.ones, np.full)
 # These look at a tracer's type alone, without dispatching on it.
 _INSPECTING = (np.isscalar, np.iscomplexobj, np.isrealobj)
-
-
-class NamingTrace(Trace):
-    """Names values after the variables that hold their stand-ins."""
-
-    def _note_locals(self) -> None:
-        for name, value in self._frame.f_locals.items() if self._frame else ():
-            if isinstance(tracer := peek(value), Tracer):
-                self.note_name(name, tracer.last_node)
 
 
 @dataclass(slots=True)

@@ -147,6 +147,7 @@ def _finished(recorder: Recorder, results: Results) -> Recording:
     steps, reasons = guards.take()
     result = results.write_steps()
     segment.write_in_place()
+    slots |= {narrow: slots[wide] for wide, narrow in recorder.trace.floats.items() if narrow}
     nodes, names = [node for node, _ in results.outputs], segment.trace.names()
     outputs, flat = (name_outputs(group, names, segment.trace.inputs) for group in (nodes, results.nodes))
     graph = segment.graph(outputs, sorted(slots, key=slots.__getitem__), also=results.nodes)

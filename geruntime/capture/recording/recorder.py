@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from geruntime.capture.recording import kinds
-from geruntime.capture.recording.arrays import Arrays, NamingTrace
+from geruntime.capture.recording.arrays import Arrays
 from geruntime.capture.recording.attributes import Attributes
 from geruntime.capture.recording.callees import Callees
 from geruntime.capture.recording.declining import Verdict
@@ -17,6 +17,7 @@ from geruntime.capture.recording.scopes import Scopes
 from geruntime.capture.recording.sources import Sources
 from geruntime.capture.recording.stand_ins import Held
 from geruntime.capture.recording.surroundings import Surroundings
+from geruntime.capture.recording.trace import RecordedTrace
 from geruntime.capture.segment import Segment
 from geruntime.tracing.functions import Dynamic
 
@@ -45,8 +46,9 @@ class Recorder:
     def __init__(self, settings: Settings, watched: CodeType | None) -> None:
         self.verdict = verdict = Verdict()
         self.around = around = Surroundings(self, verdict, has_float_inputs=settings.has_float_inputs)
-        self.segment = Segment(NamingTrace(watched), has_own_floats=settings.has_own_floats)
-        self.sources = Sources(self.segment, around, verdict, settings.dynamic, settings.device)
+        self.trace = RecordedTrace(watched)
+        self.segment = Segment(self.trace, has_own_floats=settings.has_own_floats)
+        self.sources = Sources(self.segment, self.trace, around, verdict, settings.dynamic, settings.device)
         self.arrays = arrays = Arrays(around, self.sources, verdict)
         self.scopes = Scopes(around, verdict, self._count_use)
         self._attributes = attributes = Attributes(around, self.sources, arrays, verdict)

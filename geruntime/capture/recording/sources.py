@@ -14,6 +14,7 @@ from geruntime.capture.recording.guards import UNSAID
 from geruntime.capture.recording.stand_ins import Held
 from geruntime.capture.recording.steps import Attribute, IsApart, IsArray, Item
 from geruntime.capture.recording.surroundings import Surroundings
+from geruntime.capture.recording.trace import RecordedTrace
 from geruntime.capture.segment import Real, Segment, can_feed, overlap
 from geruntime.core.tensor import Tensor
 from geruntime.graph import dims
@@ -42,9 +43,15 @@ class Sources:
     """The inputs of one recording."""
 
     def __init__(
-        self, segment: Segment, surroundings: Surroundings, verdict: Verdict, dynamic: Dynamic, device: str
+        self,
+        segment: Segment,
+        trace: RecordedTrace,
+        surroundings: Surroundings,
+        verdict: Verdict,
+        dynamic: Dynamic,
+        device: str,
     ) -> None:
-        self.segment = segment
+        self.segment, self._trace = segment, trace
         # Where a replay finds each input.
         self.slots: dict[Node, int] = {}
         # Where it finds the array to take views of, for the memory of each.
@@ -161,6 +168,8 @@ class Sources:
             node = self.segment.new_input(self._around.guards.labels[slot], np.asarray(held.value).dtype, ())
             tracer = self._numbers[held] = Tracer(self.segment.trace, Memory(node), is_scalar=True)
             tracer.is_weak, self.slots[node] = type(held.value) is float, slot
+            if tracer.is_weak:
+                self._trace.floats[node] = None
         return self._numbers[held]
 
     def original_of(self, tracer: Tracer) -> Any:
