@@ -54,7 +54,8 @@ class _ProvingTrace(Trace):
     def check(self, check: Check) -> None:
         needed = _with_ancestors(check.value)
         floats = [node for node in needed if node.dtype.kind not in "biu"]
-        if not self._options.strict and work_of(floats) > SMALL_ARRAY:
+        copied = sum(_elements(node) for node in needed if isinstance(node.op, table.Update))
+        if not self._options.strict and work_of(floats) + copied > SMALL_ARRAY:
             self.refuse("whether it raises depends on values that are not computed yet")
         values = {item.node: _as_array(item.array) for item in self._arrays.values() if item.node in needed}
         for node in self.nodes:
@@ -63,7 +64,8 @@ class _ProvingTrace(Trace):
         found, size = values[check.value], NO_SIZES(check.size)
         if not check.holds(found):
             raise check.fault.error(found[(found < -size) | (found >= size)].flat[0], size, self.origin)
-        if self._options.name:  # which will meet other values
+        # A Model will meet other values. And writes are made in place only after what is known to have been checked.
+        if self._options.name or any(item.is_written for item in self._arrays.values()):
             super().check(check)
 
 

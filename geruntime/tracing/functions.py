@@ -21,6 +21,7 @@ from geruntime.graph.limits import MAX_CALLS, LimitError
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.arguments import Traceable, has_own_arithmetic, holds_tracer, lift
 from geruntime.tracing.creation import MAKERS
+from geruntime.tracing.escapes import refusing_escapes
 from geruntime.tracing.identity import names_any, refuse_identity_tests, true_types
 from geruntime.tracing.memory_order import element_strides
 from geruntime.tracing.tables import with_tables
@@ -223,7 +224,7 @@ def _snapshot(
             signature_of(function, follow_wrapped=False).bind(*arguments, **given)
         except TypeError as error:
             raise GeTypeError(f"cannot call the traced function: {error}") from None
-        with trace.opened(), true_types(function):
+        with refusing_escapes(trace, [function, *feeds.values()]), trace.opened(), true_types(function):
             nodes = _results(trace, function(*arguments, **given))
         names = trace.names()
         return trace.finish(name_outputs(nodes, names, trace.inputs), names)

@@ -1,6 +1,8 @@
 """What `trace` makes of a function: its inputs, names, constants and errors."""
 
 import pickle
+from collections import deque
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -215,9 +217,28 @@ def test_axes_with_one_label_must_be_equal():
 
 
 def test_a_traced_value_is_of_no_use_after_its_trace():
-    kept = []
+    kept = deque()  # where nobody looks
     ge.trace(lambda x: kept.append(x) or x, X)
     with pytest.raises(ge.GeError, match="has ended"):
         kept[0] + 1
     with pytest.raises(ge.GeError, match="another trace"):
         ge.trace(lambda x: x + kept[0], X)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "state.total = state.total + x",
+        "state.log.append({'h': x * 2})",
+        "global last; last = x + 1",
+        "keep(x - 1)",
+    ],
+)
+def test_a_function_that_stores_a_traced_value_is_refused_and_has_stored_nothing(statement):
+    state = SimpleNamespace(total=0, log=[1])
+    namespace = {"state": state}
+    source = f"def f(x):\n    {statement}\n    return x\ndef keep(h): state.other = h"
+    exec(compile(source, "user.py", "exec"), namespace)
+    with pytest.raises(ge.GeError, match=r"user.py, line 2.*return it instead, or use ge.jit"):
+        ge.trace(namespace["f"], X)
+    assert (vars(state), "last" in namespace) == ({"total": 0, "log": [1]}, False)

@@ -121,7 +121,7 @@ class Attributes:
         return self._arrays.evaluate(name, operator.attrgetter(name), StandIn(owner))
 
     def _of_container(self, container: Held, name: str) -> Any:
-        getattr(container.value, name)
+        getattr(container.value, name)  # for its AttributeError
         if name == "get":
             return partial(_get, self._around.stand_in_of(container))
         if name in kinds.READING_METHODS:
@@ -137,9 +137,10 @@ class Attributes:
         if kinds.is_foreign_array(value):
             raise self._verdict.decline(name, own_way(value))
         found = class_attribute(kind, name)
-        is_own = name in getattr(value, "__dict__", ()) if not _has_hook(kind, "__getattribute__") else False
-        if type(found) is property and not _has_hook(kind, "__getattribute__"):
+        self._require_plain(kind, name, None)
+        if type(found) is property:
             return self.of_class(owner, name)
+        is_own = name in getattr(value, "__dict__", ())
         self._require_plain(kind, name, None if is_own and not hasattr(type(found), "__set__") else found)
         if not is_own and found is None and _has_hook(kind, "__getattr__"):
             raise self._verdict.decline(name, f"{kind.__name__} computes its attributes")
@@ -192,9 +193,10 @@ class Attributes:
         is_plain &= is_raw or not (_has_hook(kind, "__setattr__") or _has_hook(kind, "__delattr__"))
         if is_plain and owner.is_local and type(value) is not np.ndarray:
             (object.__setattr__ if new else object.__delattr__)(value, name, *new)
+            return
         # `self.w -= g` ends by assigning what is there already.
-        elif not (is_plain and new and name in getattr(value, "__dict__", [name] * (found is not None))
-                  and is_same(self.get(owner, name), new[0])):  # fmt: skip
+        is_there = type(found) is MemberDescriptorType or name in getattr(value, "__dict__", ())
+        if not (is_plain and new and is_there and is_same(self.get(owner, name), *new)):
             raise self._verdict.decline(name, CHANGES_STATE)
 
 
