@@ -1,6 +1,6 @@
 /* What the function of a nest is written with: checks, polls, scratch and hints.
  *
- * The macros expect `nest`, `worker`, `work` and the label `done` around them.
+ * The macros expect `nest`, a ge_worker_state called `self` and the label `done` around them.
  */
 #ifndef GE_NEST_SUPPORT_H
 #define GE_NEST_SUPPORT_H
@@ -29,6 +29,22 @@ typedef _Bool bool;
 #define GE_INDEPENDENT GE_PRAGMA(GCC ivdep)
 #endif
 #define GE_SUMMING(...) GE_PRAGMA(omp simd reduction(+ : __VA_ARGS__))
+
+/* The memory of one temporary. It at least doubles when it grows, and is kept until the nest returns. */
+typedef struct { void *data; size_t bytes; } ge_scratch;
+
+/* What one thread has to itself. */
+typedef struct {
+    int number;
+    bool may_share;
+    int64_t work, last_poll; /* in statements so far */
+    ge_scratch *scratch;
+    int scratch_count;
+} ge_worker_state;
+
+static inline ge_worker_state ge_calling_thread(const ge_nest *nest) {
+    return (ge_worker_state){.number = nest->worker, .may_share = nest->workers > 1};
+}
 
 /* Checks */
 
@@ -75,27 +91,24 @@ static inline bool ge_stays_small(int64_t first, int64_t slope, int64_t trips) {
 #define GE_MOST_TRIPS (1 << 15)
 #define GE_WORK_BETWEEN_POLLS (1 << 18)
 
-/* The length of the next stretch of a loop that takes one trip, and more while near < far as they close by `step`. */
-static inline int64_t ge_trips(int64_t near, int64_t far, int64_t step) {
+/* How long a loop is that takes one trip, and more while near < far as they close by `step`; or else `most`. */
+static inline int64_t ge_trips(int64_t near, int64_t far, int64_t step, uint64_t most) {
     if (GE_RARELY(near >= far || step < 1 || step > INT32_MAX)) return 1;
     uint64_t more = (uint64_t)(far - near - 1) / step;
-    return more < GE_MOST_TRIPS ? more + 1 : GE_MOST_TRIPS;
+    return more < most ? more + 1 : most;
 }
 
 __attribute__((cold, noinline, unused)) static bool ge_must_stop(const ge_nest *nest, int worker) {
     return !nest->goes_on(nest, worker) || __atomic_load_n(&nest->fault->instruction, __ATOMIC_RELAXED);
 }
 
-#define GE_POLL(statements)                                         \
-    if (GE_RARELY((work += (statements)) > GE_WORK_BETWEEN_POLLS)) { \
-        work = 0;                                                   \
-        if (ge_must_stop(nest, worker)) goto done;                  \
+#define GE_POLL(statements)                                                            \
+    if (GE_RARELY((self.work += (statements)) > self.last_poll + GE_WORK_BETWEEN_POLLS)) { \
+        self.last_poll = self.work;                                                    \
+        if (ge_must_stop(nest, self.number)) goto done;                                \
     } else (void)0
 
 /* Scratch */
-
-/* The memory of one temporary. It at least doubles when it grows, and is kept until the nest returns. */
-typedef struct { void *data; size_t bytes; } ge_scratch;
 
 __attribute__((cold, noinline, unused)) static bool ge_grow(ge_scratch *scratch, size_t bytes) {
     __builtin_free(scratch->data);
@@ -111,12 +124,14 @@ static inline bool ge_reserve(ge_scratch *scratch, const int64_t *factors, int c
 }
 
 /* Room for as many bytes as the product of the numbers. */
-#define GE_RESERVE(scratch, ...)                                                                            \
-    ({                                                                                                      \
-        const int64_t factors_[] = {__VA_ARGS__};                                                           \
-        GE_FORBID(!ge_reserve(&scratch, factors_, sizeof factors_ / sizeof *factors_), GE_OUT_OF_MEMORY, 0, 0); \
-        scratch.data;                                                                                       \
+#define GE_RESERVE(slot, ...)                                                                  \
+    ({                                                                                         \
+        const int64_t factors_[] = {__VA_ARGS__}, count_ = sizeof factors_ / sizeof *factors_; \
+        GE_FORBID(!ge_reserve(self.scratch + slot, factors_, count_), GE_OUT_OF_MEMORY, 0, 0); \
+        self.scratch[slot].data;                                                               \
     })
+
+static inline void ge_clear(ge_scratch *scratch, int count) { __builtin_memset(scratch, 0, count * sizeof *scratch); }
 
 static inline void ge_release(ge_scratch *scratch, int count) {
     for (int i = 0; i < count; i++) __builtin_free(scratch[i].data);

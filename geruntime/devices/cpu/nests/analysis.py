@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from geruntime.compiler.nests import work_of
 from geruntime.core.dtypes import INT64
+from geruntime.devices.cpu.nests.code import LARGEST_LITERAL
 from geruntime.graph import dims, table
-from geruntime.graph.control import BindSize, Loop, Result
+from geruntime.graph.control import BindSize, Loop, Result, results_of
+from geruntime.graph.draws import Draw, Shuffle
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.op import OPS
 
@@ -89,3 +92,46 @@ def operand_for(holder: Node, result: int) -> int | None:
         return result
     found = (source_of(body, body.results[result]) for body in holder.bodies)
     return next((position for position in found if position is not None), None)
+
+
+def rotated_in(loop: Loop) -> dict[int, int]:
+    """Return the arrays that trade places on each trip: for each position, the one whose array it gets."""
+    body = loop.body
+    found = {at: source_of(body, node) for at, node in enumerate(body.results[1:]) if node.rank}
+    moves = {at: source for at, source in found.items() if source is not None and source != at}
+    return moves if sorted(moves.values()) == [*moves] else {}
+
+
+def may_be_long(loop: Loop) -> bool:
+    """Tell whether a trip holds a loop, or an array whose size may be large."""
+    nodes = loop.body.walk()
+    return any(
+        isinstance(node.op, Loop) or dims.when_large(work_of(node)) > LARGEST_LITERAL for node in nodes
+    )
+
+
+def has_draws(loop: Loop) -> bool:
+    """Tell whether a loop draws random numbers."""
+    return any(isinstance(node.op, Draw | Shuffle) for node in loop.body.walk())
+
+
+def is_only_overwritten(loop: Loop, position: int) -> bool:
+    """Tell whether no trip reads a carried value, though some may leave it as it is."""
+    return _only_reaches(loop.body, [*loop.body.inputs.values()][position], 1 + position)
+
+
+def _only_reaches(body: Graph, node: Node, result: int | None) -> bool:
+    """Tell whether a node is at most handed on, through loops and branches, to that one of a body's results."""
+    if any(own is node and at != result for at, own in enumerate(body.results)):
+        return False
+    for reader in (x for x in body.nodes if node in x.inputs):
+        if not reader.bodies or reader.inputs[0] is node or reader.inputs.count(node) > 1:
+            return False
+        position, results = reader.inputs.index(node) - 1, results_of(body)[reader]
+        index = next((at for at in range(len(results)) if operand_for(reader, at) == position), None)
+        inner = None if index is None else index + isinstance(reader.op, Loop)
+        if not all(_only_reaches(x, [*x.inputs.values()][position], inner) for x in reader.bodies):
+            return False
+        if index is not None and not _only_reaches(body, results[index], result):
+            return False
+    return True

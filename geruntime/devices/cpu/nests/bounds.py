@@ -1,11 +1,36 @@
 """The checks of a nest, and the range analysis that takes them out of its innermost loops."""
 
-from collections.abc import Collection
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from geruntime.devices.cpu.nests.code import Code, Term, as_dim, names_in
 from geruntime.graph import dims
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Some trips of a counted loop, seen from before the first."""
+
+    counter: Dim
+    step: Dim
+    trips: Dim
+    # The variables that are the same on every trip.
+    steady: Callable[[str], bool]
+
+    def is_steady(self, number: Dim) -> bool:
+        """Tell whether a number is the same on every trip."""
+        return all(map(self.steady, names_in(number)))
+
+    def slope(self, number: Dim) -> Dim | None:
+        """Return by how much a number grows on each trip, if that is always the same."""
+        label = dims.label_of(self.counter)
+        terms = number.terms if isinstance(number, dims.Expr) else ()
+        moving = sum(dims.Expr((term,)) for term in terms if any(atom.key == label for atom in term[0]))
+        slope = dims.exact_quotient(moving, self.counter)
+        assert slope is not None
+        return slope * self.step if self.is_steady(slope) and self.is_steady(number - moving) else None
 
 
 class Bounds:
@@ -22,7 +47,8 @@ class Bounds:
             return index
         known, key = self.code.known, ("position", index, size)
         if key not in known:
-            known[key] = self.code.integer(f"GE_INDEX({index}, {size}, {self.code.fault(node)})", "p")
+            known[key] = at = self.code.integer(f"GE_INDEX({index}, {size}, {self.code.fault(node)})", "p")
+            self.code.indices[at] = index
         return as_dim(known[key])
 
     def forbid(self, condition: Term, node: Node, index: Dim = 1, size: Dim = 1) -> None:
@@ -45,35 +71,21 @@ class AssumedBounds(Bounds):
     A position that is linear in the counter is in range on every trip if it is on the first and on the last.
     """
 
-    def __init__(self, code: Code, counter: Dim, step: Dim, trips: Dim, steady: Collection[str]) -> None:
-        """The variables in `steady`, like the nest's arguments, are the same on every trip."""
+    def __init__(self, code: Code, stretch: Stretch) -> None:
         super().__init__(code)
-        self._counter, self._step, self._trips, self._steady = counter, step, trips, steady
+        self._stretch = stretch
         self.assumptions: dict[str, None] = {}
 
     def is_inside(self, index: Dim, size: Dim) -> bool:
-        if (slope := self._slope(index)) is None or not self._is_steady(size):
+        if (slope := self._stretch.slope(index)) is None or not self._stretch.is_steady(size):
             return False
-        self.assumptions[f"ge_stays_inside({index}, {slope}, {self._trips}, {size})"] = None
+        self.assumptions[f"ge_stays_inside({index}, {slope}, {self._stretch.trips}, {size})"] = None
         return True
 
     def are_small(self, *numbers: Dim) -> bool:
-        slopes = {x: self._slope(x) for x in numbers if not isinstance(x, int) or abs(x) >= 2**31}
+        slopes = {x: self._stretch.slope(x) for x in numbers if not isinstance(x, int) or abs(x) >= 2**31}
         if None in slopes.values():
             return False
-        self.assumptions |= {
-            f"ge_stays_small({x}, {slope}, {self._trips})": None for x, slope in slopes.items()
-        }
+        for number, slope in slopes.items():
+            self.assumptions[f"ge_stays_small({number}, {slope}, {self._stretch.trips})"] = None
         return True
-
-    def _is_steady(self, number: Dim) -> bool:
-        return all(name in self._steady or name in self.code.fixed for name in names_in(number))
-
-    def _slope(self, number: Dim) -> Dim | None:
-        """Return by how much a number grows on each trip, if that is always the same."""
-        label = dims.label_of(self._counter)
-        terms = number.terms if isinstance(number, dims.Expr) else ()
-        moving = sum(dims.Expr((term,)) for term in terms if any(atom.key == label for atom in term[0]))
-        slope = dims.exact_quotient(moving, self._counter)
-        assert slope is not None
-        return slope * self._step if self._is_steady(slope) and self._is_steady(number - moving) else None

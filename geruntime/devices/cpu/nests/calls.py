@@ -65,5 +65,5 @@ def _solve(scope: Scope, node: Node, op: table.Solve) -> Value:
     code.includes.add("solve.h")
     n, columns = x.shape
     scope.bounds.forbid(f"!ge_solve({a.pointer}, {x.pointer}, {n}, {columns})", node)
-    code.write(*([] if isinstance(n, int) else [f"work += {n * n * n};"]))
+    code.write(*([] if isinstance(n, int) else [f"self.work += {n * n * n};"]))
     return x

@@ -10,6 +10,7 @@ import numpy as np
 from geruntime.codegen import vocabulary
 from geruntime.codegen.source import indented
 from geruntime.core.dtypes import INT64, DType
+from geruntime.devices.cpu.nests.accesses import Access
 from geruntime.graph import dims
 from geruntime.graph.dims import Dim, Shape
 from geruntime.graph.ir import Node
@@ -58,9 +59,15 @@ class Code:
         self.prologue: list[str] = []
         self.includes: set[str] = set()
         self.definitions: dict[str, None] = {}
+        # The functions that the nest's own calls, by name, each after those that it calls itself.
+        self.functions: dict[str, str] = {}
         self.arguments: list[Dim] = []
         self.faults: dict[Node, int] = {}
         self.scratch_count = 0
+        self.reads: list[Access] = []
+        self.writes: list[Access] = []
+        # For each variable that holds a checked position, the index that it came from.
+        self.indices: dict[Dim, Dim] = {}
         # The type of every variable, in the order of their definitions; and those that the prologue defines.
         self.variables: dict[str, str] = {}
         self.fixed: set[str] = set()
@@ -81,13 +88,18 @@ class Code:
 
     def define(self, dtype: DType, value: Term, prefix: str = "v", is_mutable: bool = False) -> Term:
         """Put a value in a new variable."""
-        name = self.name(prefix, c_type(dtype))
+        name = self.variable(dtype, prefix)
         self.write(f"{'' if is_mutable else 'const '}{c_type(dtype)} {name} = {value};")
-        return dims.symbol(name) if dtype is INT64 else name
+        return name
 
     def integer(self, value: Term, prefix: str = "v") -> Dim:
         """Put an int64 in a new variable."""
         return as_dim(self.define(INT64, value, prefix))
+
+    def variable(self, dtype: DType, prefix: str = "x") -> Term:
+        """Return a new variable that the caller declares."""
+        name = self.name(prefix, c_type(dtype))
+        return dims.symbol(name) if dtype is INT64 else name
 
     @contextmanager
     def aside(self) -> Iterator[list[str]]:
@@ -129,7 +141,7 @@ class Code:
                 self.write(hint)
             self.place(heads[-1], lines)
         if not is_literal(shape):
-            self.write(f"work += {dims.product(shape)};")
+            self.write(f"self.work += {dims.product(shape)};")
 
     def fault(self, node: Node) -> int:
         """Return the number by which the nest reports that it has failed at `node`."""
@@ -198,6 +210,11 @@ _ATOMS = {"positive": "GE_LARGER", "quotient": "ge_floor_divide_signed", "broadc
 def declaration(type_: str, name: str) -> str:
     """Return that of a variable that does not change."""
     return f"{type_}const {name}" if type_.endswith("*") else f"const {type_} {name}"
+
+
+def all_of(tests: list[str]) -> str:
+    """Return the condition that all of these hold, a line each."""
+    return " &&\n".join(tests) or "true"
 
 
 def may_fail(lines: list[str]) -> bool:

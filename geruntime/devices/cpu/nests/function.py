@@ -7,8 +7,9 @@ from geruntime.compiler.nests import constants_in
 from geruntime.compiler.options import Target
 from geruntime.compiler.thin_products import first_sums
 from geruntime.devices.cpu.nests import calls, totals  # noqa: F401 (for their rules)
+from geruntime.devices.cpu.nests.bodies import variable
 from geruntime.devices.cpu.nests.code import Code
-from geruntime.devices.cpu.nests.control import LoopWriter, variable
+from geruntime.devices.cpu.nests.loops import LoopWriter
 from geruntime.devices.cpu.nests.rules import rule_for
 from geruntime.devices.cpu.nests.scalars import has_c
 from geruntime.devices.cpu.nests.values import Uniform, Value, View
@@ -45,7 +46,7 @@ def write_nest(node: Node, target: Target) -> Nest:
     code.prologue += code.lines
     code.lines = []
     kept = {array.pointer for array in arrays[carried.stop :]}
-    LoopWriter(code, loop, homes, invariants, kept).write(arrays[0], homes, tally=["trips++;"])
+    LoopWriter(code, loop, homes, invariants, kept, is_outermost=True).write(arrays[0], homes)
     for home, array in zip(homes, arrays[1:], strict=False):
         if isinstance(home, Uniform):
             array.put(code, array.origin, home.term)
@@ -72,31 +73,43 @@ def _source(code: Code, arrays: list[View], target: Target) -> KernelSource:
         "const ge_nest *nest",
         *(f"{code.variables[x.pointer]}restrict {x.pointer}" for x in arrays),
     ]
-    scratch = code.scratch_count
+    is_shared, count = bool(code.functions), code.scratch_count
+    slots = f"{count} * nest->workers" if is_shared else count
     lines = [
         *code.prologue,
-        "const int worker = nest->worker;",
-        "int64_t trips = 0, work = 0;",
-        *([f"ge_scratch scratch[{scratch}] = {{0}};"] if scratch else []),
+        "ge_worker_state self = ge_calling_thread(nest);",
+        "int64_t trips = 0;",
+        *([f"ge_scratch scratch[{slots}];", f"ge_clear(scratch, {slots});"] if count else []),
+        *([f"self.scratch = scratch, self.scratch_count = {count};"] if count else []),
         "",
         *code.lines,
         "done:",
         "*nest->trips += trips;",
-        *([f"ge_release(scratch, {scratch});"] if scratch else []),
+        *([f"ge_release(scratch, {slots});"] if count else []),
     ]
     listed = "\n".join(indented(indented(f"{parameter}," for parameter in parameters))).removesuffix(",")
     call = f"{UNNAMED}_loop(nest, {', '.join(f'operands[{at}]' for at in range(len(arrays)))});"
     functions = (
+        *_called(code.functions, lines),
         function(f"GE_NEST_LOOP void {UNNAMED}_loop(\n{listed})", lines),
         function(f"void {UNNAMED}(const ge_nest *nest)", ["void *const *operands = nest->operands;", call]),
     )
     includes = [f"<{name}>" if name == "tgmath.h" else f'"{name}"' for name in sorted(code.includes)]
     lanes = (
         (("GE_LANES", str(target.register_bytes // 8)), ("GE_ONLY_FLOAT32", "0"))
-        if code.includes - {"solve.h"}
+        if code.includes - {"solve.h", "nest_sharing.h", "tgmath.h"}
         else ()
     )
     draft = KernelSource(
         UNNAMED, lanes, ('"nest_support.h"', *includes), tuple(code.definitions), "\n\n".join(functions), ()
     )
     return draft.named()
+
+
+def _called(functions: dict[str, str], lines: list[str]) -> list[str]:
+    """Return the functions that these statements need. The others were written for a draft of some loop."""
+    needed = ["\n".join(lines)]
+    for name, text in reversed(functions.items()):
+        if any(f"{name}," in caller for caller in needed):
+            needed.append(text)
+    return needed[:0:-1]

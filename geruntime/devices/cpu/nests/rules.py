@@ -6,9 +6,10 @@ from typing import Any, TypeAlias, TypeVar
 from geruntime.codegen import vocabulary
 from geruntime.core.dtypes import BOOL, INT64
 from geruntime.devices.cpu.nests import scalars, values
+from geruntime.devices.cpu.nests.accesses import Access, Index, IndexMap
 from geruntime.devices.cpu.nests.code import Code, Term, as_dim, is_literal, operand
 from geruntime.devices.cpu.nests.scope import Scope
-from geruntime.devices.cpu.nests.values import Access, Index, IndexMap, Recipe, Uniform, Value, View
+from geruntime.devices.cpu.nests.values import Recipe, Uniform, Value, View
 from geruntime.graph import control, dims, table
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Node

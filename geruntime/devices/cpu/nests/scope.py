@@ -35,7 +35,7 @@ class Scope:
         return self._values[node]
 
     def __setitem__(self, node: Node, value: Value) -> None:
-        if value.is_single:
+        if value.is_single and not isinstance(value, Uniform):
             value = Uniform(value.dtype, value.shape, value.at(self.code, value.origin))
         elif self._reads[node] > 1 or value.depth >= MAX_DEPTH:
             value = computed(self.code, value)

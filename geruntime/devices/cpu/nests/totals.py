@@ -3,10 +3,11 @@
 from geruntime.codegen import vocabulary
 from geruntime.core.dtypes import COMPLEX128, FLOAT64, DType
 from geruntime.devices.cpu.nests import scalars, values
+from geruntime.devices.cpu.nests.accesses import Index
 from geruntime.devices.cpu.nests.code import Code, Term, is_literal
 from geruntime.devices.cpu.nests.rules import rule
 from geruntime.devices.cpu.nests.scope import Scope
-from geruntime.devices.cpu.nests.values import Index, Uniform, Value, View
+from geruntime.devices.cpu.nests.values import Uniform, Value, View
 from geruntime.graph import table
 from geruntime.graph.ir import Node
 from geruntime.graph.op import Ints

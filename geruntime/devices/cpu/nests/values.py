@@ -6,39 +6,17 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
 
 from geruntime.codegen import vocabulary
 from geruntime.core.dtypes import DType
 from geruntime.devices.cpu.nests import scalars
+from geruntime.devices.cpu.nests.accesses import Access, Index, IndexMap
 from geruntime.devices.cpu.nests.code import Code, Term, is_literal
 from geruntime.graph import dims
 from geruntime.graph.dims import NO_SIZES, Dim, Shape
 
 # A temporary of up to this many elements is a local array, which the C compiler may keep in registers.
 MAX_LOCAL_ELEMENTS = 64
-
-Index: TypeAlias = tuple[Dim, ...]
-IndexMap: TypeAlias = Callable[[Index], Index]
-
-
-@dataclass(frozen=True, slots=True)
-class Access:
-    """An element of the array that a pointer names, seen as dense with `shape`. No `index` means any element."""
-
-    pointer: str
-    shape: Shape
-    index: Index | None
-
-    def may_cross(self, written: Access, fixed: Index) -> bool:
-        """Tell whether it may be an element that a loop writes on another trip. That loop begins at `fixed`."""
-        if self.pointer != written.pointer:
-            return False
-        if self.index is None or written.index is None or self.shape != written.shape:
-            return True
-        return any(
-            own != at != start for own, at, start in zip(self.index, written.index, fixed, strict=True)
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +79,8 @@ class Uniform(Value):
     """One number in every place: a scalar, or its broadcast."""
 
     term: Term
+    # In a loop whose trips are shared, a flag that is false while it is still the value from before the loop.
+    is_new: Term = 1
 
     def at(self, code: Code, index: Index) -> Term:
         return self.term
@@ -146,10 +126,12 @@ class View(Value):
         return sum(map(dims.product, zip(self.to_whole(index), dims.dense_strides(self.whole), strict=True)))
 
     def at(self, code: Code, index: Index) -> Term:
+        code.reads.append(self.place(index))
         return scalars.load(code, self.dtype, f"{self.pointer}[{self.offset(index)}]")
 
     def put(self, code: Code, index: Index, term: Term) -> None:
         """Write an element."""
+        code.writes.append(self.place(index))
         scalars.store(code, self.dtype, f"{self.pointer}[{self.offset(index)}]", term)
 
     def accesses(self, index: Index) -> list[Access]:
@@ -205,9 +187,7 @@ def temporary(code: Code, dtype: DType, shape: Shape) -> View:
         code.write(f"{element} {name}[{max(count, 1)}];")
     else:
         sizes = ", ".join(map(str, shape))
-        code.write(
-            f"{element} *const {name} = GE_RESERVE(scratch[{code.scratch_count}], sizeof *{name}, {sizes});"
-        )
+        code.write(f"{element} *const {name} = GE_RESERVE({code.scratch_count}, sizeof *{name}, {sizes});")
         code.scratch_count += 1
     return View(dtype, shape, name, shape)
 
