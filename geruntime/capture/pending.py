@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -18,6 +18,7 @@ from geruntime.graph.op import Kind
 from geruntime.graph.reference import evaluate
 from geruntime.graph.reference_ops import Array
 from geruntime.tracing.aliasing import Memory
+from geruntime.tracing.selections import Selection
 from geruntime.tracing.trace import Check, Trace
 from geruntime.tracing.tracer import Tracer
 
@@ -94,6 +95,14 @@ class PendingWork(Segment):
         self.work = 0
         # For each integer that says where a view lies.
         self._positions: dict[Node, Memory] = {}
+
+    def apply(
+        self, name: str, function: Callable[..., Any], arguments: Any, keywords: Mapping[str, Any]
+    ) -> Any:
+        result = super().apply(name, function, arguments, keywords)
+        if isinstance(result, Selection):  # which Python may ask for at any time
+            self.trace.refuse("the shape of a masked selection depends on values")
+        return result
 
     def tracer_of(self, value: Any) -> Tracer | None:
         """Return the tracer of a value that the graph computes: a deferred one, or an array that it writes."""

@@ -109,7 +109,7 @@ class Segment:
         return node
 
     def _enter(self, array: Real, node: Node) -> None:
-        memory = Memory(node)
+        memory = Memory(node, is_callers=True)
         if isinstance(host := on_host(array), np.ndarray):
             memory.strides = element_strides(host, node.shape)
             if not host.flags.writeable or _may_overlap_itself(host):

@@ -38,6 +38,7 @@ class Fault(IntEnum):
     STACK_FULL = 11
     SINGULAR = 12
     DISTRIBUTION = 13
+    EMPTY = 14
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -76,5 +77,6 @@ _ERRORS: dict[Fault, tuple[type[GeError], str]] = {
     Fault.SIZE: (GeValueError, "a size that depends on values is out of range, or does not fit another"),
     Fault.STACK_FULL: (GeIndexError, "there is room for only {1} stacked results"),
     Fault.SINGULAR: (GeLinAlgError, "Singular matrix"),
+    Fault.EMPTY: (GeValueError, "an empty selection has no largest or smallest element"),
     Fault.DISTRIBUTION: (GeValueError, "a parameter of the distribution is out of range"),
 }

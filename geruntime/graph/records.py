@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, TypeVar, get_type_hints
 
 from geruntime.core.dtypes import DType, as_dtype
 from geruntime.core.errors import UnsupportedError
-from geruntime.graph import convolution, dims, table  # noqa: F401  # which enters its op in the table
+from geruntime.graph import convolution, dims, scatter, table  # noqa: F401  # which enter their ops in the table
 from geruntime.graph.bodies import Body, body_graph
 from geruntime.graph.builder import Builder
 from geruntime.graph.control import BindSize

@@ -1,15 +1,16 @@
 """Turns plain NumPy code into a graph by running it on tracers."""
 
 # Importing these fills the tables that a Tracer dispatches through.
-from geruntime.tracing import (
+from geruntime.tracing import (  # noqa: F401
     arrays,
+    assignment,
     creation,
     indexing,
+    masked_reductions,
     patterns,
     products,
     python_numbers,
     reductions,
+    selections,
     ufuncs,
 )
-
-__all__ = ["arrays", "creation", "indexing", "patterns", "products", "python_numbers", "reductions", "ufuncs"]

@@ -33,6 +33,8 @@ class Memory:
     source: Array | None = None
     # Whether the array's bytes are in the other order. The node's never are.
     is_swapped: bool = False
+    # Whether it is the memory of a real array, which a run writes into.
+    is_callers: bool = False
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -197,7 +197,7 @@ def _moveaxis(trace: Trace, a: Tracer, source: Any, destination: Any) -> Tracer:
 @handles(np.squeeze, np.ndarray.squeeze)
 def _squeeze(trace: Trace, a: Tracer, axis: Any = None) -> Tracer:
     if lenient_axis(a.ndim, axis) is None:
-        shape = a.last_node.shape
+        shape = a.node.shape
         if not all(isinstance(size, int) for size in shape):
             trace.refuse("which axes go would depend on a dynamic size; pass axis=")
         axis = tuple(index for index, size in enumerate(shape) if size == 1)

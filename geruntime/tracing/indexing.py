@@ -1,4 +1,4 @@
-"""Traces reading and writing by index."""
+"""Traces reading by index."""
 
 import operator
 from types import EllipsisType, NoneType
@@ -15,14 +15,18 @@ from geruntime.graph.ir import Node, Requirement
 from geruntime.tracing.arguments import as_dim, as_tracer, lift, lift_along
 from geruntime.tracing.handlers import handles
 from geruntime.tracing.offsets import window
-from geruntime.tracing.promotion import convert, require_fitting, stored
+from geruntime.tracing.promotion import require_fitting
 from geruntime.tracing.results import laid_out_by, rehearsed
 from geruntime.tracing.sizes import DynamicSize
 from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import Tracer
 
+NEEDS_COMPACTING = (
+    "the shape of a masked selection depends on values; reduce it, write it back, or use np.where"
+)
 
-class _Traced(NamedTuple):
+
+class Offset(NamedTuple):
     """A position, or with a `step` a slice, that only a run knows. Its ends are 0-d int64."""
 
     start: Node | None
@@ -31,15 +35,16 @@ class _Traced(NamedTuple):
 
 
 # One entry of an index: a new axis, a position, a slice, one of those two that is traced, or an array of positions.
-Entry = None | int | dims.Expr | slice | _Traced | Node
+Entry = None | int | dims.Expr | slice | Offset | Node
 
 
-def _items(key: Any) -> tuple[Any, ...]:
+def items_of(key: Any) -> tuple[Any, ...]:
+    """Return what stands between the commas of an index."""
     return key if isinstance(key, tuple) else (key,)
 
 
 def _is_position(entry: Any) -> bool:
-    return isinstance(entry, int | dims.Expr) or (isinstance(entry, _Traced) and not entry.step)
+    return isinstance(entry, int | dims.Expr) or (isinstance(entry, Offset) and not entry.step)
 
 
 def _entry(trace: Trace, item: Any) -> Any:
@@ -51,11 +56,11 @@ def _entry(trace: Trace, item: Any) -> Any:
         return as_dim(item)
     node = _positions(trace, item)
     if node.dtype is BOOL:
-        trace.refuse("the shape of a masked selection depends on values; use np.where")
-    return node if node.rank else _Traced(_offset(trace, item))
+        trace.refuse(NEEDS_COMPACTING)
+    return node if node.rank else Offset(_offset(trace, item))
 
 
-def _slice(trace: Trace, part: slice) -> slice | _Traced:
+def _slice(trace: Trace, part: slice) -> slice | Offset:
     ends, step = (part.start, part.stop), None if part.step is None else operator.index(part.step)
     if not any(isinstance(end, Tracer) and not isinstance(end, DynamicSize) for end in ends):
         start, stop = (
@@ -65,7 +70,7 @@ def _slice(trace: Trace, part: slice) -> slice | _Traced:
     if step == 0:
         trace.fail("a slice's step cannot be zero")
     first, last = (None if end is None else _offset(trace, end) for end in ends)
-    return _Traced(first, last, step or 1)
+    return Offset(first, last, step or 1)
 
 
 def _offset(trace: Trace, number: Any) -> Node:
@@ -96,9 +101,9 @@ def _checked(trace: Trace, indices: Node, size: Dim) -> Node:
     return positions
 
 
-def _parse(trace: Trace, key: Any, rank: int) -> tuple[list[Entry], bool]:
+def parse_index(trace: Trace, key: Any, rank: int) -> tuple[list[Entry], bool]:
     """Return an index with every axis spelled out, and whether its arrays and positions stand side by side."""
-    entries = [_entry(trace, item) for item in _items(key)]
+    entries = [_entry(trace, item) for item in items_of(key)]
     advanced = [at for at, entry in enumerate(entries) if _is_position(entry) or isinstance(entry, Node)]
     adjacent = not advanced or advanced[-1] - advanced[0] == len(advanced) - 1
     gaps = [at for at, entry in enumerate(entries) if entry is Ellipsis] or [len(entries)]
@@ -124,7 +129,7 @@ def _position(trace: Trace, index: Dim, size: Dim) -> Dim:
     return position
 
 
-def _basic(trace: Trace, x: Node, entries: list[Entry]) -> Node:
+def sliced(trace: Trace, x: Node, entries: list[Entry]) -> Node:
     """Apply the positions, slices and new axes of an index. An axis that an array indexes is left whole."""
     sizes = iter(x.shape)
     bounds: list[tuple[Any, int, Dim]] = []
@@ -139,7 +144,7 @@ def _basic(trace: Trace, x: Node, entries: list[Entry]) -> Node:
             bounds.append(
                 composites.slice_bounds(trace, entry if isinstance(entry, slice) else slice(None), size)
             )
-        elif not isinstance(entry, _Traced):
+        elif not isinstance(entry, Offset):
             bounds.append((_position(trace, entry, size), 1, 1))
         elif not entry.step:
             bounds.append((entry.start, 1, 1))
@@ -153,68 +158,52 @@ def _basic(trace: Trace, x: Node, entries: list[Entry]) -> Node:
     return composites.slice_axes(trace, part, strided) if strided else part
 
 
+def index_arrays(entries: list[Entry]) -> dict[int, Node]:
+    """Return the arrays of an index, by the axis that each picks along in what `sliced` gives."""
+    remaining = (entry for entry in entries if not _is_position(entry))
+    return {axis: entry for axis, entry in enumerate(remaining) if isinstance(entry, Node)}
+
+
+def checked_points(trace: Trace, x: Node, arrays: dict[int, Node]) -> list[Node]:
+    """Return those arrays as int64, and insist that they broadcast together and lie within x."""
+    indices = list(arrays.values())
+    if 0 in (shape := trace.broadcast_shapes(*(index.shape for index in indices))):
+        indices = [trace.broadcast_to(index, shape) for index in indices]  # NumPy reads none of them
+    return [_checked(trace, index, x.shape[axis]) for axis, index in zip(arrays, indices, strict=True)]
+
+
 @handles(operator.getitem)
 def _getitem(trace: Trace, a: Tracer, key: Any) -> Node | Tracer:
     if a.is_weak:
         trace.fail("a Python number is not subscriptable", GeTypeError)
-    entries, adjacent = _parse(trace, key, a.ndim)
-    remaining = [entry for entry in entries if not _is_position(entry)]
-    arrays = {axis: entry for axis, entry in enumerate(remaining) if isinstance(entry, Node)}
+    entries, adjacent = parse_index(trace, key, a.ndim)
+    arrays = index_arrays(entries)
     if not arrays:
-        view = as_tracer(trace, a).viewed(lambda x: _basic(trace, x, entries))
-        if not view.ndim and not any(item is Ellipsis for item in _items(key)):
+        view = as_tracer(trace, a).viewed(lambda x: sliced(trace, x, entries))
+        if not view.ndim and not any(item is Ellipsis for item in items_of(key)):
             return view.node
         # An array without axes counts as an integer, but for giving a copy.
-        is_copy = any(isinstance(item, np.ndarray) for item in _items(key))
+        is_copy = any(isinstance(item, np.ndarray) for item in items_of(key))
         return laid_out_by(trace, view.node, np.copy, view, as_array=True) if is_copy else view
-    x = _basic(trace, a.node, entries)
-    indices = list(arrays.values())
-    if 0 in (shape := trace.broadcast_shapes(*(index.shape for index in indices))):
-        indices = [trace.broadcast_to(index, shape) for index in indices]  # NumPy reads none of them
-    indices = [_checked(trace, index, x.shape[axis]) for axis, index in zip(arrays, indices, strict=True)]
+    x = sliced(trace, a.node, entries)
+    indices = checked_points(trace, x, arrays)
     if not adjacent:
         x = trace.transpose(x, [*arrays, *(axis for axis in range(x.rank) if axis not in arrays)])
     picked = composites.take_points(trace, x, indices, min(arrays) if adjacent else 0)
-    return _laid_out(trace, picked, a, _items(key))
+    return _laid_out(trace, picked, a, items_of(key))
 
 
 def _laid_out(trace: Trace, picked: Node, a: Tracer, items: tuple[Any, ...]) -> Tracer:
     """Return what an index with arrays in it has picked, in the order that NumPy gives it."""
     places = [at for at, item in enumerate(items) if not isinstance(item, slice | NoneType | EllipsisType)]
     whole = (slice(None) if at in places else item for at, item in enumerate(items) if item is not None)
-    sliced = _getitem(trace, a, tuple(whole))
+    whole_axes = _getitem(trace, a, tuple(whole))
 
     def pick(source: Any, *indices: Any) -> Any:
         small = dict(zip(places, indices, strict=True))
         return source[*(small.get(at, slice(None) if type(x) is slice else x) for at, x in enumerate(items))]
 
-    return rehearsed(trace, picked, pick, sliced, *(items[at] for at in places))
-
-
-@handles(operator.setitem)
-def _setitem(trace: Trace, a: Tracer, key: Any, value: Any) -> None:
-    if a.is_scalar:
-        trace.fail("a NumPy scalar does not support item assignment", GeTypeError)
-    a.chain.require_writable(trace, a.memory)
-    if isinstance(key, Tracer | np.ndarray) and key.dtype == np.bool_:
-        mask, new = lift(trace, key), convert(trace, value, a.last_node.dtype)
-        if new.rank:
-            trace.refuse("only one number can be written through a mask; use np.where")
-        if mask.shape != a.last_node.shape[: mask.rank]:
-            trace.fail(f"a mask of shape {mask.shape} does not match shape {a.last_node.shape}", GeIndexError)
-        a.write(trace.where(composites.insert_axes(trace, mask, range(mask.rank, a.ndim)), new, a.node))
-        return
-    entries, _ = _parse(trace, key, a.ndim)
-    if any(isinstance(entry, Node) for entry in entries):
-        trace.refuse("a write through an array of indices cannot be traced; use np.where")
-    view = a.viewed(lambda x: _basic(trace, x, entries))
-    if isinstance(value, Tracer) and value.memory is a.memory and value.chain.shows_same_as(view.chain):
-        return  # the end of `a[i] += b`, which has already written through the view
-    new = stored(trace, value, a.last_node.dtype)
-    is_element = not view.ndim and not any(item is Ellipsis for item in _items(key))
-    if new.rank > view.ndim and (is_element or isinstance(value, list | tuple)):
-        trace.fail(f"a sequence of shape {new.shape} cannot be assigned to shape {view.last_node.shape}")
-    view.write(composites.drop_axes(trace, new, range(new.rank - view.ndim)))
+    return rehearsed(trace, picked, pick, whole_axes, *(items[at] for at in places))
 
 
 @handles(np.take, np.ndarray.take)

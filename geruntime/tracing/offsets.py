@@ -104,10 +104,15 @@ def _scaled(terms: Counter[Hashable], factor: int) -> Counter[Hashable]:
     return Counter({term: count * factor for term, count in terms.items()})
 
 
+def are_same(x: Node, y: Node) -> bool:
+    """Tell whether two values are one, or the same expression written twice."""
+    return x is y or _spelling(x, _DEPTH) == _spelling(y, _DEPTH)
+
+
 def _spelling(x: Node, depth: int) -> Hashable:
     """Return a key that is equal for an expression and the same one written again, as `k[0]` is."""
     if isinstance(x.op, table.Constant) and not x.rank:
-        return x.dtype, x.op.value.item()
-    if not depth or x.op.kind is Kind.LOAD:
+        return x.dtype, x.op.value.tobytes()
+    if not depth or x.op.kind is Kind.LOAD or x.op.has_effect:
         return x
     return x.op, *(_spelling(source, depth - 1) for source in x.inputs)

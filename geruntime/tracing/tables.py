@@ -39,12 +39,9 @@ PLAIN_ARRAYS.add(_Table)
 
 def _traced_maker(maker: Callable[..., Any]) -> Callable[..., Any]:
     def make(*arguments: Any, like: Any = None, **keywords: Any) -> Any:
-        trace = current_trace()
-        return (
-            dispatch(trace, maker.__name__, maker, *arguments, **keywords)
-            if trace
-            else maker(*arguments, **keywords)
-        )
+        if (trace := current_trace()) is None:
+            return maker(*arguments, **keywords)
+        return dispatch(trace, maker.__name__, maker, *arguments, **keywords)
 
     return make
 

@@ -90,6 +90,7 @@ def test_that_file_has_every_op_with_parameters():
     assert savable - saved == {
         "check",  # since version 2
         "solve",
+        "scatter",
         "dynamic_slice",
         "dynamic_update_slice",
         *("loop", "if", "result", "bind_size"),

@@ -68,7 +68,6 @@ def test_a_chain_of_views_shares_memory_exactly_where_numpys_does(steps):
         ("x.astype('uint8')[0, :2] = [1, 300]", "out of bounds"),
         ("(x * 2)[0] = 1j", "cannot convert"),
         ("(x * 2).fill(x[0])", "one number"),
-        ("(x * 2)[[0, 1]] = 1", "array of indices"),
         ("x[x[:, 0].argmax()][0] = 1", "cannot write into its arguments"),
         ("plain = np.zeros((3, 4)); plain += x", "plain array"),
         ("a = x.astype(int); a += 0.5", "cannot cast"),

@@ -58,8 +58,8 @@ def test_is_cannot_be_asked_of_one_array_that_was_passed_twice():
     "body",
     ["y = x * 2; y.shape = (-1,)", "y = x * 2; y.dtype = 'i4'", "y = x * 2; y.flat[0] = 1", "del x[0]",
      "x.argmax() in {1, 3}", "{x.shape[0]: 1}", "math.sqrt(x.shape[0])", "math.ceil(x.shape[0])",
-     "math.ceil(x.shape[0] / 2)", "math.exp(x[0, 0])", "round(x[0, 0])", "d = np.empty(2); d[0] = x[0, 1]",
-     "d = np.empty(4); d[:] = x[0]", "d = np.empty(2); d.fill(x[0, 1])", "[1, 2][x.argmax()]", "range(x.shape[0])",
+     "math.ceil(x.shape[0] / 2)", "math.exp(x[0, 0])", "round(x[0, 0])", "d = np.ndarray(2); d[0] = x[0, 1]",
+     "d = np.ndarray(4); d[:] = x[0]", "d = np.ndarray(2); d.fill(x[0, 1])", "[1, 2][x.argmax()]", "range(x.shape[0])",
      "np.asarray(total, like=x)[:] += x[0]", "np.asarray(total, total.dtype, like=x).reshape(2, 2)[0] = 1",
      "with np.errstate(divide='raise'): x / 0"],
 )  # fmt: skip

@@ -16,7 +16,7 @@ from geruntime.capture.recording.results import Results
 from geruntime.capture.recording.steps import HandlesFloatErrors, HasLength, Item, Step
 from geruntime.graph.ir import Graph, Origin
 from geruntime.tracing.functions import name_outputs, positional_names
-from geruntime.tracing.trace import current_trace
+from geruntime.tracing.trace import TraceError, current_trace
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +103,10 @@ def recording(recorder: Recorder, end: Origin) -> Iterator[None]:
         frames = [x for x in walk_tb(error.__traceback__) if is_users_file(x[0].f_code.co_filename)]
         for frame, line in frames[-1:]:
             end = Origin("raise", scope=frame.f_code.co_qualname, file=frame.f_code.co_filename, line=line)
+        if isinstance(error, TraceError):  # as from a selection that is returned
+            recorder.verdict.decline_at(
+                recorder.segment.trace.origin, str(error).partition("): ")[2], error.with_traceback(None)
+            )
         recorder.verdict.decline_at(
             end, f"it raised {type(error).__name__} as it was traced", RaisedInPython()
         )

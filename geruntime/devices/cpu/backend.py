@@ -22,6 +22,7 @@ from geruntime.devices.kernel_cache import load_kernels
 from geruntime.graph.control import Loop
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Node
+from geruntime.graph.scatter import Scatter
 from geruntime.tasks.executor import Executor, Workspaces
 from geruntime.tasks.task_def import ModelTaskDef
 from geruntime.transfer.variants import active_variant
@@ -60,6 +61,8 @@ class CpuBackend(Backend):
     def takes_whole(self, node: Node) -> bool:
         if isinstance(node.op, Loop):
             return self.has_kernels and is_writable(node)
+        if isinstance(node.op, Scatter):
+            return not self.has_kernels
         return self._blocks_channels and is_blockable(node)
 
     def emit_nest(self, loop: Node) -> Nest:

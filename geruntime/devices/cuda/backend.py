@@ -18,6 +18,7 @@ from geruntime.devices.cuda.tiling import BlockTiling, choose_blocks
 from geruntime.devices.kernel_cache import load_kernels
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Node
+from geruntime.graph.scatter import Scatter
 from geruntime.tasks.executor import Workspaces
 from geruntime.tasks.task_def import ModelTaskDef
 
@@ -36,6 +37,9 @@ class CudaBackend(Backend):
     def configure(self, options: Options) -> Options:
         self._residence.tf32 = options.tf32
         return replace(options, disabled=options.disabled | CPU_PASSES)
+
+    def takes_whole(self, node: Node) -> bool:
+        return isinstance(node.op, Scatter)  # on the host, since its loop would be a launch for each index
 
     def supports(self, node: Node) -> bool:
         return is_covered(node)
