@@ -1,10 +1,11 @@
 """Covers the two questions that Python asks no object, and so no stand-in can answer: `type(x)` and `a is b`."""
 
 import dis
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, GenericAlias, MethodType
 from typing import Any
 
 from geruntime.graph.ir import Origin
@@ -18,6 +19,12 @@ class _LikeType(type):
 
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, type)
+
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return issubclass(kind, type)
+
+    def __getitem__(cls, parameters: Any) -> Any:
+        return GenericAlias(type, parameters)
 
 
 class _Type(type, metaclass=_LikeType):
@@ -59,7 +66,9 @@ def _named_functions(root: Callable[..., Any]) -> Iterator[FunctionType]:
             continue
         seen.add(id(value))
         if type(value) is FunctionType:
-            if not is_library_file(value.__code__.co_filename):
+            # The standard library's `copy`, for one, calls the methods of what `type` gives.
+            package = value.__globals__.get("__name__", "").partition(".")[0]
+            if package not in sys.stdlib_module_names and not is_library_file(value.__code__.co_filename):
                 yield value
                 waiting += (value.__globals__.get(name) for name in _names(value.__code__))
             for cell in value.__closure__ or ():

@@ -125,10 +125,13 @@ CHANGES = [
     "G[0] += 2", "G = fresh(4, 4)", "H = fresh(4)", "box.gain = 3.0", "box.gain = 1", "box.w[1] = 5", "box = Box()",
     "box.w = fresh(4, 4).T", "offset += 1", "steps = 1", "state['scale'] = 2.0", "state = dict(state, v=fresh(4))",
     "items[0] = fresh(4, 4)", "rebind_held(fresh(4))", "ids[0] = 4", "ids = np.array([3, -1, 0, 2])",
-    "b = a", "b = a.T", "u = a[2]", "u = G[:, 0]", "a = G", "a = np.asfortranarray(a)", "a = fresh(8, 8)[::2, 1::2]",
     "a = fresh(4, 4, dtype=int)", "u = np.broadcast_to(2.0, 4)", "pack = Pack(b, u)",
     "b = b.copy(); b.setflags(write=False)", "helper.__defaults__ = (3,)",
     "def helper(x, by=2):\n    return x - by", "Box.scaled = lambda self, x: x - self.gain",
+]  # fmt: skip
+REARRANGEMENTS = [
+    "b = a", "b = a.T", "u = a[2]", "u = G[:, 0]", "a = G", "a, b, G = (np.asfortranarray(x) for x in (a, b, G))",
+    "a = fresh(8, 8)[::2, 1::2]", "a, b, u, box.w = G[::-1], G.T, G[2], G[:]",
 ]  # fmt: skip
 
 
@@ -219,7 +222,8 @@ def random_code(seed):
     statements = tuple(author.statement(2) for _ in range(author.random.randint(1, 5)))
     result = author.filled(author.random.choice(RESULTS), 1)
     # Most changes touch something that the code names.
-    words = set(re.findall(r"\w+", " ".join([*statements, result]))) | {"def", "Box"}
+    words = set(re.findall(r"\w+", " ".join([*statements, result]))) | {"def"}
     relevant = [change for change in CHANGES if re.match(r"\w+", change)[0] in words]
-    changes = [author.random.choice([relevant, relevant, CHANGES, [""]]) for _ in range(4)]
-    return Code(statements, result, ("", "", *map(author.random.choice, changes), ""))
+    pools = [relevant, relevant, relevant, CHANGES, REARRANGEMENTS, REARRANGEMENTS]
+    author.random.shuffle(pools)
+    return Code(statements, result, ("", "", *map(author.random.choice, pools)))

@@ -11,7 +11,7 @@ from tests.capture.observing import World, differences
 from tests.capture.random_code import SURROUNDINGS, random_code
 
 # Nearly every example starts the C compiler. GERUNTIME_EXAMPLES asks for a longer search, GERUNTIME_SEED for another.
-EXAMPLES = int(os.environ.get("GERUNTIME_EXAMPLES", "24"))
+EXAMPLES = int(os.environ.get("GERUNTIME_EXAMPLES", "40"))
 FIRST = int(os.environ.get("GERUNTIME_SEED", "0")) * 1_000_000
 CALL = "result = function(a, b, u, t, k, pack, flag=flag)\nearlier = [*earlier[-1:], result]"
 # Between runs, so that no number outgrows the floats in which sums are exact.
@@ -54,7 +54,7 @@ def compare_calls(code, tally, **options):
 
 def compare_cells(code, tally):
     ours, plain = World(SURROUNDINGS), World(SURROUNDINGS)
-    for number, change in enumerate(code.changes[1:-1]):
+    for number, change in enumerate(code.changes[1:-2]):
         for world in (ours, plain):
             world.run(SHRINK + change)
         runs = []

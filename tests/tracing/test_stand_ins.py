@@ -2,7 +2,9 @@
 
 import functools
 import math
+from abc import ABCMeta
 from collections.abc import Iterable, Sized
+from copy import copy
 
 import numpy as np
 import pandas as pd
@@ -37,6 +39,7 @@ def kind_of(value):
         lambda x: hasattr(x, "tolist") and isinstance(x, Sized),
         lambda x: np.isscalar(x.sum()),
         lambda x: x in [x],
+        lambda x: type(copy(x)) is np.ndarray and issubclass(ABCMeta, type) and type[int].__args__ == (int,),
         lambda x: x.shape == (x * 2).shape and x.shape[0] >= 0 and x.shape[0] + 1 != 0,
     ],
 )
