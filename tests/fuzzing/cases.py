@@ -6,6 +6,7 @@ import math
 import signal
 import zipfile
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from functools import partial
 
 import numpy as np
 import onnx
@@ -170,11 +171,25 @@ def stopped_if_endless():
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
+def rewire_a_body(random, document):
+    """Make one operand or output in some body another value, as often as not of the same op."""
+    bodies = [document["graph"]]
+    for graph in bodies:
+        bodies += [
+            x for node in graph["nodes"] for x in node.values() if isinstance(x, dict) and "nodes" in x
+        ]
+    nodes = (body := random.choice(bodies[1:]))["nodes"]
+    uses = random.choice([body["outputs"], *(node["inputs"] for node in nodes if node["inputs"])])
+    at = random.randrange(len(uses))
+    alike = [number for number, node in enumerate(nodes) if node["op"] == nodes[uses[at]]["op"]]
+    uses[at] = random.choice(alike) if random.random() < 0.5 else random.randrange(uses[at] + 1)
+
+
 def loops_case(random, folder, with_kernels):
     path = folder / "loops.ge"
     graph = every_control_op() if random.random() < 0.6 else random_graph(random.randrange(4), side=3)
     ge.Model(Definition(graph, Options(), "cpu", None)).save(path)
-    edit_model(path, path, lambda document: damage_description(random, document))
+    edit_model(path, path, partial(random.choice([damage_description, rewire_a_body]), random))
     model = ge.load_model(path)
     graph = definition_of(model).source
     if (feeds := feeds_for(random, graph)) is None:

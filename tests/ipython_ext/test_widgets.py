@@ -5,9 +5,12 @@ import pytest
 from ipywidgets.widgets import widget as widget_module
 
 import geruntime as ge
+from geruntime.core.dtypes import BOOL
+from geruntime.graph.ir import Origin
 from geruntime.runtime.introspection import definition_of
 from ipython_ext.widgets.explorer import ModelExplorer
 from ipython_ext.widgets.inspector import TensorInspector
+from tests.looping_graphs import choose, every_control_op, looped
 from tests.view_support import HOSTILE, attention, attention_feeds, layered_onnx, parse, picks, words
 
 # The open widgets, in ipywidgets 8 and 7.
@@ -181,3 +184,36 @@ def test_a_value_that_cannot_be_computed_says_why():
     assert "out of" in words(explorer.value.children[0].html)
     explorer.tabs.selected_index = 3
     assert "KERNEL" in words(explorer.tasks.html)
+
+
+@pytest.mark.parametrize("disabled", [(), "nests"])
+def test_the_explorer_shows_a_loops_body_its_code_and_its_time(disabled):
+    def step(b, i, x):
+        b.origin = Origin("for", HOSTILE)
+        (y,) = choose(b, b.cast(i, BOOL), lambda: [b.apply("tanh", b.transpose(x, (1, 0)))], lambda: [x])
+        return [y]
+
+    graph, feeds = looped(step, np.eye(9))
+    explorer = explore(ge.compile(graph, disable=disabled), feeds | {"trips": 1234})
+    loop, tanh = (next(x for x in graph.walk() if x.op.name == name) for name in ("loop", "tanh"))
+    for node in (loop, tanh):
+        explorer.tabs.selected_index = 0
+        click(explorer.graph, f"node:{node.name}")
+        assert "no one value" in words(explorer.value.children[0].html)
+        explorer.tabs.selected_index = 1
+        assert "tanh" in words(explorer.code.html)
+        assert ("const ge_nest" in " ".join(words(explorer.code.html).split())) == (not disabled)
+    explorer.tabs.selected_index = 3
+    assert "1,234" in picks(explorer.tasks.html)[f"node:{loop.name}"].itertext()
+    for _, stage in explorer.stage.options:
+        explorer.stage.value = stage
+        assert f"node:{tanh.name}" in picks(explorer.graph.html)
+
+
+def test_every_node_of_a_loop_with_bound_sizes_can_be_chosen():
+    model, feeds = ge.compile(every_control_op()), {"x": np.ones(3), "ends": np.array([1, 3])}
+    explorer = explore(model, feeds)
+    for node in model.plan(feeds).graph.walk():
+        explorer.choose(node)
+        assert node.name in words(explorer.details.html)
+    assert "const ge_nest" in " ".join(words(explorer.snapshot().html).split())
