@@ -71,6 +71,11 @@ class LoopTime:
     seconds: float
     trips: int
 
+    @property
+    def name(self) -> str:
+        """The name of the loop's node."""
+        return self.node.name
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile(Displayable):

@@ -117,7 +117,7 @@ def _operation(node: Node) -> str:
         f"{float(x.op.value):.3g}"
         if isinstance(x.op, table.Constant) and not x.rank and x.dtype.kind != "c"
         else "·"
-        for x in node.inputs[:3]
+        for x in (() if node.bodies else node.inputs[:3])
     ]
     if operands[:1] == ["·"] or node.op.name in COMMUTATIVE:
         operands = [x for x in operands if x != "·"]

@@ -118,7 +118,7 @@ def _scope_of(node: Node) -> tuple[str, ...]:
 def _origin_boxes(graph: Graph, sources: dict[Node, Box]) -> list[Box]:
     def place(node: Node) -> object:
         origin = node.origin
-        return (origin.file, origin.line) if origin.line else origin.scope
+        return node if node.bodies else (origin.file, origin.line) if origin.line else origin.scope
 
     owners, boxes = dict(sources), []
     computed = (node for node in graph.walk() if node.op.kind is not Kind.LOAD)
@@ -153,9 +153,17 @@ def _kernel_boxes(plan: Plan, sources: dict[Node, Box]) -> list[Box]:
     boxes: list[Box] = []
     # The box that opens each loop or branch around the instruction.
     opened: dict[Node, Box] = {}
+
+    def writers_of(buffer: Buffer) -> list[Box]:
+        return writers.get(buffer) or ([sources[buffer.node]] if buffer.node in sources else [])
+
     for number, instruction in enumerate(plan.program.instructions):
         kind = instruction_kind(instruction)
         if kind in ("swap", "else"):
+            continue
+        if kind == "copy" and isinstance(instruction.node.op, Result):  # into a loop, or out of one
+            (source,), (destination,) = instruction.reads, instruction.writes
+            writers[destination] += writers_of(source)
             continue
         nodes = sorted(_with_views(instruction), key=lambda node: order.get(node, len(order)))
         title = kind if isinstance(instruction, Jump) else f"{kind} {seen[kind]}"
@@ -169,9 +177,9 @@ def _kernel_boxes(plan: Plan, sources: dict[Node, Box]) -> list[Box]:
         )
         # A nest also reads what it updates.
         for buffer in instruction.reads + instruction.writes * (kind == "nest"):
-            box.needs += writers.get(buffer) or ([sources[buffer.node]] if buffer.node in sources else [])
+            box.needs += writers_of(buffer)
         for buffer in instruction.writes:
-            writers[buffer].append(box)
+            writers[buffer] = [box] if kind == "nest" else [*writers[buffer], box]
         if kind in ("loop", "if"):
             opened[instruction.node] = box
         elif kind in ("repeat", "end"):
