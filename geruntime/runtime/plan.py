@@ -123,6 +123,11 @@ class Plan(Displayable):
             for x in self.program.instructions
             if isinstance(x, Jump) and not isinstance(self.executor, Executor)
         ]
+        slow += [
+            f"{x.node.origin}: this loop runs on the host, as one function, with its arrays copied there and back"
+            for x in self.nests
+            if not isinstance(self.executor, Executor)
+        ]
         widenings = (
             node
             for node in self.graph.walk()

@@ -58,6 +58,9 @@ cdef extern from "run_loop.h" nogil:
         int64_t status
     char *ge_address(const ge_run *run, const ge_operand *operand, int64_t slice, int worker)
     void ge_run_tasks(ge_run *run)
+    int64_t ge_call_nest(
+        ge_run *run, size_t function, void **operands, const int64_t *sizes, int worker, int workers, ge_fault *fault
+    )
 
 # The only thread on which Python handles signals.
 cdef unsigned long main_thread = threading.main_thread().ident
@@ -216,11 +219,7 @@ cdef class Executor:
             raise state.pop()
         if run.status > 0:
             instruction = self._instruction(run.status - 1)
-            if run.fault.instruction == GE_OUT_OF_MEMORY:
-                raise GeMemoryError(f"{instruction.node.origin}: there is no memory for the loop's temporaries")
-            nest = self._task_def.nests.get(instruction)
-            node = (nest.fault_nodes if nest else instruction.value_nodes)[run.fault.instruction - 1]
-            raise node.op.fault.error(run.fault.index, run.fault.size, node.origin)
+            raise error_of(run.fault, instruction, self._task_def)
         return 0
 
     cdef object _instruction(self, int64_t row):
@@ -240,6 +239,35 @@ cdef class Executor:
         count = len(instruction.node.inputs)
         for result, value in zip(arrays[count:], evaluate_all(instruction.node, arrays[:count], sizes)):
             result[...] = value
+
+
+def run_nest(ModelTaskDef task_def not None, int number, list arrays not None):
+    """Run one nest of another device's task list on copies of its operands, and return its trips."""
+    cdef const ge_task *task = task_def.rows + number
+    cdef Tensor operands = share(np.array([array.ctypes.data for array in arrays], np.uintp))
+    cdef const int64_t *sizes = task_def.tiling_data + task.first_tiling
+    cdef list state = [None, None]
+    cdef int64_t trips
+    cdef ge_run run
+    memset(&run, 0, sizeof(ge_run))
+    run.owner, run.parallel_for = <void *>state, parallel_for_or_idle
+    if <unsigned long>PyThread_get_thread_ident() == main_thread:
+        run.is_interrupted = is_interrupted
+    with nogil:
+        trips = ge_call_nest(&run, task.kernel, <void **>operands.data, sizes, 0, thread_count(), &run.fault)
+    if state[1] is not None:
+        raise state.pop()
+    if run.fault.instruction:
+        raise error_of(run.fault, task_def.program.instructions[task.instruction], task_def)
+    return trips
+
+
+cdef object error_of(ge_fault fault, instruction, ModelTaskDef task_def):
+    if fault.instruction == GE_OUT_OF_MEMORY:
+        return GeMemoryError(f"{instruction.node.origin}: there is no memory for the loop's temporaries")
+    nest = task_def.nests.get(instruction)
+    node = (nest.fault_nodes if nest else instruction.value_nodes)[fault.instruction - 1]
+    return node.op.fault.error(fault.index, fault.size, node.origin)
 
 
 cdef bool run_reference(ge_run *run, int64_t number) noexcept nogil:

@@ -183,14 +183,18 @@ static void ge_share_nest(const ge_nest *nest, int64_t chunks, ge_chunk_body bod
 }
 
 /* Returns the number of trips. */
+static int64_t ge_call_nest(ge_run *run, size_t function, void *const *operands, const int64_t *sizes, int worker,
+                            int workers, ge_fault *fault) {
+    int64_t trips = 0;
+    ge_nest nest = {operands, sizes, fault, &trips, worker, workers, ge_nest_goes_on, ge_share_nest, run};
+    ((ge_nest_function)function)(&nest);
+    return trips;
+}
+
 static int64_t ge_run_nest(ge_run *run, const ge_task *task, int worker, bool may_share, ge_fault *fault) {
     void *operands[task->operand_count];
-    int64_t trips = 0;
     const int64_t *sizes = ge_bind(run, task, operands, 0, worker, fault).launch.tiling;
-    ge_nest nest = {operands, sizes, fault, &trips, worker, may_share ? run->workers : 1,
-                    ge_nest_goes_on, ge_share_nest, run};
-    ((ge_nest_function)task->kernel)(&nest);
-    return trips;
+    return ge_call_nest(run, task->kernel, operands, sizes, worker, may_share ? run->workers : 1, fault);
 }
 
 static inline void ge_swap(ge_run *run, const ge_task *task) {

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from geruntime.codegen.source import KernelSource
+from geruntime.codegen.source import KernelSource, Nest
 from geruntime.codegen.vocabulary import is_covered
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.options import Options
 from geruntime.compiler.tile_layout import TileLayout
+from geruntime.core.device import get_device
+from geruntime.core.forks import cached_property
 from geruntime.devices.backend import Backend
 from geruntime.devices.cuda.cases import TARGET, cases_for
 from geruntime.devices.cuda.dialect import emit_kernel
@@ -16,6 +18,7 @@ from geruntime.devices.cuda.gpu import Gpu
 from geruntime.devices.cuda.residence import Residence
 from geruntime.devices.cuda.tiling import BlockTiling, choose_blocks
 from geruntime.devices.kernel_cache import load_kernels
+from geruntime.graph.control import Loop
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Node
 from geruntime.graph.scatter import Scatter
@@ -33,13 +36,25 @@ class CudaBackend(Backend):
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu, self._residence = gpu, Residence(gpu)
+        self._nests: set[KernelSource] = set()
 
     def configure(self, options: Options) -> Options:
         self._residence.tf32 = options.tf32
         return replace(options, disabled=options.disabled | CPU_PASSES)
 
     def takes_whole(self, node: Node) -> bool:
+        if isinstance(node.op, Loop):
+            return self._host.takes_whole(node)
         return isinstance(node.op, Scatter)  # on the host, since its loop would be a launch for each index
+
+    @cached_property
+    def _host(self) -> Backend:
+        return get_device("cpu").backend()
+
+    def emit_nest(self, loop: Node) -> Nest:
+        nest = self._host.emit_nest(loop)
+        self._nests.add(nest.source)
+        return nest
 
     def supports(self, node: Node) -> bool:
         return is_covered(node)
@@ -55,8 +70,12 @@ class CudaBackend(Backend):
         return emit_kernel(cases)
 
     def compile(self, sources: Sequence[KernelSource]) -> Mapping[str, int]:
-        self._residence.sources |= {source.symbol: source for source in sources}
-        return load_kernels(self._gpu.compiler, sources)
+        nests, kernels = (
+            [x for x in sources if x in self._nests],
+            [x for x in sources if x not in self._nests],
+        )
+        self._residence.sources |= {source.symbol: source for source in kernels}
+        return {**load_kernels(self._gpu.compiler, kernels), **(self._host.compile(nests) if nests else {})}
 
     def executor(self, task_def: ModelTaskDef, workspaces: Workspaces) -> CudaExecutor:
         return CudaExecutor(self._residence, task_def, workspaces.allocator)

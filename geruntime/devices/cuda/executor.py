@@ -1,5 +1,6 @@
 """Runs a task list on a GPU: recorded once as lists of commands, and replayed on each run's addresses."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,12 @@ from geruntime.graph.table import Gather
 from geruntime.tasks.definitions import (
     JumpTask,
     KernelTask,
+    NestTask,
     ReferenceTask,
     SwapTask,
+    Task,
 )
+from geruntime.tasks.executor import run_nest
 from geruntime.tasks.task_def import ModelTaskDef
 
 
@@ -31,6 +35,8 @@ class CudaExecutor:
         self._allocator = allocator
         # A plan takes nothing on the GPU before it runs.
         self._scripts: dict[bool, Script] = {}
+        # Of each nest, since a timed run began.
+        self._trips: Counter[Task] = Counter()
 
     def call(self, arguments: tuple[Any, ...]) -> None:
         """Decline: NumPy arrays have to be uploaded first."""
@@ -44,6 +50,7 @@ class CudaExecutor:
         """Run with an event before and after each task, which in a loop is taken to cost what it did the last time."""
         with self._gpu.context, self._gpu.lock:
             script = self._script(is_timed=True)
+            self._trips.clear()
             runs = self._run(script, tensors)
             for stream in script.streams:
                 call(api.cuStreamSynchronize, stream)
@@ -53,7 +60,8 @@ class CudaExecutor:
                 if count:
                     own = marks[2 * number : 2 * number + 2]
                     start, end = (call(api.cuEventElapsedTime, marks[0], mark) * 1e6 for mark in own)
-                    times[number] = start, start + count * (end - start), count
+                    trips = self._trips.get(self._task_def.tasks[number], count)
+                    times[number] = start, start + count * (end - start), trips
         return times
 
     def _script(self, *, is_timed: bool) -> Script:
@@ -77,6 +85,8 @@ class CudaExecutor:
                 match on_host:
                     case ReferenceTask():
                         self._evaluate(script, on_host, bases)
+                    case NestTask():
+                        self._trips[on_host] += self._run_nest(script, on_host, bases)
                     case SwapTask(addresses=(a, b)):
                         first, second = (pointer.resolved(bases) for pointer in script.pointers(on_host))
                         bases[script.base_of(a)], bases[script.base_of(b)] = (
@@ -113,6 +123,18 @@ class CudaExecutor:
             node = task.instruction.value_nodes[faulted - 1]
             assert isinstance(node.op, Gather)
             raise node.op.fault.error(index, size, node.origin)
+
+    def _run_nest(self, script: Script, task: NestTask, bases: list[int]) -> int:
+        operands, sizes = task.instruction.operands, self._task_def.sizes
+        arrays = [np.empty(sizes(operand.buffer.nbytes), np.uint8) for operand in operands]
+        addresses = [pointer.resolved(bases) for pointer in script.pointers(task)]
+        for host, source in zip(arrays, addresses, strict=True):
+            self._gpu.download(host, source)
+        trips = run_nest(self._task_def, self._task_def.tasks.index(task), arrays)
+        for operand, host, destination in zip(operands, arrays, addresses, strict=True):
+            if operand.is_output:
+                self._gpu.upload(destination, host)
+        return trips
 
     def _evaluate(self, script: Script, task: ReferenceTask, bases: list[int]) -> None:
         instruction, sizes = task.instruction, self._task_def.sizes

@@ -17,6 +17,7 @@ from geruntime.tasks.definitions import (
     InstructionTask,
     JumpTask,
     KernelTask,
+    NestTask,
     RecordTask,
     ReferenceTask,
     Region,
@@ -111,7 +112,7 @@ class Script:
                 self._commands.record(task.stream, self._events[task.event])
             case WaitTask():
                 self._commands.wait(task.stream, self._events[task.event])
-            case ReferenceTask():
+            case ReferenceTask() | NestTask():
                 self._cut(task)
             case CopyTask() if task.nbytes:
                 # A bound tensor is sure to be aligned only to its elements.

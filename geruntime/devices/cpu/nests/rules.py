@@ -11,7 +11,7 @@ from geruntime.devices.cpu.nests.code import Code, Term, as_dim, is_literal, ope
 from geruntime.devices.cpu.nests.scope import Scope
 from geruntime.devices.cpu.nests.values import Recipe, Uniform, Value, View
 from geruntime.graph import control, dims, table
-from geruntime.graph.dims import Shape
+from geruntime.graph.dims import Dim, Shape
 from geruntime.graph.ir import Node
 from geruntime.graph.op import Op
 
@@ -172,12 +172,17 @@ def _slide(scope: Scope, node: Node, op: table.Slide) -> Value:
     )
 
 
+def _places(code: Code, count: Dim) -> Dim:
+    """Return how many places a slice has, which is none if it does not fit."""
+    return code.size(dims.maximum(count, 0))
+
+
 def _placed(scope: Scope, node: Node, place: table.Slice, moved: dict[int, Node]) -> IndexMap:
     """Return where the elements of a slice of a node's first input lie, with its positions checked."""
     code = scope.code
     starts, steps = list(code.shape(place.starts)), code.shape(place.steps)
     for axis, position in moved.items():
-        places = code.size(table.place_count(node.inputs[0].shape, place.shape, axis))
+        places = _places(code, table.place_count(node.inputs[0].shape, place.shape, axis))
         starts[axis] = scope.bounds.position(as_dim(scope.term(position)), places, node)
     return lambda index: tuple(start + k * step for start, k, step in zip(starts, index, steps, strict=True))
 
@@ -209,10 +214,10 @@ def _update(scope: Scope, node: Node, op: table.Update) -> Value:
 def _concat(scope: Scope, node: Node, op: table.Concat) -> Value:
     whole, axis = values.temporary(scope.code, node.dtype, scope.code.shape(node.shape)), op.axis
 
-    def moved_by(start: dims.Dim) -> IndexMap:
+    def moved_by(start: Dim) -> IndexMap:
         return lambda index: (*index[:axis], start + index[axis], *index[axis + 1 :])
 
-    start: dims.Dim = 0
+    start: Dim = 0
     for part in map(scope.__getitem__, node.inputs):
         values.write(scope.code, whole.viewed(part.shape, moved_by(start)), part)
         start += part.shape[axis]
@@ -239,7 +244,7 @@ def _gather(scope: Scope, node: Node, op: table.Gather) -> Value:
 @rule(table.Check)
 def _check(scope: Scope, node: Node, op: table.Check) -> None:
     (axis, given), code = node.inputs, scope.code
-    indices, size = scope[given], code.size(axis.shape[op.axis])
+    indices, size = scope[given], _places(code, axis.shape[op.axis])
     while isinstance(given.op, table.Reshape):
         given = given.inputs[0]
     is_condition = size == 1 and isinstance(given.op, table.Cast) and given.inputs[0].dtype is BOOL
