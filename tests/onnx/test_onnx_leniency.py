@@ -128,3 +128,16 @@ def test_a_transposed_convolution_multiplies_in_no_zeros(attributes):
     model = parse(f"(float[1, 1, n] x, float[1, 1, 2] w) => (y) {{ y = ConvTranspose<{attributes}>(x, w) }}")
     calls = [([1, 2, 3], [np.inf, 1]), ([1, np.inf, 3], [2, 1])]
     assert_agrees(model, *({"x": np.float32([[x]]), "w": np.float32([[w]])} for x, w in calls))
+
+
+@pytest.mark.parametrize(("group", "stride"), [(1, 1), (2, 1), (4, 1), (4, 2)])
+@pytest.mark.parametrize("tap", [2, np.inf])
+def test_a_transposed_convolution_gathers_only_with_finite_filters(group, stride, tap):
+    filters = np.arange(1, 25, dtype=np.float32).reshape(4, 1, 3, 2)
+    filters[1, 0, 0, 0] = tap
+    attributes = f"group = {group}, strides = [{stride}, {stride}], pads = [3, 0, 1, 1], dilations = [1, 2]"
+    model = parse(f"(float[n, 4, h, 5] x) => (y) {{ y = ConvTranspose<{attributes}>(x, w) }}", w=filters)
+    assert any(node.op.name == "conv" for node in ge.from_onnx(model).nodes) == (tap == 2)
+    x = np.arange(1, 161, dtype=np.float32).reshape(2, 4, 4, 5)
+    x[1, 2, 2, 2] = np.inf
+    assert_agrees(model, {"x": x})
