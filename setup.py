@@ -41,7 +41,7 @@ VARIANTS = {"x86_64": ["baseline", "avx2", "avx512"], "aarch64": ["neon"]}
 def variants():
     """Yield the name, the instruction set and the flags of each variant that kernels are built in."""
     machine = sysconfig.get_platform().rpartition("-")[2].replace("arm64", "aarch64")
-    common = ["-g0", "-ffp-contract=off", "-fvisibility=hidden", "-Wno-psabi"]
+    common = ["-g0", "-ffp-contract=off", "-fno-trapping-math", "-fvisibility=hidden", "-Wno-psabi"]
     for name in VARIANTS.get(machine, ["baseline"]):
         isa = INSTRUCTION_SETS[name]
         yield name, isa, [*isa.flags, f"-DVARIANT={name}", *common]

@@ -16,7 +16,7 @@ INCLUDE = HERE.parents[1] / "geruntime" / "kernels" / "include"
 COMPILER = shlex.split(os.environ.get("CC", "cc"))
 EMULATOR = shlex.split(os.environ.get("EMULATOR", ""))
 
-FLAGS = ["-O2", "-ffp-contract=off", "-Wall", "-Wextra", "-Werror", "-Wno-psabi"]
+FLAGS = ["-O2", "-ffp-contract=off", "-fno-trapping-math", "-Wall", "-Wextra", "-Werror", "-Wno-psabi"]
 
 REGISTERS = {
     "bool": "bool",

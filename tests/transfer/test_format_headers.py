@@ -30,6 +30,7 @@ def call(request, tmp_path_factory):
     library = tmp_path_factory.mktemp("formats") / "formats.so"
     command = [
         *shlex.split(os.environ.get("CC", "cc")), *flags, f"-DGE_LANES={lanes}", "-O2", "-ffp-contract=off",
+        "-fno-trapping-math",
         "-Wall", "-Wextra", "-Werror", "-Wno-psabi", "-shared", "-fPIC",
         "-I", PACKAGE / "kernels" / "include", "-I", PACKAGE / "kernels" / "copy",
         Path(__file__).with_name("format_headers.c"), "-o", library,

@@ -14,10 +14,11 @@ from pathlib import Path
 from geruntime.devices.cpu.compiler_run import CompilerRun
 from geruntime.devices.kernel_cache import INCLUDE
 
-# Contraction is off so that fusing never changes a rounding. Integers wrap, as NumPy's do.
+# Contraction is off so that fusing never changes a rounding. Integers wrap, as NumPy's do. If floats may trap,
+# GCC 12 turns vector arithmetic under a scalar condition into AVX-512 masks, and sets only the first lane's.
 FLAGS = (
-    "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fwrapv", "-Wno-psabi",
-    "-fopenmp-simd", "-Werror=implicit-function-declaration", "-fPIC", "-shared", "-pipe",
+    "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing", "-fwrapv",
+    "-Wno-psabi", "-fopenmp-simd", "-Werror=implicit-function-declaration", "-fPIC", "-shared", "-pipe",
 )  # fmt: skip
 # These leave the machine code as it is and save a tenth of a small kernel's time, most of it in the linker, which
 # need not read the C and math libraries: the interpreter has loaded both, so the loader finds their functions.

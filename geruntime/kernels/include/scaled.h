@@ -21,14 +21,25 @@ GE_INLINE ge_c128 ge_rescaled(ge_c128 x) {
                      ge_select_f64(is_large, x.im + one, ge_select_f64(is_small, x.im - one, x.im))};
 }
 
+/* Beyond about 2 ** 512, or as far below 1, the top two bits of the exponent are equal. */
+GE_INLINE int ge_any_far_from_one(ge_f64 x) {
+    const ge_u64 carried = (ge_u64)x + (1ull << 61);
+#if defined(__AVX512F__) && !defined(__clang__) && GE_LANES == 8
+    typedef GE_VECTOR(long long, 8) words;
+    return !GE_LIKELY(!__builtin_ia32_ptestnmq512((words)carried, (words)ge_splat_u64(1ull << 62), -1));
+#else
+    return ge_any(GE_MASK64((carried & (1ull << 62)) == 0));
+#endif
+}
+
 GE_INLINE ge_c128 ge_multiply_scaled_c128(ge_c128 a, ge_c128 b) {
-    const ge_f64 size = ge_absolute_f64(a.re * b.re);
-    if (ge_any(GE_MASK64((size < 0x1p-1000) | (size > 0x1p1000)))) a = ge_rescaled(a), b = ge_rescaled(b);
+    if (ge_any_far_from_one(a.re * b.re)) a = ge_rescaled(a), b = ge_rescaled(b);
     return (ge_c128){a.re * b.re, a.im + b.im};
 }
 
 /* The value itself in re. Three steps take any re past the range of floats. */
 GE_INLINE ge_c128 ge_unscaled_c128(ge_c128 x) {
+    if (!ge_any(GE_MASK64(x.im != 0))) return x;
     for (int step = 0; step < 3; step++) {
         const ge_f64 up = ge_select_f64(ge_less_f64(ge_splat_f64(step), x.im), ge_splat_f64(GE_SCALE), ge_splat_f64(1));
         x.re = x.re * ge_select_f64(ge_less_f64(x.im, ge_splat_f64(-step)), ge_splat_f64(1 / GE_SCALE), up);

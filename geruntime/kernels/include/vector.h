@@ -163,8 +163,8 @@ GE_INLINE int ge_has_true_lane(ge_bool mask) {
 #endif
 }
 
-/* Whether any lane is true: the test that guards a rare, slow path. The empty assembly keeps it a branch. GCC 12 would
- * turn a short path into AVX-512 masks, and set only the first lane's. */
+/* Whether any lane is true: the test that guards a rare, slow path. The empty assembly keeps it a branch, where the
+ * compiler might compute a short path for every vector. */
 GE_INLINE int ge_any(ge_bool mask) {
     if (GE_LIKELY(!ge_has_true_lane(mask))) return 0;
 #ifndef __CUDACC__
