@@ -18,7 +18,7 @@ def in_a_loop(b, compute):
 
 def run_nest(graph, feeds):
     """Return the outputs of a graph that has one nest, and that nest's C."""
-    model = ge.compile(graph)
+    model = ge.compile(graph, disable="hoist_invariants")
     plan = model.plan(feeds)
     (nest,) = plan.nests.values()
     assert not any(node.bodies for node in plan.reference_nodes)

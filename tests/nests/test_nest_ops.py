@@ -96,6 +96,37 @@ def test_moves_totals_and_products(name, shape):
     compare(b.finish(in_a_loop(b, compute)), feeds)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_products_in_blocks(dtype):
+    rng, b = np.random.default_rng(0), Builder()
+    feeds = {
+        "x": rng.integers(-4, 5, (2, 9, 140)).astype(dtype),
+        "y": rng.integers(-4, 5, (140, 37)).astype(dtype),
+    }
+    x, y = inputs(b, feeds)
+
+    def compute():
+        turned = b.transpose(y, (1, 0)), b.transpose(b.apply("negative", x), (0, 2, 1))
+        return {"plain": b.matmul(x, y), "turned": b.matmul(*turned)}
+
+    assert "ge_product" in compare(b.finish(in_a_loop(b, compute)), feeds)
+
+
+def test_extremes_keep_a_nan_and_infinities():
+    x = np.tile(np.linspace(-1, 1, 45), (5, 1))
+    x[1, 3], x[2, 44], x[3], x[4] = np.nan, np.nan, np.inf, -np.inf
+    b = Builder()
+    (node,) = inputs(b, {"x": x})
+    outputs = in_a_loop(b, lambda: {op.name: b.reduce(op, node, [1]) for op in (table.Max, table.Min)})
+    compare(b.finish(outputs), {"x": x})
+
+
+def test_a_product_is_rounded_before_it_is_added():
+    b, feeds = Builder(), {"x": np.full(40, 1 + 2.0**-30), "y": np.full(40, -1 - 2.0**-29)}
+    x, y = inputs(b, feeds)
+    compare(b.finish(in_a_loop(b, lambda: {"z": b.apply("add", b.apply("multiply", x, x), y)})), feeds)
+
+
 def test_a_users_op():
     ge.register_op("softsign_in_a_nest", numpy=lambda x: x / (1 + np.abs(x)), c="x / (1 + fabs(x))")
     try:

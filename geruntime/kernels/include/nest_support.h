@@ -28,7 +28,14 @@ typedef _Bool bool;
 #define GE_NEST_LOOP static __attribute__((optimize("vect-cost-model=dynamic", "peel-loops", "predictive-commoning")))
 #define GE_INDEPENDENT GE_PRAGMA(GCC ivdep)
 #endif
-#define GE_SUMMING(...) GE_PRAGMA(omp simd reduction(+ : __VA_ARGS__))
+#define GE_SUMMING(...) GE_REDUCING(+, __VA_ARGS__)
+#define GE_REDUCING(how, ...) GE_PRAGMA(omp simd reduction(how : __VA_ARGS__))
+
+/* OpenMP's own max and min lose a NaN. */
+#pragma omp declare reduction(larger : float, double : omp_out = ge_maximum_float64(omp_out, omp_in)) \
+    initializer(omp_priv = -INFINITY)
+#pragma omp declare reduction(smaller : float, double : omp_out = ge_minimum_float64(omp_out, omp_in)) \
+    initializer(omp_priv = INFINITY)
 
 /* The memory of one temporary. It at least doubles when it grows, and is kept until the nest returns. */
 typedef struct { void *data; size_t bytes; } ge_scratch;

@@ -87,10 +87,10 @@ static inline int64_t ge_remainder_by(int64_t a, ge_divisor b) {
 /* Floats, and their complex numbers. F is the C library's suffix. */
 
 #define GE_DEFINE_REALS(T, REAL, F)                                                                  \
-    static inline REAL ge_maximum_##T(REAL a, REAL b) { return a != a ? a : a > b ? a : b; }         \
-    static inline REAL ge_minimum_##T(REAL a, REAL b) { return a != a ? a : a < b ? a : b; }         \
-    static inline REAL ge_fmax_##T(REAL a, REAL b) { return b != b ? a : a > b ? a : b; }            \
-    static inline REAL ge_fmin_##T(REAL a, REAL b) { return b != b ? a : a < b ? a : b; }            \
+    static inline REAL ge_maximum_##T(REAL a, REAL b) { return (a != a) | (a > b) ? a : b; }          \
+    static inline REAL ge_minimum_##T(REAL a, REAL b) { return (a != a) | (a < b) ? a : b; }          \
+    static inline REAL ge_fmax_##T(REAL a, REAL b) { return (b != b) | (a > b) ? a : b; }             \
+    static inline REAL ge_fmin_##T(REAL a, REAL b) { return (b != b) | (a < b) ? a : b; }             \
     static inline REAL ge_sign_##T(REAL x) { return x != x ? x : (x > 0) - (x < 0); }                \
     static inline REAL ge_remainder_##T(REAL a, REAL b) {                                            \
         if (a > 0 && a < b) return a;                                                                \

@@ -53,7 +53,8 @@ def is_literal(shape: Shape) -> bool:
 class Code:
     """Statements so far. They can use the macros of nest_support.h."""
 
-    def __init__(self) -> None:
+    def __init__(self, register_bytes: int) -> None:
+        self.register_bytes = register_bytes
         self.lines: list[str] = []
         # What runs once, before them.
         self.prologue: list[str] = []

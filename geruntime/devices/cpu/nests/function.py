@@ -34,7 +34,7 @@ def write_nest(node: Node, target: Target) -> Nest:
     """Return the function that runs a loop."""
     assert isinstance(node.op, Loop)
     body = everywhere(node.op.body, lambda graph: dead_code(rewrite(graph, first_sums)))
-    loop, code = node.op.with_bodies([body]), Code()
+    loop, code = node.op.with_bodies([body]), Code(target.register_bytes)
     constants = constants_in(node)
     carried = range(1, 1 + loop.carried)
     arrays = [_parameter(code, x, at in carried) for at, x in enumerate([*node.inputs, *constants])]
@@ -50,7 +50,7 @@ def write_nest(node: Node, target: Target) -> Nest:
     for home, array in zip(homes, arrays[1:], strict=False):
         if isinstance(home, Uniform):
             array.put(code, array.origin, home.term)
-    return Nest(_source(code, arrays, target), tuple(code.arguments), tuple(code.faults))
+    return Nest(_source(code, arrays), tuple(code.arguments), tuple(code.faults))
 
 
 def _parameter(code: Code, node: Node, is_written: bool) -> View:
@@ -67,7 +67,7 @@ def _fixed(code: Code, array: View) -> Value:
     return Uniform(array.dtype, array.shape, term)
 
 
-def _source(code: Code, arrays: list[View], target: Target) -> KernelSource:
+def _source(code: Code, arrays: list[View]) -> KernelSource:
     """The arrays are parameters, since only there do C compilers heed `restrict`."""
     parameters = [
         "const ge_nest *nest",
@@ -95,13 +95,10 @@ def _source(code: Code, arrays: list[View], target: Target) -> KernelSource:
         function(f"void {UNNAMED}(const ge_nest *nest)", ["void *const *operands = nest->operands;", call]),
     )
     includes = [f"<{name}>" if name == "tgmath.h" else f'"{name}"' for name in sorted(code.includes)]
-    lanes = (
-        (("GE_LANES", str(target.register_bytes // 8)), ("GE_ONLY_FLOAT32", "0"))
-        if code.includes - {"solve.h", "nest_sharing.h", "tgmath.h"}
-        else ()
-    )
+    settings = ("GE_LANES", str(code.register_bytes // 8)), ("GE_ONLY_FLOAT32", "0")
+    text = "\n\n".join(functions)
     draft = KernelSource(
-        UNNAMED, lanes, ('"nest_support.h"', *includes), tuple(code.definitions), "\n\n".join(functions), ()
+        UNNAMED, settings, ('"nest_support.h"', *includes), tuple(code.definitions), text, ()
     )
     return draft.named()
 

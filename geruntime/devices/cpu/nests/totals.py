@@ -4,13 +4,21 @@ from geruntime.codegen import vocabulary
 from geruntime.core.dtypes import COMPLEX128, FLOAT64, DType
 from geruntime.devices.cpu.nests import scalars, values
 from geruntime.devices.cpu.nests.accesses import Index
-from geruntime.devices.cpu.nests.code import Code, Term, is_literal
+from geruntime.devices.cpu.nests.code import Code, Term, c_type, is_literal
 from geruntime.devices.cpu.nests.rules import rule
 from geruntime.devices.cpu.nests.scope import Scope
-from geruntime.devices.cpu.nests.values import Uniform, Value, View
-from geruntime.graph import table
+from geruntime.devices.cpu.nests.values import Uniform, Value, View, any_index
+from geruntime.graph import dims, table
+from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Node
 from geruntime.graph.op import Ints
+
+# What lets the C compiler total floats in any order, as it does integers unasked.
+_HINTS = {
+    "add": "GE_SUMMING({})",
+    "maximum": "GE_REDUCING(larger, {})",
+    "minimum": "GE_REDUCING(smaller, {})",
+}
 
 
 def _widest(dtype: DType) -> DType:
@@ -33,8 +41,8 @@ def _along(code: Code, op: table.Reduce, terms: Value, dtype: DType) -> Value:
 
     def total_at(outer: Index) -> Term:
         total = code.define(terms.dtype, vocabulary.identity(op, terms.dtype), "s", is_mutable=True)
-        may_reorder = isinstance(op, table.Sum) and terms.dtype.kind == "f"
-        with code.each(inner, f"GE_SUMMING({total})" if may_reorder else "") as index:
+        hint = _HINTS.get(op.combiner, "") if terms.dtype.kind == "f" else ""
+        with code.each(inner, hint.format(total)) as index:
             term = terms.at(code, tuple(a + b for a, b in zip(outer, index, strict=True)))
             _take_in(code, total, op.combiner, terms.dtype, term)
         return scalars.cast(code, total, terms.dtype, dtype)
@@ -77,6 +85,8 @@ def _matmul(scope: Scope, node: Node, op: table.MatMul) -> Value:
     code, dtype, shape = scope.code, node.dtype, scope.code.shape(node.shape)
     a, b = map(scope.__getitem__, node.inputs)
     (*batch, rows, columns), k = shape, a.shape[-1]
+    if dtype.kind == "f" and 1 not in (rows, columns) and not is_literal((rows, k, columns)):
+        return _in_blocks(code, a, b, shape)
     a = a if (*batch, columns) == (1,) * (len(batch) + 1) else values.computed(code, a)
     b = b if (*batch, rows) == (1,) * (len(batch) + 1) else values.computed(code, b)
     factors = (
@@ -93,6 +103,29 @@ def _matmul(scope: Scope, node: Node, op: table.MatMul) -> Value:
     is_along = is_literal((columns,)) or _has_dense_columns(b)
     totals = (_along if is_along else _across)(code, table.Sum((len(batch) + 1,)), terms, dtype)
     return totals.viewed(shape, lambda index: (*index[:-1], 0, index[-1]), is_whole=True)
+
+
+def _in_blocks(code: Code, a: Value, b: Value, shape: Shape) -> Value:
+    (*batch, rows, columns), dtype = shape, a.dtype
+    code.includes.add("nest_product.h")
+    code.definitions[f"GE_DEFINE_PRODUCT({dtype.name}, {c_type(dtype)}, {code.register_bytes})"] = None
+    operands = [x if isinstance(x, View) else values.copied(code, x) for x in (a, b)]
+    result = values.copied(code, Uniform(dtype, shape, 0))
+    with code.each(tuple(batch)) as index:
+        left, right = (_matrix(code, x, index) for x in operands)
+        where, sizes = result.offset((*index, 0, 0)), f"{rows}, {a.shape[-1]}, {columns}"
+        code.write(f"ge_product_{dtype.name}(&{result.pointer}[{where}], {left}, {right}, {sizes});")
+    code.write(f"self.work += {dims.product(shape) * a.shape[-1]};")
+    return result
+
+
+def _matrix(code: Code, x: View, batch: Index) -> str:
+    """Return the `ge_matrix` of one of a stack, which may be broadcast."""
+    own = x.shape[:-2]
+    index = tuple(0 if size == 1 else k for size, k in zip(own, batch[len(batch) - len(own) :], strict=True))
+    code.reads.append(x.place((*index, *any_index(x.shape)[-2:])))
+    first, below, beside = (x.offset((*index, *place)) for place in ((0, 0), (1, 0), (0, 1)))
+    return f"(ge_matrix){{&{x.pointer}[{first}], {below - first}, {beside - first}}}"
 
 
 def _has_dense_columns(x: Value) -> bool:
