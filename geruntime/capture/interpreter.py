@@ -31,7 +31,7 @@ from geruntime.tracing.trace import is_own_file
 
 _BY_KEY = frozenset({"getitem", "setitem", "delitem"})
 _JOINING = frozenset({"add", "iadd", "mul", "imul"})
-_TRACED_ATTRIBUTES = frozenset({"T", "mT", "real"})
+_TRACED_ATTRIBUTES = frozenset({"T", "mT", "real", "imag"})
 # The special methods through which Python itself reads an object.
 _LOOKS = ("__bool__", "__len__", "__contains__", "__index__")
 _FIELD = type(namedtuple("Sample", "field").field)  # type: ignore[attr-defined]

@@ -64,12 +64,17 @@ def registered(*names: str) -> Callable[[Call], Call]:
     return register
 
 
+_WITH_OWN_EMITTER = (
+    table.BlockedConv, table.Cast, table.ComplexPart, table.Concat, table.DynamicSlice, table.Roll, table.Where,
+)  # fmt: skip
+
+
 def call_name(frame: Frame, number: int) -> str:
     """Return the name of the emitter for instruction `number`."""
     inst = frame.ir.instructions[number]
     if inst.kind in (Kind.LOAD, Kind.STORE) and frame.schedule.is_staged(number):
         return "transpose"
-    if isinstance(inst.op, table.Cast | table.DynamicSlice | table.Where | table.Concat | table.BlockedConv):
+    if isinstance(inst.op, _WITH_OWN_EMITTER):
         return inst.op.name
     if isinstance(inst.op, table.Function):
         return "user" if inst.op.expression else ("unary", "binary")[inst.op.arity - 1]

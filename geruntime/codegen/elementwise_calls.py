@@ -6,7 +6,7 @@ from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
 from geruntime.codegen.softmax import is_shifted_exp
 from geruntime.core.dtypes import FLOAT32, DType
-from geruntime.graph.table import OPERAND_NAMES, Function
+from geruntime.graph.table import OPERAND_NAMES, ComplexPart, Function
 
 
 def rounded(expression: str, dtype: DType) -> str:
@@ -74,6 +74,17 @@ class CastCall(ApiCall):
             # It fits in int32, which processors convert in one instruction.
             register, value = "i32", f"ge_int32_from_u32({value})"
         self.frame.define(self.number, f"ge_{self.inst.dtype.name}_from_{register}({value})", self.note)
+
+
+@registered("complex_part")
+class ComplexPartCall(ApiCall):
+    """Takes one of the two registers of a complex number."""
+
+    def emit(self) -> None:
+        assert isinstance(self.inst.op, ComplexPart)
+        self.frame.define(
+            self.number, f"{self.arguments[0]}.{'im' if self.inst.op.is_imaginary else 're'}", self.note
+        )
 
 
 @registered("where")

@@ -181,16 +181,32 @@ class Frame:
 
     def offset_terms(self, access: Access, indices: Mapping[int, str | None] | None = None) -> list[str]:
         """Return the terms of the offset at the loop indices, or at `indices` where it has an entry. None is 0."""
-        return [*map(self._shift, access.shifts)] + [
+        return [*map(self._shift, access.shifts), *self.loop_terms(access, indices)]
+
+    def loop_terms(self, access: Access, indices: Mapping[int, str | None] | None = None) -> list[str]:
+        """Return those of them that depend on the loops."""
+        return [
             index + ("" if stride == 1 else f" * {self.stride(access, axis)}")
             for axis, stride in enumerate(access.strides)
             if stride != 0 and (index := (indices or {}).get(axis, f"i{axis}"))
         ]
 
+    def shift_sizes(self, shift: Shift) -> tuple[str, str]:
+        """Return the count of a shift's places, and its stride."""
+        name = self._shift_name(shift)
+        return self.field(f"{name}_count", shift.count), self.field(f"{name}_stride", shift.stride)
+
+    def seam(self, shift: Shift) -> str:
+        """Return the position that a roll by `shift` moves the first element to."""
+        seam = f"ge_roll_seam(*{self._operand_names[shift.operand]}, {self.shift_sizes(shift)[0]})"
+        return self._declare(f"{self._shift_name(shift)}_seam", "const int64_t", seam)
+
+    def _shift_name(self, shift: Shift) -> str:
+        return self._shifts.setdefault(shift, f"shift{len(self._shifts)}")
+
     def _shift(self, shift: Shift) -> str:
         """Return a term for a position that is read from memory. One out of range has failed its check, and is 0."""
-        name = self._shifts.setdefault(shift, f"shift{len(self._shifts)}")
-        count, stride = self.field(f"{name}_count", shift.count), self.field(f"{name}_stride", shift.stride)
+        name, (count, stride) = self._shift_name(shift), self.shift_sizes(shift)
         given = f"*{self._operand_names[shift.operand]}"
         at = self._declare(f"{name}_at", "const int64_t", f"{given} < 0 ? {given} + {count} : {given}")
         return self._declare(name, "const int64_t", f"{at} >= 0 && {at} < {count} ? {at} * {stride} : 0")

@@ -70,7 +70,7 @@ class Group:
         self.overwrites = False
         # Whether it also reads the very elements that it writes over.
         self.reads_its_target = False
-        # For a dynamic slice or update, the private axis that each of its positions stands in.
+        # For a dynamic slice, an update or a roll, the private axis that each of its positions stands in.
         self.shifts: dict[Node, dict[int, Use]] = {}
         self._uses: list[Use] = []
 
@@ -91,7 +91,7 @@ class Group:
             self._uses.append(use := Use(self, value, index))
             place = through_slice(index, starts, steps) if starts else index
             if isinstance(target.op, table.DynamicUpdateSlice) and starts:
-                self._add_shifts(target, target.op.axes, target.shape, value.shape)
+                self._add_shifts(target, _place_counts(target.op.axes, target.shape, value.shape))
                 place = self._shifted(place, target, target.op.axes)
             self.stores.append(Store(use, target, place))
         # Only now, since a view may split a loop, and so change the index of every part.
@@ -99,11 +99,10 @@ class Group:
             *self.shifts.get(target, {}).values()
         ]
 
-    def _add_shifts(self, node: Node, axes: tuple[int, ...], whole: Shape, part: Shape) -> None:
-        counts = (table.place_count(whole, part, axis) for axis in axes)
+    def _add_shifts(self, node: Node, counts: Shape) -> None:
         self.shifts[node] = {
             self.loops.private_axis(count): self.use(position, Index(()), f"{node.name} starts there")
-            for count, position in zip(counts, node.inputs[-len(axes) :], strict=True)
+            for count, position in zip(counts, node.inputs[-len(counts) :], strict=True)
         }
 
     def _shifted(self, index: Index, node: Node, axes: tuple[int, ...]) -> Index:
@@ -174,6 +173,8 @@ class Group:
             uses = self._product_operands(node)
         elif isinstance(node.op, table.DynamicSlice):
             uses = self._moved_slice(node, node.op)
+        elif isinstance(node.op, table.Roll):
+            uses = self._rolled(node, node.op.axes)
         elif isinstance(node.op, table.Gather):
             uses = [self._gathered(node, node.op.axis), self._broadcast(node, node.inputs[1])]
         else:
@@ -218,9 +219,17 @@ class Group:
 
     def _moved_slice(self, node: Node, op: table.DynamicSlice) -> list[Use]:
         source = node.inputs[0]
-        self._add_shifts(node, op.axes, source.shape, node.shape)
+        self._add_shifts(node, _place_counts(op.axes, source.shape, node.shape))
         index = self._shifted(through_slice(self.members[node], op.starts, op.steps), node, op.axes)
         return [self.use(source, index, f"{node.name} may read any of it"), *self.shifts[node].values()]
+
+    def _rolled(self, node: Node, axes: tuple[int, ...]) -> list[Use]:
+        self._add_shifts(node, tuple(node.shape[axis] for axis in axes))
+        index = self._shifted(self.members[node], node, axes)
+        return [
+            self.use(node.inputs[0], index, f"{node.name} may read any of it"),
+            *self.shifts[node].values(),
+        ]
 
     def _product_operands(self, node: Node) -> list[Use]:
         left, right = node.inputs
@@ -252,3 +261,7 @@ class Group:
         holders: list[Use | Store] = [*self._uses, *self.stores]
         for holder in holders:
             holder.index = holder.index.substituted(axis, value)
+
+
+def _place_counts(axes: tuple[int, ...], whole: Shape, part: Shape) -> Shape:
+    return tuple(table.place_count(whole, part, axis) for axis in axes)

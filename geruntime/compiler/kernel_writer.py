@@ -1,5 +1,7 @@
 """Writes a fusion group out as a kernel: a loop IR of instructions, and the operands that they go through."""
 
+from dataclasses import replace
+
 from geruntime.compiler.buffers import Buffers
 from geruntime.compiler.groups import Group, Store, Use
 from geruntime.compiler.indexing import Affine, Index, combine
@@ -142,6 +144,8 @@ class _KernelWriter:
             )
         if isinstance(node.op, table.DynamicSlice):
             return LoopInstruction(Kind.ELEMENTWISE, node.dtype, node.op, (self._value(uses[0]),))
+        if isinstance(node.op, table.Roll):
+            return self._roll(node, node.op, uses[0])
         if isinstance(node.op, table.Prod) and node.dtype.kind == "f":
             return self._scaled_product(node, self._value(uses[0]))
         if node not in self._group.private_axes:
@@ -154,6 +158,23 @@ class _KernelWriter:
         left = self._reading(uses[0], private)
         right = self._packed(uses[1], private) or self._reading(uses[1], private)
         return LoopInstruction(Kind.MATMUL, node.dtype, node.op, (), (left, right), size)
+
+    def _roll(self, node: Node, op: table.Roll, use: Use) -> LoopInstruction:
+        source, strides = self._reading(use), dict(self._address(use.source, use.index).terms)
+        positions = [
+            self._group.members[node].positions[axis]
+            for axis, private in zip(op.axes, self._group.shifts[node], strict=True)
+            if private in strides  # or the source is broadcast along it
+        ]
+        walks = [
+            Access(NO_OPERAND, self._strides(position), shifts=(shift,))
+            for position, shift in zip(positions, source.shifts, strict=True)
+        ]
+        accesses, starts = (
+            (replace(source, shifts=()), *walks),
+            tuple(position.offset for position in positions),
+        )
+        return LoopInstruction(Kind.GATHER, node.dtype, op, accesses=accesses, starts=starts)
 
     def _scaled_product(self, node: Node, value: int) -> LoopInstruction:
         for op in (table.Cast(COMPLEX128), ScaledProd(()), UNSCALED):

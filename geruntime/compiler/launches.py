@@ -9,13 +9,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from geruntime.compiler.loop_ir import LoopIR
+from geruntime.compiler.loop_ir import NO_OPERAND, LoopIR
 from geruntime.compiler.program import Buffer, Instruction, KernelInstruction, Program, Space
 from geruntime.compiler.schedule import Case
 from geruntime.compiler.tiling import Tiling
 from geruntime.core.forks import cached_property
 from geruntime.graph.dims import Sizes
-from geruntime.graph.op import Kind
 
 # Every slice of a product reads all of the right operand, which pays only with this many rows to use it on.
 MIN_SLICE_ROWS = 96
@@ -147,7 +146,7 @@ class _Slicer:
         extents = self._sizes.shape(instruction.ir.extents)
         stays = dict.fromkeys((operand.buffer for operand in instruction.operands), True)
         for inst in instruction.ir.instructions:
-            for access in inst.accesses if inst.kind is not Kind.INDEX else ():
+            for access in (access for access in inst.accesses if access.operand != NO_OPERAND):
                 operand = instruction.operands[access.operand]
                 lead, *strides = self._sizes.shape((*access.strides, access.private_stride))
                 reach = _reach(strides, [*extents[1:], self._sizes(inst.size)])
@@ -158,7 +157,8 @@ class _Slicer:
                 is_proportional = lead * extents[0] * inst.dtype.itemsize == self._sizes(
                     operand.buffer.nbytes
                 )
-                stays[operand.buffer] &= is_proportional and first + reach < lead and not access.shifts
+                is_moved = access.shifts or inst.starts
+                stays[operand.buffer] &= is_proportional and first + reach < lead and not is_moved
         return stays
 
 

@@ -62,6 +62,8 @@ class LoopInstruction:
     size: Dim = 0
     # A convolution's private axis is several: the extent of each, and its stride in the image.
     window: tuple[tuple[Dim, Dim], ...] = ()
+    # A roll has a further access, with no operand, for its position along each rolled axis. These are where they start.
+    starts: Shape = ()
 
     @property
     def lane_bytes(self) -> int:

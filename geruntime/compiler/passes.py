@@ -26,6 +26,7 @@ from geruntime.graph.rewriting import Rule, everywhere, rewrite
 
 # Folding may make a constant this large out of smaller ones. Anything larger is cheaper to compute than to load.
 FOLDED_GROWTH_LIMIT = 4096
+MAX_COMPLEX_POWER = 99
 
 # The square of the largest float32 with a finite cube rounds up, and would carry that cube to infinity. Capped
 # here, one ulp lower, it does not, and every larger cube still overflows.
@@ -54,12 +55,16 @@ def fold_constants(b: Builder, node: Node) -> Node | None:
 
 
 def collapse_views(b: Builder, node: Node) -> Node | None:
-    """Turn two reshapes, or two transposes, into one, and a write through a view into a direct one."""
+    """Turn two reshapes, transposes or rolls into one, and a write through a view into a direct one."""
     match node:
         case Node(table.Reshape(shape), [Node(table.Reshape(), [x])]):
             return b.reshape(x, shape)
         case Node(table.Transpose(later), [Node(table.Transpose(earlier), [x])]):
             return b.transpose(x, [earlier[axis] for axis in later])
+        case Node(table.Roll(later), [Node(table.Roll(earlier), [x, *first]), *second]) if not {*later} & {
+            *earlier
+        }:
+            return b.add(table.Roll((*earlier, *later)), x, *first, *second)
     return collapse_updates(b, node)
 
 
@@ -67,7 +72,7 @@ def small_powers(b: Builder, node: Node) -> Node | None:
     """Multiply out x**2, x**3 and x**4, and divide for x**-1.
 
     A cube is within 1.5 ulp and a fourth power within 3.5; the others are exact. None overflows where the power
-    does not.
+    does not. NumPy itself multiplies out a whole power of complex numbers.
     """
     if (
         node.op is not OPS["power"]
@@ -76,6 +81,8 @@ def small_powers(b: Builder, node: Node) -> Node | None:
     ):
         return None
     exponent = given.op.value.item()
+    if node.dtype.kind == "c" and exponent in range(2, MAX_COMPLEX_POWER + 1):
+        return _multiplied_out(b, node.inputs[0], int(exponent.real))
     if exponent not in (2, 3, 4) and (exponent != -1 or node.dtype.kind != "f"):
         return None
     x = composites.widened(b, node.inputs[0])
@@ -86,6 +93,13 @@ def small_powers(b: Builder, node: Node) -> Node | None:
         square = b.apply("minimum", b.scalar(_LARGEST_SAFE_SQUARE, FLOAT32), square)
     power = square if exponent == 2 else b.apply("multiply", square, x if exponent == 3 else square)
     return b.cast(power, node.dtype)
+
+
+def _multiplied_out(b: Builder, x: Node, exponent: int) -> Node:
+    if exponent == 1:
+        return x
+    half = _multiplied_out(b, b.apply("multiply", x, x), exponent // 2)
+    return b.apply("multiply", x, half) if exponent % 2 else half
 
 
 def softmax_reciprocal(b: Builder, node: Node) -> Node | None:

@@ -96,7 +96,7 @@ class Schedule:
 def instruction_cost(ir: LoopIR, number: int, vector_axis: int, lanes: int) -> int:
     """Return roughly how many machine instructions value `number` takes for one vector."""
     inst = ir.instructions[number]
-    if inst.kind in (Kind.LOAD, Kind.STORE):
+    if inst.kind in (Kind.LOAD, Kind.STORE) or isinstance(inst.op, table.Roll):
         is_strided = inst.accesses[0].strides[vector_axis] not in (0, 1)
         if not is_strided:
             return 1

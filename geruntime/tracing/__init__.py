@@ -4,6 +4,7 @@
 from geruntime.tracing import (  # noqa: F401
     arrays,
     assignment,
+    complex_parts,
     creation,
     indexing,
     masked_reductions,

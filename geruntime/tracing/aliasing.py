@@ -102,6 +102,10 @@ class ViewChain:
             elif isinstance(link.op, table.DynamicSlice):
                 update = table.DynamicUpdateSlice(link.op.starts, link.op.steps, link.op.axes)
                 value = trace.add(update, parent, value, *link.inputs[1:])
+            elif isinstance(link.op, table.ComplexPart):
+                other = trace.add(table.ComplexPart(not link.op.is_imaginary), parent)
+                parts = (other, value) if link.op.is_imaginary else (value, other)
+                value = trace.apply("join_parts", *(trace.cast(part, parent.dtype) for part in parts))
             elif isinstance(link.op, table.Transpose):
                 value = trace.transpose(value, np.argsort(link.op.permutation).tolist())
             else:
@@ -113,6 +117,8 @@ def _strides_after(link: Node, strides: Shape) -> Shape | None:
     shape = link.inputs[0].shape
     if isinstance(link.op, table.Slice | table.DynamicSlice):
         return tuple(stride * step for stride, step in zip(strides, link.op.steps, strict=True))
+    if isinstance(link.op, table.ComplexPart):
+        return tuple(2 * stride for stride in strides)
     if isinstance(link.op, table.Transpose):
         return tuple(strides[axis] for axis in link.op.permutation)
     if isinstance(link.op, table.Reshape):

@@ -110,13 +110,6 @@ def _copy(trace: Trace, a: Tracer, order: Any = "C") -> Tracer:
     return _copy_of(trace, a.node, a, order, as_array=not a.is_scalar)
 
 
-@handles(np.real)
-def _real(trace: Trace, val: Tracer) -> Tracer:
-    if val.dtype.kind == "c":
-        trace.refuse("a view of the real part cannot be traced; astype gives a copy of it")
-    return val
-
-
 @handles(np.ndarray.fill)
 def _fill(trace: Trace, a: Tracer, value: Any) -> None:
     node = stored(trace, value, a.last_node.dtype)

@@ -57,7 +57,7 @@ def _entry(trace: Trace, item: Any) -> Any:
     node = _positions(trace, item)
     if node.dtype is BOOL:
         trace.refuse(NEEDS_COMPACTING)
-    return node if node.rank else Offset(_offset(trace, item))
+    return node if node.rank else Offset(as_offset(trace, item))
 
 
 def _slice(trace: Trace, part: slice) -> slice | Offset:
@@ -69,15 +69,17 @@ def _slice(trace: Trace, part: slice) -> slice | Offset:
         return slice(start, stop, step)
     if step == 0:
         trace.fail("a slice's step cannot be zero")
-    first, last = (None if end is None else _offset(trace, end) for end in ends)
+    first, last = (None if end is None else as_offset(trace, end) for end in ends)
     return Offset(first, last, step or 1)
 
 
-def _offset(trace: Trace, number: Any) -> Node:
+def as_offset(trace: Trace, number: Any) -> Node:
+    """Return an integer as a 0-d int64."""
     node = lift(trace, number)
     if node.rank or node.dtype.kind not in "iu":
         trace.fail(
-            f"the ends of a slice must be integers, not {node.dtype} of shape {node.shape}", GeTypeError
+            f"a shift or an end of a slice must be an integer, not {node.dtype} of shape {node.shape}",
+            GeTypeError,
         )
     require_fitting(trace, node, INT64)
     return trace.cast(node, INT64)

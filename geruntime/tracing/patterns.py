@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from geruntime.core.dtypes import BOOL, INT64
-from geruntime.graph import composites, dims, windows
+from geruntime.graph import composites, dims, table, windows
 from geruntime.graph.ir import Node
 from geruntime.tracing.arguments import as_dim, as_dims, as_ints, dtype_argument, lift, lift_along
 from geruntime.tracing.handlers import handles
+from geruntime.tracing.indexing import as_offset
 from geruntime.tracing.memory_order import is_dense
-from geruntime.tracing.promotion import stored
+from geruntime.tracing.promotion import convert, stored
 from geruntime.tracing.reductions import accumulator
 from geruntime.tracing.results import laid_out_by, laid_out_like
 from geruntime.tracing.trace import Trace, as_int
@@ -31,7 +32,11 @@ def _pad(
 
 
 def _nested(sizes: Any) -> Any:
-    return list(map(_nested, sizes)) if isinstance(sizes, list | tuple) or np.ndim(sizes) else as_dim(sizes)
+    return list(map(_nested, sizes)) if _is_sequence(sizes) else as_dim(sizes)
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple) or np.ndim(value) > 0
 
 
 def _repeated(trace: Trace, x: Node, axis: int, count: dims.Dim, *, each: bool) -> Node:
@@ -66,13 +71,13 @@ def _repeat(trace: Trace, a: Any, repeats: Any, axis: int | None = None) -> Node
 def _roll(trace: Trace, a: Any, shift: Any, axis: Any = None) -> Tracer:
     whole = lift(trace, a)
     x = composites.flattened(trace, whole) if axis is None else whole
-    for steps, along in np.broadcast(as_ints(shift), as_ints(0 if axis is None else axis)):
-        size = x.shape[trace.axis(int(along), x.rank)]
-        cut = -int(steps) % size if size != 0 else 0
-        parts = [
-            composites.slice_axes(trace, x, {int(along): part}) for part in (slice(cut, None), slice(cut))
-        ]
-        x = trace.assume_shape(trace.concat(parts, int(along)), x.shape)
+    shifts, axes = [*shift] if _is_sequence(shift) else [shift], as_ints(0 if axis is None else axis)
+    for number, along in np.broadcast(range(len(shifts)), axes):
+        along, steps = trace.axis(int(along), x.rank), shifts[number]
+        if isinstance(steps, Tracer):
+            x = trace.add(table.Roll((along,)), x, as_offset(trace, steps))
+        elif steps := as_int(steps):
+            x = trace.add(table.Roll((along,)), x, convert(trace, steps, INT64))
     return laid_out_by(trace, trace.reshape(x, whole.shape), lambda a: np.roll(a, 1, axis), a, as_array=True)
 
 

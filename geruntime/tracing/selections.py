@@ -162,7 +162,8 @@ def _whole_of(trace: Trace, model: Selection, operand: Any) -> Any:
 
 @extends(
     np.ufunc, np.where, np.clip, np.ndarray.clip, np.astype, np.ndarray.astype, np.copy, np.ndarray.copy, np.round,
-    np.around, np.ndarray.round, np.real, np.nan_to_num, when=has_selection,
+    np.around, np.ndarray.round, np.real, np.imag, np.ndarray.conj, np.ndarray.conjugate, np.angle, np.nan_to_num,
+    when=has_selection,
 )  # fmt: skip
 def _elementwise(usual: Callable[..., Any], trace: Trace, *arguments: Any, **keywords: Any) -> Selection:
     given = [x for x in (*arguments, *keywords.values()) if isinstance(x, Selection)]

@@ -250,10 +250,12 @@ class Tracer(Traced):
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
     real = property(
-        _method(np.real), _refusal("real", "it cannot be assigned in traced code; write a[...] = b")
+        _method(np.real), _refusal("real", "it cannot be assigned in traced code; write a.real[...] = b")
+    )
+    imag = property(
+        _method(np.imag), _refusal("imag", "it cannot be assigned in traced code; write a.imag[...] = b")
     )
     flat = _refused_attribute("flat", "the flat iterator cannot be traced; use a.reshape(-1)")
-    imag = _refused_attribute("imag", "the imaginary part cannot be traced; use it on the result")
     __getitem__ = _method(operator.getitem)
     __setitem__ = _method(operator.setitem)
     __delitem__ = _refusal("del", "elements of an array cannot be deleted; join the slices that stay")

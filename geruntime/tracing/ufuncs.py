@@ -97,6 +97,7 @@ _LOWERINGS: dict[str, Callable[..., Node]] = {
     "logical_xor": _logical("bitwise_xor"),
     "logical_not": _logical("invert"),
     "positive": lambda b, x: x,
+    "conjugate": lambda b, x: b.apply("conjugate", x) if x.dtype.kind == "c" else x,
     "square": lambda b, x: b.apply("multiply", x, x),
     "reciprocal": lambda b, x: b.apply("divide", b.scalar(1, x.dtype), x),
     "absolute": _absolute,

@@ -9,7 +9,7 @@ from geruntime.graph.builder import Builder
 from geruntime.graph.op import OPS
 from geruntime.graph.reference import run_reference
 from geruntime.graph.reference_ops import cast, is_narrow, widen
-from geruntime.graph.table import Function
+from geruntime.graph.table import ComplexPart, Function
 
 EDGES = [
     0,
@@ -91,9 +91,12 @@ def test_elementwise_ops(dtype):
         if dtype.kind in op.accepts and not op.expression
     }
     outputs["where"] = b.where(operands[0], *operands)
-    declined = compare(b, outputs, {"x": x, "y": y}, [op.name for op in APPROXIMATE if dtype.kind == "f"])
+    if dtype.kind == "c":
+        outputs |= {f"part{part}": b.add(ComplexPart(part), operands[0]) for part in (False, True)}
+    approximate = {"f": [op.name for op in APPROXIMATE], "c": ["absolute"]}.get(dtype.kind, [])
+    declined = compare(b, outputs, {"x": x, "y": y}, approximate)
     assert bool(declined) == (dtype.kind == "c")
-    assert not declined & {"add", "multiply", "where"}
+    assert not declined & {"add", "multiply", "divide", "absolute", "conjugate", "complex_part", "where"}
 
 
 @pytest.mark.parametrize("source", DTYPES, ids=str)

@@ -91,6 +91,7 @@ def test_that_file_has_every_op_with_parameters():
         "check",  # since version 2
         "solve",
         "scatter",
+        "roll",
         "dynamic_slice",
         "dynamic_update_slice",
         *("loop", "if", "result", "bind_size"),

@@ -57,7 +57,9 @@ ARITHMETIC = [
         ["bool", *INTEGERS, *FLOATS],
     ),
     *numpy_loops("power", INTEGERS),
-    *numpy_loops("add subtract multiply negative equal not_equal", COMPLEXES),
+    *numpy_loops(
+        "add subtract multiply divide negative conjugate equal not_equal isnan isinf isfinite", COMPLEXES
+    ),
 ]
 TRANSCENDENTAL = [
     *numpy_loops(

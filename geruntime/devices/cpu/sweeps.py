@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from geruntime.codegen import elementwise_calls  # noqa: F401 (they register themselves)
+from geruntime.codegen import elementwise_calls, roll_call  # noqa: F401 (they register themselves)
 from geruntime.codegen.api_call import API_CALLS, call_name, write_calls
 from geruntime.codegen.frame import Frame
 from geruntime.compiler.schedule import Case, Sweep, assumed

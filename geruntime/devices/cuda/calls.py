@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import ml_dtypes
 
-from geruntime.codegen import elementwise_calls, memory_calls, vocabulary  # noqa: F401 (they register themselves)
+from geruntime.codegen import elementwise_calls, memory_calls, roll_call, vocabulary  # noqa: F401 (they register)
 from geruntime.codegen.api_call import API_CALLS, ApiCall, call_name
 from geruntime.codegen.elementwise_calls import rounded
 from geruntime.codegen.source import INDENT

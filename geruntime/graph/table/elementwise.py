@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from geruntime.core.dtypes import BOOL, DType
+from geruntime.core.dtypes import BOOL, COMPLEX64, FLOAT32, FLOAT64, DType
 from geruntime.core.errors import GeTypeError, GeValueError, UnsupportedError
 from geruntime.graph.checks import Checks, Value
 from geruntime.graph.dims import Sizes
@@ -42,6 +42,19 @@ class Where(Op):
 
     def reference(self, sizes: Sizes, condition: Array, yes: Array, no: Array) -> Array:
         return np.where(condition, yes, no)
+
+
+@row("complex_part", Kind.ELEMENTWISE)
+class ComplexPart(Op):
+    """The real or the imaginary part."""
+
+    is_imaginary: bool
+
+    def infer(self, check: Checks, z: Value) -> Type:
+        return FLOAT32 if check.common_dtype(self.name, "c", z) is COMPLEX64 else FLOAT64, z.shape
+
+    def reference(self, sizes: Sizes, z: Array) -> Any:
+        return np.imag(z) if self.is_imaginary else np.real(z)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -126,6 +139,11 @@ def _power(base: Array, exponent: Array) -> Any:
     )
 
 
+def _joined(a: Array, b: Array) -> Array:
+    """Return the complex numbers whose parts are the real parts of these."""
+    return np.stack(np.broadcast_arrays(a.real, b.real), -1).view(a.dtype)[..., 0]
+
+
 def _overflows(ufunc: np.ufunc) -> Callable[[Array, Array], Any]:
     """Return the test of whether a ufunc's exact result is beyond int64."""
 
@@ -138,17 +156,21 @@ def _overflows(ufunc: np.ufunc) -> Callable[[Array, Array], Any]:
 
 _ufuncs("add multiply", "biufc", has_complex_c=True)
 _ufuncs("subtract negative", "iufc", has_complex_c=True)
-_ufuncs("absolute", "biufc")
+_ufuncs("absolute", "biufc", has_complex_c=True)
+_ufuncs("conjugate", "c", has_complex_c=True)
+_define("join_parts", _joined, "c", arity=2, has_complex_c=True)
 _ufuncs("sign", "iufc")
 _ufuncs("maximum minimum fmax fmin", "biuf", cost=2)
-_ufuncs("divide sqrt", "fc", cost=6)
+_ufuncs("divide", "fc", cost=6, has_complex_c=True)
+_ufuncs("sqrt", "fc", cost=6)
+_ufuncs("hypot", "f", cost=20)
 _ufuncs("floor_divide remainder fmod", "iuf", cost=30)
 _ufuncs("floor ceil trunc rint copysign", "f")
 _ufuncs("bitwise_and bitwise_or bitwise_xor invert", "biu")
 _ufuncs("left_shift right_shift", "iu")
 _ufuncs("equal not_equal", "biufc", is_predicate=True, has_complex_c=True)
 _ufuncs("less less_equal", "biuf", is_predicate=True)
-_ufuncs("isnan isinf isfinite", "fc", is_predicate=True)
+_ufuncs("isnan isinf isfinite", "fc", is_predicate=True, has_complex_c=True)
 _ufuncs("signbit", "f", is_predicate=True)
 for _growing in (np.add, np.subtract, np.multiply):
     _define(f"{_growing.__name__}_overflows", _overflows(_growing), "i", arity=2, is_predicate=True, cost=4)
@@ -160,7 +182,7 @@ _define("power", _power, "iufc", arity=2, cost=60, header="exponential.h")
 
 _ufuncs("sin cos", "fc", cost=20, header="trigonometry.h")
 _ufuncs("tan arcsin arccos arctan", "fc", cost=100, header="trigonometry.h")
-_ufuncs("arctan2 hypot", "f", cost=100, header="trigonometry.h")
+_ufuncs("arctan2", "f", cost=100, header="trigonometry.h")
 
 _define("erf", _each(math.erf), "f", cost=20, header="erf.h")
 _define("erfc", _each(math.erfc), "f", cost=30, header="erf.h")

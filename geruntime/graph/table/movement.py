@@ -7,7 +7,7 @@ from geruntime.core.errors import GeTypeError
 from geruntime.graph.checks import Checks, Value
 from geruntime.graph.dims import NO_SIZES, Shape, Sizes
 from geruntime.graph.faults import Fault
-from geruntime.graph.op import Kind, Op, Type, row
+from geruntime.graph.op import Ints, Kind, Op, Type, row
 from geruntime.graph.reference_ops import ANY_KIND, Array
 
 
@@ -68,3 +68,20 @@ class Check(Gather):
     """A gather that is there for its error, and so is never dead code. A condition indexes an axis of size 1."""
 
     fault: Fault
+
+
+@row("roll", Kind.GATHER)
+class Roll(Op):
+    """Moves the elements along `axes`, and round their ends, by one 0-d int64 for each."""
+
+    axes: Ints
+    cost = 2
+
+    def infer(self, check: Checks, x: Value, *shifts: Value) -> Type:
+        check.require_axes(self.axes, x.rank)
+        if not shifts or [(shift.dtype, shift.shape) for shift in shifts] != [(INT64, ())] * len(self.axes):
+            check.fail(f"each of the axes {self.axes} needs a shift, which is a 0-d int64", GeTypeError)
+        return x.dtype, x.shape
+
+    def reference(self, sizes: Sizes, x: Array, *shifts: Array) -> Array:
+        return np.roll(x, tuple(map(int, shifts)), self.axes)

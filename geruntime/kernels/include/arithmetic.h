@@ -1,7 +1,7 @@
 /* Arithmetic, comparisons and bit operations, each named after the NumPy ufunc whose values it gives.
  *
  * Integers wrap round, and dividing them never traps. Floating-point results are exact or correctly rounded,
- * the complex product aside.
+ * but for hypot and complex numbers.
  */
 #ifndef GE_ARITHMETIC_H
 #define GE_ARITHMETIC_H
@@ -142,16 +142,34 @@ GE_RELATION(add_overflows, i32, ((void)a, (void)b, ge_splat_bool(0)))
 GE_RELATION(subtract_overflows, i32, ge_add_overflows_i32(a, b))
 GE_RELATION(multiply_overflows, i32, ge_add_overflows_i32(a, b))
 
-#define GE_COMPLEX(REG, PART)                                                          \
-    GE_BINARY(add, REG, ((ge_##REG){a.re + b.re, a.im + b.im}))                        \
-    GE_BINARY(subtract, REG, ((ge_##REG){a.re - b.re, a.im - b.im}))                   \
-    GE_UNARY(negative, REG, ((ge_##REG){-x.re, -x.im}))                                \
-    GE_INLINE ge_##REG ge_multiply_##REG(ge_##REG a, ge_##REG b) {                     \
-        ge_##PART re = ge_fma_##PART(a.re, b.re, -(a.im * b.im));                      \
-        return (ge_##REG){re, ge_fma_##PART(a.re, b.im, a.im * b.re)};                 \
-    }                                                                                  \
-    GE_RELATION(equal, REG, ge_equal_##PART(a.re, b.re) & ge_equal_##PART(a.im, b.im)) \
-    GE_RELATION(not_equal, REG, ~ge_equal_##REG(a, b))
+/* Division is Smith's method, which scales by the larger part of the divisor. */
+#define GE_COMPLEX(REG, PART)                                                                                    \
+    GE_BINARY(add, REG, ((ge_##REG){a.re + b.re, a.im + b.im}))                                                  \
+    GE_BINARY(subtract, REG, ((ge_##REG){a.re - b.re, a.im - b.im}))                                             \
+    GE_UNARY(negative, REG, ((ge_##REG){-x.re, -x.im}))                                                          \
+    GE_UNARY(conjugate, REG, ((ge_##REG){x.re, -x.im}))                                                          \
+    GE_BINARY(join_parts, REG, ((ge_##REG){a.re, b.re}))                                                         \
+    GE_UNARY(absolute, REG, ((ge_##REG){ge_hypot_##PART(x.re, x.im), ge_splat_##PART(0)}))                       \
+    GE_INLINE ge_##REG ge_multiply_##REG(ge_##REG a, ge_##REG b) {                                               \
+        ge_##PART re = ge_fma_##PART(a.re, b.re, -(a.im * b.im));                                                \
+        return (ge_##REG){re, ge_fma_##PART(a.re, b.im, a.im * b.re)};                                           \
+    }                                                                                                            \
+    GE_RELATION(equal, REG, ge_equal_##PART(a.re, b.re) & ge_equal_##PART(a.im, b.im))                           \
+    GE_RELATION(not_equal, REG, ~ge_equal_##REG(a, b))                                                           \
+    GE_INLINE ge_##REG ge_divide_##REG(ge_##REG a, ge_##REG b) {                                                 \
+        const ge_bool is_flat = ge_less_equal_##PART(ge_absolute_##PART(b.im), ge_absolute_##PART(b.re));        \
+        const ge_##REG c = ge_select_##REG(is_flat, b, (ge_##REG){b.im, b.re});                                  \
+        const ge_##PART ratio = c.im / c.re, scale = ge_splat_##PART(1) / (c.re + c.im * ratio);                 \
+        const ge_##REG flat = {a.re + a.im * ratio, a.im - a.re * ratio};                                        \
+        const ge_##REG q = ge_select_##REG(is_flat, flat, (ge_##REG){a.re * ratio + a.im, a.im * ratio - a.re}); \
+        const ge_bool is_zero = ge_equal_##REG(b, ge_splat_##REG(0, 0));                                         \
+        const ge_##PART factor = ge_select_##PART(is_zero, ge_splat_##PART(GE_INFINITY), scale);                 \
+        const ge_##REG unscaled = ge_select_##REG(is_zero, a, q);                                                \
+        return (ge_##REG){unscaled.re * factor, unscaled.im * factor};                                           \
+    }                                                                                                            \
+    GE_INLINE ge_bool ge_isnan_##REG(ge_##REG x) { return ge_isnan_##PART(x.re) | ge_isnan_##PART(x.im); }       \
+    GE_INLINE ge_bool ge_isinf_##REG(ge_##REG x) { return ge_isinf_##PART(x.re) | ge_isinf_##PART(x.im); }       \
+    GE_INLINE ge_bool ge_isfinite_##REG(ge_##REG x) { return ge_isfinite_##PART(x.re) & ge_isfinite_##PART(x.im); }
 
 GE_COMPLEX(c64, f32)
 GE_COMPLEX(c128, f64)

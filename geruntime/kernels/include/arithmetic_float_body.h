@@ -30,6 +30,19 @@ GE_INLINE GE_REAL GE_FN(minimum)(GE_REAL a, GE_REAL b) {
 GE_INLINE GE_REAL GE_FN(fmax)(GE_REAL a, GE_REAL b) { return GE_FN(where)((a > b) | (b != b), a, b); }
 GE_INLINE GE_REAL GE_FN(fmin)(GE_REAL a, GE_REAL b) { return GE_FN(where)((a < b) | (b != b), a, b); }
 
+/* Within 1.5 ulp. Operands whose squares would overflow or vanish are scaled by a power of two. */
+GE_INLINE GE_REAL GE_FN(hypot)(GE_REAL a, GE_REAL b) {
+    a = GE_FN(absolute)(a), b = GE_FN(absolute)(b);
+    const GE_REAL top = GE_FN(larger)(a, b), one = GE_CONST(1);
+    const GE_REAL up = GE_CONST(GE_PICK(0x1p90, 0x1p600)), down = GE_CONST(GE_PICK(0x1p-90, 0x1p-600));
+    const GE_MASK is_large = top > GE_CONST(GE_PICK(0x1p50, 0x1p500));
+    const GE_MASK is_small = top < GE_CONST(GE_PICK(0x1p-50, 0x1p-480));
+    const GE_REAL scale = GE_FN(where)(is_large, down, GE_FN(where)(is_small, up, one));
+    const GE_REAL back = GE_FN(where)(is_large, up, GE_FN(where)(is_small, down, one));
+    const GE_REAL x = a * scale, y = b * scale, length = GE_FN(sqrt)(GE_FN(fma)(x, x, y * y)) * back;
+    return GE_FN(where)((a == GE_INFINITY) | (b == GE_INFINITY), GE_CONST(GE_INFINITY), length);
+}
+
 GE_BY_LANE2(libm_fmod, fmod)
 
 /* Exact. While the quotient is small enough to have a fraction, one fused step gives the remainder, or the

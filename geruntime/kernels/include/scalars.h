@@ -116,6 +116,10 @@ GE_DEFINE_REALS(float64, double, )
     typedef REAL _Complex ge_##T##_t;                                                                         \
     static inline ge_##T##_t ge_##T(REAL re, REAL im) { return __builtin_complex(re, im); }                   \
     static inline REAL ge_absolute_##T(ge_##T##_t z) { return hypot##F(GE_RE(z), GE_IM(z)); }                 \
+    static inline ge_##T##_t ge_conjugate_##T(ge_##T##_t z) { return ge_##T(GE_RE(z), -GE_IM(z)); }           \
+    static inline ge_##T##_t ge_join_parts_##T(ge_##T##_t a, ge_##T##_t b) {                                  \
+        return ge_##T(GE_RE(a), GE_RE(b));                                                                    \
+    }                                                                                                         \
     static inline bool ge_isnan_##T(ge_##T##_t z) { return isnan(GE_RE(z)) || isnan(GE_IM(z)); }              \
     static inline bool ge_isinf_##T(ge_##T##_t z) { return isinf(GE_RE(z)) || isinf(GE_IM(z)); }              \
     static inline bool ge_isfinite_##T(ge_##T##_t z) { return isfinite(GE_RE(z)) && isfinite(GE_IM(z)); }     \

@@ -91,6 +91,12 @@ def _cast(scope: Scope, node: Node, op: table.Cast) -> Value:
     return _elementwise(scope, node, lambda code, x: scalars.cast(code, x, node.inputs[0].dtype, op.dtype))
 
 
+@rule(table.ComplexPart)
+def _complex_part(scope: Scope, node: Node, op: table.ComplexPart) -> Value:
+    part = "GE_IM" if op.is_imaginary else "GE_RE"
+    return _elementwise(scope, node, lambda code, z: code.define(node.dtype, f"{part}({z})"))
+
+
 @rule(table.Where)
 def _where(scope: Scope, node: Node, op: table.Where) -> Value:
     return _elementwise(
@@ -239,6 +245,26 @@ def _gather(scope: Scope, node: Node, op: table.Gather) -> Value:
     return Recipe(
         node.dtype, shape, pick, lambda index: indices.accesses(index) + anywhere, indices.depth + 1
     )
+
+
+@rule(table.Roll)
+def _roll(scope: Scope, node: Node, op: table.Roll) -> Value:
+    code, x = scope.code, values.computed(scope.code, scope[node.inputs[0]])
+    code.includes.add("roll.h")
+    seams = {
+        axis: code.integer(f"ge_roll_seam({scope.term(shift)}, {x.shape[axis]})")
+        for axis, shift in zip(op.axes, node.inputs[1:], strict=True)
+    }
+    anywhere = [Access(pointer, (), None) for pointer in sorted(x.pointers)]
+
+    def pick(code: Code, index: Index) -> Term:
+        steps = {
+            axis: code.integer(f"ge_roll_step({index[axis]}, {seam}, {x.shape[axis]})")
+            for axis, seam in seams.items()
+        }
+        return x.at(code, tuple(k + steps.get(axis, 0) for axis, k in enumerate(index)))
+
+    return Recipe(node.dtype, x.shape, pick, lambda index: anywhere, 1)
 
 
 @rule(table.Check)

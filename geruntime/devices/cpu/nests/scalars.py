@@ -50,7 +50,7 @@ _FORMS = {
     | {"divide": "{0} / {1}", "absolute": "fabs{f}({all})", "power": "pow{f}({all})"},
     "c": _ANY
     | _calls(_ANALYTIC, "__builtin_c#{f}")
-    | _calls("multiply divide absolute isnan isinf isfinite", "ge_#_{type}"),
+    | _calls("multiply divide absolute conjugate join_parts isnan isinf isfinite", "ge_#_{type}"),
 }
 
 # A polynomial with more terms, factors or digits than this gets a variable.

@@ -1,0 +1,56 @@
+"""The emitter for a roll, which reads its operand where it lies."""
+
+from geruntime.codegen import vocabulary
+from geruntime.codegen.api_call import registered
+from geruntime.codegen.memory_calls import MemoryCall
+from geruntime.codegen.source import indented
+
+
+@registered("roll")
+class RollCall(MemoryCall):
+    """A plain load at a moved address. Only a vector that lies across a seam is read lane by lane."""
+
+    def parse(self) -> None:
+        super().parse()
+        self.frame.include("roll.h")
+        self.rolled = [*zip(self.inst.accesses[1:], self.inst.starts, strict=True)]
+
+    def emit(self) -> None:
+        frame, whole = self.frame, self.load_from(self._address("0"))
+        last = f"({frame.lane_count} - 1)"
+        tests = [
+            f"({self._position(number, '0')} < {seam}) != ({self._position(number, last)} < {seam})"
+            for number, (walk, _) in enumerate(self.rolled)
+            if walk.strides[self.vector_axis] != 0 and (seam := frame.seam(walk.shifts[0]))
+        ]
+        if not tests:
+            frame.define(self.number, whole, self.note)
+            return
+        register, picked = vocabulary.register(self.inst.dtype), f"picked{self.number}"
+        one = f"ge_load_splat_{self.inst.dtype.name}({self._address('lane')})"
+        each = f"{picked} = ge_select_{register}(ge_lane_numbers() == lane, {one}, {picked});"
+        frame.write(
+            f"ge_{register} {picked} = {{}};",
+            f"if (GE_LIKELY(!({' || '.join(tests)}))) {picked} = {whole};",
+            f"else GE_FOR_FIRST_LANES(lane, {frame.lane_count})",
+            *indented([each]),
+            depth=frame.depth_for(frame.ir.axes_of[self.number]),
+        )
+        frame.define(self.number, picked, self.note)
+
+    def _at(self, lane: str) -> dict[int, str]:
+        return {} if lane == "0" else {self.vector_axis: f"(i{self.vector_axis} + {lane})"}
+
+    def _position(self, number: int, lane: str) -> str:
+        """Return where a lane is along one of the rolled axes."""
+        walk, start = self.rolled[number]
+        first = [self.frame.field(f"start{self.number}_{number}", start)] if start != 0 else []
+        return " + ".join(first + self.frame.loop_terms(walk, self._at(lane))) or "0"
+
+    def _address(self, lane: str) -> str:
+        frame, terms = self.frame, [self.frame.address(self.access, self._at(lane))]
+        for number, (walk, _) in enumerate(self.rolled):
+            (shift,) = walk.shifts
+            step = f"ge_roll_step({self._position(number, lane)}, {frame.seam(shift)}, {frame.shift_sizes(shift)[0]})"
+            terms.append(f"{step} * {frame.shift_sizes(shift)[1]}")
+        return " + ".join(terms)

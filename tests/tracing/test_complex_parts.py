@@ -1,0 +1,54 @@
+"""The parts of complex numbers are views, as NumPy's are, and their arithmetic stays in generated code."""
+
+import numpy as np
+import pytest
+
+import geruntime as ge
+from tests.tracing.numpy_oracle import agree, assert_same, calls_in, function_of, in_numpy, sample
+
+CALLS = calls_in("""
+z.real; np.imag(z.T); z[0, 1].imag; z.real[0, 0].imag; z.conj(); np.conj(z.real); z.real.conjugate(); abs(z)
+z / z[::-1]; np.angle(z); np.angle(z.real, deg=True); z**3; z**7; z.imag.reshape(-1); 1 / z
+np.hypot(z.real, z.imag); abs(z[z.real > 0]).sum(); z[z.real > 0].imag.max(); (1j * z.shape[0]).imag * z
+""")
+WRITES = [
+    "z.real[0] = np.inf",
+    "part = z.imag; part *= 2",
+    "z.imag[z.real > 0] = np.nan",
+    "part = z.real; z += 1; z = part",
+    "z.real.ravel()[0] = 9",
+    "z.T.imag[[1, 0, 1, 2, 0]] = 4",
+]
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_calls_agree_with_numpy_in_generated_code(dtype):
+    function, z = function_of("z", f"return {', '.join(CALLS)}"), sample((3, 37), dtype)
+    model = ge.compile(ge.trace(function, z, dynamic={"z": {0: "rows"}}))
+    assert_same(map(np.asarray, model(z)), in_numpy(function, z), ulps=16)
+    assert not model.plan({"z": z}).reference_nodes
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_reaches_the_whole_and_its_parts(write):
+    agree(
+        function_of("z", f"z = z.copy(); {write}; return z.real, z.imag if z.dtype.kind == 'c' else z"),
+        sample((2, 3), "complex64"),
+    )
+
+
+def test_jit_returns_a_view_of_its_argument():
+    z = sample(5, "complex128")
+    ge.jit(lambda z: z.imag)(z)[:] = 7
+    assert (z.imag == 7).all()
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_a_magnitude_neither_overflows_nor_vanishes(dtype):
+    limits = np.finfo(dtype)
+    sizes = np.geomspace(float(limits.smallest_subnormal), float(limits.max) / 2, 150)
+    z = np.empty((154, 154), dtype)
+    z.real, z.imag = np.meshgrid(*[[*sizes, 0, -np.inf, np.inf, np.nan]] * 2)
+    got = ge.compile(ge.trace(abs, z))(z)
+    expected = np.hypot(z.real, z.imag)
+    np.testing.assert_allclose(got, expected, rtol=2 * limits.eps, atol=limits.smallest_subnormal)
