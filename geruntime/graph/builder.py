@@ -272,12 +272,16 @@ class Builder(Checks):
 
     def matmul(self, a: Node, b: Node) -> Node:
         """Multiply stacks of matrices of one dtype, with batch axes broadcast."""
+        return self.add(table.MatMul(), *self.product_operands(a, b))
+
+    def product_operands(self, a: Node, b: Node) -> tuple[Node, Node]:
+        """Return stacks of matrices with their inner and batch axes spelled alike."""
         (rows, k), (b_k, columns) = a.shape[-2:], b.shape[-2:]
         self.require(b_k, [k], "the inner dimensions of {} and {} differ", a.shape, b.shape)
         batch = self.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         a = self._aligned(a, (*batch, rows, k))
         b = self._aligned(self.assume_shape(b, (*b.shape[:-2], k, columns)), (*batch, k, columns))
-        return self.add(table.MatMul(), a, b)
+        return a, b
 
     # Loops and branches
 

@@ -10,7 +10,7 @@ from geruntime.graph import composites, dims, table, windows
 from geruntime.graph.builder import Builder
 from geruntime.graph.checks import Checks, Value
 from geruntime.graph.decomposition import Composite
-from geruntime.graph.dims import Sizes
+from geruntime.graph.dims import Shape, Sizes
 from geruntime.graph.ir import Node
 from geruntime.graph.op import Ints, Kind, Type, row
 from geruntime.graph.reference_ops import Array
@@ -36,16 +36,35 @@ class Conv(Composite):
         check.require(x.shape[1], [filters.shape[1] * self.groups], message, filters.shape, x.shape)
         check.require(filters.shape[0] % self.groups, [0], message, filters.shape, x.shape)
 
+    def require_ranks(self, check: Checks, x: Value, filters: Value, widths: windows.Widths) -> None:
+        """Insist that all that a front end was given has the same spatial axes."""
+        if x.rank < 3 or filters.rank != x.rank:
+            check.fail(
+                f"expected (N, C, ...) and (O, C / groups, ...) of one rank, got {x.shape} and {filters.shape}"
+            )
+        if {len(widths), len(self.strides), len(self.dilations)} != {x.rank - 2}:
+            check.fail(
+                f"padding, strides and dilations need one entry for each of the {x.rank - 2} spatial axes"
+            )
+
+    def fitted(self, b: Builder, x: Node, filters: Node) -> Node:
+        """Return x with its channels spelled as the filters' are."""
+        self.require_groups(b, x, filters)
+        return b.assume_shape(x, (x.shape[0], filters.shape[1] * self.groups, *x.shape[2:]))
+
     def infer(self, check: Checks, x: Value, filters: Value) -> Type:
-        dtype = product_dtype(check, self.name, "f", 3, x, filters)
-        if {filters.rank - 2, len(self.strides), len(self.dilations)} != {x.rank - 2}:
+        return product_dtype(check, self.name, "f", 3, x, filters), self.result_shape(check, x, filters)
+
+    def result_shape(self, check: Checks, x: Value, filters: Value) -> Shape:
+        """Check the operands' shapes, and return the result's."""
+        if x.rank < 3 or {filters.rank - 2, len(self.strides), len(self.dilations)} != {x.rank - 2}:
             check.fail(f"filters, strides and dilations need one entry for each of {x.rank - 2} spatial axes")
         self.require_groups(check, x, filters)
         if x.shape[1] != filters.shape[1] * self.groups:
             check.fail(f"the channels of {x.shape} are not spelled as those of the filters {filters.shape}")
         along = enumerate(zip(filters.shape[2:], self.strides, self.dilations, strict=True), 2)
         counts = (table.Slide(axis, *window).count(check, x.shape[axis]) for axis, window in along)
-        return dtype, (x.shape[0], filters.shape[0], *counts)
+        return (x.shape[0], filters.shape[0], *counts)
 
     def windows(self, b: Builder, x: Node, filters: Node, first: int = 2) -> Node:
         """Return the windows that it reads in x, whose spatial axes begin at `first`."""
@@ -87,19 +106,12 @@ def conv(
     groups: int,
 ) -> Node:
     """Correlate x (N, C, ...), padded with zeros, with filters (O, C / groups, ...), and add a bias (O,)."""
-    if x.rank < 3 or filters.rank != x.rank:
-        b.fail(
-            f"expected (N, C, ...) and (O, C / groups, ...) of one rank, got {x.shape} and {filters.shape}"
-        )
-    if {len(widths), len(strides), len(dilations)} != {x.rank - 2}:
-        b.fail(f"padding, strides and dilations need one entry for each of the {x.rank - 2} spatial axes")
+    op = Conv(groups, tuple(strides), tuple(dilations))
+    op.require_ranks(b, x, filters, widths)
     if filters.dtype is not x.dtype:
         b.fail(f"the input is {x.dtype} and the filters are {filters.dtype}", GeTypeError)
     padded = windows.pad(b, composites.widened(b, x), [(0, 0), (0, 0), *widths])
-    op, wide = Conv(groups, tuple(strides), tuple(dilations)), composites.widened(b, filters)
-    op.require_groups(b, padded, wide)
-    fitted = b.assume_shape(padded, (x.shape[0], filters.shape[1] * groups, *padded.shape[2:]))
-    result = b.add(op, fitted, wide)
+    result = b.add(op, op.fitted(b, padded, filters), composites.widened(b, filters))
     if bias is not None:
         per_channel = b.reshape(bias, (filters.shape[0], *[1] * (x.rank - 2)))
         result = b.apply("add", result, composites.widened(b, per_channel))

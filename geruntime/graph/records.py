@@ -14,7 +14,13 @@ from typing import Any, TypeAlias, TypeVar, get_type_hints
 
 from geruntime.core.dtypes import DType, as_dtype
 from geruntime.core.errors import UnsupportedError
-from geruntime.graph import convolution, dims, scatter, table  # noqa: F401  # which enter their ops in the table
+from geruntime.graph import (  # noqa: F401  # which enter their ops in the table
+    block_quantized,
+    convolution,
+    dims,
+    scatter,
+    table,
+)
 from geruntime.graph.bodies import Body, body_graph
 from geruntime.graph.builder import Builder
 from geruntime.graph.control import BindSize
@@ -305,6 +311,7 @@ class _Reader(Builder):
     def _attribute(self, kind: object, record: Any) -> object:
         readers: dict[object, Callable[[Any], object]] = {
             int: _integer,
+            bool: lambda number: bool(_integer(number)),
             Fault: lambda number: Fault(_integer(number)),
             Ints: _integers,
             Dim: self._dim,

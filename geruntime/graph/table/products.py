@@ -7,7 +7,7 @@ import numpy as np
 from geruntime.core.dtypes import FLOAT64, DType
 from geruntime.graph import dims
 from geruntime.graph.checks import Checks, Value
-from geruntime.graph.dims import Sizes
+from geruntime.graph.dims import Shape, Sizes
 from geruntime.graph.faults import Fault
 from geruntime.graph.op import Kind, Op, Type, row
 from geruntime.graph.reference_ops import ANY_KIND, Array
@@ -20,15 +20,19 @@ def product_dtype(check: Checks, name: str, accepts: str, least_rank: int, *oper
     return check.common_dtype(name, accepts, *operands)
 
 
+def product_shape(check: Checks, a: Value, b: Value) -> Shape:
+    """Return the shape of the product of two stacks of matrices."""
+    if min(a.rank, b.rank) < 2 or a.shape[-1] != b.shape[-2]:
+        check.fail(f"the inner dimensions of {a.shape} and {b.shape} differ")
+    return (*check.common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+
+
 @row("matmul", Kind.MATMUL)
 class MatMul(Op):
     """Multiplies stacks of matrices, with batch axes broadcast."""
 
     def infer(self, check: Checks, a: Value, b: Value) -> Type:
-        dtype = product_dtype(check, self.name, ANY_KIND, 2, a, b)
-        if a.shape[-1] != b.shape[-2]:
-            check.fail(f"the inner dimensions of {a.shape} and {b.shape} differ")
-        return dtype, (*check.common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+        return product_dtype(check, self.name, ANY_KIND, 2, a, b), product_shape(check, a, b)
 
     def reference(self, sizes: Sizes, a: Array, b: Array) -> Array:
         return np.asarray(a @ b)
