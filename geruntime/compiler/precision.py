@@ -16,6 +16,7 @@ from geruntime.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType, as
 from geruntime.core.errors import GeTypeError, GeValueError
 from geruntime.core.tensor import as_tensor
 from geruntime.graph import composites, table
+from geruntime.graph.attention import Attention
 from geruntime.graph.builder import Builder
 from geruntime.graph.ir import Graph, Holder, Node
 from geruntime.graph.layers import Layer, find_layers, select_nodes, view_chain
@@ -104,7 +105,9 @@ class EightBits(Precision):
         products = [node for node in layer.nodes if node.op.kind is Kind.MATMUL]
         if not products and layer.origin.op_type.lower() in _PRODUCT_CALLS:
             products = [node for node in layer.nodes if node.op.name == "multiply"][:1]
-        multiplied = {x for product in products for x in product.inputs[:2]}
+        multiplied = {
+            x for product in products for x in product.inputs[: 3 if isinstance(product.op, Attention) else 2]
+        }
         for node in reversed(layer.nodes):
             if node in multiplied:
                 multiplied.update(node.inputs)

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias, TypeVar, get_type_hints
 from geruntime.core.dtypes import DType, as_dtype
 from geruntime.core.errors import UnsupportedError
 from geruntime.graph import (  # noqa: F401  # which enter their ops in the table
+    attention,
     block_quantized,
     convolution,
     dims,

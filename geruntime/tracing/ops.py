@@ -7,17 +7,42 @@ from typing import Any
 from geruntime.core.dtypes import FLOAT64
 from geruntime.core.errors import GeTypeError
 from geruntime.graph import composites, convolution
+from geruntime.graph.attention import attention as attend
 from geruntime.graph.ir import Node
 from geruntime.tracing.arguments import as_ints, lift
 from geruntime.tracing.primitives import traceable
 from geruntime.tracing.promotion import Operands
 from geruntime.tracing.trace import Trace
 
-__all__ = ["conv", "erf", "softmax"]
+__all__ = ["attention", "conv", "erf", "softmax"]
 
 
 def _floats(trace: Trace, x: Any) -> Node:
     return composites.as_floats(trace, lift(trace, x))
+
+
+def attention(q: Any, k: Any, v: Any, mask: Any = None, *, causal: bool = False, scale: Any = None) -> Any:
+    """Return softmax(q @ k.T * scale) @ v, for operands of shape (..., heads, tokens, size).
+
+    k and v may have fewer heads, each of which neighbouring heads of q share. `mask` broadcasts against the scores
+    (..., heads, queries, keys): floats are added to them, and truth values say which keys are seen. With `causal`, the
+    queries are the last tokens, and each sees no later key. A query that sees no key gives zeros. `scale` is
+    1 / sqrt(size) unless given.
+    """
+
+    def build(trace: Trace) -> Node:
+        promoted = Operands(trace, [q, k, v])
+        dtype = promoted.common_dtype()
+        queries, keys, values = promoted.converted([dtype if dtype.kind in "fc" else FLOAT64] * 3)
+        masks = [] if mask is None else [lift(trace, mask)]
+        factor = None if scale is None else lift(trace, scale)
+        if factor is not None and (factor.rank or factor.dtype.kind == "c"):
+            trace.fail(
+                f"scale must be a real number, not {factor.dtype} of shape {factor.shape}", GeTypeError
+            )
+        return attend(trace, queries, keys, values, *masks, scale=factor, causal=bool(causal))
+
+    return traceable("attention", build, q, k, v, *(x for x in (mask, scale) if x is not None))
 
 
 def conv(
