@@ -8,7 +8,8 @@ import onnx
 from onnx import AttributeProto, ModelProto, NodeProto, defs, helper, inliner, shape_inference
 
 from geruntime.core.errors import UnsupportedError
-from geruntime.onnx.functions import ONNX_ERRORS, STANDARD_DOMAINS, all_nodes, standard_versions
+from geruntime.onnx.contrib import is_contrib, rule_name
+from geruntime.onnx.functions import ONNX_ERRORS, all_nodes, standard_versions
 from geruntime.onnx.ops import RULES
 from geruntime.onnx.rules import NEWEST_OPSET, OLDEST_OPSET
 
@@ -110,10 +111,13 @@ def _missing_ops(model: ModelProto) -> dict[str, list[str]]:
     opset = standard_opset(model)
     missing: dict[str, list[str]] = {}
     for node in all_nodes(model.graph.node):
-        op = node.op_type
-        if node.domain not in STANDARD_DOMAINS:
-            op = f"{node.domain}.{op}"
-        elif op in RULES and opset < OLDEST_OPSET and not _is_unchanged_since(op, opset):
+        op = rule_name(node)
+        if (
+            op in RULES
+            and opset < OLDEST_OPSET
+            and not is_contrib(node)
+            and not _is_unchanged_since(op, opset)
+        ):
             op = f"{op} as of opset {opset}"
         if op not in RULES:
             missing.setdefault(op, []).append(node_name(node))

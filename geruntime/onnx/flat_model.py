@@ -29,11 +29,12 @@ from geruntime.graph import dims
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Origin
 from geruntime.graph.reference_ops import Array
+from geruntime.onnx.contrib import check_contrib, is_contrib, rule_name
 from geruntime.onnx.coverage import default_attributes, node_name, standard_opset
 from geruntime.onnx.ops import RULES
 from geruntime.onnx.rules import Rule
 from geruntime.onnx.structure import SCOPES_KEY, optional_inputs, structure_of
-from geruntime.onnx.tensors import dtype_of, read_tensor
+from geruntime.onnx.tensors import PACKED_TYPES, dtype_of, read_tensor
 
 # A dtype, and a shape unless even the rank is open.
 DeclaredType: TypeAlias = tuple[DType, Shape | None]
@@ -87,6 +88,9 @@ class FlatModel:
         self.nodes = list(_nodes(model, self.opset, folders))
         self.deciding_inputs = self._find_deciding_inputs()
         self.large_names = list(apart)
+        self.packed = {
+            x.name: PACKED_TYPES[x.data_type] for x in graph.initializer if x.data_type in PACKED_TYPES
+        }
         self._small = {x.name: read_tensor(x) for x in graph.initializer if x.name not in apart}
         self._large = known
         if not apart.keys() <= known.keys():
@@ -159,24 +163,32 @@ def _scope(node: NodeProto) -> str:
 
 
 def _nodes(model: ModelProto, opset: int, folders: Sequence[Path]) -> Iterator[OnnxNode]:
-    context = checker.C.CheckerContext()
-    context.ir_version = onnx.IR_VERSION
     for node in model.graph.node:
-        origin = Origin(node.op_type, node_name(node), _scope(node))
-        version = _version_to_check(node.op_type, max(opset, _ADOPTED.get(node.op_type, 0)))
-        context.opset_imports = {"": version}
-        try:
-            checker.check_node(_without_tensors(node), context)
-        except (checker.ValidationError, ValueError) as error:
-            raise GeValueError(f"{origin}: {str(error).splitlines()[0]}") from None
-        entries = (*default_attributes(node.op_type, version), *node.attribute)
-        attributes = {entry.name: _attribute(entry, origin, folders) for entry in entries}
-        rule = RULES[node.op_type]
+        origin, rule = Origin(node.op_type, node_name(node), _scope(node)), RULES[rule_name(node)]
+        defaults, kinds = _checked(node, rule, opset, origin)
+        attributes = {
+            entry.name: _attribute(entry, origin, folders) for entry in (*defaults, *node.attribute)
+        }
         if unknown := attributes.keys() - rule.parameters:
             raise UnsupportedError(f"{origin}: the attribute {min(unknown)!r} is not supported")
-        yield OnnxNode(
-            rule, tuple(node.input), tuple(node.output), attributes, _kinds(node.op_type, version), origin
-        )
+        yield OnnxNode(rule, tuple(node.input), tuple(node.output), attributes, kinds, origin)
+
+
+def _checked(
+    node: NodeProto, rule: Rule, opset: int, origin: Origin
+) -> tuple[Sequence[AttributeProto], frozenset[str]]:
+    """Hold a node to its schema. Return the schema's default attributes, and the kinds of dtype of its first input."""
+    if is_contrib(node):
+        check_contrib(node, rule, origin)
+        return (), frozenset(_KINDS)
+    version = _version_to_check(node.op_type, max(opset, _ADOPTED.get(node.op_type, 0)))
+    context = checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": version}
+    try:
+        checker.check_node(_without_tensors(node), context)
+    except (checker.ValidationError, ValueError) as error:
+        raise GeValueError(f"{origin}: {str(error).splitlines()[0]}") from None
+    return default_attributes(node.op_type, version), _kinds(node.op_type, version)
 
 
 @functools.cache

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from geruntime.core.dtypes import FLOAT16
-from geruntime.core.errors import GeError, GeTypeError, GeValueError
+from geruntime.core.errors import GeError, GeTypeError, GeValueError, UnsupportedError
 from geruntime.graph import composites, dims, table
 from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Graph, Node, Origin
@@ -29,12 +29,18 @@ def build_graph(flat: FlatModel, shapes: Mapping[str, Shape], fixed: Mapping[str
         if name not in shapes:
             b.origin = Origin("Constant", name)
             values[name] = b.constant(array)
+    b.packed = {values[name]: packed for name, packed in flat.packed.items()}
     node_names: dict[str, Node] = {}
     for onnx_node in flat.nodes:
         results = _lower(b, onnx_node, [values[name] if name else None for name in onnx_node.inputs])
         values.update((name, node) for name, node in zip(onnx_node.outputs, results, strict=False) if name)
         node_names.setdefault(onnx_node.origin.name, results[0])
 
+    for name in flat.outputs.values():
+        if values[name] in b.packed:
+            raise UnsupportedError(
+                f"output {name!r}: the element type {b.packed[values[name]].name} is not supported"
+            )
     # The large weights stay even if only their shapes are read, since the graph is what holds them for its family.
     _drop_unneeded(b, [values[name] for name in (*flat.outputs.values(), *flat.large_names)])
     new = {node: node for node in b.nodes}
@@ -60,6 +66,8 @@ def _lower(b: OnnxBuilder, onnx_node: OnnxNode, inputs: list[Node | None]) -> li
     rule = onnx_node.rule
     if None in inputs and rule.is_variadic:
         b.fail("one of its inputs is left out")
+    if not rule.reads_packed and (packed := [b.packed[x] for x in inputs if x in b.packed]):
+        b.refuse(f"the element type {packed[0].name}")
     if inputs and inputs[0] and inputs[0].dtype.kind not in onnx_node.kinds:
         b.fail(f"ONNX does not define it for {inputs[0].dtype}", GeTypeError)
     operands = [x and composites.widened(b, x) for x in inputs] if rule.widens else inputs
@@ -87,7 +95,7 @@ def _folded(b: OnnxBuilder, node: Node) -> Node:
     """Return shape arithmetic as its result, so that a size used as data is one scalar and no kernel."""
     size = dims.product(node.shape)
     is_small = node.dtype.kind in "biu" and isinstance(size, int) and size <= _LARGEST_SHAPE
-    if is_small and not isinstance(node.op, table.Constant) and node not in b.folder.known:
+    if is_small and not (isinstance(node.op, table.Constant) or node in b.folder.known or node in b.packed):
         with suppress(UndecidedError, LimitError):
             return b.literal(b.folder.value(node), node.dtype)
     return node

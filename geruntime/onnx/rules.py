@@ -16,6 +16,7 @@ from geruntime.graph.limits import MAX_NODES, LimitError
 from geruntime.graph.reference_ops import Array, widen
 from geruntime.graph.table import Function
 from geruntime.onnx.folding import Folder, UndecidedError
+from geruntime.onnx.tensors import PackedType
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29
@@ -34,6 +35,8 @@ class OnnxBuilder(Builder):
         # How many outputs the ONNX node at hand has.
         self.output_count = 0
         self.folder = Folder()
+        # The values whose bytes each hold an element of a smaller type.
+        self.packed: dict[Node, PackedType] = {}
 
     def refuse(self, what: str) -> NoReturn:
         """Decline something that ONNX allows."""
@@ -108,13 +111,21 @@ class Rule:
     limits: str
     # Whether it takes any number of inputs. ONNX's checker lets those be left out.
     is_variadic: bool
+    # Whether an input may have a packed type.
+    reads_packed: bool
 
 
 RULES: dict[str, Rule] = {}
 
 
 def lowers(
-    op_type: str, *, static: str = "", unread: str = "", widens: bool = False, limits: str = ""
+    op_type: str,
+    *,
+    static: str = "",
+    unread: str = "",
+    widens: bool = False,
+    limits: str = "",
+    reads_packed: bool = False,
 ) -> Callable[[Lower], Lower]:
     """Make a function the rule for `op_type`. `static` and `unread` name some of its parameters."""
 
@@ -123,7 +134,9 @@ def lowers(
         parameters = tuple(declared)[1:]
         is_variadic = any(entry.kind is entry.VAR_POSITIONAL for entry in declared.values())
         static_at, unread_at = (frozenset(map(parameters.index, names.split())) for names in (static, unread))
-        RULES[op_type] = Rule(lower, parameters, static_at, unread_at, widens, limits, is_variadic)
+        RULES[op_type] = Rule(
+            lower, parameters, static_at, unread_at, widens, limits, is_variadic, reads_packed
+        )
         return lower
 
     return register

@@ -12,7 +12,7 @@ from geruntime.core.errors import GeValueError, UnsupportedError
 from geruntime.graph.ir import Origin
 from geruntime.onnx.coverage import in_supported_ops, node_name
 from geruntime.onnx.functions import STANDARD_DOMAINS, all_nodes, check_node_count, inlined
-from geruntime.onnx.tensors import has_dtype
+from geruntime.onnx.tensors import PACKED_TYPES, has_dtype
 
 SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 # Shapes and axes stay inside, where ONNX's type inference looks for them.
@@ -77,7 +77,9 @@ def _check_text(model: ModelProto) -> None:
 
 
 def _is_large(tensor: TensorProto) -> bool:
-    return tensor.data_location == TensorProto.EXTERNAL or math.prod(tensor.dims) > _MOST_INNER_ELEMENTS
+    """A packed type counts too, since only an initializer may have one."""
+    is_apart = tensor.data_location == TensorProto.EXTERNAL or tensor.data_type in PACKED_TYPES
+    return is_apart or math.prod(tensor.dims) > _MOST_INNER_ELEMENTS
 
 
 def _declared(name: str, tensor: TensorProto, apart: dict[str, TensorProto]) -> TensorProto:

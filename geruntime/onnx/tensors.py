@@ -4,6 +4,7 @@ import math
 import os
 import stat
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from geruntime.core.dtypes import DType
 from geruntime.core.errors import GeMemoryError, GeValueError, UnsupportedError
 from geruntime.core.file_access import accessing
 from geruntime.core.file_kinds import mistaken_file, stand_in
+from geruntime.core.integers import ceil_div
 from geruntime.graph.limits import LimitError, shape_violation
 from geruntime.graph.reference_ops import Array
 
@@ -22,6 +24,22 @@ _DTYPES = {
     **{dtype.name.upper().replace("_", ""): dtype for dtype in dtypes.DTYPES},
     "FLOAT": dtypes.FLOAT32,
     "DOUBLE": dtypes.FLOAT64,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class PackedType:
+    """An integer type of under a byte. Its values are held a byte each, and only the quantised ops read them."""
+
+    name: str
+    bits: int
+    carrier: DType
+
+
+PACKED_TYPES = {
+    code: PackedType(name, int(name[-1]), dtypes.UINT8 if name.startswith("U") else dtypes.INT8)
+    for code, name in _TYPE_NAMES.items()
+    if name in ("INT4", "UINT4", "INT2", "UINT2")
 }
 
 
@@ -41,7 +59,9 @@ def dtype_of(code: int, owner: object) -> DType:
 def read_tensor(tensor: TensorProto, folders: Sequence[Path] = ()) -> Array:
     """Return a stored tensor's elements. External data is read only from within `folders`."""
     owner = f"tensor {tensor.name!r}"
-    dtype = dtype_of(tensor.data_type, owner)
+    packed = PACKED_TYPES.get(tensor.data_type)
+    dtype = packed.carrier if packed else dtype_of(tensor.data_type, owner)
+    count = math.prod(tensor.dims)
     if min(tensor.dims, default=0) < 0:
         raise GeValueError(f"{owner} has a negative size: {list(tensor.dims)}")
     if message := shape_violation(tensor.dims):
@@ -50,19 +70,32 @@ def read_tensor(tensor: TensorProto, folders: Sequence[Path] = ()) -> Array:
         if tensor.data_location == TensorProto.EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
             with accessing(locate(entries.get("location", ""), folders), f"read {owner} from") as path:
-                return _read_external(tensor, dtype, path, entries)
-        return numpy_helper.to_array(tensor)
+                data = _read_external(
+                    ceil_div(count * packed.bits, 8) if packed else count * dtype.itemsize, path, entries
+                )
+        elif packed:
+            data = np.frombuffer(tensor.raw_data or bytes(iter(tensor.int32_data)), np.uint8)
+        else:
+            return numpy_helper.to_array(tensor)
+        data = data.view(dtype.numpy)
+        return (unpacked(data, packed.bits)[:count] if packed else data).reshape(tensor.dims)
     except ValueError as error:
         raise GeValueError(f"cannot read {owner}: {error}") from None
     except MemoryError as error:
         raise GeMemoryError(f"cannot read {owner}: {error}") from None
 
 
-def _read_external(tensor: TensorProto, dtype: DType, path: Path, entries: dict[str, str]) -> Array:
+def unpacked(data: Array, bits: int) -> Array:
+    """Return the integers that the bytes along the last axis hold, lowest bits first. Signed bytes hold signed ones."""
+    topmost = data[..., np.newaxis] << np.arange(8 - bits, -1, -bits, data.dtype)
+    topmost >>= 8 - bits
+    return topmost.reshape(*data.shape[:-1], data.shape[-1] * 8 // bits)
+
+
+def _read_external(length: int, path: Path, entries: dict[str, str]) -> Array:
     if not stat.S_ISREG(path.stat().st_mode):  # a pipe could keep us waiting for ever
         raise ValueError(f"{path} is not a regular file")
-    count, offset = math.prod(tensor.dims), int(entries.get("offset", 0))
-    length = count * dtype.itemsize
+    offset = int(entries.get("offset", 0))
     if int(entries.get("length", length)) != length:
         raise ValueError(f"its shape needs {length} bytes, and its length is given as {entries['length']}")
     if message := stand_in(path):  # which may well be long enough for a small tensor
@@ -71,7 +104,7 @@ def _read_external(tensor: TensorProto, dtype: DType, path: Path, entries: dict[
         too_short = f"{path} is too short for {length} bytes at offset {offset}"
         raise ValueError(mistaken_file(path, "onnx") or too_short)
     # Read, not mapped: exporting the model again must not change or break a graph that is in use.
-    return np.fromfile(path, np.uint8, length, offset=offset).view(dtype.numpy).reshape(tensor.dims)
+    return np.fromfile(path, np.uint8, length, offset=offset)
 
 
 def locate(location: str, folders: Sequence[Path]) -> Path:
