@@ -1,20 +1,29 @@
-"""Exports the benchmark models to ONNX from their Hugging Face weights.
+"""Makes the ONNX files of real models from their Hugging Face weights, with the tools that their users use.
 
 python benchmarks/export_models.py FOLDER [NAME ...]
 """
 
 import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+import onnx
 import torch
 import transformers
+from huggingface_hub import hf_hub_download, snapshot_download
+from onnxruntime import quantization
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.transformers import float16, optimizer
+from PIL import Image
+from skimage import data
 
-CHECKPOINTS = {
-    "resnet-18": "microsoft/resnet-18",
-    "resnet-50": "microsoft/resnet-50",
-    "vit-b16": "google/vit-base-patch16-224",
-    "distilgpt2": "distilbert/distilgpt2",
-}
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINILM = "Xenova/all-MiniLM-L6-v2"
 
 
 class ImageLogits(torch.nn.Module):
@@ -39,9 +48,26 @@ class TextLogits(torch.nn.Module):
         return self.model(input_ids, attention_mask=attention_mask, use_cache=False).logits
 
 
-def export(name, folder):
-    module = (TextLogits if name == "distilgpt2" else ImageLogits)(CHECKPOINTS[name]).eval()
-    path = folder / f"{name}.onnx"
+class CachedDecoder(torch.nn.Module):
+    """A language model that takes and returns its key-value cache as flat tensors."""
+
+    def __init__(self, checkpoint, dtype):
+        super().__init__()
+        self.model = transformers.AutoModelForCausalLM.from_pretrained(
+            checkpoint, dtype=dtype, attn_implementation="eager"
+        )
+
+    def forward(self, input_ids, attention_mask, position_ids, *past):
+        cache = transformers.DynamicCache(zip(past[::2], past[1::2], strict=True))
+        logits = self.model(input_ids, attention_mask, position_ids, cache, use_cache=True).logits
+        return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+
+# A maker writes the file at `path`, with any external data beside it. `made` gives another model's path.
+
+
+def logits(wrapper, checkpoint, path, made):
+    module = wrapper(checkpoint).eval()
     torch.onnx.export(
         module,
         module.example,
@@ -50,19 +76,136 @@ def export(name, folder):
         dynamic_shapes=module.dynamic_shapes,
         verbose=False,
     )
+
+
+def decoder(checkpoint, dtype, path, made):
+    module = CachedDecoder(checkpoint, dtype).eval()
+    config = module.model.config
+    parts = [f"{layer}.{part}" for layer in range(config.num_hidden_layers) for part in ("key", "value")]
+    past = [torch.zeros(1, config.num_key_value_heads, 3, config.head_dim, dtype=dtype) for _ in parts]
+    tokens = {0: "batch", 1: "tokens"}
+    inputs = {"input_ids": tokens, "attention_mask": {0: "batch", 1: "total"}, "position_ids": tokens}
+    inputs |= {f"past_key_values.{part}": {0: "batch", 2: "past"} for part in parts}
+    outputs = {"logits": tokens} | {f"present.{part}": {0: "batch", 2: "total"} for part in parts}
+    ones = torch.ones(1, 5, dtype=torch.int64)
+    torch.onnx.export(
+        module,
+        (ones[:, 3:], ones, torch.tensor([[3, 4]]), *past),
+        path,
+        input_names=list(inputs),
+        output_names=list(outputs),
+        dynamic_axes=inputs | outputs,
+        dynamo=False,
+        opset_version=17,
+    )
+
+
+def genai(checkpoint, precision, path, made):
+    weights = snapshot_download(checkpoint, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    with tempfile.TemporaryDirectory() as cache:
+        options = ["-i", weights, "-o", path.parent, "-c", cache, "-p", precision, "-e", "cpu"]
+        extra = ["--extra_options", "hf_token=false", f"filename={path.name}"]
+        subprocess.run(
+            [sys.executable, "-m", "onnxruntime_genai.models.builder", *options, *extra], check=True
+        )
+
+
+def from_hub(repository, file, path, made):
+    shutil.copyfile(hf_hub_download(repository, file), path)
+
+
+def dynamic_int8(source, path, made):
+    # Without VNNI, ONNX Runtime's products of full-range bytes saturate, and it would be no reference.
+    quantization.quantize_dynamic(made(source), path, reduce_range=True)
+
+
+def four_bits(source, path, made):
+    quantizer = MatMulNBitsQuantizer(
+        onnx.load(made(source)), block_size=32, op_types_to_quantize=("MatMul", "Gather")
+    )
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(path))
+
+
+def halved(source, path, made):
+    onnx.save(float16.convert_float_to_float16(onnx.load(made(source)), keep_io_types=True), path)
+
+
+def fused(source, path, made):
+    optimizer.optimize_model(str(made(source)), "bert", opt_level=0).save_model_to_file(str(path))
+
+
+def photographs():
+    """Six photographs, prepared as ImageNet's are."""
+    left, _, _ = data.stereo_motorcycle()
+    images = [data.chelsea(), data.coffee(), data.rocket(), data.astronaut(), left, data.hubble_deep_field()]
+    pixels = np.stack([Image.fromarray(image).resize((224, 224)) for image in images]) / 255
+    return ((pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(0, 3, 1, 2).astype(np.float32)
+
+
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self):
+        self.feeds = ({"pixel_values": image[np.newaxis]} for image in photographs())
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
+def static_int8(source, form, path, made):
+    quantization.quantize_static(
+        made(source),
+        path,
+        Calibration(),
+        quant_format=quantization.QuantFormat[form],
+        activation_type=quantization.QuantType.QUInt8,
+        per_channel=True,
+        reduce_range=True,
+    )
+
+
+MAKERS = {
+    "resnet-18": partial(logits, ImageLogits, "microsoft/resnet-18"),
+    "resnet-50": partial(logits, ImageLogits, "microsoft/resnet-50"),
+    "resnet-50-qdq": partial(static_int8, "resnet-50", "QDQ"),
+    "resnet-50-qoperator": partial(static_int8, "resnet-50", "QOperator"),
+    "vit-b16": partial(logits, ImageLogits, "google/vit-base-patch16-224"),
+    "distilgpt2": partial(logits, TextLogits, "distilbert/distilgpt2"),
+    "minilm": partial(from_hub, MINILM, "onnx/model.onnx"),
+    "minilm-int8": partial(from_hub, MINILM, "onnx/model_quantized.onnx"),
+    "minilm-float16": partial(halved, "minilm"),
+    "minilm-int4": partial(four_bits, "minilm"),
+    "minilm-fused": partial(fused, "minilm"),
+    "smollm2": partial(decoder, SMOLLM, torch.float32),
+    "smollm2-float16": partial(decoder, SMOLLM, torch.float16),
+    "smollm2-int8": partial(dynamic_int8, "smollm2"),
+    "smollm2-genai": partial(genai, SMOLLM, "fp32"),
+    "smollm2-genai-int4": partial(genai, SMOLLM, "int4"),
+}
+
+
+def model_path(folder, name):
+    """Return the file of a model in `folder`, and make it first if it is not there."""
+    path = folder / f"{name}.onnx"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            fresh = Path(scratch, path.name)
+            MAKERS[name](fresh, partial(model_path, folder))
+            # The model comes last, so that it is never there without its data.
+            for file in [*fresh.parent.glob(f"{path.name}.*"), fresh]:
+                file.rename(folder / file.name)
     return path
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", metavar="name", help=f"default: {' '.join(CHECKPOINTS)}")
+    parser.add_argument("names", nargs="*", metavar="name", help=f"default: {' '.join(MAKERS)}")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - CHECKPOINTS.keys():
+    if unknown := set(arguments.names) - MAKERS.keys():
         parser.error(f"no model is called {min(unknown)}")
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    for name in arguments.names or CHECKPOINTS:
-        print(export(name, arguments.folder))
+    for name in arguments.names or MAKERS:
+        print(model_path(arguments.folder, name), flush=True)
 
 
 if __name__ == "__main__":
