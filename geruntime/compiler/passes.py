@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Hashable
 from functools import partial
 
+from geruntime.compiler.batches import split_batches
 from geruntime.compiler.carrying import trim_bodies
 from geruntime.compiler.channel_blocks import block_channels
 from geruntime.compiler.constants import chain_value, viewed_constant
@@ -170,6 +171,7 @@ def graph_passes(takes_whole: Callable[[Node], bool]) -> dict[str, Callable[[Gra
         **{op.pass_name(): partial(decompose, op=op, takes_whole=takes_whole) for op in composite_ops},
         "block_channels": block_channels,
         "thin_products": _applying(thin_products),
+        "split_batches": _applying(split_batches),
         "collapse_views": _applying(collapse_views),
         "small_powers": _applying(small_powers),
         "common_subexpressions": common_subexpressions,

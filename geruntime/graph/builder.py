@@ -333,12 +333,17 @@ class Builder(Checks):
         holder = self.add(op, *operands)
         return [self.add(control.Result(index), holder) for index in range(len(op.result_types))]
 
-    def bind_size(self, size: Node, capacity: Dim) -> Dim:
-        """Return a new symbol for the rest of the open body: the value of a 0-d integer, from 0 to `capacity`."""
+    def bind_size(self, size: Node, capacity: Dim, *, batch: Dim = 0) -> Dim:
+        """Return a new symbol for the rest of the open body: the value of a 0-d integer, from 0 to `capacity`.
+
+        With `batch`, it is expected to be one of the sizes that cutting `capacity` into such batches gives.
+        """
         if not self._around:
             self.fail("a size can depend on values only within a loop or a branch")
         symbol = dims.symbol(label := f"size#{len(self.bound_labels)}")
-        self.add(control.BindSize(symbol, capacity), self._indices(size))
+        batches = (batch, (capacity - 1) % batch + 1) if batch != 0 else ()
+        batches = tuple(dims.minimum(own, capacity) for own in batches)
+        self.add(control.BindSize(symbol, capacity, batches), self._indices(size))
         self.bound_labels.add(label)
         return symbol
 

@@ -10,7 +10,7 @@ from geruntime.core.dtypes import BOOL, INT64
 from geruntime.core.errors import GeTypeError
 from geruntime.graph import dims
 from geruntime.graph.checks import Checks, Value
-from geruntime.graph.dims import Dim, Sizes
+from geruntime.graph.dims import Dim, Shape, Sizes
 from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Graph, Holder, Node
 from geruntime.graph.limits import MAX_NESTING, LimitError
@@ -120,6 +120,8 @@ class BindSize(Op):
 
     symbol: Dim
     capacity: Dim
+    # For a batch, the size of a full one and of the last. A back end may then fail unless the body's are all of one kind.
+    batches: Shape = ()
     fault = Fault.SIZE
     has_effect = True
 
@@ -130,8 +132,9 @@ class BindSize(Op):
 
     def infer(self, check: Checks, size: Value) -> Type:
         _require_types(check, "a size", [size], [(INT64, ())])
-        if not self.label or self.label in dims.symbols_in(self.capacity):
+        if not self.label or self.label in dims.symbols_among([self.capacity, self.batches]):
             check.fail(f"{self.symbol} is no symbol to bind")
+        check.require(len(self.batches), [0, 2], "batches are of two sizes, not {}", self.batches)
         return INT64, ()
 
     def reference(self, sizes: Sizes, size: Array) -> Array:

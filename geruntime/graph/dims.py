@@ -217,6 +217,28 @@ def atoms_in(dim: Dim, known: Container[Atom] = ()) -> list[Atom]:
     return sorted(found, key=lambda atom: atom.depth)
 
 
+def substituted(dim: Dim, values: Mapping[str, Dim]) -> Dim:
+    """Return `dim` with other dimensions in place of some symbols."""
+    made: dict[Atom, Dim] = {}
+
+    def rebuilt(part: Dim) -> Dim:
+        return sum(product(map(made.__getitem__, factors)) * scale for factors, scale in _terms(part))
+
+    for atom in atoms_in(dim):
+        match atom.kind, [*map(rebuilt, atom.arguments)]:
+            case _ if atom.labels.isdisjoint(values):
+                made[atom] = _alone(atom)
+            case "positive", [value]:
+                made[atom] = maximum(value, 0)
+            case "quotient", [dividend, divisor]:
+                made[atom] = dividend // divisor if divisor != 0 else 0
+            case "broadcast", sizes:
+                made[atom] = broadcast(*[size for size in sizes if size != 1] or [1])
+            case _:
+                made[atom] = values[atom.key]
+    return rebuilt(dim)
+
+
 def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     """Return q with q * divisor == dividend at every size, or None if long division leaves a remainder."""
     if divisor == 0:

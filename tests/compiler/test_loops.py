@@ -230,3 +230,34 @@ def test_a_result_can_be_fetched_and_a_value_in_a_body_cannot():
     for node in (total.inputs[0], total.inputs[0].op.body.results[0]):
         with pytest.raises(ValueError, match="has no one value"):
             model.run(feeds, fetch=node.name)
+
+
+def gram_by_batches(stride):
+    """Return the model of the sum of part.T @ part over x[s : s + 40], for s in steps of `stride`."""
+    b = Builder()
+    x = b.input("x", FLOAT64, (N, 48))
+
+    def step(i, total):
+        start = b.apply("multiply", i, b.scalar(stride, INT64))
+        length = b.apply("minimum", b.scalar(40, INT64), b.apply("subtract", b.scalar(N, INT64), start))
+        left, right = (b.dynamic_slice(x, [start, 0], (1, 1), (b.bind_size(length, N, batch=40), 48)) for _ in "lr")
+        return repeat(b, 1, [total], lambda j, total: [b.apply("add", total, b.matmul(b.transpose(left, (1, 0)), right))])
+
+    trips = b.scalar((N + stride - 1) // stride, INT64)
+    return ge.compile(b.finish({"y": repeat(b, trips, [b.constant(np.zeros((48, 48)))], step)[0]}))
+
+
+def test_batches_with_a_short_last_one_run_as_kernels():
+    model = gram_by_batches(40)
+    for rows in (1, 7, 40, 41, 80, 119):
+        x = integers(rows, 48, dtype=np.float64)
+        np.testing.assert_array_equal(model(x), x.T @ x)
+    plan = model.plan({"x": x})
+    assert not plan.reference_nodes
+    assert sum(kernel.instruction.ir.product is not None for kernel in plan.kernels) == 2
+    check_arena(plan)
+
+
+def test_a_batch_of_a_third_size_is_a_fault():
+    with pytest.raises(ValueError, match="size that depends on values"):
+        gram_by_batches(30)(np.ones((95, 48)))

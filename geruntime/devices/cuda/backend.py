@@ -25,8 +25,9 @@ from geruntime.graph.scatter import Scatter
 from geruntime.tasks.executor import Workspaces
 from geruntime.tasks.task_def import ModelTaskDef
 
-# cuBLAS packs for itself, and a subgraph saves barriers between the CPU's threads.
-CPU_PASSES = frozenset({"pack_weights", "subgraphs", "block_channels"})
+# cuBLAS packs for itself, and a subgraph saves barriers between the CPU's threads. A check of a batch's size has to
+# stop the kernels behind it, and a GPU reports only later.
+CPU_PASSES = frozenset({"pack_weights", "subgraphs", "block_channels", "split_batches"})
 
 
 class CudaBackend(Backend):
