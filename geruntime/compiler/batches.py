@@ -37,7 +37,11 @@ def _split(body: Graph, binders: Sequence[BindSize]) -> Graph:
     at = next(number for number, node in enumerate(body.nodes) if isinstance(node.op, BindSize))
     rest = [node for node in body.nodes[at:] if node not in body.input_positions]
     b = Rewriter()
-    b.nodes, b.original, b.origin = [*dict.fromkeys([*body.inputs.values(), *body.nodes[:at]])], rest[0], rest[0].origin
+    b.nodes, b.original, b.origin = (
+        [*dict.fromkeys([*body.inputs.values(), *body.nodes[:at]])],
+        rest[0],
+        rest[0].origin,
+    )
 
     def arm(batch: int, suffix: str) -> tuple[Body, list[Node]]:
         values: dict[str, Dim] = {}
@@ -72,7 +76,9 @@ def _sized(node: Node, inputs: tuple[Node, ...], values: Mapping[str, Dim], suff
         new: dict[Node, Node] = {}
         for own in body.nodes:
             new[own] = _sized(own, tuple(map(new.__getitem__, own.inputs)), values, suffix)
-        return body_graph(new.values(), map(new.__getitem__, body.inputs.values()), map(new.__getitem__, body.results))
+        return body_graph(
+            new.values(), map(new.__getitem__, body.inputs.values()), map(new.__getitem__, body.results)
+        )
 
     op = node.op
     if isinstance(op, Holder):

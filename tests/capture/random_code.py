@@ -82,7 +82,8 @@ COMPUTED = {
     "V": ["($V + $S)", "($V - $V)", "$M.sum(0)", "$M.max(1)", "($M @ $V % 5)", "$V[ids]", "helper($V, by=$S)",
           "np.concatenate([$V[:1], $V[1:]])", "np.clip($V, 0, 3)", "$M.mean(1).round()", "sum([$V, $V])",
           "np.diag($M)", "($V > 0) * 1.0", "np.arange(4.0)", "$V.astype('f4')"],
-    "S": ["$V.sum()", "$M.max()", "$V[$I]", "$M[$I, $I]", "($S + $S)", "-$S", "$M.shape[0]", "($S * 2)"],
+    "S": ["$V.sum()", "$M.max()", "$V[$I]", "$M[$I, $I]", "($S + $S)", "-$S", "$M.shape[0]", "($S * 2)",
+          "$M[$M > 2].sum()", "$M[$V > 6].max()", "len($V[$V > 1])"],
     "I": ["$V.argmax()", "$M.sum(0).argmin()", "ids[$I]"],
 }  # fmt: skip
 # What a graph cannot hold, or has an effect besides.
@@ -99,6 +100,8 @@ STATEMENTS = [
     "$NM = $M", "$NV = $V", "$NS = $S", "$NM = $m", "$NV = $v", "$NM = $M", "$NV = $V", "$NI = $I",
     "$m[$I] = $V", "$m[1:, ::2] += $S", "$v[$I] = $S", "$v[:] = $V", "$m[...] -= $V", "$v[1:] = $V[:-1].copy()",
     "np.add($M, 1, out=$m)", "$m.fill($S)", "$m[$M > 3] = 0", "$m.ravel()[:3] = $S", "$NM = $m\n$LM += 1",
+    "$m[ids] = $M", "$m[[$I, $I]] += $V", "$m[ids % 2, ids] = $V", "np.add.at($v, ids // 2, $S)", "$m[$V > 2] -= $V",
+    "mask = $M > 2\n$m[mask] = $M[mask] + 1", "$NV = $M[$V > 1].sum(0)",
     "$NI = $I\n$NS = $M.ravel()[$LI:$LI + 3].sum()", "small[$I] = $S * 8", "$NV, $NM = $V, $M",
     "$NV = (2 ** (ids - k + 1))", "$NS = $S\nfor $NI in ids:\n    $LS = $LS + $V[$LI]",
     "$NV = $V[ids + k - 1][:1] + $V",

@@ -240,8 +240,15 @@ def gram_by_batches(stride):
     def step(i, total):
         start = b.apply("multiply", i, b.scalar(stride, INT64))
         length = b.apply("minimum", b.scalar(40, INT64), b.apply("subtract", b.scalar(N, INT64), start))
-        left, right = (b.dynamic_slice(x, [start, 0], (1, 1), (b.bind_size(length, N, batch=40), 48)) for _ in "lr")
-        return repeat(b, 1, [total], lambda j, total: [b.apply("add", total, b.matmul(b.transpose(left, (1, 0)), right))])
+        left, right = (
+            b.dynamic_slice(x, [start, 0], (1, 1), (b.bind_size(length, N, batch=40), 48)) for _ in "lr"
+        )
+        return repeat(
+            b,
+            1,
+            [total],
+            lambda j, total: [b.apply("add", total, b.matmul(b.transpose(left, (1, 0)), right))],
+        )
 
     trips = b.scalar((N + stride - 1) // stride, INT64)
     return ge.compile(b.finish({"y": repeat(b, trips, [b.constant(np.zeros((48, 48)))], step)[0]}))
