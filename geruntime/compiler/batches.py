@@ -28,7 +28,7 @@ def split_batches(b: Builder, node: Node) -> Node | None:
 
 
 def _has_any_size(node: Node) -> bool:
-    """Tell whether a value can be planned for even a size that its checks refuse. A check's own axis takes no memory."""
+    """Tell whether a value can be planned even for a size that its checks refuse. Their axes take no memory."""
     is_axis = isinstance(node.op, table.Broadcast) and isinstance(node.inputs[0].op, table.Constant)
     return is_axis or all(map(dims.is_nonnegative, node.shape))
 

@@ -120,7 +120,7 @@ class BindSize(Op):
 
     symbol: Dim
     capacity: Dim
-    # For a batch, the size of a full one and of the last. A back end may then fail unless the body's are all of one kind.
+    # For a batch, the size of a full one and of the last. A back end may then fail on a body with both, or a third.
     batches: Shape = ()
     fault = Fault.SIZE
     has_effect = True
