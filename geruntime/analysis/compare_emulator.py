@@ -11,7 +11,7 @@ from geruntime.compiler.precision import Precision, with_narrow_bodies
 from geruntime.core.errors import GeIndexError
 from geruntime.graph import table
 from geruntime.graph.control import Result
-from geruntime.graph.feeds import bind_sizes, coerce_feeds
+from geruntime.graph.feeds import bind_sizes, coerce_feeds, with_bound_sizes
 from geruntime.graph.ir import Graph, Holder, Node
 from geruntime.graph.layers import Layer, find_layers, view_chain
 from geruntime.graph.reference import evaluate, evaluate_all
@@ -75,7 +75,7 @@ class Emulator:
         self, layer: Layer, run: "_Run", *, is_narrow: bool, losses: Losses | None = None
     ) -> list[Array]:
         values = {x: run.values[x] for x in layer.operands}
-        if layer.is_control:
+        if layer.nodes[0].bodies:
             return self._run_holder(layer, values, run, is_narrow=is_narrow)
 
         def round_all(nodes: list[Node]) -> None:
@@ -87,7 +87,7 @@ class Emulator:
 
         round_all(self._precision.operands(layer))
         for node in layer.nodes:
-            values[node] = evaluate(node, [values[x] for x in node.inputs], run.sizes)
+            values[node] = run.evaluate(node, [values[x] for x in node.inputs])
         round_all(self._precision.results(layer))
         return [values[node] for node in layer.results]
 
@@ -114,7 +114,7 @@ class _Run:
 
     def __init__(self, graph: Graph, layers: list[Layer], feeds: Mapping[str, Any]) -> None:
         arrays = coerce_feeds(graph, feeds)
-        self.sizes = bind_sizes(graph, [array.shape for array in arrays])
+        self._graph, self.sizes = graph, bind_sizes(graph, [array.shape for array in arrays])
         self.values: Values = dict(zip(graph.inputs.values(), map(np.asarray, arrays), strict=True))
         for node in graph.nodes:
             if isinstance(node.op, table.Constant):
@@ -122,6 +122,12 @@ class _Run:
             elif isinstance(node.op, table.Variable):
                 self.values[node] = node.op.variable.value
         self._readers = Counter([*graph.results, *(x for layer in layers for x in layer.operands)])
+
+    def evaluate(self, node: Node, arguments: list[Array]) -> Any:
+        value = (evaluate_all if node.has_results else evaluate)(node, arguments, self.sizes)
+        if node.op.binds:
+            self.sizes = with_bound_sizes(self._graph, self.sizes, node, value)
+        return value
 
     def advance(self, layer: Layer, results: list[Array]) -> None:
         self.values.update(zip(layer.results, results, strict=True))

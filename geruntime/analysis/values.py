@@ -17,8 +17,8 @@ def value_of(node: Node, graph: Graph, model: Model | None, feeds: Mapping[str, 
     """Compute a node of `graph`, which is one of the stages of `model`. No variable changes."""
     if isinstance(node.op, table.Constant):
         return tensor(node.op.value)
-    if node.bodies or node not in graph.nodes:
-        raise GeValueError(f"{node.name} has no one value; choose a result of its loop or branch")
+    if node.has_results or node not in graph.nodes:
+        raise GeValueError(f"{node.name} has no one value; choose a result of its loop, branch or call")
     arrays = coerce_feeds(graph, {name: feeds[name] for name in graph.inputs})
     given = {name: tensor(array) for name, array in zip(graph.inputs, arrays, strict=True)}
     if isinstance(node.op, table.Input):

@@ -63,7 +63,7 @@ def _needs(node: Node) -> Sequence[Node]:
             return [node.inputs[0], body.results[0]]
         case Node(If()):
             return node.inputs[:1]
-        case Node(Result(index), [holder]):
+        case Node(Result(index), [holder]) if holder.bodies:
             if operand := _handed_on(holder, index):
                 return [operand]
             if isinstance(holder.op, Loop):
@@ -78,7 +78,7 @@ def _trimmed(graph: Graph, live: set[Node]) -> dict[Node, Node]:
     read = {(x.inputs[0], x.op.index) for x in graph.nodes if isinstance(x.op, Result) and x in live}
     kept: dict[Node, list[int]] = {}
     for node in filter(live.__contains__, graph.nodes):
-        if isinstance(node.op, Result):
+        if isinstance(node.op, Result) and node.inputs[0].bodies:
             holder, index = node.inputs[0], node.op.index
             if operand := _handed_on(holder, index):
                 new[node] = new[operand]

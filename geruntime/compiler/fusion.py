@@ -70,7 +70,8 @@ class _Fuser:
             return  # each reader works it out from its own loop indices
         if node.op.kind is Kind.CONTROL or not self._supports(node):
             if node.op.kind is not Kind.CONTROL:
-                self._refusals[node] = f"{node.name} runs on the reference engine"
+                where = f"on the host, as {node.op}" if node.has_results else "on the reference engine"
+                self._refusals[node] = f"{node.name} runs {where}"
             sources = dict.fromkeys(map(dense_source, node.inputs), node)
             self._wanted_whole.update(sources)
             self._reference_readers |= sources

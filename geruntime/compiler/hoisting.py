@@ -43,7 +43,7 @@ def _invariants(body: Graph, known: set[Node]) -> list[Node]:
     found = []
     for node in body.nodes:
         fault = getattr(node.op, "fault", None)
-        if fault is Fault.SIZE:  # what follows may count on it
+        if fault is Fault.SIZE or node.op.binds:  # what follows may count on it
             break
         is_movable = node.op.kind in _MOVABLE or isinstance(node.op, table.Constant | table.Concat)
         if is_movable and fault is None and not node.op.has_effect and known.issuperset(node.inputs):

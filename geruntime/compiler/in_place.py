@@ -81,7 +81,7 @@ def updated_operands(holder: Node) -> dict[int, int]:
 def _origins(body: Graph) -> dict[Node, int]:
     """Return the values that are an input, or come from it by updates alone, with its position."""
     origins = dict(body.input_positions)
-    updated = {node: updated_operands(node) for node in body.nodes if node.bodies}
+    updated = {node: updated_operands(node) for node in body.nodes if node.has_results}
     for node in body.nodes:
         if isinstance(node.op, table.Update | table.Reshape):
             source = node.inputs[0]

@@ -43,7 +43,8 @@ def lower(
     for node in graph.outputs.values():
         outputs.append(new_buffer(node, Space.OUTPUT))
         source = writes.home(node)
-        if source.op.kind in (Kind.LOAD, Kind.CONTROL) or source in buffers.of_node:
+        is_carried = isinstance(source.op, Result) and source.inputs[0].bodies
+        if source.op.kind is Kind.LOAD or is_carried or source in buffers.of_node:
             copies.append(copy(node, buffers[source], outputs[-1]))
         else:
             buffers.of_node[source] = outputs[-1]
@@ -100,7 +101,7 @@ class _Scope:
             elif item.bodies:
                 instructions += self._holder(item)
             elif not isinstance(item.op, Result):
-                instructions.append(self._reference(item, [item]))
+                instructions.append(self._reference(item, self._results.get(item, [item])))
         return instructions
 
     def _reference(self, node: Node, values: Sequence[Node]) -> Instruction:

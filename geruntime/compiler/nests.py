@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
 from geruntime.graph import dims, table
-from geruntime.graph.control import BindSize, If, Loop
+from geruntime.graph.control import If, Loop
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.op import Kind
@@ -23,7 +23,7 @@ def works_of_loops(graph: Graph) -> list[Works]:
 
 
 def _bound_in(graph: Graph) -> set[str]:
-    return {node.op.label for node in graph.walk() if isinstance(node.op, BindSize)}
+    return {label for node in graph.walk() for label in node.op.binds}
 
 
 def _works(body: Graph, bound: set[str]) -> Works:
@@ -45,7 +45,7 @@ def suits_a_nest(loop: Node, small: Works) -> bool:
 
 def size_bound_in(holder: Node) -> Node | None:
     """Return a node that binds a size in a loop or a branch, other than in a loop within it."""
-    return next((node for node in _own_nodes(holder) if isinstance(node.op, BindSize)), None)
+    return next((node for node in _own_nodes(holder) if node.op.binds), None)
 
 
 def _own_nodes(holder: Node) -> Iterator[Node]:
@@ -68,6 +68,8 @@ def work_of(node: Node) -> Dim:
         return dims.product(node.shape) * node.inputs[0].shape[-1]
     if isinstance(node.op, table.Solve):
         return dims.product(node.inputs[0].shape) * sum(node.shape)
+    if node.has_results:
+        return sum(dims.product(x.shape) for x in node.inputs)
     if isinstance(node.op, table.Update):
         node = node.inputs[1]
     elif node.op.kind is Kind.REDUCE:

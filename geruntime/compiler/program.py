@@ -5,7 +5,7 @@ from enum import StrEnum, auto
 
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.graph.dims import Dim, Shape
-from geruntime.graph.ir import Graph, Holder, Node
+from geruntime.graph.ir import Compound, Graph, Node
 from geruntime.graph.op import Type
 from geruntime.graph.reference_ops import Array
 
@@ -100,7 +100,7 @@ class ReferenceInstruction(Instruction):
     def types(self) -> list[Type]:
         """The dtype and the shape of each operand."""
         op = self.node.op
-        results = op.result_types if isinstance(op, Holder) else [(self.node.dtype, self.node.shape)]
+        results = op.result_types if isinstance(op, Compound) else [(self.node.dtype, self.node.shape)]
         return [*((source.dtype, source.shape) for source in self.node.inputs), *results]
 
 

@@ -32,6 +32,8 @@ class Builder(Checks):
         self.requirements: dict[Requirement, None] = {}
         # The symbols that bodies bind.
         self.bound_labels: set[str] = set()
+        # Each symbol that `new_size` has made, and whether a node binds it yet.
+        self._new_sizes: dict[Dim, bool] = {}
         # The lists of nodes around the open body, outermost first, and how many nodes are in other lists than its own.
         self._around: list[list[Node]] = []
         self._elsewhere = 0
@@ -334,18 +336,34 @@ class Builder(Checks):
         return [self.add(control.Result(index), holder) for index in range(len(op.result_types))]
 
     def bind_size(self, size: Node, capacity: Dim, *, batch: Dim = 0) -> Dim:
-        """Return a new symbol for the rest of the open body: the value of a 0-d integer, from 0 to `capacity`.
+        """Return a new symbol for the rest of the graph or the open body: a 0-d integer, from 0 to `capacity`.
 
         With `batch`, it is expected to be one of the sizes that cutting `capacity` into such batches gives.
         """
-        if not self._around:
-            self.fail("a size can depend on values only within a loop or a branch")
-        symbol = dims.symbol(label := f"size#{len(self.bound_labels)}")
+        (symbol,) = self.claim_sizes([self.new_size()])
         batches = (batch, (capacity - 1) % batch + 1) if batch != 0 else ()
         batches = tuple(dims.minimum(own, capacity) for own in batches)
         self.add(control.BindSize(symbol, capacity, batches), self._indices(size))
-        self.bound_labels.add(label)
         return symbol
+
+    def new_size(self) -> Dim:
+        """Return a symbol for a size that depends on values. The next host task to give that size binds it."""
+        symbol = dims.symbol(f"size#{len(self._new_sizes)}")
+        self._new_sizes[symbol] = False
+        return symbol
+
+    def claim_sizes(self, sizes: Sequence[Dim]) -> Shape:
+        """Return the new symbols among `sizes` that nothing binds yet. The caller adds the node that does."""
+        claimed = tuple(size for size in dict.fromkeys(sizes) if self._new_sizes.get(size) is False)
+        self._new_sizes |= dict.fromkeys(claimed, True)
+        if self._around:
+            self.bound_labels |= dims.symbols_among(claimed)
+        return claimed
+
+    @property
+    def is_in_body(self) -> bool:
+        """Whether new nodes go into a loop or a branch."""
+        return bool(self._around)
 
     def stack(self, dtype: DType, item_shape: Shape, capacity: Dim) -> tuple[Node, Node]:
         """Return room for `capacity` results and their count, which is 0. A loop carries both."""

@@ -12,7 +12,7 @@ from geruntime.graph import dims
 from geruntime.graph.checks import Checks, Value
 from geruntime.graph.dims import Dim, Shape, Sizes
 from geruntime.graph.faults import Fault
-from geruntime.graph.ir import Graph, Holder, Node
+from geruntime.graph.ir import Compound, Graph, Holder, Node
 from geruntime.graph.limits import MAX_NESTING, LimitError
 from geruntime.graph.op import Kind, Op, Type, row
 from geruntime.graph.reference_ops import Array
@@ -39,7 +39,7 @@ def _require_body(check: Checks, body: Graph, operands: Sequence[Value], results
         check.fail("a body cannot assign to an input or a variable")
     _require_types(check, "a body's inputs", [*body.inputs.values()], _types(operands))
     _require_types(check, "a body's outputs", body.results, results)
-    inner = {node.op.label for node in body.nodes if isinstance(node.op, BindSize)}
+    inner = {label for node in body.nodes for label in node.op.binds}
     if inner & dims.symbols_among(shape for _, shape in results):
         check.fail("a size that is bound in a body cannot leave it")
 
@@ -100,12 +100,12 @@ class If(Holder):
 
 @row("result", Kind.CONTROL)
 class Result(Op):
-    """One result of a loop or a branch."""
+    """One result of a loop, a branch or a host task."""
 
     index: int
 
     def infer(self, check: Checks, holder: Node) -> Type:
-        types = holder.op.result_types if isinstance(holder.op, Holder) else []
+        types = holder.op.result_types if isinstance(holder.op, Compound) else []
         if not 0 <= self.index < len(types):
             check.fail(f"{holder.name} has no result {self.index}")
         return types[self.index]
@@ -116,7 +116,7 @@ class Result(Op):
 
 @row("bind_size", Kind.CONTROL)
 class BindSize(Op):
-    """Gives `symbol` the value of a 0-d int64 for the rest of its body, and fails unless that is 0 to `capacity`."""
+    """Gives `symbol` the value of a 0-d int64 for the rest of its graph, and fails unless that is 0 to `capacity`."""
 
     symbol: Dim
     capacity: Dim
@@ -129,6 +129,13 @@ class BindSize(Op):
     def label(self) -> str:
         """The symbol's."""
         return dims.label_of(self.symbol) or ""
+
+    @property
+    def binds(self) -> tuple[str, ...]:
+        return (self.label,)
+
+    def sizes_from(self, size: Array) -> dict[str, int]:
+        return {self.label: int(size)}
 
     def infer(self, check: Checks, size: Value) -> Type:
         _require_types(check, "a size", [size], [(INT64, ())])
@@ -144,14 +151,14 @@ class BindSize(Op):
 
 
 def results_of(graph: Graph) -> dict[Node, list[Node]]:
-    """Return the results of each loop and branch, in order. One that the graph does not read is made up."""
+    """Return the results of each node that has several, in order. One that the graph does not read is made up."""
     results = {
         node: [
             Node(Result(index), (node,), dtype, shape, node.origin, f"{node.name}/{index}")
             for index, (dtype, shape) in enumerate(node.op.result_types)
         ]
         for node in graph.nodes
-        if isinstance(node.op, Holder)
+        if isinstance(node.op, Compound)
     }
     for node in graph.nodes:
         if isinstance(node.op, Result):

@@ -105,13 +105,30 @@ def bind_sizes(graph: Graph, shapes: Sequence[tuple[int, ...]]) -> Sizes:
             else:
                 decided_by.setdefault(label, name)
     sizes = Sizes(values)
+    late = graph.late_requirements
     for requirement in graph.requirements:
-        if sizes(requirement.dim) not in sizes.shape(requirement.allowed):
+        if not (late and requirement in late) and sizes(requirement.dim) not in sizes.shape(
+            requirement.allowed
+        ):
             raise _unmet(requirement, sizes, given, decided_by)
     for dynamic, origin in graph.dynamic_shapes.items():
         if message := shape_violation(sizes.shape(dynamic)):
             raise LimitError(f"with inputs of shapes {given}, {origin}: {message}")
     return sizes
+
+
+def with_bound_sizes(graph: Graph, sizes: Sizes, binder: Node, value: Any) -> Sizes:
+    """Return `sizes` with those that a node binds, given its value. Raise if the rest of the graph cannot take them."""
+    sizes = Sizes({**sizes.values, **binder.op.sizes_from(value)})
+    for fact, labels in graph.late_requirements.items():
+        if labels <= sizes.values.keys() and sizes(fact.dim) not in sizes.shape(fact.allowed):
+            raise fact.error(_complaint(fact, sizes))
+    return sizes
+
+
+def _complaint(requirement: Requirement, sizes: Sizes) -> str:
+    details = [sizes.shape(item) if isinstance(item, tuple) else sizes(item) for item in requirement.details]
+    return f"{requirement.origin}: {requirement.message.format(*details)}"
 
 
 def _wrong_shape(name: str, expected: str, shape: tuple[int, ...]) -> GeError:
@@ -127,5 +144,4 @@ def _unmet(
     labels = set().union(*map(symbols_in, (requirement.dim, *requirement.allowed)))
     culprits = sorted({decided_by[label] for label in labels})
     inputs = " and ".join(f"input {name!r} of shape {given[name]}" for name in culprits)
-    details = [sizes.shape(item) if isinstance(item, tuple) else sizes(item) for item in requirement.details]
-    return requirement.error(f"with {inputs}, {requirement.origin}: {requirement.message.format(*details)}")
+    return requirement.error(f"with {inputs}, {_complaint(requirement, sizes)}")

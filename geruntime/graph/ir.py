@@ -61,6 +61,11 @@ class Node:
         return self.op.bodies if isinstance(self.op, Holder) else ()
 
     @property
+    def has_results(self) -> bool:
+        """Whether it has no value of its own, and is read through its results."""
+        return isinstance(self.op, Compound)
+
+    @property
     def is_static(self) -> bool:
         """Whether no symbol is in its shape or its op's attributes."""
         return all(isinstance(size, int) for size in self.shape) and not self.op.symbolic_dims
@@ -69,16 +74,25 @@ class Node:
         arguments = [node.name for node in self.inputs]
         if not isinstance(self.op, Constant):
             shown = self.op.attributes.items()
-            hidden = ("dtype", "shape")
+            hidden = ("dtype", "shape", "dtypes", "shapes", "new_sizes")
             arguments += [f"{key}={x}" for key, x in shown if key not in hidden and not isinstance(x, Graph)]
         elif all(size == 1 for size in self.shape):
             arguments.append(str(self.op.value.flat[0]))
-        kind = "" if self.bodies else f": {self.dtype}{format_shape(self.shape)}"
+        kind = "" if self.has_results else f": {self.dtype}{format_shape(self.shape)}"
         return f"{self.name}{kind} = {self.op.name}({', '.join(arguments)})"
 
 
-class Holder(Op):
-    """An op that holds graphs, and has several results. control.py has the two."""
+class Compound(Op):
+    """An op with several results: a loop, a branch or a host task."""
+
+    @property
+    def result_types(self) -> list[Type]:
+        """The dtype and the shape of each result."""
+        raise NotImplementedError
+
+
+class Holder(Compound):
+    """An op that holds graphs. control.py has the two."""
 
     @property
     def bodies(self) -> tuple[Graph, ...]:
@@ -87,11 +101,6 @@ class Holder(Op):
 
     def with_bodies(self, bodies: Sequence[Graph]) -> Holder:
         """Return the same op on other graphs."""
-        raise NotImplementedError
-
-    @property
-    def result_types(self) -> list[Type]:
-        """The dtype and the shape of each result."""
         raise NotImplementedError
 
 
@@ -106,6 +115,11 @@ class Requirement:
     details: tuple[Dim | Shape, ...] = field(compare=False)
     origin: Origin = field(compare=False)
     error: type[GeError] = field(default=GeValueError, compare=False)
+
+    @property
+    def labels(self) -> frozenset[str]:
+        """The symbols that it speaks of."""
+        return symbols_among([self.dim, self.allowed, *self.details])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -147,10 +161,20 @@ class Graph(Displayable):
                 yield from body.walk()
 
     @cached_property
+    def given_labels(self) -> frozenset[str]:
+        """The symbols in the inputs' shapes. Any other is bound by a node."""
+        return symbols_among(node.shape for node in self.inputs.values())
+
+    @cached_property
+    def late_requirements(self) -> dict[Requirement, frozenset[str]]:
+        """The requirements on sizes that nodes bind, each with its symbols."""
+        return {fact: fact.labels for fact in self.requirements if not fact.labels <= self.given_labels}
+
+    @cached_property
     def dynamic_shapes(self) -> dict[Shape, Origin]:
         """Each shape that depends on the inputs' sizes, and where it first arises."""
         shapes = {node.shape: node.origin for node in reversed([*self.walk()])}
-        given = symbols_among(node.shape for node in self.inputs.values())
+        given = self.given_labels
         return {shape: shapes[shape] for shape in shapes if (own := symbols_among(shape)) and own <= given}
 
     @property
@@ -173,11 +197,10 @@ class Graph(Displayable):
         """Return the graph that gives the named values as its outputs, and assigns no variable."""
         outputs = {name: self.find(name) for name in names}
         for name, node in outputs.items():
-            if node.bodies or node not in self.nodes:
-                where = "is" if node.bodies else "is inside"
-                raise GeValueError(
-                    f"{name!r} {where} a loop or a branch, and has no one value; take a result of that"
-                )
+            if node.has_results or node not in self.nodes:
+                where = "is" if node.has_results else "is inside"
+                what = "a host task" if node.has_results and not node.bodies else "a loop or a branch"
+                raise GeValueError(f"{name!r} {where} {what}, and has no one value; take a result of that")
         return replace(self, outputs=outputs, updates={}, onnx=b"")
 
     def __reduce__(self) -> tuple[type[Graph], tuple[Any, ...]]:

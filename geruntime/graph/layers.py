@@ -73,9 +73,8 @@ def _runs(graph: Graph) -> Iterator[tuple[Node, ...]]:
 
 def _layer_key(node: Node) -> int:
     """Return an identity, since two calls on one line have equal origins. A loop or a branch is a layer."""
-    if node.op.kind is Kind.CONTROL:
-        return id(node.inputs[0] if isinstance(node.op, Result) else node)
-    return id(node.origin if node.origin.op_type else node)
+    node = node.inputs[0] if isinstance(node.op, Result) else node
+    return id(node.origin if node.origin.op_type and node.op.kind is not Kind.CONTROL else node)
 
 
 def dense_source(node: Node) -> Node:

@@ -55,6 +55,15 @@ class Op:
         raise NotImplementedError
 
     @property
+    def binds(self) -> tuple[str, ...]:
+        """The labels of the sizes that follow from its value, and that later nodes may have."""
+        return ()
+
+    def sizes_from(self, value: Any, /) -> dict[str, int]:
+        """Return those sizes, given its value or its results."""
+        return {}
+
+    @property
     def attributes(self) -> Mapping[str, object]:
         """Its attributes by name, for those who treat all ops alike."""
         return vars(self)

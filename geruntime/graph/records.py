@@ -24,13 +24,14 @@ from geruntime.graph import (  # noqa: F401  # which enter their ops in the tabl
 )
 from geruntime.graph.bodies import Body, body_graph
 from geruntime.graph.builder import Builder
-from geruntime.graph.control import BindSize
 from geruntime.graph.dims import NO_SIZES, Atom, Dim, Shape
 from geruntime.graph.faults import Fault
+from geruntime.graph.host import HostCall
 from geruntime.graph.ir import Graph, Node, Origin
 from geruntime.graph.limits import MAX_ELEMENTS, MAX_NODES, LimitError
 from geruntime.graph.op import OPS, Ints, Op
 from geruntime.graph.reference_ops import Array
+from geruntime.graph.routines import Routine, allowed
 from geruntime.graph.verifier import verify_interface
 
 Record: TypeAlias = dict[str, Any]
@@ -50,6 +51,10 @@ def write_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
     def node_record(node: Node, numbers: Mapping[Node, int], scope: str = "") -> Record:
         if node.op.is_internal:
             raise UnsupportedError(f"{node.origin}: a model file cannot hold the op {node.op.name!r}")
+        if isinstance(node.op, HostCall) and not node.op.routine.is_allowed:
+            raise UnsupportedError(
+                f"{node.origin}: a model file can name NumPy's and scipy.special's functions, and not {node.op}"
+            )
         record: Record = {"op": node.op.name, "name": node.name, "origin": origin_numbers[id(node.origin)]}
         record["inputs"] = [numbers[source] for source in node.inputs]
         place = f"{scope}{numbers[node]}"
@@ -120,8 +125,10 @@ class _Formulas:
         """Return a dtype, an integer, a dimension or nested tuples of them as plain data."""
         if isinstance(value, tuple | list):
             return [self.write(item) for item in value]
-        if isinstance(value, DType):
+        if isinstance(value, DType | Routine):
             return value.name
+        if isinstance(value, str):
+            return value
         if isinstance(value, Atom):
             return self._references[value]
         if not isinstance(value, dims.Expr):
@@ -202,7 +209,7 @@ class _Reader(Builder):
         # First, so that a wrong shape gets the message that it got before the model was saved.
         for fact in checked(self._record["requirements"], list):
             self._requirement(fact)
-        nodes = self._read_nodes(self._record)
+        nodes = self._read_nodes(self._record, is_body=False)
         for target, value in checked(self._record["updates"], list):
             self.updates[_at(nodes, target)] = _at(nodes, value)
         inputs, outputs, aliases = (
@@ -213,7 +220,7 @@ class _Reader(Builder):
         verify_interface(graph)
         return graph
 
-    def _read_nodes(self, graph: Record) -> list[Node]:
+    def _read_nodes(self, graph: Record, *, is_body: bool) -> list[Node]:
         """Add the nodes of a graph or a body, and return them. The checks that they need are added among them."""
         nodes: list[Node] = []
         limited: set[Shape] = set()
@@ -228,8 +235,8 @@ class _Reader(Builder):
                 self._limit(node.shape)
             if self.nodes[position] is node:
                 self.nodes.append(self.nodes.pop(position))  # behind its checks
-            if isinstance(node.op, BindSize):
-                self.bound_labels.add(node.op.label)
+            if is_body:
+                self.bound_labels.update(node.op.binds)
             nodes.append(node)
         return nodes
 
@@ -244,7 +251,7 @@ class _Reader(Builder):
     def _body(self, record: Any) -> Graph:
         origin, body, around = self.origin, Body([], self.requirements), Body(self.nodes, self.requirements)
         self._switch_to(body)
-        nodes = self._read_nodes(checked(record, dict))
+        nodes = self._read_nodes(checked(record, dict), is_body=True)
         self._switch_to(around)
         self.origin = origin
         inputs, outputs = (
@@ -319,6 +326,10 @@ class _Reader(Builder):
             Shape: self._shape,
             Graph: self._body,
             DType: lambda name: as_dtype(checked(name, str)),
+            Routine: lambda name: allowed(checked(name, str)),
+            tuple[DType, ...]: lambda names: tuple(self._attribute(DType, x) for x in checked(names, list)),
+            tuple[Shape, ...]: lambda shapes: tuple(map(self._shape, checked(shapes, list))),
+            str: lambda text: checked(text, str),
         }
         return readers[kind](record)
 

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from geruntime.core.errors import GeError
-from geruntime.graph.control import BindSize, If, Loop
+from geruntime.graph.control import If, Loop
 from geruntime.graph.dims import Sizes
-from geruntime.graph.feeds import bind_sizes, coerce_feeds
+from geruntime.graph.feeds import bind_sizes, coerce_feeds, with_bound_sizes
+from geruntime.graph.host import HostCall
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.op import Kind
 from geruntime.graph.reference_ops import Array, cast, widen
@@ -21,17 +23,37 @@ def evaluate(node: Node, arguments: Sequence[Array], sizes: Sizes) -> Array:
     """Compute one node from the values of its inputs."""
     if node.op.kind in _COMPUTING:
         arguments = [widen(argument) for argument in arguments]
+    with _naming(node):
+        return cast(np.asarray(node.op.reference(sizes, *arguments)), node.dtype)
+
+
+@contextmanager
+def _naming(node: Node) -> Iterator[None]:
+    """Name a node in the errors of a block, which like a kernel reports no floating-point error."""
     try:
         with np.errstate(all="ignore"):
-            return cast(np.asarray(node.op.reference(sizes, *arguments)), node.dtype)
+            yield
     except GeError as error:
         error.args = (f"{node.origin}: {error}",)
         raise
 
 
-def evaluate_all(node: Node, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
-    """Compute the results of a loop or a branch, or the one value of any other node."""
+def evaluate_into(node: Node, arguments: Sequence[Array], results: Sequence[Array], sizes: Sizes) -> None:
+    """Compute a node's value, or its results, into the memory that they have in a plan."""
+    values = evaluate_all(node, arguments, sizes, results[0] if len(results) == 1 else None)
+    for result, value in zip(results, values, strict=True):
+        if value is not result:
+            result[...] = value
+
+
+def evaluate_all(
+    node: Node, arguments: Sequence[Array], sizes: Sizes, out: Array | None = None
+) -> list[Array]:
+    """Compute the results of a node that has several, or the one value of any other. A host task may use `out`."""
     match node.op:
+        case HostCall():
+            with _naming(node):
+                return node.op.reference(sizes, *arguments, out=out)
         case If(then, otherwise):
             return _run_body(then if arguments[0] else otherwise, arguments[1:], sizes)
         case Loop(body, count):
@@ -61,10 +83,10 @@ def _values(graph: Graph, arrays: Sequence[Array], sizes: Sizes) -> Iterator[tup
     for node in graph.nodes:
         if node not in values:
             arguments = [values[source] for source in node.inputs]
-            values[node] = (evaluate_all if node.bodies else evaluate)(node, arguments, sizes)
-        if isinstance(node.op, BindSize):
-            sizes = Sizes({**sizes.values, node.op.label: int(values[node])})
-        yield node, np.empty(0, bool) if node.bodies else values[node]
+            values[node] = (evaluate_all if node.has_results else evaluate)(node, arguments, sizes)
+        if node.op.binds:
+            sizes = with_bound_sizes(graph, sizes, node, values[node])
+        yield node, np.empty(0, bool) if node.has_results else values[node]
         readers.subtract(node.inputs)
         for finished in {node, *node.inputs}:
             if not readers[finished]:

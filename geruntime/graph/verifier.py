@@ -6,7 +6,7 @@ from typing import NoReturn
 from geruntime.core.errors import GeError, GeValueError
 from geruntime.graph import dims, table
 from geruntime.graph.checks import Checks
-from geruntime.graph.control import BindSize, Result
+from geruntime.graph.control import Result
 from geruntime.graph.dims import Dim, Shape
 from geruntime.graph.ir import Graph, Node
 
@@ -46,9 +46,8 @@ def verify_interface(graph: Graph) -> None:
         dims.label_of(size) for x in graph.inputs.values() for size in x.shape if not isinstance(size, int)
     }
     _verify_scope(graph, {label for label in labels if label}, is_body=False)
-    sizes: list[Dim | Shape] = [item for node in graph.nodes for item in (node.shape, *node.op.symbolic_dims)]
-    sizes += [item for fact in graph.requirements for item in (fact.dim, fact.allowed, *fact.details)]
-    if None in labels or not dims.symbols_among(sizes) <= labels:
+    labels |= {label for node in graph.nodes for label in node.op.binds}
+    if None in labels or not all(fact.labels <= labels for fact in graph.requirements):
         raise UnsoundGraphError("a dimension does not follow from the inputs' shapes")
     for target, value in graph.updates.items():
         is_alike = (target.dtype, target.shape) == (value.dtype, value.shape)
@@ -64,20 +63,22 @@ def _verify_scope(graph: Graph, labels: Set[str], *, is_body: bool) -> None:
     if len(graph.inputs) != len(fed) or set(graph.inputs.values()) != fed:
         raise UnsoundGraphError("the list of inputs does not match the input nodes")
     read = [source for node in graph.nodes if not isinstance(node.op, Result) for source in node.inputs]
-    if any(node.bodies for node in (*read, *graph.results)):
-        raise UnsoundGraphError("a loop or a branch is read other than through its results")
+    if any(node.has_results for node in (*read, *graph.results)):
+        raise UnsoundGraphError("a loop, a branch or a host task is read other than through its results")
     results = [(node.op, node.inputs) for node in graph.nodes if isinstance(node.op, Result)]
     if len(set(results)) < len(results):
         raise UnsoundGraphError("two nodes give one result of a loop or a branch")
     for node in graph.nodes:
-        if isinstance(node.op, BindSize):
-            if not is_body or node.op.label in labels:
-                raise UnsoundGraphError(f"{node.name} binds a size outside a body, or a second time")
-            labels = labels | {node.op.label}
+        if node.op.binds:
+            if not labels.isdisjoint(node.op.binds) or len(set(node.op.binds)) < len(node.op.binds):
+                raise UnsoundGraphError(f"{node.name} binds a size a second time")
+            labels = labels | set(node.op.binds)
         if is_body and isinstance(node.op, table.Variable):
             raise UnsoundGraphError(f"the variable {node.name} is in a body")
-        if is_body and not dims.symbols_among([node.shape, *node.op.symbolic_dims]) <= labels:
-            raise UnsoundGraphError(f"{node.name} has a size that nothing binds")
+        if not node.is_static and not dims.symbols_among([node.shape, *node.op.symbolic_dims]) <= labels:
+            raise UnsoundGraphError(
+                f"{node.name} has a size that nothing binds: it does not follow from the inputs' shapes"
+            )
         for body in node.bodies:
             _verify_scope(body, labels, is_body=True)
 

@@ -1,10 +1,10 @@
 """One graph compiled for one device: all that does not depend on input shapes, and a plan for those seen lately."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from geruntime.compiler.arena import plan_arena
 from geruntime.compiler.launches import make_launches
@@ -19,7 +19,7 @@ from geruntime.core.device import get_device
 from geruntime.core.errors import GeMemoryError, GeValueError
 from geruntime.core.pool import num_threads
 from geruntime.devices.backend import Backend
-from geruntime.graph.dims import when_large
+from geruntime.graph.dims import Sizes, when_large
 from geruntime.graph.feeds import bind_sizes
 from geruntime.graph.ir import Graph
 from geruntime.graph.limits import LimitError
@@ -92,6 +92,14 @@ class Compiled:
         """Do now what the first call with dense inputs would."""
         self._kernels_for(self._dense, small_loops(self._loops, when_large))
 
+    def at(self, feeds: Mapping[str, Any]) -> "Compiled":
+        """Return what plans for these feeds. Their shapes are enough, unless a size depends on values."""
+        return self
+
+    def sizes_for(self, shapes: Shapes) -> Sizes:
+        """Return the size of each symbol, or raise if the graph cannot take inputs of these shapes."""
+        return bind_sizes(self.graph, shapes)
+
     def plan(self, shapes: Shapes, strides: tuple[Strides, ...]) -> Plan:
         """Return the plan for inputs of these shapes and strides."""
         try:
@@ -108,7 +116,7 @@ class Compiled:
         points: tuple[str | None, str | None] | None = None,
     ) -> Plan:
         """Plan for such inputs. With `points`, the names of fp and bp or None, plan for profiling."""
-        sizes, threads, disabled = bind_sizes(self.graph, shapes), num_threads(), self.options.disabled
+        sizes, threads, disabled = self.sizes_for(shapes), num_threads(), self.options.disabled
         kernels = self._kernels_for(tuple(map(pattern_of, shapes, strides)), small_loops(self._loops, sizes))
         program = kernels.program
         sizes = with_strides(sizes, program, shapes, strides)

@@ -6,6 +6,7 @@ from typing import Any
 from geruntime.runtime.definition import Definition
 from geruntime.runtime.model import Model
 from geruntime.runtime.plan import Plan
+from geruntime.runtime.staged import FinishedRun
 
 
 def definition_of(model: Model) -> Definition:
@@ -15,7 +16,7 @@ def definition_of(model: Model) -> Definition:
 
 def last_plan_of(model: Model) -> Plan | None:
     """Return the plan that a model last ran or was asked for."""
-    return model._last_plan
+    return last.plan if isinstance(last := model._last_plan, FinishedRun) else last
 
 
 def peek_plan(model: Model, feeds: Mapping[str, Any]) -> Plan:

@@ -6,6 +6,7 @@ import inspect
 import os
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 from geruntime.compiler.options import Options
@@ -27,6 +28,7 @@ from geruntime.runtime.pickling import reduce_model
 from geruntime.runtime.plan import Plan
 from geruntime.runtime.recent import Recent
 from geruntime.runtime.session import Session
+from geruntime.runtime.staged import FinishedRun, Staged
 from geruntime.tasks.dispatch import Dispatcher, as_returned
 from geruntime.tasks.executor import Workspaces
 
@@ -45,7 +47,7 @@ class Model(Dispatcher, Displayable):
     """
 
     # What the views show: the plan that was last run or asked for.
-    _last_plan: Plan | None
+    _last_plan: Plan | FinishedRun | None
 
     def __init__(
         self, definition: Definition, workspaces: dict[Session | None, Workspaces] | None = None
@@ -94,7 +96,10 @@ class Model(Dispatcher, Displayable):
             return dict(zip([*graph.outputs, *names], self._execute(compiled, feeds) + fetched, strict=True))
 
     def plan(self, feeds: Mapping[str, Any]) -> Plan:
-        """Return the kernels, the memory plan and the tasks for inputs like these, without running anything."""
+        """Return the kernels, the memory plan and the tasks for inputs like these, without running anything.
+
+        Where a size depends on values, it has to compute that size, and the plan holds for it alone.
+        """
         plan = self._last_plan = self._plan(feeds)
         return plan
 
@@ -104,7 +109,7 @@ class Model(Dispatcher, Displayable):
         `fp` and `bp` name the nodes that begin and end the measured span, in place of the first to read an input and
         the last to write an output.
         """
-        compiled = self._compiled(feeds)
+        compiled = self._planner(feeds)
         inputs = self._inputs(compiled, feeds)
         inputs.protect(written_slots(compiled.graph))
         plan = compiled.new_plan(inputs.shapes, inputs.strides, (fp, bp))
@@ -148,6 +153,10 @@ class Model(Dispatcher, Displayable):
         return as_returned(self._execute(self._compiled(feeds), feeds, out, is_positional=not keywords))
 
     def _compile(self, graph: Graph) -> Compiled:
+        if any(node.op.binds for node in graph.nodes):
+            return Staged(
+                graph, self._definition, self._workspaces, partial(Model, workspaces=self._workspaces)
+            )
         return Compiled(graph, self._definition, self._workspaces)
 
     def _compiled(self, feeds: Mapping[str, Any]) -> Compiled:
@@ -167,19 +176,31 @@ class Model(Dispatcher, Displayable):
         self._family = family
         return compiled
 
-    def _plan(self, feeds: Mapping[str, Any]) -> Plan:
+    def _planner(self, feeds: Mapping[str, Any]) -> Compiled:
         compiled = self._compiled(feeds)
+        return compiled.at(self._own_feeds(compiled, feeds))
+
+    def _plan(self, feeds: Mapping[str, Any]) -> Plan:
+        compiled = self._planner(feeds)
         inputs = self._inputs(compiled, feeds)
         return compiled.plan(inputs.shapes, inputs.strides)
 
-    def _inputs(self, compiled: Compiled, feeds: Mapping[str, Any]) -> Inputs:
+    def _own_feeds(self, compiled: Compiled, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
         if self._family:  # the other feeds have gone into choosing the graph
-            feeds = {name: value for name, value in feeds.items() if name in compiled.graph.inputs}
-        return Inputs(coerce_feeds(compiled.graph, feeds), compiled.device, reads_views=compiled.reads_views)
+            return {name: value for name, value in feeds.items() if name in compiled.graph.inputs}
+        return feeds
+
+    def _inputs(self, compiled: Compiled, feeds: Mapping[str, Any]) -> Inputs:
+        arrays = coerce_feeds(compiled.graph, self._own_feeds(compiled, feeds))
+        return Inputs(arrays, compiled.device, reads_views=compiled.reads_views)
 
     def _execute(
         self, compiled: Compiled, feeds: Mapping[str, Any], out: Any = None, *, is_positional: bool = False
     ) -> list[Any]:
+        if isinstance(compiled, Staged):
+            with _exclusive(compiled):
+                results, self._last_plan = compiled.execute(self._own_feeds(compiled, feeds), out)
+            return results
         inputs = self._inputs(compiled, feeds)
         if compiled.graph.updates:
             inputs.write_into(written_inputs(compiled.graph, feeds))
@@ -205,8 +226,12 @@ def _takes(compiled: Compiled, feeds: Mapping[str, Any]) -> bool:
     names = compiled.graph.inputs
     if feeds.keys() != names.keys() or any(value is None for value in feeds.values()):
         return False
+    shapes = tuple(as_array(name, feeds[name]).shape for name in names)
     try:
-        compiled.plan(tuple(as_array(name, feeds[name]).shape for name in names), (None,) * len(names))
+        if isinstance(compiled, Staged):
+            compiled.sizes_for(shapes)
+        else:
+            compiled.plan(shapes, (None,) * len(names))
     except GeValueError:
         return False
     return True

@@ -17,6 +17,7 @@ from geruntime.core.hooks import Displayable
 from geruntime.devices.backend import Runner
 from geruntime.graph import table
 from geruntime.graph.dims import Sizes
+from geruntime.graph.host import HostCall
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.op import Kind
 from geruntime.tasks.definitions import Task
@@ -109,7 +110,13 @@ class Plan(Displayable):
             instruction.node
             for instruction in self.program.instructions
             if isinstance(instruction, ReferenceInstruction)
+            and not (isinstance(instruction.node.op, HostCall) or instruction.node.op.binds)
         ]
+
+    @property
+    def host_nodes(self) -> list[Node]:
+        """The calls into NumPy or another library."""
+        return [x.node for x in self.program.instructions if isinstance(x.node.op, HostCall)]
 
     @property
     def notes(self) -> list[str]:
@@ -127,6 +134,16 @@ class Plan(Displayable):
             f"{x.node.origin}: this loop runs on the host, as one function, with its arrays copied there and back"
             for x in self.nests
             if not isinstance(self.executor, Executor)
+        ]
+        slow += [
+            f"{node.origin}: {node.op} runs on the host, with its arrays copied there and back"
+            for node in self.host_nodes
+            if not isinstance(self.executor, Executor)
+        ]
+        slow += [
+            f"{node.origin}: a size depends on values, so what follows is planned for each size that it takes"
+            for node in self.graph.nodes
+            if node.op.binds
         ]
         widenings = (
             node

@@ -17,6 +17,7 @@ from geruntime.tasks.task_def cimport (
     GE_ARENA, GE_CONSTANT, GE_REGIONS, GE_VARIABLE, GE_ZERO_COPY, ModelTaskDef, ge_operand, ge_task,
 )
 
+import math
 import os
 import threading
 
@@ -24,7 +25,7 @@ import numpy as np
 
 from geruntime.core.errors import GeMemoryError
 from geruntime.core.tensor import zeros
-from geruntime.graph.reference import evaluate_all
+from geruntime.graph.reference import evaluate_into
 from geruntime.tasks.fences import fence_table
 
 cdef extern from "run_loop.h" nogil:
@@ -232,13 +233,12 @@ cdef class Executor:
         arrays = []
         for position, (dtype, shape) in enumerate(instruction.types):
             shape = sizes.shape(shape)
-            nbytes = int(np.prod(shape, dtype=np.int64)) * dtype.itemsize
+            nbytes = math.prod(shape) * dtype.itemsize
             address = ge_address(run, operands + position, 0, 0) if nbytes else <char *>run
             memory = PyMemoryView_FromMemory(address, nbytes, PyBUF_WRITE)
-            arrays.append(np.frombuffer(memory, dtype.numpy).reshape(shape))
+            arrays.append(np.ndarray(shape, dtype.numpy, memory))
         count = len(instruction.node.inputs)
-        for result, value in zip(arrays[count:], evaluate_all(instruction.node, arrays[:count], sizes)):
-            result[...] = value
+        evaluate_into(instruction.node, arrays[:count], arrays[count:], sizes)
 
 
 def run_nest(ModelTaskDef task_def not None, int number, list arrays not None):

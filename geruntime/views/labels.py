@@ -12,7 +12,7 @@ from geruntime.compiler.program import (
     Swap,
 )
 from geruntime.graph.dims import Shape, Sizes, symbols_in
-from geruntime.graph.ir import Holder, Node, Origin
+from geruntime.graph.ir import Compound, Node, Origin
 from geruntime.graph.op import OPS, Kind
 from geruntime.views.text import clip, printable
 from geruntime.views.units import count, format_extents
@@ -82,6 +82,8 @@ def instruction_kind(instruction: Instruction) -> str:
             return "repeat"
         case Jump(node, operands, target=target):
             return node.op.name if operands else "end" if target is instruction else "else"
+        case ReferenceInstruction(node) if node.has_results and not node.bodies:
+            return "host"
     return _WORDS.get(type(instruction), "copy")
 
 
@@ -89,7 +91,7 @@ def op_summary(instruction: Instruction) -> str:
     """Return the ops of `instruction`, each named once."""
     if isinstance(instruction, Jump | Swap):
         return instruction_kind(instruction)
-    return " ".join(dict.fromkeys(node.op.name for node in nodes_of(instruction)))
+    return " ".join(dict.fromkeys(str(node.op) for node in nodes_of(instruction)))
 
 
 def is_named(node: Node) -> bool:
@@ -105,7 +107,7 @@ def short_name(node: Node, width: int = 40) -> str:
 
 def short_type(node: Node, sizes: Sizes | None = None) -> tuple[str, str]:
     """Return a node's dtype as `f32`, and its shape as `batch×384`."""
-    if node.bodies:
+    if node.has_results:
         return "", ""
     dtype = re.sub(r"^(b?f|[iuc])[a-z]*(?=\d)", r"\1", node.dtype.name.removeprefix("float8_"))
     shape = known_shape(node, sizes)
@@ -115,7 +117,7 @@ def short_type(node: Node, sizes: Sizes | None = None) -> tuple[str, str]:
 
 def full_type(node: Node, sizes: Sizes | None = None) -> str:
     """Return a node's dtype and shape."""
-    if isinstance(node.op, Holder):
+    if isinstance(node.op, Compound):
         return count(len(node.op.result_types), "result")
     return f"{node.dtype} {format_extents(known_shape(node, sizes))}"
 
