@@ -112,8 +112,8 @@ def test_a_run_in_stages_can_be_seen():
         assert plan.sizes.shape(plan.graph.outputs["steps"].shape) == positives_in_numpy(x)[2].shape
         assert "a size depends on values" in plan.notes[0]
         assert not plan.reference_nodes
-        assert "numpy.unique" in plan._repr_mimebundle_()["text/html"]
-    assert "numpy.unique" in model.profile({"x": x})._repr_mimebundle_()["text/html"]
+        assert "numpy.unique" in plan._repr_html_()
+    assert "numpy.unique" in model.profile({"x": x})._repr_html_()
 
 
 def test_sizes_that_do_not_fit_fail_before_anything_is_written():
