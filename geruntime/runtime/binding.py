@@ -59,6 +59,7 @@ class Inputs:
                 f"move them with .to({device!r})"
             )
         self._device, self._reads_views = device, reads_views
+        self.are_on_host = places <= {"cpu"}
         self.tensors = [as_tensor(array) for array in arrays]
         self._copied = {slot for slot, tensor in enumerate(self.tensors) if not self._is_usable(tensor)}
         self._late_copies: list[tuple[Tensor, int]] = []

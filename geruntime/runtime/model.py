@@ -202,6 +202,7 @@ class Model(Dispatcher, Displayable):
                 results, self._last_plan = compiled.execute(self._own_feeds(compiled, feeds), out)
             return results
         inputs = self._inputs(compiled, feeds)
+        as_numpy = inputs.are_on_host and not any(isinstance(value, Tensor) for value in feeds.values())
         if compiled.graph.updates:
             inputs.write_into(written_inputs(compiled.graph, feeds))
         plan = self._last_plan = compiled.plan(inputs.shapes, inputs.strides)
@@ -211,7 +212,6 @@ class Model(Dispatcher, Displayable):
         with _exclusive(compiled):
             plan.executor.run(tensors)
         inputs.finish()
-        as_numpy = not any(isinstance(value, Tensor) for value in feeds.values())
         if is_positional and as_numpy and not variables and self._is_decided_by_types(compiled, feeds):
             self._add_shortcut(plan)
         return outputs.finish(as_numpy=as_numpy)

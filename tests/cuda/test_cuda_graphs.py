@@ -154,7 +154,7 @@ def test_the_emulation_notices_a_broken_kernel(device, emulated, monkeypatch, ri
     monkeypatch.setattr(type(device.backend()), "emit", emit)
     x = normal(33, 70)
     with pytest.raises((AssertionError, ge.GeError), match=symptom):
-        np.testing.assert_array_equal(on_gpu(lambda x: x.T)(x), x.T)
+        np.testing.assert_array_equal(on_gpu(lambda x: x.T.copy())(x), x.T)
 
 
 def test_a_plan_is_replayed_on_new_addresses_without_a_wait(emulated):
