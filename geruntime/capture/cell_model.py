@@ -54,8 +54,8 @@ class CellModel:
 
     def add(self, work: PendingWork) -> list[tuple[Any, Node]]:
         """Append work that is about to run. Return what it owes, for `note_results` once it has run."""
-        owed: list[tuple[Any, Node]] = [(value, tracer.node) for value, tracer in work.waiting()]
-        owed += [(item.array, item.tracer.node) for item in work.written]
+        live_out: list[tuple[Any, Node]] = [(value, tracer.node) for value, tracer in work.waiting()]
+        live_out += [(item.array, item.tracer.node) for item in work.written]
         new = {item.node: self._source(item.array, item.node) for item in work.inputs.values()}
         for node in work.trace.nodes:
             if node not in new:
@@ -67,11 +67,11 @@ class CellModel:
                 self._trace.note_name(name.partition(".")[0], new[node])
         for item in work.written:
             self.note_write(item.array)
-        return [(value, new[node]) for value, node in owed]
+        return [(value, new[node]) for value, node in live_out]
 
-    def note_results(self, owed: list[tuple[Any, Node]]) -> None:
+    def note_results(self, live_out: list[tuple[Any, Node]]) -> None:
         """Note the real values of what `add` returned."""
-        for value, node in owed:
+        for value, node in live_out:
             self.note_value(resolved(value), node)
 
     def _source(self, array: Real, node: Node) -> Node:

@@ -84,7 +84,7 @@ def _as_array(array: Real) -> Array:
 
 
 class PendingWork(Segment):
-    """A segment whose results are owed to Deferreds."""
+    """A segment whose results Deferreds wait for."""
 
     def __init__(self, options: CellOptions) -> None:
         inputs: dict[int, Input] = {}

@@ -176,12 +176,12 @@ class Scheduler:
         run = self.executions.prepare(self.work, in_numpy=in_numpy)
         # Only a cell that has to be one graph lets more work than this pend.
         with nullcontext() if self.options.strict and self.work.work > 2 * MAX_WORK else uninterrupted():
-            owed = self.model.add(self.work) if self.model else []
+            live_out = self.model.add(self.work) if self.model else []
             run()
             self._start_afresh()
             self.variables.fill_in_values(everywhere=False)
             if self.model:
-                self.model.note_results(owed)
+                self.model.note_results(live_out)
 
     def raise_refusal(self) -> None:
         """Raise again what a cell that has to be one graph has caught."""

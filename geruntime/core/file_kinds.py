@@ -44,17 +44,17 @@ _FORMATS = {
 
 def stand_in(path: str | os.PathLike[str]) -> str | None:
     """Return a message if `path` is a Git LFS pointer or a web page. Raw data can be told from nothing else."""
-    return _complaint(path, _head(Path(path)), _STAND_INS)
+    return _message(path, _head(Path(path)), _STAND_INS)
 
 
 def mistaken_file(path: str | os.PathLike[str], *expected: str) -> str | None:
     """Return a message if `path`, which could not be read as one of the formats `expected`, is something else."""
-    return _complaint(path, _head(Path(path)), _signs_of_others(expected))
+    return _message(path, _head(Path(path)), _signs_of_others(expected))
 
 
 def mistaken_data(data: bytes, *expected: str) -> str | None:
     """Return what `mistaken_file` would for a file that holds `data`."""
-    return _complaint("the data", data[:_HEAD_BYTES], _signs_of_others(expected))
+    return _message("the data", data[:_HEAD_BYTES], _signs_of_others(expected))
 
 
 def _signs_of_others(expected: tuple[str, ...]) -> dict[bytes, str]:
@@ -69,6 +69,6 @@ def _head(path: Path) -> bytes | None:
         return file.read(_HEAD_BYTES)
 
 
-def _complaint(path: object, head: bytes | None, signs: dict[bytes, str]) -> str | None:
+def _message(path: object, head: bytes | None, signs: dict[bytes, str]) -> str | None:
     found = (text for sign, text in signs.items() if head is not None and re.match(sign, head))
     return next((f"{path} {text}" for text in found), None)

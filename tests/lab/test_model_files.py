@@ -138,7 +138,7 @@ def test_constants_of_any_dtype(path, dtype):
         )
 
 
-def test_a_wrong_shape_gets_the_same_complaint_without_the_folder(path):
+def test_a_wrong_shape_gets_the_same_message_without_the_folder(path):
     ge.compile(ge.trace(lambda x: x.reshape(-1, 2), normal(4), dynamic={"x": {0: "n"}})).save(path)
     assert str(Path(__file__).parent).encode() not in path.read_bytes()
     with pytest.raises(ge.GeError, match=r"reshape \(<test_model_files.py>, line \d+\): cannot reshape"):
@@ -286,7 +286,7 @@ def test_an_edited_node_is_refused_before_any_kernel_runs(path, op, changes, mes
         ge.load_model(path)(**feeds_of(6))
 
 
-def test_a_complaint_is_only_text(path):
+def test_a_message_is_only_text(path):
     fact = {"dim": 0, "allowed": [1], "complaint": "{0.__class__}", "details": [1], "origin": 0}
     with pytest.raises(ge.GeError, match="only a bare"):
         ge.load_model(
