@@ -192,6 +192,13 @@ POWER_LOG2 = Problem(
     in_root(lambda s: 2 * mp.atanh(s) / mp.ln2 / s),
     in_root(lambda s: s * mp.ln2 / (2 * mp.atanh(s))),
 )
+POWER_LOG = Problem(
+    "power_log",
+    "log((1 + s) / (1 - s)) = 2 s + 2 s^3 / 3 + s^5 P(s^2)",
+    (mp.mpf(0), ATANH_END**2),
+    in_root(lambda s: 2 * (mp.atanh(s) - s - s**3 / 3) / s**5),
+    in_root(lambda s: s**5 / (2 * mp.atanh(s))),
+)
 POWER_EXP2 = Problem(
     "power_exp2", "2^r = P(r)", (mp.mpf(-0.5001), mp.mpf(0.5001)), lambda r: 2**r, lambda r: 2**-r
 )
@@ -208,6 +215,27 @@ COS = Problem(
     (mp.mpf(0), QUARTER_PI**2),
     in_root(lambda r: (mp.cos(r) - 1) / r**2),
     in_root(lambda r: r**2 / mp.cos(r)),
+)
+ATAN = Problem(
+    "atan",
+    "atan(t) = t + t^3 P(t^2)",
+    (mp.mpf(0), (mp.tan(mp.pi / 8) * 1.0001) ** 2),
+    in_root(lambda t: (mp.atan(t) - t) / t**3),
+    in_root(lambda t: t**3 / mp.atan(t)),
+)
+LOG_GAMMA = Problem(
+    "log_gamma",
+    "log(gamma(1 + t)) = t (t - 1) P(t) / Q(t)",
+    (mp.mpf(0), mp.mpf(7)),
+    lambda t: mp.loggamma(1 + t) / (t * (t - 1)),
+    lambda t: t * (t - 1) / mp.loggamma(1 + t),
+)
+STIRLING = Problem(
+    "stirling",
+    "log(gamma(x)) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x",
+    (mp.mpf(0), mp.mpf(1) / 64),
+    in_root(lambda u: (mp.loggamma(1 / u) + (1 / u - 0.5) * mp.log(u) + 1 / u - mp.log(2 * mp.pi) / 2) / u),
+    in_root(lambda u: u / mp.loggamma(1 / u)),
 )
 LOG_ERFC = Problem(
     "log_erfc",
@@ -258,6 +286,14 @@ def header() -> str:
         Fit(LOG_ERFC, F64, 7, 7),
         Fit(scaled_erfc(10.5), F32, 5, 6, p0=1),
         Fit(scaled_erfc(27.5), F64, 10, 11, p0=1),
+        split("two_thirds", "2 / 3", mp.mpf(2) / 3, F64, (53, 53)),
+        Fit(POWER_LOG, F64, 7),
+        Fit(ATAN, F32, 4),
+        Fit(ATAN, F64, 11),
+        Fit(LOG_GAMMA, F32, 5, 5),
+        Fit(LOG_GAMMA, F64, 9, 10),
+        Fit(STIRLING, F32, 2),
+        Fit(STIRLING, F64, 6),
         "#endif",
     ]
     return "\n\n".join(map(str, sections))

@@ -34,7 +34,9 @@ def format_header(dtype: DType) -> str:
 
 def op_header(op: table.Function, dtype: DType) -> str:
     """Return the header that defines an elementwise function on `dtype`."""
-    return op.header if dtype.kind in "fc" else "arithmetic.h"
+    if dtype.kind == "c" and op.complex_header:
+        return op.complex_header
+    return op.header if dtype.kind in "fc" or "f" not in op.accepts else "arithmetic.h"
 
 
 def identity(op: table.Reduce, dtype: DType) -> str:
@@ -57,7 +59,7 @@ def scan_accumulator(dtype: DType) -> tuple[DType, str]:
 
 
 def is_covered(node: Node) -> bool:
-    """Tell whether generated code can compute `node`. Complex numbers get only the basic arithmetic."""
+    """Tell whether generated code can compute `node`."""
     if isinstance(node.op, Composite):  # the passes leave none, unless they are disabled
         return False
     if node.op.kind is Kind.CALL:
@@ -65,5 +67,5 @@ def is_covered(node: Node) -> bool:
     if all(value.dtype.kind != "c" for value in (node, *node.inputs)):
         return True
     if isinstance(node.op, table.Function):
-        return node.op.has_complex_c
+        return node.op.complex_header is not None
     return node.op.kind not in (Kind.REDUCE, Kind.SCAN, Kind.MATMUL)

@@ -7,15 +7,16 @@ from functools import partial
 from geruntime.compiler.batches import split_batches
 from geruntime.compiler.carrying import trim_bodies
 from geruntime.compiler.channel_blocks import block_channels
+from geruntime.compiler.complex_sums import complex_sums
 from geruntime.compiler.constants import chain_value, viewed_constant
 from geruntime.compiler.convolutions import expand_depthwise, fold_batch_norm
 from geruntime.compiler.dead_code import dead_code
 from geruntime.compiler.hoisting import hoist_invariants
+from geruntime.compiler.powers import small_powers
 from geruntime.compiler.thin_products import thin_products
 from geruntime.compiler.updates import collapse_updates
-from geruntime.core.dtypes import FLOAT32
 from geruntime.core.errors import GeError
-from geruntime.graph import composites, table
+from geruntime.graph import table
 from geruntime.graph.builder import Builder
 from geruntime.graph.decomposition import Composite
 from geruntime.graph.dims import NO_SIZES
@@ -27,11 +28,6 @@ from geruntime.graph.rewriting import Rule, everywhere, rewrite
 
 # Folding may make a constant this large out of smaller ones. Anything larger is cheaper to compute than to load.
 FOLDED_GROWTH_LIMIT = 4096
-MAX_COMPLEX_POWER = 99
-
-# The square of the largest float32 with a finite cube rounds up, and would carry that cube to infinity. Capped
-# here, one ulp lower, it does not, and every larger cube still overflows.
-_LARGEST_SAFE_SQUARE = float.fromhex("0x1.428a2ep+85")
 
 
 def fold_constants(b: Builder, node: Node) -> Node | None:
@@ -67,40 +63,6 @@ def collapse_views(b: Builder, node: Node) -> Node | None:
         }:
             return b.add(table.Roll((*earlier, *later)), x, *first, *second)
     return collapse_updates(b, node)
-
-
-def small_powers(b: Builder, node: Node) -> Node | None:
-    """Multiply out x**2, x**3 and x**4, and divide for x**-1.
-
-    A cube is within 1.5 ulp and a fourth power within 3.5; the others are exact. None overflows where the power
-    does not. NumPy itself multiplies out a whole power of complex numbers.
-    """
-    if (
-        node.op is not OPS["power"]
-        or not isinstance((given := node.inputs[1]).op, table.Constant)
-        or given.rank
-    ):
-        return None
-    exponent = given.op.value.item()
-    if node.dtype.kind == "c" and exponent in range(2, MAX_COMPLEX_POWER + 1):
-        return _multiplied_out(b, node.inputs[0], int(exponent.real))
-    if exponent not in (2, 3, 4) and (exponent != -1 or node.dtype.kind != "f"):
-        return None
-    x = composites.widened(b, node.inputs[0])
-    if exponent == -1:
-        return b.cast(b.apply("divide", b.scalar(1, x.dtype), x), node.dtype)
-    square = b.apply("multiply", x, x)
-    if exponent == 3 and x.dtype is FLOAT32:
-        square = b.apply("minimum", b.scalar(_LARGEST_SAFE_SQUARE, FLOAT32), square)
-    power = square if exponent == 2 else b.apply("multiply", square, x if exponent == 3 else square)
-    return b.cast(power, node.dtype)
-
-
-def _multiplied_out(b: Builder, x: Node, exponent: int) -> Node:
-    if exponent == 1:
-        return x
-    half = _multiplied_out(b, b.apply("multiply", x, x), exponent // 2)
-    return b.apply("multiply", x, half) if exponent % 2 else half
 
 
 def softmax_reciprocal(b: Builder, node: Node) -> Node | None:
@@ -174,6 +136,7 @@ def graph_passes(takes_whole: Callable[[Node], bool]) -> dict[str, Callable[[Gra
         "split_batches": _applying(split_batches),
         "collapse_views": _applying(collapse_views),
         "small_powers": _applying(small_powers),
+        "complex_sums": _applying(complex_sums),
         "common_subexpressions": common_subexpressions,
         "softmax_reciprocal": _applying(softmax_reciprocal),
         "hoist_invariants": _applying(hoist_invariants),

@@ -12,6 +12,12 @@ from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import is_narrow, largest_finite
 
 
+def apply(b: Builder, op: str, *operands: Node | float) -> Node:
+    """Apply an elementwise function to nodes and to numbers, which take the dtype of the first node."""
+    dtype = next(x.dtype for x in operands if isinstance(x, Node))
+    return b.apply(op, *(x if isinstance(x, Node) else b.scalar(x, dtype) for x in operands))
+
+
 def widened(b: Builder, x: Node) -> Node:
     """Return a narrow float as float32, and anything else as it is."""
     return b.cast(x, FLOAT32) if is_narrow(x.dtype) else x

@@ -47,8 +47,10 @@ def _actual(dtype: np.dtype[Any], kinds: Kinds) -> DType:
 
 @cache
 def _loop_dtypes(ufunc: np.ufunc, kinds: Kinds, result: DType | None) -> tuple[DType, ...] | None:
-    asked: dict[str, Any] = {"signature": (*[None] * ufunc.nin, numpy_stand_in(result))} if result else {}
-    resolved = ufunc.resolve_dtypes((*_stand_ins(kinds), None), **asked)
+    asked: dict[str, Any] = (
+        {"signature": (*[None] * ufunc.nin, *[numpy_stand_in(result)] * ufunc.nout)} if result else {}
+    )
+    resolved = ufunc.resolve_dtypes((*_stand_ins(kinds), *[None] * ufunc.nout), **asked)
     if any(dtype.kind == "O" for dtype in resolved):
         return None
     deciding = (result,) if result and is_narrow(result) else kinds

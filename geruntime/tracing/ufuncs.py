@@ -1,131 +1,48 @@
 """Traces NumPy's ufuncs, and the functions that are elementwise in all but name."""
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from geruntime.core.dtypes import BOOL, FLOAT64, INT64, UINT64, as_dtype
+from geruntime.core.dtypes import BOOL, FLOAT64
 from geruntime.core.errors import GeTypeError
-from geruntime.graph import composites, dims, table
-from geruntime.graph.bounds import is_within
-from geruntime.graph.builder import Builder
-from geruntime.graph.faults import Fault
+from geruntime.graph import composites
 from geruntime.graph.ir import Node
 from geruntime.graph.op import OPS
 from geruntime.graph.reference_ops import largest_finite
+from geruntime.tracing import special
 from geruntime.tracing.arguments import dtype_argument, lift
 from geruntime.tracing.handlers import handles
 from geruntime.tracing.promotion import Operands, convert, fits, numpy_stand_in
 from geruntime.tracing.results import laid_out_by, laid_out_like
 from geruntime.tracing.trace import Trace, as_int
 from geruntime.tracing.tracer import Tracer, is_weak
+from geruntime.tracing.ufunc_rules import RULES, plain_power
 
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 
 
-def _compare(b: Builder, op: str, x: Node, y: Node) -> Node:
-    if x.dtype is y.dtype:
-        return b.apply(op, x, y)
-    # int64 against uint64, which NumPy compares exactly: a negative number is the smaller one.
-    signed = x if x.dtype is INT64 else y
-    outcome = op == "not_equal" or (op != "equal" and signed is x)
-    as_unsigned = b.apply(op, b.cast(x, UINT64), b.cast(y, UINT64))
-    return b.where(b.apply("less", signed, b.scalar(0, INT64)), b.scalar(outcome, BOOL), as_unsigned)
-
-
-def _logical(op: str) -> Callable[..., Node]:
-    return lambda b, *operands: b.apply(op, *(b.cast(operand, BOOL) for operand in operands))
-
-
-def _scaled(factor: float) -> Callable[..., Node]:
-    return lambda b, x: b.apply("multiply", x, b.scalar(factor, x.dtype))
-
-
-def _on_floats(op: str, otherwise: bool | None = None) -> Callable[..., Node]:
-    """Return an op that leaves integers as they are, or is the constant `otherwise` on them."""
-
-    def lower(b: Builder, x: Node) -> Node:
-        if x.dtype.kind in "fc":
-            return b.apply(op, x)
-        return x if otherwise is None else composites.full(b, x.shape, otherwise, BOOL)
-
-    return lower
-
-
-def _absolute(b: Builder, x: Node) -> Node:
-    return b.cast(
-        b.apply("absolute", x), as_dtype(np.finfo(x.dtype.numpy).dtype) if x.dtype.kind == "c" else x.dtype
-    )
-
-
-def _plain_power(trace: Trace, base: Node, exponent: Node) -> Node:
-    power = trace.apply("power", base, exponent)
-    if (
-        base.dtype.kind == "i"
-        and 0 not in power.shape
-        and not is_within(trace.bounds, exponent, 0, 2**63 - 1)
-    ):
-        if isinstance(exponent.op, table.Constant):
-            trace.fail(Fault.NEGATIVE_POWER.message)
-        trace.forbid(trace.apply("less", exponent, trace.scalar(0, base.dtype)), Fault.NEGATIVE_POWER)
-    return power
-
-
-def _power(trace: Trace, base: Node, exponent: Node) -> Node:
-    """Raise as the ufunc does. It takes a root for one exponent of 0.5, which shows at -0.0 and at -inf."""
-    if base.dtype.kind not in "fc" or dims.product(exponent.shape) != 1:
-        return _plain_power(trace, base, exponent)
-    if isinstance(exponent.op, table.Constant) and not exponent.rank:
-        return trace.apply("sqrt", base) if exponent.op.value == 0.5 else trace.apply("power", base, exponent)
-    is_half = trace.apply("equal", exponent, trace.scalar(0.5, base.dtype))
-    return trace.where(is_half, trace.apply("sqrt", base), trace.apply("power", base, exponent))
-
-
-# Ufuncs that are not simply the op of the same name.
-_LOWERINGS: dict[str, Callable[..., Node]] = {
-    "equal": lambda b, x, y: _compare(b, "equal", x, y),
-    "not_equal": lambda b, x, y: _compare(b, "not_equal", x, y),
-    "less": lambda b, x, y: _compare(b, "less", x, y),
-    "less_equal": lambda b, x, y: _compare(b, "less_equal", x, y),
-    "greater": lambda b, x, y: _compare(b, "less", y, x),
-    "greater_equal": lambda b, x, y: _compare(b, "less_equal", y, x),
-    "logical_and": _logical("bitwise_and"),
-    "logical_or": _logical("bitwise_or"),
-    "logical_xor": _logical("bitwise_xor"),
-    "logical_not": _logical("invert"),
-    "positive": lambda b, x: x,
-    "conjugate": lambda b, x: b.apply("conjugate", x) if x.dtype.kind == "c" else x,
-    "square": lambda b, x: b.apply("multiply", x, x),
-    "reciprocal": lambda b, x: b.apply("divide", b.scalar(1, x.dtype), x),
-    "absolute": _absolute,
-    "fabs": _absolute,
-    "power": _power,
-    "float_power": _plain_power,
-    "matmul": composites.matmul,
-    **dict.fromkeys(["deg2rad", "radians"], _scaled(math.pi / 180)),
-    **dict.fromkeys(["rad2deg", "degrees"], _scaled(180 / math.pi)),
-    **{op: _on_floats(op) for op in ("floor", "ceil", "trunc")},
-    **{op: _on_floats(op, op == "isfinite") for op in ("isnan", "isinf", "isfinite")},
-}
+def _rule(ufunc: np.ufunc) -> Callable[..., Any] | None:
+    name = ufunc.__name__
+    if getattr(np, name, None) is not ufunc:
+        return special.ufunc_rule(ufunc)
+    return RULES.get(name) or ((lambda b, *nodes: b.apply(name, *nodes)) if name in OPS else None)
 
 
 @handles(np.ufunc)
 def call_ufunc(
-    trace: Trace, ufunc: np.ufunc, *values: Any, out: tuple[Any] | None = None, dtype: Any = None
-) -> Tracer:
+    trace: Trace, ufunc: np.ufunc, *values: Any, out: tuple[Any, ...] | None = None, dtype: Any = None
+) -> Any:
     """Trace `ufunc(*values)`."""
-    name = ufunc.__name__
-    if getattr(np, name, None) is not ufunc or (name not in _LOWERINGS and name not in OPS):
+    name, rule = ufunc.__name__, _rule(ufunc)
+    if rule is None:
         trace.refuse("this call cannot be traced")
     if name in _COMPARISONS and any(isinstance(value, int) and isinstance(value, Tracer) for value in values):
         values = _as_exact_integers(trace, values)
     operands = Operands(trace, values)
     dtypes = operands.loop_dtypes(ufunc, None if dtype is None else dtype_argument(trace, dtype))
-    if name == "reciprocal" and dtypes[0].kind in "iu":
-        trace.refuse("the reciprocal of integers cannot be traced")
     if name in _COMPARISONS and not all(map(fits, values, dtypes)):
         # Every element lies on the same side of a number that its dtype cannot hold.
         outcome = bool(
@@ -134,8 +51,11 @@ def call_ufunc(
         shape = next(lift(trace, value).shape for value in values if type(value) is not int)
         result = composites.full(trace, shape, outcome, BOOL)
     else:
-        nodes = operands.converted(dtypes)
-        result = _LOWERINGS[name](trace, *nodes) if name in _LOWERINGS else trace.apply(name, *nodes)
+        result = rule(trace, *operands.converted(dtypes))
+    if isinstance(result, tuple):
+        return tuple(
+            deliver(trace, x, to, *values) for x, to in zip(result, out or (None, None), strict=True)
+        )
     if ufunc.signature and out is None:
         return laid_out_by(trace, result, ufunc, *values)
     return deliver(trace, result, out and out[0], *values)
@@ -144,7 +64,7 @@ def call_ufunc(
 @handles(operator.pow)
 def _scalar_power(trace: Trace, base: Any, exponent: Any) -> Node:
     operands = Operands(trace, [base, exponent])
-    return _plain_power(trace, *operands.converted(operands.loop_dtypes(np.power)))
+    return plain_power(trace, *operands.converted(operands.loop_dtypes(np.power)))
 
 
 def _as_exact_integers(trace: Trace, values: tuple[Any, ...]) -> tuple[Any, ...]:

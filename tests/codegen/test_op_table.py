@@ -93,10 +93,23 @@ def test_elementwise_ops(dtype):
     outputs["where"] = b.where(operands[0], *operands)
     if dtype.kind == "c":
         outputs |= {f"part{part}": b.add(ComplexPart(part), operands[0]) for part in (False, True)}
-    approximate = {"f": [op.name for op in APPROXIMATE], "c": ["absolute"]}.get(dtype.kind, [])
+    approximate = {"f": [op.name for op in APPROXIMATE], "c": ["absolute", "exp", "log", "sqrt"]}.get(
+        dtype.kind, []
+    )
     declined = compare(b, outputs, {"x": x, "y": y}, approximate)
     assert bool(declined) == (dtype.kind == "c")
-    assert not declined & {"add", "multiply", "divide", "absolute", "conjugate", "complex_part", "where"}
+    assert not declined & {
+        "add",
+        "multiply",
+        "divide",
+        "absolute",
+        "conjugate",
+        "complex_part",
+        "where",
+        "exp",
+        "log",
+        "sqrt",
+    }
 
 
 @pytest.mark.parametrize("source", DTYPES, ids=str)
@@ -121,4 +134,4 @@ def test_every_dtype_moves_and_reduces(dtype):
     }
     if dtype.kind != "c":
         outputs |= {"max": b.reduce(OPS["max"], node, [0]), "min": b.reduce(OPS["min"], node, [0, 1])}
-    assert compare(b, outputs, {"x": x}) == ({"sum"} if dtype.kind == "c" else set())
+    assert compare(b, outputs, {"x": x}) == set()

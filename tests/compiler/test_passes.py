@@ -69,6 +69,26 @@ def test_small_powers_keep_their_bound_up_to_overflow(dtype, exponent, ulps):
     assert (np.abs(got[finite] - exact[finite]) <= ulps * 1.001 * ulp).all()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_negative_and_half_powers_keep_their_bound_and_their_edges(dtype):
+    limits, exponents = np.finfo(dtype), [-8, -6, -3, -2, -1.5, -0.5, 1.5, 2.5, 6, 7.5, -7.5]
+    sizes = np.geomspace(float(limits.smallest_subnormal), float(limits.max) / 2, 20000)
+    x = np.concatenate([sizes, -sizes, [0, -0.0, np.inf, -np.inf, np.nan]]).astype(dtype)
+
+    def powers(x):
+        return [x**exponent for exponent in exponents]
+
+    assert "power" not in ops_after(powers, x)
+    with np.errstate(all="ignore"):
+        for exponent, got in zip(exponents, ge.compile(ge.trace(powers, x))(x), strict=True):
+            expected = np.power(x.astype(np.longdouble), exponent).astype(dtype)
+            ulps = abs(exponent) + 1
+            np.testing.assert_allclose(
+                got, expected, rtol=ulps * limits.eps, atol=ulps * limits.smallest_subnormal
+            )
+            np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))
+
+
 def test_the_graph_after_each_pass_is_there_on_request():
     plan = ge.jit(lambda x: x**3 + x**3, disable="collapse_views").plan({"x": normal(3)})
     stages = plan.stages()

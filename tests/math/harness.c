@@ -4,8 +4,12 @@
 #include <string.h>
 
 #include "arithmetic.h"
+#include "complex_functions.h"
 #include "erf.h"
-#include "exponential.h"
+#include "gamma.h"
+#include "hyperbolic.h"
+#include "integer_functions.h"
+#include "power.h"
 #include "trigonometry.h"
 
 #include "functions.h"

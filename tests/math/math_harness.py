@@ -56,21 +56,23 @@ ARITHMETIC = [
         "less_equal bitwise_and bitwise_or bitwise_xor invert left_shift right_shift",
         ["bool", *INTEGERS, *FLOATS],
     ),
-    *numpy_loops("power", INTEGERS),
+    *numpy_loops("power gcd bitwise_count", INTEGERS),
+    *numpy_loops("nextafter", FLOATS),
     *numpy_loops(
         "add subtract multiply divide negative conjugate equal not_equal isnan isinf isfinite", COMPLEXES
     ),
 ]
 TRANSCENDENTAL = [
     *numpy_loops(
-        "exp exp2 expm1 log log2 log10 log1p power cbrt logaddexp sinh cosh tanh arcsinh arccosh arctanh "
-        "sin cos tan arcsin arccos arctan arctan2 hypot",
+        "exp exp2 expm1 log log2 log10 log1p power cbrt logaddexp logaddexp2 sinh cosh tanh arcsinh arccosh "
+        "arctanh sin cos tan arcsin arccos arctan arctan2 hypot",
         FLOATS,
     ),
     *[("erf", dtype) for dtype in FLOATS],
 ]
 # These have tests of their own.
-SPECIAL = [(name, dtype) for name in ("exp_of_nonpositive", "erfc") for dtype in FLOATS]
+SPECIAL = [(name, dtype) for name in ("exp_of_nonpositive", "erfc", "gammaln") for dtype in FLOATS]
+SPECIAL += numpy_loops("exp log sqrt", COMPLEXES)
 
 
 def arity(name):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from math_harness import ARITHMETIC, COMPLEXES, FLOATS, INTEGERS, arity
+from math_harness import ARITHMETIC, COMPLEXES, FLOATS, INTEGERS, arity, result_dtype
 from math_samples import operands
 
 INEXACT_OR_REFUSED = [("multiply", dtype) for dtype in COMPLEXES] + [("power", dtype) for dtype in INTEGERS]
@@ -23,7 +23,7 @@ def test_matches_numpy(harness, name):
     for dtype in [d for n, d in ARITHMETIC if n == name and (n, d) not in INEXACT_OR_REFUSED]:
         inputs = operands(dtype, arity(name), 2000)
         with np.errstate(all="ignore"):
-            expected = getattr(np, name)(*inputs)
+            expected = getattr(np, name)(*inputs).astype(result_dtype(name, dtype))
         assert_same(harness(name, *inputs), expected, signed_zeros=name not in EITHER_ZERO)
 
 
@@ -34,6 +34,17 @@ def test_division_where_the_quotient_is_almost_whole(harness, name, dtype):
     divisors = rng.normal(size=4000).astype(dtype)
     multiples = divisors * np.geomspace(1, 2.0 ** (np.finfo(dtype).nmant + 2), 4000).round().astype(dtype)
     for dividends in (multiples, -multiples, np.nextafter(multiples, 0)):
+        assert_same(harness(name, dividends, divisors), getattr(np, name)(dividends, divisors))
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("name", ["fmod", "remainder", "floor_divide"])
+def test_integer_division_beside_multiples_of_every_size(harness, name, dtype):
+    rng, top = np.random.default_rng(1), np.iinfo(dtype).bits - 2
+    sizes = np.geomspace(2, 2.0**top, 6000)
+    divisors = (sizes ** rng.random(6000) * rng.choice([1, -1 if dtype[0] == "i" else 1], 6000)).astype(dtype)
+    multiples = sizes.astype(dtype) // divisors * divisors
+    for dividends in (multiples, multiples - 1, multiples + 1, -multiples):
         assert_same(harness(name, dividends, divisors), getattr(np, name)(dividends, divisors))
 
 

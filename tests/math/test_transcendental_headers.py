@@ -1,4 +1,4 @@
-"""exponential.h, erf.h and trigonometry.h stay within their bounds of a wider type's results."""
+"""The transcendental functions stay within their bounds of a wider type's results."""
 
 import functools
 import math
@@ -6,8 +6,8 @@ import math
 import mpmath
 import numpy as np
 import pytest
-from math_harness import FLOATS, TRANSCENDENTAL, arity
-from math_samples import operands
+from math_harness import COMPLEXES, FLOATS, TRANSCENDENTAL, arity
+from math_samples import float_edges, operands
 
 MOST_ULP = 4
 MOST_ULP_TANH_AND_ERF = 8
@@ -55,7 +55,7 @@ def ulp_errors(actual, exact, scale=0):
 def assert_close(harness, name, inputs, exact):
     actual = harness(name, *inputs)
     # Near 0, logaddexp is a difference of larger terms, in NumPy too.
-    cancels = name == "logaddexp"
+    cancels = name.startswith("logaddexp")
     with np.errstate(all="ignore"):
         errors = ulp_errors(actual, exact, scale=np.abs(np.maximum(*inputs)) + 1 if cancels else 0)
         # Not from `exact`: rounding it a second time can overflow.
@@ -66,7 +66,9 @@ def assert_close(harness, name, inputs, exact):
     zeros = (exact if cancels else actual) == 0
     np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(exact[zeros]))
     worst = errors.argmax()
-    bound = MOST_ULP_TANH_AND_ERF if name in ("tanh", "erf") else MOST_ULP
+    bound = {"tanh": MOST_ULP_TANH_AND_ERF, "erf": MOST_ULP_TANH_AND_ERF, "power": 2, "cbrt": 2}.get(
+        name, MOST_ULP
+    )
     assert errors[worst] <= bound, f"{name}{tuple(x[worst] for x in inputs)} gave {actual[worst]}"
 
 
@@ -99,10 +101,61 @@ def test_erfc_keeps_its_digits_down_to_the_denormals(harness, dtype):
     np.testing.assert_array_equal(harness("erfc", ends), [2, 2, 1, 0, 0, np.nan])
 
 
-def test_power_whose_result_spans_the_range(harness):
-    rng = np.random.default_rng(2)
-    bases = np.exp2(rng.choice([-1, 1], 50000) * np.geomspace(1e-6, 127, 50000))
-    inputs = [values.astype(np.float32) for values in (bases, rng.uniform(-155, 130, 50000) / np.log2(bases))]
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_gammaln_keeps_its_digits_beside_its_zeros(harness, dtype):
+    info, near = np.finfo(dtype), np.geomspace(1e-15, 0.5, 40)
+    spread = np.geomspace(float(info.smallest_subnormal), float(info.max) / 1e3, 200)
+    x = np.concatenate(
+        [np.linspace(0.01, 12, 900), spread, 1 - near, 1 + near, 2 - near, 2 + near, -0.6 - near / 2]
+    )
+    x = x.astype(dtype)
+    with mpmath.workprec(120):
+        exact = np.array([str(mpmath.loggamma(float(value)).real) for value in x], widen(x).dtype)
+    assert ulp_errors(harness("gammaln", x), exact).max() <= 12
+    ends = np.array([-np.inf, -3, -0.0, 0, 1, 2, info.max, np.inf, np.nan], dtype)
+    np.testing.assert_array_equal(
+        harness("gammaln", ends), [-np.inf, *[np.inf] * 3, 0, 0, np.inf, np.inf, np.nan]
+    )
+
+
+@pytest.mark.parametrize("dtype", COMPLEXES)
+@pytest.mark.parametrize("name", ["exp", "log", "sqrt"])
+def test_complex_functions(harness, name, dtype):
+    part = np.finfo(dtype).dtype
+    re, im = operands(part, 2, 1000)
+    beyond = np.meshgrid(
+        np.log(np.finfo(part).max) * np.array([1.001, 1.9, 2.01, 2.3], part), float_edges(part)
+    )
+    circle = np.exp(1j * np.linspace(-3, 3, 500)) * np.linspace(0.7, 1.3, 9)[:, None]
+    z = np.concatenate(
+        [np.stack(x, -1).ravel().view(dtype) for x in ((re, im), beyond)] + [circle.ravel()], dtype=dtype
+    )
+    actual = harness(name, z)
+    with np.errstate(all="ignore"):
+        exact, numpys = getattr(np, name)(z.astype(np.result_type(widen(re), z))), getattr(np, name)(z)
+        scale = np.nan_to_num(np.abs(exact), posinf=0) if name == "log" else 0
+        for take in (np.real, np.imag):
+            np.testing.assert_array_equal(np.isnan(take(actual)), np.isnan(take(numpys)))
+            errors = ulp_errors(take(actual), take(exact), scale)[~np.isnan(z.imag) | np.isfinite(z.real)]
+            assert errors.max() <= 6
+            np.testing.assert_array_equal(
+                np.isinf(take(actual))[~np.isfinite(z)], np.isinf(take(numpys))[~np.isfinite(z)]
+            )
+            zeros = (
+                (take(numpys) == 0)
+                & (take(actual) == 0)
+                & np.isfinite(z.imag)
+                & (name != "log" or take is np.imag)
+            )
+            np.testing.assert_array_equal(np.signbit(take(actual)[zeros]), np.signbit(take(numpys)[zeros]))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_power_whose_result_spans_the_range(harness, dtype):
+    rng, top = np.random.default_rng(2), np.finfo(dtype).maxexp
+    bases = np.exp2(rng.choice([-1, 1], 50000) * np.geomspace(1e-6, top - 1, 50000))
+    exponents = rng.uniform(-1.2 * top, top + 2, 50000) / np.log2(bases)
+    inputs = [bases.astype(dtype), exponents.astype(dtype)]
     assert_close(harness, "power", inputs, reference("power", *inputs))
 
 
@@ -122,7 +175,9 @@ def test_results_that_the_type_holds_are_exact(harness, dtype):
         harness("power", bases.astype(dtype), exponents.astype(dtype)), bases**exponents
     )
 
-    for name in ("exp", "cos"):
+    np.testing.assert_array_equal(harness("cbrt", (bases**3).astype(dtype)), bases)
+
+    for name in ("exp", "cos", "cosh"):
         np.testing.assert_array_equal(harness(name, np.array([0, -0.0], dtype)), 1)
 
 

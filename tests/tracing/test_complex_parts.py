@@ -10,6 +10,7 @@ CALLS = calls_in("""
 z.real; np.imag(z.T); z[0, 1].imag; z.real[0, 0].imag; z.conj(); np.conj(z.real); z.real.conjugate(); abs(z)
 z / z[::-1]; np.angle(z); np.angle(z.real, deg=True); z**3; z**7; z.imag.reshape(-1); 1 / z
 np.hypot(z.real, z.imag); abs(z[z.real > 0]).sum(); z[z.real > 0].imag.max(); (1j * z.shape[0]).imag * z
+np.exp(z); np.sqrt(z); np.log(z); z.sum(); z.mean(0); (z * z.conj()).sum(1); z.cumsum(1); z.cumsum(0); z @ z[0]
 """)
 WRITES = [
     "z.real[0] = np.inf",

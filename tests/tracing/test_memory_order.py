@@ -38,6 +38,7 @@ np.nansum(x, 1); np.nanmean(x, 1); np.add.reduce(x, 1, "f8"); np.multiply.reduce
 np.logical_or.reduce(x); np.logical_and.reduce(x); np.multiply.outer(m, v); np.equal.outer(m, v)
 np.concatenate([x[:, :1], y[:, :1]], 1); np.concatenate([x[:1], y]); np.stack([m, m.T]); np.stack(x, 1); np.vstack(x)
 np.atleast_1d(x); np.squeeze(x); x.reshape(x.shape); np.ravel(x); np.array_split(x, 2, 1); np.split(x, 1)
+(x * 1j).imag; (x * 1j).real.T; x.conj(); (x * 1j).conjugate(); np.angle(x * 1j); np.modf(x)[0]; np.divmod(x, P)[1]
 """
 
 

@@ -68,10 +68,10 @@ class Function(Op):
     accepts: str = ANY_KIND
     is_predicate: bool = False
     cost: int = 1
-    # Where its C for floats is, as ge_NAME_f32 and ge_NAME_f64. That for other dtypes is in arithmetic.h.
+    # Where its C is, as ge_NAME_f32 and so on. If it takes floats, that for integers is in arithmetic.h.
     header: str = "arithmetic.h"
-    # Whether there is C for complex numbers, which else go to the reference engine.
-    has_complex_c: bool = False
+    # Where that for complex numbers is. Without any, they go to the reference engine.
+    complex_header: str | None = None
     # The C expression of a user's op, in x, y and z.
     expression: str | None = None
     kind = Kind.ELEMENTWISE
@@ -130,6 +130,14 @@ def _each(scalar: Callable[[float], float]) -> Callable[[Array], Array]:
     return lambda x: np.fromiter(map(scalar, x.flat), np.float64, x.size).reshape(x.shape)
 
 
+def _log_gamma(x: Array) -> Array:
+    """Ask the C library, since `math.lgamma` has few correct digits beside its zeros."""
+    import ctypes  # slow to import, and seldom needed
+
+    lgamma = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(("lgamma", ctypes.CDLL(None)))
+    return np.where(np.isinf(x), x, _each(lgamma)(x))
+
+
 def _power(base: Array, exponent: Array) -> Any:
     """Raise as NumPy does, except that an integer to a negative power is truncated, not refused."""
     if base.dtype.kind != "i":
@@ -154,35 +162,41 @@ def _overflows(ufunc: np.ufunc) -> Callable[[Array, Array], Any]:
     return test
 
 
-_ufuncs("add multiply", "biufc", has_complex_c=True)
-_ufuncs("subtract negative", "iufc", has_complex_c=True)
-_ufuncs("absolute", "biufc", has_complex_c=True)
-_ufuncs("conjugate", "c", has_complex_c=True)
-_define("join_parts", _joined, "c", arity=2, has_complex_c=True)
+_ufuncs("add multiply", "biufc", complex_header="arithmetic.h")
+_ufuncs("subtract negative", "iufc", complex_header="arithmetic.h")
+_ufuncs("absolute", "biufc", complex_header="arithmetic.h")
+_ufuncs("conjugate", "c", complex_header="arithmetic.h")
+_define("join_parts", _joined, "c", arity=2, complex_header="arithmetic.h")
 _ufuncs("sign", "iufc")
 _ufuncs("maximum minimum fmax fmin", "biuf", cost=2)
-_ufuncs("divide", "fc", cost=6, has_complex_c=True)
-_ufuncs("sqrt", "fc", cost=6)
+_ufuncs("divide", "fc", cost=6, complex_header="arithmetic.h")
+_ufuncs("sqrt", "fc", cost=6, complex_header="complex_functions.h")
 _ufuncs("hypot", "f", cost=20)
 _ufuncs("floor_divide remainder fmod", "iuf", cost=30)
 _ufuncs("floor ceil trunc rint copysign", "f")
+_ufuncs("nextafter", "f", cost=10)
+_ufuncs("gcd", "iu", cost=300, header="integer_functions.h")
+_ufuncs("bitwise_count", "iu", cost=15, header="integer_functions.h")
 _ufuncs("bitwise_and bitwise_or bitwise_xor invert", "biu")
 _ufuncs("left_shift right_shift", "iu")
-_ufuncs("equal not_equal", "biufc", is_predicate=True, has_complex_c=True)
+_ufuncs("equal not_equal", "biufc", is_predicate=True, complex_header="arithmetic.h")
 _ufuncs("less less_equal", "biuf", is_predicate=True)
-_ufuncs("isnan isinf isfinite", "fc", is_predicate=True, has_complex_c=True)
+_ufuncs("isnan isinf isfinite", "fc", is_predicate=True, complex_header="arithmetic.h")
 _ufuncs("signbit", "f", is_predicate=True)
 for _growing in (np.add, np.subtract, np.multiply):
     _define(f"{_growing.__name__}_overflows", _overflows(_growing), "i", arity=2, is_predicate=True, cost=4)
 
-_ufuncs("exp exp2 expm1 log log2 log10 log1p tanh", "fc", cost=20, header="exponential.h")
-_ufuncs("sinh cosh arcsinh arccosh arctanh", "fc", cost=100, header="exponential.h")
-_ufuncs("cbrt logaddexp", "f", cost=100, header="exponential.h")
-_define("power", _power, "iufc", arity=2, cost=60, header="exponential.h")
+_ufuncs("exp log", "fc", cost=20, header="exponential.h", complex_header="complex_functions.h")
+_ufuncs("exp2 expm1 log2 log10 log1p tanh", "fc", cost=20, header="exponential.h")
+_ufuncs("logaddexp logaddexp2", "f", cost=50, header="exponential.h")
+_ufuncs("sinh cosh arcsinh arccosh arctanh", "fc", cost=40, header="hyperbolic.h")
+_ufuncs("cbrt", "f", cost=50, header="power.h")
+_define("power", _power, "iufc", arity=2, cost=60, header="power.h")
 
 _ufuncs("sin cos", "fc", cost=20, header="trigonometry.h")
-_ufuncs("tan arcsin arccos arctan", "fc", cost=100, header="trigonometry.h")
-_ufuncs("arctan2", "f", cost=100, header="trigonometry.h")
+_ufuncs("tan arcsin arccos arctan", "fc", cost=40, header="trigonometry.h")
+_ufuncs("arctan2", "f", cost=40, header="trigonometry.h")
 
 _define("erf", _each(math.erf), "f", cost=20, header="erf.h")
 _define("erfc", _each(math.erfc), "f", cost=30, header="erf.h")
+_define("gammaln", _log_gamma, "f", cost=60, header="gamma.h")

@@ -62,16 +62,22 @@ GE_UNARY(absolute, bool, x)
 
 GE_WHOLE_NUMBERS(bool)
 
-/* Unsigned quotients, with any value where the divisor is 0. */
-GE_BINARY(quotient, u64, a / (b - (ge_u64)(b == 0)))
+/* Unsigned quotients, with any value where the divisor is 0. No processor divides vectors of integers, but below 2^52
+ * the float64 quotient truncates exactly, and such an integer is the low bits of its sum with 2^52. */
+GE_INLINE ge_u64 ge_quotient_u64(ge_u64 a, ge_u64 b) {
+    if (ge_any_wide(((a | b) >> 52) != 0)) return a / (b - (ge_u64)(b == 0));
+    const ge_u64 offset = (ge_u64)ge_splat_f64(0x1p52);
+    const ge_f64 quotient = ((ge_f64)(a | offset) - 0x1p52) / ((ge_f64)(b | offset) - 0x1p52);
+    return (ge_u64)(ge_floor_f64(quotient) + 0x1p52) ^ offset;
+}
 
-/* No processor divides vectors of integers, but the float64 quotient of 32-bit integers truncates
- * exactly. Only signed integers convert quickly, and divisors from 2 up leave a quotient that fits one. */
+/* An added half keeps the quotient clear of whole numbers, so a reciprocal will do, and a loop needs only one for a
+ * divisor that stays. Only signed integers convert quickly, and divisors from 2 up leave a quotient that fits one. */
 GE_INLINE ge_u32 ge_quotient_u32(ge_u32 a, ge_u32 b) {
     ge_u32 safe = ge_select_u32(b < 2, ge_splat_u32(2), b);
-    ge_f64 dividend = GE_CONVERT((ge_i32)(a ^ 0x80000000u), f64) + 0x1p31;
+    ge_f64 dividend = GE_CONVERT((ge_i32)(a ^ 0x80000000u), f64) + (0x1p31 + 0.5);
     ge_f64 divisor = GE_CONVERT((ge_i32)(safe ^ 0x80000000u), f64) + 0x1p31;
-    return ge_select_u32(b < 2, a, (ge_u32)GE_CONVERT(dividend / divisor, i32));
+    return ge_select_u32(b < 2, a, (ge_u32)GE_CONVERT(dividend * (1 / divisor), i32));
 }
 
 /* What signed and unsigned integers share. Whatever can overflow is done in UREG, where that is defined.
@@ -106,24 +112,27 @@ GE_INLINE ge_u32 ge_quotient_u32(ge_u32 a, ge_u32 b) {
 
 /* Signed division divides the magnitudes, so the lowest integer over -1 is no special case. Where NumPy
  * refuses a negative exponent, power truncates: only the bases 1 and -1 then give anything but 0. */
-#define GE_SIGNED(REG, UREG, BITS)                                                                       \
-    GE_INTEGERS(REG, UREG, BITS)                                                                         \
-    GE_BINARY(negate_where, REG, ge_subtract_##REG(a ^ b, b))                                            \
-    GE_UNARY(absolute, REG, ge_negate_where_##REG(x, x < 0))                                             \
-    GE_UNARY(sign, REG, (x < 0) - (x > 0))                                                               \
-    GE_BINARY(right_shift, REG, a >> ((b | ((ge_##UREG)b >= BITS)) & (BITS - 1)))                        \
-    GE_INLINE ge_##REG ge_quotient_##REG(ge_##REG a, ge_##REG b) {                                       \
-        ge_##UREG dividend = (ge_##UREG)ge_absolute_##REG(a), divisor = (ge_##UREG)ge_absolute_##REG(b); \
-        return ge_negate_where_##REG((ge_##REG)ge_quotient_##UREG(dividend, divisor), (a ^ b) < 0);      \
-    }                                                                                                    \
-    GE_BINARY(fmod, REG, ge_subtract_##REG(a, ge_multiply_##REG(ge_quotient_##REG(a, b), b)) & (b != 0)) \
-    GE_BINARY(truncated_up, REG, (ge_fmod_##REG(a, b) != 0) & ((a ^ b) < 0))                             \
-    GE_BINARY(remainder, REG, ge_fmod_##REG(a, b) + (b & ge_truncated_up_##REG(a, b)))                   \
-    GE_BINARY(floor_divide, REG, (ge_quotient_##REG(a, b) + ge_truncated_up_##REG(a, b)) & (b != 0))     \
-    GE_INLINE ge_##REG ge_power_##REG(ge_##REG base, ge_##REG exponent) {                                \
-        ge_##REG natural = exponent >= 0, used = exponent & (natural | 1);                               \
-        ge_##REG result = (ge_##REG)ge_power_##UREG((ge_##UREG)base, (ge_##UREG)used);                   \
-        return result & (natural | (base == 1) | (base == -1));                                          \
+#define GE_SIGNED(REG, UREG, BITS)                                                                                \
+    GE_INTEGERS(REG, UREG, BITS)                                                                                  \
+    GE_BINARY(negate_where, REG, ge_subtract_##REG(a ^ b, b))                                                     \
+    GE_UNARY(absolute, REG, ge_negate_where_##REG(x, x < 0))                                                      \
+    GE_UNARY(sign, REG, (x < 0) - (x > 0))                                                                        \
+    GE_BINARY(right_shift, REG, a >> ((b | ((ge_##UREG)b >= BITS)) & (BITS - 1)))                                 \
+    GE_INLINE ge_##REG ge_quotient_##REG(ge_##REG a, ge_##REG b) {                                                \
+        ge_##UREG dividend = (ge_##UREG)ge_absolute_##REG(a), divisor = (ge_##UREG)ge_absolute_##REG(b);          \
+        return ge_negate_where_##REG((ge_##REG)ge_quotient_##UREG(dividend, divisor), (a ^ b) < 0);               \
+    }                                                                                                             \
+    GE_BINARY(fmod, REG, ge_subtract_##REG(a, ge_multiply_##REG(ge_quotient_##REG(a, b), b)) & (b != 0))          \
+    GE_INLINE ge_##REG ge_floor_divide_##REG(ge_##REG a, ge_##REG b) {                                            \
+        ge_##REG below = ((a ^ b) < 0) & (a != 0); /* where it is ~((|a| - 1) / |b|) */                           \
+        ge_##UREG dividend = (ge_##UREG)ge_absolute_##REG(a) + (ge_##UREG)below;                                  \
+        return ((ge_##REG)ge_quotient_##UREG(dividend, (ge_##UREG)ge_absolute_##REG(b)) ^ below) & (b != 0);      \
+    }                                                                                                             \
+    GE_BINARY(remainder, REG, ge_subtract_##REG(a, ge_multiply_##REG(ge_floor_divide_##REG(a, b), b)) & (b != 0)) \
+    GE_INLINE ge_##REG ge_power_##REG(ge_##REG base, ge_##REG exponent) {                                         \
+        ge_##REG natural = exponent >= 0, used = exponent & (natural | 1);                                        \
+        ge_##REG result = (ge_##REG)ge_power_##UREG((ge_##UREG)base, (ge_##UREG)used);                            \
+        return result & (natural | (base == 1) | (base == -1));                                                   \
     }
 
 GE_UNSIGNED(u32, 32)

@@ -30,17 +30,23 @@ GE_INLINE GE_REAL GE_FN(minimum)(GE_REAL a, GE_REAL b) {
 GE_INLINE GE_REAL GE_FN(fmax)(GE_REAL a, GE_REAL b) { return GE_FN(where)((a > b) | (b != b), a, b); }
 GE_INLINE GE_REAL GE_FN(fmin)(GE_REAL a, GE_REAL b) { return GE_FN(where)((a < b) | (b != b), a, b); }
 
+GE_INLINE GE_REAL GE_FN(nextafter)(GE_REAL a, GE_REAL b) {
+    const GE_MASK step = ((a < b) ^ (a > 0)) | 1; /* of the bits, which count outwards from 0 */
+    const GE_REAL next = GE_FN(where)(a == 0, (GE_REAL)(GE_FN(sign_of)(b) | 1), (GE_REAL)((GE_BITS)a + (GE_BITS)step));
+    return (GE_REAL)((GE_MASK)GE_FN(where)(a == b, b, next) | (a != a) | (b != b));
+}
+
 /* Within 1.5 ulp. Operands whose squares would overflow or vanish are scaled by a power of two. */
 GE_INLINE GE_REAL GE_FN(hypot)(GE_REAL a, GE_REAL b) {
-    a = GE_FN(absolute)(a), b = GE_FN(absolute)(b);
-    const GE_REAL top = GE_FN(larger)(a, b), one = GE_CONST(1);
+    const GE_REAL square = GE_FN(fma)(a, a, b * b), one = GE_CONST(1);
+    const GE_MASK is_large = ~(square < GE_INFINITY);
+    const GE_MASK is_small = (square < GE_PICK(0x1p-100f, 0x1p-960)) & ((GE_REAL)((GE_BITS)a | (GE_BITS)b) != 0);
+    if (!GE_ANY(is_large | is_small)) return GE_FN(sqrt)(square);
     const GE_REAL up = GE_CONST(GE_PICK(0x1p90, 0x1p600)), down = GE_CONST(GE_PICK(0x1p-90, 0x1p-600));
-    const GE_MASK is_large = top > GE_CONST(GE_PICK(0x1p50, 0x1p500));
-    const GE_MASK is_small = top < GE_CONST(GE_PICK(0x1p-50, 0x1p-480));
     const GE_REAL scale = GE_FN(where)(is_large, down, GE_FN(where)(is_small, up, one));
-    const GE_REAL back = GE_FN(where)(is_large, up, GE_FN(where)(is_small, down, one));
-    const GE_REAL x = a * scale, y = b * scale, length = GE_FN(sqrt)(GE_FN(fma)(x, x, y * y)) * back;
-    return GE_FN(where)((a == GE_INFINITY) | (b == GE_INFINITY), GE_CONST(GE_INFINITY), length);
+    const GE_REAL x = GE_FN(absolute)(a) * scale, y = GE_FN(absolute)(b) * scale;
+    const GE_REAL length = GE_FN(sqrt)(GE_FN(fma)(x, x, y * y)) / scale;
+    return GE_FN(where)((x == GE_INFINITY) | (y == GE_INFINITY), GE_CONST(GE_INFINITY), length);
 }
 
 GE_BY_LANE2(libm_fmod, fmod)
@@ -51,7 +57,7 @@ GE_INLINE GE_REAL GE_FN(fmod)(GE_REAL a, GE_REAL b) {
     GE_REAL dividend = GE_FN(absolute)(a), divisor = GE_FN(absolute)(b);
     GE_REAL quotient = GE_FN(trunc)(dividend / divisor);
     GE_MASK hard = (quotient >= GE_FIRST_WHOLE) | (divisor == GE_INFINITY);
-    if (!GE_HAS_FMA || ge_any(GE_BOOL(hard))) return GE_FN(libm_fmod)(a, b);
+    if (!GE_HAS_FMA || GE_ANY(hard)) return GE_FN(libm_fmod)(a, b);
     GE_REAL rest = GE_FN(fma)(-quotient, divisor, dividend);
     return GE_FN(flip_sign)(GE_FN(where)(rest < 0, rest + divisor, rest), GE_FN(sign_of)(a));
 }

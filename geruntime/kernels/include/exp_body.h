@@ -48,21 +48,18 @@ GE_INLINE GE_REAL GE_FN(exp2)(GE_REAL x) {
     return GE_FN(scaled_exp)(r, GE_FN(two_to)(carried));
 }
 
-/* expm1(x) / 2 = h expm1(r) + (h - 1/2) with h = 2^(n - 1), for x from -bias / 2 to just past overflow. */
-GE_INLINE GE_REAL GE_FN(half_expm1)(GE_REAL x) {
-    GE_REAL rounder = GE_CONST(GE_ROUNDER + (GE_EXPONENT_BIAS - 1));
+/* expm1(x) / 2^k = h expm1(r) + (h - 2^-k) with h = 2^(n - k), for x from -bias / 2 to just past overflow. */
+GE_INLINE GE_REAL GE_FN(shrunk_expm1)(GE_REAL x, int k) {
+    GE_REAL rounder = GE_CONST(GE_ROUNDER + (GE_EXPONENT_BIAS - k));
     GE_REAL carried = GE_FN(fma)(x, GE_CONST(GE_LOG2_E), rounder);
     GE_REAL h = (GE_REAL)((GE_BITS)carried << GE_MANTISSA_BITS);
     GE_REAL r = GE_FN(minus_n_ln2)(x, carried - rounder);
     GE_REAL small = GE_FN(fma)(GE_POLYNOMIAL(r, GE_FN(expm1_p)), r * r, r);
-    return GE_FN(fma)(h, small, h - GE_CONST(0.5));
+    return GE_FN(fma)(h, small, h - GE_CONST(1.0 / (1 << k)));
 }
 
 GE_INLINE GE_REAL GE_FN(expm1)(GE_REAL x) {
-    GE_REAL half = GE_FN(half_expm1)(GE_FN(clamp)(x, -40, (GE_EXPONENT_BIAS + 1.25) * GE_LN2));
+    GE_REAL half = GE_FN(shrunk_expm1)(GE_FN(clamp)(x, -40, (GE_EXPONENT_BIAS + 1.25) * GE_LN2), 1);
     /* Halving would cost a denormal its last bit, and -0 its sign. */
     return GE_FN(where)(GE_FN(absolute)(x) < 0x1p-60f, x, half + half);
 }
-
-GE_BY_LANE(sinh, sinh)
-GE_BY_LANE(cosh, cosh)

@@ -73,7 +73,7 @@ GE_INLINE GE_REAL GE_FN(logaddexp)(GE_REAL a, GE_REAL b) {
     return GE_FN(larger)(a, b) + GE_FN(log1p)(GE_FN(exp_of_nonpositive)(-gap));
 }
 
-GE_BY_LANE(cbrt, cbrt)
-GE_BY_LANE(arcsinh, asinh)
-GE_BY_LANE(arccosh, acosh)
-GE_BY_LANE(arctanh, atanh)
+GE_INLINE GE_REAL GE_FN(logaddexp2)(GE_REAL a, GE_REAL b) {
+    GE_REAL gap = GE_FN(where)(a == b, GE_CONST(0), GE_FN(absolute)(a - b));
+    return GE_FN(larger)(a, b) + GE_FN(log1p)(GE_FN(exp2)(-gap)) * GE_CONST(GE_LOG2_E);
+}

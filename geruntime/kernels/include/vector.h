@@ -163,14 +163,24 @@ GE_INLINE int ge_has_true_lane(ge_bool mask) {
 #endif
 }
 
-/* Whether any lane is true: the test that guards a rare, slow path. The empty assembly keeps it a branch, where the
- * compiler might compute a short path for every vector. */
-GE_INLINE int ge_any(ge_bool mask) {
-    if (GE_LIKELY(!ge_has_true_lane(mask))) return 0;
+/* The test that guards a rare, slow path. The empty assembly keeps it a branch, where the compiler might compute a
+ * short path for every vector. */
+GE_INLINE int ge_rarely(int condition) {
+    if (GE_LIKELY(!condition)) return 0;
 #ifndef __CUDACC__
     __asm__ volatile("");
 #endif
     return 1;
+}
+
+/* That test, of whether any lane is true: for a ge_bool, and for a mask of 8-byte lanes. */
+GE_INLINE int ge_any(ge_bool mask) { return ge_rarely(ge_has_true_lane(mask)); }
+GE_INLINE int ge_any_wide(ge_i64 mask) {
+#if defined(__AVX__) && GE_LANES == 4
+    return ge_rarely(__builtin_ia32_movmskpd256((ge_f64)mask));
+#else
+    return ge_any(ge_narrow_mask(mask));
+#endif
 }
 
 /* a * b + c, rounded once where GE_HAS_FMA is 1 and twice where the processor has no such instruction.

@@ -74,7 +74,6 @@ GE_INLINE ge_vector<T, sizeof...(LANE)> ge_shuffle(ge_vector<T, N> a, ge_vector<
 #define __builtin_shufflevector(a, b, ...) ge_shuffle<__VA_ARGS__>(a, b)
 #define __builtin_fma fma
 #define __builtin_fmaf fmaf
-#define __builtin_pow pow
 #define __builtin_inff() __int_as_float(0x7F800000)
 #define __builtin_inf() (double)__builtin_inff()
 #define __builtin_nanf(payload) __int_as_float(0x7FC00000)
