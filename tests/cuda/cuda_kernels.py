@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import scipy.special
 
 import geruntime as ge
 
@@ -36,6 +37,14 @@ def floats(x, y):
     return exponentials, np.sin(x) + np.arctan2(x, y) + ge.ops.erf(x) + np.sqrt(size) + x % y + np.floor(x)
 
 
+def rarer(x, y, z):
+    inverses = (
+        np.arcsinh(x) + np.arctanh(np.tanh(y)) + np.arccos(np.sin(x) / 2) + np.cbrt(x) + np.tan(np.tanh(y))
+    )
+    roots = np.roll(np.exp(z) + np.sqrt(z) + np.log(z) + abs(z), 2)
+    return inverses + np.cosh(x) + scipy.special.gammaln(x), np.nextafter(x, y), roots, z.sum()
+
+
 def softmax(x, axis=-1):
     return ge.ops.softmax(x, axis=axis)
 
@@ -45,7 +54,8 @@ KERNELS = [
     ("bias", lambda x, b: np.maximum(x + b, 0), (normal(130, 1027), normal(1027)), {"map"}),
     ("math", floats, (normal(50), normal(50)), {"map"}),
     ("math64", floats, (normal(7, dtype="f8"), normal(7, dtype="f8")), {"map"}),
-    ("integers", lambda a, b: (a // b, a % b + np.arange(9), a << 3), (whole(5, 9), whole(5, 1)), {"map"}),
+    ("rarer", rarer, (normal(9), normal(9, dtype="f8"), normal(18).view("c8")), {"map", "rows"}),
+    ("integers", lambda a, b: (np.gcd(a // b, a), a % b + np.arange(9), a << 3), (whole(5, 9), whole(5, 1)), {"map"}),
     ("halves", lambda a, b: a * b + a, (normal(99, dtype="f2"), normal(99, dtype="f2")), {"map"}),
     ("float8", lambda x: x.astype(ml_dtypes.float8_e4m3fn) * x.astype(ml_dtypes.bfloat16), (normal(33),), {"map"}),
     ("complex", lambda z: z * z - z[::-1], (normal(21, 2).view("c8"),), {"map"}),
