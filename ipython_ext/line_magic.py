@@ -15,7 +15,7 @@ import geruntime as ge
 from geruntime.analysis.profile import Profile
 from geruntime.capture.jit import JitFunction, required_names
 from geruntime.frontends.system import devices_view
-from geruntime.runtime.introspection import definition_of, example_feeds_of, last_plan_of, peek_plan
+from geruntime.runtime.introspection import definition_of, last_inputs_of, last_plan_of, peek_plan
 from geruntime.views import render
 from geruntime.views.code import code_html, code_text
 from geruntime.views.markup import Content, facts, panel
@@ -190,7 +190,7 @@ def _as_last_called(model: ge.Model, variables: Mapping[str, Any]) -> _Subject:
     """Find inputs for a model. Variables that merely have the right names must not replace the user's own call."""
     source, last = definition_of(model).source, last_plan_of(model)
     graph = source if isinstance(source, ge.Graph) else None
-    for feeds in (example_feeds_of(model), _named_inputs(model, variables)):
+    for feeds in (last_inputs_of(model), _named_inputs(model, variables)):
         with suppress(Exception):  # A traced function may raise anything, given the wrong arguments.
             if feeds is None or not _fits(last, feeds):
                 continue

@@ -17,7 +17,7 @@ from geruntime.capture.scheduler import Scheduler
 from geruntime.capture.variables import Variables
 from geruntime.core.errors import GeValueError
 from geruntime.graph.builder import Builder
-from geruntime.runtime.introspection import definition_of, set_example_feeds
+from geruntime.runtime.introspection import definition_of, note_call
 from geruntime.runtime.model import Model, compile
 
 
@@ -87,6 +87,4 @@ def _unbind(name: str, namespace: dict[str, Any], before: dict[str, Any]) -> Non
 def _name(model: Model, feeds: dict[str, Any], namespace: dict[str, Any], name: str | None) -> None:
     if name:
         namespace[name] = model
-    # The views look an input up by its name. Only where that fails need the model hold on to arrays.
-    if any(namespace.get(label) is not array for label, array in feeds.items()):
-        set_example_feeds(model, feeds)
+        note_call(model, feeds, keep=(x for label, x in feeds.items() if namespace.get(label) is not x))

@@ -154,6 +154,14 @@ def last_call_of(function: JitFunction) -> CallRun | None:
     )
 
 
+def last_models_of(function: JitFunction) -> tuple[Model, Model] | None:
+    """If the last call was one graph, return the model that ran it, and the one that `run` and `plan` use."""
+    route = function._last_route
+    return (
+        (route.model, route.account.flat_model) if isinstance(route, Replay) and not route.failure else None
+    )
+
+
 def graph_for(function: JitFunction, feeds: Mapping[str, Any]) -> tuple[Graph, dict[str, Any]]:
     """Return the graph of a call, and its inputs."""
     model, inputs = function._bind(feeds, is_noted=False)

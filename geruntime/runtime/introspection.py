@@ -1,7 +1,8 @@
 """What the later layers may know of a model, beyond what users see."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
+from weakref import ref
 
 from geruntime.runtime.definition import Definition
 from geruntime.runtime.model import Model
@@ -24,14 +25,26 @@ def peek_plan(model: Model, feeds: Mapping[str, Any]) -> Plan:
     return model._plan(feeds)
 
 
-def example_feeds_of(model: Model) -> Mapping[str, Any] | None:
-    """Return the inputs that the views may compute a model's values from, if it has been left some."""
-    return model._example_feeds
+def was_called(model: Model) -> bool:
+    """Tell whether a model has been given inputs to run on."""
+    return model._last_inputs is not None
 
 
-def set_example_feeds(model: Model, feeds: Mapping[str, Any]) -> None:
-    """Leave a model inputs for the views."""
-    model._example_feeds = feeds
+def last_inputs_of(model: Model) -> dict[str, Any] | None:
+    """Return the inputs of a model's last call, if it remembers them and all are alive."""
+    held = model._last_inputs
+    if not isinstance(held, dict | list):
+        return None
+    named = held if isinstance(held, dict) else dict(zip(model.inputs, held, strict=True))
+    feeds = {name: value() if isinstance(value, ref) else value for name, value in named.items()}
+    is_gone = (x is ... or (x is None and named[name] is not None) for name, x in feeds.items())
+    return None if any(is_gone) else feeds
+
+
+def note_call(model: Model, feeds: Mapping[str, Any], *, keep: Iterable[Any] = ()) -> None:
+    """Let `feeds` count as the inputs of a model's last call, and keep some of them alive."""
+    model._note_call(feeds)
+    model._kept_inputs = list(keep)
 
 
 def run_into(model: Model, feeds: Mapping[str, Any], out: Any) -> list[Any]:

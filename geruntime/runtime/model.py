@@ -58,8 +58,8 @@ class Model(Dispatcher, Displayable):
         self._workspaces = {} if workspaces is None else workspaces
         # What has given graphs: the source, or for feeds that an imported graph does not take, its model's family.
         self._family: GraphFamily | None = None
-        # Inputs for the views to compute values from, if a cell has left some.
-        self._example_feeds: Mapping[str, Any] | None = None
+        # The inputs of the cell that made it, where no variable holds them.
+        self._kept_inputs: list[Any] = []
         self.__signature__ = _SIGNATURE
 
     @property
@@ -82,6 +82,7 @@ class Model(Dispatcher, Displayable):
         are bit for bit what they are without it.
         """
         compiled = self._compiled(feeds)
+        self._note_call(feeds)
         graph = compiled.graph
         names = tuple(
             name
@@ -150,6 +151,7 @@ class Model(Dispatcher, Displayable):
         else:
             assert isinstance(source, GraphFamily)
             feeds = source.name_arguments(*arguments, **keywords)
+        self._note_call(feeds)
         return as_returned(self._execute(self._compiled(feeds), feeds, out, is_positional=not keywords))
 
     def _compile(self, graph: Graph) -> Compiled:

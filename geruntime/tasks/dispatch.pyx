@@ -1,5 +1,15 @@
 """The front of every call of a model: one that is like a recent call goes straight to that call's executor."""
 
+from cpython.weakref cimport PyWeakref_NewRef
+
+from numbers import Number
+
+from numpy import generic, ndarray
+
+from geruntime.core.tensor import Tensor
+
+# Only a notebook asks for it: NumPy will not resize an array in place while there is a weak reference to it.
+cdef bint remembers_inputs = False
 # Enough for a program that takes turns among a few batch sizes. Each that does not fit costs about 0.1 us.
 cdef int MAX_SHORTCUTS = 8
 
@@ -9,6 +19,7 @@ cdef class Dispatcher:
 
     cdef tuple _shortcuts  # each a plan's `executor.call`, and the plan; replaced whole, so threads need no lock
     cdef public object _last_plan
+    cdef public object _last_inputs  # as `weakly` gives them, in order or by name; None before any call
 
     def __cinit__(self):
         self._shortcuts = ()
@@ -19,13 +30,31 @@ cdef class Dispatcher:
                 results = call(arguments)
                 if results is not None:
                     self._last_plan = plan
+                    self._last_inputs = [weakly(value) for value in arguments] if remembers_inputs else ()
                     return as_returned(results)
         return self._call(*arguments, **keywords)
+
+    def _note_call(self, feeds):
+        """Remember the inputs of a call, without keeping them alive."""
+        self._last_inputs = {name: weakly(value) for name, value in feeds.items()} if remembers_inputs else ()
 
     def _add_shortcut(self, plan):
         """Let later calls try `plan`, which must be right for any arrays of its inputs' shapes and dtypes."""
         others = [shortcut for shortcut in self._shortcuts if shortcut[1] is not plan]
         self._shortcuts = ((plan.executor.call, plan), *others[:MAX_SHORTCUTS - 1])
+
+
+def remember_inputs(bint remembers):
+    """Say whether models are to remember the inputs of their last call."""
+    global remembers_inputs
+    remembers_inputs = remembers
+
+
+cdef object weakly(value):
+    """Return a weak reference to an array, a number as it is, and Ellipsis for anything else."""
+    if isinstance(value, (ndarray, Tensor)):
+        return PyWeakref_NewRef(value, None)
+    return value if value is None or isinstance(value, (generic, Number)) else Ellipsis
 
 
 cpdef object as_returned(list results):

@@ -5,6 +5,8 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from geruntime.tasks.dispatch import remember_inputs
+
 
 @pytest.fixture(scope="module")
 def running_shell():
@@ -14,6 +16,7 @@ def running_shell():
     # A reset collects garbage, which takes most of a second once other tests have loaded PyTorch and ONNX.
     shell.reset = mock.patch("gc.collect", mock.Mock())(shell.reset)
     yield shell
+    remember_inputs(False)
     InteractiveShell.clear_instance()
     sys.modules["__main__"] = main
 
