@@ -54,7 +54,7 @@ KERNELS = [
     ("bias", lambda x, b: np.maximum(x + b, 0), (normal(130, 1027), normal(1027)), {"map"}),
     ("math", floats, (normal(50), normal(50)), {"map"}),
     ("math64", floats, (normal(7, dtype="f8"), normal(7, dtype="f8")), {"map"}),
-    ("rarer", rarer, (normal(9), normal(9, dtype="f8"), normal(18).view("c8")), {"map", "rows"}),
+    ("rarer", rarer, (normal(9), normal(9), normal(18).view("c8")), {"map", "rows"}),
     ("integers", lambda a, b: (np.gcd(a // b, a), a % b + np.arange(9), a << 3), (whole(5, 9), whole(5, 1)), {"map"}),
     ("halves", lambda a, b: a * b + a, (normal(99, dtype="f2"), normal(99, dtype="f2")), {"map"}),
     ("float8", lambda x: x.astype(ml_dtypes.float8_e4m3fn) * x.astype(ml_dtypes.bfloat16), (normal(33),), {"map"}),
