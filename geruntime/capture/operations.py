@@ -15,7 +15,7 @@ from geruntime.capture.holders import ATOMS, CONTAINERS, is_plain_tuple
 from geruntime.capture.segment import REAL_TYPES
 from geruntime.core.dtypes import DType
 from geruntime.core.tensor import Tensor
-from geruntime.tracing import ops, user_ops
+from geruntime.tracing import ops, softmaxes, user_ops
 from geruntime.tracing.handlers import HANDLERS
 
 ARRAY_TYPES = frozenset({*REAL_TYPES, Deferred})
@@ -61,7 +61,7 @@ class Operation:
             function, arguments = Method(name), (owner, *arguments)
         # np.sort and np.partition give copies, unlike the methods.
         writes = name in _WRITING_FUNCTIONS and function is not np.sort and function is not np.partition
-        return cls(name, function, arguments, keywords, writes)
+        return cls(name, softmaxes.traced_softmax(function) or function, arguments, keywords, writes)
 
     @property
     def targets(self) -> list[Any]:
@@ -111,7 +111,7 @@ def has_traced_form(call: Operation) -> bool:
         return False
     if function in (np.asarray, np.asanyarray) and any(isinstance(item, Tensor) for item in call.arguments):
         return False
-    is_ours = getattr(function, "__module__", None) in (ops.__name__, user_ops.__name__)
+    is_ours = getattr(function, "__module__", None) in (ops.__name__, user_ops.__name__, softmaxes.__name__)
     if (owner := _owner(function)) is not None and not isinstance(owner, ModuleType):
         return isinstance(owner, np.ufunc)
     if isinstance(function, np.ufunc):

@@ -4,6 +4,7 @@ NumPy asks only the array what `table[ids]` and `np.take(table, ids)` mean, so t
 nobody what `np.zeros(n)` means, so the function has to be.
 """
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from types import CellType, FunctionType, ModuleType
@@ -13,6 +14,7 @@ import numpy as np
 
 from geruntime.tracing.arguments import PLAIN_ARRAYS, holds_tracer
 from geruntime.tracing.creation import MAKERS
+from geruntime.tracing.softmaxes import traced_softmax
 from geruntime.tracing.trace import current_trace
 from geruntime.tracing.tracer import dispatch
 
@@ -54,6 +56,19 @@ class _Numpy(ModuleType):
         return _traced_maker(value) if any(value is maker for maker in MAKERS) else value
 
 
+class _Scipy(ModuleType):
+    """SciPy or its `special`, but the softmaxes are traced."""
+
+    def __getattr__(self, name: str) -> Any:
+        return _from_scipy(getattr(sys.modules[self.__name__], name))
+
+
+def _from_scipy(value: Any) -> Any:
+    if type(value) is ModuleType and value.__name__ in ("scipy", "scipy.special"):
+        return _Scipy(value.__name__)
+    return traced_softmax(value) or value
+
+
 def with_tables(function: FunctionType, *, traces_makers: bool = False) -> Callable[..., Any]:
     """Return a copy of `function` that has tables for the arrays which it, or a helper of its module, names."""
     namespace: dict[str, Any] = {}
@@ -67,7 +82,7 @@ def with_tables(function: FunctionType, *, traces_makers: bool = False) -> Calla
         if traces_makers and any(value is maker for maker in MAKERS):
             return _traced_maker(value)
         if type(value) is not FunctionType or value.__globals__ is not function.__globals__:
-            return value
+            return _from_scipy(value)
         if value not in copies:
             copies[value] = value  # for a function that closes over itself
             defaults = tuple(map(swapped, value.__defaults__ or ()))

@@ -6,6 +6,7 @@ import sys
 import mpmath
 import numpy as np
 import pytest
+import scipy
 from scipy import special
 
 import geruntime as ge
@@ -82,6 +83,30 @@ def test_numpys_rarer_ufuncs_are_exact(dtype):
     calls += ["np.nextafter(x, y)", "np.spacing(x)"] if dtype in ("float32", "float64") else []
     function = function_of("x, y, n", f"return {', '.join(calls)}")
     assert_same(compiled(function, x, y, n), in_numpy(function, x, y, n))
+
+
+SOFTMAXES = calls_in("""
+special.softmax(x); softmax(x.T, 0); special.log_softmax(x, axis=1); scipy.special.log_softmax(x[0])
+special.logsumexp(x); special.logsumexp(x, -1, keepdims=True); special.logsumexp(x[:, :0], 1)
+special.logsumexp(x[0, 0])
+special.logsumexp(x, axis=1, b=np.arange(6, dtype=x.dtype)); special.logsumexp(x, 0, -2)
+""")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+def test_softmaxes_agree_with_scipy(dtype):
+    names = {"scipy": scipy, "special": special, "softmax": special.softmax}
+    function, x = function_of("x", f"return {', '.join(SOFTMAXES)}", **names), sample((7, 6), dtype)
+    agree(function, x, ulps=8)
+    if dtype == "float64":
+        x[1], x[2, 0], x[3, 1], x[4, 2], x[5] = -np.inf, np.inf, np.nan, -np.inf, x[5] * 900
+        assert_same(map(np.asarray, ge.jit(function)(x)), in_numpy(function, x), ulps=8)
+
+
+def test_logsumexp_keeps_the_digits_of_a_sum_just_above_one():
+    x = np.array([[0, -40.0], [-700, 0]])
+    got = compiled(lambda x: special.logsumexp(x, 1), x)
+    np.testing.assert_allclose(got, np.exp([-40.0, -700]), rtol=1e-15)
 
 
 def test_both_results_of_a_ufunc_go_to_out():

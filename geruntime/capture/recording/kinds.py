@@ -26,6 +26,7 @@ from geruntime.core.dtypes import DType
 from geruntime.runtime.model import Model
 from geruntime.runtime.session import Session, Variable
 from geruntime.tracing.arguments import has_own_arithmetic
+from geruntime.tracing.softmaxes import traced_softmax
 from geruntime.tracing.trace import is_library_file
 
 # Recorded code gets these as they are: Python's own values, which cannot change.
@@ -86,7 +87,11 @@ def is_transparent(value: Any) -> bool:
 
 def is_followed(value: Any) -> bool:
     """Tell whether `value` is a Python function that is itself run on stand-ins."""
-    return type(value) is FunctionType and not is_library_file(value.__code__.co_filename)
+    return (
+        type(value) is FunctionType
+        and not is_library_file(value.__code__.co_filename)
+        and not traced_softmax(value)
+    )
 
 
 def is_singular(value: Any) -> bool:
