@@ -22,6 +22,8 @@ from geruntime.transfer.batch import to_device, to_host
 # These are imported when first asked for. The compiler alone would double the time of importing the package.
 _LATE = {
     "compare": "geruntime.analysis.compare",
+    "InferenceSession": "geruntime.frontends.inference_session",
+    "from_torch": "geruntime.frontends.pytorch",
     "Model": "geruntime.runtime.model",
     "compile": "geruntime.runtime.model",
     "jit": "geruntime.capture.jit",
@@ -40,6 +42,8 @@ _LATE = {
 if TYPE_CHECKING:
     from geruntime.analysis.compare import compare
     from geruntime.capture.jit import jit
+    from geruntime.frontends.inference_session import InferenceSession
+    from geruntime.frontends.pytorch import from_torch
     from geruntime.runtime.model import Model, compile, load_model
     from geruntime.runtime.plan import Plan
     from geruntime.runtime.session import Session, Variable
@@ -90,6 +94,7 @@ __all__ = [
     "GeError",
     "GeTensor",
     "Graph",
+    "InferenceSession",
     "MemBlock",
     "Model",
     "Plan",
@@ -106,6 +111,7 @@ __all__ = [
     "empty_cache",
     "from_onnx",
     "from_storage",
+    "from_torch",
     "jit",
     "load",
     "load_model",

@@ -50,7 +50,7 @@ def examples():
         "loop": LoopTime(graph.nodes[-1], 0.0, 0),
         "t": t, "r": t.to_rt(), "g": t.to_ge(), "copy_plan": ge.plan_copy(t, 1), "stream": ge.Stream(),
         "stats": ge.memory_stats(), "allocator": ge.Allocator(), "block": ge.MemBlock(t.address, 16, owner=t),
-        "error": ge.GeError(),
+        "error": ge.GeError(), "inference_session": object.__new__(ge.InferenceSession),
     }  # fmt: skip
 
 

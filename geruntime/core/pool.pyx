@@ -10,6 +10,7 @@ from geruntime.core.quotas import usable_cpus
 
 cdef extern from "thread_pool.h" nogil:
     enum: GE_MAX_THREADS
+    int ge_own_limit
     void ge_pool_init()
     void ge_parallel_for(int64_t chunks, int max_workers, ChunkBody body, void *context)
     void ge_parallel_for_or_idle(int64_t chunks, int max_workers, ChunkBody body, IdleBody idle, void *context)
@@ -43,6 +44,23 @@ def set_num_threads(n):
     if not 1 <= n <= GE_MAX_THREADS:
         raise GeValueError(f"the number of threads must be from 1 to {GE_MAX_THREADS}, not {n}")
     ge_set_thread_limit(n)
+
+
+cdef class own_thread_count:
+    """A context in which the work of this thread alone uses `n` threads. With 0 it follows `set_num_threads`."""
+
+    cdef int inside, outside
+
+    def __init__(self, n):
+        self.inside = min(n, GE_MAX_THREADS)
+
+    def __enter__(self):
+        global ge_own_limit
+        self.outside, ge_own_limit = ge_own_limit, self.inside
+
+    def __exit__(self, *error):
+        global ge_own_limit
+        ge_own_limit = self.outside
 
 
 ge_pool_init()

@@ -56,6 +56,11 @@ static struct {
     ge_worker workers[GE_MAX_THREADS];
 } ge_pool;
 
+/* Where it is not 0, it stands for the pool's limit in what this thread launches. */
+static _Thread_local int ge_own_limit;
+
+static inline int ge_thread_limit(void) { return ge_own_limit ? ge_own_limit : ge_pool.limit; }
+
 static inline int64_t ge_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -196,7 +201,7 @@ static void ge_launch(int chunks, int team, ge_idle_body idle) {
 
 static void ge_parallel_for_or_idle(int64_t chunks, int max_workers, ge_chunk_body body, ge_idle_body idle,
                                     void *context) {
-    int team = ge_pool.limit;
+    int team = ge_thread_limit();
     if (team > max_workers) team = max_workers;
     if (team > chunks) team = (int)chunks;
     if (chunks <= 1 || team <= 1 || atomic_exchange(&ge_pool.busy, true)) {
@@ -229,7 +234,6 @@ static void ge_pool_init(void) {
     pthread_atfork(NULL, NULL, ge_forget_workers);
 }
 
-static inline int ge_thread_limit(void) { return ge_pool.limit; }
 static inline void ge_set_thread_limit(int limit) { ge_pool.limit = limit; }
 
 #endif

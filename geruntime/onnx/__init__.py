@@ -24,7 +24,7 @@ def from_onnx(path_or_proto: str | PathLike[str] | bytes | BinaryIO | ModelProto
     Named dimensions stay symbolic. Where the values fed decide a shape, the result stands for one graph
     for each set of them, and `compile` takes it all the same.
     """
-    _require_onnx()
+    require_onnx()
     from geruntime.onnx.family import import_model
     from geruntime.onnx.files import read_model
     from geruntime.onnx.flat_model import FlatModel
@@ -34,7 +34,7 @@ def from_onnx(path_or_proto: str | PathLike[str] | bytes | BinaryIO | ModelProto
 
 def files_of(name: str) -> list[Path]:
     """Return the local files that hold the model with this path or address."""
-    _require_onnx()
+    require_onnx()
     from geruntime.onnx.files import model_files
 
     return model_files(name)
@@ -42,7 +42,7 @@ def files_of(name: str) -> list[Path]:
 
 def family_from(structure: bytes, weights: Mapping[str, Array]) -> ImportedFamily:
     """Return the family of a serialized model whose external data is `weights`."""
-    _require_onnx()
+    require_onnx()
     from geruntime.onnx.family import restore_family
 
     return restore_family(structure, weights)
@@ -57,6 +57,7 @@ def family_of(graph: Graph) -> ImportedFamily | None:
     return family_from(graph.onnx, Constants(graph))
 
 
-def _require_onnx() -> None:
+def require_onnx() -> None:
+    """Raise, and say how to install it, if the `onnx` package is missing."""
     if find_spec("onnx") is None:
         raise GeRuntimeError("reading ONNX models needs the onnx package: pip install 'geruntime[onnx]'")

@@ -20,7 +20,7 @@ from geruntime.core.tensor import Tensor
 from geruntime.graph.descriptions import DeclaredFamily, describe, input_types, output_types
 from geruntime.graph.feeds import as_array, coerce_feeds, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily
-from geruntime.onnx import family_of
+from geruntime.onnx import family_of, from_onnx
 from geruntime.runtime.binding import Inputs, Outputs, bound, written_inputs, written_slots
 from geruntime.runtime.compiled import Compiled
 from geruntime.runtime.definition import Definition, PythonFunction
@@ -245,7 +245,7 @@ def _exclusive(compiled: Compiled) -> AbstractContextManager[object]:
 
 
 def compile(
-    graph: Graph | GraphFamily,
+    graph: Graph | GraphFamily | str | os.PathLike[str],
     *,
     device: str | None = None,
     precision: Any = None,
@@ -255,7 +255,7 @@ def compile(
     streams: int | None = None,
     session: Session | None = None,
 ) -> Model:
-    """Compile a graph from `trace` or `from_onnx`.
+    """Compile a graph from `trace`, `from_onnx` or `from_torch`, or the ONNX file at a path.
 
     `device` is the session's if there is one, and else "cpu". `disable` names passes to leave out. `streams` forces
     independent branches onto that many streams. `tf32` lets a GPU multiply float32 matrices in TensorFloat-32.
@@ -264,9 +264,11 @@ def compile(
     "float8_e5m2" or "hifloat8", for the operands of matrix products and convolutions. Inputs and outputs keep their
     dtypes. `keep` exempts nodes, by their name or their value's, by op type, or by a glob over scopes.
     """
+    if isinstance(graph, str | os.PathLike):
+        graph = from_onnx(graph)
     if not isinstance(graph, Graph | GraphFamily):
         raise GeTypeError(
-            f"compile takes a graph from trace or from_onnx, not {type(graph).__name__}; jit takes a function"
+            f"compile takes a graph or an ONNX file's path, not {type(graph).__name__}; jit takes a function"
         )
     # Rebound, so that a graph which only this call holds dies before packing begins.
     if isinstance(graph, Graph):
