@@ -13,6 +13,8 @@ MAX_NODES = 1_000_000
 MAX_CALLS = 250_000
 # ONNX functions that call functions, and loops and branches within one another.
 MAX_NESTING = 64
+# Trips of an ONNX loop whose shapes change, each of which has nodes of its own, and tensors of a sequence taken apart.
+MAX_UNROLLED = 10_000
 # Axes of a value. Some of NumPy, which the reference engine runs on, stops here.
 MAX_RANK = 32
 # Elements of a value: far beyond any memory, and far enough below 2**63 that no byte offset wraps.

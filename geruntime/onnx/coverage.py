@@ -89,7 +89,7 @@ def _expanded(model: ModelProto, op_type: str) -> ModelProto | None:
 def _spell_out_defaults(model: ModelProto, op_types: set[str]) -> None:
     """Before onnx 1.24, the inliner ignores a schema's default attributes."""
     opset = standard_opset(model)
-    for node in model.graph.node:
+    for node in all_nodes(model.graph.node):
         if node.op_type in op_types and not node.domain:
             given = {entry.name for entry in node.attribute}
             node.attribute.extend(x for x in default_attributes(node.op_type, opset) if x.name not in given)

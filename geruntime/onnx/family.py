@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, shape_inference
 
-from geruntime.core.errors import GeError, GeValueError
+from geruntime.core.errors import GeError, UnsupportedError
 from geruntime.graph import dims
 from geruntime.graph.builder import Builder
 from geruntime.graph.descriptions import Types
@@ -23,6 +23,7 @@ from geruntime.onnx.flat_model import FlatModel, declared_type
 from geruntime.onnx.folding import UndecidedError
 from geruntime.onnx.imported import ImportedFamily
 from geruntime.onnx.importer import build_graph
+from geruntime.onnx.rules import ASSUMED
 
 # For how many kinds of feeds a family remembers the graph.
 MAX_MEMBERS = 64
@@ -68,19 +69,31 @@ def _member(
     symbolic: Callable[[_Request], Graph | None],
     request: _Request,
     shapes: tuple[tuple[int, ...], ...],
-) -> Graph:
+) -> Graph | UndecidedError:
     """Return the graph for inputs of `shapes`. Sizes stay symbolic where they can, so that one serves many."""
-    fixed = replace(request, shapes=tuple(zip(dict(request.shapes), shapes, strict=True)))
-    if (graph := symbolic(request)) is None:
-        return fixed.build(flat)
+    names = list(dict(request.shapes))
+    # Most of what a formula does not cover, and most branches on sizes, are about an axis of 0 or 1.
+    long_only = tuple(
+        (name, tuple(size if size < 2 else dim for dim, size in zip(declared, shape, strict=True)))
+        for (name, declared), shape in zip(request.shapes, shapes, strict=True)
+    )
+    complaint = None
+    for attempt in (request, replace(request, shapes=long_only)):
+        try:
+            if graph := symbolic(attempt):
+                bind_sizes(graph, shapes)
+                return graph
+        except GeError as error:
+            # A formula covers the usual case only: a size that comes out as -1 or 0 means more to Reshape.
+            complaint = complaint or error
     try:
-        bind_sizes(graph, shapes)
-    except GeValueError:
-        # A formula covers the usual case only: a size that comes out as -1 or 0 means more to Reshape.
-        with suppress(GeError):
-            return fixed.build(flat)
-        raise
-    return graph
+        return replace(request, shapes=tuple(zip(names, shapes, strict=True))).build(flat)
+    except UndecidedError as error:
+        return error.with_traceback(None)
+    except GeError:
+        if complaint is None or ASSUMED in str(complaint):
+            raise
+    raise complaint
 
 
 class OnnxFamily(ImportedFamily):
@@ -120,12 +133,15 @@ class OnnxFamily(ImportedFamily):
 
     def specialize(self, feeds: Mapping[str, Any]) -> Graph:
         shapes, arrays = self._checked(feeds)
-        deciding = {name: arrays.pop(name) for name in shapes if name in self._flat.deciding_inputs}
-        request = _Request(
-            tuple((name, shapes[name]) for name in arrays),
-            tuple((name, array.shape, array.tobytes()) for name, array in deciding.items()),
-        )
-        return self._member(request, tuple(array.shape for array in arrays.values()))
+        for wanted in (self._flat.deciding_inputs, self._flat.shaping_inputs):
+            request = _Request(
+                tuple((name, shape) for name, shape in shapes.items() if name not in wanted),
+                tuple((name, x.shape, x.tobytes()) for name, x in arrays.items() if name in wanted),
+            )
+            member = self._member(request, tuple(arrays[name].shape for name, _ in request.shapes))
+            if isinstance(member, Graph):
+                return member
+        raise UnsupportedError(f"{member}: its structure depends on values that only a run can tell")
 
     def _checked(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Shape], dict[str, Any]]:
         """Return each input's symbolic shape and its array, or raise as a single graph would."""

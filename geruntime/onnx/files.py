@@ -56,7 +56,8 @@ def _folders(path: Path) -> list[Path]:
 
 def _data_files(model: ModelProto) -> list[str]:
     nodes = all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
-    tensors = [*model.graph.initializer, *(entry.t for node in nodes for entry in node.attribute)]
+    inner = (x for node in nodes for entry in node.attribute for x in (entry.t, *entry.g.initializer))
+    tensors = [*model.graph.initializer, *inner]
     named = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
     return sorted(name for name in named if isinstance(name, str))
 

@@ -6,9 +6,8 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import onnx
 from onnx import (
@@ -23,21 +22,19 @@ from onnx import (
     numpy_helper,
 )
 
-from geruntime.core.dtypes import DType
 from geruntime.core.errors import GeValueError, UnsupportedError
 from geruntime.graph import dims
-from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Origin
 from geruntime.graph.reference_ops import Array
 from geruntime.onnx.contrib import check_contrib, is_contrib, rule_name
 from geruntime.onnx.coverage import default_attributes, node_name, standard_opset
+from geruntime.onnx.nodes import DeclaredType, FlatGraph, OnnxNode, find_deciding_inputs
 from geruntime.onnx.ops import RULES
 from geruntime.onnx.rules import Rule
 from geruntime.onnx.structure import SCOPES_KEY, optional_inputs, structure_of
 from geruntime.onnx.tensors import PACKED_TYPES, dtype_of, read_tensor
 
-# A dtype, and a shape unless even the rank is open.
-DeclaredType: TypeAlias = tuple[DType, Shape | None]
+NOT_A_TENSOR = "is not a tensor: sequences and optionals are supported only inside a graph"
 
 # ONNX Runtime had these ops before the opsets that brought them to ONNX, and exporters wrote them.
 _ADOPTED = {"LayerNormalization": 17, "ThresholdedRelu": 10}
@@ -55,20 +52,6 @@ _KINDS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class OnnxNode:
-    """One ONNX node. An empty name stands for an input or output that is left out."""
-
-    rule: Rule
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    # With the schema's defaults for those that the node leaves out.
-    attributes: Mapping[str, Any]
-    # The kinds of dtype that the op is defined for, as its first input.
-    kinds: frozenset[str]
-    origin: Origin
-
-
 class FlatModel:
     """A model's inputs, weights, nodes and outputs, apart from the protobuf that held them."""
 
@@ -82,11 +65,17 @@ class FlatModel:
         graph = model.graph
         self.opset = standard_opset(model)
         self.outputs = _outputs(graph)
+        for entry in graph.output:
+            if entry.type.WhichOneof("value") not in (None, "tensor_type"):
+                declared_type(entry, "output")
         stored = {tensor.name for tensor in graph.initializer}
         self.inputs = {entry.name: declared_type(entry) for entry in graph.input if entry.name not in stored}
         self.optional_inputs = {entry.name: declared_type(entry) for entry in optional_inputs(model)}
-        self.nodes = list(_nodes(model, self.opset, folders))
-        self.deciding_inputs = self._find_deciding_inputs()
+        self.nodes = list(_nodes(graph, self.opset, folders))
+        # The inputs for each value of which there is a graph, and those to add if that is not enough.
+        self.deciding_inputs, self.shaping_inputs = find_deciding_inputs(
+            self.nodes, self.inputs | self.optional_inputs
+        )
         self.large_names = list(apart)
         self.packed = {
             x.name: PACKED_TYPES[x.data_type] for x in graph.initializer if x.data_type in PACKED_TYPES
@@ -110,18 +99,6 @@ class FlatModel:
         """Return what an input is declared as, whether it is optional or not."""
         return self.inputs.get(name) or self.optional_inputs[name]
 
-    def _find_deciding_inputs(self) -> set[str]:
-        """Return the inputs whose values reach a shape or an axis."""
-        deciding: set[str] = set()
-        for node in reversed(self.nodes):
-            is_deciding = not deciding.isdisjoint(node.outputs)
-            for position, name in enumerate(node.inputs):
-                if name and (
-                    position in node.rule.static or (is_deciding and position not in node.rule.unread)
-                ):
-                    deciding.add(name)
-        return deciding & {*self.inputs, *self.optional_inputs}
-
 
 def _outputs(graph: GraphProto) -> dict[str, str]:
     """Return a name for each place among the outputs, with the value that it holds. A repeat of "y" is "y#2"."""
@@ -141,7 +118,7 @@ def declared_type(entry: onnx.ValueInfoProto, role: str = "input") -> DeclaredTy
     """Return the dtype and the shape that a model gives an input or an output."""
     owner = f"{role} {entry.name!r}"
     if not entry.type.HasField("tensor_type"):
-        raise UnsupportedError(f"{owner} is not a tensor: sequences, maps and optionals are not supported")
+        raise UnsupportedError(f"{owner} {NOT_A_TENSOR}")
     declared = entry.type.tensor_type
     # Some exporters write -1 or "?" for a size that they know nothing about.
     shape = tuple(
@@ -162,12 +139,12 @@ def _scope(node: NodeProto) -> str:
     return ".".join(filter(None, node.name.split("/")[:-1]))
 
 
-def _nodes(model: ModelProto, opset: int, folders: Sequence[Path]) -> Iterator[OnnxNode]:
-    for node in model.graph.node:
+def _nodes(graph: GraphProto, opset: int, folders: Sequence[Path]) -> Iterator[OnnxNode]:
+    for node in graph.node:
         origin, rule = Origin(node.op_type, node_name(node), _scope(node)), RULES[rule_name(node)]
         defaults, kinds = _checked(node, rule, opset, origin)
         attributes = {
-            entry.name: _attribute(entry, origin, folders) for entry in (*defaults, *node.attribute)
+            entry.name: _attribute(entry, origin, opset, folders) for entry in (*defaults, *node.attribute)
         }
         if unknown := attributes.keys() - rule.parameters:
             raise UnsupportedError(f"{origin}: the attribute {min(unknown)!r} is not supported")
@@ -215,20 +192,26 @@ def _first_input_types(schema: defs.OpSchema) -> list[str]:
 
 
 def _without_tensors(node: NodeProto) -> NodeProto:
-    """Return a node for the checker, which would look for external data elsewhere. Reading a tensor checks it."""
-    if all(entry.type != AttributeProto.TENSOR for entry in node.attribute):
+    """Return a node for the checker, which would look for external data elsewhere, and for the scope of a graph.
+
+    Reading a tensor or a graph checks it.
+    """
+    empty: dict[int, dict[str, Any]] = {
+        AttributeProto.TENSOR: {"t": TensorProto(data_type=TensorProto.FLOAT, dims=[0])},
+        AttributeProto.GRAPH: {"g": GraphProto(name="body")},
+    }
+    if all(entry.type not in empty for entry in node.attribute):
         return node
     bare = NodeProto(op_type=node.op_type, name=node.name, input=node.input, output=node.output)
-    empty = TensorProto(data_type=TensorProto.FLOAT, dims=[0])
     for entry in node.attribute:
-        is_tensor = entry.type == AttributeProto.TENSOR
+        is_kept = entry.type not in empty
         bare.attribute.append(
-            AttributeProto(name=entry.name, type=entry.type, t=empty) if is_tensor else entry
+            entry if is_kept else AttributeProto(name=entry.name, type=entry.type, **empty[entry.type])
         )
     return bare
 
 
-def _attribute(entry: AttributeProto, origin: Origin, folders: Sequence[Path]) -> Any:
+def _attribute(entry: AttributeProto, origin: Origin, opset: int, folders: Sequence[Path]) -> Any:
     if entry.ref_attr_name or entry.type == AttributeProto.UNDEFINED:
         raise GeValueError(f"{origin}: the attribute {entry.name!r} has no value")
     if entry.name in _FLAGS and entry.i not in (0, 1):
@@ -240,6 +223,9 @@ def _attribute(entry: AttributeProto, origin: Origin, folders: Sequence[Path]) -
         value = read_tensor(entry.t, folders)
         entry.t.CopyFrom(numpy_helper.from_array(value))  # The structure must not depend on a file.
         return value
+    if entry.type == AttributeProto.GRAPH:
+        inputs, outputs = (tuple(x.name for x in ends) for ends in (entry.g.input, entry.g.output))
+        return FlatGraph(inputs, list(_nodes(entry.g, opset, folders)), outputs)
     if entry.type == AttributeProto.STRING:
         return entry.s.decode(errors="replace")
     return helper.get_attribute_value(entry)

@@ -7,8 +7,9 @@ from collections.abc import Collection
 
 from geruntime.core.dtypes import FLOAT16, FLOAT32
 from geruntime.graph import table
+from geruntime.graph.bodies import body_graph
 from geruntime.graph.builder import Builder
-from geruntime.graph.ir import Node
+from geruntime.graph.ir import Graph, Holder, Node
 from geruntime.graph.op import Kind
 
 _EXPLICIT_CASTS = ("Cast", "CastLike")
@@ -28,10 +29,24 @@ def widen_float16(b: Builder, outputs: Collection[Node]) -> dict[Node, Node]:
     return unrounded | rounded
 
 
+def _widened_body(body: Graph) -> Graph:
+    b = Builder()
+    b.nodes = list(body.nodes)
+    new = widen_float16(b, body.results)
+    return body_graph(b.nodes, body.inputs.values(), map(new.__getitem__, body.results))
+
+
 def _widened(b: Builder, node: Node, inputs: list[Node]) -> Node:
     if not inputs:
         b.nodes.append(node)
         return node
+    if node.has_results:  # What crosses into a body or a library is rounded, as in ONNX Runtime.
+        op = (
+            node.op.with_bodies([*map(_widened_body, node.bodies)])
+            if isinstance(node.op, Holder)
+            else node.op
+        )
+        return b.add(op, *(b.cast(x, own.dtype) for x, own in zip(inputs, node.inputs, strict=True)))
     if isinstance(node.op, table.Cast):
         is_implied = node.dtype is FLOAT16 and node.origin.op_type not in _EXPLICIT_CASTS
         return b.cast(inputs[0], FLOAT32 if is_implied else node.dtype)

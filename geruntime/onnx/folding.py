@@ -1,8 +1,10 @@
 """Evaluates shape arithmetic while a model is imported, on arrays whose elements may be symbolic sizes."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,11 @@ from geruntime.graph.reference_ops import Array
 
 # Symbolic elements take microseconds each. Beyond this many, a graph for each shape is quicker to build.
 _MOST_SYMBOLIC_ELEMENTS = 4096
+# How far back `formulas` follows arithmetic on values that only a run can tell.
+_MOST_UNKNOWN_STEPS = 32
+_UNKNOWN = "unknown#"
+# What is as true of such a value, which may be negative, as of a size.
+_SIGNLESS = ("add", "subtract", "multiply", "negative", "cast", "concat")
 
 
 class UndecidedError(Exception):
@@ -79,6 +86,8 @@ class Folder:
     def __init__(self) -> None:
         self.known: dict[Node, Array] = {}
         self._elements = 0
+        self._formulas: dict[Node, Array] = {}
+        self._unknowns = itertools.count()
 
     def value(self, node: Node) -> Array:
         """Return the value of `node`, or raise UndecidedError."""
@@ -86,7 +95,7 @@ class Folder:
         while pending:
             top = pending[-1]
             unknown = [source for source in top.inputs if source not in self.known]
-            if isinstance(top.op, table.Input) or _is_symbolic(top.shape):
+            if _is_opaque(top) or _is_symbolic(top.shape):
                 raise UndecidedError
             if unknown:
                 pending += unknown
@@ -95,6 +104,34 @@ class Folder:
                 self.known[top] = _fold(top, [self.known[source] for source in top.inputs])
         return self.known[node]
 
+    def depends_on_values(self, node: Node, is_bound: Callable[[Dim], bool]) -> bool:
+        """Tell whether the inputs' shapes are not enough to give the value of `node`."""
+        seen, pending = {node}, [node]
+        while pending:
+            top = pending.pop()
+            if _is_opaque(top) or any(map(is_bound, (*top.shape, *top.op.symbolic_dims))):
+                return True
+            pending += (source for source in top.inputs if source not in seen)
+            seen.update(top.inputs)
+        return False
+
+    def formulas(self, node: Node, steps: int = _MOST_UNKNOWN_STEPS) -> Array:
+        """Return the elements of a few integers, with a symbol for each value that only a run can tell."""
+        if not _is_few_integers(node):
+            raise UndecidedError
+        with suppress(UndecidedError):
+            return self.value(node)
+        if node not in self._formulas:
+            is_move = node.op.kind is Kind.VIEW or isinstance(node.op, table.Gather)
+            is_plain = (is_move or node.op.name in _SIGNLESS) and not node.op.symbolic_dims
+            with suppress(UndecidedError):
+                if steps and is_plain and node.dtype is not BOOL:
+                    self._formulas[node] = _fold(node, [self.formulas(x, steps - 1) for x in node.inputs])
+        if node not in self._formulas:
+            unknowns = [dims.symbol(f"{_UNKNOWN}{next(self._unknowns)}") for _ in range(_size(node))]
+            self._formulas[node] = np.array(unknowns, object).reshape(NO_SIZES.shape(node.shape))
+        return self._formulas[node]
+
     def _count(self, node: Node) -> None:
         elements = self._elements + (0 if isinstance(node.op, table.Constant) else _size(node))
         if elements > MAX_FOLDED_ELEMENTS:
@@ -102,6 +139,20 @@ class Folder:
                 f"{node.origin}: working out the model's shapes takes over {MAX_FOLDED_ELEMENTS:,} elements"
             )
         self._elements = elements
+
+
+def is_unknown(formula: Dim) -> bool:
+    """Tell whether an element that `formulas` gave needs a run."""
+    return any(label.startswith(_UNKNOWN) for label in dims.symbols_in(formula))
+
+
+def _is_opaque(node: Node) -> bool:
+    return isinstance(node.op, table.Input) or node.op.kind is Kind.CONTROL or node.op.has_effect
+
+
+def _is_few_integers(node: Node) -> bool:
+    is_fixed = not _is_symbolic(node.shape)
+    return is_fixed and node.dtype.kind in "biu" and _size(node) <= _MOST_SYMBOLIC_ELEMENTS
 
 
 def _size(node: Node) -> int:

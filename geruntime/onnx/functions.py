@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from onnx import (
     FunctionProto,
+    GraphProto,
     ModelProto,
     NodeProto,
     checker,
@@ -38,6 +39,21 @@ def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
         yield node
         for entry in node.attribute:
             pending += [inner for graph in (entry.g, *entry.graphs) for inner in graph.node]
+
+
+def graphs_in(node: NodeProto) -> list[GraphProto]:
+    """Return the graphs among a node's attributes."""
+    return [entry.g for entry in node.attribute if entry.HasField("g")]
+
+
+def reads_of(node: NodeProto) -> list[str]:
+    """Return a node's inputs, and the values around it that its graphs use."""
+    reads = list(node.input)
+    for graph in graphs_in(node):
+        own = {x.name for x in (*graph.input, *graph.initializer)}.union(*(x.output for x in graph.node))
+        used = [*(name for inner in graph.node for name in reads_of(inner)), *(x.name for x in graph.output)]
+        reads += dict.fromkeys(name for name in used if name not in own)
+    return reads
 
 
 def standard_versions(owner: ModelProto | FunctionProto) -> list[int]:

@@ -1,17 +1,25 @@
 """Brings a model into one plain form: its large weights apart, no functions, and only the nodes needed, in order."""
 
 import heapq
+import itertools
 import math
-from collections.abc import Iterable, MutableSequence
+from collections.abc import Iterable, MutableSequence, Set
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from geruntime.core.errors import GeValueError, UnsupportedError
 from geruntime.graph.ir import Origin
 from geruntime.onnx.coverage import in_supported_ops, node_name
-from geruntime.onnx.functions import STANDARD_DOMAINS, all_nodes, check_node_count, inlined
+from geruntime.onnx.functions import (
+    STANDARD_DOMAINS,
+    all_nodes,
+    check_node_count,
+    graphs_in,
+    inlined,
+    reads_of,
+)
 from geruntime.onnx.tensors import PACKED_TYPES, has_dtype
 
 SCOPES_KEY = "pkg.torch.onnx.name_scopes"
@@ -45,7 +53,8 @@ def structure_of(model: ModelProto) -> tuple[ModelProto, dict[str, TensorProto]]
     sparse = [tensor.values.name for tensor in given.sparse_initializer]
     _keep_needed(structure.graph, sparse, optional={entry.name for entry in optional_inputs(structure)})
     _lift_constants(structure.graph, apart)
-    for node in structure.graph.node:
+    _lift_inner_weights(structure.graph, apart)
+    for node in all_nodes(structure.graph.node):
         _strip(node)
     structure = in_supported_ops(structure)
     structure.graph.ClearField("value_info")
@@ -71,6 +80,9 @@ def _check_text(model: ModelProto) -> None:
     for node in all_nodes(nodes):
         names += [node.name, node.op_type, node.domain, *node.input, *node.output]
         names += [entry.name for entry in node.attribute]
+        names += [
+            x.name for inner in graphs_in(node) for x in (*inner.input, *inner.output, *inner.initializer)
+        ]
     for name in names:
         if not isinstance(name, str):
             raise GeValueError(f"the ONNX model is damaged: the name {name!r} is not text")
@@ -104,6 +116,35 @@ def _lift_constants(graph: GraphProto, apart: dict[str, TensorProto]) -> None:
     _refill(graph.node, rest)
 
 
+def _lift_inner_weights(graph: GraphProto, apart: dict[str, TensorProto]) -> None:
+    """Leave no initializer in a subgraph: a small one becomes a Constant, and a large one the model's own."""
+    taken = {x.name for x in (*graph.input, *graph.initializer)}
+    taken.update(name for node in all_nodes(graph.node) for name in node.output)
+    names = (name for number in itertools.count() if (name := f"weight#{number}") not in taken)
+
+    def lift(inner: GraphProto) -> None:
+        large: dict[str, TensorProto] = {}
+        _lift_constants(inner, large)
+        sources = []
+        for tensor in inner.initializer:
+            if _is_large(tensor):
+                graph.initializer.append(
+                    _declared(name := next(names), large.get(tensor.name, tensor), apart)
+                )
+                sources.append(helper.make_node("Identity", [name], [tensor.name]))
+            else:
+                sources.append(helper.make_node("Constant", [], [tensor.name], value=tensor))
+        stored = {tensor.name for tensor in inner.initializer}
+        _refill(inner.input, [entry for entry in inner.input if entry.name not in stored])
+        for nested in (nested for node in inner.node for nested in graphs_in(node)):
+            lift(nested)
+        _refill(inner.node, [*sources, *inner.node])
+        inner.ClearField("initializer")
+
+    for inner in (inner for node in graph.node for inner in graphs_in(node)):
+        lift(inner)
+
+
 def _strip(node: NodeProto) -> None:
     """Drop what is not read, such as stack traces, and spell the standard domain as ONNX's tools expect it."""
     node.ClearField("doc_string")
@@ -117,11 +158,14 @@ def _refill(field: MutableSequence[Item], items: list[Item]) -> None:
     field.extend(items)
 
 
-def _keep_needed(graph: GraphProto, sparse: Iterable[str], optional: set[str]) -> None:
+def _keep_needed(
+    graph: GraphProto, sparse: Iterable[str], optional: Set[str], outer: Set[str] = frozenset()
+) -> None:
     """Leave only the nodes and the initializers that an output needs, each node after those that it reads."""
     nodes, stored = list(graph.node), {tensor.name for tensor in graph.initializer}
     sources = {"", *stored, *sparse, *(entry.name for entry in graph.input)}
     givers = _givers(nodes, sources)
+    sources |= outer
     needed = [entry.name for entry in graph.output]
     for name in needed:
         if not name or (name not in givers and name not in sources):
@@ -131,12 +175,16 @@ def _keep_needed(graph: GraphProto, sparse: Iterable[str], optional: set[str]) -
     for name in needed:
         if name in givers and givers[name] not in waits:
             node = nodes[givers[name]]
-            if unknown := [x for x in node.input if x not in givers and x not in sources]:
+            for inner in graphs_in(node):
+                # Whatever it does not give itself is taken to be around it, and is looked for just below.
+                inner_sparse = [tensor.values.name for tensor in inner.sparse_initializer]
+                _keep_needed(inner, inner_sparse, frozenset(), set(reads_of(node)))
+            reads = reads_of(node)
+            if unknown := [x for x in reads if x not in givers and x not in sources]:
                 raise GeValueError(f"{_origin(node)} reads {unknown[0]!r}, which no node gives")
-            reads = [x for inner in all_nodes([node]) for x in inner.input]
             waits[givers[name]] = {givers[x] for x in reads if x in givers}
             needed += reads
-    used = optional.union(needed)
+    used = {*optional, *needed}
     if used.intersection(sparse):
         raise UnsupportedError("sparse initializers are not supported")
     _refill(graph.node, _in_order(nodes, waits))

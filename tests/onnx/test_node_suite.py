@@ -123,5 +123,5 @@ def test_the_rest_of_the_backend_interface():
     negate = parse("(float[1, n] x) => (y) { y = Neg(x) }")
     np.testing.assert_array_equal(GeBackend.run_model(negate, x, disable="fusion")[0], -x)
     assert GeBackend.is_compatible(negate)
-    assert not GeBackend.is_compatible(parse("(float[n] x) => (y) { y = NonZero(x) }"))
+    assert not GeBackend.is_compatible(parse("(float[n] x) => (y) { y = ImageDecoder(x) }"))
     assert not GeBackend.supports_device("TPU")

@@ -34,17 +34,14 @@ def result(model, x):
 def test_each_rule_takes_its_schemas_attributes_and_keeps_their_defaults():
     refused = set()
     for op, rule in RULES.items():
-        parameters = inspect.signature(rule.lower).parameters
+        defaults = {name: x.default for name, x in inspect.signature(rule.lower).parameters.items()}
         opsets = [opset for opset in range(OLDEST_OPSET, NEWEST_OPSET + 1) if defs.has(op, opset)]
         for name, declared in (x for opset in opsets for x in defs.get_schema(op, opset).attributes.items()):
-            if name not in parameters:
+            if name not in rule.parameters:
                 refused.add(name)
-            elif declared.default_value.type and parameters[name].default not in (
-                inspect.Parameter.empty,
-                None,
-            ):
+            elif declared.default_value.type and defaults.get(name) not in (inspect.Parameter.empty, None):
                 # Ours stands in at the opsets that lack the attribute.
-                assert helper.make_attribute(name, parameters[name].default) == declared.default_value, op
+                assert helper.make_attribute(name, defaults[name]) == declared.default_value, op
     assert refused == {"sparse_value", "value_string", "value_strings"}
 
 

@@ -274,13 +274,16 @@ def test_weights_that_are_also_listed_as_inputs_are_weights():
 
 def test_one_error_lists_every_missing_op():
     model = parse(
-        "(float[n] x) => (a, y) { a = NonZero(x)  b = Mish(x)  c = my.Op(b)  d = NonZero(c)  y = Bernoulli(d) }"
+        """(float[n] x, bool p) => (a, y) {
+            a = ImageDecoder(x)  b = Mish(x)  c = my.Op(b)  d = ImageDecoder(c)
+            y = If(p) <then_branch = t () => (u) { u = StringConcat(d, d) }, else_branch = e () => (v) { v = Neg(x) }>
+        }"""
     )
     model.graph.node[0].name = "first"
     with pytest.raises(UnsupportedError) as caught:
         ge.from_onnx(model)
     assert str(caught.value).endswith(
-        "Bernoulli (node 'y'), NonZero (node 'first' and 1 more), my.Op (node 'c')"
+        "ImageDecoder (node 'first' and 1 more), StringConcat (node 'u'), my.Op (node 'c')"
     )
 
 

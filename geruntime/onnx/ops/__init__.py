@@ -1,18 +1,26 @@
 """The rule for each ONNX op. Importing a module here adds its rows to the table."""
 
-from geruntime.onnx.ops import (
+from geruntime.graph import onnx_routines  # noqa: F401  # which the rules call by name
+from geruntime.onnx.ops import (  # noqa: F401
+    control,
     convolutions,
     elementwise,
     indexing,
     layers,
+    linear_algebra,
     pools,
+    random,
+    recurrent,
     reductions,
     resize,
+    sampling,
+    scatters,
+    selections,
+    sequences,
     shapes,
+    signals,
     windows,
 )
 from geruntime.onnx.rules import RULES
 
-__all__ = [
-    "RULES", "convolutions", "elementwise", "indexing", "layers", "pools", "reductions", "resize", "shapes", "windows"
-]  # fmt: skip
+__all__ = ["RULES"]

@@ -10,6 +10,7 @@ from geruntime.graph import composites
 from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import cast, largest_finite
 from geruntime.graph.table import Constant, function
+from geruntime.onnx.containers import Value
 from geruntime.onnx.rules import OnnxBuilder, Static, lowers
 from geruntime.onnx.tensors import dtype_of
 
@@ -115,8 +116,8 @@ def _clip(b: OnnxBuilder, x: Node, min: Node | float | None = None, max: Node | 
     return x
 
 
-@lowers("Identity")
-def _identity(b: OnnxBuilder, x: Node) -> Node:
+@lowers("Identity", containers=True, reads_packed=True)
+def _identity(b: OnnxBuilder, x: Value) -> Value:
     return x
 
 

@@ -1,10 +1,14 @@
-"""Ops that pick elements."""
+"""Ops that pick elements, or take their bits as they are."""
 
 from geruntime.core.dtypes import INT64
+from geruntime.core.errors import GeTypeError
 from geruntime.graph import composites, dims
+from geruntime.graph.dims import Dim
+from geruntime.graph.host import call_host
 from geruntime.graph.ir import Node
 from geruntime.graph.table import Constant
 from geruntime.onnx.rules import OnnxBuilder, Static, lowers
+from geruntime.onnx.tensors import dtype_of
 
 
 @lowers("Slice", static="starts ends axes steps")
@@ -16,16 +20,48 @@ def _slice(
     axes: Static | None = None,
     steps: Static | None = None,
 ) -> Node:
-    firsts = b.dims(starts)
+    firsts, lasts = b.entries(starts), b.entries(ends)
     chosen = b.axes(range(len(firsts)) if axes is None else b.ints(axes), x.rank)
     strides = [1] * len(firsts) if steps is None else b.ints(steps)
+    spans = [last - first for first, last in zip(b.formulas(starts), b.formulas(ends), strict=True)]
     parts = {}
-    for axis, start, stop, step in zip(chosen, firsts, b.dims(ends), strides, strict=True):
-        if step < 0 and not dims.is_nonnegative(start) and start != -1:
-            # Going backwards from before the first element takes that element, where Python takes none.
-            start = dims.maximum(start, -x.shape[axis])
-        parts[axis] = slice(start, stop, step)
+    for axis, start, stop, step, span in zip(chosen, firsts, lasts, strides, spans, strict=True):
+        if isinstance(start, Node) and b.trips and span == 1 and step > 0:
+            x = _trips_element(b, x, axis, start)
+        elif isinstance(start, Node) or isinstance(stop, Node):
+            x = _computed_slice(b, x, axis, b.as_node(start), b.as_node(stop), step)
+        else:
+            if step < 0 and not dims.is_nonnegative(start) and start != -1:
+                # Going backwards from before the first element takes that element, where Python takes none.
+                start = dims.maximum(start, -x.shape[axis])
+            parts[axis] = slice(start, stop, step)
     return composites.slice_axes(b, x, parts)
+
+
+def _moved_slice(b: OnnxBuilder, x: Node, axis: int, start: Node, length: Dim) -> Node:
+    starts: list[Dim | Node] = [start if own == axis else 0 for own in range(x.rank)]
+    return b.dynamic_slice(x, starts, (1,) * x.rank, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
+
+
+def _trips_element(b: OnnxBuilder, x: Node, axis: int, start: Node) -> Node:
+    """Return x[i : i + 1] in a loop, which keeps its shapes only if that is never empty."""
+    return _moved_slice(b, x, axis, b.where(b.apply("equal", start, -1), b.as_node(x.shape[axis]), start), 1)
+
+
+def _computed_slice(b: OnnxBuilder, x: Node, axis: int, start: Node, stop: Node, step: int) -> Node:
+    """Slice between ends that need a run."""
+    if step == 0:
+        b.fail("a slice's step cannot be zero")
+    size, is_backward = x.shape[axis], int(step < 0)
+
+    def clamped(index: Node, lowest: int) -> Node:
+        index = b.where(b.apply("less", index, 0), b.apply("add", index, size), index)
+        return b.apply("minimum", b.apply("maximum", index, lowest), size - is_backward)
+
+    start, stop = clamped(start, 0), clamped(stop, -is_backward)
+    low, high = (b.apply("add", stop, 1), b.apply("add", start, 1)) if is_backward else (start, stop)
+    length = dims.minimum(b.bind_size(b.apply("maximum", b.apply("subtract", high, low), 0), size), size)
+    return composites.slice_axes(b, _moved_slice(b, x, axis, low, length), {axis: slice(None, None, step)})
 
 
 @lowers("Gather")
@@ -70,3 +106,13 @@ def _trilu(b: OnnxBuilder, x: Node, k: Node | None = None, *, upper: int) -> Nod
     edge = b.scalar(0, INT64) if k is None else b.reshape(k, ())
     is_kept = b.apply("less_equal", *((edge, diagonal) if upper else (diagonal, edge)))
     return b.where(is_kept, x, b.scalar(0, x.dtype))
+
+
+@lowers("BitCast")
+def _bit_cast(b: OnnxBuilder, x: Node, *, to: int) -> Node:
+    dtype = dtype_of(to, b.origin)
+    if dtype.itemsize != x.dtype.itemsize:
+        b.fail(f"{x.dtype} and {dtype} differ in width", GeTypeError)
+    if {x.dtype.kind, dtype.kind} <= {"i", "u"}:
+        return b.cast(x, dtype)
+    return call_host(b, "onnx.bit_cast", [(dtype, x.shape)], x, dtype)[0]

@@ -1,10 +1,11 @@
-"""Reductions, and the softmaxes."""
+"""Reductions, scans, and the softmaxes."""
 
 import functools
 from collections.abc import Callable, Sequence
 
 from geruntime.core.dtypes import FLOAT64, INT64
 from geruntime.graph import composites, dims, windows
+from geruntime.graph.host import call_host
 from geruntime.graph.ir import Node
 from geruntime.graph.table import Cast, Max, Min, Prod, Reduce, Sum
 from geruntime.onnx.ops.elementwise import divide
@@ -101,15 +102,31 @@ lowers("ArgMax")(functools.partial(_arg_extreme, Max))
 lowers("ArgMin")(functools.partial(_arg_extreme, Min))
 
 
-@lowers("CumSum", static="axis")
-def _cumulative_sum(b: OnnxBuilder, x: Node, axis: Node, *, exclusive: int, reverse: int) -> Node:
+def _running(b: OnnxBuilder, x: Node, ufunc: str, axis: int) -> Node:
+    """Return a scan that NumPy computes."""
+    return call_host(b, f"numpy.{ufunc}.accumulate", [(x.dtype, x.shape)], x, axis=axis, dtype=x.dtype)[0]
+
+
+def _cumulative(ufunc: str, b: OnnxBuilder, x: Node, axis: Node, *, exclusive: int, reverse: int) -> Node:
     (along,) = b.axes(b.ints(axis), x.rank)
     order = {along: slice(None, None, -1 if reverse else 1)}
     x = composites.slice_axes(b, x, order)
     if exclusive:
-        shifted = windows.pad(b, x, [(int(own == along), 0) for own in range(x.rank)])
+        identity = b.scalar(int(ufunc == "multiply"), x.dtype)
+        shifted = windows.pad(b, x, [(int(own == along), 0) for own in range(x.rank)], value=identity)
         x = b.assume_shape(shifted, x.shape)
-    return composites.slice_axes(b, b.cumsum(x, along), order)
+    return composites.slice_axes(
+        b, b.cumsum(x, along) if ufunc == "add" else _running(b, x, ufunc, along), order
+    )
+
+
+lowers("CumSum", static="axis")(functools.partial(_cumulative, "add"))
+lowers("CumProd", static="axis", widens=True)(functools.partial(_cumulative, "multiply"))
+
+
+@lowers("LogCumSumExp", widens=True)
+def _log_cumulative_sum_exp(b: OnnxBuilder, x: Node, *, axis: int) -> Node:
+    return _running(b, b.cast(x, FLOAT64), "logaddexp", b.axis(axis, x.rank))
 
 
 @lowers("GlobalAveragePool")
@@ -129,6 +146,14 @@ def _softmax_axes(b: OnnxBuilder, x: Node, axis: int) -> Sequence[int]:
 @lowers("Softmax")
 def _softmax(b: OnnxBuilder, x: Node, *, axis: int) -> Node:
     return composites.softmax(b, x, _softmax_axes(b, x, axis))
+
+
+@lowers("Hardmax")
+def _hardmax(b: OnnxBuilder, x: Node, *, axis: int) -> Node:
+    axis = b.axis(axis, x.rank)
+    rows = x if b.opset >= 13 else b.reshape(x, (*x.shape[:axis], dims.product(x.shape[axis:])))
+    first = _arg_extreme(Max, b, rows, axis=axis, keepdims=1)
+    return b.reshape(b.cast(b.apply("equal", composites.positions(b, rows, axis), first), x.dtype), x.shape)
 
 
 @lowers("LogSoftmax", widens=True)

@@ -34,11 +34,14 @@ def _scaled(b: OnnxBuilder, size: Dim, scale: float) -> _Stretch:
         numerator, denominator = scale.as_integer_ratio()
         return _Stretch(size, size * numerator // denominator, scale)
     # In float32, as the scale is: 10 * 0.7 is 7.
+    if b.is_bound(size):
+        (new,) = b.sizes(b.cast(b.apply("multiply", b.scalar(size, FLOAT32), scale), INT64))
+        return _Stretch(size, new, scale)
     return _Stretch(size, int(np.float32(b.fixed(size)) * np.float32(scale)), scale)
 
 
 def _stretches(b: OnnxBuilder, old: list[Dim], scales: Static, sizes: Static, policy: str) -> list[_Stretch]:
-    factors, new = b.floats(scales), b.dims(sizes)
+    factors, new = b.floats(scales), b.sizes(sizes)
     if bool(factors) == bool(new):
         b.fail("exactly one of scales and sizes must be given")
     if factors:
@@ -104,18 +107,20 @@ def _nearest(b: OnnxBuilder, x: Node, axis: int, places: Node, mode: str) -> Nod
     return composites.take(b, x, b.cast(_clamped(b, rounded, x.shape[axis]), INT64), axis)
 
 
-def _weights(b: OnnxBuilder, distance: Node, mode: str, a: float) -> Node:
+def kernel_weights(b: OnnxBuilder, distance: Node, mode: str, a: float) -> Node:
     """Return the tent function, or Keys's cubic with the coefficient `a`."""
     if mode == "linear":
         return b.apply("maximum", b.apply("subtract", 1, distance), 0)
 
     def polynomial(*coefficients: float) -> Node:
-        value = b.scalar(0, FLOAT64)
+        value = b.scalar(0, distance.dtype)
         for coefficient in coefficients:
             value = b.apply("add", b.apply("multiply", value, distance), coefficient)
         return value
 
-    far = b.where(b.apply("less", distance, 2), polynomial(a, -5 * a, 8 * a, -4 * a), b.scalar(0, FLOAT64))
+    far = b.where(
+        b.apply("less", distance, 2), polynomial(a, -5 * a, 8 * a, -4 * a), b.scalar(0, distance.dtype)
+    )
     return b.where(b.apply("less_equal", distance, 1), polynomial(a + 2, -a - 3, 0, 1), far)
 
 
@@ -128,7 +133,7 @@ def _interpolated(
     taps = b.apply("add", b.apply("floor", places), offsets)
     inside = _clamped(b, taps, x.shape[axis])
     distance = b.apply("multiply", b.apply("absolute", b.apply("subtract", taps, places)), shrink)
-    weights = _weights(b, distance, mode, a)
+    weights = kernel_weights(b, distance, mode, a)
     if exclude_outside:
         weights = b.where(b.apply("equal", taps, inside), weights, b.scalar(0, FLOAT64))
     weights = b.cast(b.apply("divide", weights, b.reduce(Sum, weights, [1])), x.dtype)

@@ -1,17 +1,22 @@
 """Ops that read, make or change shapes."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from geruntime.core.dtypes import FLOAT32, INT64
+from geruntime.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from geruntime.core.integers import ceil_div
 from geruntime.graph import composites, dims
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
+from geruntime.graph.limits import MAX_ELEMENTS
 from geruntime.graph.reference_ops import Array
+from geruntime.graph.table import Cast
+from geruntime.onnx.folding import UndecidedError, is_unknown
 from geruntime.onnx.rules import OnnxBuilder, Static, lowers
 
 
@@ -34,22 +39,55 @@ def _constant(
 @lowers("ConstantOfShape", static="shape")
 def _constant_of_shape(b: OnnxBuilder, shape: Node, *, value: Array | None = None) -> Node:
     fill = np.zeros((), np.float32) if value is None else value.reshape(())
-    return b.broadcast_to(b.constant(fill), b.dims(shape))
+    return b.broadcast_to(b.constant(fill), b.sizes(shape))
 
 
-@lowers("Range", static="start limit delta", widens=True)
+@lowers("Range", varying="start limit delta", widens=True)
 def _range(b: OnnxBuilder, start: Node, limit: Node, delta: Node, *, stash_type: int = 1) -> Node:
-    length: Dim
+    start, limit, delta = (b.reshape(x, ()) for x in (start, limit, delta))
+    try:
+        length = dims.maximum(_known_length(b, start, limit, delta), 0)
+    except UndecidedError:
+        length = b.bind_size(_computed_length(b, start, limit, delta), MAX_ELEMENTS)
+    return b.apply("add", b.apply("multiply", b.cast(b.iota(length), start.dtype), delta), start)
+
+
+def _known_length(b: OnnxBuilder, start: Node, limit: Node, delta: Node) -> Dim:
     if b.floats(delta) == [0] if start.dtype.kind == "f" else b.ints(delta) == [0]:
         b.fail("delta cannot be zero")
     if start.dtype.kind == "f":
-        (first,), (last,), (step,) = map(b.floats, (start, limit, delta))
-        length = math.ceil((last - first) / step)
-    else:
-        (low,), (high,), (stride,) = b.dims(start), b.dims(limit), b.ints(delta)
-        length = ceil_div(high - low if stride > 0 else low - high, abs(stride))
-    counts = b.cast(b.iota(dims.maximum(length, 0)), start.dtype)
-    return b.apply("add", b.apply("multiply", counts, b.reshape(delta, ())), b.reshape(start, ()))
+        with suppress(UndecidedError):
+            (first,), (last,), (step,) = map(b.floats, (start, limit, delta))
+            return math.ceil((last - first) / step)
+        # Exporters write torch.arange(n, dtype=float) with n cast from a size.
+        start, limit, delta = (_whole(b, x) for x in (start, limit, delta))
+    (low,), (high,), (stride,) = b.formulas(start), b.formulas(limit), b.ints(delta)
+    if is_unknown(high - low):  # Between position and position + n there are n, wherever that is.
+        raise UndecidedError
+    return ceil_div(high - low if stride > 0 else low - high, abs(stride))
+
+
+def _whole(b: OnnxBuilder, x: Node) -> Node:
+    """Return the integer that a float was cast from, or that it is."""
+    if isinstance(x.op, Cast) and x.inputs[0] in b.folder.known and x.inputs[0].dtype.kind == "i":
+        return x.inputs[0]
+    (value,) = b.floats(x)
+    if not value.is_integer():
+        raise UndecidedError
+    return b.scalar(int(value), INT64)
+
+
+def _computed_length(b: OnnxBuilder, start: Node, limit: Node, delta: Node) -> Node:
+    """Return the length as a value. Where delta is 0, or the length no number, it is -1, which no size can be."""
+    is_float = start.dtype.kind == "f"
+    start, limit, delta = (b.cast(x, FLOAT64 if is_float else INT64) for x in (start, limit, delta))
+    back = b.apply("subtract", start, limit)
+    quotient = (
+        b.apply("floor", b.apply("divide", back, delta)) if is_float else b.apply("floor_divide", back, delta)
+    )
+    length = b.apply("maximum", b.apply("negative", quotient), 0)
+    is_sound = b.apply("bitwise_and", b.cast(delta, BOOL), b.apply("equal", length, length))
+    return b.where(is_sound, b.cast(length, INT64), b.scalar(-1, INT64))
 
 
 @lowers("Shape", unread="x")
@@ -64,14 +102,27 @@ def _size(b: OnnxBuilder, x: Node) -> Node:
 
 @lowers("Reshape", static="shape")
 def _reshape(b: OnnxBuilder, x: Node, shape: Node, *, allowzero: int = 0) -> Node:
-    sizes = b.dims(shape)
+    entries = b.entries(shape)
     if not allowzero:
-        sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
-        for size, own in zip(sizes, x.shape, strict=False):
-            if isinstance(size, dims.Expr) and size != own:
+        entries = [x.shape[axis] if size == 0 else size for axis, size in enumerate(entries)]
+        for axis, (size, own) in enumerate(zip(entries, x.shape, strict=False)):
+            if isinstance(size, Node):
+                entries[axis] = b.where(size, size, b.as_node(own))
+            elif isinstance(size, dims.Expr) and size != own:
                 message = "a computed 0 in the target {} stands for a size of {}"
-                b.require_at_most(dims.minimum(own, 1), size, message, tuple(sizes), x.shape)
-    return b.reshape(x, sizes)
+                b.require_at_most(dims.minimum(own, 1), size, message, tuple(b.formulas(shape)), x.shape)
+    return b.reshape(x, _target(b, x, entries))
+
+
+def _target(b: OnnxBuilder, x: Node, entries: Sequence[Dim | Node]) -> list[Dim]:
+    """Bind each size that needs a run. It may turn out to be -1."""
+
+    def bound(size: Node) -> Dim:
+        others = functools.reduce(functools.partial(b.apply, "multiply"), map(b.as_node, entries))
+        rest = b.apply("floor_divide", dims.product(x.shape), b.apply("negative", others))
+        return b.bind_size(b.where(b.apply("equal", size, -1), rest, size), MAX_ELEMENTS)
+
+    return [bound(size) if isinstance(size, Node) else size for size in entries]
 
 
 @lowers("Flatten")
@@ -98,12 +149,12 @@ def _transpose(b: OnnxBuilder, x: Node, *, perm: Sequence[int] | None = None) ->
 
 @lowers("Expand", static="shape")
 def _expand(b: OnnxBuilder, x: Node, shape: Node) -> Node:
-    return b.broadcast_to(x, b.broadcast_shapes(x.shape, tuple(b.dims(shape))))
+    return b.broadcast_to(x, b.broadcast_shapes(x.shape, tuple(b.sizes(shape))))
 
 
 @lowers("Tile", static="repeats")
 def _tile(b: OnnxBuilder, x: Node, repeats: Node) -> Node:
-    pairs = list(zip(b.dims(repeats), x.shape, strict=True))
+    pairs = list(zip(b.sizes(repeats), x.shape, strict=True))
     spread = composites.insert_axes(b, x, range(0, 2 * x.rank, 2))
     copies = b.broadcast_to(spread, [size for pair in pairs for size in pair])
     return b.reshape(copies, [dims.product(pair) for pair in pairs])
@@ -123,7 +174,7 @@ def _split(
     if num_outputs not in (None, count):
         b.fail(f"num_outputs is {num_outputs}, and the node has {count} outputs")
     if split is not None:
-        lengths = b.dims(split)
+        lengths = b.sizes(split)
     elif num_outputs is None:
         lengths = [size // count] * count
     else:
@@ -131,6 +182,15 @@ def _split(
         lengths = [*[chunk] * (count - 1), size - chunk * (count - 1)]
     message = f"cannot split an axis of size {{}} into {count} parts of sizes {{}}"
     b.require(len(lengths), [count], message, size, tuple(lengths))
+    return split_into(b, x, axis, lengths)
+
+
+def split_into(b: OnnxBuilder, x: Node, axis: int, lengths: Sequence[Dim]) -> list[Node]:
+    """Return the parts of x that have these lengths along `axis`."""
+    size, message = (
+        x.shape[axis],
+        f"cannot split an axis of size {{}} into {len(lengths)} parts of sizes {{}}",
+    )
     b.require(sum(lengths), [size], message, size, tuple(lengths))
     parts = []
     for start, length in zip(itertools.accumulate(lengths, initial=0), lengths, strict=False):
