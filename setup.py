@@ -27,11 +27,11 @@ DIRECTIVES = {
 
 KERNELS = PACKAGE / "kernels"
 COPY = KERNELS / "copy"
-PRODUCT = KERNELS / "product" / "product.c"
+PRODUCT = KERNELS / "product"
 INCLUDE = KERNELS / "include"
 # The package cannot be imported before it is built.
 SETS_FILE = PACKAGE / "devices" / "cpu" / "instruction_sets.py"
-INSTRUCTION_SETS = runpy.run_path(SETS_FILE)["INSTRUCTION_SETS"]
+SETS = runpy.run_path(SETS_FILE)
 # Once out of registers, GCC otherwise rebuilds each vector constant from an integer on every turn of a loop.
 CONSTANTS_FROM_MEMORY = "-mtune-ctrl=^inter_unit_moves_to_vec"
 # For each architecture, the variants that prebuilt.h lists.
@@ -43,7 +43,7 @@ def variants():
     machine = sysconfig.get_platform().rpartition("-")[2].replace("arm64", "aarch64")
     common = ["-g0", "-ffp-contract=off", "-fno-trapping-math", "-fvisibility=hidden", "-Wno-psabi"]
     for name in VARIANTS.get(machine, ["baseline"]):
-        isa = INSTRUCTION_SETS[name]
+        isa = SETS["INSTRUCTION_SETS"][name]
         yield name, isa, [*isa.flags, f"-DVARIANT={name}", *common]
 
 
@@ -59,7 +59,13 @@ def product_objects(name, isa, flags):
     """Yield the same for its matrix products."""
     for register, itemsize in {"f32": 4, "u32": 4, "f64": 8, "u64": 8}.items():
         settings = [*isa.product_flags(itemsize), f"-DREGISTER={register}"]
-        yield f"{name}-{register}", PRODUCT, [*flags, "-O2", *settings]
+        yield f"{name}-{register}", PRODUCT / "product.c", [*flags, "-O2", *settings]
+    yield name, PRODUCT / "widened.c", [*flags, "-O2", *isa.product_flags(4)]
+    for own, kernels in SETS["INTEGER_KERNELS"].items():
+        if kernels.instruction_set == name:
+            settings = [*kernels.dot_flags, *kernels.settings, "-UVARIANT", f"-DVARIANT={own}"]
+            for source in ("bytes.c", "rounded.c"):
+                yield own, PRODUCT / source, [*flags, "-O2", *settings]
 
 
 PREBUILT = {"geruntime.transfer.variants": copy_objects, "geruntime.devices.cpu.products": product_objects}

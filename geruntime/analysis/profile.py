@@ -186,13 +186,13 @@ def _traffic(plan: Plan, task: InstructionTask) -> tuple[int, int]:
         if inst.kind is Kind.MATMUL:
             k = plan.sizes(inst.size)
             flops += 2 * count * k
-            for access in inst.accesses:
+            for access, dtype in inst.typed_accesses:
                 walked = (
                     extent for extent, stride in zip(extents, access.strides, strict=True) if stride != 0
                 )
                 # A convolution's windows overlap, so they may cover more than there is.
                 held = plan.sizes(task.instruction.operands[access.operand].buffer.nbytes)
-                nbytes += min(math.prod(walked) * k * inst.dtype.itemsize, held)
+                nbytes += min(math.prod(walked) * k * dtype.itemsize, held)
         elif inst.kind in (Kind.LOAD, Kind.STORE, Kind.GATHER):
             nbytes += count * inst.dtype.itemsize
         elif inst.kind is not Kind.INDEX:

@@ -38,7 +38,7 @@ class Frame:
         self._axis_depths: dict[int, int] = {}
         self._value_depths: dict[int, int] = {}
         written = {self.ir.instructions[number].accesses[0].operand for number in self.ir.numbers(Kind.STORE)}
-        operands = {access.operand: inst.dtype for inst in self.ir.instructions for access in inst.accesses}
+        operands = {x.operand: dtype for inst in self.ir.instructions for x, dtype in inst.typed_accesses}
         operands.pop(NO_OPERAND, None)
         self.operand_count = len(operands)
         self._operand_names = {

@@ -42,7 +42,7 @@ class Buffers:
         return self.of_node[node]
 
     def packed(self, node: Node, layout: tuple[dims.Dim, ...]) -> Buffer | None:
-        """Return panels of the matrix that `layout` (offset, shape, strides) finds in a constant, if it is one."""
+        """Return a matrix within a constant as the `Panels` with these fields, if it is one."""
         static = tuple(item for item in layout if isinstance(item, int))
         if not self._may_pack or not isinstance(node.op, Weight) or static != layout:
             return None

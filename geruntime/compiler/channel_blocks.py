@@ -12,6 +12,7 @@ import numpy as np
 
 from geruntime.compiler.constants import constant_value
 from geruntime.compiler.geometry import PANEL_COLUMNS
+from geruntime.compiler.product_kernels import BYTES, ByteConv
 from geruntime.core.formats import Format
 from geruntime.core.integers import ceil_div
 from geruntime.core.tensor import empty
@@ -152,8 +153,12 @@ class _Blocker:
         is_blocked = group_channels % C0 == 0 or (
             groups == 1 and (x in self.blocked or dims.is_nonnegative(group_channels - C0))
         )
-        c0 = C0 if is_blocked else 1
+        depth = BYTES.depth if isinstance(op, ByteConv) else 1
+        c0 = C0 if is_blocked else depth
         source = self._patch_source(b, x) if is_blocked else x
+        if 1 < c0 < C0:  # bytes, which are read a word at a time
+            grouped = b.reshape(x, (batch, groups, group_channels, *lengths))
+            source = b.add(table.Cast(x.dtype), _split(b, grouped, 2, c0))
         seen = op.windows(
             b, b.reshape(source, (batch, groups, _block_count(group_channels, c0), *lengths, c0)), filters, 3
         )
@@ -168,7 +173,11 @@ class _Blocker:
                 _split(b, b.reshape(filters, (groups, outputs // groups, group_channels, *sizes)), 2, c0),
                 1,
             )
-            return b.reshape(blocks, (*blocks.shape[:2], dims.product(blocks.shape[2:-1]), C0))
+            shape = (*blocks.shape[:2], dims.product(blocks.shape[2:-1]), C0)
+            if depth > 1:
+                blocks = b.transpose(b.reshape(blocks, (-1, depth, C0)), (0, 2, 1))
+                blocks = b.add(table.Cast(blocks.dtype), blocks)
+            return b.reshape(blocks, shape)
 
         result = b.add(table.BlockedConv(), patches, _arranged(b, filters, panels))
         if groups > 1 and outputs // groups % C0 != 0:
@@ -182,7 +191,7 @@ class _Blocker:
             # The cast makes a copy of what would be a view, which every window would read with a stride.
             return b.add(table.Cast(x.dtype), blocks)
         blocks = self.blocked[x]
-        if x.shape[1] % C0 == 0:
+        if x.shape[1] % C0 == 0 or x.dtype.kind != "f":
             return blocks
         is_channel = _arranged(
             b, b.constant(np.ones(NO_SIZES(x.shape[1]), bool)), lambda b, ones: _split(b, ones, 0)

@@ -1,8 +1,10 @@
 """Finds the values that are known at compile time."""
 
 from geruntime.graph import table
+from geruntime.graph.builder import Builder
 from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Node
+from geruntime.graph.layers import dense_source
 from geruntime.graph.op import Kind
 from geruntime.graph.reference import evaluate
 from geruntime.graph.reference_ops import Array
@@ -28,3 +30,11 @@ def constant_value(node: Node) -> Array | None:
     """Return the elements of a constant or of a view of one, and None for any other node."""
     chain = viewed_constant(node)
     return chain_value(chain) if chain else None
+
+
+def packable(b: Builder, matrix: Node) -> Node | None:
+    """Return a constant matrix behind only such views as lowering is sure to see through, or None for any other."""
+    source = matrix.inputs[0] if isinstance(matrix.op, table.Transpose) else matrix
+    if isinstance(dense_source(source).op, table.Constant) and matrix.is_static:
+        return matrix
+    return None if (value := constant_value(matrix)) is None else b.constant(value)

@@ -3,3 +3,7 @@ PANEL_COLUMNS: int
 SLICE_K: int
 LEFT_PITCH: int
 BLOCK_ROWS: int
+FEW_ROWS: int
+GROUP_PANELS: int
+CHUNK: int
+CHUNK_BYTES: int

@@ -64,6 +64,8 @@ class Group:
         self.product: Node | None = None
         # The axes that a convolution sums over.
         self.window_axes: list[int] = []
+        # The axis along the rows of each right operand of a product: the matrix, and any scales and zero points.
+        self.right_axes: list[int] = []
         # The cost of members that are computed more than once an element, because they are broadcast.
         self.repeated_cost = 0
         # Whether it writes over part of what an earlier group wrote.
@@ -232,15 +234,19 @@ class Group:
         ]
 
     def _product_operands(self, node: Node) -> list[Use]:
-        left, right = node.inputs
+        left, *right = node.inputs
         self.product = node
         self.private_axes[node] = self.loops.private_axis(left.shape[-1])
         *batch, row, column = self.members[node].positions
         k = Affine.of(self.private_axes[node])
         reason = f"the matrix product {node.name} reads it many times"
+        self.right_axes = [self.private_axes[node]]
+        if len(right) > 1:
+            self.right_axes = [self.loops.private_axis(x.shape[-2]) for x in right]
+        places = [(row, k), *((Affine.of(axis), column) for axis in self.right_axes)]
         return [
-            self.use(left, Index((*batch, row, k)).broadcast_from(left.shape), reason),
-            self.use(right, Index((*batch, k, column)).broadcast_from(right.shape), reason),
+            self.use(x, Index((*batch, *place)).broadcast_from(x.shape), reason)
+            for x, place in zip(node.inputs, places, strict=True)
         ]
 
     def _patches_and_panels(self, node: Node) -> list[Use]:

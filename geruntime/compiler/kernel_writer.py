@@ -14,8 +14,10 @@ from geruntime.compiler.loop_ir import (
     ScaledProd,
     Shift,
 )
+from geruntime.compiler.product_kernels import kernel_of
 from geruntime.compiler.program import Buffer, KernelInstruction, Operand, Space
 from geruntime.core.dtypes import COMPLEX128
+from geruntime.core.integers import round_up
 from geruntime.graph import dims, table
 from geruntime.graph.ir import Node
 from geruntime.graph.op import Kind
@@ -155,9 +157,12 @@ class _KernelWriter:
         if isinstance(node.op, table.Gather):
             indices, source = self._value(uses[1]), self._reading(uses[0], private)
             return LoopInstruction(Kind.GATHER, node.dtype, node.op, (indices,), (source,), size)
-        left = self._reading(uses[0], private)
-        right = self._packed(uses[1], private) or self._reading(uses[1], private)
-        return LoopInstruction(Kind.MATMUL, node.dtype, node.op, (), (left, right), size)
+        left, depths = self._reading(uses[0], private), (kernel_of(node.op, node.dtype).depth, 1, 1)
+        right = [
+            self._packed(use, axis, depth) or self._reading(use, axis)
+            for use, axis, depth in zip(uses[1:], self._group.right_axes, depths, strict=False)
+        ]
+        return LoopInstruction(Kind.MATMUL, node.dtype, node.op, (), (left, *right), size)
 
     def _roll(self, node: Node, op: table.Roll, use: Use) -> LoopInstruction:
         source, strides = self._reading(use), dict(self._address(use.source, use.index).terms)
@@ -181,19 +186,19 @@ class _KernelWriter:
             value = self._add(LoopInstruction(op.kind, COMPLEX128, op, (value,)), node)
         return LoopInstruction(Kind.ELEMENTWISE, node.dtype, table.Cast(node.dtype), (value,))
 
-    def _packed(self, use: Use, k: int) -> Access | None:
+    def _packed(self, use: Use, k: int, depth: int) -> Access | None:
         address = use.index.address(use.source.shape)
         axes = (k, self._order[-1])
         if not use.index.axes() <= set(axes):
             return None
         shape = [self._group.loops.extents[axis] for axis in axes]
         strides = [dict(address.terms).get(axis, 0) for axis in axes]
-        panels = self._buffers.packed(use.source, (address.offset, *shape, *strides))
+        panels = self._buffers.packed(use.source, (address.offset, *shape, *strides, depth))
         if panels is None:
             return None
         self._is_packed = True
         # Each column has K elements to itself, so a panel's first column finds the panel.
-        return self._access(panels, Affine(((axes[1], shape[0]),)))
+        return self._access(panels, Affine(((axes[1], round_up(shape[0], depth)),)))
 
 
 def _in_place_pairs(ir: LoopIR, operands: tuple[Operand, ...]) -> tuple[tuple[Buffer, Buffer], ...]:

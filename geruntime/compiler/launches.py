@@ -146,17 +146,15 @@ class _Slicer:
         extents = self._sizes.shape(instruction.ir.extents)
         stays = dict.fromkeys((operand.buffer for operand in instruction.operands), True)
         for inst in instruction.ir.instructions:
-            for access in (access for access in inst.accesses if access.operand != NO_OPERAND):
+            for access, dtype in (pair for pair in inst.typed_accesses if pair[0].operand != NO_OPERAND):
                 operand = instruction.operands[access.operand]
                 lead, *strides = self._sizes.shape((*access.strides, access.private_stride))
                 reach = _reach(strides, [*extents[1:], self._sizes(inst.size)])
                 if inst.window:
                     sizes, gaps = (self._sizes.shape(column) for column in zip(*inst.window, strict=True))
                     reach += _reach(gaps, sizes)
-                first = self._sizes(operand.offset) // inst.dtype.itemsize
-                is_proportional = lead * extents[0] * inst.dtype.itemsize == self._sizes(
-                    operand.buffer.nbytes
-                )
+                first = self._sizes(operand.offset) // dtype.itemsize
+                is_proportional = lead * extents[0] * dtype.itemsize == self._sizes(operand.buffer.nbytes)
                 is_moved = access.shifts or inst.starts
                 stays[operand.buffer] &= is_proportional and first + reach < lead and not is_moved
         return stays

@@ -4,8 +4,11 @@ It names no node and no buffer, so the layers of a model come out equal, and are
 once.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import repeat
 
+from geruntime.compiler.product_kernels import ProductKernel, kernel_of
 from geruntime.core.dtypes import DType
 from geruntime.core.forks import cached_property
 from geruntime.graph import dims, table
@@ -64,6 +67,17 @@ class LoopInstruction:
     window: tuple[tuple[Dim, Dim], ...] = ()
     # A roll has a further access, with no operand, for its position along each rolled axis. These are where they start.
     starts: Shape = ()
+
+    @property
+    def kernel(self) -> ProductKernel:
+        """The prebuilt kernel of a product."""
+        return kernel_of(self.op, self.dtype)
+
+    @property
+    def typed_accesses(self) -> Iterator[tuple[Access, DType]]:
+        """Each access with the dtype of its elements, which for a product may be narrower than its own."""
+        dtypes = self.kernel.operand_types if self.kind is Kind.MATMUL else repeat(self.dtype)
+        return zip(self.accesses, dtypes, strict=False)
 
     @property
     def lane_bytes(self) -> int:

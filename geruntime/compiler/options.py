@@ -13,6 +13,8 @@ from geruntime.graph.limits import MAX_STREAMS
 
 # What disable= takes besides the graph passes.
 LATER_PASSES = ("nests", "fusion", "pack_weights", "subgraphs", "in_place", "memory_reuse")
+# Those that lead to the CPU's kernels for narrow operands, which read packed weights.
+NARROW_PASSES = frozenset({"narrow_operands", "narrow_products"})
 
 
 def _never(node: Node) -> bool:

@@ -12,6 +12,8 @@ from geruntime.compiler.constants import chain_value, viewed_constant
 from geruntime.compiler.convolutions import expand_depthwise, fold_batch_norm
 from geruntime.compiler.dead_code import dead_code
 from geruntime.compiler.hoisting import hoist_invariants
+from geruntime.compiler.narrow_operands import narrow_operands
+from geruntime.compiler.narrow_products import narrow_products
 from geruntime.compiler.powers import small_powers
 from geruntime.compiler.thin_products import thin_products
 from geruntime.compiler.updates import collapse_updates
@@ -125,9 +127,12 @@ def _applying(rule: Rule) -> Callable[[Graph], Graph]:
 def graph_passes(takes_whole: Callable[[Node], bool]) -> dict[str, Callable[[Graph], Graph]]:
     """Return the passes by name, for a device that takes these composite ops whole."""
     # The latest first, since it may be written in earlier ones.
-    composite_ops = [op for op in OPS.values() if isinstance(op, type) and issubclass(op, Composite)][::-1]
+    rows = [op for op in OPS.values() if isinstance(op, type) and not op.is_internal]
+    composite_ops = [op for op in reversed(rows) if issubclass(op, Composite)]
     passes: dict[str, Callable[[Graph], Graph]] = {
+        "narrow_operands": _applying(narrow_operands),
         "fold_constants": _applying(fold_constants),
+        "narrow_products": narrow_products,
         "fold_batch_norm": fold_batch_norm,
         "expand_depthwise": _applying(expand_depthwise),
         **{op.pass_name(): partial(decompose, op=op, takes_whole=takes_whole) for op in composite_ops},

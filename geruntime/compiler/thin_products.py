@@ -6,7 +6,9 @@ from geruntime.compiler.constants import viewed_constant
 from geruntime.graph import dims, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.ir import Node
+from geruntime.graph.layers import view_chain
 from geruntime.graph.limits import MAX_ELEMENTS, MAX_RANK
+from geruntime.graph.op import Kind
 
 # A matrix product is thin if it sums this few terms, or if one matrix has this few results or this few terms in all.
 # On Zen 3, plain loops then ran up to 2.5 times as fast as panels, and 15 times on batches of 3 x 3 matrices.
@@ -16,6 +18,7 @@ MIN_THIN_WORK = 1 << 14
 # Terms for each element of the operands and the result. With more, panels pay. It also bounds the memory that the terms
 # take if they cannot be fused into their sum.
 MAX_THIN_REUSE = 4
+MIN_STREAMED_COLUMNS = 64
 
 
 def thin_products(b: Builder, node: Node) -> Node | None:
@@ -84,5 +87,12 @@ def _streams_one_matrix(product: Node) -> bool:
     *batch, rows, columns = product.shape
     matrix = left if columns == 1 else right
     is_reused = dims.product(matrix.shape[:-2]) != dims.product(batch)
-    # A constant is packed in advance, and then read as quickly.
-    return 1 in (rows, columns) and not is_reused and (columns == 1 or not viewed_constant(right))
+    return 1 in (rows, columns) and not is_reused and (columns == 1 or not _is_read_in_rows(right))
+
+
+def _is_read_in_rows(matrix: Node) -> bool:
+    """Tell whether the matrix kernel reads a right operand at the memory's speed: packed, or where it lies."""
+    *views, source = view_chain(matrix)
+    is_turned = any(isinstance(view.op, table.Transpose) for view in views)
+    is_wide = dims.when_large(matrix.shape[-1]) >= MIN_STREAMED_COLUMNS
+    return bool(viewed_constant(matrix)) or (source.op.kind is Kind.LOAD and is_wide and not is_turned)

@@ -4,16 +4,28 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from geruntime.compiler.geometry import CACHE_LINE, LEFT_PITCH, PANEL_COLUMNS, SLICE_K
+from geruntime.compiler.geometry import (
+    CACHE_LINE,
+    CHUNK,
+    CHUNK_BYTES,
+    GROUP_PANELS,
+    LEFT_PITCH,
+    PANEL_COLUMNS,
+    SLICE_K,
+)
+from geruntime.compiler.loop_ir import LoopInstruction
 from geruntime.compiler.options import Target
+from geruntime.compiler.product_kernels import BYTES
 from geruntime.compiler.schedule import Case, Schedule, assumed
 from geruntime.compiler.tile_buffers import Block, Level, TileNode, TileTensor, Unit, plan_tiles
-from geruntime.core.integers import round_up
+from geruntime.core.integers import ceil_div, round_up
+from geruntime.graph.dims import NO_SIZES, Dim
 from geruntime.graph.op import Kind
 
 OFFSET_BYTES = 8
 # A transposed left operand is copied for this many columns. With 1,024 that saved a quarter, and with 20 it lost.
 MIN_COPYING_WIDTH = 64
+MAX_COPIED_PANELS = 8
 
 
 @dataclass(eq=False, slots=True)
@@ -37,7 +49,10 @@ class TileLayout:
         # Whatever size a tile is cut to, kernels write whole vectors, and a product whole panels.
         width = PANEL_COLUMNS if schedule.column_axes else schedule.lanes
         sizes = (round_up(tile[axis], width if axis == schedule.vector_axis else 1) for axis in tensor.axes)
-        return math.prod(sizes) * tensor.itemsize
+        count = math.prod(sizes)
+        if tensor is self.product.get("right_copy"):  # a wider tile has few rows, and copies nothing
+            count = min(count, MAX_COPIED_PANELS * PANEL_COLUMNS)
+        return count * tensor.itemsize
 
     def block_bytes(self, block: Block, tile: Sequence[int]) -> int:
         """Return the size of a block: that of its largest live range, for each slot."""
@@ -83,11 +98,15 @@ def _product_node(layout: TileLayout, number: int) -> TileNode:
     rows, columns = schedule.row_axes, schedule.column_axes
     layout.staged[number] = TileTensor(f"v{number}, staged", inst.dtype.itemsize, (*rows, *columns))
     wanted = {"row_offsets": (OFFSET_BYTES, rows), "k_offsets": (OFFSET_BYTES * SLICE_K, ())}
-    if not inst.window:
-        if inst.accesses[0].private_stride != 1 and assumed(schedule.ir.extents[-1]) >= MIN_COPYING_WIDTH:
+    k = min(inst.size, SLICE_K) if isinstance(inst.size, int) else SLICE_K
+    if inst.kernel.rounds:
+        wanted["left_copy"] = (ceil_div(NO_SIZES(inst.size), CHUNK) * CHUNK_BYTES, rows)
+    elif not inst.window:
+        if _copies_left(inst, schedule.ir.extents[-1]):
             wanted["left_copy"] = (LEFT_PITCH * inst.dtype.itemsize, rows)
-        if not schedule.ir.is_packed:
-            k = min(inst.size, SLICE_K) if isinstance(inst.size, int) else SLICE_K
+        if inst.kernel.format:  # where a group of panels widens
+            wanted["right_copy"] = (k * inst.dtype.itemsize * GROUP_PANELS * PANEL_COLUMNS, ())
+        elif not schedule.ir.is_packed:
             wanted["right_copy"] = (k * inst.dtype.itemsize, columns)
     # The rest of the kernel runs between the product's panels, so these have to outlast the loop over columns.
     layout.product = {
@@ -97,6 +116,13 @@ def _product_node(layout: TileLayout, number: int) -> TileNode:
     temporaries = list(layout.product.values())
     around = frozenset(schedule.around)
     return TileNode(Unit.COMPUTE, [], [layout.staged[number]], temporaries, around, no_reuse_outputs=[0])
+
+
+def _copies_left(product: LoopInstruction, columns: Dim) -> bool:
+    is_strided = product.accesses[0].private_stride != 1
+    if product.kernel is BYTES:  # which reads whole words
+        return is_strided or product.size % BYTES.depth != 0
+    return is_strided and assumed(columns) >= MIN_COPYING_WIDTH
 
 
 def _sweep_nodes(layout: TileLayout) -> list[TileNode]:

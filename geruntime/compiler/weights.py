@@ -15,6 +15,7 @@ import numpy as np
 from geruntime.compiler.geometry import PANEL_COLUMNS
 from geruntime.core.dtypes import as_dtype
 from geruntime.core.forks import fork_safe_lock
+from geruntime.core.integers import round_up
 from geruntime.core.tensor import empty
 from geruntime.graph import table
 from geruntime.graph.builder import Builder
@@ -39,6 +40,8 @@ class Panels(NamedTuple):
     columns: int
     k_stride: int
     column_stride: int
+    # How many of a column's elements lie side by side.
+    depth: int = 1
 
     def pack(self, source: Array) -> Array:
         """Return the panels."""
@@ -46,16 +49,18 @@ class Panels(NamedTuple):
         matrix = np.lib.stride_tricks.as_strided(
             source.reshape(-1)[self.offset :], (self.k, self.columns), strides, writeable=False
         )
-        whole, rest = divmod(self.columns, PANEL_COLUMNS)
+        if self.depth > 1:
+            words = np.zeros((self.columns, round_up(self.k, self.depth)), source.dtype)
+            words[:, : self.k] = matrix.T
+            matrix = words.view(f"u{self.depth * source.itemsize}").T
+        k, (whole, rest) = len(matrix), divmod(self.columns, PANEL_COLUMNS)
         # Our allocator aligns to cache lines, and NumPy's does not.
-        panels: Array = empty((whole + bool(rest), self.k, PANEL_COLUMNS), source.dtype).numpy()
-        panels[:whole] = (
-            matrix[:, : whole * PANEL_COLUMNS].reshape(self.k, whole, PANEL_COLUMNS).swapaxes(0, 1)
-        )
+        panels: Array = empty((whole + bool(rest), k, PANEL_COLUMNS), matrix.dtype).numpy()
+        panels[:whole] = matrix[:, : whole * PANEL_COLUMNS].reshape(k, whole, PANEL_COLUMNS).swapaxes(0, 1)
         if rest:
             panels[whole] = 0
             panels[whole, :, :rest] = matrix[:, whole * PANEL_COLUMNS :]
-        return panels
+        return panels.view(source.dtype)
 
     def holds_all(self, size: int) -> bool:
         """Tell whether the panels hold each element of a constant of `size`, so that `unpack` can give it back."""
@@ -64,7 +69,10 @@ class Panels(NamedTuple):
 
     def unpack(self, panels: Array) -> Array:
         """Return the constant's elements in row-major order."""
-        matrix = panels.swapaxes(0, 1).reshape(self.k, -1)[:, : self.columns]
+        words = panels.reshape(*panels.shape[:2], PANEL_COLUMNS, self.depth)
+        matrix = words.transpose(1, 3, 0, 2).reshape(-1, len(panels) * PANEL_COLUMNS)[
+            : self.k, : self.columns
+        ]
         return np.ascontiguousarray(matrix if self.column_stride == 1 else matrix.T)
 
 

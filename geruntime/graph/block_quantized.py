@@ -109,9 +109,10 @@ class BlockMatMul(Composite):
 
     def decompose(self, b: Builder, x: Node, codes: Node, scales: Node, zeros: Node | None = None) -> Node:
         weights = Blocks(self.bits, self.block, x.shape[-1], codes, scales, zeros).values(b)
-        return b.matmul(self._rounded(b, x) if self.rounds else x, b.transpose(weights, (1, 0)))
+        return b.matmul(self.rounded(b, x) if self.rounds else x, b.transpose(weights, (1, 0)))
 
-    def _rounded(self, b: Builder, x: Node) -> Node:
+    def rounded(self, b: Builder, x: Node) -> Node:
+        """Return x as it is multiplied if the product `rounds`."""
         *rows, length = x.shape
         count = ceil_div(length, self.block)
         padded = windows.pad(b, x, [*[(0, 0)] * len(rows), (0, count * self.block - length)])

@@ -6,18 +6,20 @@ import numpy as np
 
 from geruntime.core.dtypes import FLOAT32, INT8, INT32, UINT8, DType
 from geruntime.core.errors import GeTypeError
-from geruntime.graph import composites, windows
+from geruntime.graph import composites, dims, windows
 from geruntime.graph.builder import Builder
 from geruntime.graph.checks import Checks, Value
 from geruntime.graph.convolution import Conv
 from geruntime.graph.decomposition import Composite
-from geruntime.graph.dims import Shape, Sizes
+from geruntime.graph.dims import Dim, Shape, Sizes
 from geruntime.graph.ir import Node
 from geruntime.graph.op import Ints, Kind, Type, row
 from geruntime.graph.reference_ops import Array
 from geruntime.graph.table.products import product_shape
 
 BYTES = (INT8, UINT8)
+# So many products of two differences of bytes add up exactly in int32, and in float32.
+MAX_EXACT_TERMS, MAX_FLOAT_TERMS = 2**31 // 255**2, 2**24 // 255**2
 
 
 def _require_bytes(check: Checks, name: str, x: Value, zero: Value) -> None:
@@ -33,6 +35,12 @@ def _require_parameter(check: Checks, parameter: Value, shape: Shape) -> None:
 
 def _centered(b: Builder, x: Node, zero: Node) -> Node:
     return b.apply("subtract", b.cast(x, INT32), b.cast(zero, INT32))
+
+
+def _operands(b: Builder, terms: Dim, *pairs: tuple[Node, Node]) -> list[Node]:
+    """Return bytes less their zero points: as floats, which multiply sooner, where every sum of them is exact."""
+    dtype = FLOAT32 if isinstance(terms, int) and terms <= MAX_FLOAT_TERMS else INT32
+    return [b.cast(_centered(b, x, zero), dtype) for x, zero in pairs]
 
 
 @row("quantize", Kind.ELEMENTWISE)
@@ -86,7 +94,8 @@ class IntegerMatMul(Composite):
         return INT32, shape
 
     def decompose(self, b: Builder, left: Node, right: Node, left_zero: Node, right_zero: Node) -> Node:
-        return b.matmul(_centered(b, left, left_zero), _centered(b, right, right_zero))
+        operands = _operands(b, left.shape[-1], (left, left_zero), (right, right_zero))
+        return b.cast(b.matmul(*operands), INT32)
 
     def reference(
         self, sizes: Sizes, left: Array, right: Array, left_zero: Array, right_zero: Array
@@ -124,7 +133,10 @@ class IntegerConv(Composite):
         return INT32, shape
 
     def decompose(self, b: Builder, x: Node, filters: Node, x_zero: Node, filter_zero: Node) -> Node:
-        return self.conv.decompose(b, _centered(b, x, x_zero), _centered(b, filters, filter_zero))
+        x, filters = _operands(b, dims.product(filters.shape[1:]), (x, x_zero), (filters, filter_zero))
+        if x.dtype is INT32:
+            return self.conv.decompose(b, x, filters)
+        return b.cast(b.add(self.conv, x, filters), INT32)
 
     def reference(self, sizes: Sizes, x: Array, filters: Array, x_zero: Array, filter_zero: Array) -> Array:
         return _wrapped(

@@ -8,7 +8,7 @@ from dataclasses import replace
 from geruntime.codegen.source import KernelSource, Nest
 from geruntime.codegen.vocabulary import is_covered
 from geruntime.compiler.channel_blocks import is_blockable
-from geruntime.compiler.options import Options, Target
+from geruntime.compiler.options import NARROW_PASSES, Options, Target
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.compiler.tiling import Tiling
 from geruntime.devices.backend import Backend
@@ -55,6 +55,8 @@ class CpuBackend(Backend):
 
     def configure(self, options: Options) -> Options:
         self._blocks_channels = "block_channels" not in options.disabled
+        if "pack_weights" in options.disabled or not self._compiler:
+            options = replace(options, disabled=options.disabled | NARROW_PASSES)
         # The reference engine would store every term of a thin product.
         return options if self._compiler else replace(options, disabled=options.disabled | {"thin_products"})
 

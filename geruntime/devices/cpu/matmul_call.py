@@ -1,12 +1,13 @@
 """The emitter for matrix products and convolutions."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
 from geruntime.codegen.source import INDENT
 from geruntime.compiler.geometry import PANEL_COLUMNS
+from geruntime.compiler.product_kernels import NarrowMatMul
 from geruntime.compiler.schedule import assumed
 from geruntime.graph.dims import Dim
 
@@ -17,7 +18,7 @@ class MatmulCall(ApiCall):
 
     def parse(self) -> None:
         self.frame.include("product.h")
-        self.left, self.right = self.inst.accesses
+        self.left, self.right, *self.parts = self.inst.accesses
         self.rows, self.columns = self.frame.schedule.row_axes, self.frame.schedule.column_axes
         # Whether the first column axis counts blocks of channels, which are panels.
         self.has_blocks = len(self.columns) > 1
@@ -43,7 +44,9 @@ class MatmulCall(ApiCall):
         }
         for name, tensor in layout.product.items():
             members[name] = frame.tile_pointer(name, "int64_t" if "offsets" in name else self.element, tensor)
-        if "right_copy" in members:
+        if self.inst.kernel.format:
+            members["weights"] = self._weights(corner)
+        elif "right_copy" in members:
             members |= {
                 "k_stride": frame.private_stride(self.right),
                 "column_stride": frame.stride(self.right, self.columns[0]),
@@ -55,8 +58,7 @@ class MatmulCall(ApiCall):
     @contextmanager
     def around_sweep(self) -> Iterator[None]:
         frame = self.frame
-        register = vocabulary.register(self.inst.dtype).replace("i", "u")  # integers multiply as unsigned
-        with frame.block(f"while (launch->products->next_{register}(&product))"):
+        with frame.block(f"while (launch->products->{self.inst.kernel.entry}(&product))"):
             axis = self.columns[0]
             frame.write(f"const ge_span span{axis} = {self._panel_span(frame.ir.extents[axis])};")
             frame.write(f"const {self.element} *const panel = product.panel;")
@@ -65,6 +67,15 @@ class MatmulCall(ApiCall):
     def emit(self) -> None:
         address = f"panel + {_turn(self.rows)} * GE_PANEL_COLUMNS + {_turn(self.columns[-1:])}"
         self.frame.define(self.number, f"ge_load_{self.inst.dtype.name}({address}, GE_LANES)", self.note)
+
+    def _weights(self, corner: Mapping[int, None]) -> str:
+        """Return the `ge_weights` of a right operand that is narrower than float32."""
+        assert isinstance(self.inst.op, NarrowMatMul)
+        assert self.frame.ir.is_packed
+        members = [self.inst.kernel.format]
+        if self.parts:
+            members.append(self.frame.field("block", self.inst.op.block))
+        return f"{{{', '.join([*members, *(self.frame.address(part, corner) for part in self.parts)])}}}"
 
     def _panel_span(self, extent: Dim) -> str:
         """Return the latest panel's part of the first column axis, with a length that is constant if it can be."""

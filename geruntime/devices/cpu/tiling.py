@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 
 from geruntime.compiler.cases import MIN_SPLIT_COLUMN, MIN_SPLIT_ROW, sweep_costs
-from geruntime.compiler.geometry import BLOCK_ROWS, PANEL_COLUMNS, SLICE_K
+from geruntime.compiler.geometry import BLOCK_ROWS, FEW_ROWS, PANEL_COLUMNS, SLICE_K
+from geruntime.compiler.loop_ir import LoopInstruction
 from geruntime.compiler.options import Target
 from geruntime.compiler.schedule import Case
-from geruntime.compiler.tile_layout import TileLayout
+from geruntime.compiler.tile_layout import MAX_COPIED_PANELS, TileLayout
 from geruntime.compiler.tiling import PARALLEL_WORK, Tiling
 from geruntime.core.integers import ceil_div, round_up
 from geruntime.graph.dims import Sizes
@@ -24,7 +25,9 @@ UNITS_PER_THREAD = 4
 MAX_CHANNELS = 4
 # Columns are not cut narrower than this for the sake of threads.
 MIN_TILE_COLUMNS = 64
-MAX_TILE_PANELS = 8
+WIDE_TILE_PANELS = 128
+# A model's weights come from memory, of which one core reads about a byte in the time of a vector instruction.
+COST_OF_A_BYTE = 1
 # The part of the left operand that a tile reads again for each panel. ResNet-50 and DistilGPT2 ran 5% faster with
 # this much than with twice as much, on a second cache of 512 KiB.
 LEFT_BYTES = 108 << 10
@@ -59,12 +62,20 @@ class _Tiler:
         self._k = 0 if ir.product is None else sizes(ir.instructions[ir.product].size)
         self._vector_cost = sweep_costs(ir, self._vector, self._lanes)[0] + self._k
         self.cost = math.prod(self.extents) * self._vector_cost // self._lanes
+        if ir.product is not None:
+            self.cost = max(self.cost, self._reading_cost(ir.instructions[ir.product]))
         self._threads = threads if self.cost >= PARALLEL_WORK else 1
         self._wanted_units = self._threads * UNITS_PER_THREAD if self._threads > 1 else 1
         self._wanted_units = max(self._wanted_units, self.cost // MAX_UNIT_WORK)
         self._rows = math.prod(self.extents[axis] for axis in ir.outer)
         self._length = math.prod(self.extents[axis] for axis in ir.inner)
         self._tile = [max(extent, 1) if axis in ir.inner else 1 for axis, extent in enumerate(self.extents)]
+
+    def _reading_cost(self, product: LoopInstruction) -> int:
+        """Return the cost of fetching the right operand, which is what a product of a few rows waits for."""
+        strides = zip(self.extents, product.accesses[1].strides, strict=True)
+        count = math.prod(extent for extent, stride in strides if stride != 0) * self._k
+        return count * product.kernel.right.itemsize * COST_OF_A_BYTE if all(self.extents) else 0
 
     def needs_split(self) -> bool:
         """Tell whether reductions have to be cut into parts, to fit in tile memory or to occupy every thread."""
@@ -183,17 +194,25 @@ class _Tiler:
         group = ceil_div(self._target.block_vectors * self._lanes, PANEL_COLUMNS)
         groups = ceil_div(columns, group * PANEL_COLUMNS)
         assert self._ir.product is not None
-        row_bytes = min(self._k, SLICE_K) * self._ir.instructions[self._ir.product].dtype.itemsize
-        # Each tile packs a right operand that is not constant for itself, which takes more rows to pay.
-        left_bytes = LEFT_BYTES * (2 if "right_copy" in self._layout.product else 1)
+        product = self._ir.instructions[self._ir.product]
+        kernel, copies = product.kernel, "right_copy" in self._layout.product
+        row_bytes = min(self._k * kernel.left.itemsize, SLICE_K * kernel.sums.itemsize)
+        # Each tile copies or widens such a right operand for itself, which takes more rows to pay.
+        left_bytes, widest = LEFT_BYTES * (2 if copies else 1), MAX_COPIED_PANELS
         for_threads = rows // ceil_div(self._wanted_units, batch * groups)
+        if kernel.rounds:  # each tile rounds its rows for itself, which takes more columns to pay
+            row_bytes, widest = self._layout.product["left_copy"].itemsize, WIDE_TILE_PANELS
+            for_threads = min(rows // ceil_div(self._wanted_units, batch), 4 * BLOCK_ROWS)
+        is_streamed = kernel.depth == 1 and self._sizes(product.accesses[1].strides[-1]) == 1
+        if rows <= FEW_ROWS and (self._ir.is_packed or (copies and is_streamed)):
+            widest = WIDE_TILE_PANELS
         height = min(left_bytes // max(row_bytes, 1), MAX_TILE_ROWS, max(for_threads, 4 * BLOCK_ROWS))
         if len(schedule.row_axes) == 1:
             self._cut(schedule.row_axes[0], height, BLOCK_ROWS)
         else:
             self._fill(schedule.row_axes, height)
         down = math.prod(ceil_div(extents[axis], self._tile[axis]) for axis in schedule.row_axes)
-        width = min(max(groups // ceil_div(self._wanted_units, batch * down), 1) * group, MAX_TILE_PANELS)
+        width = min(max(groups // ceil_div(self._wanted_units, batch * down), 1) * group, widest)
         # A convolution counts its panels along an axis of their own.
         across, *channels = schedule.column_axes
         panel = 1 if channels else PANEL_COLUMNS

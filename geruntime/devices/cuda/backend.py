@@ -6,7 +6,7 @@ from dataclasses import replace
 from geruntime.codegen.source import KernelSource, Nest
 from geruntime.codegen.vocabulary import is_covered
 from geruntime.compiler.loop_ir import LoopIR
-from geruntime.compiler.options import Options
+from geruntime.compiler.options import NARROW_PASSES, Options
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.core.device import get_device
 from geruntime.core.forks import cached_property
@@ -27,7 +27,7 @@ from geruntime.tasks.task_def import ModelTaskDef
 
 # cuBLAS packs for itself, and a subgraph saves barriers between the CPU's threads. A check of a batch's size has to
 # stop the kernels behind it, and a GPU reports only later.
-CPU_PASSES = frozenset({"pack_weights", "subgraphs", "block_channels", "split_batches"})
+CPU_PASSES = frozenset({"pack_weights", "subgraphs", "block_channels", "split_batches", *NARROW_PASSES})
 
 
 class CudaBackend(Backend):

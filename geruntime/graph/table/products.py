@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from geruntime.core.dtypes import FLOAT64, DType
+from geruntime.core.dtypes import FLOAT64, INT8, INT32, UINT8, DType
 from geruntime.graph import dims
 from geruntime.graph.checks import Checks, Value
 from geruntime.graph.dims import Shape, Sizes
@@ -62,12 +62,14 @@ class BlockedConv(Op):
     """What the layout pass makes of a convolution.
 
     Patches (N, G, *places, C1, *taps, C0) times panels (G, O1, C1 * taps * C0, O0) give (N, G, O1, *places, O0).
+    For uint8 times int8, each lane of a panel has four terms in a row.
     """
 
     is_internal = True
 
     def infer(self, check: Checks, patches: Value, panels: Value) -> Type:
-        dtype, window = product_dtype(check, self.name, "f", 4, patches, panels), patches.rank // 2
+        is_bytes, window = (patches.dtype, panels.dtype) == (UINT8, INT8), patches.rank // 2
+        dtype = INT32 if is_bytes else product_dtype(check, self.name, "f", 4, patches, panels)
         (batch, groups, *places), (_, blocks, _, lanes) = patches.shape[:window], panels.shape
         if panels.shape != (groups, blocks, dims.product(patches.shape[window:]), lanes):
             check.fail(f"panels of shape {panels.shape} do not fit patches of shape {patches.shape}")
@@ -76,4 +78,7 @@ class BlockedConv(Op):
     def reference(self, sizes: Sizes, patches: Array, panels: Array) -> Array:
         (batch, groups, *places), (_, blocks, k, lanes) = patches.shape[: patches.ndim // 2], panels.shape
         rows = patches.reshape(batch, groups, 1, math.prod(places), k)
+        if panels.dtype == np.int8:
+            words = panels.reshape(groups, blocks, k // 4, lanes, 4)
+            panels = words.swapaxes(-1, -2).reshape(panels.shape).astype(np.int32)
         return np.reshape(rows @ panels, (batch, groups, blocks, *places, lanes))

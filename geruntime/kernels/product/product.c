@@ -6,39 +6,9 @@
  *             for each block of rows       in registers
  */
 #include "product_block.h"
+#include "product_stream.h"
 
 enum { GROUP_COLUMNS = BLOCK_PANELS * GE_PANEL_COLUMNS };
-
-static int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-static int64_t round_up(int64_t size, int64_t multiple) { return ceil_div(size, multiple) * multiple; }
-static int64_t length(ge_span span) { return span.end - span.begin; }
-
-static int64_t turns(ge_loops loops) {
-    int64_t count = 1;
-    for (int i = 0; i < loops.rank; i++) count *= length(loops.loops[i].span);
-    return count;
-}
-
-/* Lists the offsets of `count` turns of the loops, from turn `first` on, with the last loop taking `step` at a time. */
-static void list_offsets(int64_t *offsets, ge_loops loops, int64_t first, int64_t count, int64_t step) {
-    if (!count) return;
-    int64_t indices[loops.rank], offset = 0;
-    for (int i = loops.rank - 1; i >= 0; i--) {
-        const ge_loop *loop = loops.loops + i;
-        const int64_t outer = i ? first / length(loop->span) : 0;
-        indices[i] = loop->span.begin + first - outer * length(loop->span), first = outer;
-        offset += indices[i] * loop->stride;
-    }
-    for (const int64_t *end = offsets + count; offsets != end;) {
-        *offsets++ = offset;
-        for (int64_t i = loops.rank - 1, advance = step;; i--, advance = 1) {
-            const ge_loop *loop = loops.loops + i;
-            indices[i] += advance, offset += advance * loop->stride;
-            if (i == 0 || indices[i] < loop->span.end) break;
-            indices[i] = loop->span.begin, offset -= length(loop->span) * loop->stride;
-        }
-    }
-}
 
 /* Copies a matrix with any strides into rows that are `pitch` apart. */
 GE_INLINE void copy_matrix(Scalar *copy, int64_t pitch, const Scalar *source, int64_t rows, int64_t columns,
@@ -80,12 +50,10 @@ static void copy_right(const ge_product *p, int64_t begin, int64_t K) {
     copy_matrix(last, GE_PANEL_COLUMNS, corner + whole * across, K, columns - whole, down, across);
 }
 
-/* Slices are of nearly equal K, and all but the last are whole runs. */
 static void next_slice(ge_product *p) {
-    const int64_t begin = p->slice.end, rest = p->K - begin;
-    const int64_t K = rest <= GE_SLICE_K ? rest : round_up(rest / ceil_div(rest, GE_SLICE_K), RUN);
+    const int64_t begin = p->slice.end, K = slice_length(p->K - begin, RUN);
     if (p->left_copy) copy_left(p, begin, K);
-    if (p->right_copy) copy_right(p, begin, K);
+    if (p->right_copy && !p->widen) copy_right(p, begin, K);
 
     const ge_loop in_copy = {{-begin, K}, 1}; /* whose turn `begin` is at offset 0 */
     const ge_loops terms = p->left_copy ? (ge_loops){1, &in_copy} : p->terms;
@@ -97,17 +65,6 @@ static void next_slice(ge_product *p) {
     p->slice = (struct ge_slice){begin, begin + K, runs, singles};
 }
 
-/* How far it is from a group's packed panels to those that are read next: the next group's, the first group's in
- * the next slice, or the next tile's. */
-static int64_t distance_to_next(const ge_product *p, ge_span group) {
-    const int is_last_group = group.end == p->columns.end;
-    if (is_last_group && p->slice.end < p->K)
-        return (p->columns.begin - group.begin) * p->K + (p->slice.end - p->slice.begin) * GE_PANEL_COLUMNS;
-    return length(group) * p->K - (is_last_group ? p->slice.begin * GE_PANEL_COLUMNS : 0);
-}
-
-/* Functions of their own have every register to themselves. */
-#define NOINLINE static __attribute__((noinline))
 NOINLINE void multiply_full(const Column *column) { multiply_column(BLOCK_VECTORS, column); }
 NOINLINE void multiply_half(const Column *column) { multiply_column(BLOCK_VECTORS / 2, column); }
 
@@ -123,7 +80,9 @@ static const Scalar *multiply_group(const ge_product *p, int64_t first) {
         .panels = ceil_div(length(group), GE_PANEL_COLUMNS), .sums = sums, .accumulates = p->slice.begin > 0,
     };
     if (p->right_copy) {
-        column.right = (const Scalar *)p->right_copy + before * K, column.panel_stride = K * GE_PANEL_COLUMNS;
+        if (p->widen) p->widen(p, group);
+        column.right = (const Scalar *)p->right_copy + (p->widen ? 0 : before * K);
+        column.panel_stride = K * GE_PANEL_COLUMNS;
         column.ahead = (const char *)column.right;
     } else {
         column.right = (const Scalar *)p->right + first * p->K + p->slice.begin * GE_PANEL_COLUMNS;
@@ -139,20 +98,20 @@ static const Scalar *multiply_group(const ge_product *p, int64_t first) {
 
 /* Lists the rows, and sums every slice but the last. */
 static void begin(ge_product *p) {
-    p->row_count = turns(p->rows), p->K = turns(p->terms);
     p->ahead_step = ceil_div(RUN * GE_PANEL_COLUMNS * sizeof(Scalar), ceil_div(p->row_count, GE_BLOCK_ROWS));
     const ge_loop in_copy = {{0, p->row_count}, GE_LEFT_PITCH};
     list_offsets(p->row_offsets, p->left_copy ? (ge_loops){1, &in_copy} : p->rows, 0, p->row_count, 1);
     for (next_slice(p); p->slice.end < p->K; next_slice(p))
         for (int64_t first = p->columns.begin; first < p->columns.end; first += GROUP_COLUMNS) multiply_group(p, first);
-    p->column = p->columns.begin;
 }
 
 int GE_OF_VARIANT(GE_JOIN(ge_next, REGISTER))(ge_product *p) {
-    if (p->panel) p->column += GE_PANEL_COLUMNS;
-    else begin(p);
-    if (p->column >= p->columns.end) return 0;
-    const int is_summed = (p->column - p->columns.begin) % GROUP_COLUMNS != 0;
-    p->panel = is_summed ? (const Scalar *)p->panel + p->row_count * GE_PANEL_COLUMNS : multiply_group(p, p->column);
+    if (!p->panel) {
+        p->row_count = turns(p->rows), p->K = turns(p->terms);
+        is_streamed(p) ? stream(p) : begin(p);
+    }
+    if (!advance(p)) return 0;
+    if (!follows_in_group(p, is_streamed(p) ? INT64_MAX : GROUP_COLUMNS, sizeof(Scalar)))
+        p->panel = is_streamed(p) ? p->sums : multiply_group(p, p->column);
     return 1;
 }

@@ -1,7 +1,6 @@
 /* The inner loops of a matrix product: blocks of the result, each summed in registers. */
-#include "prebuilt.h"
-#include "product.h"
 #include "transpose.h"
+#include "walk.h"
 
 typedef GE_JOIN(ge, REGISTER) Vector;
 typedef __typeof__(((Vector){0})[0]) Scalar;
