@@ -74,9 +74,7 @@ class _CompiledGraph:
     def _compile(self, example: tuple[Any, ...], numbers: Mapping[int, Any]) -> Model | None:
         module = self._of_tensors(numbers)
         dynamic = {
-            node.target: {
-                axis: str(size) for axis, size in enumerate(value.shape) if not isinstance(size, int)
-            }
+            node.target: {axis: str(size) for axis, size in enumerate(value.shape) if not str(size).isdigit()}
             for node, value in zip(
                 module.graph.find_nodes(op="placeholder"), self._tensors.values(), strict=True
             )
