@@ -11,6 +11,7 @@ import numpy as np
 from geruntime.core.dtypes import INT64, DType
 from geruntime.core.errors import GeTypeError, UnsupportedError
 from geruntime.graph import composites, dims
+from geruntime.graph.block_quantized import Blocks
 from geruntime.graph.bodies import Body
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import Dim
@@ -42,6 +43,8 @@ class OnnxBuilder(Builder):
         self.folder = Folder()
         # The values whose bytes each hold an element of a smaller type.
         self.packed: dict[Node, PackedType] = {}
+        # The dequantised matrices whose columns a product can read as they are stored.
+        self.columns_in_blocks: dict[Node, Blocks] = {}
         # The number of the trip of each loop around the node at hand.
         self.trips: list[Node] = []
         # Whether the graph is only for some of the sizes that the model takes.

@@ -150,7 +150,8 @@ def _to_power_of_two(b: OnnxBuilder, x: Node, saturate: int, round_mode: str) ->
     return b.cast(b.where(goes_up, b.apply("multiply", lower, 2), lower), FLOAT8_E8M0)
 
 
-def _convert(b: OnnxBuilder, x: Node, dtype: DType, saturate: int, round_mode: str) -> Node:
+def convert(b: OnnxBuilder, x: Node, dtype: DType, saturate: int, round_mode: str) -> Node:
+    """Convert as ONNX's Cast does."""
     if x.dtype is dtype:
         return x
     if dtype is FLOAT8_E8M0:
@@ -162,12 +163,12 @@ def _convert(b: OnnxBuilder, x: Node, dtype: DType, saturate: int, round_mode: s
 
 @lowers("Cast")
 def _cast(b: OnnxBuilder, x: Node, *, to: int, saturate: int = 1, round_mode: str = "up") -> Node:
-    return _convert(b, x, dtype_of(to, b.origin), saturate, round_mode)
+    return convert(b, x, dtype_of(to, b.origin), saturate, round_mode)
 
 
 @lowers("CastLike", unread="like")
 def _cast_like(b: OnnxBuilder, x: Node, like: Node, *, saturate: int = 1, round_mode: str = "up") -> Node:
-    return _convert(b, x, like.dtype, saturate, round_mode)
+    return convert(b, x, like.dtype, saturate, round_mode)
 
 
 # Activations
@@ -183,7 +184,8 @@ def _relu(b: OnnxBuilder, x: Node) -> Node:
 
 
 @lowers("LeakyRelu", widens=True)
-def _leaky_relu(b: OnnxBuilder, x: Node, *, alpha: float) -> Node:
+def leaky_relu(b: OnnxBuilder, x: Node, *, alpha: float) -> Node:
+    """Return x, scaled by `alpha` below zero."""
     return _below_zero(b, x, b.apply("multiply", x, alpha))
 
 
@@ -226,7 +228,8 @@ def _softsign(b: OnnxBuilder, x: Node) -> Node:
 
 
 @lowers("Sigmoid", widens=True)
-def _sigmoid(b: OnnxBuilder, x: Node) -> Node:
+def sigmoid(b: OnnxBuilder, x: Node) -> Node:
+    """Return the logistic function."""
     return b.apply("divide", 1, b.apply("add", b.apply("exp", b.apply("negative", x)), 1))
 
 
@@ -247,7 +250,8 @@ def _softplus(b: OnnxBuilder, x: Node) -> Node:
 
 
 @lowers("Gelu", widens=True)
-def _gelu(b: OnnxBuilder, x: Node, *, approximate: str) -> Node:
+def gelu(b: OnnxBuilder, x: Node, *, approximate: str) -> Node:
+    """Return x times the normal distribution function, or its approximation by tanh."""
     if approximate == "tanh":
         cube = b.apply("multiply", b.apply("multiply", x, x), x)
         inner = b.apply("add", x, b.apply("multiply", cube, 0.044715))

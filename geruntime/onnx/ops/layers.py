@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from geruntime.core.dtypes import FLOAT32, FLOAT64, DType
 from geruntime.graph import composites, dims
+from geruntime.graph.block_quantized import block_matmul
 from geruntime.graph.ir import Node
 from geruntime.onnx.rules import OnnxBuilder, lowers
 from geruntime.onnx.tensors import dtype_of
 
 
-def _combined(b: OnnxBuilder, op: str, x: Node, parameter: Node | None) -> Node:
+def combined(b: OnnxBuilder, op: str, x: Node, parameter: Node | None) -> Node:
     """Apply a scale or a bias, if there is one. It may broadcast to x, but x not to it."""
     if parameter is None:
         return x
@@ -19,6 +20,8 @@ def _combined(b: OnnxBuilder, op: str, x: Node, parameter: Node | None) -> Node:
 
 @lowers("MatMul")
 def _matmul(b: OnnxBuilder, left: Node, right: Node) -> Node:
+    if right in b.columns_in_blocks and left.dtype is right.dtype:
+        return block_matmul(b, left, b.columns_in_blocks[right])
     return composites.matmul(b, left, right)
 
 
@@ -43,22 +46,23 @@ def _gemm(
         left = b.transpose(left, (*range(left.rank - 2), -1, -2))
     right = b.transpose(right, (1, 0) if transB else (0, 1))
     product = scaled(composites.matmul(b, left, right), alpha)
-    return _combined(b, "add", product, scaled(bias, beta) if bias and beta else None)
+    return combined(b, "add", product, scaled(bias, beta) if bias and beta else None)
 
 
 def _working_dtype(*dtypes: DType) -> DType:
     return FLOAT64 if FLOAT64 in dtypes else FLOAT32
 
 
-def _root_mean_square(b: OnnxBuilder, x: Node, axes: Sequence[int], epsilon: float) -> Node:
+def root_mean_square(b: OnnxBuilder, x: Node, axes: Sequence[int], epsilon: float) -> Node:
+    """Return the root of the mean square along `axes`, with `epsilon` under the root."""
     return b.apply("sqrt", b.apply("add", composites.mean(b, b.apply("multiply", x, x), axes), epsilon))
 
 
-def _standardized(b: OnnxBuilder, x: Node, axes: Sequence[int], epsilon: float) -> tuple[Node, Node, Node]:
+def standardized(b: OnnxBuilder, x: Node, axes: Sequence[int], epsilon: float) -> tuple[Node, Node, Node]:
     """Return x with mean 0 and variance 1 along `axes`, its mean, and the reciprocal of its deviation."""
     mean = composites.mean(b, x, axes)
     centred = b.apply("subtract", x, mean)
-    factor = b.apply("divide", 1, _root_mean_square(b, centred, axes, epsilon))
+    factor = b.apply("divide", 1, root_mean_square(b, centred, axes, epsilon))
     return b.apply("multiply", centred, factor), mean, factor
 
 
@@ -72,8 +76,8 @@ def _per_channel(b: OnnxBuilder, values: Node, x: Node) -> Node:
 
 
 def _scaled_channels(b: OnnxBuilder, x: Node, scale: Node, bias: Node) -> Node:
-    scaled = _combined(b, "multiply", x, _per_channel(b, scale, x))
-    return _combined(b, "add", scaled, _per_channel(b, bias, x))
+    scaled = combined(b, "multiply", x, _per_channel(b, scale, x))
+    return combined(b, "add", scaled, _per_channel(b, bias, x))
 
 
 @lowers("LayerNormalization", widens=True)
@@ -88,8 +92,8 @@ def _layer_normalization(
     stash_type: int,
 ) -> list[Node]:
     axes = range(b.axis(axis, x.rank), x.rank)
-    normal, *statistics = _standardized(b, _stashed(b, x, stash_type), axes, epsilon)
-    result = _combined(b, "add", _combined(b, "multiply", b.cast(normal, x.dtype), scale), bias)
+    normal, *statistics = standardized(b, _stashed(b, x, stash_type), axes, epsilon)
+    result = combined(b, "add", combined(b, "multiply", b.cast(normal, x.dtype), scale), bias)
     return [result, *(b.cast(value, dtype_of(stash_type, b.origin)) for value in statistics)]
 
 
@@ -98,14 +102,14 @@ def _rms_normalization(
     b: OnnxBuilder, x: Node, scale: Node, *, axis: int, epsilon: float, stash_type: int
 ) -> Node:
     x, wide = _stashed(b, x, stash_type), composites.widened(b, scale)
-    factor = b.apply("divide", 1, _root_mean_square(b, x, range(b.axis(axis, x.rank), x.rank), epsilon))
+    factor = b.apply("divide", 1, root_mean_square(b, x, range(b.axis(axis, x.rank), x.rank), epsilon))
     normal = b.cast(b.apply("multiply", x, factor), wide.dtype)
-    return b.cast(_combined(b, "multiply", normal, wide), scale.dtype)
+    return b.cast(combined(b, "multiply", normal, wide), scale.dtype)
 
 
 @lowers("InstanceNormalization", widens=True)
 def _instance_normalization(b: OnnxBuilder, x: Node, scale: Node, bias: Node, *, epsilon: float) -> Node:
-    normal, _, _ = _standardized(b, x, range(2, x.rank), epsilon)
+    normal, _, _ = standardized(b, x, range(2, x.rank), epsilon)
     return _scaled_channels(b, normal, scale, bias)
 
 
@@ -119,7 +123,7 @@ def _group_normalization(
     grouped = b.reshape(
         _stashed(b, x, stash_type), (batch, num_groups, channels // num_groups * dims.product(spatial))
     )
-    normal, _, _ = _standardized(b, grouped, [2], epsilon)
+    normal, _, _ = standardized(b, grouped, [2], epsilon)
     if b.opset < 21:  # a scale and a bias for each group
         return b.reshape(_scaled_channels(b, normal, scale, bias), x.shape)
     return _scaled_channels(b, b.reshape(normal, x.shape), scale, bias)
@@ -132,7 +136,7 @@ def _mean_variance_normalization(
     """Before opset 29, ONNX's definition by other ops cancels too. This epsilon is added after the root."""
     axes = b.axes(axes or range(x.rank), x.rank)
     centred = b.apply("subtract", x, composites.mean(b, x, axes))
-    return b.apply("divide", centred, b.apply("add", _root_mean_square(b, centred, axes, 0), epsilon))
+    return b.apply("divide", centred, b.apply("add", root_mean_square(b, centred, axes, 0), epsilon))
 
 
 @lowers("BatchNormalization", limits="training mode only from opset 14 on")
@@ -162,5 +166,5 @@ def _batch_normalization(
             fresh = b.apply("multiply", b.reshape(new, old.shape), 1 - momentum)
             running.append(b.cast(b.apply("add", kept, fresh), old.dtype))
     factor = b.apply("divide", _per_channel(b, scale, wide), b.apply("sqrt", b.apply("add", spread, epsilon)))
-    scaled = _combined(b, "multiply", _combined(b, "subtract", wide, centre), factor)
-    return [b.cast(_combined(b, "add", scaled, _per_channel(b, bias, wide)), x.dtype), *running]
+    scaled = combined(b, "multiply", combined(b, "subtract", wide, centre), factor)
+    return [b.cast(combined(b, "add", scaled, _per_channel(b, bias, wide)), x.dtype), *running]

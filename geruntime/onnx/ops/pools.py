@@ -20,7 +20,7 @@ _DISPUTED = "count_include_pad with a dilated window that ceil_mode lets overhan
 
 
 @lowers("AveragePool", widens=True, limits=f"not {PADDED_AWAY}, nor {_DISPUTED}")
-def _average_pool(
+def average_pool(
     b: OnnxBuilder,
     x: Node,
     *,
@@ -32,6 +32,7 @@ def _average_pool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Node:
+    """Return the mean of each window."""
     window = SlidingWindow.of(kernel_shape, strides, dilations)
     widths = window.padding(x, auto_pad, pads)
     overhang = window.overhang(b, x, widths, ceil_mode)
