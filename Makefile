@@ -11,7 +11,7 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 INSTALL_EDITABLE = PYTHONWARNINGS="ignore:Editable installation" $(INSTALL) --no-build-isolation --editable
 EXTENSIONS = $(subst /,.,$(basename $(shell find geruntime -name "*.pyx")))
 
-.PHONY: build demo lab test lint typecheck pytest bench gpu-check clean
+.PHONY: build demo lab test lint typecheck pytest bench check-models gpu-check clean
 .PHONY: sanitize sanitize-quick check-clang check-neon
 .PHONY: sdist wheel check-wheel check-git check-lowest check-newest
 
@@ -70,6 +70,11 @@ check-neon: $(VENV)/has-extra-dev build
 
 bench: $(VENV)/has-extra-bench build
 	python benchmarks/report.py
+
+MODELS ?= build/models
+
+check-models: $(VENV)/has-extra-bench build
+	python benchmarks/check_models.py $(MODELS)
 
 # Runs in the environment of PYTHON, since that is where a PyTorch built for CUDA is. See docs/cuda.md.
 gpu-check:

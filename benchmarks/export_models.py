@@ -4,6 +4,7 @@ python benchmarks/export_models.py FOLDER [NAME ...]
 """
 
 import argparse
+import logging
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,8 @@ from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers import float16, optimizer
 from PIL import Image
 from skimage import data
+
+logging.getLogger().setLevel(logging.WARNING)  # Importing the 4-bit quantiser makes every library talkative.
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -120,9 +123,9 @@ def dynamic_int8(source, path, made):
 
 
 def four_bits(source, path, made):
-    quantizer = MatMulNBitsQuantizer(
-        onnx.load(made(source)), block_size=32, op_types_to_quantize=("MatMul", "Gather")
-    )
+    # The quantiser declares opset 21 for its 4-bit tables, and converts no node to it.
+    model = onnx.version_converter.convert_version(onnx.load(made(source)), 21)
+    quantizer = MatMulNBitsQuantizer(model, block_size=32, op_types_to_quantize=("MatMul", "Gather"))
     quantizer.process()
     quantizer.model.save_model_to_file(str(path))
 
