@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import ValueInfoProto, helper, numpy_helper
 
 import geruntime as ge
 from tests.onnx.onnx_support import onnx_runtime
@@ -35,6 +35,7 @@ def scales(*shape, about=0.02):
 class Net:
     def __init__(self, opset=23):
         self.opset, self.nodes, self.stored, self.inputs, self.outputs, self.feeds = opset, [], [], [], [], {}
+        self.types = {}  # of the outputs that ONNX Runtime cannot infer
 
     def _name(self, operand):
         if operand is None or isinstance(operand, str):
@@ -45,7 +46,9 @@ class Net:
             return name
         value = self.feeds[name] = np.asarray(operand.value)
         shape = [*operand.labels, *value.shape[len(operand.labels) :]]
-        self.inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape))
+        self.inputs.append(
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+        )
         return name
 
     def inner(self, op, *operands, outputs=(0,), **attributes):
@@ -54,7 +57,9 @@ class Net:
         names = [f"{stem}:{at}" if at in outputs else "" for at in range(max(outputs) + 1)]
         domain = "com.microsoft" if op.startswith("ms.") else ""
         inputs = [self._name(operand) for operand in operands]
-        self.nodes.append(helper.make_node(op.removeprefix("ms."), inputs, names, stem, domain=domain, **attributes))
+        self.nodes.append(
+            helper.make_node(op.removeprefix("ms."), inputs, names, stem, domain=domain, **attributes)
+        )
         return names[0]
 
     def add(self, op, *operands, **attributes):
@@ -65,8 +70,8 @@ class Net:
 
     @property
     def model(self):
-        outputs = map(helper.make_empty_tensor_value_info, self.outputs)
-        graph = helper.make_graph(self.nodes, "net", self.inputs, list(outputs), self.stored)
+        outputs = [ValueInfoProto(name=name, type=self.types.get(name)) for name in self.outputs]
+        graph = helper.make_graph(self.nodes, "net", self.inputs, outputs, self.stored)
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=11)
 
@@ -85,7 +90,7 @@ class Net:
             bound = tolerance * np.abs(exact).max(initial=0) * (theirs.dtype.kind == "f")
             if not np.allclose(ours, exact, rtol=0, atol=bound):
                 wrong.append(f"{name} is off by {np.abs(ours - exact).max()} in {np.mean(ours != exact):.2%}")
-        assert not wrong
+        assert not wrong, wrong
 
 
 def one(op, *operands, **attributes):

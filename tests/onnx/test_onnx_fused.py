@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 import geruntime as ge
 from tests.onnx.many_nodes import Fed, Net, levels, normal, one, op_names, scales
@@ -35,11 +36,15 @@ def test_activations_products_and_embeddings():
     net.add("ms.FastGelu", x, normal(24))
     net.add("ms.QuickGelu", x)
     net.add("ms.FusedMatMul", x, tokens(24), transB=1, alpha=0.3)
-    net.add("ms.FusedMatMul", Fed(normal(6, 2, 3, 4)), normal(6, 2, 3, 5), transA=1, transBatchA=1, transBatchB=1)
+    net.add(
+        "ms.FusedMatMul", Fed(normal(6, 2, 3, 4)), normal(6, 2, 3, 5), transA=1, transBatchA=1, transBatchB=1
+    )
     ids, kinds = (Fed(levels(np.int32, 2, 5, low=0, high=high), ("batch", "tokens5")) for high in (8, 1))
     words, places, norm = normal(9, 24), normal(12, 24), normal(2, 24)
     mask = Fed(np.int32([[1, 1, 1, 0, 0], [1] * 5]))
-    net.add("ms.EmbedLayerNormalization", ids, kinds, words, places, normal(2, 24), *norm, mask, outputs=(0, 1, 2))
+    net.add(
+        "ms.EmbedLayerNormalization", ids, kinds, words, places, normal(2, 24), *norm, mask, outputs=(0, 1, 2)
+    )
     net.add("ms.EmbedLayerNormalization", ids, None, words, places, None, *norm, None, ids, outputs=(0, 1))
     net.check()
 
@@ -49,28 +54,63 @@ def test_rotary_embeddings():
     net.add("ms.RotaryEmbedding", tokens(48), places, COS, SIN)
     net.add("ms.RotaryEmbedding", cache(3, 5), Fed(np.array([7])), COS, SIN, interleaved=1)
     net.add("ms.RotaryEmbedding", tokens(48), places, COS, SIN, num_heads=2, rotary_embedding_dim=16)
-    net.add("RotaryEmbedding", tokens(48), COS, SIN, places, num_heads=2, rotary_embedding_dim=16, interleaved=1)
+    net.add(
+        "RotaryEmbedding", tokens(48), COS, SIN, places, num_heads=2, rotary_embedding_dim=16, interleaved=1
+    )
     net.check()
 
 
 def test_attention_with_its_own_projection():
-    net, x, projection = Net(), tokens(12), (normal(12, 96) / 3, normal(96))
+    net, x, projection = Net(), Fed(normal(2, 5, 12)), (normal(12, 96) / 3, normal(96))
     flags = np.int32([[1, 0, 1, 1, 0], [0] * 5])
-    for mask in (None, flags[:1].repeat(2, 0), np.int32([3, 5]), np.int32([4, 5, 1, 2]), np.int32(normal(2, 5, 5) > -1)):
+    for mask in (
+        None,
+        flags[:1].repeat(2, 0),
+        np.int32([3, 5]),
+        np.int32([4, 5, 1, 2]),
+        np.int32(normal(2, 5, 5) > -1),
+    ):
         net.add("ms.Attention", x, *projection, mask if mask is None else Fed(mask), num_heads=2)
     net.add("ms.Attention", x, *projection, Fed(flags), num_heads=2, mask_filter_value=-3.0, scale=0.1)
-    net.add("ms.Attention", x, *projection, None, None, normal(1, 2, 5, 5), num_heads=2, qkv_hidden_sizes=[40, 40, 16])
+    net.add(
+        "ms.Attention",
+        x,
+        *projection,
+        None,
+        None,
+        normal(1, 2, 5, 5),
+        num_heads=2,
+        qkv_hidden_sizes=[40, 40, 16],
+    )
     past = Fed(normal(2, 2, 2, 3, 16))
-    net.add("ms.Attention", x, *projection, np.int32([8, 6]), past, num_heads=2, unidirectional=1, outputs=(0, 1))
+    net.add(
+        "ms.Attention", x, *projection, np.int32([8, 6]), past, num_heads=2, unidirectional=1, outputs=(0, 1)
+    )
     quantized = Fed(levels(np.uint8, 2, 5, 12)), levels(np.int8, 12, 96, low=-63, high=63), normal(96)
-    net.add("ms.QAttention", *quantized, scales(), scales(96, about=0.005), np.int32([3, 5]), np.uint8(128), num_heads=2)
+    net.add(
+        "ms.QAttention",
+        *quantized,
+        scales(),
+        scales(96, about=0.005),
+        np.int32([3, 5]),
+        np.uint8(128),
+        num_heads=2,
+    )
     assert op_names(net).count("attention") == len(net.nodes)
     net.check()
 
 
 def test_multi_head_attention():
     net, own, others = Net(), [tokens(32) for _ in range(3)], (tokens(32, 7), tokens(16, 7))
-    net.add("ms.MultiHeadAttention", own[0], *others, normal(80), np.int32([4, 7]), normal(2, 1, 5, 7), num_heads=2)
+    net.add(
+        "ms.MultiHeadAttention",
+        own[0],
+        *others,
+        normal(80),
+        np.int32([4, 7]),
+        normal(2, 1, 5, 7),
+        num_heads=2,
+    )
     net.add("ms.MultiHeadAttention", own[0], *others, num_heads=2, unidirectional=1)
     net.add("ms.MultiHeadAttention", own[0], cache(2, 7), cache(2, 7), normal(96), num_heads=2, scale=0.1)
     net.add(
@@ -78,12 +118,15 @@ def test_multi_head_attention():
         cache(2, 3), cache(2, 3), num_heads=2, unidirectional=1, outputs=(0, 1, 2),
     )  # fmt: skip
     net.add("ms.MultiHeadAttention", *own, None, None, normal(1, 2, 5, 5), num_heads=2, outputs=(0, 3))
+    net.types[net.outputs[-1]] = helper.make_tensor_type_proto(TensorProto.FLOAT, None)
     net.check()
 
 
 def grouped(net, count, held, lengths, *more, total=None, dtype=np.float32, packed=False, **attributes):
     """Add a GroupQueryAttention of `count` new tokens. Each row then has its one of `lengths`."""
-    new = [tokens(128, count, dtype), None, None] if packed else [tokens(n, count, dtype) for n in (64, 32, 32)]
+    new = (
+        [tokens(128, count, dtype), None, None] if packed else [tokens(n, count, dtype) for n in (64, 32, 32)]
+    )
     past = [None if held is None else cache(2, held, dtype) for _ in range(2)]
     ends, total = Fed(np.int32(lengths) - 1, ("batch",)), np.int32(total or max(lengths))
     net.add(
@@ -122,7 +165,12 @@ def test_a_length_outside_the_cache_is_an_error(lengths):
         ("ms.MultiHeadAttention", [tokens(32)] * 3, {"num_heads": 5}, "into 5 heads"),
         ("ms.MultiHeadAttention", [tokens(32)] * 3, {"num_heads": -1}, "cannot be -1 heads"),
         ("ms.MultiHeadAttention", [tokens(32)] * 2, {"num_heads": 2}, "once each"),
-        ("ms.Attention", [tokens(4), normal(4, 12)], {"num_heads": 2, "do_rotary": 1}, "do_rotary is not supported"),
+        (
+            "ms.Attention",
+            [tokens(4), normal(4, 12)],
+            {"num_heads": 2, "do_rotary": 1},
+            "do_rotary is not supported",
+        ),
         ("ms.Gelu", [tokens(4)], {"alpha": 1.0}, "attribute 'alpha' is not supported"),
         ("ms.QuickGelu", [tokens(4)] * 2, {}, "at most 1 inputs"),
         ("ms.MoE", [tokens(4)], {}, "not supported: com.microsoft.MoE"),

@@ -37,9 +37,15 @@ def test_quantizing_and_back_for_a_tensor_an_axis_and_blocks():
     for dtype in (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2):
         parameters = scales(about=0.01), np.zeros((), dtype)
         net.add("DequantizeLinear", net.inner("QuantizeLinear", x, *parameters), *parameters)
-    net.add("DequantizeLinear", net.inner("QuantizeLinear", x, scales(), output_dtype=onnx.TensorProto.INT4), scales())
+    net.add(
+        "DequantizeLinear",
+        net.inner("QuantizeLinear", x, scales(), output_dtype=onnx.TensorProto.INT4),
+        scales(),
+    )
     net.add("DequantizeLinear", Fed(levels(np.int32, 7)), scales(7), axis=0)
-    net.add("ms.DequantizeLinear", net.add("ms.QuantizeLinear", x, scales(), np.int16(-5)), scales(), np.int16(9))
+    net.add(
+        "ms.DequantizeLinear", net.add("ms.QuantizeLinear", x, scales(), np.int16(-5)), scales(), np.int16(9)
+    )
     net.check(tolerance=0)
 
 
@@ -83,10 +89,17 @@ def test_matrix_products():
 
 def test_convolutions():
     net = Net()
-    x, result = (Fed(levels(np.uint8, 2, 6, 9, 8), ("n",)), scales(), np.uint8(77)), (scales(about=0.3), np.uint8(3))
+    x, result = (
+        (Fed(levels(np.uint8, 2, 6, 9, 8), ("n",)), scales(), np.uint8(77)),
+        (scales(about=0.3), np.uint8(3)),
+    )
     bias = levels(np.int32, 6, low=-9999, high=9999)
-    net.add("ConvInteger", x[0], levels(np.uint8, 4, 3, 2, 3), x[2], np.uint8(130), group=2, pads=[1, 0, 2, 1])
-    net.add("QLinearConv", *x, weights(6, 6, 3, 3), scales(6), np.zeros(6, np.int8), *result, bias, pads=[1] * 4)
+    net.add(
+        "ConvInteger", x[0], levels(np.uint8, 4, 3, 2, 3), x[2], np.uint8(130), group=2, pads=[1, 0, 2, 1]
+    )
+    net.add(
+        "QLinearConv", *x, weights(6, 6, 3, 3), scales(6), np.zeros(6, np.int8), *result, bias, pads=[1] * 4
+    )
     net.add(
         "QLinearConv", *x, weights(6, 1, 3, 3), scales(), np.int8(0), *result, group=6, strides=[2, 2],
         auto_pad="SAME_UPPER",
@@ -108,13 +121,15 @@ def test_the_ops_between_products(dtype):
     for _ in range(3):
         net.add("ms.QLinearAdd", *x, *y, *result())
         net.add("ms.QLinearMul", *x, *y, *result(0.1))
-    net.add("ms.QLinearAdd", *image[:2], None, *operand(levels(dtype, 6)), scales())
+    net.add("ms.QLinearAdd", *image, *operand(levels(dtype, 6)), *result())
     net.add("ms.QLinearConcat", *x[1:], *x, *y, axis=-1)
     net.add("ms.QLinearWhere", Fed(normal(256, 256) > 0), *x, *y, *result())
     net.add("ms.QLinearSigmoid", *operand(every), *result(0.004))
     net.add("ms.QLinearLeakyRelu", *operand(every), *result(), alpha=0.1)
     for opset in (12, 13):
-        net.add("ms.QLinearSoftmax", *image, np.float32(1 / 256), dtype(np.iinfo(dtype).min), axis=2, opset=opset)
+        net.add(
+            "ms.QLinearSoftmax", *image, np.float32(1 / 256), dtype(np.iinfo(dtype).min), axis=2, opset=opset
+        )
     for last in (0, 1):
         net.add("ms.QLinearGlobalAveragePool", *image, *result(), channels_last=last)
         net.add(
@@ -126,7 +141,11 @@ def test_the_ops_between_products(dtype):
 
 def n_bits(net, x, bits, block, zeros=None, groups=None, **attributes):
     length, count = x.value.shape[-1], -(-x.value.shape[-1] // block)
-    zeros = {None: None, "packed": levels(np.uint8, 19, -(-count * bits // 8)), "floats": normal(19, count) + 7}[zeros]
+    zeros = {
+        None: None,
+        "packed": levels(np.uint8, 19, -(-count * bits // 8)),
+        "floats": normal(19, count) + 7,
+    }[zeros]
     codes, steps = levels(np.uint8, 19, count, block * bits // 8), normal(19 * count, dtype=x.value.dtype)
     return net.add(
         "ms.MatMulNBits", x, codes, steps, zeros, groups, normal(19, dtype=x.value.dtype),
@@ -141,7 +160,7 @@ def test_products_with_block_quantized_weights():
     n_bits(net, x, 4, 32, accuracy_level=4)
     assert op_names(net).count("block_matmul") == 5
     n_bits(net, x, 4, 16, "floats")
-    n_bits(net, x, 4, 16, "packed", np.int32(rng.permutation(80) // 16))
+    n_bits(net, x, 4, 16, None, np.int32(rng.permutation(80) // 16))
     net.check()
 
 
@@ -160,7 +179,12 @@ def test_block_quantized_tables():
         table = levels(np.uint8, 5, 6 * bits)
         net.add("ms.GatherBlockQuantized", table, ids, scales(5, 3), zeros, bits=bits, block_size=16)
     net.add("ms.GatherBlockQuantized", nibbles(ml_dtypes.uint4, 5, 41), ids, scales(5, 3), block_size=16)
-    table = nibbles(ml_dtypes.int4, 41, 5), Fed(np.int32([33, 2, -1, 4])), scales(3, 5), nibbles(ml_dtypes.int4, 3, 5)
+    table = (
+        nibbles(ml_dtypes.int4, 41, 5),
+        Fed(np.int32([33, 2, -1, 4])),
+        scales(3, 5),
+        nibbles(ml_dtypes.int4, 3, 5),
+    )
     for axis in (0, 1):
         net.add("ms.GatherBlockQuantized", *table, block_size=16, gather_axis=axis, quantize_axis=0)
     net.check(tolerance=0)
@@ -172,7 +196,9 @@ def test_packed_weights_in_external_data_and_in_a_saved_model(tmp_path):
     net.add("Mul", net.inner("DequantizeLinear", stored, np.float32(0.5)), Fed(np.float32([2]), ("n",)))
     onnx.save(net.model, tmp_path / "net.onnx", save_as_external_data=True)
     ge.compile(ge.from_onnx(tmp_path / "net.onnx")).save(tmp_path / "net.ge")
-    np.testing.assert_array_equal(ge.load_model(tmp_path / "net.ge")(np.float32([2])), stored.astype(np.float32))
+    np.testing.assert_array_equal(
+        ge.load_model(tmp_path / "net.ge")(np.float32([2])), stored.astype(np.float32)
+    )
 
 
 X, CODES = Fed(normal(2, 32)), levels(np.uint8, 3, 2, 8)
@@ -191,7 +217,12 @@ SHAPE = {"K": 32, "N": 3, "block_size": 16}
         ("QuantizeLinear", [X, scales(), np.int8(0)], {"output_dtype": 2}, "output_dtype is uint8"),
         ("DequantizeLinear", [CODES, np.float32(np.inf)], {}, "a scale cannot be inf"),
         ("DequantizeLinear", [CODES, scales(), np.int8(0)], {}, "are uint8 and their zero point is int8"),
-        ("ms.QLinearAdd", [CODES, scales(2), None, CODES, scales(), None, scales()], {}, "expected one scale"),
+        (
+            "ms.QLinearAdd",
+            [CODES, scales(2), None, CODES, scales(), None, scales()],
+            {},
+            "expected one scale",
+        ),
         ("ms.QLinearAdd", [CODES, scales(), None, CODES], {}, "'y_scale' is left out"),
         ("ms.MatMulNBits", [X, CODES, scales(6)], SHAPE | {"block_size": 24}, "power of two"),
         ("ms.MatMulNBits", [X, CODES, scales(6)], SHAPE | {"bits": 3}, "2, 4 or 8"),

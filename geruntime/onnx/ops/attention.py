@@ -100,8 +100,8 @@ def _unpadded(b: OnnxBuilder, mask: Node, batch: Dim, keys: Dim) -> Node:
     if mask.rank != 1:
         b.refuse(f"a mask of {mask.rank} dimensions")
     count = mask.shape[0]
-    if count not in (batch, 2 * batch) and b.fixed(count) != 3 * b.fixed(batch) + 2:
-        b.fail(f"a mask of shape {mask.shape} does not fit a batch of {batch}")
+    if count not in (2 * batch, 3 * batch + 2):
+        b.require(count, [batch], "a mask of shape {} does not fit a batch of {}", mask.shape, batch)
     seen = b.apply("less", b.iota(keys), each_row(b, composites.span(b, mask, 0, 0, batch)))
     if count != 2 * batch:
         return seen
@@ -161,8 +161,11 @@ def _multi_head_attention(
     k, v, past = _with_past(b, operands[1], operands[2], past_key, past_value)
     masks = _masks(b, q, k, padding, attention_bias, mask_filter_value)
     causal = bool(unidirectional) and past == k.shape[2] - q.shape[2]
-    if unidirectional and not causal and q.shape[2] != 1:
-        masks.append(visible_keys(b, q.shape[2], k.shape[2], past, after=0))
+    if (
+        unidirectional and not causal
+    ):  # ONNX Runtime counts from the first key, but the last query sees them all.
+        is_last = b.apply("equal", composites.positions(b, q, 2), q.shape[2] - 1)
+        masks.append(b.apply("bitwise_or", visible_keys(b, q.shape[2], k.shape[2], past, after=0), is_last))
     results = [merge_heads(b, attention(b, q, k, v, *masks, scale=scale or None, causal=causal)), k, v]
     if b.output_count > 3:
         results.append(b.cast(score_stages(b, q, k, *masks, scale=scale or None, causal=causal)[2], q.dtype))
@@ -192,10 +195,14 @@ def _self_attention(
     q, k, v = (split_heads(b, x, heads) for x in projected)
     if past:
         b.require(past.shape[0], [2], "the past has shape {}, not (2, ...)", past.shape)
-        k, v, _ = _with_past(b, k, v, *(composites.drop_axes(b, composites.span(b, past, 0, at, 1), [0]) for at in (0, 1)))
+        k, v, _ = _with_past(
+            b, k, v, *(composites.drop_axes(b, composites.span(b, past, 0, at, 1), [0]) for at in (0, 1))
+        )
     masks = _masks(b, q, k, padding, bias, fill)
     y = merge_heads(b, attention(b, q, k, v, *masks, scale=scale or None, causal=bool(unidirectional)))
-    return [y, b.concat([composites.insert_axes(b, x, [0]) for x in (k, v)], 0)] if b.output_count > 1 else [y]
+    return (
+        [y, b.concat([composites.insert_axes(b, x, [0]) for x in (k, v)], 0)] if b.output_count > 1 else [y]
+    )
 
 
 @lowers("com.microsoft.Attention", limits=f"{_NO_SHARED_BUFFER}, and no do_rotary")
@@ -222,7 +229,9 @@ def _projecting_attention(
         b.refuse("do_rotary" if do_rotary else "past_present_share_buffer")
     projected = combined(b, "add", composites.matmul(b, x, weights), bias)
     parts = _thirds(b, projected, qkv_hidden_sizes or [projected.shape[-1] // 3] * 3)
-    return _self_attention(b, parts, padding, past, attention_bias, num_heads, mask_filter_value, scale, unidirectional)
+    return _self_attention(
+        b, parts, padding, past, attention_bias, num_heads, mask_filter_value, scale, unidirectional
+    )
 
 
 @lowers("com.microsoft.QAttention")

@@ -73,7 +73,11 @@ def _matmul_n_bits(
         weights = Blocks(bits, block_size, K, codes, scales, zeros)
         return combined(b, "add", block_matmul(b, x, weights, rounds=accuracy_level == _INT8_ACCURACY), bias)
     # Scattered blocks and fractional zero points have no narrow product.
-    groups = composites.slice_axes(b, groups, {0: slice(K)}) if groups else b.apply("floor_divide", b.iota(K), block_size)
+    groups = (
+        composites.slice_axes(b, groups, {0: slice(K)})
+        if groups
+        else b.apply("floor_divide", b.iota(K), block_size)
+    )
     centres = composites.take(b, b.cast(zeros, FLOAT32), groups, 1) if zeros else 2 ** (bits - 1)
     levels = b.apply("subtract", b.cast(_codes(b, codes, bits, K), FLOAT32), centres)
     rows = b.apply("multiply", levels, composites.take(b, scales, groups, 1))
@@ -103,7 +107,9 @@ def _gather_block_quantized(
     each = 1 if table in b.packed else 8 // bits
     if each > 1 and (axis == blocked or blocked != table.rank - 1):
         b.fail("packed codes are blocked along their last axis, and picked along another")
-    wanted = [ceil_div(size * each, block_size) if at == blocked else size for at, size in enumerate(table.shape)]
+    wanted = [
+        ceil_div(size * each, block_size) if at == blocked else size for at, size in enumerate(table.shape)
+    ]
     dtype, scales = scales.dtype, _shaped(b, checked_scale(b, scales), tuple(wanted), "scales")
     zeros = zeros and _shaped(b, zeros, (*wanted[:-1], ceil_div(wanted[-1], each)), "zero points")
 
@@ -119,6 +125,9 @@ def _gather_block_quantized(
         zeros = _codes(b, zeros, bits, wanted[-1]) if zeros else b.scalar(2 ** (bits - 1), UINT8)
     if axis != blocked:
         blocked += (indices.rank - 1) * (blocked > axis)
-        scales, zeros = spread(b, scales, codes, blocked, block_size), zeros and spread(b, zeros, codes, blocked, block_size)
+        scales, zeros = (
+            spread(b, scales, codes, blocked, block_size),
+            zeros and spread(b, zeros, codes, blocked, block_size),
+        )
     is_inside = b.reshape(b.apply("equal", picks, wrapped), (*indices.shape, *[1] * (table.rank - axis - 1)))
     return b.cast(b.where(is_inside, dequantized(b, codes, scales, zeros), b.scalar(0, FLOAT32)), dtype)

@@ -5,8 +5,8 @@ from geruntime.graph import composites
 from geruntime.graph.ir import Node
 from geruntime.graph.table import Sum
 from geruntime.onnx.ops.elementwise import gelu, sigmoid
-from geruntime.onnx.ops.rotary import rows_at
 from geruntime.onnx.ops.layers import combined, root_mean_square, standardized
+from geruntime.onnx.ops.rotary import rows_at
 from geruntime.onnx.rules import OnnxBuilder, lowers
 from geruntime.onnx.tensors import dtype_of
 

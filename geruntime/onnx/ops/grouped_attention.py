@@ -115,5 +115,10 @@ def _group_query_attention(
     operands = [*present, *masks]
     if head_sink or smooth_softmax == 1:
         sink = b.reshape(head_sink, (num_heads, 1, 1)) if head_sink else b.scalar(0, FLOAT32)
-        operands = _with_sink(b, present[0], present[1], [b.apply("bitwise_and", *masks[:2]), *masks[2:]], sink)
-    return [merge_heads(b, attention(b, q, *operands, scale=scale or None, softcap=max(softcap, 0))), *present]
+        operands = _with_sink(
+            b, present[0], present[1], [b.apply("bitwise_and", *masks[:2]), *masks[2:]], sink
+        )
+    return [
+        merge_heads(b, attention(b, q, *operands, scale=scale or None, softcap=max(softcap, 0))),
+        *present,
+    ]

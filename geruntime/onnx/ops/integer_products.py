@@ -65,7 +65,9 @@ def _qlinear_matmul(
         require_same_type(b, left, left_zero)
         require_same_type(b, right, right_zero)
         one = b.scalar(1, FLOAT32)
-        sums = composites.matmul(b, dequantized(b, left, one, _by_row(b, left_zero)), dequantized(b, right, one, right_zero))
+        sums = composites.matmul(
+            b, dequantized(b, left, one, _by_row(b, left_zero)), dequantized(b, right, one, right_zero)
+        )
     else:
         sums = _matmul_integer(b, left, right, left_zero, right_zero)
     return _requantized(b, sums, _unit(b, left_scale, right_scale), scale, zero)
@@ -88,7 +90,9 @@ def _qgemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Node:
-    left, right = (b.transpose(x, (1, 0) if flips else (0, 1)) for x, flips in ((left, transA), (right, transB)))
+    left, right = (
+        b.transpose(x, (1, 0) if flips else (0, 1)) for x, flips in ((left, transA), (right, transB))
+    )
     sums = combined(b, "add", _matmul_integer(b, left, right, single(b, left_zero), right_zero), bias)
     unit = _unit(b, b.apply("multiply", single(b, checked_scale(b, left_scale)), alpha), right_scale)
     if scale and zero:
@@ -110,7 +114,9 @@ def matmul_to_float(
     bias: Node | None = None,
 ) -> Node:
     """Return the product of two quantised operands, in the type of their scales."""
-    product = _scaled(b, _matmul_integer(b, left, right, left_zero, right_zero), _unit(b, left_scale, right_scale))
+    product = _scaled(
+        b, _matmul_integer(b, left, right, left_zero, right_zero), _unit(b, left_scale, right_scale)
+    )
     return b.cast(combined(b, "add", product, bias and composites.widened(b, bias)), left_scale.dtype)
 
 

@@ -63,10 +63,13 @@ def _add(
     scale, zero = _target(b, x, scale, zero)
     terms = [_operand(b, y, y_scale, y_zero), _operand(b, x, x_scale, x_zero)]
     ratios = [b.apply("divide", term.scale, scale) for term in terms]
-    offsets = [b.apply("multiply", ratio, b.cast(term.zero, FLOAT32)) for ratio, term in zip(ratios, terms, strict=True)]
+    offsets = [
+        b.apply("multiply", ratio, b.cast(term.zero, FLOAT32))
+        for ratio, term in zip(ratios, terms, strict=True)
+    ]
     level = b.apply("subtract", b.cast(zero, FLOAT32), b.apply("add", *offsets))
     for ratio, term in zip(ratios, terms, strict=True):
-        level = b.apply("fma", b.cast(term.levels, FLOAT32), ratio, level)
+        level = b.apply("add", b.apply("multiply", b.cast(term.levels, FLOAT32), ratio), level)
     return from_level(b, level, b.scalar(0, x.dtype))
 
 
@@ -160,11 +163,23 @@ def _softmax(
 
 @lowers("com.microsoft.QLinearGlobalAveragePool")
 def _global_average_pool(
-    b: OnnxBuilder, x: Node, x_scale: Node, x_zero: Node | None, scale: Node, zero: Node | None, *, channels_last: int = 0
+    b: OnnxBuilder,
+    x: Node,
+    x_scale: Node,
+    x_zero: Node | None,
+    scale: Node,
+    zero: Node | None,
+    *,
+    channels_last: int = 0,
 ) -> Node:
     scale, zero = _target(b, x, scale, zero)
-    operand, axes = _operand(b, x, x_scale, x_zero), range(1, x.rank - 1) if channels_last else range(2, x.rank)
-    ratio = b.apply("divide", operand.scale, b.apply("multiply", scale, dims.product(x.shape[axis] for axis in axes)))
+    operand, axes = (
+        _operand(b, x, x_scale, x_zero),
+        range(1, x.rank - 1) if channels_last else range(2, x.rank),
+    )
+    ratio = b.apply(
+        "divide", operand.scale, b.apply("multiply", scale, dims.product(x.shape[axis] for axis in axes))
+    )
     total = b.cast(b.reduce(Sum, operand.centred(b), axes), FLOAT32)
     return from_level(b, b.apply("multiply", total, ratio), zero)
 
@@ -186,7 +201,11 @@ def _average_pool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Node:
-    if tuple(kernel_shape) == (x.shape[1:-1] if channels_last else x.shape[2:]) and not any(pads) and "SAME" not in auto_pad:
+    if (
+        tuple(kernel_shape) == (x.shape[1:-1] if channels_last else x.shape[2:])
+        and not any(pads)
+        and "SAME" not in auto_pad
+    ):
         return _global_average_pool(b, x, x_scale, x_zero, scale, zero, channels_last=channels_last)
     scale, zero = _target(b, x, scale, zero)
     values = _operand(b, x, x_scale, x_zero).values(b)

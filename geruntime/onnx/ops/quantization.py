@@ -54,7 +54,9 @@ def spread(b: OnnxBuilder, parameter: Node, x: Node, axis: int, block: int = 0) 
     if not block:
         return b.reshape(parameter, (length, *[1] * len(after)))
     count, block = wanted[axis], min(block, length) if isinstance(length, int) else block
-    repeated = b.broadcast_to(composites.insert_axes(b, parameter, [axis + 1]), (*before, count, block, *after))
+    repeated = b.broadcast_to(
+        composites.insert_axes(b, parameter, [axis + 1]), (*before, count, block, *after)
+    )
     return composites.span(b, b.reshape(repeated, (*before, count * block, *after)), axis, 0, length)
 
 
@@ -112,7 +114,9 @@ def _quantize_linear(
     x = b.cast(x, FLOAT32)
     if zero.dtype in BYTES and not packed:
         return quantized.quantize(b, x, scale, zero)
-    result = from_level(b, b.apply("divide", x, scale), zero, bits=packed.bits if packed else 0, saturate=saturate)
+    result = from_level(
+        b, b.apply("divide", x, scale), zero, bits=packed.bits if packed else 0, saturate=saturate
+    )
     if packed:
         b.packed[result] = packed
     return result
@@ -132,10 +136,17 @@ def _dequantize_linear(
 ) -> Node:
     require_same_type(b, x, zero)
     dtype, scale = dtype_of(output_dtype, b.origin) if output_dtype else scale.dtype, checked_scale(b, scale)
-    result = dequantized(b, x, spread(b, scale, x, axis, block_size), zero and spread(b, zero, x, axis, block_size))
+    result = dequantized(
+        b, x, spread(b, scale, x, axis, block_size), zero and spread(b, zero, x, axis, block_size)
+    )
     result = b.cast(result, dtype)
     is_matrix = isinstance(x.op, table.Constant) and x.dtype in BYTES and x.rank == scale.rank == 2
-    if is_matrix and axis in (0, -2) and block_size in (16, 32, 64, 128, 256) and (zero or scale).shape == scale.shape:
+    if (
+        is_matrix
+        and axis in (0, -2)
+        and block_size in (16, 32, 64, 128, 256)
+        and (zero or scale).shape == scale.shape
+    ):
         b.columns_in_blocks[result] = _column_blocks(b, x, scale, zero, block_size)
     return result
 
@@ -146,7 +157,9 @@ def _column_blocks(b: OnnxBuilder, x: Node, scale: Node, zero: Node | None, bloc
 
     def unsigned(codes: Node) -> Node:
         codes = b.cast(b.transpose(codes, (1, 0)), UINT8)
-        return b.apply("bitwise_and", b.apply("add", codes, 2 ** (bits - 1) * (x.dtype.kind == "i")), 2**bits - 1)
+        return b.apply(
+            "bitwise_and", b.apply("add", codes, 2 ** (bits - 1) * (x.dtype.kind == "i")), 2**bits - 1
+        )
 
     (length, columns), each = x.shape, 8 // bits
     filled = ceil_div(length, block) * block
@@ -154,7 +167,9 @@ def _column_blocks(b: OnnxBuilder, x: Node, scale: Node, zero: Node | None, bloc
     shifts = b.constant(np.arange(0, 8, bits, np.uint8))
     shifted = b.apply("left_shift", b.reshape(codes, (columns, filled // each, each)), shifts)
     packed = composites.drop_axes(b, b.reduce(table.Sum, shifted, [2]), [2])
-    zeros = unsigned(zero or composites.full(b, scale.shape, 0, x.dtype)) if zero or x.dtype is UINT8 else None
+    zeros = (
+        unsigned(zero or composites.full(b, scale.shape, 0, x.dtype)) if zero or x.dtype is UINT8 else None
+    )
     return Blocks(bits, block, length, packed, b.transpose(scale, (1, 0)), zeros)
 
 

@@ -30,7 +30,9 @@ def rows_at(b: OnnxBuilder, table: Node, ids: Node) -> Node:
     """Pick rows of a table. A negative id is an error, and does not count from the end."""
     b.common_dtype("an index", "iu", ids)
     ids = b.cast(ids, INT64)
-    return composites.take(b, table, b.where(b.apply("less", ids, 0), b.scalar(table.shape[0], INT64), ids), 0)
+    return composites.take(
+        b, table, b.where(b.apply("less", ids, 0), b.scalar(table.shape[0], INT64), ids), 0
+    )
 
 
 def rotated(b: OnnxBuilder, x: Node, cos: Node, sin: Node, interleaved: int) -> Node:
@@ -51,7 +53,11 @@ def rotated(b: OnnxBuilder, x: Node, cos: Node, sin: Node, interleaved: int) -> 
     # With its partner as a mirrored view, each element is one formula, and the halves need no joining.
     partners = composites.slice_axes(b, paired, {axis: slice(None, None, -1)})
     signs = b.constant(np.array([-1, 1], paired.dtype.numpy).reshape(2, *[1] * (4 - axis)))
-    turned = b.apply("add", b.apply("multiply", paired, cos), b.apply("multiply", partners, b.apply("multiply", sin, signs)))
+    turned = b.apply(
+        "add",
+        b.apply("multiply", paired, cos),
+        b.apply("multiply", partners, b.apply("multiply", sin, signs)),
+    )
     front = b.reshape(b.cast(turned, x.dtype), (batch, heads, tokens, 2 * pairs))
     return b.update_slice(x, front, (0,) * 4, (1,) * 4)
 
@@ -100,5 +106,12 @@ def _contrib_rotary_embedding(
     if rotary_embedding_dim:
         cos, sin = (composites.slice_axes(b, y, {-1: slice(rotary_embedding_dim // 2)}) for y in (cos, sin))
     return _rotary_embedding(
-        b, x, cos, sin, positions, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=rotary_embedding_dim
+        b,
+        x,
+        cos,
+        sin,
+        positions,
+        interleaved=interleaved,
+        num_heads=heads,
+        rotary_embedding_dim=rotary_embedding_dim,
     )
