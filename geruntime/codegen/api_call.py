@@ -77,7 +77,7 @@ def call_name(frame: Frame, number: int) -> str:
     if isinstance(inst.op, _WITH_OWN_EMITTER):
         return inst.op.name
     if isinstance(inst.op, table.Function):
-        return "user" if inst.op.expression else ("unary", "binary")[inst.op.arity - 1]
+        return "user" if inst.op.expression else ("unary", "binary", "ternary")[inst.op.arity - 1]
     return inst.kind.value
 
 

@@ -16,7 +16,7 @@ def rounded(expression: str, dtype: DType) -> str:
     return f"ge_{dtype.name}_from_{vocabulary.register(dtype)}({expression})"
 
 
-@registered("unary", "binary")
+@registered("unary", "binary", "ternary")
 class FunctionCall(ApiCall):
     """Applies an op of the table through the function of the same name in the headers."""
 

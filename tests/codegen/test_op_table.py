@@ -39,7 +39,7 @@ EDGES = [
 ]
 EDGES += [65520, 2**31, -(2**31), 2**63, -(2**63), 1e30, -1e30, 1 + 2**-8 + 2**-40, np.inf, -np.inf, np.nan]
 ELEMENTWISE = [op for op in OPS.values() if isinstance(op, Function)]
-APPROXIMATE = {op for op in ELEMENTWISE if op.cost >= 20} - {
+APPROXIMATE = {op for op in ELEMENTWISE if op.cost >= 20 or op.arity == 3} - {
     OPS[x] for x in ("floor_divide", "remainder", "fmod")
 }
 # One dtype for each way of computing; the casts and the reductions below take all 19.
@@ -86,7 +86,7 @@ def test_elementwise_ops(dtype):
     b = Builder()
     operands = b.input("x", dtype, x.shape), b.input("y", dtype, y.shape)
     outputs = {
-        op.name: b.apply(op, *operands[: op.arity])
+        op.name: b.apply(op, *(operands * 2)[: op.arity])
         for op in ELEMENTWISE
         if dtype.kind in op.accepts and not op.expression
     }

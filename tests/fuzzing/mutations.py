@@ -210,7 +210,7 @@ def another_op(random, model):
     if model.functions and random.random() < 0.5:
         node.domain, node.op_type = "my", random.choice(model.functions).name
     else:
-        node.op_type = random.choice(sorted(RULES))
+        node.domain, _, node.op_type = random.choice(sorted(RULES)).rpartition(".")
         if random.random() < 0.8:
             del node.attribute[:]
 

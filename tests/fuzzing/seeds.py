@@ -2,6 +2,7 @@
 
 import re
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import numpy_helper
@@ -17,6 +18,12 @@ _INPUTS = {
     "ids": "int64[n, 2]",
     "fed": "int64[2]",
     "unranked": "float[]",
+    "q": "uint8[n, 4, 5, 6]",
+    "qm": "uint8[n, 6]",
+    "words": "int32[n, 2]",
+    "hidden": "float[n, 3, 12]",
+    "past": "float[n, 1, k, 4]",
+    "lengths": "int32[n]",
 }
 
 
@@ -30,6 +37,11 @@ _WEIGHTS = {
     "scales": np.float32([1, 1, 2, 0.5]), "roi": np.float32([0, 0.25, 1, 1]), "no": False,
     "i": 1, "j": 5, "one": [1], "two": [2], "last": [-1], "pair": [2, 3], "starts": [1, -1], "ends": [4, -9],
     "steps": [2, -1], "target": [0, -1, 3], "pads": [1, 0, 2, -1], "halves": [2, 4], "picks": [[0, 1], [1, -2]],
+    "zero": np.uint8(3), "qfilters": _ramp(4, 2, 3, 2).astype(np.int8), "qmatrix": _ramp(6, 6).astype(np.uint8),
+    "signed": np.int8(1), "sums": np.arange(4, dtype=np.int32), "nibbles": _ramp(6, 6).astype(ml_dtypes.int4),
+    "blocks": _ramp(1, 6), "codes": np.arange(48, dtype=np.uint8).reshape(6, 8), "column": _ramp(6, 1),
+    "thirds": _ramp(3, 12),
+    "zeros": np.arange(6, dtype=np.uint8).reshape(6, 1), "turns": _ramp(9, 2) / 2, "qkv": _ramp(12, 12) / 99,
 }  # fmt: skip
 
 _STEPS = [
@@ -82,6 +94,38 @@ _STEPS = [
     (20, 'a = Cast<to = 13>(ids)  b = BitShift<direction = "LEFT">(a, a)  y = GreaterOrEqual(a, b)'),
     (20, "a, mask = Dropout(m, level, no)  b = Elu<alpha = 2.0>(a)  c = Softplus(b)  y = Reciprocal(c)"),
     (20, "a = HardSigmoid<beta = 0.4>(m)  b = Relu(a)  c = Identity(b)  y = my.Twice<slope = 0.5>(c)"),
+    (23, "h = QuantizeLinear<axis = 1>(x, channels)  y = DequantizeLinear<output_dtype = 1>(h, level, zero)"),
+    (21, "h = QuantizeLinear<output_dtype = 22, block_size = 4, axis = 0>(qkv, thirds)  y = DequantizeLinear(h, top)"),
+    (21, "w = DequantizeLinear<axis = 0, block_size = 16>(nibbles, blocks)  y = MatMul(m, w)"),
+    (20, "h, s, z = DynamicQuantizeLinear(m)  y = MatMulInteger(h, qmatrix, z, zero)"),
+    (20, "h = QLinearMatMul(qm, level, zero, qmatrix, row, zero, top, zero)"
+         " y = com.microsoft.QGemm<transB = 1, alpha = 0.5>(h, level, zero, qmatrix, row, zero)"),
+    (20, "y = QLinearConv<group = 2, pads = [1, 0, 1, 1]>"
+         "(q, level, zero, qfilters, channels, signed, top, zero, sums)"),
+    (20, "y = ConvInteger<group = 2, strides = [2, 1]>(q, qfilters, zero)"),
+    (20, "y = com.microsoft.DynamicQuantizeMatMul(m, qmatrix, row, zero, row)"),
+    (20, "h = com.microsoft.QLinearAdd(q, level, zero, q, top, zero, top, zero)"
+         " g = com.microsoft.QLinearMul(h, level, zero, q, top, zero, top, zero)"
+         " y = com.microsoft.QLinearConcat<axis = 1>(top, zero, g, level, zero, q, top, zero)"),
+    (20, "h = com.microsoft.QLinearAveragePool<kernel_shape = [2, 2], channels_last = 1>(q, top, zero, level, zero)"
+         " y = com.microsoft.QLinearGlobalAveragePool<channels_last = 0>(h, top, zero, level, zero)"),
+    (20, "h = com.microsoft.QLinearLeakyRelu<alpha = 0.5>(qm, top, zero, level, zero)"
+         " y = com.microsoft.QLinearSoftmax<axis = 1, opset = 13>(h, top, zero, level, zero)"),
+    (20, "y = com.microsoft.MatMulNBits<K = 6, N = 6, bits = 4, block_size = 16, accuracy_level = 4>"
+         '(m, codes, column, zeros, "", row)'),
+    (20, "y = com.microsoft.GatherBlockQuantized<bits = 4, block_size = 16>(codes, ids, column, zeros)"),
+    (21, "y = com.microsoft.GatherBlockQuantized<gather_axis = 1, quantize_axis = 0>(nibbles, ids, blocks)"),
+    (20, 'h, l = com.microsoft.EmbedLayerNormalization(words, "", matrix, matrix, "", row, row, words)'
+         " g = com.microsoft.SkipLayerNormalization<epsilon = 0.1>(h, h, row, row)  y = com.microsoft.FastGelu(g)"),
+    (20, "h = SimplifiedLayerNormalization<axis = -1>(m, row)  g = com.microsoft.QuickGelu<alpha = 1.0>(h)"
+         " y = com.microsoft.SkipSimplifiedLayerNormalization(g, m, row)"),
+    (20, "h = com.microsoft.FusedMatMul<transB = 1, transBatchA = 0>(x, x)  y = com.microsoft.Gelu(h)"),
+    (20, "y = com.microsoft.RotaryEmbedding<interleaved = 1, num_heads = 3>(hidden, one, turns, turns)"),
+    (20, 'y, both = com.microsoft.Attention<num_heads = 2, unidirectional = 1>(hidden, qkv, "", lengths)'),
+    (20, 'y = com.microsoft.MultiHeadAttention<num_heads = 3, scale = 0.5>(hidden, hidden, hidden, "", lengths)'),
+    (20, "s = Shape<start = 2, end = 3>(past)  t = Add(s, two)  u = Add(t, one)  total = Cast<to = 6>(u)"
+         " l = Abs(lengths)  y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1,"
+         ' do_rotary = 1, local_window_size = 2>(hidden, "", "", past, past, l, total, turns, turns)'),
 ]  # fmt: skip
 
 _FUNCTIONS = """
@@ -95,7 +139,7 @@ _FUNCTIONS = """
 def _model(opset, steps):
     words = set(re.findall(r"\w+", re.sub(r"<[^>]*>", "", steps)))
     inputs = ", ".join(f"{kind} {name}" for name, kind in _INPUTS.items() if name in words)
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "my": 1]>'
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "my": 1, "com.microsoft": 1]>'
     model = onnx.parser.parse_model(
         f"{header} g ({inputs}) => (y) {{ {steps} }} {_FUNCTIONS * ('my' in words)}"
     )

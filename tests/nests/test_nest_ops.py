@@ -36,8 +36,12 @@ def function_graph(dtype, functions):
     )
     b = Builder()
     operands = inputs(b, feeds)
-    outputs = in_a_loop(b, lambda: {op.name: b.apply(op, *operands[: op.arity]) for op in functions})
-    rough = [op.name for op in functions if op.cost > 4 and op.name not in EXACT and dtype.kind in "fc"]
+    outputs = in_a_loop(b, lambda: {op.name: b.apply(op, *(operands * 2)[: op.arity]) for op in functions})
+    rough = [
+        op.name
+        for op in functions
+        if (op.cost > 4 or op.arity == 3) and op.name not in EXACT and dtype.kind in "fc"
+    ]
     return b.finish(outputs), feeds, dict.fromkeys(rough + ["absolute"] * (dtype.kind == "c"), 10)
 
 

@@ -3,12 +3,19 @@
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from onnx import ValueInfoProto, helper, numpy_helper
 
 import geruntime as ge
 from tests.onnx.onnx_support import onnx_runtime
 
 rng = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def same_draws():
+    """Give a test the same numbers, whichever ran before it."""
+    rng.bit_generator.state = np.random.PCG64(0).state
 
 
 class Fed(NamedTuple):

@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import geruntime as ge
-from tests.onnx.many_nodes import Fed, Net, levels, normal, one, op_names, scales
+from tests.onnx.many_nodes import Fed, Net, levels, normal, one, op_names, same_draws, scales  # noqa: F401
 
 ANGLES = np.outer(np.arange(20), 0.5 ** np.arange(8)).astype(np.float32)
 COS, SIN = np.cos(ANGLES), np.sin(ANGLES)

@@ -254,8 +254,8 @@ def test_functions_are_inlined():
 
 
 def test_an_op_that_onnx_defines_by_others_may_read_weights():
-    model = parse("(float[n, 2, 3, 4] x) => (y) { y = Attention(x, w, w) }", 23, w=normal(1, 2, 5, 4))
-    assert_agrees(model, {"x": normal(1, 2, 3, 4)})
+    model = parse("(float[n, 70] x) => (y) { h = Mish(w)  y = Add(x, h) }", w=normal(70))
+    assert_agrees(model, {"x": normal(2, 70)})
 
 
 def test_gelu_keeps_its_digits_in_the_negative_tail():

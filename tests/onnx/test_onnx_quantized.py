@@ -9,7 +9,7 @@ import pytest
 
 import geruntime as ge
 from geruntime.core.errors import UnsupportedError
-from tests.onnx.many_nodes import Fed, Net, levels, normal, one, op_names, rng, scales
+from tests.onnx.many_nodes import Fed, Net, levels, normal, one, op_names, rng, same_draws, scales  # noqa: F401
 
 BYTES = (np.uint8, np.int8)
 

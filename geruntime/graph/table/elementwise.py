@@ -168,6 +168,8 @@ _ufuncs("absolute", "biufc", complex_header="arithmetic.h")
 _ufuncs("conjugate", "c", complex_header="arithmetic.h")
 _define("join_parts", _joined, "c", arity=2, complex_header="arithmetic.h")
 _ufuncs("sign", "iufc")
+# Rounded once where the processor can. No pass contracts to it: it is for ops that are defined by it.
+_define("fused_multiply_add", lambda a, b, c: (a.astype(np.longdouble) * b + c).astype(a.dtype), "f", arity=3)
 _ufuncs("maximum minimum fmax fmin", "biuf", cost=2)
 _ufuncs("divide", "fc", cost=6, complex_header="arithmetic.h")
 _ufuncs("sqrt", "fc", cost=6, complex_header="complex_functions.h")

@@ -4,6 +4,7 @@ GE_INLINE GE_REAL GE_FN(add)(GE_REAL a, GE_REAL b) { return a + b; }
 GE_INLINE GE_REAL GE_FN(subtract)(GE_REAL a, GE_REAL b) { return a - b; }
 GE_INLINE GE_REAL GE_FN(multiply)(GE_REAL a, GE_REAL b) { return a * b; }
 GE_INLINE GE_REAL GE_FN(divide)(GE_REAL a, GE_REAL b) { return a / b; }
+GE_INLINE GE_REAL GE_FN(fused_multiply_add)(GE_REAL a, GE_REAL b, GE_REAL c) { return GE_FN(fma)(a, b, c); }
 GE_INLINE GE_REAL GE_FN(negative)(GE_REAL x) { return -x; }
 
 GE_INLINE ge_bool GE_FN(isnan)(GE_REAL x) { return GE_BOOL(x != x); }

@@ -69,7 +69,7 @@ def _add(
     ]
     level = b.apply("subtract", b.cast(zero, FLOAT32), b.apply("add", *offsets))
     for ratio, term in zip(ratios, terms, strict=True):
-        level = b.apply("add", b.apply("multiply", b.cast(term.levels, FLOAT32), ratio), level)
+        level = b.apply("fused_multiply_add", b.cast(term.levels, FLOAT32), ratio, level)
     return from_level(b, level, b.scalar(0, x.dtype))
 
 

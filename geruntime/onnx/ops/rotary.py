@@ -31,7 +31,7 @@ def rows_at(b: OnnxBuilder, table: Node, ids: Node) -> Node:
     b.common_dtype("an index", "iu", ids)
     ids = b.cast(ids, INT64)
     return composites.take(
-        b, table, b.where(b.apply("less", ids, 0), b.scalar(table.shape[0], INT64), ids), 0
+        b, table, b.where(b.apply("less", ids, 0), b.apply("subtract", ids, table.shape[0]), ids), 0
     )
 
 
