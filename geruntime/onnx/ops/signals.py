@@ -25,12 +25,12 @@ def _dft(
     b: OnnxBuilder,
     x: Node,
     dft_length: Node | None = None,
-    axis: Node | int = -2,
+    axis: Node | int | None = None,
     *,
     inverse: int,
     onesided: int,
 ) -> Node:
-    (along,) = b.axes(b.ints(axis) if isinstance(axis, Node) else [axis], x.rank)
+    (along,) = b.axes(b.ints(axis) if isinstance(axis, Node) else [-2 if axis is None else axis], x.rank)
     if along == x.rank - 1:
         b.fail("the last axis holds the real and imaginary parts, and cannot be transformed")
     whole = 2 * (x.shape[along] - 1) if inverse and onesided else x.shape[along]
