@@ -7,6 +7,8 @@ from geruntime.compiler.geometry import CACHE_LINE
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.core.forks import cached_property
 from geruntime.core.integers import ceil_div, round_up
+from geruntime.graph import dims
+from geruntime.graph.dims import Dim
 from geruntime.graph.op import Kind
 
 # Cost is counted in vector instructions. This much takes about 10 us, and less is not worth waking a thread for.
@@ -37,6 +39,14 @@ class Tiling:
     def units(self) -> int:
         """The number of independent calls in one launch."""
         return math.prod(self.counts)
+
+    def units_formula(self) -> Dim:
+        """Return the number of units for any extents that these tiles serve."""
+        ir = self.layout.schedule.ir
+        counts = (ceil_div(extent, size) for extent, size in zip(ir.extents, self.tile, strict=True))
+        return dims.product(
+            dims.maximum(count, 1) if axis in ir.inner else count for axis, count in enumerate(counts)
+        )
 
     @property
     def is_parallel(self) -> bool:

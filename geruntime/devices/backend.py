@@ -34,6 +34,8 @@ class Backend(ABC):
     target: Target
     # Without any, the reference engine computes all, from dense inputs.
     has_kernels = True
+    # Whether an executor costs so little to make that each call may have a patched task list of its own.
+    takes_patches = False
 
     def configure(self, options: Options) -> Options:
         """Take note of a user's options, and return them with the passes off that do not suit the device."""

@@ -10,8 +10,8 @@ from geruntime.core.formats import Format
 from geruntime.core.memory import Allocator
 from geruntime.core.tensor import Tensor, allocate, as_tensor, copy_elements, share
 from geruntime.graph.ir import Graph
-from geruntime.runtime.plan import Plan
 from geruntime.tasks.parameters import is_aligned
+from geruntime.tasks.task_def import ModelTaskDef
 from geruntime.transfer import covers
 from geruntime.transfer.batch import to_device
 from geruntime.transfer.checks import overlap, overlaps_itself
@@ -123,11 +123,10 @@ def _overlaps_any(tensor: Tensor, others: Iterable[Tensor]) -> bool:
     return any(other.device == tensor.device and overlap(tensor, other) for other in others)
 
 
-def bound(plan: Plan, storages: Sequence[Tensor]) -> list[RtTensor]:
+def bound(task_def: ModelTaskDef, storages: Sequence[Tensor]) -> list[RtTensor]:
     """Return the RtTensors of a plan's inputs, outputs and variables, over this memory."""
     return [
-        with_data(descriptor, storage)
-        for descriptor, storage in zip(plan.task_def.bound, storages, strict=True)
+        with_data(descriptor, storage) for descriptor, storage in zip(task_def.bound, storages, strict=True)
     ]
 
 
@@ -135,9 +134,9 @@ class Outputs:
     """Where a run writes its outputs."""
 
     def __init__(
-        self, plan: Plan, inputs: list[Tensor], out: Any, allocator: Allocator | None, device: str
+        self, task_def: ModelTaskDef, inputs: list[Tensor], out: Any, allocator: Allocator | None, device: str
     ) -> None:
-        nodes = plan.graph.outputs
+        nodes = task_def.program.graph.outputs
         self.given: list[Any] = (
             [None] * len(nodes) if out is None else list(out) if isinstance(out, tuple | list) else [out]
         )
@@ -148,7 +147,7 @@ class Outputs:
         self.tensors: list[Tensor] = []
         self._late_copies: list[tuple[Tensor, Tensor]] = []
         for (name, node), given in zip(nodes.items(), self.given, strict=True):
-            shape = plan.sizes.shape(node.shape)
+            shape = task_def.sizes.shape(node.shape)
             target = None if given is None else share(given, f"out= for {name!r}")
             if target is not None:
                 if target.shape != shape:

@@ -1,39 +1,40 @@
-"""One graph compiled for one device: all that does not depend on input shapes, and a plan for those seen lately."""
+"""One graph compiled for one device: all that does not depend on input shapes, and plans for those seen lately."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import cache
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, TypeAlias
 
-from geruntime.compiler.arena import plan_arena
 from geruntime.compiler.launches import make_launches
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.lowering import lower
 from geruntime.compiler.nests import Works, small_loops, works_of_loops
-from geruntime.compiler.program import KernelInstruction, NestInstruction, Program
 from geruntime.compiler.strides import Pattern, Strides, pattern_of, widened, with_strides
 from geruntime.compiler.tiling import Tiling
 from geruntime.compiler.weights import with_stored_weights
 from geruntime.core.device import get_device
 from geruntime.core.errors import GeMemoryError, GeValueError
 from geruntime.core.pool import num_threads
-from geruntime.devices.backend import Backend
+from geruntime.devices.backend import Backend, Runner
 from geruntime.graph.dims import Sizes, when_large
 from geruntime.graph.feeds import bind_sizes
 from geruntime.graph.ir import Graph
-from geruntime.graph.limits import LimitError
+from geruntime.graph.limits import FormulaLimitError, LimitError
+from geruntime.runtime.buckets import plan_bucket, varying_symbols
 from geruntime.runtime.definition import Definition
+from geruntime.runtime.kernels import Kernels
 from geruntime.runtime.plan import Plan
 from geruntime.runtime.recent import Recent
 from geruntime.runtime.session import Session, variables_of
 from geruntime.tasks.executor import Workspaces
-from geruntime.tasks.generator import TaskGenerator
+from geruntime.tasks.patcher import Patcher
 from geruntime.tasks.profiling import find_points
-from geruntime.tasks.streams import StreamPlan, paying_streams
+from geruntime.tasks.task_def import ModelTaskDef
 
-# A plan of MiniLM takes about 100 kB.
-MAX_PLANS = 256
+# An exact plan takes about 250 bytes for each node, so a large graph keeps fewer, down to the least.
+MAX_PLANS, MIN_PLANS, MAX_PLANNED_NODES = 256, 8, 50_000
+MAX_BUCKETS = 16
 # So many patterns of strides get kernels of their own. Later ones share kernels for a pattern that only ever widens,
 # so a graph is compiled at most once more for each axis of its inputs.
 MAX_PATTERNS = 8
@@ -42,21 +43,26 @@ Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 Patterns: TypeAlias = tuple[Pattern, ...]
 
 
-class _Kernels:
-    """A graph's program for one pattern of strides of each input, compiled."""
+@dataclass(frozen=True, slots=True)
+class PatchedPlan:
+    """What runs one call in a bucket."""
 
-    def __init__(self, program: Program, backend: Backend) -> None:
-        self.program = program
-        irs = dict.fromkeys(x.ir for x in program.instructions if isinstance(x, KernelInstruction))
-        self.cases = {ir: backend.cases(ir) for ir in irs}
-        self.sources = {ir: backend.emit(cases) for ir, cases in self.cases.items()}
-        self.nests = {
-            x: backend.emit_nest(x.node) for x in program.instructions if isinstance(x, NestInstruction)
-        }
-        functions = backend.compile([*self.sources.values(), *(nest.source for nest in self.nests.values())])
-        self.generator = TaskGenerator(program, self.sources, functions, self.nests)
-        # Jumps need one list to jump in, and draws keep their order.
-        self.is_serial = any(x.node.bodies or x.node.op.has_effect for x in program.instructions)
+    compiled: "Compiled"
+    patcher: Patcher
+    strides: tuple[Strides, ...]
+    task_def: ModelTaskDef
+    executor: Runner
+
+    @property
+    def source(self) -> Graph:
+        """The graph before the passes."""
+        return self.compiled.graph
+
+    @property
+    def plan(self) -> Plan:
+        """For the views, the exact plan of the bucket's latest call."""
+        inputs = self.patcher.latest.bound[: len(self.strides)]
+        return self.compiled.plan(tuple(tensor.shape for tensor in inputs), self.strides)
 
 
 class Compiled:
@@ -84,9 +90,16 @@ class Compiled:
         self._workspaces = workspaces.setdefault(self.session, Workspaces(self.allocator))
         self._dense: Patterns = (None,) * len(graph.inputs)
         self._loops = works_of_loops(self._optimised)
-        self._kernels: dict[tuple[Patterns, Works], _Kernels] = {}
-        self._widest: tuple[tuple[Patterns, Works], _Kernels] | None = None
-        self._plans: Recent[object, Plan] = Recent(MAX_PLANS)
+        self._kernels: dict[tuple[Patterns, Works], Kernels] = {}
+        self._widest: tuple[tuple[Patterns, Works], Kernels] | None = None
+        self._plans: Recent[object, Plan] = Recent(
+            min(max(MAX_PLANNED_NODES // (len(optimised.nodes) + 1), MIN_PLANS), MAX_PLANS)
+        )
+        self._sizes: Recent[Shapes, Sizes] = Recent(MIN_PLANS)
+        # The newest first. It is replaced whole, so threads need no lock.
+        self._buckets: tuple[tuple[Kernels, Patcher], ...] = ()
+        self._last_planned: Sizes | None = None
+        self._new_executor = partial(self._backend.executor, workspaces=self._workspaces)
 
     def compile_for_dense_inputs(self) -> None:
         """Do now what the first call with dense inputs would."""
@@ -98,7 +111,7 @@ class Compiled:
 
     def sizes_for(self, shapes: Shapes) -> Sizes:
         """Return the size of each symbol, or raise if the graph cannot take inputs of these shapes."""
-        return bind_sizes(self.graph, shapes)
+        return self._sizes.get(shapes, lambda: bind_sizes(self.graph, shapes))
 
     def plan(self, shapes: Shapes, strides: tuple[Strides, ...]) -> Plan:
         """Return the plan for inputs of these shapes and strides."""
@@ -109,6 +122,37 @@ class Compiled:
                 f"with inputs of shapes {shapes}, a size or a step does not fit in 64 bits"
             ) from None
 
+    def runnable(self, shapes: Shapes, strides: tuple[Strides, ...]) -> Plan | PatchedPlan:
+        """Return what runs such inputs. The first sizes and those that keep coming have a plan, and others a bucket."""
+        if self._backend.takes_patches and (shapes, strides, num_threads()) not in self._plans:
+            with suppress(OverflowError, FormulaLimitError):  # which the exact sizes may be spared
+                if patched := self._patched(shapes, strides):
+                    return patched
+        return self.plan(shapes, strides)
+
+    def _patched(self, shapes: Shapes, strides: tuple[Strides, ...]) -> PatchedPlan | None:
+        (kernels, sizes), threads = self._sized(shapes, strides), num_threads()
+        for own, patcher in self._buckets:
+            if own is kernels and patcher.latest.threads == threads and (task_def := patcher.patched(sizes)):
+                break
+        else:
+            varying = varying_symbols(self.graph, self._last_planned, sizes)
+            new = varying and plan_bucket(
+                self.graph, kernels, self._loops, sizes, varying, threads, self._new_executor
+            )
+            if not new or not (task_def := new.patched(sizes)):
+                return None
+            patcher, self._last_planned = new, sizes
+            self._buckets = ((kernels, patcher), *self._buckets[: MAX_BUCKETS - 1])
+        if patcher.is_worn(sizes):
+            return None
+        return PatchedPlan(self, patcher, strides, task_def, self._new_executor(task_def))
+
+    def _sized(self, shapes: Shapes, strides: tuple[Strides, ...]) -> tuple[Kernels, Sizes]:
+        sizes = self.sizes_for(shapes)
+        kernels = self._kernels_for(tuple(map(pattern_of, shapes, strides)), small_loops(self._loops, sizes))
+        return kernels, with_strides(sizes, kernels.program, shapes, strides)
+
     def new_plan(
         self,
         shapes: Shapes,
@@ -116,33 +160,23 @@ class Compiled:
         points: tuple[str | None, str | None] | None = None,
     ) -> Plan:
         """Plan for such inputs. With `points`, the names of fp and bp or None, plan for profiling."""
-        sizes, threads, disabled = self.sizes_for(shapes), num_threads(), self.options.disabled
-        kernels = self._kernels_for(tuple(map(pattern_of, shapes, strides)), small_loops(self._loops, sizes))
-        program = kernels.program
-        sizes = with_strides(sizes, program, shapes, strides)
+        (kernels, sizes), threads = self._sized(shapes, strides), num_threads()
+        program, self._last_planned = kernels.program, sizes
 
         @cache
         def tile(ir: LoopIR, threads: int) -> Tiling:
-            return self._backend.tiling(kernels.cases[ir], sizes, threads)
+            return kernels.tiling(ir, sizes, threads)
 
-        launches = make_launches(program, sizes, tile, threads, subgraphs="subgraphs" not in disabled)
-        limit = 1 if kernels.is_serial else self.options.streams or paying_streams(launches, threads)
-        streams = StreamPlan(launches, limit)
-        memory = plan_arena(
-            launches,
-            streams.order,
-            lambda buffer: sizes(buffer.nbytes),
-            reuse="memory_reuse" not in disabled,
-            in_place="in_place" not in disabled,
+        launches = make_launches(
+            program, sizes, tile, threads, subgraphs="subgraphs" not in self.options.disabled
         )
         named = [None if name is None else program.graph.find(name) for name in points or ()]
-        task_def = kernels.generator.generate(
+        streams, memory, task_def = kernels.schedule(
             launches,
-            memory=memory,
-            sizes=sizes,
-            streams=streams,
-            points=find_points(launches, *named) if points else {},
-            threads=threads,
+            sizes,
+            threads,
+            lambda x: sizes(x.nbytes),
+            find_points(launches, *named) if points else {},
         )
         return Plan(
             source=self.graph,
@@ -155,11 +189,11 @@ class Compiled:
             streams=streams,
             memory=memory,
             task_def=task_def,
-            executor=self._backend.executor(task_def, self._workspaces),
+            executor=self._new_executor(task_def),
             session_id=self.session.id if self.session else 0,
         )
 
-    def _kernels_for(self, patterns: Patterns, small: Works) -> _Kernels:
+    def _kernels_for(self, patterns: Patterns, small: Works) -> Kernels:
         if (key := (patterns, small)) in self._kernels:
             return self._kernels[key]
         if len(self._kernels) < MAX_PATTERNS or patterns == self._dense:
@@ -170,12 +204,12 @@ class Compiled:
             widest = self._widest = key, self._compile(*key)
         return widest[1]
 
-    def _compile(self, patterns: Patterns, small: Works) -> _Kernels:
+    def _compile(self, patterns: Patterns, small: Works) -> Kernels:
         with _holding_constants():
             program = lower(
                 self._optimised, self._backend.supports, replace(self.options, small=small), patterns
             )
-        return _Kernels(program, self._backend)
+        return Kernels(program, self._backend, self.options)
 
 
 @contextmanager

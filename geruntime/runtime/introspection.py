@@ -7,7 +7,6 @@ from weakref import ref
 from geruntime.runtime.definition import Definition
 from geruntime.runtime.model import Model
 from geruntime.runtime.plan import Plan
-from geruntime.runtime.staged import FinishedRun
 
 
 def definition_of(model: Model) -> Definition:
@@ -17,7 +16,7 @@ def definition_of(model: Model) -> Definition:
 
 def last_plan_of(model: Model) -> Plan | None:
     """Return the plan that a model last ran or was asked for."""
-    return last.plan if isinstance(last := model._last_plan, FinishedRun) else last
+    return last if isinstance(last := model._last_plan, Plan | None) else last.plan
 
 
 def peek_plan(model: Model, feeds: Mapping[str, Any]) -> Plan:

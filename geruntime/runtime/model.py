@@ -22,7 +22,7 @@ from geruntime.graph.feeds import as_array, coerce_feeds, name_arguments
 from geruntime.graph.ir import Graph, GraphFamily
 from geruntime.onnx import family_of, from_onnx
 from geruntime.runtime.binding import Inputs, Outputs, bound, written_inputs, written_slots
-from geruntime.runtime.compiled import Compiled
+from geruntime.runtime.compiled import Compiled, PatchedPlan
 from geruntime.runtime.definition import Definition, PythonFunction
 from geruntime.runtime.pickling import reduce_model
 from geruntime.runtime.plan import Plan
@@ -47,7 +47,7 @@ class Model(Dispatcher, Displayable):
     """
 
     # What the views show: the plan that was last run or asked for.
-    _last_plan: Plan | FinishedRun | None
+    _last_plan: Plan | PatchedPlan | FinishedRun | None
 
     def __init__(
         self, definition: Definition, workspaces: dict[Session | None, Workspaces] | None = None
@@ -81,6 +81,16 @@ class Model(Dispatcher, Displayable):
         Any value can be fetched, even from inside a fused kernel. It comes from a plan of its own, so the outputs
         are bit for bit what they are without it.
         """
+        source = self._definition.source
+        if (
+            not fetch
+            and type(feeds) is dict
+            and isinstance(source, Graph)
+            and len(feeds) == len(source.inputs)
+        ):
+            results = self._take_shortcut(tuple(map(feeds.get, source.inputs)))
+            if results is not None:
+                return dict(zip(source.outputs, results, strict=True))
         compiled = self._compiled(feeds)
         self._note_call(feeds)
         graph = compiled.graph
@@ -94,7 +104,8 @@ class Model(Dispatcher, Displayable):
             if names:  # first, since the run proper may assign variables
                 side = self._graphs.get((graph, names), lambda: self._compile(graph.computing(names)))
                 fetched = self._execute(side, feeds)
-            return dict(zip([*graph.outputs, *names], self._execute(compiled, feeds) + fetched, strict=True))
+            results = self._execute(compiled, feeds, leaves_shortcut=True)
+            return dict(zip([*graph.outputs, *names], results + fetched, strict=True))
 
     def plan(self, feeds: Mapping[str, Any]) -> Plan:
         """Return the kernels, the memory plan and the tasks for inputs like these, without running anything.
@@ -114,10 +125,10 @@ class Model(Dispatcher, Displayable):
         inputs = self._inputs(compiled, feeds)
         inputs.protect(written_slots(compiled.graph))
         plan = compiled.new_plan(inputs.shapes, inputs.strides, (fp, bp))
-        outputs = Outputs(plan, [], None, compiled.allocator, compiled.device)
+        outputs = Outputs(plan.task_def, [], None, compiled.allocator, compiled.device)
         with _exclusive(compiled):
             variables = [variable._storage.copy() for variable in compiled.variables]
-        return hook("profile")(plan, bound(plan, inputs.place() + outputs.tensors + variables))
+        return hook("profile")(plan, bound(plan.task_def, inputs.place() + outputs.tensors + variables))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph, the options and the weights to a file for `load_model`, whole or not at all."""
@@ -152,7 +163,7 @@ class Model(Dispatcher, Displayable):
             assert isinstance(source, GraphFamily)
             feeds = source.name_arguments(*arguments, **keywords)
         self._note_call(feeds)
-        return as_returned(self._execute(self._compiled(feeds), feeds, out, is_positional=not keywords))
+        return as_returned(self._execute(self._compiled(feeds), feeds, out, leaves_shortcut=True))
 
     def _compile(self, graph: Graph) -> Compiled:
         if any(node.op.binds for node in graph.nodes):
@@ -197,7 +208,7 @@ class Model(Dispatcher, Displayable):
         return Inputs(arrays, compiled.device, reads_views=compiled.reads_views)
 
     def _execute(
-        self, compiled: Compiled, feeds: Mapping[str, Any], out: Any = None, *, is_positional: bool = False
+        self, compiled: Compiled, feeds: Mapping[str, Any], out: Any = None, *, leaves_shortcut: bool = False
     ) -> list[Any]:
         if isinstance(compiled, Staged):
             with _exclusive(compiled):
@@ -207,20 +218,28 @@ class Model(Dispatcher, Displayable):
         as_numpy = inputs.are_on_host and not any(isinstance(value, Tensor) for value in feeds.values())
         if compiled.graph.updates:
             inputs.write_into(written_inputs(compiled.graph, feeds))
-        plan = self._last_plan = compiled.plan(inputs.shapes, inputs.strides)
-        outputs = Outputs(plan, inputs.tensors, out, compiled.allocator, compiled.device)
+        plan = self._last_plan = compiled.runnable(inputs.shapes, inputs.strides)
+        outputs = Outputs(plan.task_def, inputs.tensors, out, compiled.allocator, compiled.device)
         variables = [variable._storage for variable in compiled.variables]
-        tensors = bound(plan, inputs.place() + outputs.tensors + variables)
+        tensors = bound(plan.task_def, inputs.place() + outputs.tensors + variables)
         with _exclusive(compiled):
             plan.executor.run(tensors)
         inputs.finish()
-        if is_positional and as_numpy and not variables and self._is_decided_by_types(compiled, feeds):
-            self._add_shortcut(plan)
+        if leaves_shortcut and as_numpy and not variables:
+            self._leave_shortcut(compiled, plan, feeds)
         return outputs.finish(as_numpy=as_numpy)
 
-    def _is_decided_by_types(self, compiled: Compiled, feeds: Mapping[str, Any]) -> bool:
-        """Tell whether any arguments that a plan can bind call for this same graph."""
-        return isinstance(self._definition.source, Graph) and len(feeds) == len(compiled.graph.inputs)
+    def _leave_shortcut(self, compiled: Compiled, plan: Plan | PatchedPlan, feeds: Mapping[str, Any]) -> None:
+        """Let later calls skip Python, if any arguments that the plan can bind call for this same graph."""
+        source = self._definition.source
+        if not isinstance(source, Graph) or len(feeds) != len(compiled.graph.inputs):
+            return
+        if list(compiled.graph.inputs) != list(source.inputs)[: len(feeds)]:
+            return
+        if isinstance(plan, Plan):
+            self._add_shortcut(plan.executor.call, plan)
+        elif compiled is self._compiled({}):  # at other sizes, another of a family might be called for
+            self._add_shortcut(plan.patcher.call, plan)
 
 
 def _takes(compiled: Compiled, feeds: Mapping[str, Any]) -> bool:
@@ -230,10 +249,7 @@ def _takes(compiled: Compiled, feeds: Mapping[str, Any]) -> bool:
         return False
     shapes = tuple(as_array(name, feeds[name]).shape for name in names)
     try:
-        if isinstance(compiled, Staged):
-            compiled.sizes_for(shapes)
-        else:
-            compiled.plan(shapes, (None,) * len(names))
+        compiled.sizes_for(shapes)
     except GeValueError:
         return False
     return True

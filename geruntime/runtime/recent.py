@@ -16,6 +16,9 @@ class Recent(Generic[Key, Value]):
         self._limit = limit
         self._entries: OrderedDict[Key, Value] = OrderedDict()
 
+    def __contains__(self, key: Key) -> bool:
+        return key in self._entries
+
     def get(self, key: Key, make: Callable[[], Value]) -> Value:
         """Return the value for `key`, calling `make` if there is none."""
         value = self._entries.get(key)

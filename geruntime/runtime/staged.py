@@ -12,12 +12,12 @@ from geruntime.compiler.staging import Stage, Staging
 from geruntime.core.forks import cached_property
 from geruntime.core.tensor import Tensor, as_tensor, zeros
 from geruntime.graph.dims import Sizes
-from geruntime.graph.feeds import bind_sizes, coerce_feeds, with_bound_sizes
+from geruntime.graph.feeds import coerce_feeds, with_bound_sizes
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.reference import evaluate, evaluate_all
 from geruntime.graph.reference_ops import Array
 from geruntime.runtime.binding import to_numpy, written_inputs
-from geruntime.runtime.compiled import MAX_PLANS, Compiled, Shapes
+from geruntime.runtime.compiled import Compiled, Shapes
 from geruntime.runtime.definition import Definition
 from geruntime.runtime.plan import Plan
 from geruntime.runtime.recent import Recent
@@ -61,7 +61,6 @@ class Staged(Compiled):
         self._staging = Staging(self._optimised)
         self._early = [(stage, self._model_of(stage)) for stage in self._staging.stages()]
         self._last: dict[bool, tuple[Stage, Runner]] = {}
-        self._given_sizes: Recent[Shapes, Sizes] = Recent(MAX_PLANS)
         self._known: Sizes | None = None
 
     def compile_for_dense_inputs(self) -> None:
@@ -73,11 +72,11 @@ class Staged(Compiled):
     def knowing(self, sizes: Sizes) -> Compiled:
         """Return what plans for a run in which the symbols come out so."""
         knowing = copy(self)
-        knowing._known, knowing._plans = sizes, Recent(MAX_PLANS)
+        knowing._known, knowing._plans = sizes, Recent(1)
         return knowing
 
     def sizes_for(self, shapes: Shapes) -> Sizes:
-        return self._known or self._given_sizes.get(shapes, lambda: bind_sizes(self.graph, shapes))
+        return self._known or super().sizes_for(shapes)
 
     def execute(self, feeds: Mapping[str, Any], out: Any) -> tuple[list[Any], FinishedRun]:
         """Return the outputs. Only the last stage writes to inputs and variables, so a run is all or nothing."""

@@ -17,7 +17,7 @@ cdef int MAX_SHORTCUTS = 8
 cdef class Dispatcher:
     """Serves calls with nothing but NumPy arrays by position. A subclass serves the others, in `_call`."""
 
-    cdef tuple _shortcuts  # each a plan's `executor.call`, and the plan; replaced whole, so threads need no lock
+    cdef tuple _shortcuts  # each an executor's or a patcher's `call`, and its plan; replaced whole, so it needs no lock
     cdef public object _last_plan
     cdef public object _last_inputs  # as `weakly` gives them, in order or by name; None before any call
 
@@ -25,23 +25,27 @@ cdef class Dispatcher:
         self._shortcuts = ()
 
     def __call__(self, /, *arguments, **keywords):
-        if not keywords:
-            for call, plan in self._shortcuts:
-                results = call(arguments)
-                if results is not None:
-                    self._last_plan = plan
-                    self._last_inputs = [weakly(value) for value in arguments] if remembers_inputs else ()
-                    return as_returned(results)
-        return self._call(*arguments, **keywords)
+        cdef list results = None if keywords else self._take_shortcut(arguments)
+        return self._call(*arguments, **keywords) if results is None else as_returned(results)
+
+    cpdef list _take_shortcut(self, tuple arguments):
+        """Return the results, or None if no shortcut takes these arguments."""
+        for call, plan in self._shortcuts:
+            results = call(arguments)
+            if results is not None:
+                self._last_plan = plan
+                self._last_inputs = [weakly(value) for value in arguments] if remembers_inputs else ()
+                return results
+        return None
 
     def _note_call(self, feeds):
         """Remember the inputs of a call, without keeping them alive."""
         self._last_inputs = {name: weakly(value) for name, value in feeds.items()} if remembers_inputs else ()
 
-    def _add_shortcut(self, plan):
-        """Let later calls try `plan`, which must be right for any arrays of its inputs' shapes and dtypes."""
-        others = [shortcut for shortcut in self._shortcuts if shortcut[1] is not plan]
-        self._shortcuts = ((plan.executor.call, plan), *others[:MAX_SHORTCUTS - 1])
+    def _add_shortcut(self, call, plan):
+        """Let later calls try `call`, which must be right for any arrays that it takes."""
+        others = [shortcut for shortcut in self._shortcuts if shortcut[0] != call]
+        self._shortcuts = ((call, plan), *others[:MAX_SHORTCUTS - 1])
 
 
 def remember_inputs(bint remembers):

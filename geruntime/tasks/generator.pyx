@@ -9,7 +9,7 @@ from geruntime.core.pool cimport parallel_for
 from geruntime.core.tensor cimport share
 from geruntime.tasks.task_def cimport (
     GE_ARENA, GE_CONSTANT, GE_COPY, GE_JUMP, GE_KERNEL, GE_NEST, GE_PRIVATE, GE_REFERENCE, GE_SWAP, GE_VARIABLE,
-    GE_ZERO_COPY, ModelTaskDef, ge_operand, ge_region, ge_task, ge_task_type, new_table,
+    GE_ZERO_COPY, ModelTaskDef, ge_operand, ge_region, ge_task, ge_task_type, new_table, tiling_values,
 )
 
 from geruntime.compiler.program import Jump, KernelInstruction, NestInstruction, ReferenceInstruction, Space, Swap
@@ -127,6 +127,7 @@ cdef class TaskGenerator:
         made.arena_bytes, made.threads, made.streams = memory.arena_bytes, threads, streams.stream_count
         made.constant_addresses = self._constant_addresses
         made.nests, made.arena_slots = self._nests, 1 + len(self._swapped)
+        made.operand_count = self._operand_count
         made.tables.append(self._tables)
         made.bound = self._sized(sizes)
 
@@ -199,12 +200,12 @@ cdef list_tilings(ModelTaskDef made, ge_tiling_spec *specs, list launches):
         elif first < number:
             specs[number] = specs[first]
         else:
-            fields = made.sources[made.program.instructions[number].ir].fields[tiling.key]
-            values = [tiling.values[x] if isinstance(x, str) else made.sizes(x) for x in fields]
+            values = tiling_values(made.sources[made.program.instructions[number].ir], tiling, made.sizes)
             specs[number] = ge_tiling_spec(tiling.units, tiling.is_parallel, tiling.phases, len(data), 2 + len(values))
             for phase in range(specs[number].phases):
                 data += [tiling.key, phase, *values]
             made.tile_bytes = max(made.tile_bytes, <int64_t>tiling.tile_bytes)
+    made.tiling_length = len(data)
     made.tiling_data = <int64_t *>new_table(made.tables, len(data), sizeof(int64_t))
     for number in range(len(data)):
         made.tiling_data[number] = data[number]

@@ -17,9 +17,11 @@ cdef class Parameter:
         cdef cnp.dtype dtype = descriptor.dtype.to_numpy()
         self.descriptor, self.type_number = descriptor, dtype.type_num
         self.scalar_type = <object>dtype.typeobj if cnp.PyTypeNum_ISNUMBER(dtype.type_num) else None
-        self.start, self.nbytes = sizes(buffer.start) * dtype.itemsize, sizes(buffer.nbytes)
-        self.is_written = is_written
+        self.is_written, self.nbytes = is_written, descriptor.dtype.itemsize
+        for size in descriptor.storage_shape:
+            self.nbytes *= <int64_t>size
         if buffer.strides is not None:
+            self.start = sizes(buffer.start) * dtype.itemsize
             self.strides = tuple([stride * dtype.itemsize for stride in sizes.shape(buffer.strides)])
 
     cdef bint accepts(self, value) except -1:

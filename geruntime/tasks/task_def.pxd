@@ -38,7 +38,7 @@ cdef class ModelTaskDef:
     cdef int64_t *tiling_data
     cdef int64_t *first_rows  # of each stream
     cdef char **constant_addresses  # on the host
-    cdef int row_count, event_count
+    cdef int row_count, operand_count, tiling_length, event_count
     cdef int64_t tile_bytes, private_bytes  # the most that any task needs for each thread
     cdef list tables
 
@@ -47,7 +47,9 @@ cdef class ModelTaskDef:
     cdef dict subgraph_bytes
     cdef object sources, nests
 
+    cdef ModelTaskDef copy(self)
     cdef object _task(self, int number)
 
 
 cdef void *new_table(list owner, size_t count, size_t row_bytes) except NULL
+cdef list tiling_values(source, tiling, sizes)

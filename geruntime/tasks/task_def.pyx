@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.string cimport memcpy
 
 from geruntime.graph.ir import Origin
 from geruntime.tasks.definitions import (
@@ -30,12 +31,36 @@ cdef void *new_table(list owner, size_t count, size_t row_bytes) except NULL:
     return table.rows
 
 
+cdef void *copied_table(list owner, const void *rows, size_t count, size_t row_bytes) except NULL:
+    return memcpy(new_table(owner, count, row_bytes), rows, count * row_bytes)
+
+
+cdef list tiling_values(source, tiling, sizes):
+    """Return what follows the key and the phase in a kernel's tiling data."""
+    return [tiling.values[x] if isinstance(x, str) else sizes(x) for x in source.fields[tiling.key]]
+
+
 @cython.final
 cdef class ModelTaskDef:
     """The task list of one plan, and all that a device needs to run it. A TaskGenerator makes it."""
 
     def __cinit__(self):
         self.tables, self.subgraph_bytes = [], {}
+
+    cdef ModelTaskDef copy(self):
+        """Return one whose rows, operands and tiling data are its own, and which has no sizes yet."""
+        cdef ModelTaskDef new = ModelTaskDef.__new__(ModelTaskDef)
+        new.program, new.constants, new.sources, new.nests = self.program, self.constants, self.sources, self.nests
+        new.threads, new.streams, new.arena_slots = self.threads, self.streams, self.arena_slots
+        new.arena_bytes, new.tile_bytes, new.private_bytes = self.arena_bytes, self.tile_bytes, self.private_bytes
+        new.row_count, new.operand_count, new.event_count = self.row_count, self.operand_count, self.event_count
+        new.first_rows, new.constant_addresses = self.first_rows, self.constant_addresses
+        new.tiling_length, new.tilings, new.subgraph_bytes = self.tiling_length, self.tilings, self.subgraph_bytes
+        new.tables.append(self.tables)
+        new.rows = <ge_task *>copied_table(new.tables, self.rows, self.row_count, sizeof(ge_task))
+        new.operands = <ge_operand *>copied_table(new.tables, self.operands, self.operand_count, sizeof(ge_operand))
+        new.tiling_data = <int64_t *>copied_table(new.tables, self.tiling_data, self.tiling_length, sizeof(int64_t))
+        return new
 
     @property
     def tasks(self):

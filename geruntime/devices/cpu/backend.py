@@ -37,6 +37,8 @@ _missing_compilers: set[str] = set()
 class CpuBackend(Backend):
     """Compiles for the instruction set that the copy kernels use."""
 
+    takes_patches = True
+
     def __init__(self) -> None:
         isa = INSTRUCTION_SETS[active_variant()]
         self.target = Target(isa.register_bytes, NEAR_BYTES, FAR_BYTES, block_vectors=isa.block_vectors)
