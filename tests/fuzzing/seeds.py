@@ -40,7 +40,8 @@ _WEIGHTS = {
     "zero": np.uint8(3), "qfilters": _ramp(4, 2, 3, 2).astype(np.int8), "qmatrix": _ramp(6, 6).astype(np.uint8),
     "signed": np.int8(1), "sums": np.arange(4, dtype=np.int32), "nibbles": _ramp(6, 6).astype(ml_dtypes.int4),
     "blocks": _ramp(1, 6), "codes": np.arange(48, dtype=np.uint8).reshape(6, 8), "column": _ramp(6, 1),
-    "thirds": _ramp(3, 12),
+    "qw": _ramp(1, 12, 12).astype(np.int8), "qr": _ramp(1, 3, 12).astype(np.int8), "each": _ramp(1) / 64,
+    "nil": np.int8([0]), "thirds": _ramp(3, 12),
     "zeros": np.arange(6, dtype=np.uint8).reshape(6, 1), "turns": _ramp(9, 2) / 2, "qkv": _ramp(12, 12) / 99,
 }  # fmt: skip
 
@@ -103,6 +104,8 @@ _STEPS = [
     (20, "y = QLinearConv<group = 2, pads = [1, 0, 1, 1]>"
          "(q, level, zero, qfilters, channels, signed, top, zero, sums)"),
     (20, "y = ConvInteger<group = 2, strides = [2, 1]>(q, qfilters, zero)"),
+    (20, 'y = com.microsoft.DynamicQuantizeLSTM<hidden_size = 3>(hidden, qw, qr, "", "", "", "", "", each, nil,'
+         " each, nil)"),
     (20, "y = com.microsoft.DynamicQuantizeMatMul(m, qmatrix, row, zero, row)"),
     (20, "h = com.microsoft.QLinearAdd(q, level, zero, q, top, zero, top, zero)"
          " g = com.microsoft.QLinearMul(h, level, zero, q, top, zero, top, zero)"

@@ -139,6 +139,20 @@ def test_the_ops_between_products(dtype):
     net.check()
 
 
+def test_a_quantized_lstm():
+    net = Net()
+    for directions, each, lengths in [(2, (20,), None), (1, (), Fed(np.int32([6, 5])))]:
+        parameters = [
+            x for _ in "WR" for x in (scales(directions, *each), np.zeros((directions, *each), np.int8))
+        ]
+        net.add(
+            "ms.DynamicQuantizeLSTM", Fed(normal(6, 2, 7), ("steps",)), weights(directions, 7, 20),
+            weights(directions, 5, 20), normal(directions, 40), lengths, Fed(normal(directions, 2, 5)), None, None,
+            *parameters, hidden_size=5, direction=["forward", "bidirectional"][directions - 1], outputs=(0, 1, 2),
+        )  # fmt: skip
+    net.check()
+
+
 def n_bits(net, x, bits, block, zeros=None, groups=None, **attributes):
     length, count = x.value.shape[-1], -(-x.value.shape[-1] // block)
     zeros = {

@@ -16,6 +16,7 @@ from geruntime.onnx.ops import (  # noqa: F401
     pools,
     qlinear,
     quantization,
+    quantized_lstm,
     random,
     recurrent,
     reductions,
