@@ -16,18 +16,14 @@ class RollCall(MemoryCall):
         self.rolled = [*zip(self.inst.accesses[1:], self.inst.starts, strict=True)]
 
     def emit(self) -> None:
-        frame, whole = self.frame, self.load_from(self._address("0"))
-        last = f"({frame.lane_count} - 1)"
-        tests = [
-            f"({self._position(number, '0')} < {seam}) != ({self._position(number, last)} < {seam})"
-            for number, (walk, _) in enumerate(self.rolled)
-            if walk.strides[self.vector_axis] != 0 and (seam := frame.seam(walk.shifts[0]))
-        ]
+        frame, whole = self.frame, self.load_from(self.address())
+        ends = zip(self.seams(), self.seams(f"({frame.lane_count} - 1)"), strict=True)
+        tests = [f"({first} < {seam}) != ({last} < {seam})" for (first, seam), (last, _) in ends]
         if not tests:
             frame.define(self.number, whole, self.note)
             return
         register, picked = vocabulary.register(self.inst.dtype), f"picked{self.number}"
-        one = f"ge_load_splat_{self.inst.dtype.name}({self._address('lane')})"
+        one = f"ge_load_splat_{self.inst.dtype.name}({self.address('lane')})"
         each = f"{picked} = ge_select_{register}(ge_lane_numbers() == lane, {one}, {picked});"
         frame.write(
             f"ge_{register} {picked} = {{}};",
@@ -38,6 +34,14 @@ class RollCall(MemoryCall):
         )
         frame.define(self.number, picked, self.note)
 
+    def seams(self, lane: str = "0") -> list[tuple[str, str]]:
+        """Return where a lane is along each rolled axis that vectors run along, and where its seam is."""
+        return [
+            (self._position(number, lane), self.frame.seam(walk.shifts[0]))
+            for number, (walk, _) in enumerate(self.rolled)
+            if walk.strides[self.vector_axis] != 0
+        ]
+
     def _at(self, lane: str) -> dict[int, str]:
         return {} if lane == "0" else {self.vector_axis: f"(i{self.vector_axis} + {lane})"}
 
@@ -47,7 +51,8 @@ class RollCall(MemoryCall):
         first = [self.frame.field(f"start{self.number}_{number}", start)] if start != 0 else []
         return " + ".join(first + self.frame.loop_terms(walk, self._at(lane))) or "0"
 
-    def _address(self, lane: str) -> str:
+    def address(self, lane: str = "0") -> str:
+        """Return a pointer to a lane's element."""
         frame, terms = self.frame, [self.frame.address(self.access, self._at(lane))]
         for number, (walk, _) in enumerate(self.rolled):
             (shift,) = walk.shifts

@@ -108,3 +108,17 @@ class ReduceCall(ApiCall):
 
     def _each_column(self) -> AbstractContextManager[None]:
         return self.frame.nest([self.frame.schedule.vector_axis] if self.is_across else [])
+
+
+class FirstHitCall(ReduceCall):
+    """Takes in only the first vector in which its condition holds, and then leaves its sweep."""
+
+    def emit(self) -> None:
+        condition = self.frame.ir.instructions[self.inst.arguments[0]].arguments[0]
+        with self.frame.block(f"if (ge_any(v{condition}))"):
+            super().emit()
+            self.frame.write(f"goto hit{self.number};")
+
+    def after_sweep(self) -> None:
+        self.frame.write(f"hit{self.number}:;")
+        super().after_sweep()

@@ -8,6 +8,7 @@ from geruntime.codegen.api_call import API_CALLS, call_name, write_calls
 from geruntime.codegen.frame import Frame
 from geruntime.compiler.schedule import Case, Sweep, assumed
 from geruntime.devices.cpu import matmul_call, memory_calls, scan_call  # noqa: F401
+from geruntime.devices.cpu.packed_loops import PackedLoop, packed_part
 from geruntime.devices.cpu.reduce_call import ReduceCall
 from geruntime.graph.op import Kind
 
@@ -26,7 +27,12 @@ def write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
     calls = [API_CALLS[call_name(frame, number)](frame, number) for number in sweep.computed]
     reductions = [call for call in calls if isinstance(call, ReduceCall)]
     condition = _split_condition(frame, sweep, phase) if frame.schedule.case.is_split else ""
-    write_calls(frame, sweep, calls, condition, _loops(frame, sweep, reductions))
+    if packed := packed_part(frame, sweep):
+        loop = PackedLoop(frame, [call for call in calls if call.number in packed])
+        calls = [*(call for call in calls if call.number not in packed), loop]
+        write_calls(frame, sweep, calls, condition, frame.nest(sweep.loops[:-1], counts=False))
+    else:
+        write_calls(frame, sweep, calls, condition, _loops(frame, sweep, reductions))
 
 
 def _split_condition(frame: Frame, sweep: Sweep, phase: int) -> str:
