@@ -1,5 +1,6 @@
 """Picks a kernel's vector axis by cost, and the tiling cases that its input shapes may call for."""
 
+from geruntime.compiler.first_hits import at_the_hit
 from geruntime.compiler.loop_ir import LoopInstruction, LoopIR
 from geruntime.compiler.options import Target
 from geruntime.compiler.schedule import Case, Schedule, assumed, instruction_cost, ordered, transposed_axis
@@ -53,7 +54,8 @@ def _product_schedule(ir: LoopIR, product: LoopInstruction, target: Target) -> S
 
 
 def _lanes(ir: LoopIR, axis: int, target: Target) -> int:
-    varying = (inst for inst, axes in zip(ir.instructions, ir.axes_of, strict=True) if axis in axes)
+    rare = {n for number in ir.numbers(Kind.REDUCE) for n in at_the_hit(ir, number) if axis in ir.inner}
+    varying = (inst for n, inst in enumerate(ir.instructions) if axis in ir.axes_of[n] and n not in rare)
     # The two parts of a complex number have a register each.
     sizes = (inst.dtype.itemsize // (2 if inst.dtype.kind == "c" else 1) for inst in varying)
     return target.lanes(max(sizes, default=4))

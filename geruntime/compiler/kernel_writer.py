@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from geruntime.compiler.buffers import Buffers
+from geruntime.compiler.first_hits import FirstHit, is_first_hit
 from geruntime.compiler.groups import Group, Store, Use
 from geruntime.compiler.indexing import Affine, Index, combine
 from geruntime.compiler.loop_ir import (
@@ -150,6 +151,8 @@ class _KernelWriter:
             return self._roll(node, node.op, uses[0])
         if isinstance(node.op, table.Prod) and node.dtype.kind == "f":
             return self._scaled_product(node, self._value(uses[0]))
+        if isinstance(node.op, table.Min) and is_first_hit(node):
+            return LoopInstruction(Kind.REDUCE, node.dtype, FirstHit(node.op.axes), (self._value(uses[0]),))
         if node not in self._group.private_axes:
             return LoopInstruction(node.op.kind, node.dtype, node.op, tuple(map(self._value, uses)))
         private = self._group.private_axes[node]

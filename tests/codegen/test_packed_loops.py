@@ -43,9 +43,17 @@ def test_elementwise(dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "uint64"])
 def test_wide_values_that_are_only_tested(dtype):
-    edges = [0, -0.0, 1, -1, 2**40, np.inf, -np.inf, np.nan, 1e-40] if dtype != "uint64" else [0, 1, 256, 2**63] * 3
+    edges = (
+        [0, -0.0, 1, -1, 2**40, np.inf, -np.inf, np.nan, 1e-40]
+        if dtype != "uint64"
+        else [0, 1, 256, 2**63] * 3
+    )
     calls = calls_in("x < y; x == y; x >= 1; x.astype(bool); (x > y).sum(1); y.all(1)")
-    calls += ["x.astype('int8')"] if dtype == "uint64" else calls_in("np.isnan(x); np.isinf(x); np.isfinite(x); np.signbit(x)")
+    calls += (
+        ["x.astype('int8')"]
+        if dtype == "uint64"
+        else calls_in("np.isnan(x); np.isinf(x); np.isfinite(x); np.signbit(x)")
+    )
     check(calls, [np.meshgrid(np.array(edges * 9, dtype), np.array(edges, dtype))])
 
 

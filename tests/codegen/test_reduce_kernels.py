@@ -150,3 +150,19 @@ def test_products_at_the_ends_of_the_range(dtype):
     np.testing.assert_allclose(got[0], expected[0], rtol=128 * np.finfo(np.float64).eps)
     np.testing.assert_array_equal(got[1:], expected[1:])
     assert np.signbit(got[7])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_a_search_stops_at_the_first_hit_of_each_row(dtype):
+    def searches(x):
+        return x.argmax(1), x.argmin(), np.where(x > 1, np.arange(x.shape[1]), x.shape[1]).min(1)
+
+    dynamic = ge.compile(ge.trace(searches, np.ones((2, 3), dtype), dynamic={"x": {0: "m", 1: "n"}}))
+    for length in (1, 37, 300_001):
+        x = np.zeros((5, length), dtype)
+        x[1, -1], x[2, length // 2 :], x[3, :] = 7, 2, -3
+        x[4, length // 3] = np.nan if dtype == "float32" else -3
+        for model in (dynamic, ge.compile(ge.trace(searches, x))) if length > 1 else [dynamic]:
+            for got, expected in zip(model(x), searches(x), strict=True):
+                np.testing.assert_array_equal(got, expected, strict=True)
+            assert length == 1 or any("goto hit" in kernel.source for kernel in model.plan({"x": x}).kernels)

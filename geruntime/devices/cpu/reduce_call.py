@@ -114,11 +114,12 @@ class FirstHitCall(ReduceCall):
     """Takes in only the first vector in which its condition holds, and then leaves its sweep."""
 
     def emit(self) -> None:
-        condition = self.frame.ir.instructions[self.inst.arguments[0]].arguments[0]
-        with self.frame.block(f"if (ge_any(v{condition}))"):
+        self.condition, _, self.length = self.frame.ir.instructions[self.inst.arguments[0]].arguments
+        with self.frame.block(f"if (ge_any(v{self.condition}))"):
             super().emit()
             self.frame.write(f"goto hit{self.number};")
 
     def after_sweep(self) -> None:
+        self.frame.write(f"{self.recent_type}_add(&{self.recent}, v{self.length}, v{self.length}[0] > 0);")
         self.frame.write(f"hit{self.number}:;")
         super().after_sweep()

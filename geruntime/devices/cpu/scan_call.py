@@ -28,9 +28,12 @@ class ScanCall(ApiCall):
         terms = f"ge_{self.wide.name}_from_{vocabulary.register(dtype)}({self.arguments[0]})"
         sums = f"sums{self.number}" if self.is_along else self.total
         if self.is_along:
+            if frame.lane_count == "n":
+                zeros = f"ge_splat_{self.register}({self.zero})"
+                terms = f"n == GE_LANES ? {terms} : ge_select_{self.register}(ge_first_lanes(n), {terms}, {zeros})"
             frame.write(
                 f"ge_{self.register} {sums} = {terms};",
-                f"for (int lane = 0; lane < {frame.lane_count}; lane++)",
+                "GE_UNROLLED for (int lane = 0; lane < GE_LANES; lane++)",
                 f"{INDENT}{sums}[lane] = {self.total} += {sums}[lane];",
             )
         else:

@@ -6,10 +6,11 @@ from contextlib import ExitStack, contextmanager
 from geruntime.codegen import elementwise_calls, roll_call  # noqa: F401 (they register themselves)
 from geruntime.codegen.api_call import API_CALLS, call_name, write_calls
 from geruntime.codegen.frame import Frame
+from geruntime.compiler.first_hits import at_the_hit
 from geruntime.compiler.schedule import Case, Sweep, assumed
 from geruntime.devices.cpu import matmul_call, memory_calls, scan_call  # noqa: F401
 from geruntime.devices.cpu.packed_loops import PackedLoop, packed_part
-from geruntime.devices.cpu.reduce_call import ReduceCall
+from geruntime.devices.cpu.reduce_call import FirstHitCall, ReduceCall
 from geruntime.graph.op import Kind
 
 # Unrolling made the short sweeps of layer norm and softmax 10 to 25% faster. Longer ones only compile slower.
@@ -25,6 +26,8 @@ COLUMN_STRETCH = "8"
 def write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
     """Write a sweep. In a split kernel, one with reductions runs in the launch `phase`, and ends it."""
     calls = [API_CALLS[call_name(frame, number)](frame, number) for number in sweep.computed]
+    if _may_stop_early(frame, sweep):
+        calls[-1] = FirstHitCall(frame, sweep.computed[-1])
     reductions = [call for call in calls if isinstance(call, ReduceCall)]
     condition = _split_condition(frame, sweep, phase) if frame.schedule.case.is_split else ""
     if packed := packed_part(frame, sweep):
@@ -33,6 +36,16 @@ def write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
         write_calls(frame, sweep, calls, condition, frame.nest(sweep.loops[:-1], counts=False))
     else:
         write_calls(frame, sweep, calls, condition, _loops(frame, sweep, reductions))
+
+
+def _may_stop_early(frame: Frame, sweep: Sweep) -> bool:
+    *others, last = sweep.computed
+    return (
+        frame.schedule.vector_axis in frame.ir.inner
+        and frame.schedule.reductions(sweep) == [last]
+        and any(number in others for number in at_the_hit(frame.ir, last)[:1])
+        and frame.layout.kept.keys().isdisjoint(others)
+    )
 
 
 def _split_condition(frame: Frame, sweep: Sweep, phase: int) -> str:

@@ -28,7 +28,7 @@ GE_INLINE int ge_any_far_from_one(ge_f64 x) {
     typedef GE_VECTOR(long long, 8) words;
     return !GE_LIKELY(!__builtin_ia32_ptestnmq512((words)carried, (words)ge_splat_u64(1ull << 62), -1));
 #else
-    return ge_any(GE_MASK64((carried & (1ull << 62)) == 0));
+    return ge_any_wide((ge_i64)(~carried << 1) < 0);
 #endif
 }
 
@@ -39,7 +39,7 @@ GE_INLINE ge_c128 ge_multiply_scaled_c128(ge_c128 a, ge_c128 b) {
 
 /* The value itself in re. Three steps take any re past the range of floats. */
 GE_INLINE ge_c128 ge_unscaled_c128(ge_c128 x) {
-    if (!ge_any(GE_MASK64(x.im != 0))) return x;
+    if (!ge_any_wide(x.im != 0)) return x;
     for (int step = 0; step < 3; step++) {
         const ge_f64 up = ge_select_f64(ge_less_f64(ge_splat_f64(step), x.im), ge_splat_f64(GE_SCALE), ge_splat_f64(1));
         x.re = x.re * ge_select_f64(ge_less_f64(x.im, ge_splat_f64(-step)), ge_splat_f64(1 / GE_SCALE), up);
