@@ -5,6 +5,7 @@ import __future__
 import keyword
 import re
 from argparse import ArgumentTypeError, Namespace
+from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -20,9 +21,10 @@ from IPython.display import display
 
 import geruntime as ge
 from geruntime.analysis.profile import Profile
-from geruntime.capture.cells import run_cell
+from geruntime.capture.cells import MAX_CELLS, KnownCell, run_cell
 from geruntime.capture.holders import is_users_file
 from geruntime.capture.records import CellOptions, CellRun
+from geruntime.runtime.recent import Recent
 from geruntime.tracing.trace import is_own_file
 from geruntime.views.card import Card
 from ipython_ext.display import explore, is_silenced
@@ -58,6 +60,7 @@ class NpuCellMagic(Magics):
 
     def __init__(self, shell: InteractiveShell) -> None:
         super().__init__(shell)
+        self._cells: Recent[Hashable, KnownCell] = Recent(MAX_CELLS)
         shell.set_hook("complete_command", lambda _, event: self._complete(event), str_key="%%npu")
 
     @magic_arguments("%npu")
@@ -102,7 +105,12 @@ class NpuCellMagic(Magics):
         flags = self.shell.compile.flags & __future__.annotations.compiler_flag
         try:
             run = run_cell(
-                source, self.shell.user_ns, filename=filename, options=_options(arguments), flags=flags
+                source,
+                self.shell.user_ns,
+                filename=filename,
+                options=_options(arguments),
+                flags=flags,
+                earlier=self._cells,
             )
             self._show(run, arguments)
         except (Exception, KeyboardInterrupt) as error:
@@ -180,7 +188,7 @@ def _card(run: CellRun, name: str | None, profile: Profile | None) -> Card:
         name=name,
         seconds=sum(graph.run_seconds for graph in run.graphs) if has_run else None,
         compile_seconds=sum(graph.compile_seconds for graph in run.graphs) if plans else None,
-        breaks=list(map(str, run.fallbacks)),
+        breaks=list(map(str, (*run.loops, *run.fallbacks))),
         profile=profile,
     )
 
@@ -195,4 +203,5 @@ def _options(arguments: Namespace) -> CellOptions:
         run=not arguments.no_run,
         device=arguments.device or "cpu",
         precision=arguments.precision,
+        wants_graphs=arguments.profile or arguments.inspect,
     )

@@ -6,6 +6,9 @@ import pytest
 
 import geruntime as ge
 from geruntime.capture import float_errors, jit
+from geruntime.capture.records import CellOptions
+
+_SKIPS_SMALL_WORK = vars(CellOptions)["skips_small_work"]
 
 
 def pytest_configure(config):
@@ -15,7 +18,15 @@ def pytest_configure(config):
     patch.setattr(
         float_errors, "warning_raises", functools.wraps(float_errors.warning_raises)(lambda error: False)
     )
+    # So is a cell on small arrays compiled.
+    patch.setattr(CellOptions, "skips_small_work", property(lambda options: False))
     config.add_cleanup(patch.undo)
+
+
+@pytest.fixture
+def small_work_is_skipped(monkeypatch):
+    """Leaves to NumPy what is too small to repay a compile, as users have it."""
+    monkeypatch.setattr(CellOptions, "skips_small_work", _SKIPS_SMALL_WORK)
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import numpy as np
 
 from geruntime.capture.deferred import Deferred
 from geruntime.capture.holders import ATOMS, CONTAINERS, is_users_file, is_users_object
-from geruntime.capture.instrument import bound, instrumented_function
-from geruntime.capture.loops import is_small
+from geruntime.capture.instrument import HOOKS, instrumented_function
+from geruntime.capture.loops.hooks import Loops
 from geruntime.capture.operations import (
     ARRAY_TYPES,
     Method,
@@ -32,8 +32,8 @@ _NATIVE = frozenset({BuiltinFunctionType, np.ufunc})
 class Calls:
     """The calls of one run of a cell."""
 
-    def __init__(self, hooks: Hooks, scheduler: Scheduler) -> None:
-        self._hooks = hooks
+    def __init__(self, hooks: Hooks, scheduler: Scheduler, loops: Loops) -> None:
+        self._hooks, self._loops = hooks, loops
         self._scheduler = scheduler
         self._twins: dict[CodeType, CodeType | None] = {}
 
@@ -54,7 +54,7 @@ class Calls:
         if operation.name == "resize" and isinstance(operation.function, Method):
             return self._scheduler.resizing(operation)
         is_known = is_self_contained(operation.function)
-        if is_known and self._is_negligible(operation):
+        if is_known and ATOMS.issuperset(map(type, (*operation.arguments, *keywords.values()))):
             return partial(function, *arguments, **keywords)
         if has_traced_form(operation):
             return self._scheduler.submit(operation)
@@ -64,13 +64,6 @@ class Calls:
     def close(self) -> None:
         """Let go of the rewritten code. It holds the hooks, and the collector does not look into code."""
         self._twins.clear()
-
-    def _is_negligible(self, call: Operation) -> bool:
-        """Tell whether a call takes no arrays, or only reads small ones in a loop that NumPy has taken over."""
-        given = (*call.arguments, *call.keywords.values())
-        if self._scheduler.is_resting and all(target is None for target in call.targets):
-            return all(map(is_small, given))
-        return ATOMS.issuperset(map(type, given))
 
     def _call_users(
         self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
@@ -96,7 +89,9 @@ class Calls:
         if code not in self._twins:
             is_own = is_users_file(code.co_filename) or code.co_filename == self._scheduler.filename
             rewritten = instrumented_function(code) if is_own else None
-            self._twins[code] = rewritten and bound(rewritten, self._hooks)
+            self._twins[code] = rewritten and self._loops.bound(
+                rewritten, code.co_filename, {HOOKS: self._hooks}
+            )
         if (twin_code := self._twins[code]) is None:
             return None
         self._scheduler.variables.note_namespace(function.__globals__)

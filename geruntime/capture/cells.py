@@ -1,6 +1,7 @@
 """Runs a notebook cell, and does what the options of `%%npu` ask."""
 
 import ast
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
@@ -8,7 +9,9 @@ from typing import Any
 
 from geruntime.capture.deferred import pending
 from geruntime.capture.executing import CompiledGraphs
-from geruntime.capture.instrument import bound, instrumented_cell, names_in
+from geruntime.capture.instrument import HOOKS, instrumented_cell, names_in
+from geruntime.capture.loops.hooks import Loops
+from geruntime.capture.models import Models
 from geruntime.capture.operations import ARRAY_TYPES
 from geruntime.capture.recording.cells import record_cell
 from geruntime.capture.records import CellOptions, CellRun, GraphRun
@@ -16,20 +19,44 @@ from geruntime.capture.running import running
 from geruntime.capture.scheduler import Scheduler
 from geruntime.capture.variables import Variables
 from geruntime.core.errors import GeValueError
-from geruntime.graph.builder import Builder
-from geruntime.runtime.introspection import definition_of, note_call
-from geruntime.runtime.model import Model, compile
+from geruntime.graph.ir import Graph
+from geruntime.runtime.introspection import note_call
+from geruntime.runtime.model import Model, compile, define
+from geruntime.runtime.recent import Recent
+
+# So many cells are kept compiled for their next run.
+MAX_CELLS = 16
+# A loop is compiled if Python would take this long over it.
+WORTH_SECONDS = 0.003
+
+
+class KnownCell:
+    """What one run of a cell leaves for the next. It holds none of the notebook's arrays."""
+
+    def __init__(self, source: str, filename: str, options: CellOptions, flags: int) -> None:
+        definition = define(Graph((), {}, {}), device=options.device, precision=options.precision)
+        self.options = replace(options, device=definition.device)
+        self.rewritten = instrumented_cell(source, filename, flags)
+        self.syntax = ast.parse(source, filename)
+        self.models = Models(definition)
+        self.loops = Loops(self.models.model_of, 0 if self.options.needs_graphs else WORTH_SECONDS)
 
 
 def run_cell(
-    source: str, namespace: dict[str, Any], *, filename: str, options: CellOptions, flags: int = 0
+    source: str,
+    namespace: dict[str, Any],
+    *,
+    filename: str,
+    options: CellOptions,
+    flags: int = 0,
+    earlier: Recent[Hashable, KnownCell] | None = None,
 ) -> CellRun:
     """Execute `source` in `namespace`, with its array operations compiled. `flags` are `__future__`'s."""
-    compile_graph = partial(compile, device=options.device, precision=options.precision)
     # A bad option fails before the cell has done anything.
-    options = replace(options, device=definition_of(compile_graph(Builder().finish({}))).device)
-    code = instrumented_cell(source, filename, flags)
-    cell = ast.parse(source, filename)
+    make = partial(KnownCell, source, filename, options, flags)
+    known = earlier.get((source, options, flags), make) if earlier else make()
+    cell, options, loops = known.syntax, known.options, known.loops
+    compile_graph = partial(compile, device=options.device, precision=options.precision)
     _check_names(cell, namespace, options)
     if not options.run:
         graph, feeds = record_cell(cell, namespace, filename, flags, options)
@@ -40,13 +67,14 @@ def run_cell(
         _name(model, feeds, namespace, options.name)
         return CellRun([record], [], None)
 
-    scheduler = Scheduler(Variables(namespace), filename, options, CompiledGraphs(compile_graph))
+    scheduler = Scheduler(Variables(namespace), filename, options, CompiledGraphs(known.models.recorded))
+    looped = loops.begin_account()
     # Only these options may leave a name without its new value.
     names = names_in([cell], ast.Store) if options.outputs or options.strict else ()
     before = {name: namespace[name] for name in names if name in namespace}
     try:
-        with running(scheduler) as hooks:
-            exec(bound(code, hooks), namespace)
+        with running(scheduler, loops) as hooks:
+            exec(loops.bound(known.rewritten, filename, {HOOKS: hooks}), namespace)
             for name in scheduler.variables.changed_names() if options.outputs else ():
                 if name not in (options.outputs or ()) and type(namespace[name]) in ARRAY_TYPES:
                     _unbind(name, namespace, before)
@@ -54,13 +82,16 @@ def run_cell(
             graph = scheduler.model.finish(options.name, options.outputs, hooks.result, cell)
             _name(compile_graph(graph), scheduler.model.feeds, namespace, options.name)
         result, hooks.result = hooks.result, None
-        return CellRun(list(scheduler.executions.graphs.values()), list(scheduler.fallbacks.values()), result)
+        graphs = [*scheduler.executions.graphs.values(), *looped.values()]
+        return CellRun(graphs, list(scheduler.fallbacks.values()), result, loops.account())
     except BaseException:
         for name in [name for name, value in namespace.items() if pending(value) is not None]:
             _unbind(name, namespace, before)
         raise
     finally:
         scheduler.close()
+        loops.end_account()
+        known.models.release_arenas()
 
 
 def _check_names(cell: ast.Module, namespace: dict[str, Any], options: CellOptions) -> None:

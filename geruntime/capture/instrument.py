@@ -4,37 +4,42 @@
 call and the user's own frame calls it, so tracebacks, warnings, `super()` and `locals()` are as they always were.
 """
 
-import __future__
-
 import ast
 import copy
-import linecache
 import warnings
-from collections.abc import Iterable, Iterator, KeysView
-from functools import lru_cache
+from collections.abc import Iterable, KeysView
 from types import CodeType
 from typing import Any
 
-# Stands for the Interpreter among a code object's constants until `bound` puts it there. No name is needed for it.
-_HOOKS = "<the hooks of geruntime.capture>"
-_COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
+from geruntime.capture.loops.rewriting import (
+    BlockRewriter,
+    Loop,
+    LoopRewriter,
+    Rewritten,
+    Sources,
+    constant_for,
+    hooked,
+    is_loops_hook,
+    recompiled,
+    sequence_of,
+    sources_of_cell,
+    trip_of,
+)
+from geruntime.tracing.staging.expressions import OPERATORS
+from geruntime.tracing.staging.sources import LoopSource
+
+# Stands for the Interpreter among a code object's constants until `Loops.bound` puts it there. It needs no name.
+HOOKS = "<the hooks of geruntime.capture>"
 _LONG_RUNNING = {ast.For, ast.While, ast.comprehension, ast.Call}
 # What an import brings is unknown beforehand, and a declaration cannot stand twice.
 _ONLY_REWRITTEN = {ast.Import, ast.ImportFrom, ast.Global}
-
-_OPERATORS: dict[type[ast.AST], str] = {
-    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.MatMult: "matmul", ast.Div: "truediv",
-    ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift",
-    ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
-    ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
-}  # fmt: skip
 
 # How a target unpacks: () for a name, and a tuple of patterns for `a, (b, c)`.
 Pattern = tuple["Pattern", ...]
 
 
 def _hook(name: str, *arguments: Any, at: ast.AST, keywords: list[ast.keyword] | None = None) -> ast.Call:
-    function = ast.Attribute(ast.Constant(_HOOKS), name, ast.Load())
+    function = ast.Attribute(ast.Constant(HOOKS), name, ast.Load())
     nodes = [item if isinstance(item, ast.expr) else ast.Constant(item) for item in arguments]
     return ast.copy_location(ast.Call(function, nodes, keywords or []), at)
 
@@ -58,13 +63,16 @@ def _pattern(target: ast.expr) -> Pattern:
     return ((),) if has_star else tuple(map(_pattern, target.elts))
 
 
-class _Rewriter(ast.NodeTransformer):
+class _Rewriter(BlockRewriter):
     """Rewrites the statements of one scope. What it defines stays plain, and is rewritten if it is called."""
 
-    def __init__(self, *, is_cell: bool) -> None:
-        self._is_cell = is_cell
+    def __init__(self, sources: Sources, *, is_cell: bool) -> None:
+        self._sources, self._is_cell = sources, is_cell
+        self.plain = LoopRewriter(sources)
 
     def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, Loop) and (source := self._sources.get(constant_for(node))):
+            return self._loop(node, source)
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
             node.args.defaults = list(map(self.visit, node.args.defaults))
             node.args.kw_defaults = [default and self.visit(default) for default in node.args.kw_defaults]
@@ -73,6 +81,8 @@ class _Rewriter(ast.NodeTransformer):
             return [_statement_hook("before_reading", "decorator", at=node), node]
         if isinstance(node, ast.ClassDef):
             return [_statement_hook("before_reading", "class", at=node), node]
+        if is_loops_hook(node):
+            return node
         if isinstance(node, ast.pattern) or type(node).__name__ == "TypeAlias" or _is_literal(node):
             return node
         if isinstance(node, ast.AugAssign):
@@ -85,18 +95,29 @@ class _Rewriter(ast.NodeTransformer):
             self.generic_visit(node)
         return self._statement(node) if isinstance(node, ast.stmt) else self._expression(node)
 
+    def _loop(self, loop: Loop, source: LoopSource) -> list[ast.stmt]:
+        """Give a loop its body twice. While the interpreter rests, the trips are the user's own code."""
+        plain, traced = self.plain.block(trip_of(loop, source)), self.block(trip_of(loop, source))
+        trip = ast.If(ast.Attribute(ast.Constant(HOOKS), "is_resting", ast.Load()), plain, traced)
+        head: list[Any] = [()]
+        if isinstance(loop, ast.For):
+            head = [_pattern(loop.target), sequence_of(loop.iter, _hook, self.visit)]
+            loop.target = self.visit(loop.target)
+        trips = _hook("trips", constant_for(loop), *head, at=loop)
+        return hooked(loop, source, trips, [ast.copy_location(trip, loop)], self.block)
+
     def _expression(self, node: ast.AST) -> ast.AST:
         match node:
             case ast.Name(name, ast.Load()):
                 return _hook("read", name, node, at=node)
             case ast.Call(function, arguments, keywords):
                 return _called(_hook("call", function, *arguments, keywords=keywords, at=node))
-            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
-                return _called(_hook("operate", _OPERATORS[type(op)], left, right, at=node))
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in OPERATORS:
+                return _called(_hook("operate", OPERATORS[type(op)], left, right, at=node))
             case ast.UnaryOp(ast.Not(), operand):
                 node.operand = _hook("look", "not", operand, at=node)
             case ast.UnaryOp(op, operand):
-                return _called(_hook("operate", _OPERATORS[type(op)], operand, at=node))
+                return _called(_hook("operate", OPERATORS[type(op)], operand, at=node))
             case ast.Subscript(value, key, ast.Load()):
                 return _called(_hook("operate", "getitem", value, key, at=node))
             case ast.Attribute(value, _, ast.Load()):
@@ -149,7 +170,7 @@ class _Rewriter(ast.NodeTransformer):
         target, node.value = node.target, self.visit(node.value)
         if isinstance(target, ast.Name):
             current = self.visit(ast.copy_location(ast.Name(target.id, ast.Load()), target))
-            updated = _called(_hook("operate", "i" + _OPERATORS[type(node.op)], current, node.value, at=node))
+            updated = _called(_hook("operate", "i" + OPERATORS[type(node.op)], current, node.value, at=node))
             return self._naming(ast.copy_location(ast.Assign([target], updated), node), [target])
         self.visit(target)
         return [node]
@@ -165,82 +186,39 @@ def names_in(trees: Iterable[ast.AST], context: type[ast.expr_context] = ast.exp
     return {x.id: x for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, context)}.keys()
 
 
-def _compile(statements: list[ast.stmt], filename: str, flags: int) -> CodeType:
-    module = ast.fix_missing_locations(ast.Module(statements, []))
-    code: CodeType = compile(module, filename, "exec", flags, dont_inherit=True)
-    return code
-
-
-def instrumented_cell(source: str, filename: str, flags: int = 0) -> CodeType:
+def instrumented_cell(source: str, filename: str, flags: int = 0) -> Rewritten:
     """Compile a cell. The value of a last expression goes to the hook `finished_with`."""
     statements = compile(source, filename, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True).body
-    body = [part for node in statements for part in _cell_statement(node, is_last=node is statements[-1])]
-    return _compile(body, filename, flags)
+    compile(ast.Module(statements, []), filename, "exec", flags, dont_inherit=True)  # for Python's own errors
+    sources = sources_of_cell(statements, filename)
+    rewriter = _Rewriter(sources, is_cell=True)
+    body = [part for x in statements for part in _cell_statement(rewriter, x, is_last=x is statements[-1])]
+    with warnings.catch_warnings(action="ignore"):
+        module = ast.fix_missing_locations(ast.Module(body, []))
+        return Rewritten(compile(module, filename, "exec", flags, dont_inherit=True), sources)
 
 
-def _cell_statement(node: ast.stmt, *, is_last: bool) -> list[ast.stmt]:
+def _cell_statement(rewriter: _Rewriter, statement: ast.stmt, *, is_last: bool) -> list[ast.stmt]:
     """Rewrite a statement. One that may run long keeps its plain form too, for when it turns out to use no array."""
-    kinds, names = set(map(type, ast.walk(node))), names_in([node])
-    plain = [copy.deepcopy(node)] if kinds & _LONG_RUNNING and not kinds & _ONLY_REWRITTEN else []
-    rewritten: list[ast.stmt] = _Rewriter(is_cell=True).visit(ast.Module([node], [])).body
-    for form in (node, *plain):
-        if is_last and isinstance(form, ast.Expr):
-            form.value = _hook("finished_with", form.value, at=form)
+    kinds, names = set(map(type, ast.walk(statement))), names_in([statement])
+    has_plain_form = kinds & _LONG_RUNNING and not kinds & _ONLY_REWRITTEN
+    rewritten = rewriter.block([copy.deepcopy(statement)])
+    plain = rewriter.plain.block([copy.deepcopy(statement)]) if has_plain_form else []
+    for form in (*rewritten, *plain) if is_last and isinstance(statement, ast.Expr) else ():
+        assert isinstance(form, ast.Expr)
+        form.value = _hook("finished_with", form.value, at=form)
     if not plain:
         return rewritten
-    plain.append(_statement_hook("assigned", *names_in(plain, ast.Store), at=node))
-    return [ast.copy_location(ast.If(_hook("is_array_free", *names, at=node), plain, rewritten), node)]
+    plain.append(_statement_hook("assigned", *names_in([statement], ast.Store), at=statement))
+    return [
+        ast.copy_location(ast.If(_hook("is_array_free", *names, at=statement), plain, rewritten), statement)
+    ]
 
 
-def instrumented_function(code: CodeType) -> CodeType | None:
+def instrumented_function(code: CodeType) -> Rewritten | None:
     """Return a function's code rewritten, or None if the source that it was compiled from is not at hand."""
-    source = "".join(linecache.getlines(code.co_filename))
-    flags = code.co_flags & __future__.annotations.compiler_flag
-    with warnings.catch_warnings(action="ignore"):  # the source has given its warnings before
-        return _twins(source, code.co_filename, flags).get(code)
+    return recompiled(code, _function_rewriter)
 
 
-@lru_cache(maxsize=64)
-def _twins(source: str, filename: str, flags: int) -> dict[CodeType, CodeType]:
-    """Return the rewritten twin of each function in a file. Code compares by content, so a stale file has none."""
-    try:
-        plain = ast.parse(source, filename).body
-        rewritten = copy.deepcopy(plain)
-        for node in [node for statement in rewritten for node in ast.walk(statement)]:
-            if isinstance(node, ast.Lambda):
-                node.body = _Rewriter(is_cell=False).visit(node.body)
-            elif isinstance(node, ast.FunctionDef):
-                node.body = _Rewriter(is_cell=False).visit(ast.Module(node.body, [])).body
-        # An import compiles a file whole and IPython a statement at a time, and the bytecode differs.
-        units = [(plain, rewritten), *(([a], [b]) for a, b in zip(plain, rewritten, strict=True))]
-        pairs = [(_compile(a, filename, flags), _compile(b, filename, flags)) for a, b in units]
-        twins: dict[CodeType, CodeType] = {}
-        for pair in pairs:
-            _pair(*pair, twins)
-    except (SyntaxError, ValueError):
-        return {}
-    return twins
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    return (item for item in code.co_consts if isinstance(item, CodeType))
-
-
-def _pair(plain: CodeType, rewritten: CodeType, twins: dict[CodeType, CodeType]) -> CodeType:
-    """Enter the functions within `plain` in `twins`, and return `rewritten` with the plain ones back in it."""
-    inner = {}
-    for original, twin in zip(_nested(plain), _nested(rewritten), strict=True):
-        twins[original] = _pair(original, twin, twins)
-        inner[id(twin)] = twins[original] if original.co_name in _COMPREHENSIONS else original
-    return rewritten.replace(co_consts=tuple(inner.get(id(item), item) for item in rewritten.co_consts))
-
-
-def bound(code: CodeType, hooks: object) -> CodeType:
-    """Return rewritten code that reports to `hooks`."""
-
-    def constant(item: Any) -> Any:
-        if isinstance(item, CodeType) and item.co_name in _COMPREHENSIONS:
-            return bound(item, hooks)
-        return hooks if isinstance(item, str) and item == _HOOKS else item
-
-    return code.replace(co_consts=tuple(map(constant, code.co_consts)))
+def _function_rewriter(sources: Sources) -> _Rewriter:
+    return _Rewriter(sources, is_cell=False)

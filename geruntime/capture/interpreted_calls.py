@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from geruntime.capture.executing import CompiledGraphs
+from geruntime.capture.loops.hooks import Loops
 from geruntime.capture.pending import work_of
 from geruntime.capture.records import CallRun, CellOptions, GraphRun
 from geruntime.capture.running import running
@@ -26,6 +27,7 @@ def interpret(
     filename: str,
     options: CellOptions,
     compiled: CompiledGraphs,
+    loops: Loops,
 ) -> tuple[Any, CallRun, bool]:
     """Make a call. Return its result, its account, and whether the graphs were worth the interpreter's time."""
     variables = Variables(dict(zip(positional_names(function), arguments, strict=False)) | keywords)
@@ -33,7 +35,7 @@ def interpret(
         variables.note_read(name, value)
     scheduler = Scheduler(variables, filename, options, compiled)
     try:
-        with running(scheduler) as hooks:
+        with running(scheduler, loops) as hooks:
             hooks.result = hooks.call(function, *arguments, **keywords)()
         result, hooks.result = hooks.result, None
         graphs = list(scheduler.executions.graphs.values())

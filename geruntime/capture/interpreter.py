@@ -2,7 +2,7 @@
 
 import operator
 from collections import defaultdict, namedtuple
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from itertools import chain, repeat
 from types import FunctionType, GeneratorType, MemberDescriptorType, ModuleType
@@ -22,11 +22,13 @@ from geruntime.capture.holders import (
     walk,
 )
 from geruntime.capture.instrument import Pattern
-from geruntime.capture.loops import is_small, picks_little
+from geruntime.capture.loops.hooks import Loops
+from geruntime.capture.loops.interpreted import InterpretedLoops
 from geruntime.capture.operations import ARRAY_TYPES, WRITING_OPERATORS, Method, Operation, Thunk, done
 from geruntime.capture.proxies import Managed, Owner, Place
 from geruntime.capture.scheduler import NEEDS_VALUES, NO_TRACED_FORM, UNKNOWN_CODE, Scheduler
 from geruntime.core.tensor import Tensor
+from geruntime.tracing.staging.sources import Combined, combined
 from geruntime.tracing.trace import is_own_file
 
 _BY_KEY = frozenset({"getitem", "setitem", "delitem"})
@@ -47,13 +49,19 @@ _PLAIN_ITERABLES = frozenset(
 class Interpreter:
     """The hooks of one run of a cell. `instrument` says which syntax calls which."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, loops: Loops) -> None:
         self.result: Any = None
         self.operations = 0
         self._scheduler = scheduler
         self._variables = scheduler.variables
-        self.calls = Calls(self, scheduler)
+        self.calls = Calls(self, scheduler, loops)
         self.call = self.calls.call
+        self.trips = InterpretedLoops(scheduler, loops, self.iterate).trips
+
+    @property
+    def is_resting(self) -> bool:
+        """Whether a loop's trips run as the user wrote them."""
+        return self._scheduler.is_resting
 
     # Names and statements
 
@@ -99,13 +107,6 @@ class Interpreter:
         function, kind = OPERATORS[name], type(first)
         if kind in ATOMS and (not others or type(others[0]) in ATOMS):
             return partial(function, first, *others)
-        if self._scheduler.is_resting:
-            if kind is np.ndarray and name in _BY_KEY:
-                is_negligible = picks_little(first, others[0]) and (name == "getitem" or is_small(others[-1]))
-            else:
-                is_negligible = is_small(first) and all(map(is_small, others))
-            if is_negligible:
-                return partial(function, first, *others)
         if kind in CONTAINERS or (issubclass(kind, tuple) and is_plain_tuple(kind)):
             if name in WRITING_OPERATORS:
                 self._scheduler.note_holder(first)
@@ -213,13 +214,28 @@ class Interpreter:
         values = resolved(values)
         if type(values) in ARRAY_TYPES:
             values = self._rows(values) if values.ndim else self.look("iteration", values)
-        elif type(values) is range:
-            values = self._scheduler.counted(values)
+        elif type(values) is Combined:
+            values = self._opened(values)
         elif not self.is_plain_iterable(values):
             values = self._steps(
                 self._scheduler.run_now(Operation("iteration", iter, (values,)), UNKNOWN_CODE)()
             )
         return (self.unpack(item, pattern) for item in values) if pattern else values
+
+    def combined(self, function: Any, /, *arguments: Any, **keywords: Any) -> Thunk:
+        """`enumerate(...)`, `zip(...)` or `reversed(...)` in the head of a `for`"""
+        if (sequence := combined(function, *arguments, **keywords)) is not NotImplemented:
+            return done(sequence)
+        return self.call(
+            function, *(self._opened(x) if type(x) is Combined else x for x in arguments), **keywords
+        )
+
+    def _opened(self, sequence: Combined) -> Any:
+        if sequence.function is reversed:
+            (part,) = sequence.parts
+            return self._rows(part, reversed) if type(part) in ARRAY_TYPES else reversed(part)
+        parts = map(self.iterate, sequence.parts)
+        return zip(*parts, strict=False) if sequence.function is zip else enumerate(*parts, sequence.start)
 
     def delegate(self, values: Any) -> Any:
         """`yield from values`, which passes `send` and a return value on if `values` is a generator."""
@@ -247,12 +263,9 @@ class Interpreter:
             return False
         return is_own_file(value.gi_code.co_filename) or any(item is self for item in value.gi_code.co_consts)
 
-    def _rows(self, array: Any) -> Iterator[Any]:
-        for index in self._scheduler.counted(range(len(array))):
-            if self._scheduler.is_resting and type(array) is np.ndarray:
-                yield array[index]
-            else:
-                yield self.operate("getitem", array := resolved(array), index)()
+    def _rows(self, array: Any, order: Callable[[range], Iterator[int]] = iter) -> Iterator[Any]:
+        for index in order(range(len(array))):
+            yield self.operate("getitem", array := resolved(array), index)()
 
     def _steps(self, iterator: Iterator[Any]) -> Iterator[Any]:
         """Step through somebody else's iterator."""

@@ -11,11 +11,12 @@ from typing import Any, overload
 
 import numpy as np
 
+from geruntime.capture.models import Models
 from geruntime.capture.pickling import reduce_function, undecorated
 from geruntime.capture.recording.routes import Replay, Route, Router
 from geruntime.capture.records import CallRun
 from geruntime.capture.reloading import allow_autoreload
-from geruntime.capture.routing import Account, Models, Routing, passing
+from geruntime.capture.routing import Account, Routing, passing
 from geruntime.core.errors import GeTypeError, GeValueError, MissingArgumentError
 from geruntime.core.forks import cached_property
 from geruntime.graph.ir import Graph
@@ -146,7 +147,11 @@ def last_call_of(function: JitFunction) -> CallRun | None:
     account: Account = route.account
     if not isinstance(route, Replay):
         when, later = account.hereafter or (route.last_used, account.run)
-        return account.run if when == route.last_used else later
+        run, loops = (
+            account.run if when == route.last_used else later,
+            account.loops.account() if account.loops else (),
+        )
+        return replace(run, loops=loops, plan=run.plan or next((x.plan for x in loops if x.plan), None))
     if route.failure:
         return replace(account.run, compiled=(), why_plain=route.failure)
     return replace(

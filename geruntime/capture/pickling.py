@@ -7,7 +7,7 @@ from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
-from geruntime.capture.routing import Models
+from geruntime.capture.models import Models
 from geruntime.runtime.definition import Definition
 from geruntime.runtime.pickling import MAX_RECEIVED, this_process
 from geruntime.runtime.recent import Recent

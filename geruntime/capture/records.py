@@ -22,13 +22,23 @@ class CellOptions:
     run: bool = True
     device: str = "cpu"
     precision: Any = None
-    # Whether NumPy gets the small arrays from the start, and not only once the code is seen to loop.
-    skips_small_arrays: bool = False
+    # Whether even small arrays are compiled, as for a profile.
+    wants_graphs: bool = False
 
     @property
     def has_own_floats(self) -> bool:
         """Whether graphs give other numbers than NumPy would, on purpose."""
         return self.precision is not None
+
+    @property
+    def needs_graphs(self) -> bool:
+        """Whether the options ask for something that NumPy would not give."""
+        return self.wants_graphs or self.strict or self.has_own_floats or self.device != "cpu"
+
+    @property
+    def skips_small_work(self) -> bool:
+        """Whether NumPy gets what is too small to repay a compile."""
+        return not self.needs_graphs and not self.name
 
 
 @dataclass(slots=True)
@@ -57,11 +67,36 @@ class GraphRun:
     count: int = 0
     compile_seconds: float = 0.0
     run_seconds: float = 0.0
+    is_loop: bool = False
 
     @property
     def plan(self) -> Plan:
         """The plan that ran."""
         return self.model.plan(self.feeds)
+
+
+@dataclass(frozen=True, slots=True)
+class LoopRun:
+    """What has become of a loop. It was compiled unless there is a `reason`."""
+
+    origin: Origin
+    reason: str = ""
+    # The call or the syntax that the reason is about.
+    cause: Origin | None = None
+    plan: Plan | None = None
+
+    def __str__(self) -> str:
+        loop = f"the loop on {_line_of(self.origin)}"
+        if not self.reason:
+            return f"{loop} is compiled"
+        has_cause = self.cause is not None and self.cause != self.origin
+        cause = f"{_line_of(self.cause)}: {self.cause.op_type}: " if self.cause and has_cause else ""
+        return f"{loop} ran in Python: {cause}{self.reason}"
+
+
+def _line_of(origin: Origin) -> str:
+    function = origin.scope.rpartition("<locals>.")[2]
+    return f"line {origin.line}" + (f" of {function}" if function and not function.startswith("<") else "")
 
 
 @dataclass(slots=True)
@@ -72,6 +107,7 @@ class CellRun:
     fallbacks: list[Fallback]
     # The value of the cell's last expression, if it ends in one.
     result: Any
+    loops: tuple[LoopRun, ...] = ()
 
     @property
     def main(self) -> GraphRun | None:
@@ -92,10 +128,12 @@ class CallRun:
     why_traced: str = ""
     # That of its largest graph.
     plan: Plan | None = None
+    loops: tuple[LoopRun, ...] = ()
 
     def summary(self) -> list[str]:
         """Return what happened, in a few sentences."""
         lines = [f"compiled {_places(self.compiled)}"] if self.compiled else []
+        lines += map(str, self.loops)
         if self.why_plain:
             lines.append(f"ran as Python: {self.why_plain}")
         else:

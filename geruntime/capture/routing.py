@@ -1,8 +1,7 @@
 """Decides how a `jit` function serves each kind of call: by a replay, by the interpreter, or as it was written."""
 
-import hashlib
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from types import CodeType
@@ -10,10 +9,12 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from geruntime.capture.executing import CompiledGraphs, structure
+from geruntime.capture.cutting import MAX_UNROLLED
 from geruntime.capture.holders import walk
 from geruntime.capture.instrument import instrumented_function
 from geruntime.capture.interpreted_calls import interpret, lines_of
+from geruntime.capture.loops.hooks import Loops
+from geruntime.capture.models import Models
 from geruntime.capture.pending import SMALL_ARRAY
 from geruntime.capture.recording.calls import (
     Conditions,
@@ -31,14 +32,11 @@ from geruntime.capture.recording.steps import HasType, Is
 from geruntime.capture.records import CallRun, CellOptions, Fallback
 from geruntime.capture.segment import REAL_TYPES
 from geruntime.core.errors import GeIndexError, GeTypeError, GeValueError, UnsupportedError
-from geruntime.graph import table
-from geruntime.graph.ir import Graph, Origin
+from geruntime.graph.ir import Origin
 from geruntime.graph.op import Kind
 from geruntime.runtime.definition import Definition, PythonFunction
 from geruntime.runtime.model import Model
-from geruntime.runtime.recent import Recent
-from geruntime.runtime.session import Session, variables_of
-from geruntime.tasks.executor import Workspaces
+from geruntime.runtime.session import variables_of
 from geruntime.tracing.trace import TraceError
 
 AnyRoute = TypeVar("AnyRoute", bound=Route)
@@ -48,6 +46,10 @@ MAX_ROUTES = 64
 MAX_GUARDS_FOR_PYTHON = 48
 # A route that looks at the arguments' types alone serves this many calls before the function is recorded again.
 FIRST_PATIENCE = 4096
+# A loop is compiled if Python would take this long over it: less than in a cell, since calls come again.
+WORTH_SECONDS = 0.0003
+# A strict function has no second try, so it unrolls a loop over layers, whose items a graph could not hold.
+MAX_UNROLLED_IF_STRICT = 64
 # A run that raises one of these has written nothing, and Python can make the call instead.
 _RECOVERABLE = (GeIndexError, GeTypeError, GeValueError, UnsupportedError)
 
@@ -62,30 +64,8 @@ class Account:
     flat_model: Model | None = None
     # Of a route that has given the interpreter up: when it did, and the account of the calls since.
     hereafter: tuple[int, CallRun] | None = None
-
-
-class Models:
-    """The compiled graphs of one function. They share their arenas."""
-
-    def __init__(self, definition: Definition) -> None:
-        workspaces: dict[Session | None, Workspaces] = {}
-        definition = replace(definition, source=Graph((), {}, {}))  # these may outlive the function
-        self._model_of: Callable[[Graph], Model] = lambda graph: Model(
-            replace(definition, source=graph), workspaces
-        )
-        self._recorded: Recent[Hashable, Model] = Recent(MAX_ROUTES)
-        self.interpreted = CompiledGraphs(self._model_of)
-
-    def recorded(self, graph: Graph) -> Model:
-        """Return the model of a graph, which an earlier recording may have given as well."""
-        constants = hashlib.blake2b()
-        for node in graph.nodes:
-            if isinstance(node.op, table.Constant):
-                constants.update(node.op.value.tobytes())
-        names = *((node.name, node.origin) for node in graph.nodes), *graph.outputs, *graph.aliases
-        return self._recorded.get(
-            (structure(graph), names, constants.digest()), lambda: self._model_of(graph)
-        )
+    # Of a route whose loops may be compiled.
+    loops: Loops | None = None
 
 
 class Routing:
@@ -103,9 +83,11 @@ class Routing:
             must_trace=source.strict or self._needs_graphs or definition.session is not None,
             dynamic=source.dynamic,
         )
-        self._options = CellOptions(
-            device=device, precision=precision, skips_small_arrays=not self._needs_graphs
-        )
+        self._options = CellOptions(device=device, precision=precision)
+        is_eager = source.strict or self._needs_graphs
+        self._loops = Loops(models.model_of, 0 if is_eager else WORTH_SECONDS, strict=source.strict)
+        # Python would not see to a session's variables.
+        self._may_stage = precision is None and definition.session is None
         self._refused: set[Origin] = set()
         self._patience = FIRST_PATIENCE
 
@@ -129,22 +111,37 @@ class Routing:
             self.routes = tuple(route for route in self.routes if route.last_used)
             pays = _largest_array(arguments, keywords) >= SMALL_ARRAY
             run = CallRun(why_plain="nearly every call needed a trace of its own")
-            return self._keep(self._direct(self._by_types(arguments, keywords), run, interprets=pays), why)
-        outcome = record(self._function, arguments, keywords, self._settings)
+            return self._keep(
+                self._direct(self._by_types(arguments, keywords), run, arguments, keywords, interprets=pays),
+                why,
+            )
+        stages = self._may_stage and self._looping_form(arguments, keywords) is not self._function
+        most_trips = (
+            MAX_UNROLLED_IF_STRICT if self._strict else None if self._loops.are_all_declined else MAX_UNROLLED
+        )
+        settings = replace(self._settings, most_trips=most_trips if stages else None)
+        outcome = record(self._function, arguments, keywords, settings)
         if isinstance(outcome, Refusal):
             if isinstance(outcome.declined.cause, BadOptionError):
                 raise outcome.declined.cause
+            if settings.most_trips and outcome.is_in_loop:
+                return self._keep(self._looping(outcome, arguments, keywords), why)
             if self._strict:
                 return self._refusing(outcome.declined)
             if self._settings.dynamic:  # it may be the sizes that cannot vary
-                outcome = record(self._function, arguments, keywords, replace(self._settings, dynamic={}))
+                outcome = record(self._function, arguments, keywords, replace(settings, dynamic={}))
         if isinstance(outcome, Refusal):
             return self._keep(self._after_refusal(outcome, arguments, keywords), why)
         graph = outcome.graph
         if self._strict or graph.updates or any(node.op.kind is not Kind.LOAD for node in graph.nodes):
             return self._keep(self._replay(outcome), why)
         conditions = self._for_python(outcome.conditions, Origin(), arguments, keywords)
-        return self._keep(self._direct(conditions, CallRun(why_plain="it computes no array")), why)
+        return self._keep(
+            self._direct(
+                conditions, CallRun(why_plain="" if stages else "it computes no array"), arguments, keywords
+            ),
+            why,
+        )
 
     def _keep(self, route: AnyRoute, why: str) -> AnyRoute:
         route.account.run = replace(route.account.run, why_traced=why)
@@ -184,12 +181,22 @@ class Routing:
 
         return passing(raise_for_real, _said(declined))
 
+    def _looping_form(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Return the function with its loops rewritten, or as it is if it has none."""
+        return self._loops.callee(self._function, (*arguments, *keywords.values()))
+
+    def _looping(self, refusal: Refusal, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Route:
+        """Return the route for a call whose loops are compiled one by one. If none can be, it is recorded whole."""
+        conditions = self._by_types(arguments, keywords, lapses=refusal.declined.reason == TOO_LONG)
+        interprets = refusal.has_large_operation and not self._strict
+        return self._direct(conditions, CallRun(), arguments, keywords, interprets=interprets)
+
     def _after_refusal(self, refusal: Refusal, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Route:
         declined, conditions = refusal.declined, refusal.conditions
         run = CallRun(why_plain=_said(declined))
         # An error, which other arguments of these types may not meet.
         if declined.cause and not isinstance(declined.cause, TraceError):
-            return self._direct(conditions, run)
+            return self._direct(conditions, run, arguments, keywords)
         if self._settings.has_own_floats and not self._has_source():
             raise declined.as_error(
                 "To keep precision= around it, define the function in a file or a notebook"
@@ -199,17 +206,32 @@ class Routing:
         may_crawl = refusal.has_loop or declined.reason == TOO_LONG
         pays = refusal.has_large_operation or (not may_crawl and not 0 < largest < SMALL_ARRAY)
         return self._direct(
-            self._for_python(conditions, declined.origin, arguments, keywords), run, interprets=pays
+            self._for_python(conditions, declined.origin, arguments, keywords),
+            run,
+            arguments,
+            keywords,
+            interprets=pays,
         )
 
-    def _direct(self, conditions: Conditions, run: CallRun, *, interprets: bool = False) -> Route:
-        route = Route(
-            conditions.steps, conditions.slot_count, self._function, Account(run, conditions.reasons)
-        )
+    def _direct(
+        self,
+        conditions: Conditions,
+        run: CallRun,
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+        *,
+        interprets: bool = False,
+    ) -> Route:
+        function = self._looping_form(arguments, keywords) if self._may_stage else self._function
+        account = Account(run, conditions.reasons, loops=self._loops)
+        if function is not self._function:
+            conditions = _while_unchanged(conditions, self._function)
+            account.reasons = conditions.reasons
+        route = Route(conditions.steps, conditions.slot_count, function, account)
         if conditions.are_partial:
             route.remaining, self._patience = self._patience, min(2 * self._patience, 1 << 20)
         if (interprets or self._needs_graphs) and self._has_source():
-            route.function = partial(self._interpret, route, self._code.co_filename if self._code else "")
+            route.function = partial(self._interpret, route, function)
         return route
 
     @property
@@ -219,19 +241,21 @@ class Routing:
     def _has_source(self) -> bool:
         return self._code is None or instrumented_function(self._code) is not None
 
-    def _interpret(self, route: Route, filename: str, /, *arguments: Any, **keywords: Any) -> Any:
+    def _interpret(self, route: Route, plain: Any, /, *arguments: Any, **keywords: Any) -> Any:
         result, run, pays = interpret(
-            self._function, arguments, keywords, filename=filename, options=self._options,
-            compiled=self._models.interpreted,
+            self._function, arguments, keywords, filename=getattr(self._code, "co_filename", ""), options=self._options,
+            compiled=self._models.interpreted, loops=self._loops,
         )  # fmt: skip
         account, earlier = route.account, route.account.run
         account.run = replace(
             run, why_plain="" if run.compiled else earlier.why_plain, why_traced=earlier.why_traced
         )
         if not (pays or self._needs_graphs):
-            why = f"{earlier.why_plain}, and compiling the rest does not pay at this size"
+            why = (
+                earlier.why_plain and f"{earlier.why_plain}, and compiling the rest does not pay at this size"
+            )
             later = replace(earlier, why_plain=why) if run.compiled else earlier
-            route.function, account.hereafter = self._function, (route.last_used, later)
+            route.function, account.hereafter = plain, (route.last_used, later)
         return result
 
     def _for_python(
@@ -243,9 +267,15 @@ class Routing:
         self._refused.add(cause)
         return conditions
 
-    def _by_types(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Conditions:
+    def _by_types(
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any], *, lapses: bool = False
+    ) -> Conditions:
         """Return guards on the arguments' types, on those that are switches, and on the rough size of arrays."""
         guards = Guards()
+        if lapses and not self._strict:
+            guards.expect_result(
+                False, partial(getattr, self._loops, "are_all_declined"), label="its loops' verdict"
+            )
         for value, slot in argument_slots(guards, self._function, arguments, keywords):
             guards.expect(
                 value, *((Is, slot, value) if type(value) is bool else (HasType, slot, type(value)))
@@ -255,6 +285,22 @@ class Routing:
                     _size_class(value), _size_class, slot, label=f"the size class of {guards.labels[slot]}"
                 )
         return replace(conditions_of(guards), are_partial=True)
+
+
+def _while_unchanged(conditions: Conditions, function: Any) -> Conditions:
+    """Add a guard that a function is still what its rewritten form was made from."""
+    plain, guards = getattr(function, "__func__", function), Guards()
+    code, defaults, by_name = plain.__code__, plain.__defaults__, plain.__kwdefaults__
+
+    def is_same() -> bool:
+        return plain.__code__ is code and plain.__defaults__ is defaults and plain.__kwdefaults__ is by_name
+
+    guards.labels = [""] * conditions.slot_count
+    guards.expect_result(True, is_same, label="the function")
+    steps, reasons = guards.take()
+    return Conditions(
+        conditions.steps + steps, conditions.reasons + reasons, len(guards.labels), conditions.are_partial
+    )
 
 
 def passing(function: Callable[..., Any], why: str) -> Route:

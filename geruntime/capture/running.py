@@ -4,9 +4,10 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from geruntime.capture.cutting import MAX_WORK
 from geruntime.capture.holders import replace_within, with_values
 from geruntime.capture.interpreter import Interpreter
-from geruntime.capture.loops import MAX_WORK
+from geruntime.capture.loops.hooks import Loops
 from geruntime.capture.scheduler import Scheduler
 from geruntime.capture.stopping import uninterrupted
 
@@ -15,9 +16,9 @@ _WORK_FOR_NUMPY = MAX_WORK // 4
 
 
 @contextmanager
-def running(scheduler: Scheduler) -> Iterator[Interpreter]:
+def running(scheduler: Scheduler, loops: Loops) -> Iterator[Interpreter]:
     """Yield the hooks for some code. Afterwards all that it deferred is computed, and `result` is a real value."""
-    hooks = Interpreter(scheduler)
+    hooks = Interpreter(scheduler, loops)
     try:
         yield hooks
         scheduler.raise_refusal()

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -10,11 +10,11 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from geruntime.capture.cell_model import CellModel
+from geruntime.capture.cutting import MAX_WORK, Cutting
 from geruntime.capture.deferred import Deferred, pending, resolved
 from geruntime.capture.executing import CompiledGraphs, Executions
 from geruntime.capture.float_errors import Handling, handling
 from geruntime.capture.holders import CONTAINERS, may_run_users_code, walk, with_values
-from geruntime.capture.loops import MAX_WORK, LoopPolicy
 from geruntime.capture.operations import ARRAY_TYPES, Operation, Thunk, done, is_inert
 from geruntime.capture.pending import PendingWork, work_of
 from geruntime.capture.records import CellOptions, Fallback
@@ -49,30 +49,53 @@ class Scheduler:
         self.model = CellModel(variables) if options.name else None
         self.fallbacks: dict[Origin | str, Fallback] = {}
         self.alive: WeakValueDictionary[int, Deferred] = WeakValueDictionary()
-        # Set while the code loops and no graph is pending: small arrays may go to NumPy without a word to us.
-        self.is_resting = False
+        self._rests = 0
         # Why the cell cannot be the one graph that it has to be. To catch that is to mean something else.
         self._refusal: TraceError | None = None
         self._runs_filled_in = 0
-        self._is_open = True
+        self.is_open = True
         self.filename = filename
         self.options = options
-        self._loops = LoopPolicy(self.executions, options)
+        self._cutting = Cutting(options)
+
+    @property
+    def is_resting(self) -> bool:
+        """Whether nothing is pending, and nothing will be until some loop ends."""
+        return self._rests > 0
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether a graph has been begun."""
+        return bool(self.work.inputs or self.work.live_out)
+
+    @contextmanager
+    def resting(self) -> Iterator[None]:
+        """Run the graph so far, and trace nothing meanwhile, so that code which is not rewritten may run."""
+        self.flush()
+        if self.alive:
+            self.variables.fill_in_values(everywhere=True)
+        self._rests += 1
+        try:
+            yield
+        finally:
+            self._rests -= 1
 
     def submit(self, operation: Operation) -> Thunk:
         """Trace an operation that has a traced form, if its operands allow and it is worth it."""
         leaves = list(walk([*operation.arguments, *operation.keywords.values()]))
-        if not self._is_open or not all(map(is_inert, leaves)):
+        if self._rests:
+            return self._thunk(operation)
+        if not self.is_open or not all(map(is_inert, leaves)):
             return self.run_now(operation, UNKNOWN_CODE)
         arrays = _arrays_among(leaves)
         if not arrays:
             return self._thunk(operation)
         if reason := self._obstacle(operation, leaves, arrays):
             return self.run_now(operation, reason)
-        if self._loops.should_cut(self.work):
+        if self._cutting.should_cut(self.work):
             self.fall_back(_LOOP, "it runs as several graphs")
             return self.submit(operation)
-        if reason := self._loops.reason_not_to_trace(operation, arrays):
+        if reason := self._cutting.reason_not_to_trace(operation, arrays, self.work):
             return self._run_aside(operation, arrays, reason)
         if any(map(self.work.is_stale_alias, arrays)):
             self.fall_back(operation.name, "the array shares memory with another that has been written")
@@ -141,17 +164,6 @@ class Scheduler:
         if self.alive:
             self.variables.note_holder(holder)
 
-    def counted(self, steps: range) -> Iterable[int]:
-        """Return the steps of a loop. While a long one lasts, the code is looping."""
-        return self._long_loop(steps) if self._loops.is_long(steps) else steps
-
-    def _long_loop(self, steps: range) -> Iterator[int]:
-        try:
-            with self._loops.long_loop():
-                yield from steps
-        finally:
-            self.is_resting &= self._loops.is_looping
-
     def flush_for(self, call: str) -> None:
         """Run the graph so far, if there is one, because code that we cannot see into is about to run."""
         if self.work.live_out or self.work.written:
@@ -159,7 +171,7 @@ class Scheduler:
 
     def fall_back(self, call: str, reason: str) -> None:
         """Run the graph so far, because `call` cannot be part of it. Then every array is real and up to date."""
-        if not self._is_open:
+        if not self.is_open or self._rests:
             return
         if self.options.strict:
             where = origin_of(call, users_frame())
@@ -170,7 +182,7 @@ class Scheduler:
 
     def flush(self, *, in_numpy: bool = False) -> None:
         """Run the graph so far. Stop may end its compile, after which it is still pending, but not its run."""
-        if not (self.work.inputs or self.work.live_out):
+        if not self.is_pending:
             return
         self.variables.drop_unused_holders()
         run = self.executions.prepare(self.work, in_numpy=in_numpy)
@@ -190,7 +202,7 @@ class Scheduler:
 
     def close(self) -> None:
         """Let go of all arrays. A generator that outlives the run goes on in plain NumPy."""
-        self._is_open, self._refusal, self.model = False, None, None
+        self.is_open, self._refusal, self.model = False, None, None
         self.executions.close()
         self._start_afresh()
         self.variables.close()
@@ -203,12 +215,10 @@ class Scheduler:
         """Run an operation in NumPy, and leave the graph so far pending unless the two have memory in common."""
         needs_graph = any(type(array) is Deferred or self.work.is_stale(array) for array in arrays)
         if needs_graph or any(map(self.work.reads, _arrays_among(walk(operation.targets)))):
-            self.fall_back(_LOOP, reason)
-        else:
-            self._list(_LOOP, reason)
+            self.flush()
+        self.fallbacks.setdefault(reason, self._fallback(operation.name, reason))
         if self.model and any(map(self.model.depends_on_inputs, arrays)):
             self.model.obstacle = self.model.obstacle or str(self.fallbacks[reason])
-        self.is_resting = self._loops.is_looping and not self.work.inputs
         return self._thunk(operation)
 
     def _note_leak(self, operation: Operation, arrays: list[Any], reason: str) -> None:
@@ -248,7 +258,6 @@ class Scheduler:
         return resolved(deferred)
 
     def _trace(self, operation: Operation) -> Any:
-        self.is_resting = False
         trace = self.work.trace
         originals: dict[int, Any] = {}
         arguments = self._stand_ins(operation.arguments, originals)

@@ -48,7 +48,8 @@ def overlap(a: Real, b: Real) -> bool:
     return type(a) is type(b) and np.may_share_memory(a, b)
 
 
-def _may_overlap_itself(array: Array) -> bool:
+def may_overlap_itself(array: Array) -> bool:
+    """Tell whether two elements of an array may lie in one place."""
     reach = array.itemsize
     for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
         if size > 1 and stride < reach:
@@ -112,7 +113,7 @@ class Segment:
         memory = Memory(node, is_callers=True)
         if isinstance(host := on_host(array), np.ndarray):
             memory.strides = element_strides(host, node.shape)
-            if not host.flags.writeable or _may_overlap_itself(host):
+            if not host.flags.writeable or may_overlap_itself(host):
                 memory.protection = "the array is read-only, or overlaps itself"
         self.inputs[id(array)] = Input(array, node, Tracer(self.trace, memory))
 

@@ -39,6 +39,7 @@ class Fault(IntEnum):
     SINGULAR = 12
     DISTRIBUTION = 13
     EMPTY = 14
+    LEFT_TO_PYTHON = 15
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -78,5 +79,6 @@ _ERRORS: dict[Fault, tuple[type[GeError], str]] = {
     Fault.STACK_FULL: (GeIndexError, "there is room for only {1} stacked results"),
     Fault.SINGULAR: (GeLinAlgError, "Singular matrix"),
     Fault.EMPTY: (GeValueError, "an empty selection has no largest or smallest element"),
+    Fault.LEFT_TO_PYTHON: (UnsupportedError, "only Python can go on from here"),
     Fault.DISTRIBUTION: (GeValueError, "a parameter of the distribution is out of range"),
 }

@@ -85,6 +85,10 @@ cdef class Workspaces:
     def __init__(self, allocator):
         self._idle, self.allocator = [], allocator
 
+    def release(self):
+        """Free those that no run is using."""
+        self._idle.clear()
+
     cdef Tensor take(self, int64_t size):
         cdef Tensor workspace = self._idle.pop() if self._idle else None
         if workspace is not None and workspace.extents[0] >= size:

@@ -41,8 +41,8 @@ class SizingTrace(Trace):
 
 def window(trace: Trace, start: Node | None, stop: Node | None, step: int, size: Dim) -> Window:
     """Return `start:stop:step` on an axis of `size`, with the start counted from the front. The ends are int64."""
-    may_be_whole = step > 0 and (not isinstance(trace, SizingTrace) or trace.has_whole_windows)
-    if start and stop and may_be_whole and (length := _fixed_length(start, stop)):
+    length = _fixed_length(start, stop) if start and stop and step > 0 else 0
+    if start and stop and length and (not isinstance(trace, SizingTrace) or trace.has_whole_windows):
         return _whole(trace, start, stop, length, size)
     if not isinstance(trace, SizingTrace):
         trace.refuse(UNKNOWN_LENGTH)
@@ -52,7 +52,7 @@ def window(trace: Trace, start: Node | None, stop: Node | None, step: int, size:
     if first:
         high = trace.apply("subtract", high, low)
         high = trace.apply("maximum", high, trace.scalar(0, INT64)) if last else high
-    return Window(low, trace.size_of(high, size))
+    return Window(low, trace.size_of(high, length or size))
 
 
 def _fixed_length(start: Node, stop: Node) -> Dim:

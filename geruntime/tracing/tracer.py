@@ -107,7 +107,7 @@ class Tracer(Traced):
         self.chain = _OWN_VIEW
         self.is_scalar = is_scalar
         self.is_view = self.is_weak = False
-        self._seen = memory.node
+        self._seen: Node | None = memory.node
 
     @property
     def node(self) -> Node:
@@ -119,6 +119,10 @@ class Tracer(Traced):
             self.last_node = self.chain.read(self.builder, memory)[-1]
             self._seen = memory.node
         return self.last_node
+
+    def forget_node(self) -> None:
+        """Have the next use read the memory afresh."""
+        self._seen = None
 
     @property
     def steps(self) -> Shape:

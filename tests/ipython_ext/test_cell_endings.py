@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import geruntime as ge
-from geruntime.capture import executing, loops, running, scheduler
+from geruntime.capture import cutting, executing, running, scheduler
 from geruntime.devices.cpu import backend
 from tests.ipython_ext.test_cell_meaning import PRELUDE, compare
 
@@ -64,7 +64,7 @@ def test_a_strict_cell_has_done_what_came_before_a_bad_index(shell):
     np.testing.assert_allclose(variables["x"], variables["h"] / 2 + 1)
 
 
-TRAINING = """%%npu --quiet
+TRAINING = """%%npu unrolled --quiet
 with open(os.devnull) as file:
     for step in range(1, 100):
         total += 1
@@ -88,8 +88,8 @@ def test_stop_keeps_a_loops_progress_and_shows_only_the_users_frames(shell, monk
         return original(*arguments)
 
     monkeypatch.setattr(owner, name, stopped_twice)
-    monkeypatch.setattr(loops, "MAX_WORK", 10 * loops.SMALL_ARRAY)
-    shell.push({"os": os, "total": np.zeros(loops.SMALL_ARRAY), "log": []})
+    monkeypatch.setattr(cutting, "MAX_WORK", 10 * cutting.SMALL_ARRAY)
+    shell.push({"os": os, "total": np.zeros(cutting.SMALL_ARRAY), "log": []})
     handler = signal.getsignal(signal.SIGINT)
     assert isinstance(shell.run_cell(TRAINING).error_in_exec, KeyboardInterrupt)
     total, twice, log, step = (shell.user_ns[name] for name in ("total", "twice", "log", "step"))

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 import geruntime as ge
 from geruntime.capture import cells as cell_runner
-from geruntime.capture import executing, loops
+from geruntime.capture import cutting, executing
 from geruntime.capture.cells import run_cell
 from geruntime.capture.interpreter import Interpreter
+from geruntime.capture.loops import interpreted
 from geruntime.capture.records import CellOptions
-from geruntime.capture.scheduler import Scheduler
 
 # Every name holds a 4 x 4 array of integers throughout.
 STATEMENTS = [
@@ -91,52 +91,52 @@ def both_ways(source, **arrays):
     return record
 
 
-def test_a_loop_whose_floats_change_is_compiled_twice_however_long(compiled):
-    source = "for step in range(1, 12):\n    u = u * (1 + 1 / step)\n    float(u.sum())"
-    record = both_ways(source, u=np.ones(loops.SMALL_ARRAY))
+def test_a_short_loop_is_straight_line_code():
+    record = both_ways("for _ in range(5):\n    u = np.sqrt(u + 1) * 2", u=np.ones(cutting.SMALL_ARRAY))
+    assert ([graph.count for graph in record.graphs], record.loops) == ([1], ())
+
+
+def test_a_declined_loop_over_large_arrays_is_compiled_twice_however_long(compiled, monkeypatch):
+    monkeypatch.setattr(interpreted, "_timed", lambda items: (yield from ()) or 60.0)
+    monkeypatch.setattr(cell_runner, "WORTH_SECONDS", 0)
+    source = "for step in range(1, 12):\n    u = u * (1 + 1 / step)\n    repr(u.sum())"
+    record = both_ways(source, u=np.ones(cutting.SMALL_ARRAY))
     assert [graph.count for graph in record.graphs] == [11]
     assert len(compiled) == 2
 
 
-def test_a_long_loop_is_cut_into_pieces_that_are_alike(monkeypatch):
-    monkeypatch.setattr(loops, "MAX_NODES", 20)
-    record = both_ways("for _ in range(100):\n    u = np.sqrt(u + 1) * 2", u=np.ones(loops.SMALL_ARRAY))
+def test_tracing_ends_where_it_is_slower_than_numpy(compiled, monkeypatch):
+    monkeypatch.setattr(interpreted, "_timed", lambda items: (yield from ()) or 1e-9)
+    monkeypatch.setattr(cell_runner, "WORTH_SECONDS", 0)
+    for name in ("SLOW_TRIP_SECONDS", "SLOW_LOOP_SECONDS"):
+        monkeypatch.setattr(interpreted, name, 0)
+    source = "for i in range(1, 60):\n    u[0] = len(repr((u[i:] * 2).max()))"
+    both_ways(source, u=np.ones(2 * cutting.SMALL_ARRAY))
+    assert 0 < len(compiled) <= 6
+
+
+def test_a_declined_loop_over_small_arrays_is_the_users_own_code_unless_strict(monkeypatch):
+    operations, original = [], Interpreter.operate
+    monkeypatch.setattr(Interpreter, "operate", lambda *given: operations.append(1) or original(*given))
+    source = "for _ in range(200):\n    u[1:] += 0.001 * u[:-1]\n    {}"
+    assert not both_ways(source, u=np.ones(9)).graphs
+    assert not operations
+    assert run(source, {"u": np.ones(9)}, strict=True).graphs
+
+
+def test_a_long_graph_is_cut_into_pieces_that_are_alike(monkeypatch):
+    monkeypatch.setattr(cutting, "MAX_NODES", 20)
+    record = both_ways("[np.add(np.sqrt(u + 1), 2, out=u) for _ in range(100)]", u=np.ones(9))
     assert len(record.graphs) <= 3
     assert sum(graph.count for graph in record.graphs) >= 20
 
 
-def test_a_long_loop_over_small_arrays_goes_on_in_numpy_unless_strict():
-    source = "for _ in range(200):\n    u[1:] += 0.001 * u[:-1]"
-    record = both_ways(source, u=np.ones(9))
-    assert len(record.graphs) == 1
-    assert "NumPy takes over" in str(record.fallbacks[-1])
-    assert not run(source, {"u": np.ones(9)}, strict=True).fallbacks
-
-
-def test_a_loop_that_is_known_to_be_long_is_not_unrolled_and_tracing_goes_on_after_it():
-    source = "h = u * 2\nfor value in h:\n    total += value\nu = u + total"
-    record = both_ways(source, u=np.arange(loops.MAX_NODES + 1.0), total=np.float64(0))
-    assert [list(graph.graph.outputs) for graph in record.graphs] == [["h"], ["u"]]
-
-
-def test_the_elements_and_windows_of_a_large_array_go_straight_to_numpy(monkeypatch):
-    submitted, original = [], Scheduler.submit
-    monkeypatch.setattr(Scheduler, "submit", lambda *given: submitted.append(given[1]) or original(*given))
-    source = "for i in ids:\n    u[i, 0] += u[i : i + 2, 1].sum()\n    u[i, 1:] = u[i - 1, 0]"
-    arrays = {"u": np.ones((loops.SMALL_ARRAY, 2)), "ids": np.arange(loops.MAX_NODES + 1)}
-    both_ways(source, **arrays)
-    assert len(submitted) == 1
-
-
-def test_few_small_writes_into_a_large_array_are_traced():
-    record = both_ways("for i in range(50):\n    u[i] = i", u=np.ones((64, loops.SMALL_ARRAY // 64)))
-    (graph,) = record.graphs
-    assert sum(node.op.name == "update_slice" for node in graph.graph.nodes) == loops.MAX_SMALL_WRITES
-
-
-def test_ever_different_graphs_stop_being_compiled(compiled):
-    both_ways("for i in range(1, 60):\n    u[0] = float((u[i:] * 2).max())", u=np.ones(2 * loops.SMALL_ARRAY))
-    assert len(compiled) <= loops.MAX_GRAPHS + 2
+@pytest.mark.usefixtures("small_work_is_skipped")
+def test_small_work_is_not_compiled_even_in_a_large_array():
+    source = "v = np.exp(v) / v.sum()\nu[3] = u[5] + 1\nu[:9] += v"
+    record = both_ways(source, u=np.ones(cutting.SMALL_ARRAY), v=np.ones(9))
+    assert not record.graphs
+    assert both_ways("w = v[:, None] * v", v=np.ones(300)).graphs
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,10 @@ from typing import Any
 
 from geruntime.capture.float_errors import NUMPYS_STATE, handling
 from geruntime.capture.holders import is_users_file
+from geruntime.capture.loops.callees import looping_lines
 from geruntime.capture.recording.declining import Declined, RaisedInPython
 from geruntime.capture.recording.guards import ARGUMENTS, KEYWORDS, UNSAID, Guards, Reason
-from geruntime.capture.recording.recorder import Recorder, Settings
+from geruntime.capture.recording.recorder import TOO_LONG, Recorder, Settings
 from geruntime.capture.recording.results import Results
 from geruntime.capture.recording.steps import HandlesFloatErrors, HasLength, Item, Step
 from geruntime.graph.ir import Graph, Origin
@@ -55,6 +56,7 @@ class Refusal:
     largest_array: int
     has_large_operation: bool
     has_loop: bool
+    is_in_loop: bool
 
 
 def record(
@@ -88,9 +90,15 @@ def record(
                 recorder.sources.largest,
                 recorder.arrays.tally.has_large_operation,
                 recorder.scopes.has_loop,
+                declined.reason == TOO_LONG or _is_in_loop(declined),
             )
             bare = Declined(declined.origin, declined.reason, declined.cause)  # whose frames hold nothing
             return Refusal(conditions_of(guards), bare, *seen)
+
+
+def _is_in_loop(declined: Declined) -> bool:
+    frames = (x for x in walk_tb(declined.__traceback__) if is_users_file(x[0].f_code.co_filename))
+    return any(line in looping_lines(frame.f_code) for frame, line in frames)
 
 
 @contextmanager

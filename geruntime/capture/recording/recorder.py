@@ -1,7 +1,8 @@
 """The state of one recording, and the listener of its stand-ins."""
 
+from collections import Counter
 from dataclasses import dataclass, field
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from geruntime.capture.recording.surroundings import Surroundings
 from geruntime.capture.recording.trace import RecordedTrace
 from geruntime.capture.segment import Segment
 from geruntime.tracing.functions import Dynamic
+from geruntime.tracing.trace import users_frame
 
 # Where Python may take over, a recording ends at this many uses of stand-ins, nodes, or operations on one element.
 MAX_USES = 50_000
@@ -37,6 +39,8 @@ class Settings:
     # Whether nothing else could do the work, so that no graph is too long.
     must_trace: bool
     has_float_inputs: bool = True
+    # Where loops can be compiled as loops, the most trips of one that are unrolled.
+    most_trips: int | None = None
     dynamic: Dynamic = field(default_factory=dict)
 
 
@@ -57,6 +61,10 @@ class Recorder:
         self._callees = Callees(around, arrays, attributes, self.scopes, verdict, settings.device)
         self._may_give_up = not settings.must_trace
         self._uses = 0
+        self._most_trips = settings.most_trips
+        # The instruction that each frame was last seen at, and how often it has gone back to each.
+        self._places: dict[FrameType, int] = {}
+        self._trips = Counter[tuple[FrameType, int]]()
 
     def _count_use(self) -> None:
         if self.verdict.declined:
@@ -68,6 +76,18 @@ class Recorder:
             or self.arrays.tally.scalar_operations > MAX_SCALAR_OPERATIONS
         ):
             raise self.verdict.decline("loop", TOO_LONG)
+        # Python would not see to a session's variables.
+        if self._most_trips and not self.trace.variables and self._count_trip() >= self._most_trips:
+            raise self.verdict.decline("loop", TOO_LONG)
+
+    def _count_trip(self) -> int:
+        """Return how often a loop statement has come back to the instruction at hand, if it has just done so."""
+        frame = users_frame()
+        if frame is None or frame.f_code.co_name.startswith("<"):
+            return 0
+        before, self._places[frame] = self._places.get(frame, 0), frame.f_lasti
+        self._trips[frame, frame.f_lasti] += frame.f_lasti < before
+        return self._trips[frame, frame.f_lasti]
 
     def note_reached(self, held: Held) -> None:
         if self.sources.takes(held.value):
@@ -102,5 +122,7 @@ class Recorder:
     def close(self) -> None:
         """Let go of all that the recording has reached."""
         self.verdict.declined = None
+        self._places.clear()
+        self._trips.clear()
         for part in (self.scopes, self.sources, self.around):
             part.close()

@@ -1,0 +1,209 @@
+"""Takes a compiled loop as far as it goes, a stretch of trips at a time.
+
+The graph writes into nothing, so the results of a stretch are a checkpoint. A stretch that fails is halved until
+the trip at fault is known, and Python makes that one. The user's arrays and variables change only at the end.
+"""
+
+from collections.abc import Hashable, Sequence
+from time import perf_counter
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from geruntime.capture.loops.frames import assign_locals
+from geruntime.capture.loops.rewriting import BROKEN, EXHAUSTED
+from geruntime.capture.loops.variants import Variant
+from geruntime.core.errors import GeError
+from geruntime.graph.faults import Fault
+from geruntime.graph.reference_ops import Array
+from geruntime.tracing.staging.sources import counting_of
+from geruntime.tracing.staging.staged import COUNTER
+from geruntime.tracing.staging.statements import BROKE, RESULT, RETURNED
+from geruntime.tracing.staging.surroundings import SEQUENCE
+
+# Stop loses the stretch that it interrupts, so each is to take about this long.
+STRETCH_SECONDS = 0.2
+# A stretch is at most this many times as long as those that its pace is known from.
+GROWTH = 16
+# The most that a stretch has room for to append, unless one trip needs more.
+MAX_STACKED_BYTES = 64 << 20
+
+
+class Checkpoint(NamedTuple):
+    """The state of a loop after some trips."""
+
+    trips: int
+    results: Sequence[Any] | None
+    # The state of each generator, and how many items each list has gained.
+    streams: list[Any]
+    lengths: list[int]
+    # How the loop has ended, if it has.
+    ending: int | None = None
+
+
+class Run:
+    """One entry into a compiled loop, with `first` of its items gone. It has `made` some trips, and may be stuck."""
+
+    def __init__(
+        self, variant: Variant, slots: list[Any], feeds: list[Any], sizes: Hashable, first: int
+    ) -> None:
+        self.variant, self.feeds, self.slots = variant, feeds, slots
+        # What has kept the graph from the next trip.
+        self.error: GeError | None = None
+        sequence = slots[SEQUENCE]
+        step = counting_of(sequence)[0]
+        self._step, self._start = (step, sequence.start + first * step) if step else (1, first)
+        feeds[variant.counter] = np.int64(self._start)
+        staged = variant.staged
+        self._generators = [*{id(x := slots[slot].bit_generator): x for slot in staged.generators}.values()]
+        self._items: list[list[Any]] = [[] for _ in staged.lists]
+        self.here = Checkpoint(0, None, [x.state for x in self._generators], [0] * len(staged.lists))
+        # The checkpoint that the generators are at, if any, and the earlier ones that may still be needed.
+        self._current: Checkpoint | None = self.here
+        self._behind = [self.here]
+        self._item_bytes = 1
+        self.compile_seconds = 0.0
+        self.is_warm = variant.trips > 0
+        if sizes != variant.sizes:
+            variant.sizes, variant.pace, variant.trips = sizes, 0.0, 0
+
+    def example(self) -> dict[str, Any]:
+        """Return feeds by name, for the trips that have been made, or else for one."""
+        feeds, trips = self.feeds.copy(), max(self.here.trips, 1)
+        feeds[self.variant.end] = np.int64(self._start + trips * self._step)
+        if self.variant.room is not None:
+            feeds[self.variant.room] = _room_for(
+                max(self.here.lengths) if self.here.trips else self.variant.appends
+            )
+        return dict(zip(self.variant.staged.graph.inputs, feeds, strict=True))
+
+    def go(self, count: int, theirs: Sequence[Array]) -> None:
+        """Make up to `count` trips. The caller may hold the arrays `theirs`, so none of them may be lost."""
+        variant, kept = self.variant, self.variant.staged.last_trips
+        most = count
+        while (done := self.here.trips) < count and self.here.ending is None:
+            left = count - done
+            trips = min(most, left - kept if left > kept else left, self._stretch(done))
+            try:
+                ahead = self._attempt(self.here, trips)
+                if variant.staged.moving and self._loses(ahead, theirs):
+                    variant.first_trips = min(variant.first_trips + 1, len(variant.staged.moving))
+                    break
+            except GeError as error:
+                self.error, count, most = error, done + trips - 1, max(trips // 2, 1)
+                continue
+            self._behind = [*self._behind[-kept - 1 :], ahead] if kept else []
+            self.here, most = ahead, max((count - ahead.trips + 1) // 2, 1) if self.error else most
+        variant.trips = self.here.trips
+
+    def _loses(self, ahead: Checkpoint, theirs: Sequence[Array]) -> bool:
+        arrays = self.variant.arrays_in(self.slots)
+        lost = [arrays[index] for index in self.variant.lost(ahead.results or ())]
+        return any(x.base is not None or any(x is other for other in theirs) for x in lost)
+
+    def _stretch(self, done: int) -> int:
+        variant = self.variant
+        if not variant.pace:
+            return 1
+        trips = min(STRETCH_SECONDS / variant.pace, max(GROWTH * done, variant.trips + 1))
+        if variant.room is not None:
+            trips = min(trips, MAX_STACKED_BYTES / self._item_bytes / variant.appends)
+        return max(int(trips), 1)
+
+    def _attempt(self, start: Checkpoint, trips: int) -> Checkpoint:
+        """Return the checkpoint `trips` further on, or raise the graph's error."""
+        variant, feeds = self.variant, self.feeds
+        if start.results is not None:
+            feeds = feeds.copy()
+            for position, place in variant.carried:
+                feeds[position] = start.results[place]
+        feeds[variant.end] = np.int64(self._start + (start.trips + trips) * self._step)
+        began = perf_counter()
+        results = (
+            self._run(start, feeds) if variant.room is None else self._run_with_room(start, feeds, trips)
+        )
+        made = (int(results[variant.places[COUNTER]]) - self._start) // self._step
+        variant.pace = (perf_counter() - began) / max(made - start.trips, 1)
+        ending = EXHAUSTED if made < start.trips + trips else None
+        if variant.may_break and variant.value(BROKE, results):
+            ending = variant.value(RESULT, results) if variant.value(RETURNED, results) else BROKEN
+        for items, length, appended in zip(self._items, start.lengths, variant.staged.lists, strict=True):
+            items[length:] = variant.items(appended, results)
+        streams = [x.state for x in self._generators]
+        self._current = Checkpoint(made, results, streams, list(map(len, self._items)), ending)
+        return self._current
+
+    def _run_with_room(self, start: Checkpoint, feeds: list[Any], trips: int) -> Sequence[Any]:
+        variant = self.variant
+        while True:
+            feeds[variant.room or 0] = _room_for(trips * variant.appends)
+            room = len(feeds[variant.room or 0])
+            try:
+                results = self._run(start, feeds)
+                break
+            except GeError as error:
+                is_full = getattr(error, "fault", None) is Fault.STACK_FULL
+                if not is_full or (trips > 1 and room * self._item_bytes > MAX_STACKED_BYTES):
+                    raise
+                variant.appends *= 4
+        stacked = (results[variant.places[x]] for appended in variant.staged.lists for x in appended.memories)
+        self._item_bytes = max(sum(x.nbytes for x in stacked) // room, 1)
+        return results
+
+    def _run(self, start: Checkpoint, feeds: list[Any]) -> Sequence[Any]:
+        self._rewind(start)
+        self._current, held = None, []
+        try:
+            for generator in self._generators:
+                generator.lock.acquire()
+                held.append(generator.lock)
+            results = self.variant.model(*feeds)
+        finally:
+            for lock in held:
+                lock.release()
+        return results if type(results) is tuple else (results,)
+
+    def _rewind(self, checkpoint: Checkpoint) -> None:
+        if self._current is not checkpoint:
+            for generator, state in zip(self._generators, checkpoint.streams, strict=True):
+                generator.state = state
+            self._current = checkpoint
+
+    def step_back(self) -> int:
+        """Take back the last trips if Python has to make them, so as to leave its own objects. Return how many."""
+        trips = self.here.trips
+        if (target := max(trips - self.variant.staged.last_trips, 0)) < trips:
+            self.here = next(x for x in reversed(self._behind) if x.trips <= target)
+            if self.here.trips < target:
+                self.here = self._attempt(self.here, target - self.here.trips)
+        return trips - target
+
+    def deliver(self, frame: FrameType) -> None:
+        """Bring the user's variables, arrays, lists and generators to the checkpoint, even if Stop comes meanwhile."""
+        lists = [(x := self.slots[appended.slot], len(x)) for appended in self.variant.staged.lists]
+        try:
+            self._deliver(frame, lists)
+        except KeyboardInterrupt:
+            self._deliver(frame, lists)
+            raise
+
+    def _deliver(self, frame: FrameType, lists: list[tuple[list[Any], int]]) -> None:
+        variant, here = self.variant, self.here
+        self._rewind(here)
+        if here.results is None:
+            return
+        variables, writes = variant.outcome(here.results, variant.arrays_in(self.slots))
+        for array, elements in writes:
+            array[...] = elements
+        for (target, old), items, length in zip(lists, self._items, here.lengths, strict=True):
+            target[old:] = items[:length]
+        own = {name: variables.pop(name) for name in variant.source.local_names.intersection(variables)}
+        frame.f_globals.update(variables)
+        if own:
+            assign_locals(frame, own)
+
+
+def _room_for(items: float) -> Array:
+    """Return the input that gives the stacks their room. It has few sizes, since each takes a plan."""
+    return np.empty((1 << int(items).bit_length(), 0), bool)

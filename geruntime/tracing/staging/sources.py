@@ -1,0 +1,110 @@
+"""What `stage` is given: a loop's syntax in its function, and what Python has made of the head of a `for`."""
+
+import ast
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from geruntime.graph.ir import Origin
+from geruntime.tracing.staging.syntax import Liveness, Names, assigned_in, jumps_in, own_nodes, read_in
+
+# A counter stays this far from the ends of int64, so that arithmetic on it needs few checks.
+MAX_POSITION = 2**56
+
+
+class LoopSource:
+    """A loop, and which of its variables matter."""
+
+    def __init__(
+        self, loop: ast.For | ast.While, function: str, file: str, local_names: Names, later: Names | None
+    ):
+        """The code after the loop reads the names `later`, or any. Its `else` is part of that code."""
+        self.loop = copy(loop)
+        self.loop.orelse = []
+        self.function, self.file, self.local_names = function, file, local_names
+        self.returns = [node for node in jumps_in(loop.body) if isinstance(node, ast.Return)]
+        self.origin = Origin("loop", "", function, file, loop.lineno)
+        # Whether code after the loop depends on how it has ended.
+        self.has_sequel = bool(self.returns or loop.orelse)
+        self.has_inner_flow = any(isinstance(x, ast.For | ast.While) for x in own_nodes(loop.body))
+        self.read = read_in(self.loop)
+        head = [loop.target if isinstance(loop, ast.For) else loop.test]
+        self.assigned = assigned_in([*head, *loop.body])
+        self.assigned_at_top = assigned_in([*head, *(x for x in loop.body if isinstance(x, ast.Assign))])
+        # What a trip may read from the one before, and what only the code after the loop does.
+        self.carried = Liveness([self.loop]).head[self.loop] & self.assigned
+        self.left = (
+            self.assigned if later is None else self.assigned & (later | read_in(*self.returns))
+        ) - self.carried
+        self.live = Liveness([self.loop], self.carried).meeting
+
+
+@dataclass(frozen=True, slots=True)
+class Combined:
+    """A call of `enumerate`, `zip` or `reversed` on sequences, which unlike its result can begin at any position."""
+
+    function: Any
+    parts: tuple[Any, ...]
+    start: int = 0
+
+    def __len__(self) -> int:
+        return min(map(len, self.parts))
+
+    def __iter__(self) -> Iterator[Any]:
+        return items_from(self, 0)
+
+
+_SEQUENCES = frozenset({list, tuple, bytes, bytearray, Combined})
+
+
+def is_sequence(value: Any) -> bool:
+    """Tell whether a loop over `value` can be taken up at any position."""
+    kind = type(value)
+    if kind is range:
+        return max(abs(value.start), abs(value.stop), abs(value.step)) < MAX_POSITION // 2
+    return kind in _SEQUENCES or (value.__class__ is np.ndarray and value.ndim > 0)
+
+
+def combined(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """Return `function(*arguments, **keywords)` for the head of a `for`, as a sequence where that is possible."""
+    first, *rest = arguments or [None]
+    if function is enumerate and is_sequence(first) and keywords.keys() <= {"start"}:
+        match [*rest, *keywords.values()]:
+            case [] | [int()] as start if all(type(x) is int for x in start):
+                return Combined(enumerate, (first,), *start)
+    elif (
+        function is reversed and is_sequence(first) and type(first) is not Combined and not (rest or keywords)
+    ):
+        return first[::-1] if type(first) is range else Combined(reversed, (first,))
+    elif function is zip and arguments and all(map(is_sequence, arguments)) and not keywords:
+        return Combined(zip, arguments)
+    return NotImplemented
+
+
+def items_from(sequence: Any, position: int) -> Iterator[Any]:
+    """Return Python's own iterator over a sequence, at some position."""
+    if type(sequence) is not Combined:
+        items = iter(sequence[position:] if type(sequence) is range else sequence)
+        if position and type(sequence) is not range:
+            items.__setstate__(position)  # type: ignore[attr-defined]
+        return items
+    if sequence.function is reversed:
+        items = reversed(sequence.parts[0])
+        items.__setstate__(len(sequence) - 1 - position)  # type: ignore[attr-defined]
+        return items
+    parts = [items_from(part, position) for part in sequence.parts]
+    return (
+        zip(*parts, strict=False)
+        if sequence.function is zip
+        else enumerate(*parts, sequence.start + position)
+    )
+
+
+def counting_of(sequence: Any) -> tuple[int, bool]:
+    """Return the step of a counter that is itself the item, or 0 if it is a position; and if it may be negative."""
+    if type(sequence) is not range or abs(sequence.step) > 2:
+        return 0, False
+    return sequence.step, min(sequence.start, sequence.stop + (sequence.step < 0)) < 0

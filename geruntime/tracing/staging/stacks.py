@@ -1,0 +1,88 @@
+"""`list.append` on a list from around the loop. The items are stacked in arrays, and become objects afterwards."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from geruntime.core.dtypes import BOOL, INT64
+from geruntime.graph import dims
+from geruntime.graph.ir import Node
+from geruntime.tracing.aliasing import Memory
+from geruntime.tracing.staging.forms import SHARED, Form, Forms, parts_of, types_of
+from geruntime.tracing.staging.memories import Memories
+from geruntime.tracing.staging.numbers import Number
+from geruntime.tracing.staging.values import Conflict, Outer, arrays_in
+
+CAPACITY = dims.symbol("<capacity>")
+
+
+@dataclass(eq=False, slots=True)
+class Stack:
+    """Values of one form: for each of its nodes an array of them, and how many there are."""
+
+    form: Form
+    columns: list[Memory]
+    count: Memory
+
+
+@dataclass(eq=False, slots=True)
+class Appended:
+    """What is appended to one list: a stack for each form, and one that says which each item went to."""
+
+    slot: int
+    order: Stack
+    stacks: list[Stack] = field(default_factory=list)
+
+    @property
+    def memories(self) -> list[Memory]:
+        """All that holds it."""
+        return [memory for stack in (self.order, *self.stacks) for memory in (*stack.columns, stack.count)]
+
+
+class Stacks:
+    """The lists that a loop appends to."""
+
+    def __init__(self, memories: Memories, forms: Forms) -> None:
+        self.lists: dict[Outer, Appended] = {}
+        # The input whose length is the room in each stack.
+        self.room: Node | None = None
+        # The arrays that a list holds as well.
+        self.held: set[Memory] = set()
+        # Which of the arrays from around the loop those may be.
+        self.origins: set[int] = set()
+        self._memories, self._trace, self._forms = memories, memories.trace, forms
+
+    def append(self, target: Outer, value: Any) -> None:
+        """Carry out `target.append(value)`."""
+        trace, form = self._trace, self._forms.snapshot(value)
+        sizes = [size for _, shape in types_of(form) for size in shape]
+        if any(type(part) is Conflict for part in parts_of(form)) or any(map(trace.is_bound, sizes)):
+            trace.refuse("only numbers, arrays of one shape and tuples of them can be appended")
+        for array in arrays_in(value):
+            if array.is_view or self._memories.is_reached_from_outside(array.memory):
+                trace.refuse("the list would share this array's memory; append a .copy()")
+            self.origins |= self._memories.lineage(array.memory).origins
+            self._memories.protect(array.memory, SHARED)
+            self.held.add(array.memory)
+        if target not in self.lists:
+            self.lists[target] = Appended(target.slot, self._new_stack(Number(frozenset([int]))))
+        appended = self.lists[target]
+        if form not in (forms := [stack.form for stack in appended.stacks]):
+            appended.stacks.append(self._new_stack(form))
+            forms.append(form)
+        self._push(appended.stacks[forms.index(form)], value)
+        self._push(appended.order, forms.index(form))
+
+    def _new_stack(self, form: Form) -> Stack:
+        trace = self._trace
+        with trace.at_top():
+            self.room = self.room or trace.input(str(CAPACITY), BOOL, (CAPACITY, 0))
+            columns = [Memory(trace.stack(dtype, shape, CAPACITY)[0]) for dtype, shape in types_of(form)]
+        stack = Stack(form, columns, Memory(trace.scalar(0, INT64)))
+        for memory in (*columns, stack.count):
+            self._memories.note_external(memory)
+        return stack
+
+    def _push(self, stack: Stack, value: Any) -> None:
+        count = stack.count.node
+        for column, node in zip(stack.columns, self._forms.nodes(stack.form, value), strict=True):
+            column.node, stack.count.node = self._trace.push(column.node, count, node)

@@ -1,0 +1,359 @@
+"""`stage`: makes a graph that takes the state of a Python loop some trips further."""
+
+import ast
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from geruntime.core.dtypes import INT64
+from geruntime.core.errors import GeError
+from geruntime.graph import dims, table
+from geruntime.graph.ir import Graph, Node, Origin
+from geruntime.tracing.aliasing import Memory
+from geruntime.tracing.python_numbers import python_number
+from geruntime.tracing.staging.calls import Calls
+from geruntime.tracing.staging.flow import Cycle, Truth, UnsettledError
+from geruntime.tracing.staging.forms import Array, Form, Optional, Same, parts_of, types_of
+from geruntime.tracing.staging.numbers import NUMBERS, Number, kinds_of, truth_of
+from geruntime.tracing.staging.sequences import backwards, enumerated, zipped
+from geruntime.tracing.staging.sources import MAX_POSITION, Combined, LoopSource, counting_of
+from geruntime.tracing.staging.stacks import Appended
+from geruntime.tracing.staging.statements import BROKE, NO_JUMP, Counter
+from geruntime.tracing.staging.surroundings import GLOBALS, LOCALS, SEQUENCE, Reads
+from geruntime.tracing.staging.trace import Hints, LoopTrace, Retrace
+from geruntime.tracing.staging.values import (
+    DEAD,
+    UNBOUND,
+    Conflict,
+    Indexed,
+    Outer,
+    Scope,
+    arrays_in,
+    is_array,
+)
+
+# Each tracing but the last ends with a new hint.
+MAX_TRACINGS = 10
+COUNTER = "<counter>"
+
+
+class Declined(Exception):
+    """A loop cannot be compiled for these values."""
+
+    def __init__(self, origin: Origin, reason: str, reads: Reads | None = None) -> None:
+        self.origin, self.reason = origin, reason
+        # What had been read by then. While that stays the same, so does the verdict.
+        self.reads = reads
+
+
+@dataclass(frozen=True, slots=True)
+class StagedLoop:
+    """A graph whose first outputs are the state that its inputs `state` take up, and what all that stands for."""
+
+    graph: Graph
+    reads: Reads
+    # For each node of the state: the input that takes it up, or None if every run begins it afresh.
+    state: list[Node | None]
+    # The state is these variables, and then these memories.
+    forms: dict[str, Form]
+    memories: list[Memory]
+    # The variables that the results give a value, and the memory of each of `reads.arrays` that they overwrite.
+    assigned: list[str]
+    stored: dict[int, Memory]
+    # The slots of the numbers among them, and the first value of each other input of the state.
+    numbers: dict[str, int]
+    starts: dict[Node, Node]
+    # The input at which the counter stops, and the one that gives the stacks their room.
+    end: Node
+    room: Node | None
+    tags: list[Hashable]
+    lists: list[Appended]
+    generators: list[int]
+    # Which of `reads.arrays` are written, and which of those through a variable that may hold others too.
+    written: set[int]
+    moving: set[int]
+    # How many of the last trips Python has to make, so that it leaves its own objects in the variables.
+    last_trips: int
+    # Whether it has to make the first, in which a list is given an array that the caller may hold too.
+    appends_first_value: bool
+
+
+def stage(
+    source: LoopSource, slots: Sequence[Any], hints: Hints, is_transparent: Callable[[Any], bool]
+) -> StagedLoop | None:
+    """Return the graph for a loop that finds these locals, globals and sequence, or raise Declined.
+
+    Return None where the first trip changes a variable into another kind of value. Python has to make that one.
+    """
+    for tracing in range(MAX_TRACINGS):
+        trace = LoopTrace(hints)
+        interpreter = _Outermost(trace, slots, is_transparent, source)
+        try:
+            with trace.opened():
+                staged = interpreter.staged()
+            if not trace.is_outdated or tracing == MAX_TRACINGS - 1:
+                return staged
+        except Retrace:
+            pass
+        except UnsettledError:
+            return None
+        except Exception as error:
+            if hints.kinds:
+                hints.kinds = {}
+            elif not trace.is_outdated:
+                raise Declined(trace.origin, _reason(error, trace.origin), interpreter.around.reads) from None
+    raise Declined(trace.origin, "too many of its integers would have to be compiled in")
+
+
+def _reason(error: Exception, origin: Origin) -> str:
+    if isinstance(error, GeError):
+        return str(error).removeprefix(f"{origin}: ")
+    return f"it raises {type(error).__name__}: {error}"
+
+
+def _assigned(name: str) -> str:
+    return f"<assigned {name}>"
+
+
+class _Outermost(Calls):
+    """The interpreter for the loop that Python has come to. Its variables are Python's, before and after."""
+
+    def __init__(
+        self,
+        trace: LoopTrace,
+        slots: Sequence[Any],
+        is_transparent: Callable[[Any], bool],
+        source: LoopSource,
+    ) -> None:
+        super().__init__(trace, slots, is_transparent)
+        self._source = source
+        self._own = Scope(self._variable, source.function, source.file, dict(NO_JUMP), source.live)
+        self.memories.scopes.append(self._own)
+        self._numbers: dict[str, int] = {}
+        # What is only read after the loop, and is no number. Python makes the last trip, which assigns it.
+        self._repeated: dict[str, bool] = {}
+        self._last_trips = 0
+        self.flow.kept = set(source.left)
+
+    def _variable(self, name: str) -> Any:
+        return self.around.variable(self._namespace(name), name)
+
+    def _namespace(self, name: str) -> int:
+        return LOCALS if name in self._source.local_names else GLOBALS
+
+    def global_of(self, namespace: int, name: str) -> Any:
+        is_shared = self.around.once(
+            (namespace, "is shared"), partial(self.around.guard, _is_same, namespace, GLOBALS)
+        )
+        if is_shared and name in self._source.assigned - self._source.local_names:
+            return self._own.variables[name]
+        return self.around.variable(GLOBALS if is_shared else namespace, name)
+
+    def free_variable(self, function: Outer, name: str) -> Any:
+        if name in self._source.assigned & self._source.local_names:
+            return DEAD
+        return super().free_variable(function, name)
+
+    def bind(self, name: str, value: Any) -> None:
+        super().bind(name, value)
+        if self.scope is not self._own or name not in self._source.left:
+            return
+        self._own.variables[_assigned(name)] = True
+        if not _are_numbers(value) and name not in self.trace.hints.carried:
+            self.flow.kept.discard(name)
+            is_own = (
+                is_array(value)
+                and not value.is_view
+                and not any(map(self.trace.is_bound, value.last_node.shape))
+            )
+            self._repeated[name] = self._repeated.get(name, True) and is_own
+
+    def returned(self, node: ast.Return) -> Any:
+        return self._source.returns.index(node) if self.scope is self._own else super().returned(node)
+
+    def staged(self) -> StagedLoop:
+        trace, source, loop = self.trace, self._source, self._source.loop
+        self.visit(loop, "loop")
+        for name in sorted(source.assigned):
+            self._own.variables[name] = self._first_value(name) if name in source.carried else UNBOUND
+        self._own.variables[COUNTER] = 0
+        end = trace.input("<end>", INT64, ())
+        test, trip = self._turns(end)
+        self.flow.expect(loop, [COUNTER, *self._numbers], trace.hints.kinds)
+        cycle = self.flow.settle(
+            loop, partial(self._watched, trip), source.carried, is_final=not trace.hints.is_first
+        )
+        self.visit(loop, "loop")
+        if others := {name for name in self._numbers if type(cycle.forms[name]) is Optional}:
+            trace.hints.carried |= others
+            raise Retrace
+        exact = sorted(source.assigned & (source.carried | self.flow.kept))
+        self._require_exact(cycle, exact)
+        assigned = [name for name in exact if type(cycle.forms[name]) is not Same]
+        state, starts, initial = self._inputs(cycle)
+        self.flow.go_on_with(cycle.forms, cycle.written, initial)
+        go = test()
+        self.visit(loop, "loop")
+        results = self.flow.close(cycle, go)
+        stored = {
+            at: x.memory for at, (_, x) in enumerate(self.around.reads.arrays) if x.memory in cycle.written
+        }
+        moving = self.memories.written_origins
+        for target in self.stacks.lists:
+            if self.around.is_read(target):
+                trace.refuse(f"it reads {target.label} as well as appending to it; fill an array instead")
+        return StagedLoop(
+            graph=trace.finish({f"<state {at}>": node for at, node in enumerate(results)}),
+            reads=self.around.reads,
+            state=state,
+            forms=cycle.forms,
+            memories=cycle.written,
+            assigned=assigned,
+            stored=stored,
+            numbers=self._numbers,
+            starts=starts,
+            end=end,
+            room=self.stacks.room,
+            tags=list(trace.tags),
+            lists=list(self.stacks.lists.values()),
+            generators=self.generators.slots,
+            written=stored.keys() | moving,
+            moving=moving,
+            last_trips=self._last_trips,
+            appends_first_value=bool(self.stacks.origins),
+        )
+
+    def _first_value(self, name: str) -> Any:
+        self.trace.enter(name)
+        slot = self.around.variable_slot(self._namespace(name), name)
+        value = self.around.slots[slot]
+        if kinds_of(value) and (value is not UNBOUND or name not in self.trace.hints.carried):
+            self._numbers[name] = slot
+            return value
+        self.memories.note(array := self.around.value(slot, name, owner=self._own))
+        return array
+
+    def _turns(self, end: Node) -> tuple[Callable[[], Truth], Callable[[], Truth]]:
+        """Return what tells whether there is a first trip, and what makes a trip and tells whether another follows."""
+        trace, loop = self.trace, self._source.loop
+
+        def has_trips(step: int = 1) -> Truth:
+            return self.is_before(self._own.variables[COUNTER].node, end, step)
+
+        if isinstance(loop, ast.For):
+            step, is_signed = self.around.guard(counting_of, SEQUENCE)
+            counter = Counter(COUNTER, end, step or 1, (-MAX_POSITION * is_signed, MAX_POSITION))
+            items = None if step else self._items(SEQUENCE, "<items>")
+            self._own.variables["<items>"] = items
+            return partial(has_trips, step or 1), partial(self.trip_of_for, loop, counter, items)
+
+        def trip() -> Truth:
+            counter = trace.apply("add", self._own.variables[COUNTER].node, trace.scalar(1, INT64))
+            self._own.variables[COUNTER] = python_number(trace, counter)
+            return self.trip_of_while(loop, has_trips())
+
+        return lambda: self.test_if(has_trips(), loop.test), trip
+
+    def _items(self, slot: int, label: str) -> Indexed:
+        around, trace = self.around, self.trace
+        if around.guard(type, slot) is not Combined:
+            if type(real := around.slots[slot]) not in (list, tuple):
+                return self.sequences.indexed(around.value(slot, label))
+            sequence = around.value(slot, label) if type(real) is list else Outer(slot, label, real)
+            numbers = around.table(sequence) or trace.refuse(
+                "its items are not numbers of one type; make them an array"
+            )
+            return self.sequences.indexed(numbers)
+        function, count = around.guard(lambda x: (x.function, len(x.parts)), slot)
+        slots = [around.step(lambda x, at=at: x.parts[at], slot) for at in range(count)]
+        parts = [self._items(part, f"{label}[{at}]") for at, part in enumerate(slots)]
+        if function is enumerate:
+            return enumerated(parts[0], around.value(around.step(lambda x: x.start, slot), "<start>"))
+        return zipped(trace, parts) if function is zip else backwards(parts[0])
+
+    def _watched(self, trip: Callable[[], Truth]) -> Truth:
+        """Make a trip, and see to the variables that Python is to assign in the last."""
+        trace, source = self.trace, self._source
+        self._own.variables |= {_assigned(name): False for name in sorted(source.left)}
+        go_on = trip()
+        self.visit(source.loop, "loop")
+        variables = self._own.variables
+        flags = {name: variables.pop(_assigned(name)) for name in source.left}
+        for name, is_own in self._repeated.items():
+            is_assigned = truth_of(trace, flags[name])
+            if is_assigned is not True and is_own and name not in source.assigned_at_top:
+                trace.hints.carried.add(name)
+                raise Retrace
+            if is_assigned is not False:
+                self._last_trips = max(self._last_trips, 1 if is_assigned is True else 2)
+                trace.leave_to_python(
+                    trace.conjunction(trace.negation(is_assigned), trace.negation(self.flag(BROKE)))
+                )
+        for array in (array for name in source.carried for array in arrays_in(variables.get(name))):
+            if self.memories.lineage(array.memory).origins & self.stacks.origins:
+                trace.refuse("it may append one array several times; append a .copy()")
+            self._last_trips = max(self._last_trips, array.memory in self.stacks.held)
+        return go_on
+
+    def _require_exact(self, cycle: Cycle, names: list[str]) -> None:
+        """Insist that these variables can be given Python's own values afterwards."""
+        for name in names:
+            self.trace.enter(name)
+            for part in parts_of(cycle.forms[name]):
+                if type(part) is Conflict:
+                    self.trace.refuse(part.reason)
+                if type(part) is Array and not part.is_exact:
+                    self.trace.refuse(
+                        "it ends as a view, or as an array that another variable holds; assign a .copy()"
+                    )
+                if type(part) is Same and part is not cycle.forms[name] and not _is_constant(part.value):
+                    self.trace.refuse("it may or may not be given another variable's value; assign a .copy()")
+
+    def _inputs(self, cycle: Cycle) -> tuple[list[Node | None], dict[Node, Node], list[Node]]:
+        """Return the inputs of the state, the first values of those that no slot feeds, and the initial nodes."""
+        trace, initial = self.trace, []
+        for name, form in cycle.forms.items():
+            if type(form) is Number and (name in self._numbers or name == COUNTER):
+                initial += [
+                    trace.input(f"{name}{'.type' * at}", *kind) for at, kind in enumerate(types_of(form))
+                ]
+            else:
+                initial += self.flow.forms.nodes(form, self._own.variables.get(name, UNBOUND))
+        initial += [memory.node for memory in cycle.written]
+        stacked = {x for appended in self.stacks.lists.values() for x in appended.memories}
+        afresh = range(len(initial) - len(cycle.written), len(initial))
+        afresh = {at for at, memory in zip(afresh, cycle.written, strict=True) if memory in stacked}
+        state: list[Node | None] = []
+        starts = {}
+        for at, node in enumerate(initial):
+            if at in afresh or isinstance(node.op, table.Input):
+                state.append(None if at in afresh else node)
+                continue
+            if not isinstance(
+                (node.inputs[0] if isinstance(node.op, table.Broadcast) else node).op, table.Constant
+            ):
+                trace.refuse("an item of a tuple changes its type; start it with the type that it ends with")
+            shape = tuple(
+                x if isinstance(x, int) or dims.label_of(x) else dims.symbol(f"<{x}>") for x in node.shape
+            )
+            state.append(fed := trace.input(f"<state {at}>.in", node.dtype, shape))
+            starts[fed], initial[at] = (
+                node,
+                fed if shape == node.shape else trace.assume_shape(fed, node.shape),
+            )
+        return state, starts, initial
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b
+
+
+def _is_constant(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_constant, value))
+    return type(value) in NUMBERS or type(value) is str or value is None
+
+
+def _are_numbers(value: Any) -> bool:
+    return all(map(_are_numbers, value)) if type(value) is tuple else bool(kinds_of(value))
