@@ -37,10 +37,10 @@ def repeat(
     b: OnnxBuilder, limit: Dim | Node | None, go: Dim | Node, initial: Sequence[Value], step: Step
 ) -> tuple[list[Value], list[Node]]:
     """Take up to `limit` trips if `go` is 1. Return the last carried values, and each item of all trips, stacked."""
-    try:
-        return _rolled(b, limit, go, initial, step)
-    except UndecidedError:
-        return _unrolled(b, limit, go, initial, step)
+    if go != 0 and not (isinstance(limit, int) and limit <= 0):
+        with suppress(UndecidedError):
+            return _rolled(b, limit, go, initial, step)
+    return _unrolled(b, limit, go, initial, step)
 
 
 @dataclass(slots=True)
@@ -160,7 +160,7 @@ def _unrolled(
     b: OnnxBuilder, limit: Dim | Node | None, go: Dim | Node, initial: Sequence[Value], step: Step
 ) -> tuple[list[Value], list[Node]]:
     values, rows = initial, list[Sequence[Node]]()
-    while b.fixed(go) and (limit is None or len(rows) < b.fixed(limit)):
+    while go != 0 and (limit is None or len(rows) < b.fixed(limit)) and b.fixed(go):
         if len(rows) == MAX_UNROLLED:
             b.fail(f"a loop whose shapes change takes at most {MAX_UNROLLED:,} trips", LimitError)
         wanted, values, items = step(b.scalar(len(rows), INT64), values)
@@ -171,9 +171,10 @@ def _unrolled(
         return list(values), [
             b.concat([b.reshape(x, (1, *x.shape)) for x in column], 0) for column in columns
         ]
-    # Without a trip, the items' types come from a body that is thrown away.
+    # Without a trip, the items' types come from a body that is thrown away. It need not fit these shapes.
+    items = []
     with suppress(GeError), b.body() as body:
-        rows.append(step(b.scalar(0, INT64), values)[2])
-    if not rows or _has_size_from(body, rows[0]):
+        items = step(b.scalar(0, INT64), values)[2]
+    if _has_size_from(body, items):
         b.refuse("a loop with no trips whose stacked results have no known shape")
-    return list(values), [composites.full(b, (0, *item.shape), 0, item.dtype) for item in rows[0]]
+    return list(values), [composites.full(b, (0, *item.shape), 0, item.dtype) for item in items]
