@@ -185,7 +185,7 @@ def test_sequences_of_unequal_tensors_and_optionals():
     model = model_of(
         """(float[7, n] x) => (y, count, has, lacks) {
             parts = SplitToSequence(x, three)  fewer = SequenceErase(parts, one)  more = SequenceInsert(fewer, x, zero)
-            negated = SequenceMap(more, half) <body = b (float[] part, float by) => (float[] out) { out = Sub(by, part) }>
+            negated = SequenceMap(more, half) <body = b (float[] z, float by) => (float[] out) { out = Sub(by, z) }>
             boxed = Optional(negated)  has = OptionalHasElement(boxed)  back = OptionalGetElement(boxed)
             lacks = OptionalHasElement()  count = SequenceLength(back)  y = ConcatFromSequence<axis = 0>(back)
         }""",

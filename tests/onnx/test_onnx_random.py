@@ -12,7 +12,7 @@ DRAWS = f"""(float[n] x) => (uniform, normal, coins, classes, trips) {{
     normal = RandomNormalLike<mean = 2.0, scale = 3.0 SEED>(x)
     coins = Bernoulli<dtype = 9 SEED>(x)
     classes = Multinomial<sample_size = {COUNT} SEED>(logits)
-    trips = Loop(three, "") <body = b (int64 i, bool c) => (c, drawn) {{ drawn = RandomUniformLike<low = 0.0 SEED>(x) }}>
+    trips = Loop(three, "") <body = b (int64 i, bool c) => (c, y) {{ y = RandomUniformLike<low = 0.0 SEED>(x) }}>
 }}"""
 CHANCES, X = [0.5, 0.0, 0.125, 0.375], np.full(COUNT, 0.25, np.float32)
 

@@ -21,7 +21,7 @@ def layer(op, attributes, hidden, directions):
     weights |= {"B": floats(directions, 2 * width), "P": floats(directions, 3 * hidden)}
     outputs, more = ("y, h, c", ", start, P") if op == "LSTM" else ("y, h", "")
     return parse(
-        f"""(float[steps, batch, 3] x, int32[batch] lengths, float[{directions}, batch, {hidden}] start) => ({outputs}) {{
+        f"""(float[steps, n, 3] x, int32[n] lengths, float[{directions}, n, {hidden}] start) => ({outputs}) {{
             {outputs} = {op}<hidden_size = {hidden}, {attributes}>(x, W, R, B, lengths, start{more})
         }}""",
         **weights,
