@@ -24,6 +24,7 @@ _LATE = {
     "compare": "geruntime.analysis.compare",
     "InferenceSession": "geruntime.frontends.inference_session",
     "from_torch": "geruntime.frontends.pytorch",
+    "tune": "geruntime.analysis.tuning",
     "Model": "geruntime.runtime.model",
     "compile": "geruntime.runtime.model",
     "jit": "geruntime.capture.jit",
@@ -41,6 +42,7 @@ _LATE = {
 
 if TYPE_CHECKING:
     from geruntime.analysis.compare import compare
+    from geruntime.analysis.tuning import tune
     from geruntime.capture.jit import jit
     from geruntime.frontends.inference_session import InferenceSession
     from geruntime.frontends.pytorch import from_torch
@@ -79,6 +81,7 @@ hooks.TARGETS.update(
     text="geruntime.views.render:text",
     copy_plan_html="geruntime.views.copy_plan:copy_plan_html",
     profile="geruntime.analysis.profile:profile",
+    progress_bar="geruntime.frontends.progress_bar:ProgressBar",
     to_device="geruntime.transfer.batch:to_device",
     to_host="geruntime.transfer.batch:to_host",
 )
@@ -126,5 +129,6 @@ __all__ = [
     "to_device",
     "to_host",
     "trace",
+    "tune",
     "zeros",
 ]

@@ -81,3 +81,8 @@ def rounded_in_blocks(x, block):
 def sum_bound(x, weights):
     """Return how far float32 sums of products may be from the exact ones."""
     return 2e-6 * (np.abs(x) @ np.abs(weights))
+
+
+def kernels_of(plan):
+    irs = (kernel.instruction.ir for kernel in plan.kernels)
+    return [ir.instructions[ir.product].kernel for ir in irs if ir.product is not None]

@@ -54,6 +54,32 @@ class Search:
                 needed = rest
         return needed
 
+    def checked_keep(
+        self, suspects: Iterable[str], compiled_error: Callable[[list[str]], float]
+    ) -> tuple[list[str], float] | None:
+        """Return a short list of `suspects` that meets the tolerance in compiled kernels, and the error with it."""
+        taken: list[str] = []
+        failures = retry_at = 0
+        tried: set[frozenset[str]] = set()
+
+        def first_to_pass(*lists: list[str]) -> tuple[list[str], float] | None:
+            for chosen in map(frozenset, lists):
+                if chosen not in tried:
+                    tried.add(chosen)
+                    keep = [name for name in self._names if name in chosen]
+                    if (error := compiled_error(keep)) <= self._tolerance:
+                        return keep, error
+            return None
+
+        for name in suspects:
+            taken.append(name)
+            if len(taken) >= retry_at and self.is_mended_by(taken):
+                # Kernels sum in another order than NumPy, so a list at the very edge may fail. Then leave it slack.
+                if found := first_to_pass(taken if failures else self.pruned(taken), taken):
+                    return found
+                retry_at, failures = len(taken) + 2**failures, failures + 1
+        return first_to_pass(taken) if taken else None
+
     def _harm(self, start: int, stop: int) -> float:
         return self._error_with(frozenset(self._names[start:stop]))
 

@@ -4,12 +4,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from geruntime.compiler.dead_code import dead_code
 from geruntime.compiler.nests import Works
 from geruntime.compiler.passes import graph_passes
 from geruntime.compiler.precision import Precision, as_precision, narrowed
+from geruntime.compiler.quantizing import COMPUTE, WEIGHTS, Quantizer, as_choice
 from geruntime.core.errors import GeTypeError, GeValueError
 from geruntime.graph.ir import Graph, Node
+from geruntime.graph.layers import select_nodes
 from geruntime.graph.limits import MAX_STREAMS
+from geruntime.graph.rewriting import everywhere
 
 # What disable= takes besides the graph passes.
 LATER_PASSES = ("nests", "fusion", "pack_weights", "subgraphs", "in_place", "memory_reuse")
@@ -35,6 +39,8 @@ class Options:
     streams: int | None = None
     precision: Precision | None = None
     keep: tuple[str, ...] = ()
+    weights: str | None = None
+    compute: str | None = None
     # Whether a GPU may multiply float32 matrices in TensorFloat-32.
     tf32: bool = False
     # No choice of the user's: the composite ops that the device takes whole, and the loops that it has nests for.
@@ -49,6 +55,8 @@ class Options:
         disable: str | Iterable[str] = (),
         streams: int | None = None,
         precision: Any = None,
+        weights: Any = None,
+        compute: Any = None,
         keep: str | Iterable[str] = (),
         tf32: bool = False,
     ) -> "Options":
@@ -68,18 +76,42 @@ class Options:
             raise GeTypeError(f"keep= must be a list of names, op types or scopes, got {keep!r}")
         if not isinstance(tf32, bool):
             raise GeTypeError(f"tf32= must be True or False, got {tf32!r}")
-        if (narrow := as_precision(precision)) is None and kept:
+        narrow = as_precision(precision)
+        weights, compute = as_choice("weights", weights, WEIGHTS), as_choice("compute", compute, COMPUTE)
+        if kept and not (narrow or weights or compute):
             raise GeValueError(
-                "keep= exempts nodes from precision=, which is not set; set it, or leave keep= out"
+                "keep= exempts nodes from precision=, weights= and compute=, none of which is set; "
+                "set one, or leave keep= out"
             )
-        return cls(disabled, streams, narrow, kept, tf32)
+        return cls(disabled, streams, narrow, kept, weights, compute, tf32)
+
+    @property
+    def narrowing(self) -> dict[str, str]:
+        """Those of `precision`, `weights` and `compute` that are set, as `compile` takes them."""
+        given = {
+            "precision": self.precision and self.precision.dtype.name,
+            "weights": self.weights,
+            "compute": self.compute,
+        }
+        return {name: value for name, value in given.items() if value}
+
+    def quantized(self, graph: Graph) -> Graph:
+        """Return the graph with its products as narrow as `weights` and `compute` ask."""
+        if not (self.weights or self.compute):
+            return graph
+        kept = select_nodes(graph, self.keep) if self.keep else ()
+        return Quantizer(self.weights, self.compute, kept).narrowed(graph)
 
     def stages(self, graph: Graph) -> Iterator[tuple[str, Graph]]:
         """Yield the graph as it came, under the name "source", and then as each pass leaves it."""
         yield "source", graph
+        graph = self.quantized(graph)
         if self.precision:
             graph = narrowed(graph, self.precision, self.keep)
             yield "precision", graph
+        if self.weights or self.compute:  # or folding would widen the weights that only stand in for names
+            graph = everywhere(graph, dead_code)
+            yield "weights", graph
         for name, run in graph_passes(self.takes_whole).items():
             if name not in self.disabled:
                 graph = run(graph)

@@ -26,7 +26,7 @@ from geruntime.graph.rewriting import Rewriter, rewrite
 from geruntime.transfer.quantize import QUANTIZED_PEAKS, quantize
 
 # Some forms of these calls become a multiply and a sum, and hardware still runs them on its matrix unit.
-_PRODUCT_CALLS = {"matmul", "dot", "einsum", "tensordot", "inner"}
+PRODUCT_CALLS = {"matmul", "dot", "einsum", "tensordot", "inner"}
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class EightBits(Precision):
 
     def operands(self, layer: Layer) -> list[Node]:
         products = [node for node in layer.nodes if node.op.kind is Kind.MATMUL]
-        if not products and layer.origin.op_type.lower() in _PRODUCT_CALLS:
+        if not products and layer.origin.op_type.lower() in PRODUCT_CALLS:
             products = [node for node in layer.nodes if node.op.name == "multiply"][:1]
         multiplied = {
             x for product in products for x in product.inputs[: 3 if isinstance(product.op, Attention) else 2]

@@ -75,6 +75,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     shared.add_argument("--device", default="cpu", help="where to run (default: cpu)")
     shared.add_argument("--precision", metavar="DTYPE", help="compute in a narrow float, such as bfloat16")
+    shared.add_argument("--weights", metavar="DTYPE", help="keep weights in bfloat16, float16, int8 or int4")
+    shared.add_argument("--compute", metavar="DTYPE", help="int8, to multiply matrices as integers")
     shared.add_argument("--threads", type=int, metavar="N", help="the size of the CPU's thread pool")
 
     run = commands.add_parser("run", parents=[shared], help="run a model, and summarise or save its outputs")
@@ -160,7 +162,8 @@ def _report(options: argparse.Namespace) -> None:
 def _compile(options: argparse.Namespace) -> Model:
     if options.threads is not None:
         set_num_threads(options.threads)
-    return compile(from_onnx(options.model), device=options.device, precision=options.precision)
+    narrowing = {name: getattr(options, name) for name in ("precision", "weights", "compute")}
+    return compile(from_onnx(options.model), device=options.device, **narrowing)
 
 
 def _feeds(options: argparse.Namespace, model: Model) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Weights of a few bits with a scale for each block of them, and the product and the gather that read them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from geruntime.core.dtypes import FLOAT32, INT32, UINT8
@@ -116,14 +117,16 @@ class BlockMatMul(Composite):
         *rows, length = x.shape
         count = ceil_div(length, self.block)
         padded = windows.pad(b, x, [*[(0, 0)] * len(rows), (0, count * self.block - length)])
-        levels, steps = symmetric_levels(b, b.reshape(padded, (*rows, count, self.block)))
+        levels, steps = symmetric_levels(b, b.reshape(padded, (*rows, count, self.block)), [-1])
         rounded = b.reshape(b.apply("multiply", b.cast(levels, FLOAT32), steps), padded.shape)
         return composites.span(b, rounded, len(rows), 0, length)
 
 
-def symmetric_levels(b: Builder, x: Node) -> tuple[Node, Node]:
-    """Return int32 levels within 127 of zero, and for each row of float32 x the step that they are multiples of."""
-    largest, most = b.reduce(table.Max, b.apply("absolute", x), [-1]), b.scalar(LEVELS, FLOAT32)
+def symmetric_levels(b: Builder, x: Node, *axes: Sequence[int]) -> tuple[Node, Node]:
+    """Return float32 as int32 levels within 127 of zero, and their step. That is shared along each group of `axes`."""
+    largest, most = b.apply("absolute", x), b.scalar(LEVELS, FLOAT32)
+    for group in axes:
+        largest = b.reduce(table.Max, largest, group)
     levels = b.apply("rint", b.apply("multiply", x, b.apply("divide", most, largest)))
     # A row of zeros has NaN for levels, and a step of 0 that silences whatever they become.
     return saturated(b, levels, -LEVELS, LEVELS, INT32), b.apply("divide", largest, most)

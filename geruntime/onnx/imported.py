@@ -5,7 +5,10 @@ from collections.abc import Iterator, Mapping
 
 from geruntime.graph import table
 from geruntime.graph.descriptions import DeclaredFamily
-from geruntime.graph.ir import Graph
+from geruntime.graph.dims import NO_SIZES
+from geruntime.graph.ir import Graph, Node
+from geruntime.graph.op import Kind
+from geruntime.graph.reference import evaluate
 from geruntime.graph.reference_ops import Array
 
 
@@ -26,16 +29,26 @@ class Constants(Mapping[str, Array]):
     """A graph's constants by name. Each is read when it is asked for, since that may unpack it."""
 
     def __init__(self, graph: Graph) -> None:
-        self._ops = {name: x.op for name, x in graph.aliases.items() if isinstance(x.op, table.Constant)}
+        # Under weights=, a name stands for a narrow constant that is widened.
+        known: set[Node] = set()
+        for node in graph.nodes:
+            is_computed = node.op.kind in (Kind.ELEMENTWISE, Kind.VIEW, Kind.INDEX) and node.is_static
+            if isinstance(node.op, table.Constant) or (is_computed and known.issuperset(node.inputs)):
+                known.add(node)
+        self._nodes = {name: node for name, node in graph.aliases.items() if node in known}
 
     def __getitem__(self, name: str) -> Array:
-        return self._ops[name].value
+        return _value(self._nodes[name])
 
     def __contains__(self, name: object) -> bool:
-        return name in self._ops
+        return name in self._nodes
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._ops)
+        return iter(self._nodes)
 
     def __len__(self) -> int:
-        return len(self._ops)
+        return len(self._nodes)
+
+
+def _value(node: Node) -> Array:
+    return evaluate(node, [*map(_value, node.inputs)], NO_SIZES)

@@ -33,4 +33,4 @@ class Definition:
 
     def may_join(self, device: str) -> bool:
         """Tell whether the work may become part of another's graph on `device`, and give the same numbers there."""
-        return self.options.precision is None and not self.options.tf32 and self.device in ("cpu", device)
+        return not self.options.narrowing and not self.options.tf32 and self.device in ("cpu", device)

@@ -6,6 +6,7 @@ import inspect
 import os
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -34,6 +35,10 @@ from geruntime.tasks.executor import Workspaces
 
 # How many graphs a model keeps compiled: one for each kind of arguments, and for each set of fetched values.
 MAX_GRAPHS = 64
+NO_CONSTANTS = (
+    "weights= and compute= need constant weights, and the arrays that a jit function reaches are inputs; "
+    "geruntime.trace copies them in: use geruntime.compile(geruntime.trace(fn, *arguments), weights=...)"
+)
 # `inspect` would find none for a compiled `__call__`.
 _SIGNATURE = inspect.signature(lambda *inputs, out=None, **named_inputs: None)
 
@@ -265,6 +270,8 @@ def compile(
     *,
     device: str | None = None,
     precision: Any = None,
+    weights: Any = None,
+    compute: Any = None,
     keep: str | Iterable[str] = (),
     disable: str | Iterable[str] = (),
     tf32: bool = False,
@@ -278,7 +285,12 @@ def compile(
 
     `precision` is "float16" or "bfloat16", which every float node then rounds to, or "float8_e4m3fn",
     "float8_e5m2" or "hifloat8", for the operands of matrix products and convolutions. Inputs and outputs keep their
-    dtypes. `keep` exempts nodes, by their name or their value's, by op type, or by a glob over scopes.
+    dtypes.
+
+    `weights` is "bfloat16", "float16", "int8" or "int4", in which products' weights and embedding tables then stay.
+    With `compute="int8"`, products round both operands to 8 bits, and sum them as integers.
+
+    `keep` exempts nodes from all three, by their name or their value's, by op type, or by a glob over scopes.
     """
     if isinstance(graph, str | os.PathLike):
         graph = from_onnx(graph)
@@ -286,11 +298,13 @@ def compile(
         raise GeTypeError(
             f"compile takes a graph or an ONNX file's path, not {type(graph).__name__}; jit takes a function"
         )
+    choices = {"precision": precision, "weights": weights, "compute": compute, "keep": keep, "tf32": tf32}
+    definition = define(graph, device=device, session=session, disable=disable, streams=streams, **choices)
     # Rebound, so that a graph which only this call holds dies before packing begins.
     if isinstance(graph, Graph):
-        graph = with_stored_weights(graph)
-    choices = {"disable": disable, "streams": streams, "precision": precision, "keep": keep, "tf32": tf32}
-    model = Model(define(graph, device=device, session=session, **choices))
+        graph = with_stored_weights(definition.options.quantized(graph))
+        definition = replace(definition, source=graph)
+    model = Model(definition)
     if isinstance(graph, Graph):
         model._compiled({}).compile_for_dense_inputs()
     return model
@@ -309,7 +323,10 @@ def define(
     name = get_device(device or (session.device if session else "cpu")).name
     if session and session.device != name:
         raise GeValueError(f"the session is on {session.device}, so the model cannot be on {name}")
-    return Definition(source, Options.checked(**options), name, session)
+    checked = Options.checked(**options)
+    if isinstance(source, PythonFunction) and (checked.weights or checked.compute):
+        raise GeValueError(NO_CONSTANTS)
+    return Definition(source, checked, name, session)
 
 
 def load_model(path: str | os.PathLike[str], *, device: str | None = None) -> Model:

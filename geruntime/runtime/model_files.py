@@ -43,6 +43,8 @@ def write_model(model: Definition, path: str | os.PathLike[str]) -> None:
     document["options"] = {
         "device": model.device,
         "precision": options.precision and options.precision.dtype.name,
+        "weights": options.weights,
+        "compute": options.compute,
         "keep": options.keep,
         "disable": sorted(options.disabled),
         "streams": options.streams,
@@ -110,9 +112,12 @@ def _read_source(document: Record, arrays: Mapping[str, Array], device: str) -> 
 
 def _read_options(record: Record) -> dict[str, Any]:
     options = {key: record[key] for key in ("device", "precision", "keep", "streams", "tf32")}
+    options |= {key: record.get(key) for key in ("weights", "compute")}
     # A pass that no longer exists is as good as disabled.
     passes = [name for name in checked(record["disable"], list) if name in pass_names()]
-    if options["precision"] is None:  # earlier releases saved a keep= that did nothing
+    if not any(
+        options[key] for key in ("precision", "weights", "compute")
+    ):  # earlier releases saved a keep= that did nothing
         options["keep"] = ()
     return options | {"disable": passes}
 

@@ -56,7 +56,9 @@ class Staged(Compiled):
     ) -> None:
         super().__init__(graph, definition, workspaces)
         disabled = definition.options.disabled.union(graph_passes(self.options.takes_whole))
-        options = replace(definition.options, disabled=disabled, precision=None, keep=())
+        options = replace(
+            definition.options, disabled=disabled, precision=None, keep=(), weights=None, compute=None
+        )
         self._model_of = lambda stage: model_of(replace(definition, source=stage.graph, options=options))
         self._staging = Staging(self._optimised)
         self._early = [(stage, self._model_of(stage)) for stage in self._staging.stages()]

@@ -5,6 +5,7 @@ from typing import Any
 
 from geruntime.analysis.compare import Comparison
 from geruntime.analysis.profile import Profile
+from geruntime.analysis.tuning import Tuned
 from geruntime.core.tensor import Tensor
 from geruntime.graph.ir import Graph
 from geruntime.runtime.model import Model
@@ -22,6 +23,7 @@ from geruntime.views.plan import (
 )
 from geruntime.views.tasks import profile_html, tasks_text
 from geruntime.views.tensor import tensor_html
+from geruntime.views.tuning import tuning_html, tuning_text
 from geruntime.views.units import count, format_seconds
 
 
@@ -39,6 +41,7 @@ _VIEWS: dict[type, tuple[Callable[[Any], str], Callable[[Any], str]]] = {
     Graph: (graph_html, graph_text),
     Model: (model_html, model_text),
     Plan: (plan_html, plan_text),
+    Tuned: (tuning_html, tuning_text),
     Comparison: (comparison_html, comparison_text),
     Profile: (_profile_html, _profile_text),
 }

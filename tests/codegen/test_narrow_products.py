@@ -11,12 +11,7 @@ from geruntime.graph import composites, convolution, quantized
 from geruntime.graph.block_quantized import block_matmul
 from geruntime.transfer import variants
 from tests.plans import normal
-from tests.quantized_graphs import Cases, correlated, rounded_in_blocks, sum_bound
-
-
-def kernels_of(plan):
-    irs = (kernel.instruction.ir for kernel in plan.kernels)
-    return [ir.instructions[ir.product].kernel for ir in irs if ir.product is not None]
+from tests.quantized_graphs import Cases, correlated, kernels_of, rounded_in_blocks, sum_bound
 
 
 @pytest.fixture

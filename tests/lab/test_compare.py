@@ -5,7 +5,7 @@ import pytest
 
 import geruntime as ge
 from geruntime.analysis import compare as comparing
-from geruntime.analysis.compare import relative_error
+from geruntime.analysis.bench import Trials, relative_error
 from geruntime.analysis.compare_search import Search
 from tests.lab.onnx_models import two_blocks
 from tests.onnx.onnx_support import parse
@@ -131,8 +131,8 @@ def test_it_says_so_when_no_short_list_will_do(monkeypatch):
 
 
 def test_a_list_that_fails_in_the_kernels_is_not_reported(monkeypatch):
-    emulated = comparing._Bench.emulated_error
-    monkeypatch.setattr(comparing._Bench, "emulated_error", lambda *a: min(emulated(*a), 1) * 1e-3)
+    emulated = Trials.emulated_error
+    monkeypatch.setattr(Trials, "emulated_error", lambda *a: min(emulated(*a), 1) * 1e-3)
     report = ge.compare(ge.from_onnx(two_blocks()), {"x": normal(3, 8)})
     assert {"node_square", "node_y"} <= set(report.keep)
     assert report.kept_error < 1e-2

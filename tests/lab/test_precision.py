@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import geruntime as ge
 from geruntime.analysis.compare_emulator import Emulator
+from geruntime.compiler.options import Options
 from geruntime.compiler.precision import PRECISIONS, narrowed
 from geruntime.graph.layers import find_layers, select_nodes
 from geruntime.graph.reference import run_reference
@@ -186,7 +187,7 @@ def test_bad_options(options, message):
 @given(programs(), st.sampled_from(list(PRECISIONS.values())), st.randoms())
 def test_the_pass_and_the_emulator_agree(program, precision, random):
     graph = ge.trace(program.function, **program.inputs)
-    emulator = Emulator(graph, precision)
+    emulator = Emulator(graph, Options(precision=precision))
     names = [layer.name for layer in emulator.layers if precision.applies_to(layer)]
     keep = [name for name in names if random.random() < 0.3]
     expected = run_reference(narrowed(graph, precision, keep), program.inputs).values()
