@@ -33,6 +33,7 @@ _PARTS: dict[str, tuple[str, Callable[[ge.Plan], Content], Callable[[ge.Plan], s
     "code": ("Code", lambda plan: code_html(plan, open_first=True), code_text),
 }
 COMMANDS = ("inspect", *_PARTS, "profile", "compare", "load", "devices")
+_LOAD_OPTION = re.compile(r"(?<!\S)--(weights|compute)[=\s]+(\S+)")
 _COMPARE_OPTION = re.compile(r"(?<!\S)--([a-z]+)[=\s]+(\S+)")
 
 
@@ -74,7 +75,8 @@ class NpuLineMagic(Magics):
           %npu profile EXPR     time each task, and return the Profile
           %npu compare [--precision DTYPE] [--tolerance T] EXPR
                                 each node's error in a narrow float, and return the Comparison
-          %npu load FILE.onnx   compile a file, or hf://OWNER/REPOSITORY/FILE, and return the Model
+          %npu load [--weights DTYPE] [--compute int8] FILE.onnx
+                                compile a file, or hf://OWNER/REPOSITORY/FILE, and return the Model
           %npu devices          what this machine can run on
 
         EXPR is a Model, a Graph or a Plan, or `model, feeds` with a dict of inputs. A model alone is shown as it was
@@ -130,11 +132,14 @@ class NpuLineMagic(Magics):
         return ge.compare(subject.model, subject.feeds, **options)
 
     def _load(self, argument: str) -> ge.Model:
+        options = dict(_LOAD_OPTION.findall(argument))
         try:
-            (name,) = shlex.split(self.shell.var_expand(argument))
+            (name,) = shlex.split(self.shell.var_expand(_LOAD_OPTION.sub("", argument)))
         except ValueError:
-            raise UsageError("%npu load takes one file; put a name with spaces in quotes") from None
-        return ge.compile(ge.from_onnx(name))
+            raise UsageError(
+                "%npu load takes one file, --weights and --compute; put a name with spaces in quotes"
+            ) from None
+        return ge.compile(ge.from_onnx(name), **{key: self.shell.var_expand(x) for key, x in options.items()})
 
 
 def _show(command: str, name: str, value: object, variables: Mapping[str, Any]) -> Any:

@@ -17,6 +17,7 @@ import pytest
 import geruntime as ge
 import geruntime.frontends.onnx_backend
 from geruntime.analysis.profile import LoopTime
+from geruntime.analysis.tuning import Tuned
 from geruntime.compiler.options import pass_names
 from geruntime.core.dtypes import DTYPES
 from geruntime.core.formats import Format
@@ -47,6 +48,7 @@ def examples():
         "geruntime": geruntime, "ge": ge, "graph": graph, "model": model, "session": session,
         "variable": session.variable(t), "plan": plan, "kernel": plan.kernels[0], "task": plan.tasks[0],
         "profile": profile, "timing": profile.tasks[0], "report": report, "row": row,
+        "tuned": Tuned(model, {}, 0.0, 1.0, 0.0, []),
         "loop": LoopTime(graph.nodes[-1], 0.0, 0),
         "t": t, "r": t.to_rt(), "g": t.to_ge(), "copy_plan": ge.plan_copy(t, 1), "stream": ge.Stream(),
         "stats": ge.memory_stats(), "allocator": ge.Allocator(), "block": ge.MemBlock(t.address, 16, owner=t),

@@ -67,6 +67,9 @@ def test_load_returns_a_model(npu, shell, tmp_path):
     shell.run_cell("loaded = %npu load '{path}'").raise_error()
     assert "net_y" in pretty(npu("graph loaded"))
     assert shell.user_ns["loaded"](np.zeros((2, 8), np.float32)).tolist() == [[0] * 8] * 2
+    shell.run_cell("narrow = %npu load --weights int4 '{path}' --compute=int8").raise_error()
+    plan = shell.user_ns["narrow"].plan({"net_x": np.zeros((2, 8), np.float32)})
+    assert plan.options.narrowing == {"weights": "int4", "compute": "int8"}
 
 
 @pytest.mark.parametrize(

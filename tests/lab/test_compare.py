@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import geruntime as ge
+from geruntime.analysis import bench
 from geruntime.analysis import compare as comparing
 from geruntime.analysis.bench import Trials, relative_error
 from geruntime.analysis.compare_search import Search
@@ -30,7 +31,7 @@ def planted(x):
 @pytest.fixture
 def compiles(monkeypatch):
     calls = []
-    monkeypatch.setattr(comparing, "compile", lambda *a, **k: calls.append(k) or ge.compile(*a, **k))
+    monkeypatch.setattr(bench, "compile", lambda *a, **k: calls.append(k) or ge.compile(*a, **k))
     return calls
 
 
@@ -202,7 +203,7 @@ def test_the_search_takes_few_trials():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"graph": planted}, "takes a graph or a Model"),
+        ({"graph": planted}, "expected a graph or a Model"),
         ({"feeds": []}, "feeds must be a dict"),
         ({"feeds": normal(3, 8)}, "feeds must be a dict"),
         ({"feeds": {}}, "input 'x' is missing"),
