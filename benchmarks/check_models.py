@@ -6,6 +6,7 @@ Files that the folder lacks are made first, which downloads their weights.
 """
 
 import argparse
+import json
 import sys
 import traceback
 from functools import partial
@@ -14,7 +15,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import transformers
-from export_models import MINILM, SMOLLM, model_path, photographs
+from export_models import KOKORO, MINILM, PIPER, SMOLLM, model_path, photographs
+from huggingface_hub import hf_hub_download
 from node_by_node import check_quantized_nodes, plain_session
 
 import geruntime as ge
@@ -27,6 +29,8 @@ SENTENCES = [
 ]
 QUESTION = "Why is the sky blue? Explain it step by step."
 TOKENS = 32
+PHONEMES = ["həlˈoʊ wˈɜːld.", "ðə kˈæt slˈiːps ˈɔːl dˈeɪ."]  # noqa: RUF001
+CAT = 17  # among the classes of COCO
 
 
 class Pair:
@@ -128,6 +132,62 @@ def answer(pair, *, tolerance=None, same_tokens=False):
     yield f"{same} of {TOKENS} greedy tokens are the same"
 
 
+def piper_voice(pair):
+    """Its noise is at zero, so that the two runtimes draw nothing that counts."""
+    numbers = json.loads(Path(hf_hub_download(PIPER[0], f"{PIPER[1]}.json")).read_text("utf-8"))[
+        "phoneme_id_map"
+    ]
+    for phonemes in PHONEMES:
+        ids = np.array([[number for sound in f"^_{'_'.join(phonemes)}_$" for number in numbers[sound]]])
+        feeds = {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.float32([0, 1, 0])}
+        (ours,), (theirs,) = pair.ours(feeds), pair.theirs(feeds)
+        yield f"{ours.size} samples {error_of(ours, theirs, 1e-3)}"
+
+
+def kokoro_voice(pair):
+    """It takes the phase of bins that hold only rounding errors, so even ONNX Runtime's optimiser changes its wave.
+
+    So it is compared up to that spectrum, and from an equal spectrum on.
+    """
+    vocabulary = json.loads(Path(hf_hub_download(KOKORO, "tokenizer.json")).read_text("utf-8"))["model"][
+        "vocab"
+    ]
+    ids = np.array([[0, *map(vocabulary.get, PHONEMES[0]), 0]])
+    feeds = {"input_ids": ids, "style": np.zeros((1, 256), np.float32), "speed": np.float32([1])}
+    model = onnx.load(pair.path)
+    (transform,) = (node for node in model.graph.node if node.op_type == "STFT")
+    name = transform.output[0]
+    cut = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, "frames", 11, 2])
+    model.graph.output.append(cut)
+    wave, spectrum = plain_session(model.SerializeToString()).run(None, feeds)
+    assert pair.ours(feeds)[0].shape == wave.shape, "the wave has another length"
+    yield f"the spectrum {error_of(pair.model.run(feeds, fetch=[name])[name], spectrum, 2e-2)}"
+    model.graph.node.remove(transform)
+    model.graph.input.append(model.graph.output.pop())
+    (ours,) = ge.compile(ge.from_onnx(model)).run(feeds | {name: spectrum}).values()
+    yield f"from there {ours.size} samples {error_of(ours, wave, 1e-3)}"
+
+
+def sequences(pair):
+    for shape in ((1, 200, 128), (5, 37, 128)):
+        feeds = {"x": np.random.default_rng(0).standard_normal(shape, np.float32)}
+        yield ", ".join(
+            error_of(*both, 1e-5) for both in zip(pair.ours(feeds), pair.theirs(feeds), strict=True)
+        )
+
+
+def detections(pair):
+    mask = np.ones((2, 224, 224), np.int64)
+    mask[1, :, 170:] = 0
+    for images, width in ((2, 224), (1, 199)):
+        feeds = {"pixel_values": photographs()[:images, ..., :width], "pixel_mask": mask[:images, :, :width]}
+        ours, theirs = pair.ours(feeds), pair.theirs(feeds)
+        yield "logits {}, boxes {}".format(
+            *(error_of(*both, 1e-3) for both in zip(ours, theirs, strict=True))
+        )
+        assert CAT in ours[0][0].argmax(1), "it does not find the cat"
+
+
 CHECKS = {
     "minilm-int8": sentences,
     "minilm-float16": partial(sentences, tolerance=5e-3),
@@ -140,6 +200,11 @@ CHECKS = {
     "smollm2-int8": answer,
     "smollm2-genai": partial(answer, tolerance=1e-4, same_tokens=True),
     "smollm2-genai-int4": answer,
+    "piper": piper_voice,
+    "kokoro": kokoro_voice,
+    "lstm": sequences,
+    "gru": sequences,
+    "detr": detections,
 }
 
 

@@ -4,7 +4,9 @@ python benchmarks/export_models.py FOLDER [NAME ...]
 """
 
 import argparse
+import json
 import logging
+import re
 import shutil
 import subprocess
 import sys
@@ -21,12 +23,25 @@ from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers import float16, optimizer
 from PIL import Image
+from safetensors.torch import load_file
 from skimage import data
 
 logging.getLogger().setLevel(logging.WARNING)  # Importing the 4-bit quantiser makes every library talkative.
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = "Xenova/all-MiniLM-L6-v2"
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+# DETR's checkpoint has timm's names for its ResNet. With these it loads into that of transformers, and needs no timm.
+RESNET_NAMES = {
+    r"model\.conv1": "model.embedder.embedder.convolution",
+    r"model\.bn1": "model.embedder.embedder.normalization",
+    r"layer(\d)\.(\d)": lambda found: f"encoder.stages.{int(found[1]) - 1}.layers.{found[2]}",
+    r"\.conv(\d)": lambda found: f".layer.{int(found[1]) - 1}.convolution",
+    r"\.bn(\d)": lambda found: f".layer.{int(found[1]) - 1}.normalization",
+    r"downsample\.0": "shortcut.convolution",
+    r"downsample\.1": "shortcut.normalization",
+}
 
 
 class ImageLogits(torch.nn.Module):
@@ -49,6 +64,24 @@ class TextLogits(torch.nn.Module):
 
     def forward(self, input_ids, attention_mask):
         return self.model(input_ids, attention_mask=attention_mask, use_cache=False).logits
+
+
+class Detections(torch.nn.Module):
+    def __init__(self, checkpoint):
+        super().__init__()
+        weights = load_file(hf_hub_download(checkpoint, "model.safetensors"))
+        for old, new in RESNET_NAMES.items():
+            weights = {re.sub(old, new, name): x for name, x in weights.items()}
+        labels = json.loads(Path(hf_hub_download(checkpoint, "config.json")).read_text())["id2label"]
+        backbone = transformers.ResNetConfig(out_features=["stage4"])
+        config = transformers.DetrConfig(backbone_config=backbone, num_labels=len(labels))
+        self.model = transformers.DetrForObjectDetection.from_pretrained(
+            None, config=config, state_dict=weights
+        )
+
+    def forward(self, pixel_values, pixel_mask):
+        found = self.model(pixel_values, pixel_mask)
+        return found.logits, found.pred_boxes
 
 
 class CachedDecoder(torch.nn.Module):
@@ -100,6 +133,32 @@ def decoder(checkpoint, dtype, path, made):
         dynamic_axes=inputs | outputs,
         dynamo=False,
         opset_version=17,
+    )
+
+
+def detector(checkpoint, path, made):
+    inputs = {
+        "pixel_values": {0: "batch", 2: "height", 3: "width"},
+        "pixel_mask": {0: "batch", 1: "height", 2: "width"},
+    }
+    torch.onnx.export(
+        Detections(checkpoint).eval(),
+        (torch.zeros(2, 3, 96, 128), torch.ones(2, 96, 128, dtype=torch.int64)),
+        path,
+        input_names=list(inputs),
+        output_names=["logits", "boxes"],
+        dynamic_axes=inputs,
+        dynamo=False,
+        opset_version=17,
+    )
+
+
+def recurrent(layer, path, made):
+    torch.manual_seed(0)
+    module = layer(128, 256, num_layers=2, bidirectional=True, batch_first=True)
+    axes = {"x": {0: "batch", 1: "steps"}}
+    torch.onnx.export(
+        module, (torch.zeros(1, 5, 128),), path, input_names=["x"], dynamic_axes=axes, dynamo=False
     )
 
 
@@ -183,6 +242,11 @@ MAKERS = {
     "smollm2-int8": partial(dynamic_int8, "smollm2"),
     "smollm2-genai": partial(genai, SMOLLM, "fp32"),
     "smollm2-genai-int4": partial(genai, SMOLLM, "int4"),
+    "piper": partial(from_hub, *PIPER),
+    "kokoro": partial(from_hub, KOKORO, "onnx/model.onnx"),
+    "lstm": partial(recurrent, torch.nn.LSTM),
+    "gru": partial(recurrent, torch.nn.GRU),
+    "detr": partial(detector, "facebook/detr-resnet-50"),
 }
 
 
