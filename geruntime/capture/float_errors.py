@@ -10,6 +10,7 @@ import numpy as np
 
 from geruntime.graph import table
 from geruntime.graph.faults import Fault
+from geruntime.graph.host import HostCall
 from geruntime.graph.ir import Node
 from geruntime.graph.op import Kind
 from geruntime.tracing.trace import Trace
@@ -67,7 +68,9 @@ def warning_raises(error: str) -> bool:
 
 def forbid_float_errors(trace: Trace, nodes: Iterable[Node]) -> None:
     """Have the graph raise if one of these nodes shows an overflow, a division by zero or an invalid operation."""
-    for node in nodes:
+    for node in [*nodes]:
+        if isinstance(node.op, HostCall):
+            trace.refuse("a host task reports no floating-point errors, which are to be raised here")
         if (
             node.op.kind in _COMPUTING
             and node.op.name not in _EXACT

@@ -13,9 +13,10 @@ from geruntime.capture.segment import Input, Real, Segment, on_host, overlap, un
 from geruntime.core.tensor import Tensor
 from geruntime.graph import table
 from geruntime.graph.dims import NO_SIZES
+from geruntime.graph.host import HostCall
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.op import Kind
-from geruntime.graph.reference import evaluate
+from geruntime.graph.reference import evaluate, evaluate_all
 from geruntime.graph.reference_ops import Array
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.selections import Selection
@@ -26,6 +27,9 @@ from geruntime.tracing.tracer import Tracer
 SMALL_ARRAY = 1 << 16
 # A product's multiply-add is this many times cheaper than an elementwise op's element.
 _PRODUCT_SPEED = 8
+# What a sort or an FFT takes for each element, in such elements.
+_HOST_COST = 32
+_FREE = (Kind.LOAD, Kind.VIEW)
 
 
 def work_of(nodes: Iterable[Node]) -> int:
@@ -34,7 +38,9 @@ def work_of(nodes: Iterable[Node]) -> int:
     for node in nodes:
         if node.op.kind is Kind.MATMUL:
             total += _elements(node) * NO_SIZES(node.inputs[0].shape[-1]) // _PRODUCT_SPEED
-        elif node.op.kind not in (Kind.LOAD, Kind.VIEW):
+        elif isinstance(node.op, HostCall):
+            total += _HOST_COST * sum(map(_elements, node.inputs))
+        elif node.op.kind not in _FREE:
             operands = node.inputs[1:] if isinstance(node.op, table.UpdateSlice) else (node, *node.inputs)
             is_reduction = node.op.kind is Kind.REDUCE
             total += _elements(operands[is_reduction]) * max(node.op.cost // 2, 1)
@@ -52,17 +58,40 @@ class _ProvingTrace(Trace):
         super().__init__()
         self._arrays, self._options = arrays, options
 
-    def check(self, check: Check) -> None:
-        needed = _with_ancestors(check.value)
-        floats = [node for node in needed if node.dtype.kind not in "biu"]
-        copied = sum(_elements(node) for node in needed if isinstance(node.op, table.Update))
-        if not self._options.strict and work_of(floats) + copied > SMALL_ARRAY:
-            self.refuse("whether it raises depends on values that are not computed yet")
+    def admit(self, node: Node, *, may_fail: bool) -> None:
+        try:
+            self._decide(node, may_fail=may_fail)
+        except BaseException:
+            del self.nodes[self.nodes.index(node) :]
+            raise
+
+    def _decide(self, call: Node, *, may_fail: bool) -> None:
+        if call.op.binds:  # which Python may ask for at any time
+            self.refuse("the shape of the result depends on values")
+        if self._options.strict or self._options.name:
+            if may_fail:
+                self._value_of(call)
+        elif may_fail:
+            self.refuse("whether it raises depends on the values")
+        elif not any(node.op.kind not in _FREE for node in self.nodes[: self.nodes.index(call)]):
+            self.refuse("NumPy makes this call in any case, and nothing is pending before it")
+
+    def _value_of(self, wanted: Node) -> Any:
+        needed = _with_ancestors(wanted)
         values = {item.node: _as_array(item.array) for item in self._arrays.values() if item.node in needed}
         for node in self.nodes:
             if node in needed and node not in values:
-                values[node] = evaluate(node, [values[source] for source in node.inputs], NO_SIZES)
-        found, size = values[check.value], NO_SIZES(check.size)
+                compute: Any = evaluate_all if node.has_results else evaluate
+                values[node] = compute(node, [values[source] for source in node.inputs], NO_SIZES)
+        return values[wanted]
+
+    def check(self, check: Check) -> None:
+        needed = _with_ancestors(check.value)
+        floats = [node for node in needed if node.dtype.kind not in "biu" or node.has_results]
+        copied = sum(_elements(node) for node in needed if isinstance(node.op, table.Update))
+        if not self._options.strict and work_of(floats) + copied > SMALL_ARRAY:
+            self.refuse("whether it raises depends on values that are not computed yet")
+        found, size = self._value_of(check.value), NO_SIZES(check.size)
         if not check.holds(found):
             raise check.fault.error(found[(found < -size) | (found >= size)].flat[0], size, self.origin)
         # A Model will meet other values. And writes are made in place only after what is known to have been checked.

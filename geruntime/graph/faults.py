@@ -40,6 +40,10 @@ class Fault(IntEnum):
     DISTRIBUTION = 13
     EMPTY = 14
     LEFT_TO_PYTHON = 15
+    NEGATIVE_BIN = 16
+    NO_SUCH_CHOICE = 17
+    ALL_NAN = 18
+    ZERO_WEIGHTS = 19
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -80,5 +84,9 @@ _ERRORS: dict[Fault, tuple[type[GeError], str]] = {
     Fault.SINGULAR: (GeLinAlgError, "Singular matrix"),
     Fault.EMPTY: (GeValueError, "an empty selection has no largest or smallest element"),
     Fault.LEFT_TO_PYTHON: (UnsupportedError, "only Python can go on from here"),
+    Fault.NEGATIVE_BIN: (GeValueError, "the numbers to count must not be negative"),
+    Fault.NO_SUCH_CHOICE: (GeValueError, "an index is negative, or past the last choice or element"),
+    Fault.ALL_NAN: (GeValueError, "All-NaN slice encountered"),
+    Fault.ZERO_WEIGHTS: (GeZeroDivisionError, "Weights sum to zero, can't be normalized"),
     Fault.DISTRIBUTION: (GeValueError, "a parameter of the distribution is out of range"),
 }

@@ -94,6 +94,11 @@ class HostCall(Compound):
             raise GeValueError(f"{self} gave {len(results)} results, not {len(self.shapes)}")
         if self.new_sizes:
             sizes = Sizes({**sizes.values, **self.sizes_from(results)})
+        if not all(x.size for x in arrays):  # for which NumPy has short cuts that give a narrower dtype
+            results = [
+                x.astype(np.promote_types(x.dtype, t.numpy))
+                for x, t in zip(results, self.dtypes, strict=True)
+            ]
         # The kernels that follow count on these.
         for result, (dtype, shape) in zip(results, self.result_types, strict=True):
             if result.shape != sizes.shape(shape):

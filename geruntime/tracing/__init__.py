@@ -15,3 +15,18 @@ from geruntime.tracing import (  # noqa: F401
     selections,
     ufuncs,
 )
+
+# These build on the handlers of those.
+from geruntime.tracing import (  # noqa: F401  # isort: skip
+    arranging,
+    choosing,
+    compacting,
+    fourier,
+    linear_algebra,
+    ordering,
+    polynomials,
+    reduction_options,
+    searching,
+    statistics,
+    ufunc_forms,
+)

@@ -97,9 +97,27 @@ def _asarray(trace: Trace, a: Any, dtype: Any = None) -> Tracer:
 
 
 @handles(np.array)
-def _array(trace: Trace, object: Any, dtype: Any = None, *, order: Any = "K") -> Tracer:
+def _array(
+    trace: Trace, object: Any, dtype: Any = None, *, copy: bool = True, order: Any = "K", ndmin: int = 0
+) -> Tracer:
+    if copy is not True:
+        trace.refuse("only copy=True can be traced; use np.asarray")
     node = lift(trace, object) if dtype is None else convert(trace, object, dtype_argument(trace, dtype))
-    return _copy_of(trace, node, object, order)
+    return _at_least(ndmin, trace, _copy_of(trace, node, object, order))
+
+
+def _contiguous(order: str, trace: Trace, a: Any, dtype: Any = None) -> Tracer:
+    array = _at_least(1, trace, _asarray(trace, a, dtype))
+    step = 1 if order == "C" else -1
+    return (
+        array
+        if is_dense(array.node.shape[::step], array.steps[::step])
+        else _array(trace, array, order=order)
+    )
+
+
+handles(np.ascontiguousarray)(partial(_contiguous, "C"))
+handles(np.asfortranarray)(partial(_contiguous, "F"))
 
 
 handles(np.copy)(lambda trace, a, order="K": _array(trace, a, order=order))

@@ -7,25 +7,41 @@ import numpy as np
 from geruntime.core.dtypes import BOOL, FLOAT64, INT64
 from geruntime.core.integers import ceil_div
 from geruntime.graph import composites, dims
-from geruntime.graph.dims import Shape
+from geruntime.graph.dims import Dim, Shape
 from geruntime.graph.ir import Node
-from geruntime.tracing.arguments import as_dim, as_dims, dtype_argument, lift
-from geruntime.tracing.handlers import handles
+from geruntime.graph.limits import MAX_ELEMENTS
+from geruntime.tracing.arguments import as_dim, dtype_argument, lift
+from geruntime.tracing.handlers import HANDLERS, handles
+from geruntime.tracing.offsets import size_from
 from geruntime.tracing.promotion import Operands, convert
 from geruntime.tracing.results import new_array, rehearsed
 from geruntime.tracing.sizes import DynamicSize
 from geruntime.tracing.trace import Trace
-from geruntime.tracing.tracer import Tracer
+from geruntime.tracing.tracer import Scalar, Tracer
 
 # NumPy hands these to a traced value only if it is given as `like=`, if at all.
 MAKERS = (
     np.array, np.asarray, np.asanyarray, np.zeros, np.empty, np.ones, np.full, np.eye, np.identity, np.arange,
-    np.linspace,
+    np.linspace, np.ascontiguousarray, np.asfortranarray, np.indices, np.tri,
 )  # fmt: skip
 
 
+def _size(trace: Trace, size: Any) -> Dim:
+    if _is_computed(size) and not trace.is_in_body:
+        return size_from(trace, trace.cast(size.node, INT64), MAX_ELEMENTS)
+    return as_dim(size)
+
+
+def _is_computed(number: Any) -> bool:
+    """Tell whether this is an integer that depends on values."""
+    return type(number) is Scalar and number.dtype.kind == "i"
+
+
 def _shape(trace: Trace, sizes: Any) -> Shape:
-    shape = as_dims(sizes)
+    shape = tuple(
+        _size(trace, size)
+        for size in (sizes if isinstance(sizes, list | tuple) or np.ndim(sizes) else [sizes])
+    )
     for size in shape:
         trace.require_at_most(0, size, "negative dimensions are not allowed, as in shape {}", shape)
     return shape
@@ -81,6 +97,21 @@ def _eye(
 handles(np.identity)(lambda trace, n, dtype=None: _eye(trace, n, dtype=dtype))
 
 
+@handles(np.tri)
+def _tri(trace: Trace, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Tracer:
+    triangle: Tracer = HANDLERS[np.tril](trace, _ones(trace, (N, N if M is None else M), dtype), k)
+    return triangle
+
+
+@handles(np.indices)
+def _indices(trace: Trace, dimensions: Any, dtype: Any = int) -> Tracer:
+    grid = composites.full(trace, (1, *_shape(trace, dimensions)), 0, dtype_argument(trace, dtype))
+    places = (composites.positions(trace, grid, axis) for axis in range(1, grid.rank))
+    return new_array(
+        trace, trace.concat([trace.broadcast_to(trace.cast(x, grid.dtype), grid.shape) for x in places], 0)
+    )
+
+
 @handles(np.arange)
 def _arange(trace: Trace, start: Any, /, stop: Any = None, step: Any = None, dtype: Any = None) -> Tracer:
     numbers = [*((0, start) if stop is None else (start, stop)), 1 if step is None else step]
@@ -95,6 +126,12 @@ def _arange(trace: Trace, start: Any, /, stop: Any = None, step: Any = None, dty
             values = values if gap == 1 else trace.apply("multiply", values, trace.scalar(gap, INT64))
             values = values if first == 0 else trace.apply("add", values, trace.scalar(first, INT64))
             return new_array(trace, trace.cast(values, wanted))
+    is_whole = all(type(x) in (int, DynamicSize) or _is_computed(x) for x in numbers[:2]) and step is None
+    if is_whole and wanted in (INT64, FLOAT64) and any(map(_is_computed, numbers)) and not trace.is_in_body:
+        low, high = (convert(trace, x, INT64) for x in numbers[:2])
+        count = trace.apply("maximum", trace.apply("subtract", high, low), trace.scalar(0, INT64))
+        places = trace.iota(size_from(trace, count, MAX_ELEMENTS))
+        return new_array(trace, trace.cast(trace.apply("add", places, low), wanted))
     if any(isinstance(x, Tracer) for x in numbers):
         trace.refuse("the length of this range depends on values; use np.linspace, or scale np.arange(n)")
     return new_array(trace, trace.copy_in(np.arange(*numbers, dtype=dtype)))
@@ -121,3 +158,12 @@ def _linspace(
     return new_array(
         trace, trace.cast(trace.apply("floor", values) if wanted.kind in "iu" else values, wanted)
     )
+
+
+@handles(np.logspace)
+def _logspace(
+    trace: Trace, start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0
+) -> Any:
+    if np.ndim(base):
+        trace.refuse("only one base can be traced")
+    return HANDLERS[np.ufunc](trace, np.power, base, _linspace(trace, start, stop, num, endpoint))

@@ -1,11 +1,14 @@
 """The table of what stands in for each NumPy function in traced code."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
+
 from geruntime.core.errors import GeError, from_numpy
-from geruntime.tracing.trace import Trace
+from geruntime.tracing.trace import Trace, Traced
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -13,6 +16,8 @@ Handler = TypeVar("Handler", bound=Callable[..., Any])
 HANDLERS: dict[object, Callable[..., Any]] = {}
 # For some functions, a test of the arguments and the handler for the calls that pass it.
 _EXTENSIONS: dict[object, tuple[Callable[..., bool], Callable[..., Any]]] = {}
+# What Python says of a call that does not fit a handler's parameters.
+_MISMATCH = re.compile(r"\S+\(\) ((?:got|takes|missing) .*)")
 
 
 def handles(*functions: object) -> Callable[[Handler], Handler]:
@@ -35,18 +40,42 @@ def extends(*functions: object, when: Callable[..., bool]) -> Callable[[Handler]
     return register
 
 
+def wraps(*functions: object) -> Callable[[Handler], Handler]:
+    """Put the decorated function in front of the handlers that `functions` have. It is given the handler first."""
+
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update({function: partial(handler, HANDLERS[function]) for function in functions})
+        return handler
+
+    return register
+
+
 def call_handler(trace: Trace, function: object, /, *arguments: Any, **keywords: Any) -> Any:
     """Call the handler of `function`. An argument that it does not declare is refused, and so is never ignored."""
-    if function not in HANDLERS:
+    if function in HANDLERS:
+        handler = HANDLERS[function]
+    elif isinstance(function, tuple) and (np.ufunc, function[1]) in HANDLERS:
+        handler = partial(HANDLERS[np.ufunc, function[1]], function[0])
+    else:
         trace.refuse("this call cannot be traced")
-    handler, extension = HANDLERS[function], _EXTENSIONS.get(function)
-    if extension and extension[0](*arguments, *keywords.values()):
+    if (extension := _EXTENSIONS.get(function)) and extension[0](*arguments, *keywords.values()):
         handler = partial(extension[1], handler)
+    elif trace.has_selections:
+        compact([*arguments, *keywords.values()])
     try:
         return handler(trace, *arguments, **keywords)
     except GeError:
         raise
     except (TypeError, ValueError, OverflowError, IndexError) as error:
-        if error.__traceback__ and not error.__traceback__.tb_next:  # the handler was never entered
-            trace.refuse(f"this form of the call cannot be traced: it {str(error).partition('() ')[2]}")
+        if isinstance(error, TypeError) and (mismatch := _MISMATCH.match(str(error))):
+            trace.refuse(f"this form of the call cannot be traced: it {mismatch[1]}")
         raise from_numpy(error, str(trace.origin)) from error
+
+
+def compact(values: Any) -> None:
+    """Give each selection among some arguments an array of its own."""
+    if isinstance(values, list | tuple):
+        for value in values:
+            compact(value)
+    elif isinstance(values, Traced):
+        values.compact()

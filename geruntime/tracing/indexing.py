@@ -21,10 +21,6 @@ from geruntime.tracing.sizes import DynamicSize
 from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import Tracer
 
-NEEDS_COMPACTING = (
-    "the shape of a masked selection depends on values; reduce it, write it back, or use np.where"
-)
-
 
 class Offset(NamedTuple):
     """A position, or with a `step` a slice, that only a run knows. Its ends are 0-d int64."""
@@ -56,7 +52,7 @@ def _entry(trace: Trace, item: Any) -> Any:
         return as_dim(item)
     node = _positions(trace, item)
     if node.dtype is BOOL:
-        trace.refuse(NEEDS_COMPACTING)
+        trace.refuse("a truth value cannot be traced as an index")
     return node if node.rank else Offset(as_offset(trace, item))
 
 

@@ -12,8 +12,7 @@ from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import bounds
 from geruntime.tracing.arguments import as_axes
-from geruntime.tracing.handlers import extends
-from geruntime.tracing.indexing import NEEDS_COMPACTING
+from geruntime.tracing.handlers import compact, extends
 from geruntime.tracing.results import laid_out_like
 from geruntime.tracing.selections import Selection, has_selection
 from geruntime.tracing.trace import Trace
@@ -24,7 +23,7 @@ Usual = Callable[..., Tracer]
 
 
 def _reduce(
-    across: Callable[..., Tracer],
+    across: partial[Tracer],
     usual: Usual,
     trace: Trace,
     a: Any,
@@ -33,9 +32,11 @@ def _reduce(
     **options: Any,
 ) -> Tracer:
     """Reduce a selection, by `across` if its first axis is among those reduced."""
+    is_complex = isinstance(a, Selection) and a.dtype.kind == "c" and across.func is not _total
+    if not isinstance(a, Selection) or is_complex or others or options.keys() - {"ddof", "keepdims"}:
+        compact([a, others, *options.values()])
+        return usual(trace, a, axis, *others, **options)
     keepdims = operator.index(options.pop("keepdims", False))
-    if not isinstance(a, Selection) or others or options.keys() - {"ddof"}:
-        trace.refuse(NEEDS_COMPACTING)
     own = tuple(range(a.ndim)) if axis is None else trace.axes(as_axes(axis), a.ndim)
     trailing = tuple(along + a.mask.rank - 1 for along in own if along)
     if 0 not in own:

@@ -13,7 +13,6 @@ from geruntime.graph.ir import Node
 from geruntime.graph.op import Kind
 from geruntime.tracing.trace import Trace
 
-UNKNOWN_LENGTH = "the length of this slice depends on values; write it as y[i : i + n], or mask with np.where"
 # How many ops back two ends are compared.
 _DEPTH = 6
 
@@ -44,15 +43,24 @@ def window(trace: Trace, start: Node | None, stop: Node | None, step: int, size:
     length = _fixed_length(start, stop) if start and stop and step > 0 else 0
     if start and stop and length and (not isinstance(trace, SizingTrace) or trace.has_whole_windows):
         return _whole(trace, start, stop, length, size)
-    if not isinstance(trace, SizingTrace):
-        trace.refuse(UNKNOWN_LENGTH)
     first, last = (start, stop) if step > 0 else (stop, start)
     low = _clamped(trace, first, size, is_backward=step < 0) if first else trace.scalar(0, INT64)
     high = _clamped(trace, last, size, is_backward=step < 0) if last else trace.scalar(size, INT64)
     if first:
         high = trace.apply("subtract", high, low)
         high = trace.apply("maximum", high, trace.scalar(0, INT64)) if last else high
-    return Window(low, trace.size_of(high, length or size))
+    return Window(low, size_from(trace, high, length or size))
+
+
+def size_from(trace: Trace, length: Node, capacity: Dim) -> Dim:
+    """Return a 0-d int64 as a size. A run fails unless it is from 0 to `capacity`."""
+    if isinstance(trace, SizingTrace):
+        return trace.size_of(length, capacity)
+    if (key := spelling(length)) not in trace.sizes:
+        size = trace.bind_size(length, capacity)
+        trace.admit(trace.nodes[-1], may_fail=True)
+        trace.sizes[key] = size
+    return trace.sizes[key]
 
 
 def _fixed_length(start: Node, stop: Node) -> Dim:
@@ -97,7 +105,7 @@ def _linear(x: Node, depth: int) -> Linear:
             return left, a + sign * b
         if isinstance(factor := b if left else a, int) and not (left and right):
             return _scaled(left or right, factor), a * b
-    return Counter([_spelling(x, _DEPTH)]), 0
+    return Counter([spelling(x, _DEPTH)]), 0
 
 
 def _scaled(terms: Counter[Hashable], factor: int) -> Counter[Hashable]:
@@ -106,13 +114,13 @@ def _scaled(terms: Counter[Hashable], factor: int) -> Counter[Hashable]:
 
 def are_same(x: Node, y: Node) -> bool:
     """Tell whether two values are one, or the same expression written twice."""
-    return x is y or _spelling(x, _DEPTH) == _spelling(y, _DEPTH)
+    return x is y or spelling(x, _DEPTH) == spelling(y, _DEPTH)
 
 
-def _spelling(x: Node, depth: int) -> Hashable:
+def spelling(x: Node, depth: int = _DEPTH) -> Hashable:
     """Return a key that is equal for an expression and the same one written again, as `k[0]` is."""
     if isinstance(x.op, table.Constant) and not x.rank:
         return x.dtype, x.op.value.tobytes()
     if not depth or x.op.kind is Kind.LOAD or x.op.has_effect:
         return x
-    return x.op, *(_spelling(source, depth - 1) for source in x.inputs)
+    return x.op, *(spelling(source, depth - 1) for source in x.inputs)

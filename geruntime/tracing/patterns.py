@@ -10,7 +10,6 @@ from geruntime.graph.ir import Node
 from geruntime.tracing.arguments import as_dim, as_dims, as_ints, dtype_argument, lift, lift_along
 from geruntime.tracing.handlers import handles
 from geruntime.tracing.indexing import as_offset
-from geruntime.tracing.memory_order import is_dense
 from geruntime.tracing.promotion import convert, stored
 from geruntime.tracing.reductions import accumulator
 from geruntime.tracing.results import laid_out_by, laid_out_like
@@ -100,27 +99,6 @@ def _tril(trace: Trace, m: Any, k: Any = 0) -> Tracer:
 @handles(np.triu)
 def _triu(trace: Trace, m: Any, k: Any = 0) -> Tracer:
     return laid_out_by(trace, _triangle(trace, m, k, lower=False), np.triu, m)
-
-
-@handles(np.diagonal, np.ndarray.diagonal)
-def _diagonal(trace: Trace, a: Tracer) -> Tracer:
-    if not is_dense(a.last_node.shape, a.steps):
-        a = a.T
-    shape = a.last_node.shape
-    if a.ndim != 2 or not isinstance(shape[1], int) or not is_dense(shape, a.steps):
-        trace.refuse("only the diagonal of a dense matrix can be traced; index it with np.arange twice")
-    part = slice(0, dims.minimum(*shape) * (shape[1] + 1), shape[1] + 1)
-    return a.viewed(
-        lambda x: composites.slice_axes(trace, composites.flattened(trace, x), {0: part}),
-        is_read_only=True,
-    )
-
-
-@handles(np.diag)
-def _diag(trace: Trace, v: Tracer) -> Node | Tracer:
-    if v.ndim != 1:
-        return _diagonal(trace, v)
-    return _triangle(trace, _triangle(trace, v, 0, lower=True), 0, lower=False)
 
 
 @handles(np.diff)

@@ -9,7 +9,7 @@ from geruntime.graph import composites, dims, table
 from geruntime.graph.einsum import Term, einsum, parsed, sum_of_products
 from geruntime.graph.ir import Node
 from geruntime.tracing.arguments import as_ints, as_tracer
-from geruntime.tracing.handlers import HANDLERS, handles
+from geruntime.tracing.handlers import handles
 from geruntime.tracing.promotion import promoted_arrays
 from geruntime.tracing.results import laid_out_by, new_array, rehearsed
 from geruntime.tracing.trace import Trace
@@ -69,15 +69,6 @@ handles(np.inner)(lambda trace, a, b: laid_out_by(trace, _paired(trace, a, b, -1
 def _outer(trace: Trace, a: Any, b: Any) -> Node:
     left, right = (composites.flattened(trace, x) for x in promoted_arrays(trace, a, b))
     return trace.apply("multiply", composites.insert_axes(trace, left, [1]), right)
-
-
-@handles(np.trace, np.ndarray.trace)
-def _trace(trace: Trace, a: Tracer) -> Tracer:
-    if a.ndim < 2:
-        trace.fail("a trace needs at least two dimensions")
-    steps = trace.iota(dims.minimum(*a.node.shape[:2]))
-    total = HANDLERS[np.sum](trace, composites.take_points(trace, a.node, [steps, steps], 0), 0)
-    return laid_out_by(trace, total.node, np.trace, a)
 
 
 @handles(np.convolve)

@@ -20,11 +20,12 @@ from geruntime.tracing.tracer import Tracer
 from geruntime.tracing.ufuncs import call_ufunc, deliver
 
 
-def _axes(trace: Trace, x: Node, axis: Any) -> tuple[int, ...]:
+def reduced_axes(trace: Trace, x: Node, axis: Any) -> tuple[int, ...]:
+    """Return the axes that `axis` names, which for None are all."""
     return tuple(range(x.rank)) if axis is None else trace.axes(as_axes(axis), x.rank)
 
 
-def _finish(
+def finish(
     trace: Trace, a: Any, result: Node, axes: tuple[int, ...], keepdims: bool, out: Any = None
 ) -> Tracer:
     """Return what reducing `a` gives, from a `result` that still has the reduced axes."""
@@ -64,9 +65,9 @@ def _accumulate(
 ) -> Tracer:
     x = lift(trace, a)
     wanted = dtype_argument(trace, dtype, accumulator(x.dtype))
-    axes = _axes(trace, x, lenient_axis(x.rank, axis))
+    axes = reduced_axes(trace, x, lenient_axis(x.rank, axis))
     total = trace.reduce(op, composites.widened(trace, trace.cast(x, wanted)), axes)
-    return _finish(trace, a, trace.cast(total, wanted), axes, keepdims, out)
+    return finish(trace, a, trace.cast(total, wanted), axes, keepdims, out)
 
 
 def _require_elements(trace: Trace, op: type[table.Reduce], x: Node, axes: tuple[int, ...]) -> None:
@@ -78,17 +79,17 @@ def _extreme(
     op: type[table.Reduce], trace: Trace, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False
 ) -> Tracer:
     x = lift(trace, a)
-    axes = _axes(trace, x, lenient_axis(x.rank, axis))
+    axes = reduced_axes(trace, x, lenient_axis(x.rank, axis))
     _require_elements(trace, op, x, axes)
-    return _finish(trace, a, trace.reduce(op, x, axes), axes, keepdims, out)
+    return finish(trace, a, trace.reduce(op, x, axes), axes, keepdims, out)
 
 
 def _truth(
     op: type[table.Reduce], trace: Trace, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False
 ) -> Tracer:
     x = trace.cast(lift(trace, a), BOOL)
-    axes = _axes(trace, x, lenient_axis(x.rank, axis))
-    return _finish(trace, a, trace.reduce(op, x, axes), axes, keepdims, out)
+    axes = reduced_axes(trace, x, lenient_axis(x.rank, axis))
+    return finish(trace, a, trace.reduce(op, x, axes), axes, keepdims, out)
 
 
 def _arg_extreme(
@@ -106,9 +107,9 @@ def _arg_extreme(
         found = trace.reshape(flat, [1] * x.rank)
     else:
         found = composites.arg_extreme(trace, op, x, axis)
-    axes = _axes(trace, x, axis)
+    axes = reduced_axes(trace, x, axis)
     trace.bounds[found] = 0, dims.product(x.shape[along] for along in axes) - 1
-    return _finish(trace, None, found, axes, keepdims, out)
+    return finish(trace, None, found, axes, keepdims, out)
 
 
 @handles(np.mean, np.ndarray.mean)
@@ -116,8 +117,8 @@ def _mean(
     trace: Trace, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
 ) -> Tracer:
     x = _inexact(trace, a, dtype)
-    axes = _axes(trace, x, axis)
-    return _finish(trace, a, composites.mean(trace, x, axes), axes, keepdims, out)
+    axes = reduced_axes(trace, x, axis)
+    return finish(trace, a, composites.mean(trace, x, axes), axes, keepdims, out)
 
 
 def _spread(
@@ -130,13 +131,13 @@ def _spread(
     ddof: float = 0,
     keepdims: bool = False,
 ) -> Tracer:
-    x = _real(trace, _inexact(trace, _real(trace, lift(trace, a)), dtype))
-    axes = _axes(trace, x, axis)
+    x = _real(trace, _inexact(trace, a, dtype))
+    axes = reduced_axes(trace, x, axis)
     wide = composites.widened(trace, x)
     deviation = trace.apply("subtract", wide, composites.mean(trace, wide, axes))
     result = composites.mean(trace, trace.apply("multiply", deviation, deviation), axes, correction=ddof)
     result = trace.apply("sqrt", result) if take_root else result
-    return _finish(trace, a, trace.cast(result, x.dtype), axes, keepdims, out)
+    return finish(trace, a, trace.cast(result, x.dtype), axes, keepdims, out)
 
 
 def _real(trace: Trace, x: Node) -> Node:
@@ -147,23 +148,22 @@ def _real(trace: Trace, x: Node) -> Node:
 
 @handles(np.linalg.norm)
 def _norm(trace: Trace, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tracer:
-    source = _real(trace, _inexact(trace, x))
-    axes = _axes(trace, source, axis)
+    """Take the Euclidean norm of real numbers, or a vector's of order 1 or an infinite one."""
+    source = _inexact(trace, x)
+    axes = reduced_axes(trace, source, axis)
     wide = composites.widened(trace, source)
     if axis is not None and len(axes) not in (1, 2):
         trace.fail(f"a norm is taken over one axis or two, not {len(axes)}")
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
         result = trace.apply("sqrt", trace.reduce(table.Sum, trace.apply("multiply", wide, wide), axes))
-    elif ord in (1, np.inf, -np.inf) and len(axes) == 1:
+    else:
         op = {1: table.Sum, np.inf: table.Max, -np.inf: table.Min}[ord]
         result = trace.reduce(op, trace.apply("absolute", wide), axes)
         if op is table.Min:
             _require_elements(trace, op, source, axes)
         elif op is table.Max:  # of nothing, it is 0
             result = trace.apply("maximum", result, trace.scalar(0, wide.dtype))
-    else:
-        trace.refuse(f"ord={ord!r} over {len(axes)} axes cannot be traced")
-    norm = _finish(trace, None, trace.cast(result, source.dtype), axes, keepdims).node
+    norm = finish(trace, None, trace.cast(result, source.dtype), axes, keepdims).node
     return laid_out_by(trace, norm, lambda a: np.linalg.norm(a, ord, axis, keepdims), x)
 
 
@@ -177,28 +177,6 @@ def _count_nonzero(trace: Trace, a: Tracer, axis: Any = None, *, keepdims: bool 
 def _peak_to_peak(trace: Trace, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     ends = (_extreme(op, trace, a, axis, keepdims=keepdims) for op in (table.Max, table.Min))
     return call_ufunc(trace, np.subtract, *ends)
-
-
-@handles(np.nansum)
-def _nansum(trace: Trace, a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
-    x = a.node
-    if x.dtype.kind in "fc":
-        a = laid_out_by(trace, trace.where(trace.apply("isnan", x), trace.scalar(0, x.dtype), x), np.copy, a)
-    return _accumulate(table.Sum, trace, a, axis, keepdims=keepdims)
-
-
-@handles(np.nanmean)
-def _nanmean(trace: Trace, a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
-    x = a.node
-    if a.dtype.kind in "biu":
-        return _mean(trace, a, axis, keepdims=keepdims)
-    wide = laid_out_by(trace, composites.widened(trace, x), np.copy, a)
-    total = _nansum(trace, wide, axis, keepdims=keepdims)
-    count = _count_nonzero(
-        trace, laid_out_like(trace, trace.apply("equal", x, x), a), axis, keepdims=keepdims
-    ).node
-    mean = trace.apply("divide", total.node, trace.cast(count, total.node.dtype))
-    return laid_out_like(trace, trace.cast(mean, x.dtype), total)
 
 
 def _along_first_axis(handler: partial[Tracer]) -> Callable[..., Any]:

@@ -49,7 +49,7 @@ def rehearsed(
     order = None
     if sum(size != 1 for size in node.shape) > 1 and 0 not in node.shape:
         with np.errstate(all="ignore"):
-            strides = call(*map(_miniature, operands)).strides
+            strides = call(*map(miniature_of, operands)).strides
         order = sorted(range(node.rank), key=lambda axis: -strides[axis])
     return _in_order(trace, node, order, as_array)
 
@@ -90,7 +90,8 @@ def _measured(operand: Any) -> tuple[dims.Shape, np.dtype[Any]]:
     return array.shape, array.dtype
 
 
-def _miniature(operand: Any) -> Array:
+def miniature_of(operand: Any) -> Array:
+    """Return zeros that are laid out like an operand, with at most two along each axis."""
     _, dtype = _measured(operand)
     return miniature(
         *_layout(operand), dtype if issubclass(dtype.type, np.number | np.bool_) else np.dtype(np.float32)

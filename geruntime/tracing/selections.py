@@ -1,43 +1,69 @@
-"""Traces `x[mask]` without compacting it: every element is computed, and the mask says in the end which count."""
+"""Traces `x[mask]` without compacting it: every element is computed, and the mask says in the end which count.
+
+Only a call that needs the elements side by side makes an array of them, whose length then depends on values.
+"""
 
 import operator
 from collections.abc import Callable
-from functools import partial
 from types import EllipsisType, NoneType
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from geruntime.core.dtypes import INT64
-from geruntime.core.errors import GeIndexError
+from geruntime.core.errors import GeIndexError, GeTypeError
 from geruntime.graph import composites, dims, table
-from geruntime.graph.ir import Node, Requirement
+from geruntime.graph.ir import Node, Origin, Requirement
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.arguments import lift
-from geruntime.tracing.handlers import HANDLERS, extends
-from geruntime.tracing.indexing import NEEDS_COMPACTING, items_of
+from geruntime.tracing.compacting import coordinates, flat_positions
+from geruntime.tracing.handlers import HANDLERS, compact, extends
+from geruntime.tracing.indexing import items_of
 from geruntime.tracing.offsets import are_same
 from geruntime.tracing.promotion import convert
-from geruntime.tracing.results import laid_out_like
+from geruntime.tracing.results import laid_out_like, rehearsed
 from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import Tracer
+from geruntime.tracing.ufuncs import has_rule
 
 
 class Selection(Tracer):
-    """The elements or rows of `whole` that `mask` picks along its leading axes. It has no node, and no memory."""
+    """The elements or rows of `whole` that `mask` picks along its leading axes. It has no memory, until it needs it."""
 
-    __slots__ = ("_origin", "mask", "whole")
+    __slots__ = ()
+    selected: tuple[Tracer, Node, Origin]
 
     def __init__(self, whole: Tracer, mask: Node, /) -> None:
         self.builder, self.last_node = whole.builder, whole.last_node
-        self.whole, self.mask, self._origin = whole, mask, whole.builder.origin
+        self.selected = whole, mask, whole.builder.origin
         self.is_scalar = self.is_view = self.is_weak = False
+        self.builder.has_selections = True
 
-    def _refuse(self) -> NoReturn:
-        self.builder.origin = self._origin
-        self.builder.refuse(NEEDS_COMPACTING)
+    @property
+    def whole(self) -> Tracer:
+        return self.selected[0]
 
-    node = memory = chain = property(_refuse)  # type: ignore[assignment]
+    @property
+    def mask(self) -> Node:
+        return self.selected[1]
+
+    def compact(self) -> None:
+        trace, x, rank = self.builder, self.whole.node, self.mask.rank
+        later, trace.origin = trace.origin, self.selected[2]
+        rows = trace.reshape(x, (dims.product(x.shape[:rank]), *x.shape[rank:]))
+        picked = composites.take(trace, rows, flat_positions(trace, self.mask), 0)
+        trace.origin = later
+        array = rehearsed(trace, picked, lambda a: a[np.ones(a.shape[:rank], bool)], self.whole)
+        vars(object)["__class__"].__set__(self, Tracer)  # since other names may refer to it
+        Tracer.__init__(self, trace, array.memory)
+
+    def _of_array(self, name: str) -> Any:
+        self.compact()
+        return getattr(self, name)
+
+    node = property(lambda self: self._of_array("node"))
+    memory = property(lambda self: self._of_array("memory"))  # type: ignore[assignment]
+    chain = property(lambda self: self._of_array("chain"))  # type: ignore[assignment]
 
     @property
     def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
@@ -85,7 +111,13 @@ def has_selection(*operands: Any) -> bool:
 # Indexing
 
 
+def _is_basic(item: Any) -> bool:
+    return isinstance(item, slice | NoneType | EllipsisType | int | np.integer) and not isinstance(item, bool)
+
+
 def _is_mask(item: Any) -> bool:
+    if isinstance(item, list):
+        return bool(item) and all(isinstance(x, bool | np.bool_) for x in item)
     return isinstance(item, np.ndarray) and item.dtype == np.bool_ and item.ndim > 0
 
 
@@ -93,93 +125,123 @@ def _has_mask(a: Any, key: Any, *value: Any) -> bool:
     return any(map(_is_mask, items_of(key)))
 
 
-def _is_basic(item: Any) -> bool:
-    return isinstance(item, slice | NoneType | EllipsisType | int | np.integer) and not isinstance(item, bool)
-
-
-def _under_mask(trace: Trace, a: Tracer, key: Any) -> tuple[Tracer, Node, int]:
-    """Return the view that an index shows but for its mask, the mask, and the axis of the view where that begins."""
-    items = items_of(key)
-    at = [*map(_is_mask, items)].index(True)
-    before, mask, after = items[:at], lift(trace, items[at]), items[at + 1 :]
-    is_last = [*map(type, before)] == [EllipsisType] and not after
-    if not all(map(_is_basic, (*before, *after))) or (EllipsisType in map(type, before) and not is_last):
-        trace.refuse("a mask can be traced only beside integers and slices")
-    view: Tracer = HANDLERS[operator.getitem](trace, a, (*before, *[slice(None)] * mask.rank, *after))
-    axis = view.ndim - mask.rank if is_last else sum(isinstance(x, slice | NoneType) for x in before)
-    shape = view.node.shape[axis : axis + mask.rank]
+def _fitted(trace: Trace, mask: Node, shape: dims.Shape) -> Node:
     message = "a mask of shape {} does not match shape {}"
+    if mask.rank != len(shape):
+        trace.fail(message.format(mask.shape, shape), GeIndexError)
     for own, size in zip(mask.shape, shape, strict=True):
         if isinstance(own - size, int) and own != size:
             trace.fail(message.format(mask.shape, shape), GeIndexError)
         if own != size:
             demand = Requirement(own, (size,), message, (mask.shape, shape), trace.origin, GeIndexError)
-            trace.requirements.setdefault(demand)
-    return view, trace.assume_shape(mask, shape), axis
+            if dims.symbols_among([own, size]) & trace.bound_labels:
+                trace.require(own, [size], message, mask.shape, shape)
+            else:
+                trace.requirements.setdefault(demand)
+    return trace.assume_shape(mask, shape)
+
+
+def _under_mask(trace: Trace, a: Tracer, key: Any) -> tuple[Tracer, Node, int] | None:
+    """Return the view that an index shows but for its one mask, the mask, and the axis of the view where that begins."""
+    items = items_of(key)
+    at = [*map(_is_mask, items)].index(True)
+    before, mask, after = items[:at], lift(trace, items[at]), items[at + 1 :]
+    is_last = [*map(type, before)] == [EllipsisType] and not after
+    if not all(map(_is_basic, (*before, *after))) or (EllipsisType in map(type, before) and not is_last):
+        return None
+    view: Tracer = HANDLERS[operator.getitem](trace, a, (*before, *[slice(None)] * mask.rank, *after))
+    axis = view.ndim - mask.rank if is_last else sum(isinstance(x, slice | NoneType) for x in before)
+    return view, _fitted(trace, mask, view.node.shape[axis : axis + mask.rank]), axis
+
+
+def _by_positions(trace: Trace, a: Tracer, key: Any) -> tuple[Any, ...]:
+    """Return an index with the positions of each mask in its place."""
+    items, positions, axis = items_of(key), [], 0
+    ranks = [np.ndim(x) if _is_mask(x) else int(x is not None and x is not Ellipsis) for x in items]
+    for item, rank in zip(items, ranks, strict=True):
+        if _is_mask(item):
+            mask = _fitted(trace, lift(trace, item), a.node.shape[axis : axis + rank])
+            positions += [Tracer(trace, Memory(index)) for index in coordinates(trace, mask)]
+        else:
+            positions.append(item)
+        axis += a.ndim - sum(ranks) if item is Ellipsis else rank
+    return tuple(positions)
 
 
 @extends(operator.getitem, when=lambda a, key: type(a) is Selection or _has_mask(a, key))
-def _select(usual: Callable[..., Any], trace: Trace, a: Tracer, key: Any) -> Selection:
+def _select(usual: Callable[..., Any], trace: Trace, a: Tracer, key: Any) -> Any:
     if isinstance(a, Selection):
         first, *rest = items_of(key) or [None]
-        if not (isinstance(first, slice) and first == slice(None) and all(map(_is_basic, rest))):
-            trace.refuse(NEEDS_COMPACTING)
-        return Selection(usual(trace, a.whole, (*[first] * a.mask.rank, *rest)), a.mask)
-    view, mask, axis = _under_mask(trace, a, key)
-    if axis:
-        trace.refuse(NEEDS_COMPACTING)
-    return Selection(HANDLERS[np.copy](trace, view), mask)
+        if isinstance(first, slice) and first == slice(None) and all(map(_is_basic, rest)):
+            return Selection(usual(trace, a.whole, (*[first] * a.mask.rank, *rest)), a.mask)
+    compact([a, key])
+    found = _under_mask(trace, a, key) if _has_mask(a, key) else None
+    if found and not found[2]:
+        return Selection(HANDLERS[np.copy](trace, found[0]), found[1])
+    return usual(trace, a, _by_positions(trace, a, key))
 
 
 @extends(operator.setitem, when=_has_mask)
 def _assign(usual: Callable[..., Any], trace: Trace, a: Tracer, key: Any, value: Any) -> None:
-    view, mask, axis = _under_mask(trace, a, key)
-    view.chain.require_writable(trace, view.memory)
-    old, rank = view.node, view.ndim - mask.rank + 1
-    if isinstance(value, Selection):
-        if axis or value.ndim != rank or not are_same(value.mask, mask):
-            trace.refuse("a selection can be written only through the mask that made it")
-        new = convert(trace, value.whole, old.dtype)
-    elif (new := convert(trace, value, old.dtype)).rank >= (1 if axis else rank):
-        trace.refuse("an array with a value for each selected element cannot be traced; use np.where")
-    spread = composites.insert_axes(trace, mask, range(axis))
-    view.write(_chosen(trace, spread, trace.broadcast_to(new, old.shape), old))
+    compact([a, key])
+    if found := _under_mask(trace, a, key):
+        view, mask, axis = found
+        view.chain.require_writable(trace, view.memory)
+        old, rank = view.node, view.ndim - mask.rank + 1
+        if isinstance(value, Selection):
+            is_in_step = not axis and value.ndim == rank and are_same(value.mask, mask)
+            new = convert(trace, value.whole, old.dtype) if is_in_step else None
+        else:
+            new = (
+                convert(trace, value, old.dtype) if lift(trace, value).rank < (1 if axis else rank) else None
+            )
+        if new:
+            spread = composites.insert_axes(trace, mask, range(axis))
+            view.write(_chosen(trace, spread, trace.broadcast_to(new, old.shape), old))
+            return
+    if len(items_of(key)) == 1 and np.ndim(items_of(key)[0]) == a.ndim and np.ndim(value) > 1:
+        trace.fail("assignment through a mask takes a number or a vector", GeTypeError)
+    compact(value)
+    usual(trace, a, _by_positions(trace, a, key), value)
 
 
 # Elementwise calls
 
 
-def _whole_of(trace: Trace, model: Selection, operand: Any) -> Any:
-    """Return what stands for an operand in the call on all elements."""
+def _goes_with(trace: Trace, model: Selection, operand: Any) -> bool:
+    """Tell whether an operand has a meaning in the call on all elements."""
     if isinstance(operand, Selection):
-        if operand.ndim != model.ndim or not are_same(operand.mask, model.mask):
-            trace.refuse("selections can be combined only if one mask has made them")
-        return operand.whole
-    if isinstance(operand, np.ndarray | list | tuple) and lift(trace, operand).rank >= model.ndim:
-        trace.refuse(NEEDS_COMPACTING)
-    return operand
+        return operand.ndim == model.ndim and are_same(operand.mask, model.mask)
+    if isinstance(operand, np.ufunc):  # a host task would compute what the mask leaves out
+        return not operand.signature and operand.nout == 1 and has_rule(operand, [model.dtype])
+    return not isinstance(operand, np.ndarray | list | tuple) or lift(trace, operand).rank < model.ndim
 
 
 @extends(
     np.ufunc, np.where, np.clip, np.ndarray.clip, np.astype, np.ndarray.astype, np.copy, np.ndarray.copy, np.round,
-    np.around, np.ndarray.round, np.real, np.imag, np.ndarray.conj, np.ndarray.conjugate, np.angle, np.nan_to_num,
-    when=has_selection,
+    np.around, np.ndarray.round, np.nan_to_num, np.real, when=has_selection,
 )  # fmt: skip
-def _elementwise(usual: Callable[..., Any], trace: Trace, *arguments: Any, **keywords: Any) -> Selection:
-    given = [x for x in (*arguments, *keywords.values()) if isinstance(x, Selection)]
-    model, out = given[0], keywords.pop("out", None)
-    whole_of = partial(_whole_of, trace, model)
-    wholes, keywords = [*map(whole_of, arguments)], {key: whole_of(x) for key, x in keywords.items()}
-    if out is not None:
-        if type(out) is not tuple or not isinstance(out[0], Selection):
-            trace.refuse(NEEDS_COMPACTING)
-        given.append(out[0])
-        keywords["out"] = (whole_of(out[0]),)
-    if arguments and isinstance(arguments[0], np.ufunc) and arguments[0].signature:
-        trace.refuse(NEEDS_COMPACTING)
-    if (
-        arguments and arguments[0] is np.power and isinstance(arguments[2], Selection)
-    ):  # a negative integer raises
+def _elementwise(usual: Callable[..., Any], trace: Trace, *arguments: Any, **keywords: Any) -> Any:
+    out = keywords.get("out")
+    targets = [] if out is None else out if isinstance(out, tuple) else [out]
+    operands = [*arguments, *(value for key, value in keywords.items() if key != "out"), *targets]
+    given = [x for x in operands if isinstance(x, Selection)]
+    model = given[0]
+    is_in_step = all(isinstance(x, Selection) for x in targets) and all(
+        _goes_with(trace, model, x) for x in operands
+    )
+    is_index = usual is HANDLERS[np.where] and len(arguments) == 1
+    if is_index or not is_in_step:
+        compact(operands)
+        return usual(trace, *arguments, **keywords)
+
+    def whole_of(operand: Any) -> Any:
+        if isinstance(operand, tuple) and operand is out:
+            return tuple(map(whole_of, operand))
+        return operand.whole if isinstance(operand, Selection) else operand
+
+    wholes = [*map(whole_of, arguments)]
+    if arguments[0] is np.power and isinstance(arguments[2], Selection):  # a negative integer raises
         wholes[2] = laid_out_like(trace, model.padded(wholes[2].node, 1), wholes[2])
-    result = usual(trace, *wholes, **keywords)
+    result = usual(trace, *wholes, **{key: whole_of(value) for key, value in keywords.items()})
     return next((x for x in given if x.whole is result), Selection(result, model.mask))

@@ -3,7 +3,7 @@
 import operator
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -112,6 +112,12 @@ class Trace(Builder):
         self.variables: dict[object, Node] = {}
         # Of the integers whose ops do not show them.
         self.bounds: dict[Node, Bounds] = {}
+        # Where each mask is true, and each size that a value has given, by the list of nodes that it is good for.
+        self.positions: dict[Hashable, tuple[Node, list[Node]]] = {}
+        self.sizes: dict[Hashable, Dim] = {}
+        self.has_selections = False
+        # Whether a handler is making NumPy calls of its own.
+        self.is_composing = False
         self._watched = watched
         self._frame: FrameType | None = None
         self._history: dict[str, list[Node]] = {}
@@ -134,6 +140,8 @@ class Trace(Builder):
 
     def enter(self, call: str) -> None:
         """Attribute the nodes and errors that follow to `call`, on the line that the user's code is at."""
+        if self.is_composing:
+            return
         frame = users_frame()
         self.origin = origin_of(call, frame)
         if _current.get() is not self:
@@ -162,6 +170,9 @@ class Trace(Builder):
     def check(self, check: Check) -> None:
         """Have every run of the graph raise unless `check` holds. An op calls this before it writes anything."""
         super().check_indices(check.value, check.size, check.fault)
+
+    def admit(self, node: Node, *, may_fail: bool) -> None:
+        """Take note of a host task or a binding of a size that has just been added, or take it back and refuse."""
 
     def check_indices(self, indices: Node, size: Dim, fault: Fault = Fault.INDEX) -> None:
         """Insist that these int64 values all index an axis of `size`: now, if that can be decided."""
@@ -218,6 +229,9 @@ class Traced:
     def __init__(self, trace: Trace, node: Node) -> None:
         self.builder = trace  # `trace` is a method of arrays
         self.last_node = node
+
+    def compact(self) -> None:
+        """Become an array like any other, if it is a selection."""
 
 
 def _holds(constant: Node, b: Array) -> bool:

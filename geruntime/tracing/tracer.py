@@ -96,7 +96,7 @@ def is_weak(value: Any) -> bool:
 class Tracer(Traced):
     """An array of known dtype and shape whose elements are not known yet. Using it adds nodes to a graph."""
 
-    __slots__ = ("_seen", "chain", "is_scalar", "is_view", "is_weak", "memory")
+    __slots__ = ("_seen", "chain", "is_scalar", "is_view", "is_weak", "memory", "selected")
 
     def __new__(cls, *arguments: Any, is_scalar: bool = False) -> Any:
         return object.__new__(Scalar if is_scalar and cls is Tracer else cls)

@@ -1,7 +1,7 @@
 """Traces NumPy's ufuncs, and the functions that are elementwise in all but name."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,12 @@ def _rule(ufunc: np.ufunc) -> Callable[..., Any] | None:
     if getattr(np, name, None) is not ufunc:
         return special.ufunc_rule(ufunc)
     return RULES.get(name) or ((lambda b, *nodes: b.apply(name, *nodes)) if name in OPS else None)
+
+
+def has_rule(ufunc: np.ufunc, dtypes: Iterable[np.dtype[Any]]) -> bool:
+    """Tell whether a ufunc on such arrays becomes generated code, and no host task."""
+    is_numpys = getattr(np, ufunc.__name__, None) is ufunc
+    return _rule(ufunc) is not None and (is_numpys or all(dtype.kind != "c" for dtype in dtypes))
 
 
 @handles(np.ufunc)
@@ -163,16 +169,3 @@ def _nan_to_num(trace: Trace, x: Tracer, *, nan: Any = 0.0, posinf: Any = None, 
         trace.apply("isinf", node), trace.where(trace.apply("signbit", node), low, high), node
     )
     return laid_out_by(trace, trace.where(trace.apply("isnan", node), missing, bounded), np.copy, x)
-
-
-def _outer_of(ufunc: np.ufunc) -> Callable[..., Tracer]:
-    def outer(trace: Trace, a: Any, b: Any) -> Tracer:
-        left, right = lift(trace, a), lift(trace, b)
-        pairs = call_ufunc(trace, ufunc, trace.reshape(left, (*left.shape, *[1] * right.rank)), right)
-        return laid_out_by(trace, pairs.node, np.equal.outer, a, b)
-
-    return outer
-
-
-for _ufunc in (np.add, np.subtract, np.multiply, np.maximum, np.minimum, np.equal):
-    handles((_ufunc, "outer"))(_outer_of(_ufunc))

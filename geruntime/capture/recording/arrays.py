@@ -65,6 +65,10 @@ class Arrays:
             return True
         return type(held.value) is np.ndarray and self._segment.is_stale(held.value)
 
+    def depends_on_values(self, size: dims.Dim) -> bool:
+        """Tell whether only a run of the graph knows a size."""
+        return not dims.symbols_in(size) <= self._around.axes.keys()
+
     def compute(self, operation: Operation, *, is_operator: bool = False) -> Any:
         """Carry out an operator, or a call of a library's function."""
         name, around = operation.name, self._around
@@ -120,7 +124,8 @@ class Arrays:
                 for held in operands:
                     self._around.pin(held)
         subject = result if isinstance(result, Tracer) else None
-        size = self._around.sizes()(dims.product(subject.last_node.shape)) if subject is not None else 0
+        count = dims.product(subject.last_node.shape) if subject is not None else 0
+        size = 0 if self.depends_on_values(count) else self._around.sizes()(count)
         self.tally.scalar_operations += size == 1
         self.tally.has_large_operation |= size >= SMALL_ARRAY
         return self.wrap(result, is_tensor=_gives_tensor(operation))
@@ -140,7 +145,9 @@ class Arrays:
         """Return what recorded code gets for what a tracer has answered."""
         if type(result) in (list, tuple):
             return type(result)(map(self.wrap, result))
-        if isinstance(result, DynamicSize):
+        if isinstance(result, tuple):
+            return self._around.local(result._make(map(self.wrap, result)))  # type: ignore[attr-defined]
+        if isinstance(result, DynamicSize) and not self.depends_on_values(result.dim):
             return self._around.size(result.dim)
         if not isinstance(result, Tracer):
             return self._around.wrap(result)

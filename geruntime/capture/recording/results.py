@@ -108,6 +108,13 @@ class Results:
 
     def _array(self, tracer: Tracer) -> int:
         memory, view = tracer.memory, View.of(tracer)
+        extents = (size for link in tracer.chain.links for size in link.op.symbolic_dims)
+        if any(map(self._recorder.arrays.depends_on_values, extents)):
+            if memory in self._recorder.sources.homes or self._readers[memory] > 1 or view.chain.is_read_only:
+                raise self._recorder.verdict.decline_at(
+                    self._origin, "it returns a view whose shape depends on values"
+                )
+            return self.output(tracer.node)
         if (home := self._recorder.sources.homes.get(memory)) is None:
             is_reshaped = all(isinstance(link.op, table.Reshape) for link in tracer.chain.links)
             is_whole = (

@@ -1,0 +1,236 @@
+"""Traces the calls that look values up in a sorted table, and those that count them in bins."""
+
+from typing import Any
+
+import numpy as np
+
+from geruntime.core.dtypes import FLOAT64, INT64
+from geruntime.graph import composites, dims
+from geruntime.graph.bounds import is_within
+from geruntime.graph.dims import Dim, Shape
+from geruntime.graph.faults import Fault
+from geruntime.graph.ir import Node
+from geruntime.graph.scatter import Scatter
+from geruntime.tracing.arguments import as_dim, holds_tracer, lift
+from geruntime.tracing.composing import composes
+from geruntime.tracing.handlers import HANDLERS, handles
+from geruntime.tracing.hosting import hosted, new_size, on_host, shape_of
+from geruntime.tracing.promotion import promoted_arrays
+from geruntime.tracing.results import new_array
+from geruntime.tracing.trace import Trace
+from geruntime.tracing.tracer import Tracer
+
+# A search takes a step for each bit of the table's length, all in one kernel. In a longer table, NumPy searches.
+MAX_SEARCHED = 1 << 12
+
+
+def _rising(small: Any) -> Any:
+    return np.arange(len(small)).astype(small.dtype) if np.ndim(small) == 1 else small
+
+
+def _places_shape(
+    trace: Trace, a: Tracer, v: Tracer, side: str = "left", sorter: Tracer | None = None
+) -> Shape:
+    return v.node.shape
+
+
+_search_on_host = hosted(np.searchsorted, _places_shape, ["sorter"], {"sorter": _rising})
+
+
+@composes(np.searchsorted)
+def _searchsorted(
+    trace: Trace, a: Tracer, v: Tracer, side: str = "left", sorter: Tracer | None = None
+) -> Any:
+    size = a.node.shape[0] if a.ndim == 1 else None
+    is_plain = sorter is None and side in ("left", "right") and "c" not in (a.dtype.kind, v.dtype.kind)
+    if not (is_plain and isinstance(size, int) and 0 < size <= MAX_SEARCHED):
+        return _search_on_host(trace, a, v, side, sorter)
+    table, keys = promoted_arrays(trace, a, v)
+    # The answer is from `low` to `low + size`, and each step halves that.
+    low, is_last = composites.full(trace, keys.shape, 0, INT64), False
+    while not is_last:
+        is_last, half = size == 1, size // 2
+        probe = composites.take(trace, table, trace.apply("add", low, trace.scalar(half, INT64)), 0)
+        is_beyond = (
+            _precedes(trace, probe, keys)
+            if side == "left"
+            else trace.apply("invert", _precedes(trace, keys, probe))
+        )
+        low = trace.where(is_beyond, trace.apply("add", low, trace.scalar(half or 1, INT64)), low)
+        size -= half
+    trace.bounds[low] = 0, table.shape[0]
+    return new_array(trace, low) if low.rank else low
+
+
+def _precedes(trace: Trace, a: Node, b: Node) -> Node:
+    """Tell whether a sorts before b. NaN sorts last."""
+    if a.dtype.kind != "f":
+        return trace.apply("less", a, b)
+    return trace.apply(
+        "bitwise_and", trace.apply("invert", trace.apply("less_equal", b, a)), trace.apply("equal", a, a)
+    )
+
+
+@on_host(np.digitize, trial={"bins": _rising})
+def _digitized(trace: Trace, x: Tracer, bins: Tracer, right: bool = False) -> Shape:
+    return x.node.shape
+
+
+@on_host(np.interp, fails_by=["period"])
+def _interpolated(
+    trace: Trace, x: Tracer, xp: Tracer, fp: Tracer, left: Any = None, right: Any = None, period: Any = None
+) -> Shape:
+    if xp.ndim == fp.ndim == 1:
+        trace.require(fp.node.shape[0], xp.node.shape, "fp and xp are not of the same length.")
+    return x.node.shape
+
+
+# Counting
+
+
+def _totals(trace: Trace, bins: Node, weights: Node | None, count: Dim) -> Node:
+    """Return the sum of the weights, or else the number of entries, in each of `count` bins."""
+    weights = composites.full(trace, bins.shape, 1, INT64) if weights is None else weights
+    return trace.add(Scatter((0,), "add"), composites.full(trace, (count,), 0, weights.dtype), weights, bins)
+
+
+def _counts_shape(trace: Trace, x: Tracer, /, weights: Tracer | None = None, minlength: Any = 0) -> Shape:
+    return (new_size(trace),)
+
+
+_count_on_host = hosted(np.bincount, _counts_shape, trial={"minlength": lambda length: min(length, 1)})
+
+
+@composes(np.bincount)
+def _bincount(trace: Trace, x: Tracer, /, weights: Tracer | None = None, minlength: Any = 0) -> Any:
+    is_plain = (
+        x.ndim == 1
+        and 0 not in x.node.shape
+        and x.dtype.kind == "i"
+        and (weights is None or weights.dtype.kind == "f")
+    )
+    count = as_dim(minlength)
+    if not (
+        is_plain and dims.is_nonnegative(count - 1) and is_within(trace.bounds, x.node, -(2**63), count - 1)
+    ):
+        return _count_on_host(trace, x, weights, minlength)
+    bins, terms = trace.cast(x.node, INT64), None
+    if weights is not None:
+        trace.require(weights.ndim, [1], "the weights must be a vector")
+        trace.require(weights.node.shape[0], bins.shape, "The weights and list don't have the same length.")
+        terms = trace.assume_shape(trace.cast(weights.node, FLOAT64), bins.shape)
+    if not is_within(trace.bounds, x.node, 0, count - 1):
+        trace.forbid(trace.apply("less", bins, trace.scalar(0, INT64)), Fault.NEGATIVE_BIN)
+    return _totals(trace, bins, terms, count)
+
+
+def _bin_count(trace: Trace, bins: Any) -> Dim:
+    if isinstance(bins, str):
+        return new_size(trace)
+    if not (shape := shape_of(trace, bins)):
+        return as_dim(bins)
+    if shape[0] == 0:
+        trace.refuse("there are no edges")
+    return dims.maximum(shape[0] - 1, 0)
+
+
+def _few(bins: Any) -> Any:
+    if isinstance(bins, list | tuple) and any(np.ndim(item) for item in bins):
+        return [*map(_few, bins)]
+    return _rising(bins) if isinstance(bins, np.ndarray) else bins
+
+
+_BINNED = {"bins": _few, "range": lambda _: None}
+
+
+@on_host(np.histogram_bin_edges, trial=_BINNED)
+def _edges_shape(
+    trace: Trace, a: Tracer, bins: Any = 10, range: Any = None, weights: Tracer | None = None
+) -> Shape:
+    return (new_size(trace) if isinstance(bins, str) else _bin_count(trace, bins) + 1,)
+
+
+def _histogram_shapes(
+    trace: Trace,
+    a: Tracer,
+    bins: Any = 10,
+    range: Any = None,
+    density: Any = None,
+    weights: Tracer | None = None,
+) -> list[Shape]:
+    count = _bin_count(trace, bins)
+    return [(count,), (count + 1,)]
+
+
+_histogram_on_host = hosted(np.histogram, _histogram_shapes, trial=_BINNED)
+
+
+@composes(np.histogram)
+def _histogram(
+    trace: Trace,
+    a: Tracer,
+    bins: Any = 10,
+    range: Any = None,
+    density: Any = None,
+    weights: Tracer | None = None,
+) -> Any:
+    is_plain = a.dtype in (np.float32, np.float64) and (weights is None or weights.dtype == np.float64)
+    size = dims.product(a.node.shape)
+    is_known = range is not None and not holds_tracer([range])
+    if not (
+        is_plain and type(bins) is int and (is_known or (range is None and dims.is_nonnegative(size - 1)))
+    ):
+        return _histogram_on_host(trace, a, bins, range, density, weights)
+    edges: Any
+    if is_known:
+        edges = new_array(trace, trace.constant(np.histogram_bin_edges(np.empty(0, a.dtype), bins, range)))
+    else:
+        edges = np.histogram_bin_edges(np.stack([a.min(), a.max()]), bins)
+    terms = None
+    if weights is not None:
+        trace.require(weights.ndim, [a.ndim], "weights should have the same shape as a.")
+        for own, wanted in zip(weights.node.shape, a.node.shape, strict=True):
+            trace.require(own, [wanted], "weights should have the same shape as a.")
+        terms = composites.flattened(trace, trace.assume_shape(weights.node, a.node.shape))
+    counts = new_array(trace, _totals(trace, _even_bins(trace, a.flatten(), edges), terms, bins + 1))[
+        :bins
+    ].copy()
+    return (counts / np.diff(edges).astype(np.float64) / counts.sum() if density else counts), edges
+
+
+def _even_bins(trace: Trace, x: Any, edges: Any) -> Node:
+    """Return the bin of each element, or one past the last. Arithmetic gets within one bin, and the edges decide."""
+    count, first, last = edges.shape[0] - 1, edges[0].astype(np.float64), edges[-1].astype(np.float64)
+    scaled = (x.astype(np.float64) - first) / (last - first) * count
+    narrow = np.int32 if count < 2**31 else np.int64  # which vectors convert to in one instruction
+    nearest = np.clip((scaled + 0.5).astype(narrow), 0, count).astype(np.int64)
+    found = np.minimum(nearest - (x < edges[nearest]), count - 1)
+    return lift(trace, np.where((x >= edges[0]) & (x <= edges[-1]), found, count))
+
+
+def _grid_shapes(trace: Trace, bins: Any, rank: int) -> list[Shape]:
+    each = bins if isinstance(bins, list | tuple) and len(bins) == rank else [bins] * rank
+    if (
+        isinstance(bins, np.ndarray)
+        and bins.ndim
+        and (rank != 2 or bins.ndim > 1 or shape_of(trace, bins)[0] in (1, 2))
+    ):
+        trace.refuse("give the bins as a list, with an entry for each axis")
+    counts = [_bin_count(trace, own) for own in each]
+    return [tuple(counts), *((count + 1,) for count in counts)]
+
+
+@on_host(np.histogram2d, trial=_BINNED)
+def _histogram2d(
+    trace: Trace,
+    x: Tracer,
+    y: Tracer,
+    bins: Any = 10,
+    range: Any = None,
+    density: Any = None,
+    weights: Tracer | None = None,
+) -> list[Shape]:
+    return _grid_shapes(trace, bins, 2)
+
+
+handles(np.ndarray.searchsorted)(HANDLERS[np.searchsorted])

@@ -1,0 +1,170 @@
+"""The forms in numpy_forms.txt against NumPy: values, dtypes, shapes, memory order and errors."""
+
+import ast
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import special
+
+import geruntime as ge
+from geruntime.graph.records import read_graph, write_graph
+from geruntime.graph.reference import run_reference
+from geruntime.graph.verifier import verify
+from geruntime.tracing.memory_order import axis_order
+from geruntime.tracing.trace import TraceError
+from geruntime.tracing.tracer import Tracer
+from tests.tracing.numpy_oracle import function_of, sample
+
+LINES = Path(__file__).with_name("numpy_forms.txt").read_text().splitlines()
+LISTED = [form for line in LINES if line and not line.startswith("#") for form in line.split(" ; ")]
+FORMS = [form for form in LISTED if not form.startswith("!")]
+REFUSED = [form[1:] for form in LISTED if form.startswith("!")]
+PARAMETERS = "x y t v w s a b p q z m r k i j".split()
+ERRORS = (np.linalg.LinAlgError, ZeroDivisionError, TypeError, IndexError, ValueError)
+
+
+def parameters_of(form):
+    names = {node.id for node in ast.walk(ast.parse(form)) if isinstance(node, ast.Name)}
+    return [name for name in PARAMETERS if name in names]
+
+
+def function_for(form, seen=lambda result: result):
+    """Return a function that gives a flat list of the form's results, or for a statement, of what it may write."""
+    names = parameters_of(form)
+    copies = "; ".join(f"{name} = np.copy({name})" for name in names)
+    is_expression = isinstance(ast.parse(form).body[0], ast.Expr)
+    statement = f"result = {form}" if is_expression else f"{form}; result = None"
+    ending = f"return seen(flat([{', '.join(names)}] if result is None else result))"
+    return function_of(
+        ", ".join(names), f"{copies}; {statement}; {ending}", special=special, flat=flat, seen=seen
+    )
+
+
+def flat(result):
+    return [x for item in result for x in flat(item)] if isinstance(result, list | tuple) else [result]
+
+
+def arrays_for(form, dtype="float64", *, rows=5, length=9, has_nans=False, order="C", seed=0):
+    random = np.random.default_rng(seed)
+    shapes = {"x": (rows, 4), "y": (rows, 4), "t": (3, 4, rows), "b": (4,), "p": (rows, 3), "q": (rows, 3)}
+    shapes |= {"v": (length,), "w": (length,), "s": (length,), "a": (4, 4)}
+    made = {name: sample(shape, dtype, seed + at) for at, (name, shape) in enumerate(shapes.items())}
+    made["a"] = made["a"] @ made["a"].T + 9 * np.eye(4, dtype=dtype)
+    made["z"] = sample(8, np.result_type(dtype, np.complex64), seed)
+    if has_nans:
+        for name in "xvt":
+            made[name][random.random(made[name].shape) < 0.3] = np.nan
+        made["x"][1], made["y"][0, :2], made["s"][-1] = np.nan, (np.inf, -np.inf), np.nan
+    made["s"].sort()
+    made |= {name: random.random(made[like].shape) < 0.6 for name, like in ("mx", "kv")}
+    made |= {
+        "r": random.random(rows) < 0.6,
+        "i": np.array([0, 3, -1, 2, 0, -4, 1]),
+        "j": random.integers(0, 4, length),
+    }
+    return [np.asarray(made[name], order=order) for name in parameters_of(form)]
+
+
+def outcome(call):
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return call()
+        except TraceError:
+            raise
+        except ERRORS as error:
+            return error
+
+
+def assert_agree(ours, theirs):
+    if isinstance(theirs, Exception):
+        assert isinstance(ours, next(kind for kind in ERRORS if isinstance(theirs, kind))), theirs
+        return
+    if isinstance(ours, Exception):
+        raise ours
+    for got, wanted in zip(map(np.asarray, ours), map(np.asarray, theirs), strict=True):
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+        if got.dtype.kind in "fc":
+            slack = 64 * np.finfo(got.dtype).eps
+            scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+            np.testing.assert_allclose(got, wanted, rtol=slack, atol=slack * scale)
+        else:
+            np.testing.assert_array_equal(got, wanted)
+
+
+def run(graph, arrays):
+    return list(run_reference(graph, dict(zip(graph.inputs, arrays, strict=True))).values())
+
+
+def kind_of(result):
+    """Return whether a result is an array, a NumPy scalar or a Python number, and the order of its axes in memory."""
+    if not isinstance(result, np.ndarray):
+        return isinstance(result, np.generic)
+    if not isinstance(result, Tracer):
+        return (
+            axis_order(result.ndim, [(result.shape, result.strides)])
+            if min(result.shape, default=0) > 1
+            else None
+        )
+    result.compact()
+    return axis_order(result.ndim, [(result.node.shape, result.steps)])
+
+
+def test_nine_forms_in_ten_are_traced():
+    assert len(FORMS) >= 0.9 * len(LISTED)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_form_agrees_with_numpy(form):
+    variants = [{}, {"order": "F", "seed": 1}, {"dtype": "float32"}, {"dtype": "int32"}, {"has_nans": True}]
+    for variant in [*variants, {"rows": 0, "length": 0}, {"rows": 1, "length": 1}]:
+        arrays, kinds = arrays_for(form, **variant), []
+        function = function_for(
+            form, lambda results, kinds=kinds: kinds.append([*map(kind_of, results)]) or results
+        )
+        wanted = outcome(lambda: function(*arrays))  # noqa: B023
+        try:
+            found = outcome(lambda: run(ge.trace(function, *arrays), arrays))  # noqa: B023
+        except TraceError:
+            if variant in ({}, {"dtype": "float32"}):
+                raise
+            continue
+        try:
+            assert_agree(found, wanted)
+            if not isinstance(wanted, Exception):
+                assert all(
+                    ours == theirs or theirs is None for ours, theirs in zip(kinds[-1], kinds[0], strict=True)
+                )
+        except Exception as error:
+            error.add_note(f"with {variant}")
+            raise
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_saved_graph_takes_other_sizes_and_values(form):
+    function, arrays = function_for(form), arrays_for(form)
+    axes = dict.fromkeys("xypqmr", {0: "rows"}) | dict.fromkeys("vwskj", {0: "length"}) | {"t": {2: "rows"}}
+    try:
+        dynamic, sizes = (
+            {name: axes[name] for name in parameters_of(form) if name in axes},
+            {"rows": 6, "length": 8},
+        )
+        graph = outcome(lambda: ge.trace(function, *arrays, dynamic=dynamic))
+    except TraceError:
+        graph, sizes = outcome(lambda: ge.trace(function, *arrays)), {}
+    if isinstance(graph, Exception):
+        assert_agree(graph, outcome(lambda: function(*arrays)))
+        return
+    verify(graph)
+    loaded, others = read_graph(*write_graph(graph), None), arrays_for(form, seed=7, **sizes)
+    found, wanted = outcome(lambda: run(loaded, others)), outcome(lambda: function(*others))
+    # A file keeps the message of a requirement on sizes, and raises it as a ValueError.
+    assert_agree(found, ValueError() if isinstance(wanted, IndexError) and "shape" in str(found) else wanted)
+
+
+@pytest.mark.parametrize("form", REFUSED)
+def test_the_other_forms_are_refused(form):
+    with pytest.raises(TraceError):
+        ge.trace(function_for(form), *arrays_for(form))
