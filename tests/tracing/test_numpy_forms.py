@@ -168,3 +168,28 @@ def test_a_saved_graph_takes_other_sizes_and_values(form):
 def test_the_other_forms_are_refused(form):
     with pytest.raises(TraceError):
         ge.trace(function_for(form), *arrays_for(form))
+
+
+def batch_of(forms):
+    """Return one function that computes all these forms, and its arguments."""
+    working = [form for form in forms if not isinstance(outcome(lambda: function_for(form)(*arrays_for(form))), Exception)]  # noqa: B023
+    copies = {form: "; ".join(f"{name} = np.copy({name})" for name in parameters_of(form)) for form in working}
+    lines = ["def flat(r):\n    return [x for item in r for x in flat(item)] if isinstance(r, (list, tuple)) else [r]"]
+    for number, form in enumerate(working):
+        names = ", ".join(parameters_of(form))
+        statement = f"result = {form}" if isinstance(ast.parse(form).body[0], ast.Expr) else f"{form}; result = None"
+        lines.append(f"def f{number}({names}):\n    {copies[form]}; {statement}\n    return flat([{names}] if result is None else result)")
+    calls = ", ".join(f"*f{number}({', '.join(parameters_of(form))})" for number, form in enumerate(working))
+    namespace = {"np": np, "special": special}
+    exec("\n".join([*lines, f"def function({', '.join(PARAMETERS)}):\n    return [{calls}]"]), namespace)
+    return namespace["function"], arrays_for(", ".join(PARAMETERS))
+
+
+@pytest.mark.parametrize(
+    "start", [start if start % 20 == 0 else pytest.param(start, marks=pytest.mark.exhaustive) for start in range(40)]
+)
+def test_compiled_forms_agree_with_numpy(start):
+    function, arrays = batch_of(FORMS[start::40])
+    model = ge.compile(ge.trace(function, *arrays))
+    assert_agree(model(*arrays), outcome(lambda: function(*arrays)))
+    assert_agree(ge.jit(function)(*arrays), outcome(lambda: function(*arrays)))
