@@ -30,6 +30,7 @@ from geruntime.capture.recording.recorder import TOO_LONG, Settings
 from geruntime.capture.recording.routes import Replay, Route
 from geruntime.capture.recording.steps import HasType, Is
 from geruntime.capture.records import CallRun, CellOptions, Fallback
+from geruntime.capture.repaying import why_python_is_quicker
 from geruntime.capture.segment import REAL_TYPES
 from geruntime.core.errors import GeIndexError, GeTypeError, GeValueError, UnsupportedError
 from geruntime.graph.ir import Origin
@@ -133,13 +134,14 @@ class Routing:
         if isinstance(outcome, Refusal):
             return self._keep(self._after_refusal(outcome, arguments, keywords), why)
         graph = outcome.graph
-        if self._strict or graph.updates or any(node.op.kind is not Kind.LOAD for node in graph.nodes):
+        why_plain = "" if self._settings.must_trace else why_python_is_quicker(graph)
+        has_work = graph.updates or any(node.op.kind is not Kind.LOAD for node in graph.nodes)
+        if self._strict or (has_work and not why_plain):
             return self._keep(self._replay(outcome), why)
+        why_plain = why_plain or ("" if stages else "it computes no array")
         conditions = self._for_python(outcome.conditions, Origin(), arguments, keywords)
         return self._keep(
-            self._direct(
-                conditions, CallRun(why_plain="" if stages else "it computes no array"), arguments, keywords
-            ),
+            self._direct(conditions, CallRun(why_plain=why_plain), arguments, keywords),
             why,
         )
 

@@ -293,8 +293,9 @@ class Scheduler:
         return tracer
 
     def _deferred(self, result: Any, originals: dict[int, Any], *, is_tensor: bool = False) -> Any:
-        if type(result) in (list, tuple):
-            return type(result)(self._deferred(item, originals, is_tensor=is_tensor) for item in result)
+        if isinstance(result, list | tuple):
+            items = [self._deferred(item, originals, is_tensor=is_tensor) for item in result]
+            return getattr(result, "_make", type(result))(items)
         if not isinstance(result, Tracer):
             return result
         if id(result) in originals:

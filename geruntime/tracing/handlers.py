@@ -50,13 +50,16 @@ def wraps(*functions: object) -> Callable[[Handler], Handler]:
     return register
 
 
+def handler_of(function: object) -> Callable[..., Any] | None:
+    """Return the handler of a function, or of a ufunc and the name of its method."""
+    if function not in HANDLERS and isinstance(function, tuple) and (np.ufunc, function[1]) in HANDLERS:
+        return partial(HANDLERS[np.ufunc, function[1]], function[0])
+    return HANDLERS.get(function)
+
+
 def call_handler(trace: Trace, function: object, /, *arguments: Any, **keywords: Any) -> Any:
     """Call the handler of `function`. An argument that it does not declare is refused, and so is never ignored."""
-    if function in HANDLERS:
-        handler = HANDLERS[function]
-    elif isinstance(function, tuple) and (np.ufunc, function[1]) in HANDLERS:
-        handler = partial(HANDLERS[np.ufunc, function[1]], function[0])
-    else:
+    if (handler := handler_of(function)) is None:
         trace.refuse("this call cannot be traced")
     if (extension := _EXTENSIONS.get(function)) and extension[0](*arguments, *keywords.values()):
         handler = partial(extension[1], handler)

@@ -55,12 +55,16 @@ def hosted(
         given, named, values = bound.args[1:], bound.kwargs, bound.arguments
         shapes = rule(trace, *given, **named)
         may_fail = fails_by is None or holds_tracer([values.get(name) for name in fails_by])
+        # A result may be an argument, as the edges of a histogram are.
+        same: dict[int, Tracer] = {}
         for name, value in values.items():
             small = in_miniature(value)
             values[name] = trial[name](small) if trial and name in trial and value is not None else small
+            pairs = zip(_parts(values[name]), _parts(value), strict=False)
+            same |= {id(x): own for x, own in pairs if isinstance(own, Tracer) and type(x) is np.ndarray}
         model = rehearse(function, *bound.args[1:], **bound.kwargs)
         routine = allowed(f"{function.__module__}.{function.__name__}")
-        return call_like(trace, routine, model, shapes, given, named, may_fail=may_fail)
+        return call_like(trace, routine, model, shapes, given, named, may_fail=may_fail, same=same)
 
     return handler
 
@@ -80,6 +84,7 @@ def call_like(
     keywords: Mapping[str, Any],
     *,
     may_fail: bool,
+    same: Mapping[int, Tracer] | None = None,
 ) -> Any:
     """Add a host task, and return its results as `model` has them: a rehearsal's result."""
     dtypes = [np.asarray(part).dtype for part in _parts(model)]
@@ -92,7 +97,7 @@ def call_like(
     nodes = call_host(trace, routine, types, *given, **named)
     call = nodes[0].inputs[0]
     trace.admit(call, may_fail=may_fail or any(0 in x.shape for x in call.inputs))
-    return _shaped_like(trace, model, iter(nodes))
+    return _shaped_like(trace, model, iter(nodes), same or {})
 
 
 def new_size(trace: Trace) -> Dim:
@@ -111,12 +116,14 @@ def _parts(model: Any) -> list[Any]:
     return [part for item in model for part in _parts(item)] if isinstance(model, list | tuple) else [model]
 
 
-def _shaped_like(trace: Trace, model: Any, nodes: Iterator[Node]) -> Any:
+def _shaped_like(trace: Trace, model: Any, nodes: Iterator[Node], same: Mapping[int, Tracer]) -> Any:
     if isinstance(model, list | tuple):
-        return getattr(model, "_make", type(model))([_shaped_like(trace, item, nodes) for item in model])
+        return getattr(model, "_make", type(model))(
+            [_shaped_like(trace, item, nodes, same) for item in model]
+        )
     result = rehearsed(trace, next(nodes), lambda: model, as_array=isinstance(model, np.ndarray))
     result.is_weak = type(model) in _CONSTANTS
-    return result
+    return same.get(id(model), result)
 
 
 def _plain(trace: Trace, value: Any) -> Any:

@@ -83,7 +83,7 @@ def test_a_function_says_why_it_was_traced_again():
 
 def chatty(x):
     h = np.tanh(x) * 2 + 1
-    order = np.sort(h[:3])
+    order = np.trim_zeros(h[1:4])
     return np.tanh(h) * 2 + order[0]
 
 
@@ -92,13 +92,14 @@ def test_a_function_says_what_ran_as_python_and_compiles_the_rest_if_that_pays(r
     for _ in range(3):
         np.testing.assert_allclose(model(X), chatty(X))
     for shown in (repr(model), pretty(model), model._repr_html_()):
-        assert f"an as Python: line {first + 2}: sort: this call cannot be traced" in shown
+        assert f"an as Python: line {first + 2}: trim_zeros: this call cannot be traced" in shown
     assert python_functions_called(partial(model, X)).count("chatty") == 1
     large = np.linspace(0, 1, 32 * SMALL_ARRAY)
     for _ in range(3):
         np.testing.assert_allclose(model(large), chatty(large))
-    assert f"compiled lines {first + 1}-{first + 3} of chatty; in Python at line {first + 2}: sort" in repr(
-        model
+    assert (
+        f"compiled lines {first + 1}-{first + 3} of chatty; in Python at line {first + 2}: trim_zeros"
+        in repr(model)
     )
     assert last_call_of(model).plan.kernels
     for _ in range(2):
@@ -114,7 +115,7 @@ STATE = {"calls": 0}
     "statement",
     [
         "print(x)", "x = x if x.sum() > 0 else -x", "STATE['calls'] += 1", "STATE.clear()", "x = x + np.random.rand()",
-        "global total; total = x + 1", "x = x[x > 0]", "x = x + np.ma.masked_less(1.0, 0)", "x.shape = (2, 3)",
+        "global total; total = x + 1", "x = np.trim_zeros(x)", "x = x + np.ma.masked_less(1.0, 0)", "x.shape = (2, 3)",
     ],
 )  # fmt: skip
 def test_strict_names_the_line_and_a_way_out_and_has_done_nothing(statement, capsys):

@@ -173,10 +173,10 @@ def test_name_is_the_whole_cell_however_many_graphs_it_ran_as(shell, middle):
 @pytest.mark.parametrize(
     ("middle", "cause"),
     [
-        ("h = np.sort(h)", "line 3: sort"),
+        ("h = np.trim_zeros(h)", "line 3: trim_zeros"),
         ("scale = float(h.max())\nh = h / scale", "line 3: float"),
         ("if h.max() > 1:\n    h = -h", "line 3: if"),
-        ("h.sort()", "changed by NumPy"),
+        ("np.logical_or.at(h, [0], 1)", "changed by NumPy"),
         ("row = h[:1]\nprint(h)\nrow += 1\nprint(h)", "through another array"),
     ],
 )

@@ -165,9 +165,9 @@ def test_a_python_complex_stays_one_in_a_cell_that_is_one_graph():
     assert repr([ours["phase"], ours["z"]]) == repr([expected["phase"], expected["z"]])
 
 
-@pytest.mark.parametrize("attempt", ["np.sort(x)", "x[x > 0]"])
+@pytest.mark.parametrize("attempt", ["np.unique(x)", "x[x > 0]"])
 def test_a_cell_that_has_to_be_one_graph_cannot_catch_the_refusal(attempt):
-    with pytest.raises(ge.GeError, match=r"sort|getitem"):
+    with pytest.raises(ge.GeError, match=r"unique|getitem"):
         run(f"try: y = {attempt}\nexcept Exception: y = x * 0", {"np": np, "x": np.ones(2)}, strict=True)
 
 

@@ -99,16 +99,16 @@ def test_a_tensor_gives_what_it_gives_without_the_magic(shell, variables):
 
 def test_the_card_lists_what_went_on_in_numpy(shell, variables, capsys):
     run(shell, "def positive(a):\n    return a[a > 0.5]")
-    run(shell, "%%npu\ny = x + 1\nfor _ in range(2):\n    y = np.sort(y * 2)\nz = positive(x)")
+    run(shell, "%%npu\ny = x + 1\nfor _ in range(2):\n    y = np.trim_zeros(y * 2)\nz = positive(x)")
     card = capsys.readouterr().out
-    assert "line 4: sort (2 times)" in card
+    assert "line 4: trim_zeros (2 times)" in card
     assert "line 5: getitem: the shape of a masked selection depends on values" in card
     run(shell, "%%npu --quiet\ny = np.sort(x + 1)")
     assert not capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
-    "statement", ["print(y)", "if y.sum() > 0: pass", "y[y > 0]", "np.sort(y)", "f'{y}'"]
+    "statement", ["print(y)", "if y.sum() > 0: pass", "y[y > 0]", "np.unique(y)", "f'{y}'"]
 )
 def test_strict_raises_instead(shell, variables, statement):
     with pytest.raises(ge.GeError, match="line 3"):

@@ -53,3 +53,14 @@ def sample(shape, dtype="float32", seed=0):
             1j * random.standard_normal(shape) if kind == "c" else 0
         )
     return np.asarray(values).astype(dtype)
+
+
+def laid_out_anyhow(array, random):
+    """Return an equal array whose axes are in a random order, with gaps and reversals, or one that is a broadcast."""
+    order, steps = random.permutation(array.ndim), random.choice([1, 1, 1, 2, -1], array.ndim)
+    room = np.zeros([array.shape[axis] * abs(steps[axis]) for axis in order], array.dtype)
+    view = room.transpose(np.argsort(order))[*(slice(None, None, step) for step in steps)]
+    view[...] = array
+    if random.random() < 0.15:
+        return np.broadcast_to(view[*[slice(None)] * random.integers(array.ndim), :1], array.shape)
+    return view

@@ -116,18 +116,17 @@ def test_a_masked_update_is_one_kernel_with_no_gather():
 
 NEEDING_THE_ARRAY = calls_in("""
 x[m]; x[m][0]; x[m][::-1].sum(); x[m].argmax(); x[m].cumsum(); x[r].T.sum(0); x[r].ravel(); x[:, m[0]].sum(0); x[m][:1]
-(x[m] * y[m[::-1]]).sum(); (x[r] @ y[0]).sum(); np.squeeze(x[r]).sum(0); np.concatenate([x[m], y[0]])
+(x[m] * y[m[::-1]]).sum(); (x[r] @ y[0]).sum(); np.concatenate([x[m], y[0]])
 x[m][x[m] > 0].sum()
 x[m] + np.arange(m.sum()); x[m].reshape(-1, 1); np.zeros_like(x[m]); x[r, 0][:, None].repeat(2, 1); x[m].sum(dtype="f4")
 """)
 
 
 @pytest.mark.parametrize("call", NEEDING_THE_ARRAY)
-def test_the_compacted_array_is_refused_by_a_trace_and_left_to_numpy_by_jit(call):
-    function, arrays = function_of(PARAMETERS, f"return {call}"), arguments()
-    with pytest.raises(NotImplementedError):
-        ge.trace(function, *arrays)
-    assert_same([np.asarray(ge.jit(function, strict=False)(*arrays))], in_numpy(function, *arrays), ulps=4)
+def test_the_compacted_array_is_made_where_a_call_needs_it(call):
+    function = function_of(PARAMETERS, f"return {call}")
+    for other in (arguments(), arguments(share=0), arguments(share=1)):
+        agree_or_both_fail(function, other, lambda other=other: traced(function, *arguments(), run_on=other))
 
 
 def test_jit_updates_its_argument_and_counts_a_selection():

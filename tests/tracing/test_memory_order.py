@@ -1,6 +1,7 @@
 """Every result lies in memory as NumPy's does, and shares it where NumPy's does, whatever its operands' layout."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import geruntime as ge
 from geruntime.tracing.handlers import HANDLERS
 from geruntime.tracing.trace import TraceError
 from geruntime.tracing.tracer import Tracer
-from tests.tracing.numpy_oracle import agree, calls_in, sample
+from tests.tracing.numpy_oracle import agree, calls_in, laid_out_anyhow, sample
 from tests.tracing.test_traced_calls import EXPRESSIONS, arguments
 
 # P is a plain array that the function closes over.
@@ -40,17 +41,6 @@ np.concatenate([x[:, :1], y[:, :1]], 1); np.concatenate([x[:1], y]); np.stack([m
 np.atleast_1d(x); np.squeeze(x); x.reshape(x.shape); np.ravel(x); np.array_split(x, 2, 1); np.split(x, 1)
 (x * 1j).imag; (x * 1j).real.T; x.conj(); (x * 1j).conjugate(); np.angle(x * 1j); np.modf(x)[0]; np.divmod(x, P)[1]
 """
-
-
-def laid_out_anyhow(array, random):
-    """Return an equal array whose axes are in a random order, with gaps and reversals, or one that is a broadcast."""
-    order, steps = random.permutation(array.ndim), random.choice([1, 1, 1, 2, -1], array.ndim)
-    room = np.zeros([array.shape[axis] * abs(steps[axis]) for axis in order], array.dtype)
-    view = room.transpose(np.argsort(order))[*(slice(None, None, step) for step in steps)]
-    view[...] = array
-    if random.random() < 0.15:
-        return np.broadcast_to(view[*[slice(None)] * random.integers(array.ndim), :1], array.shape)
-    return view
 
 
 def layout(result, operands):
@@ -92,7 +82,8 @@ def test_a_result_has_numpys_strides_and_shares_what_numpys_shares(expression):
 
 def test_those_calls_reach_every_function_that_makes_an_array():
     names = {f[0].__name__ if isinstance(f, tuple) else getattr(f, "__name__", "") for f in HANDLERS}
-    untried = {name for name in names if name not in CALLS + " ".join(EXPRESSIONS)}
+    tried = " ".join([CALLS, *EXPRESSIONS, Path(__file__).with_name("numpy_forms.txt").read_text()])
+    untried = {name for name in names if name not in tried}
     assert untried <= {"getitem", "setitem", "fill", "ufunc", "pow", "matrix_transpose", "ndim"}
 
 

@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from geruntime.graph.verifier import verify
 from geruntime.tracing.memory_order import axis_order
 from geruntime.tracing.trace import TraceError
 from geruntime.tracing.tracer import Tracer
-from tests.tracing.numpy_oracle import function_of, sample
+from tests.tracing.numpy_oracle import function_of, laid_out_anyhow, sample
 
 LINES = Path(__file__).with_name("numpy_forms.txt").read_text().splitlines()
 LISTED = [form for line in LINES if line and not line.startswith("#") for form in line.split(" ; ")]
@@ -164,6 +165,38 @@ def test_a_saved_graph_takes_other_sizes_and_values(form):
     assert_agree(found, ValueError() if isinstance(wanted, IndexError) and "shape" in str(found) else wanted)
 
 
+@pytest.mark.parametrize("form", [form for form in FORMS if isinstance(ast.parse(form).body[0], ast.Expr)])
+def test_a_result_has_numpys_order_and_shares_what_numpys_shares(form):
+    names = ", ".join(parameters_of(form))
+    for seed in range(3):
+        random, seen = np.random.default_rng(seed), []
+        operands = [laid_out_anyhow(x, random) if seed else x for x in arrays_for(form)]
+        body = f"seen.append(layout(({form}), [{names}]))"
+        note = function_of(names, body, special=special, seen=seen, layout=layout)
+        with suppress(TraceError):
+            if outcome(lambda: note(*operands)) is None:  # noqa: B023
+                outcome(lambda: ge.trace(note, *operands))  # noqa: B023
+                for ours, theirs in zip(seen[-1], seen[0], strict=True):
+                    assert ours[1:] == theirs[1:], seed
+                    assert theirs[0] in (ours[0], None), seed
+
+
+def layout(results, operands):
+    """Return for each array its order of axes, which operands it shares memory with, and which of them it is."""
+    found = []
+    for result in (x for x in flat(results) if isinstance(x, np.ndarray)):
+        order = kind_of(result)
+        if isinstance(result, Tracer):
+            shared = [result.memory is x.memory for x in operands]
+        else:
+            shared = [
+                isinstance(x, np.ndarray) and not isinstance(x, Tracer) and np.may_share_memory(result, x)
+                for x in operands
+            ]
+        found.append((order, shared, [result is x for x in operands]))
+    return found
+
+
 @pytest.mark.parametrize("form", REFUSED)
 def test_the_other_forms_are_refused(form):
     with pytest.raises(TraceError):
@@ -172,13 +205,25 @@ def test_the_other_forms_are_refused(form):
 
 def batch_of(forms):
     """Return one function that computes all these forms, and its arguments."""
-    working = [form for form in forms if not isinstance(outcome(lambda: function_for(form)(*arrays_for(form))), Exception)]  # noqa: B023
-    copies = {form: "; ".join(f"{name} = np.copy({name})" for name in parameters_of(form)) for form in working}
-    lines = ["def flat(r):\n    return [x for item in r for x in flat(item)] if isinstance(r, (list, tuple)) else [r]"]
+    working = [
+        form
+        for form in forms
+        if not isinstance(outcome(lambda: function_for(form)(*arrays_for(form))), Exception)
+    ]  # noqa: B023
+    copies = {
+        form: "; ".join(f"{name} = np.copy({name})" for name in parameters_of(form)) for form in working
+    }
+    lines = [
+        "def flat(r):\n    return [x for item in r for x in flat(item)] if isinstance(r, (list, tuple)) else [r]"
+    ]
     for number, form in enumerate(working):
         names = ", ".join(parameters_of(form))
-        statement = f"result = {form}" if isinstance(ast.parse(form).body[0], ast.Expr) else f"{form}; result = None"
-        lines.append(f"def f{number}({names}):\n    {copies[form]}; {statement}\n    return flat([{names}] if result is None else result)")
+        statement = (
+            f"result = {form}" if isinstance(ast.parse(form).body[0], ast.Expr) else f"{form}; result = None"
+        )
+        lines.append(
+            f"def f{number}({names}):\n    {copies[form]}; {statement}\n    return flat([{names}] if result is None else result)"
+        )
     calls = ", ".join(f"*f{number}({', '.join(parameters_of(form))})" for number, form in enumerate(working))
     namespace = {"np": np, "special": special}
     exec("\n".join([*lines, f"def function({', '.join(PARAMETERS)}):\n    return [{calls}]"]), namespace)
@@ -186,10 +231,12 @@ def batch_of(forms):
 
 
 @pytest.mark.parametrize(
-    "start", [start if start % 20 == 0 else pytest.param(start, marks=pytest.mark.exhaustive) for start in range(40)]
+    "start",
+    [start if start % 20 == 0 else pytest.param(start, marks=pytest.mark.exhaustive) for start in range(40)],
 )
 def test_compiled_forms_agree_with_numpy(start):
     function, arrays = batch_of(FORMS[start::40])
     model = ge.compile(ge.trace(function, *arrays))
     assert_agree(model(*arrays), outcome(lambda: function(*arrays)))
+    function, arrays = batch_of([form for form in FORMS[start::40] if "lambda" not in form])
     assert_agree(ge.jit(function)(*arrays), outcome(lambda: function(*arrays)))

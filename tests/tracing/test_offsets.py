@@ -5,6 +5,7 @@ import pytest
 
 import geruntime as ge
 from geruntime.graph import table
+from geruntime.graph.reference import run_reference
 from tests.tracing.numpy_oracle import assert_same, function_of, in_numpy, sample
 
 X = sample((10, 4), "float64")
@@ -50,6 +51,9 @@ def test_a_slice_that_an_end_cuts_short_is_refused_and_never_moved(start):
 
 
 @pytest.mark.parametrize("part", ["i:", ":i", "i : i * 2", "i + 3 : i : -1", "i : i + x.argmax()"])
-def test_a_slice_of_unknown_length_is_refused(part):
-    with pytest.raises(ge.GeError, match="length of this slice depends on values"):
-        ge.trace(function_of("x, i", f"return x[{part}]"), X, np.int64(0))
+def test_a_slice_of_unknown_length_binds_a_size(part):
+    function = function_of("x, i", f"return x[{part}] * 2")
+    graph = ge.trace(function, X, np.int64(0))
+    for start in map(np.int64, (0, 2, -3, 99)):
+        (found,) = run_reference(graph, {"x": X, "i": start}).values()
+        np.testing.assert_array_equal(found, function(X, start), strict=True)

@@ -114,22 +114,21 @@ def test_a_graph_survives_pickling():
 @pytest.mark.parametrize(
     ("expression", "call", "kind"),
     [
-        ("np.sort(x)", "sort", NotImplementedError),
-        ("np.linalg.svd(x)", "svd", NotImplementedError),
+        ("np.trim_zeros(x)", "trim_zeros", NotImplementedError),
+        ("np.linalg.tensorinv(x)", "tensorinv", NotImplementedError),
         ("x.tolist()", "tolist", NotImplementedError),
-        ("x[x > 0]", "getitem", NotImplementedError),
         ("1 if x.sum() > 0 else 0", "if", NotImplementedError),
         ("float(x.sum())", "float", NotImplementedError),
         ("f'{x.sum():.2f}'", "format", NotImplementedError),
-        ("np.ascontiguousarray(x)", "conversion to a NumPy array", NotImplementedError),
+        ("np.require(x)", "conversion to a NumPy array", NotImplementedError),
         ("np.add(x, 1, where=x > 0)", "add", NotImplementedError),
-        ("x.sum(where=x > 0)", "sum", NotImplementedError),
-        ("np.where(x)", "where", NotImplementedError),
+        ("x.max(where=x > 0)", "max", ValueError),
+        ("np.where(x, 1)", "where", NotImplementedError),
         ("x + np.ma.masked_array(1.0)", "add", NotImplementedError),
         ("x + np.longdouble([1, 2, 3, 4])", "add", NotImplementedError),
         ("x.astype('>f4')", "astype", NotImplementedError),
         ("x.astype('f2').sum(0, out=x[0] * 1)", "sum", NotImplementedError),
-        ("(x * 1j).var(dtype='f4')", "var", NotImplementedError),
+        ("x.var(dtype=int)", "var", NotImplementedError),
         ("[x] * x.argmax()", "*", NotImplementedError),
         ("x.sum().mean(0)", "mean", np.exceptions.AxisError),
         ("np.add(x, 1, dtype=int)", "add", TypeError),
@@ -197,8 +196,8 @@ def test_a_function_may_catch_numpys_errors_but_not_a_refusal():
         return function
 
     agree(or_zeros(lambda x: x + x.T), X)
-    with pytest.raises(ge.GeError, match=r"pinv .*cannot be traced"):
-        ge.trace(or_zeros(np.linalg.pinv), X)
+    with pytest.raises(ge.GeError, match=r"tensorinv .*cannot be traced"):
+        ge.trace(or_zeros(np.linalg.tensorinv), X)
 
 
 def test_jit_tells_a_numpy_scalar_from_an_array_without_axes():

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from geruntime.tracing.handlers import HANDLERS
+from geruntime.tracing.handlers import HANDLERS, handler_of
 from geruntime.tracing.sizes import DynamicSize
 from geruntime.tracing.staging import prelude
 from geruntime.tracing.staging.arithmetic import ARITHMETIC, item
@@ -301,7 +301,7 @@ class Calls(Statements):
             key, arguments = np.ufunc, [function, *arguments]
         else:
             key = (owner, function.__name__) if type(owner) is np.ufunc else function
-        if not _is_among(key, HANDLERS):
+        if not (handler_of(key) if type(owner) is np.ufunc else _is_among(key, HANDLERS)):
             trace.refuse("only Python can make this call; move it out of the loop")
         if function is not np.reshape and getattr(function, "__name__", "") in _SHAPED:
             arguments = self._with_sizes(function.__name__, arguments)
@@ -330,6 +330,7 @@ class Calls(Statements):
             raise
         if any(memory.node is not node for memory, node in before.items()):
             self.trace.refuse("a number here changes its type; start it with the type that it ends with")
+        result = tuple(result) if isinstance(result, tuple) else result  # as np.linalg's named ones
         return self.sequences.new_list(result) if type(result) is list else result
 
 
