@@ -116,7 +116,7 @@ def _json() -> Any:
 
 def _read_only(x: Array) -> Array:
     view = x.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -23,16 +22,13 @@ def evaluate(node: Node, arguments: Sequence[Array], sizes: Sizes) -> Array:
     """Compute one node from the values of its inputs."""
     if node.op.kind in _COMPUTING:
         arguments = [widen(argument) for argument in arguments]
-    with _naming(node):
-        return cast(np.asarray(node.op.reference(sizes, *arguments)), node.dtype)
+    return cast(np.asarray(_reference(node, sizes, *arguments)), node.dtype)
 
 
-@contextmanager
-def _naming(node: Node) -> Iterator[None]:
-    """Name a node in the errors of a block, which like a kernel reports no floating-point error."""
+@np.errstate(all="ignore")  # as in a kernel
+def _reference(node: Node, sizes: Sizes, *arguments: Array, **options: Any) -> Any:
     try:
-        with np.errstate(all="ignore"):
-            yield
+        return node.op.reference(sizes, *arguments, **options)
     except GeError as error:
         error.args = (f"{node.origin}: {error}",)
         raise
@@ -52,8 +48,8 @@ def evaluate_all(
     """Compute the results of a node that has several, or the one value of any other. A host task may use `out`."""
     match node.op:
         case HostCall():
-            with _naming(node):
-                return node.op.reference(sizes, *arguments, out=out)
+            results: list[Array] = _reference(node, sizes, *arguments, out=out)
+            return results
         case If(then, otherwise):
             return _run_body(then if arguments[0] else otherwise, arguments[1:], sizes)
         case Loop(body, count):

@@ -140,7 +140,7 @@ def _few(bins: Any) -> Any:
     return _rising(bins) if isinstance(bins, np.ndarray) else bins
 
 
-_BINNED = {"bins": _few, "range": lambda _: None}
+_BINNED = {"bins": _few}
 
 
 @on_host(np.histogram_bin_edges, trial=_BINNED)

@@ -142,7 +142,7 @@ def _fitted(trace: Trace, mask: Node, shape: dims.Shape) -> Node:
 
 
 def _under_mask(trace: Trace, a: Tracer, key: Any) -> tuple[Tracer, Node, int] | None:
-    """Return the view that an index shows but for its one mask, the mask, and the axis of the view where that begins."""
+    """Return the view that an index shows but for its mask, the mask, and the axis of the view where that begins."""
     items = items_of(key)
     at = [*map(_is_mask, items)].index(True)
     before, mask, after = items[:at], lift(trace, items[at]), items[at + 1 :]

@@ -1,7 +1,7 @@
 """The forms in numpy_forms.txt against NumPy: values, dtypes, shapes, memory order and errors."""
 
 import ast
-import re
+import inspect
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +23,7 @@ LINES = Path(__file__).with_name("numpy_forms.txt").read_text().splitlines()
 LISTED = [form for line in LINES if line and not line.startswith("#") for form in line.split(" ; ")]
 FORMS = [form for form in LISTED if not form.startswith("!")]
 REFUSED = [form[1:] for form in LISTED if form.startswith("!")]
-PARAMETERS = "x y t v w s a b p q z m r k i j".split()
+PARAMETERS = ["x", "y", "t", "v", "w", "s", "a", "b", "p", "q", "z", "m", "r", "k", "i", "j"]
 ERRORS = (np.linalg.LinAlgError, ZeroDivisionError, TypeError, IndexError, ValueError)
 
 
@@ -32,16 +32,21 @@ def parameters_of(form):
     return [name for name in PARAMETERS if name in names]
 
 
-def function_for(form, seen=lambda result: result):
-    """Return a function that gives a flat list of the form's results, or for a statement, of what it may write."""
+def body_for(form):
+    """Return a line that leaves in `result` a flat list of the form's results, or of what a statement may write."""
     names = parameters_of(form)
     copies = "; ".join(f"{name} = np.copy({name})" for name in names)
-    is_expression = isinstance(ast.parse(form).body[0], ast.Expr)
-    statement = f"result = {form}" if is_expression else f"{form}; result = None"
-    ending = f"return seen(flat([{', '.join(names)}] if result is None else result))"
-    return function_of(
-        ", ".join(names), f"{copies}; {statement}; {ending}", special=special, flat=flat, seen=seen
-    )
+    statement = f"result = {form}" if is_expression(form) else f"{form}; result = None"
+    return f"{copies}; {statement}; result = flat([{', '.join(names)}] if result is None else result)"
+
+
+def is_expression(form):
+    return isinstance(ast.parse(form).body[0], ast.Expr)
+
+
+def function_for(form, seen=lambda result: result):
+    body = f"{body_for(form)}; return seen(result)"
+    return function_of(", ".join(parameters_of(form)), body, special=special, flat=flat, seen=seen)
 
 
 def flat(result):
@@ -146,7 +151,11 @@ def test_a_form_agrees_with_numpy(form):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_saved_graph_takes_other_sizes_and_values(form):
     function, arrays = function_for(form), arrays_for(form)
-    axes = dict.fromkeys("xypqmr", {0: "rows"}) | dict.fromkeys("vwskj", {0: "length"}) | {"t": {2: "rows"}}
+    axes = (
+        {name: {0: "rows"} for name in "xypqmr"}
+        | {name: {0: "length"} for name in "vwskj"}
+        | {"t": {2: "rows"}}
+    )
     try:
         dynamic, sizes = (
             {name: axes[name] for name in parameters_of(form) if name in axes},
@@ -165,7 +174,7 @@ def test_a_saved_graph_takes_other_sizes_and_values(form):
     assert_agree(found, ValueError() if isinstance(wanted, IndexError) and "shape" in str(found) else wanted)
 
 
-@pytest.mark.parametrize("form", [form for form in FORMS if isinstance(ast.parse(form).body[0], ast.Expr)])
+@pytest.mark.parametrize("form", [form for form in FORMS if is_expression(form)])
 def test_a_result_has_numpys_order_and_shares_what_numpys_shares(form):
     names = ", ".join(parameters_of(form))
     for seed in range(3):
@@ -203,30 +212,21 @@ def test_the_other_forms_are_refused(form):
         ge.trace(function_for(form), *arrays_for(form))
 
 
+def works(form):
+    return not isinstance(outcome(lambda: function_for(form)(*arrays_for(form))), Exception)
+
+
 def batch_of(forms):
     """Return one function that computes all these forms, and its arguments."""
-    working = [
-        form
-        for form in forms
-        if not isinstance(outcome(lambda: function_for(form)(*arrays_for(form))), Exception)
-    ]  # noqa: B023
-    copies = {
-        form: "; ".join(f"{name} = np.copy({name})" for name in parameters_of(form)) for form in working
-    }
-    lines = [
-        "def flat(r):\n    return [x for item in r for x in flat(item)] if isinstance(r, (list, tuple)) else [r]"
-    ]
-    for number, form in enumerate(working):
+    lines, calls = [inspect.getsource(flat).replace("list | tuple", "(list, tuple)")], []
+    for number, form in enumerate(filter(works, forms)):
         names = ", ".join(parameters_of(form))
-        statement = (
-            f"result = {form}" if isinstance(ast.parse(form).body[0], ast.Expr) else f"{form}; result = None"
-        )
-        lines.append(
-            f"def f{number}({names}):\n    {copies[form]}; {statement}\n    return flat([{names}] if result is None else result)"
-        )
-    calls = ", ".join(f"*f{number}({', '.join(parameters_of(form))})" for number, form in enumerate(working))
+        lines.append(f"def f{number}({names}):\n    {body_for(form)}; return result")
+        calls.append(f"*f{number}({names})")
     namespace = {"np": np, "special": special}
-    exec("\n".join([*lines, f"def function({', '.join(PARAMETERS)}):\n    return [{calls}]"]), namespace)
+    exec(
+        "\n".join([*lines, f"def function({', '.join(PARAMETERS)}): return [{', '.join(calls)}]"]), namespace
+    )
     return namespace["function"], arrays_for(", ".join(PARAMETERS))
 
 
