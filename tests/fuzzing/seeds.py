@@ -123,6 +123,10 @@ _STEPS = [
     (20, "h = SimplifiedLayerNormalization<axis = -1>(m, row)  g = com.microsoft.QuickGelu<alpha = 1.0>(h)"
          " y = com.microsoft.SkipSimplifiedLayerNormalization(g, m, row)"),
     (20, "h = com.microsoft.FusedMatMul<transB = 1, transBatchA = 0>(x, x)  y = com.microsoft.Gelu(h)"),
+    (20, 'y = com.microsoft.FusedConv<group = 2, activation = "LeakyRelu", activation_params = [0.5]>(x, filters)'),
+    (20, 'y = com.microsoft.FusedGemm<activation = "Elu", activation_alpha = 0.5>(m, matrix, row)'),
+    (20, 'y = com.microsoft.QEmbedLayerNormalization(words, "", qmatrix, qmatrix, "", zero, zero, words,'
+         ' level, top, "", level, top, zero, zero, "", zero, zero)'),
     (20, "y = com.microsoft.RotaryEmbedding<interleaved = 1, num_heads = 3>(hidden, one, turns, turns)"),
     (20, 'y, both = com.microsoft.Attention<num_heads = 2, unidirectional = 1>(hidden, qkv, "", lengths)'),
     (20, 'y = com.microsoft.MultiHeadAttention<num_heads = 3, scale = 0.5>(hidden, hidden, hidden, "", lengths)'),

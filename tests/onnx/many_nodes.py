@@ -40,7 +40,8 @@ def scales(*shape, about=0.02):
 
 
 class Net:
-    def __init__(self, opset=23):
+    def __init__(self, opset=23, device="cpu"):
+        self.device = device
         self.opset, self.nodes, self.stored, self.inputs, self.outputs, self.feeds = opset, [], [], [], [], {}
         self.types = {}  # of the outputs that ONNX Runtime cannot infer
 
@@ -83,7 +84,7 @@ class Net:
         return helper.make_model(graph, opset_imports=opsets, ir_version=11)
 
     def run(self):
-        self.compiled = ge.compile(ge.from_onnx(self.model))
+        self.compiled = ge.compile(ge.from_onnx(self.model), device=self.device)
         assert not self.compiled.plan(self.feeds).reference_nodes
         return list(self.compiled.run(self.feeds).values())
 

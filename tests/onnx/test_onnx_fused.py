@@ -39,6 +39,20 @@ def test_activations_products_and_embeddings():
     net.add(
         "ms.FusedMatMul", Fed(normal(6, 2, 3, 4)), normal(6, 2, 3, 5), transA=1, transBatchA=1, transBatchB=1
     )
+    net.add(
+        "ms.FusedGemm",
+        Fed(normal(3, 4)),
+        normal(5, 4),
+        normal(5),
+        transB=1,
+        activation="Elu",
+        activation_alpha=0.3,
+    )
+    image = Fed(normal(1, 2, 5, 4))
+    net.add(
+        "ms.FusedConv", image, normal(2, 2, 3, 3), normal(2), image, pads=[1] * 4, activation="Clip",
+        activation_params=[0.0, 6.0],
+    )  # fmt: skip
     ids, kinds = (Fed(levels(np.int32, 2, 5, low=0, high=high), ("batch", "tokens5")) for high in (8, 1))
     words, places, norm = normal(9, 24), normal(12, 24), normal(2, 24)
     mask = Fed(np.int32([[1, 1, 1, 0, 0], [1] * 5]))
@@ -46,6 +60,17 @@ def test_activations_products_and_embeddings():
         "ms.EmbedLayerNormalization", ids, kinds, words, places, normal(2, 24), *norm, mask, outputs=(0, 1, 2)
     )
     net.add("ms.EmbedLayerNormalization", ids, None, words, places, None, *norm, None, ids, outputs=(0, 1))
+    stored = [levels(np.int8, *rows, 24) for rows in [(9,), (12,), (2,), (), ()]]
+    net.add(
+        "ms.QEmbedLayerNormalization",
+        ids,
+        kinds,
+        *stored,
+        mask,
+        *scales(5),
+        *levels(np.int8, 5),
+        outputs=(0, 1),
+    )
     net.check()
 
 

@@ -21,7 +21,7 @@ _MOST_DEPTHWISE_SPREAD = 4
 
 
 @lowers("Conv")
-def _conv(
+def convolve(
     b: OnnxBuilder,
     x: Node,
     filters: Node,
@@ -34,6 +34,7 @@ def _conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Node:
+    """Return the convolution that ONNX's attributes describe."""
     window = SlidingWindow.of_filters(b, filters, kernel_shape, strides, dilations)
     widths = window.padding(x, auto_pad, pads)
     return convolution.conv(

@@ -1,14 +1,25 @@
 """The norms, activations and products that ONNX Runtime's optimisers write. Taken apart, they fuse again."""
 
+from collections.abc import Sequence
+
 from geruntime.core.dtypes import FLOAT32, INT32
 from geruntime.graph import composites
 from geruntime.graph.ir import Node
 from geruntime.graph.table import Sum
+from geruntime.onnx.ops.convolutions import convolve
 from geruntime.onnx.ops.elementwise import gelu, sigmoid
-from geruntime.onnx.ops.layers import combined, root_mean_square, standardized
+from geruntime.onnx.ops.layers import combined, gemm, root_mean_square, standardized
+from geruntime.onnx.ops.quantization import checked_scale, dequantized, single
 from geruntime.onnx.ops.rotary import rows_at
-from geruntime.onnx.rules import OnnxBuilder, lowers
+from geruntime.onnx.rules import RULES, OnnxBuilder, lowers
 from geruntime.onnx.tensors import dtype_of
+
+# The activations that may follow a product, with the names of their parameters.
+_ACTIVATIONS = {
+    "Clip": ("min", "max"), "Elu": ("alpha",), "HardSigmoid": ("alpha", "beta"), "HardSwish": (),
+    "LeakyRelu": ("alpha",), "Relu": (), "Selu": ("alpha", "gamma"), "Sigmoid": (), "Softplus": (), "Softsign": (),
+    "Tanh": (), "ThresholdedRelu": ("alpha",),
+}  # fmt: skip
 
 
 @lowers("com.microsoft.Gelu", widens=True)
@@ -46,6 +57,61 @@ def _fused_matmul(
 
     product = composites.matmul(b, arranged(left, transBatchA, transA), arranged(right, transBatchB, transB))
     return product if alpha == 1 else b.apply("multiply", product, alpha)
+
+
+def _activated(b: OnnxBuilder, x: Node, name: str, parameters: Sequence[float]) -> Node:
+    if not name:
+        return x
+    if name not in _ACTIVATIONS:
+        b.refuse(f"the activation {name!r}")
+    result = RULES[name].lower(b, x, **dict(zip(_ACTIVATIONS[name], parameters, strict=True)))
+    assert isinstance(result, Node)
+    return result
+
+
+@lowers("com.microsoft.FusedGemm", widens=True)
+def _fused_gemm(
+    b: OnnxBuilder,
+    left: Node,
+    right: Node,
+    bias: Node | None = None,
+    *,
+    activation: str,
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Node:
+    product = gemm(b, left, right, bias, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    given = [x for x in (activation_alpha, activation_beta, activation_gamma) if x is not None]
+    return _activated(b, product, activation, given)
+
+
+@lowers("com.microsoft.FusedConv", widens=True)
+def _fused_conv(
+    b: OnnxBuilder,
+    x: Node,
+    filters: Node,
+    bias: Node | None = None,
+    residual: Node | None = None,
+    *,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Node:
+    y = convolve(
+        b, x, filters, bias,
+        auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape, pads=pads, strides=strides,
+    )  # fmt: skip
+    return _activated(b, combined(b, "add", y, residual), activation, activation_params)
 
 
 @lowers("SimplifiedLayerNormalization")
@@ -111,7 +177,7 @@ def _embed_layer_normalization(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> list[Node]:
-    batch, tokens = ids.shape
+    _, tokens = ids.shape
     if (segment_ids is None) != (segments is None):
         b.fail("segment_ids and segment_embedding go together")
     total = _total(
@@ -120,6 +186,32 @@ def _embed_layer_normalization(
         rows_at(b, positions, position_ids or b.iota(tokens)),
         segments and segment_ids and rows_at(b, segments, segment_ids),
     )
+    return [
+        _layer_norm(b, total, scale, shift, epsilon)[0],
+        _lengths(b, ids, mask),
+        b.cast(total, words.dtype),
+    ]
+
+
+def _lengths(b: OnnxBuilder, ids: Node, mask: Node | None) -> Node:
     is_word = b.apply("equal", mask, 1) if mask else composites.full(b, ids.shape, 0, INT32)
-    lengths = b.reshape(b.reduce(Sum, b.cast(is_word, INT32), [1]), [batch])
-    return [_layer_norm(b, total, scale, shift, epsilon)[0], lengths, b.cast(total, words.dtype)]
+    return b.reshape(b.reduce(Sum, b.cast(is_word, INT32), [1]), ids.shape[:1])
+
+
+@lowers("com.microsoft.QEmbedLayerNormalization", optional=18)
+def _quantized_embed_layer_normalization(
+    b: OnnxBuilder, ids: Node, segment_ids: Node | None, *rest: Node | None, epsilon: float = 1e-12
+) -> list[Node]:
+    """The rest are three tables, the norm's scale and shift, the mask, and the scales and zero points of those five."""
+    stored, mask, scales, zeros = rest[:5], rest[5], rest[6:11], rest[11:]
+
+    def values(at: int, rows: Node | None = None) -> Node:
+        levels, scale, zero = stored[at], scales[at], zeros[at]
+        if not (levels and scale and zero):
+            b.fail("a table, its scale or its zero point is left out")
+        levels = rows_at(b, levels, rows) if rows else levels
+        return dequantized(b, levels, single(b, checked_scale(b, scale)), single(b, zero))
+
+    _, tokens = ids.shape
+    total = _total(b, values(0, ids), values(1, b.iota(tokens)), segment_ids and values(2, segment_ids))
+    return [_layer_norm(b, total, values(3), values(4), epsilon)[0], _lengths(b, ids, mask)]

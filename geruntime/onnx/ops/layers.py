@@ -26,7 +26,7 @@ def _matmul(b: OnnxBuilder, left: Node, right: Node) -> Node:
 
 
 @lowers("Gemm", widens=True)
-def _gemm(
+def gemm(
     b: OnnxBuilder,
     left: Node,
     right: Node,
@@ -37,6 +37,8 @@ def _gemm(
     transA: int,
     transB: int,
 ) -> Node:
+    """Return alpha * left @ right + beta * bias."""
+
     def scaled(x: Node, factor: float) -> Node:
         # Integers stay exact under whole factors, and are otherwise truncated once, after the sum.
         x = x if alpha.is_integer() and beta.is_integer() else composites.as_floats(b, x)
