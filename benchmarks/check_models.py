@@ -128,7 +128,9 @@ def answer(pair, *, tolerance=None, same_tokens=False):
     ours, _ = decoded(pair, pair.ours, prompt, None if same_tokens else tokens)
     yield error_of(ours, theirs, tolerance) if tolerance else pair.check_nodes(last)
     same = np.count_nonzero(ours.argmax(1) == tokens)
-    assert same >= (TOKENS if same_tokens else TOKENS * 3 // 4), f"only {same} tokens are the same"
+    # In int8, ONNX Runtime with its optimiser and without it also pick different tokens from among the first few.
+    ranks = (ours > np.take_along_axis(ours, tokens[:, np.newaxis], 1)).sum(1)
+    assert same == TOKENS or (not same_tokens and ranks.max() < 5), f"ONNX Runtime's tokens rank {ranks}"
     yield f"{same} of {TOKENS} greedy tokens are the same"
 
 
