@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from hypothesis import strategies as st
+from scipy import special
 
 import geruntime as ge
 
@@ -26,12 +27,16 @@ CORRECTLY_ROUNDED = (
 )  # fmt: skip
 APPROXIMATE = (
     "np.tanh({0} * 1.0)", "np.exp(-np.abs({0} * 1.0))", "np.log(np.abs({0} * 1.0) + 1)", "np.sin({0} * 1.0)",
-    "({0} * 1.0) ** 2",
+    "({0} * 1.0) ** 2", "np.arctan({0} * 1.0)", "np.arcsinh({0} * 1.0)", "special.expit({0} * 1.0)",
+    "special.ndtr({0} * 1.0)", "special.log_expit({0} * 1.0)", "(np.abs({0} * 1.0) + 2) ** -1.5",
+    "special.gammaln(np.tanh({0} * 1.0) + 2)", "np.exp(1j * {0}).imag", "np.abs({0} * 1.0 + 1j)",
+    "np.sqrt(1j * {0} + 1).real",
 )  # fmt: skip
 JUMPING = (
     "{0} < {1}", "{0} >= {1}", "{0} == {1}", "{0} > 0", "np.where({0} > 0, {0}, {1})", "np.where({0}, {1}, 1)",
     "np.floor({0})", "np.sign({0})", "{0} // 3", "{0} % 3", "{0} & {1}", "{0} ^ {1}", "~{0}",
-    "np.logical_or({0}, {1})",
+    "np.logical_or({0}, {1})", "np.gcd({0}, {1})", "np.heaviside({0} * 1.0, 0.5)", "np.frexp({0} * 1.0)[1]",
+    "np.modf({0} * 1.0)[0]", "np.bitwise_count({0})", "{0} >> 1",
 )  # fmt: skip
 
 
@@ -49,7 +54,7 @@ class Program:
 
     @property
     def function(self):
-        namespace = {"np": np, "ops": ge.ops, **self.constants}
+        namespace = {"np": np, "ops": ge.ops, "special": special, **self.constants}
         exec(compile(self.source, "<program>", "exec"), namespace)
         return namespace["program"]
 
@@ -153,7 +158,7 @@ class Author:
         """Add `name = expression`, and the statements `then`, in which {} is that name. Return the name."""
         name = f"v{len(self.computed)}"
         lines = [f"{name} = {expression}", *(line.format(name) for line in then)]
-        namespace = {"np": np, "ops": ge.ops, **self.values}
+        namespace = {"np": np, "ops": ge.ops, "special": special, **self.values}
         try:
             with np.errstate(all="raise", under="ignore"):
                 exec("\n".join(lines), namespace)
@@ -228,6 +233,7 @@ class Author:
         forms = [
             lambda: f"{x}[{self.index(shape)}]",
             lambda: f"{x}.transpose({self.draw(st.permutations(range(len(shape))))})",
+            lambda: f"np.roll({x}, {self.integer(-9, 9)}, {self.axis(x)})",
             lambda: f"np.swapaxes({x}, {self.axis(x)}, {self.axis(x)})",
             lambda: f"np.broadcast_to({x}, {(2, *(self.choose(SIZES[:4]) if n == 1 else n for n in shape))})",
         ]

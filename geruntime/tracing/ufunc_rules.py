@@ -107,20 +107,6 @@ def _ldexp(b: Builder, x: Node, exponent: Node) -> Node:
     return b.cast(result, x.dtype)
 
 
-def _frexp(b: Builder, x: Node) -> tuple[Node, Node]:
-    """The nearest power of two leaves a fraction near 1, which is halved unless it is below 1."""
-    wide = composites.widened(b, x)
-    nearest = b.apply("rint", b.apply("log2", b.apply("absolute", wide)))
-    is_ordinary = b.apply("isfinite", nearest)
-    nearest = b.where(is_ordinary, nearest, b.scalar(0, wide.dtype))
-    half = b.apply("floor", apply(b, "multiply", nearest, -0.5))
-    for step in (half, b.apply("subtract", b.apply("negative", nearest), half)):
-        wide = b.apply("multiply", wide, b.apply("exp2", step))
-    is_over = b.apply("bitwise_and", is_ordinary, apply(b, "less_equal", 1, b.apply("absolute", wide)))
-    fraction = b.where(is_over, apply(b, "multiply", wide, 0.5), wide)
-    return b.cast(fraction, x.dtype), b.apply("add", b.cast(nearest, INT32), b.cast(is_over, INT32))
-
-
 def _nextafter(trace: Trace, x: Node, towards: Node) -> Node:
     if x.dtype.itemsize < 4:
         trace.refuse(f"the neighbours of {x.dtype} cannot be traced")
@@ -158,7 +144,7 @@ RULES: dict[str, Callable[..., Node | tuple[Node, Node]]] = {
     "bitwise_count": lambda b, x: b.cast(b.apply("bitwise_count", x), UINT8),
     "divmod": lambda b, x, y: (b.apply("floor_divide", x, y), b.apply("remainder", x, y)),
     "modf": _modf,
-    "frexp": _frexp,
+    "frexp": lambda b, x: (b.apply("mantissa", x), b.cast(b.apply("exponent", x), INT32)),
     "ldexp": _ldexp,
     "nextafter": _nextafter,
     "spacing": _spacing,

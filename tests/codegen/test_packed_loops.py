@@ -12,6 +12,7 @@ np.where(x > y, x, y[:, :1]); x.astype("int8"); x.astype("uint16"); x.astype(boo
 """
 INTEGERS = """
 x - y; -x; np.sign(x); x // y; x % y; np.fmod(x, y); x << y; x >> y; x << (y & 15); x >> (y & 15); x // 7; x >> 3
+np.bitwise_count(x)
 """
 TOTALS = calls_in("""
 x.sum(1); y.sum(); (~x).sum(1, "int8"); x.max(1); y.min(); (x != y).any(1); y.all(1); np.count_nonzero(x == y)
@@ -55,6 +56,11 @@ def test_wide_values_that_are_only_tested(dtype):
         else calls_in("np.isnan(x); np.isinf(x); np.isfinite(x); np.signbit(x)")
     )
     check(calls, [np.meshgrid(np.array(edges * 9, dtype), np.array(edges, dtype))])
+
+
+def test_every_byte_over_every_other():
+    x, y = np.meshgrid(*[np.arange(256, dtype="uint8")] * 2)
+    check(["x // y[:, :1]", "x >> y[:, :1]", "x % y"], [(x, y)])
 
 
 def test_narrow_floats_that_are_only_moved():

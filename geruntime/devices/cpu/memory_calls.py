@@ -63,23 +63,29 @@ class GatherCall(MemoryCall):
         frame, (index,) = self.frame, self.inst.arguments
         at = f"at{self.number}"
         size = frame.field(f"size{self.number}", self.inst.size)
-        address = f"{frame.address(self.access)} + {at} * {frame.private_stride(self.access)}"
-
-        def check(lane: str) -> list[str]:
-            call = f"ge_checked_index(launch, {self.number}, v{index}[{lane}], {size})"
-            return [f"const int64_t {at} = {call};", f"if ({at} < 0) return;"]
-
+        start, step = frame.address(self.access), frame.private_stride(self.access)
         if self.vector_axis not in frame.ir.axes_of[index]:
-            frame.hoist(*check("0"), depth=frame.depth_for(instructions=[index]))
-            frame.define(self.number, self.load_from(address), self.note)
+            frame.hoist(
+                f"const int64_t {at} = ge_checked_index(launch, {self.number}, v{index}[0], {size});",
+                f"if ({at} < 0) return;",
+                depth=frame.depth_for(instructions=[index]),
+            )
+            frame.define(self.number, self.load_from(f"{start} + {at} * {step}"), self.note)
             return
-        picked = f"picked{self.number}"
-        lane = "0" if self.vector_stride == 0 else f"lane * {frame.stride(self.access, self.vector_axis)}"
+        picked, count = f"picked{self.number}", frame.lane_count
+        indices = f"ge_int64_from_{vocabulary.register(frame.ir.instructions[index].dtype)}(v{index})"
+        along = f" + (lane < {count} ? lane : 0) * {frame.stride(self.access, self.vector_axis)}"
+        frame.include("gather.h")
         frame.write(
-            f"{vocabulary.element(self.inst.dtype)} {picked}[GE_LANES] = {{0}};",
-            f"for (int lane = 0; lane < {frame.lane_count}; lane++) {{",
-            *indented([*check("lane"), f"{picked}[lane] = ({address})[{lane}];"]),
-            "}",
+            f"ge_i64 {at} = {indices};",
+            f"if (!ge_check_indices(launch, {self.number}, &{at}, {size}, {count})) return;",
+            f"{vocabulary.element(self.inst.dtype)} {picked}[GE_LANES];",
+            "GE_UNROLLED for (int lane = 0; lane < GE_LANES; lane++)",
+            *indented(
+                [
+                    f"{picked}[lane] = ({start})[{at}[lane] * {step}{along if self.vector_stride != 0 else ''}];"
+                ]
+            ),
             depth=frame.depth_for(frame.ir.axes_of[self.number], [index]),
         )
         frame.define(self.number, f"ge_load_{self.inst.dtype.name}({picked}, GE_LANES)", self.note)

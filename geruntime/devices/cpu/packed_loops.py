@@ -13,7 +13,7 @@ from geruntime.codegen.roll_call import RollCall
 from geruntime.codegen.source import indented
 from geruntime.compiler.loop_ir import LoopInstruction
 from geruntime.compiler.schedule import Case, Sweep, assumed
-from geruntime.core.dtypes import BOOL, DType
+from geruntime.core.dtypes import BOOL, UINT8, DType
 from geruntime.devices.cpu.reduce_call import ReduceCall
 from geruntime.graph import table
 from geruntime.graph.op import Kind
@@ -38,9 +38,10 @@ _INTEGERS = _ORDERED | {
     **dict.fromkeys(["minimum", "fmin"], "{0} < {1} ? {0} : {1}"),
     **{name: f"ge_packed_{name}({{0}}, {{1}})"
        for name in ("floor_divide", "remainder", "fmod", "left_shift", "right_shift")},
+    "bitwise_count": "ge_packed_bitwise_count({0} < 0 ? -{0} : {0})",
 }  # fmt: skip
-
-
+# On uint8, with one second operand for the whole loop, these take a fixed share of the first.
+_SHARES = ("floor_divide", "right_shift")
 _FLOATS = _ORDERED | {
     "isnan": "{0} != {0}", "isinf": "({0} == {0}) & ({0} - {0} != 0)", "isfinite": "{0} - {0} == 0",
     "signbit": "ge_packed_signbit({0})",
@@ -109,6 +110,7 @@ class PackedLoop(ApiCall):
     def __init__(self, frame: Frame, calls: Sequence[ApiCall]) -> None:
         self.calls = calls
         self.reductions = [call for call in calls if isinstance(call, ReduceCall)]
+        self.shared = {n for call in calls for n in call.inst.arguments} - {call.number for call in calls}
         super().__init__(frame, calls[0].number)
         self.dtypes.update(*(call.dtypes for call in calls))
         frame.include("packed.h")
@@ -127,14 +129,11 @@ class PackedLoop(ApiCall):
 
     def emit(self) -> None:
         frame, axis = self.frame, self.frame.schedule.vector_axis
-        shared = {n for call in self.calls for n in call.inst.arguments} - {
-            call.number for call in self.calls
-        }
         with frame.block(
             f"for (int64_t i{axis} = span{axis}.begin, n; i{axis} < span{axis}.end; i{axis} += n)"
         ):
             frame.write(f"n = ge_least(span{axis}.end - i{axis}, {STRETCH});")
-            for number in sorted(shared):
+            for number in sorted(self.shared):
                 lane = f"v{number}[0]" + (" & 1" if frame.ir.instructions[number].dtype is BOOL else "")
                 frame.write(f"const {self._type(number)} s{number} = {lane};")
             body = [f"{self._statement(call)};  // {call.note}" for call in self.calls]
@@ -177,6 +176,9 @@ class PackedLoop(ApiCall):
             frame.write(f"{ctype} {name} = {vocabulary.identity(inst.op, inst.dtype)};")
             return f"{name} = {_FORMS[inst.dtype.kind][inst.op.combiner].format(name, *operands)}"
         if inst.kind is Kind.ELEMENTWISE:
+            if inst.dtype is UINT8 and call.note in _SHARES and inst.arguments[1] in self.shared:
+                frame.write(f"const uint16_t share{call.number} = ge_byte_{call.note}({operands[1]});")
+                return f"const {ctype} {name} = ge_share_of({operands[0]}, share{call.number})"
             form = _form(inst, frame.ir.instructions[inst.arguments[-1]].dtype)
             return f"const {ctype} {name} = {str(form).format(*operands)}"
         if isinstance(call, RollCall):

@@ -37,6 +37,24 @@ GE_INLINE GE_REAL GE_FN(nextafter)(GE_REAL a, GE_REAL b) {
     return (GE_REAL)((GE_MASK)GE_FN(where)(a == b, b, next) | (a != a) | (b != b));
 }
 
+/* The two results of frexp. A denormal is first made normal. */
+GE_INLINE GE_BITS GE_FN(normal_bits)(GE_REAL x) {
+    return (GE_BITS)(x * GE_FN(where)(GE_FN(absolute)(x) < 0x1p-126f, GE_CONST(0x1p64), GE_CONST(1)));
+}
+GE_INLINE GE_MASK GE_FN(has_exponent)(GE_REAL x) { return (x != 0) & (GE_FN(absolute)(x) < GE_INFINITY); }
+
+GE_INLINE GE_REAL GE_FN(mantissa)(GE_REAL x) {
+    const GE_BITS bits = (GE_FN(normal_bits)(x) & ~(GE_BITS)GE_CONST(GE_INFINITY)) | (GE_BITS)GE_CONST(0.5);
+    return GE_FN(where)(GE_FN(has_exponent)(x), (GE_REAL)bits, x);
+}
+
+GE_INLINE GE_REAL GE_FN(exponent)(GE_REAL x) {
+    const GE_BITS field = (GE_FN(normal_bits)(x) & ~GE_SIGN_BIT) >> GE_MANTISSA_BITS;
+    const GE_REAL whole = (GE_REAL)(field | (GE_BITS)GE_CONST(GE_ROUNDER)) - (GE_ROUNDER + GE_EXPONENT_BIAS - 1);
+    const GE_REAL lifted = GE_FN(where)(GE_FN(absolute)(x) < 0x1p-126f, GE_CONST(64), GE_CONST(0));
+    return GE_FN(where)(GE_FN(has_exponent)(x), whole - lifted, GE_CONST(0));
+}
+
 /* Within 1.5 ulp. Operands whose squares would overflow or vanish are scaled by a power of two. */
 GE_INLINE GE_REAL GE_FN(hypot)(GE_REAL a, GE_REAL b) {
     const GE_REAL square = GE_FN(fma)(a, a, b * b), one = GE_CONST(1);

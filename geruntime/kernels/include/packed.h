@@ -20,6 +20,19 @@ GE_INLINE int ge_packed_fmod(int a, int b) {
 GE_INLINE int ge_packed_left_shift(int a, int b) { return (unsigned)b < 16 ? (unsigned)a << (b & 15) : 0; }
 GE_INLINE int ge_packed_right_shift(int a, int b) { return (unsigned)b < 16 ? a >> (b & 15) : -(a < 0); }
 
+/* A share is in 65536ths, which takes one multiplication of 16 bits. The added 1 makes up for rounding it down. */
+GE_INLINE uint16_t ge_byte_floor_divide(int b) { return b ? 65535 / b : 0; }
+GE_INLINE uint16_t ge_byte_right_shift(int b) { return b < 8 ? 65535 >> b : 0; }
+GE_INLINE uint16_t ge_share_of(uint8_t a, uint16_t share) { return (uint32_t)(uint16_t)(a + 1) * share >> 16; }
+
+/* Bits are summed in twos, fours and eights. */
+GE_INLINE uint16_t ge_packed_bitwise_count(uint16_t x) {
+    x -= (x >> 1) & 0x5555;
+    x = (x & 0x3333) + ((x >> 2) & 0x3333);
+    x = (x + (x >> 4)) & 0x0F0F;
+    return (x + (x >> 8)) & 31;
+}
+
 #define ge_packed_signbit(x) (sizeof x == 4 ? __builtin_copysignf(1, x) < 0 : __builtin_copysign(1, x) < 0)
 
 #endif
