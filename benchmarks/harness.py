@@ -19,6 +19,7 @@ def measure(
     rounds: int = 5,
     turn_seconds: float = 0.03,
     idle_seconds: float = IDLE_SECONDS,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, float]:
     """Return the median seconds that one call of each contender takes.
 
@@ -29,7 +30,7 @@ def measure(
     for _ in range(rounds):
         for name, call in contenders.items():
             time.sleep(idle_seconds)
-            turns[name].append(_take_turn(call, turn_seconds))
+            turns[name].append(_take_turn(call, turn_seconds, clock))
     return {name: statistics.median(times) for name, times in turns.items()}
 
 
@@ -51,21 +52,21 @@ def measure_prepared(
     return {name: statistics.median(times) for name, times in turns.items()}
 
 
-def _take_turn(call: Callable[[], object], seconds: float) -> float:
+def _take_turn(call: Callable[[], object], seconds: float, clock: Callable[[], float]) -> float:
     # Reading the clock takes about 0.1 us, so quick calls are timed in batches.
-    batch = 100 if _time(call, 1) < 100e-6 else 1
-    deadline = time.perf_counter() + seconds
-    times = [_time(call, batch)]
-    while time.perf_counter() < deadline:
-        times.append(_time(call, batch))
+    batch = 100 if _time(call, 1, clock) < 100e-6 else 1
+    deadline = clock() + seconds
+    times = [_time(call, batch, clock)]
+    while clock() < deadline:
+        times.append(_time(call, batch, clock))
     return statistics.median(times)
 
 
-def _time(call: Callable[[], object], count: int) -> float:
-    start = time.perf_counter()
+def _time(call: Callable[[], object], count: int, clock: Callable[[], float] = time.perf_counter) -> float:
+    start = clock()
     for _ in range(count):
         call()
-    return (time.perf_counter() - start) / count
+    return (clock() - start) / count
 
 
 def figure(value: float | None) -> str:

@@ -1,6 +1,8 @@
 """Times each elementwise op, reduction and movement alone, beside NumPy on one thread, and prints the worst first."""
 
 import argparse
+import statistics
+import time
 from functools import partial
 
 import numpy as np
@@ -86,6 +88,7 @@ def main():
     parser.add_argument("--only", nargs="*", default=[""], help="time the forms that contain one of these")
     parser.add_argument("--dtypes", nargs="*", default=DTYPES)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--worst", type=int, default=20, help="how many rows to print")
     arguments = parser.parse_args()
     ge.set_num_threads(1)
     np.seterr(all="ignore")
@@ -96,15 +99,22 @@ def main():
             is_traced = (form, dtype) != ("np.nextafter(x, y)", "float16")
             if is_traced and np.dtype(dtype).kind in kinds and any(part in form for part in arguments.only):
                 times = measure(
-                    contenders(form, arrays), rounds=arguments.rounds, turn_seconds=0.003, idle_seconds=0
+                    contenders(form, arrays),
+                    rounds=arguments.rounds,
+                    turn_seconds=0.003,
+                    idle_seconds=0,
+                    clock=time.thread_time,
                 )
                 rows.append((times["NumPy"] / times["geruntime"], f"`{form}`, {dtype}", *times.values()))
     print(describe_machine(1, ["numpy", "scipy"]), end="\n\n")
     lines = [
-        [name, *map(figure, (ours * 1e6, theirs * 1e6, ratio))] for ratio, name, ours, theirs in sorted(rows)
+        [name, *map(figure, (ours * 1e6, theirs * 1e6, ratio))]
+        for ratio, name, ours, theirs in sorted(rows)[: arguments.worst]
     ]
     print(table(["op (µs)", "geruntime", "NumPy", "× NumPy"], lines))
-    print(f"\n{sum(row[0] < 0.9 for row in rows)} of {len(rows)} are below 0.9× NumPy.")
+    ratios = [row[0] for row in rows]
+    mean, slow = figure(statistics.geometric_mean(ratios)), sum(ratio < 0.9 for ratio in ratios)
+    print(f"\nOf {len(rows)} ops, {slow} are below 0.9× NumPy. The geometric mean is {mean}×.")
 
 
 if __name__ == "__main__":

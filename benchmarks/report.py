@@ -15,6 +15,7 @@ CHART = PAGE.parent / "images" / "performance.svg"
 SECTIONS = [
     "cells",
     "fused",
+    "ops",
     "calls",
     "models",
     "products",

@@ -11,6 +11,10 @@ from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import is_narrow, largest_finite
 
+# A search reads its array up to twice. From this length on, a few more small kernels cost less than that.
+_LONG_SEARCH = 1 << 17
+_SEARCH_BLOCK = 2048
+
 
 def apply(b: Builder, op: str, *operands: Node | float) -> Node:
     """Apply an elementwise function to nodes and to numbers, which take the dtype of the first node."""
@@ -153,6 +157,15 @@ def arg_extreme(
     b.require_at_most(
         1, x.shape[axis], "an empty axis of shape {} has no largest or smallest element", x.shape
     )
+    is_given = isinstance((x.inputs[0] if isinstance(x.op, table.Reshape) else x).op, table.Input)
+    if (
+        is_given
+        and x.rank == 1
+        and isinstance(x.shape[0], int)
+        and x.shape[0] >= _LONG_SEARCH
+        and not skips_nan
+    ):
+        return _arg_extreme_by_blocks(b, op, x, x.shape[0], last=last)
     candidates = x
     if x.dtype.kind == "f" and skips_nan:
         worst = b.scalar(-math.inf if op is table.Max else math.inf, x.dtype)
@@ -165,6 +178,17 @@ def arg_extreme(
     dtype = INT32 if x.dtype.itemsize <= 4 and isinstance(size, int) and size < 2**31 else INT64
     places = b.where(reached, b.cast(positions(b, x, axis), dtype), b.scalar(-1 if last else size, dtype))
     return b.cast(b.reduce(table.Max if last else table.Min, places, [axis]), INT64)
+
+
+def _arg_extreme_by_blocks(b: Builder, op: type[table.Reduce], x: Node, size: int, *, last: bool) -> Node:
+    """Read a long vector once to find the block that wins, and search only that. The last block overlaps."""
+    count, length = size // _SEARCH_BLOCK, _SEARCH_BLOCK
+    blocks = b.reduce(op, b.reshape(span(b, x, 0, 0, count * length), (count, length)), [1])
+    tail = b.reduce(op, span(b, x, 0, size - length, length), [0])
+    winner = arg_extreme(b, op, b.concat([flattened(b, blocks), tail], 0), 0, last=last)
+    start = apply(b, "minimum", apply(b, "multiply", winner, length), size - length)
+    block = b.gather(x, b.apply("add", start, b.iota(length)), 0)
+    return b.apply("add", start, arg_extreme(b, op, block, 0, last=last))
 
 
 def softmax(b: Builder, x: Node, axes: Sequence[int]) -> Node:

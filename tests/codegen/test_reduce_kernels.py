@@ -166,3 +166,13 @@ def test_a_search_stops_at_the_first_hit_of_each_row(dtype):
             for got, expected in zip(model(x), searches(x), strict=True):
                 np.testing.assert_array_equal(got, expected, strict=True)
             assert length == 1 or any("goto hit" in kernel.source for kernel in model.plan({"x": x}).kernels)
+
+
+def test_a_long_search_finds_the_first_of_equal_extremes_in_any_block():
+    size = 70 * 2048 + 5
+    model = ge.compile(ge.trace(lambda x: (x.argmax(), x.argmin()), np.zeros(size, np.float32)))
+    for places in ([], [0], [2047, 2048], [2048, size - 1], [size - 6, size - 2], [size - 5], [size - 1]):
+        for value in (1, -1, np.nan):
+            x = np.zeros(size, np.float32)
+            x[places] = value
+            assert [*map(int, model(x))] == [x.argmax(), x.argmin()]

@@ -39,7 +39,7 @@ class Reduce(Op):
 
     def _rows(self, x: Array) -> Array:
         """Return the terms of each result along a last axis, the only one along which NumPy sums pairwise."""
-        rows = np.moveaxis(x, self.axes, range(-len(self.axes), 0)).astype(_widest(x), order="C")
+        rows = np.moveaxis(x, self.axes, range(-len(self.axes), 0)).astype(_widest(x), order="C", copy=False)
         shape = [1 if axis in self.axes else size for axis, size in enumerate(x.shape)]
         return rows.reshape(*shape, math.prod(x.shape[axis] for axis in self.axes))
 

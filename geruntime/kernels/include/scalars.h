@@ -115,7 +115,10 @@ GE_DEFINE_REALS(float64, double, )
 #define GE_DEFINE_COMPLEX(T, REAL, F)                                                                         \
     typedef REAL _Complex ge_##T##_t;                                                                         \
     static inline ge_##T##_t ge_##T(REAL re, REAL im) { return __builtin_complex(re, im); }                   \
-    static inline REAL ge_absolute_##T(ge_##T##_t z) { return hypot##F(GE_RE(z), GE_IM(z)); }                 \
+    static inline REAL ge_absolute_##T(ge_##T##_t z) {                                                        \
+        double square = (double)GE_RE(z) * GE_RE(z) + (double)GE_IM(z) * GE_IM(z);                            \
+        return square > 0x1p-960 && square < INFINITY ? sqrt(square) : hypot##F(GE_RE(z), GE_IM(z));          \
+    }                                                                                                         \
     static inline ge_##T##_t ge_conjugate_##T(ge_##T##_t z) { return ge_##T(GE_RE(z), -GE_IM(z)); }           \
     static inline ge_##T##_t ge_join_parts_##T(ge_##T##_t a, ge_##T##_t b) {                                  \
         return ge_##T(GE_RE(a), GE_RE(b));                                                                    \
