@@ -134,10 +134,9 @@ def _fitted(trace: Trace, mask: Node, shape: dims.Shape) -> Node:
             trace.fail(message.format(mask.shape, shape), GeIndexError)
         if own != size:
             demand = Requirement(own, (size,), message, (mask.shape, shape), trace.origin, GeIndexError)
-            if dims.symbols_among([own, size]) & trace.bound_labels:
-                trace.require(own, [size], message, mask.shape, shape)
-            else:
-                trace.requirements.setdefault(demand)
+            if not dims.symbols_among([own, size]) & trace.bound_labels:
+                trace.requirements.setdefault(demand)  # first, so that its error is the one raised
+            trace.require(own, [size], message, mask.shape, shape)
     return trace.assume_shape(mask, shape)
 
 

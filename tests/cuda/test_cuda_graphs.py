@@ -231,12 +231,12 @@ def test_products_run_without_cublas(gpu, monkeypatch):
 
 def test_the_reference_engine_runs_between_two_stages_and_is_profiled():
     def function(z):
-        return np.exp(z * z) * z, z + z
+        return np.sin(z * z) * z, z + z
 
     z, model = normal(9, 2).view("c8") / 2, on_gpu(function, streams=2)
     np.testing.assert_allclose(model(z), function(z), rtol=1e-5)
     profile = model.profile({"z": z})
-    assert [node.op.name for node in profile.plan.reference_nodes] == ["exp"]
+    assert [node.op.name for node in profile.plan.reference_nodes] == ["sin"]
     assert len(profile.tasks) == 4
     assert all(0 < row.seconds <= profile.seconds for row in profile.tasks)
 

@@ -27,7 +27,7 @@ FUNCTIONS = {
     "products": lambda x: (x @ W, x.reshape(20, 6) @ W, x @ x.swapaxes(1, 2)),
     "gather and scan": lambda x: (x[:, [3, 0, -1]], np.cumsum(x, 1), np.concatenate([x, x[:1]])),
     "convolution": lambda x: ge.ops.conv(x.reshape(4, 5, 2, 3), FILTERS),
-    "reference engine": lambda x: np.cumsum(x, 0, np.complex64),
+    "reference engine": lambda x: np.prod(x, 0, np.complex64),
 }
 
 

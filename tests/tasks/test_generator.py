@@ -203,19 +203,19 @@ def test_what_generated_code_lacks_goes_to_the_reference_engine():
     z = normal(4, 5) + 1j * normal(5, 4).T
 
     def function(z):
-        return np.abs(np.exp(z.T * z.T)) + 1
+        return np.abs(np.sin(z.T * z.T)) + 1
 
     model = ge.jit(function)
     np.testing.assert_allclose(model(z), function(z), rtol=1e-5)
     plan = model.plan({"z": z})
-    assert [task.type.name for task in plan.tasks] == ["KERNEL", "KERNEL_EX", "KERNEL_EX", "KERNEL"]
-    assert "exp on complex64 runs on the reference engine" in plan.notes[0]
+    assert [task.type.name for task in plan.tasks] == ["KERNEL", "KERNEL_EX", "KERNEL"]
+    assert "sin on complex64 runs on the reference engine" in plan.notes[0]
 
 
 def test_the_reference_engine_finds_a_value_that_a_later_kernel_also_reads():
     def function(z):
         doubled = z * 2
-        return np.exp(doubled) + doubled
+        return np.sin(doubled) + doubled
 
     z, model = normal(4, 5) + 1j * normal(5, 4).T, ge.jit(function)
     np.testing.assert_allclose(model(z), function(z), rtol=1e-5)

@@ -86,7 +86,7 @@ def test_a_model_shows_its_latest_call():
         lambda x: None,
         lambda x: x[:0] + 1,
         lambda x: np.concatenate([x, x * 2]).T,
-        lambda x: np.exp(x * 1j),
+        lambda x: np.tan(x * 1j),
     ],
     ids=["identity", "no output", "empty", "concatenation", "reference engine"],
 )

@@ -18,7 +18,7 @@ t = ge.zeros((1024, 1024))
 session = ge.Session(allocator=Lender())
 total = session.variable(t)
 chain = ge.jit(lambda x: (x + x).T @ x[:, :64], session=session, strict=True)
-on_the_reference_engine = ge.jit(lambda x: np.sqrt(x.astype(np.complex64)), strict=True)
+on_the_reference_engine = ge.jit(lambda x: np.sin(x.astype(np.complex64)), strict=True)
 cycle = [
     t,
     t.numpy(),
