@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-from export_models import CHECKPOINTS
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "performance.md"
@@ -25,6 +24,7 @@ SECTIONS = [
     "streams",
     "copies",
 ]
+EXPORTED = ["resnet-18", "resnet-50", "vit-b16", "distilgpt2"]
 
 
 def run(script, *arguments):
@@ -33,9 +33,8 @@ def run(script, *arguments):
 
 
 def exported(folder):
-    if missing := [name for name in CHECKPOINTS if not (folder / f"{name}.onnx").exists()]:
-        run("export_models", folder, *missing)
-    return [folder / f"{name}.onnx" for name in CHECKPOINTS]
+    run("export_models", folder, *EXPORTED)
+    return [folder / f"{name}.onnx" for name in EXPORTED]
 
 
 def section_pattern(name):

@@ -12,7 +12,7 @@ from geruntime.graph.builder import Builder
 from geruntime.graph.ir import Graph, Holder, Node
 from geruntime.graph.op import Kind
 
-_EXPLICIT_CASTS = ("Cast", "CastLike")
+_EXPLICIT_CASTS = ("Cast", "CastLike", "QuantizeLinear")
 _MOVES = (Kind.VIEW, Kind.GATHER, Kind.STORE)
 
 

@@ -87,7 +87,7 @@ def read_tensor(tensor: TensorProto, folders: Sequence[Path] = ()) -> Array:
 
 def unpacked(data: Array, bits: int) -> Array:
     """Return the integers that the bytes along the last axis hold, lowest bits first. Signed bytes hold signed ones."""
-    topmost = data[..., np.newaxis] << np.arange(8 - bits, -1, -bits, data.dtype)
+    topmost: Array = data[..., np.newaxis] << np.arange(8 - bits, -1, -bits, dtype=data.dtype)
     topmost >>= 8 - bits
     return topmost.reshape(*data.shape[:-1], data.shape[-1] * 8 // bits)
 

@@ -204,6 +204,18 @@ def test_block_quantized_tables():
     net.check(tolerance=0)
 
 
+def test_float16_scales():
+    net, x, half = Net(), Fed(normal(3, 64, dtype=np.float16)), np.float16(scales(64, 2))
+    n_bits(net, x, 4, 32, "packed")
+    stored = nibbles(ml_dtypes.int4, 64, 64)
+    net.add("MatMul", x, net.inner("DequantizeLinear", stored, half.T, axis=0, block_size=32))
+    net.add("ms.GatherBlockQuantized", stored, Fed(np.array([5, 1])), half, block_size=32)
+    net.add("DequantizeLinear", net.add("QuantizeLinear", x, half[0, 0], np.int8(3)), half[0, 0], np.int8(3))
+    net.add("QuantizeLinear", Fed(normal(999)), scales(), np.int16(3), precision=onnx.TensorProto.FLOAT16)
+    assert op_names(net).count("block_matmul") == 2
+    net.check(tolerance=2e-3)
+
+
 def test_packed_weights_in_external_data_and_in_a_saved_model(tmp_path):
     stored = nibbles(ml_dtypes.int4, 33, 77)
     net = Net()
@@ -242,6 +254,7 @@ SHAPE = {"K": 32, "N": 3, "block_size": 16}
         ("ms.MatMulNBits", [X, CODES, scales(6)], SHAPE | {"bits": 3}, "2, 4 or 8"),
         ("ms.MatMulNBits", [X, CODES, scales(6)], SHAPE | {"N": 4}, "call for weights"),
         ("ms.MatMulNBits", [X, CODES, scales(5)], SHAPE, "call for scales"),
+        ("ms.MatMulNBits", [X, CODES, scales(2, 3)], SHAPE, "call for scales"),
         ("ms.MatMulNBits", [X, CODES, scales(6)], SHAPE | {"K": 32.0}, "'K' has the wrong type"),
         ("ms.MatMulNBits", [X, CODES, scales(6)], {"K": 32, "N": 3}, "'block_size' is left out"),
         ("ms.GatherBlockQuantized", [CODES[0], [0], scales(2, 1)], {"block_size": 0}, "power of two"),

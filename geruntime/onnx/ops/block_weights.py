@@ -26,6 +26,8 @@ def _shaped(b: OnnxBuilder, x: Node, shape: Shape, what: str) -> Node:
     """Older files hold these flat."""
     message = f"its attributes call for {what} of shape {{}}, not {{}}"
     b.require(dims.product(x.shape), [dims.product(shape)], message, shape, x.shape)
+    if x.rank > 1:
+        b.require(x.shape[0], shape[:1], message, shape, x.shape)
     return b.reshape(x, shape)
 
 

@@ -2,7 +2,17 @@
 
 import numpy as np
 
-from geruntime.core.dtypes import FLOAT8_E4M3FN, FLOAT8_E5M2, FLOAT32, INT16, INT32, UINT8, UINT16
+from geruntime.core.dtypes import (
+    BFLOAT16,
+    FLOAT8_E4M3FN,
+    FLOAT8_E5M2,
+    FLOAT16,
+    FLOAT32,
+    INT16,
+    INT32,
+    UINT8,
+    UINT16,
+)
 from geruntime.core.errors import GeTypeError
 from geruntime.core.integers import ceil_div
 from geruntime.graph import composites, quantized, table
@@ -12,7 +22,7 @@ from geruntime.graph.quantized import BYTES
 from geruntime.graph.reference_ops import widen
 from geruntime.onnx.ops.elementwise import convert
 from geruntime.onnx.rules import OnnxBuilder, lowers
-from geruntime.onnx.tensors import PACKED_TYPES, dtype_of
+from geruntime.onnx.tensors import PACKED_TYPES, PackedType, dtype_of
 
 _FLOAT8 = (FLOAT8_E4M3FN, FLOAT8_E5M2)
 _TYPES = (*BYTES, INT16, UINT16, *_FLOAT8)
@@ -104,19 +114,23 @@ def _quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Node:
-    """The division is in float32, whatever `precision` asks for, as in ONNX Runtime."""
     packed = b.packed.get(zero) if zero else PACKED_TYPES.get(output_dtype)
     asked = (PACKED_TYPES.get(output_dtype) or dtype_of(output_dtype, b.origin)) if output_dtype else UINT8
     if zero and output_dtype and asked != (packed or zero.dtype):
         b.fail(f"output_dtype is {asked.name}, and the zero point is not", GeTypeError)
-    zero = zero or b.scalar(0, packed.carrier if packed else dtype_of(output_dtype or 2, b.origin))
+    zero = zero or b.scalar(0, asked.carrier if isinstance(asked, PackedType) else asked)
+    # From opset 23 on, the division has the scale's precision unless it is given another.
+    working = dtype_of(precision, b.origin) if precision else scale.dtype
+    working = working if working in (FLOAT16, BFLOAT16) and b.opset >= 23 else FLOAT32
     scale, zero = (spread(b, y, x, axis, block_size) for y in (checked_scale(b, scale, divides=True), zero))
-    x = b.cast(x, FLOAT32)
-    if zero.dtype in BYTES and not packed:
-        return quantized.quantize(b, x, scale, zero)
-    result = from_level(
-        b, b.apply("divide", x, scale), zero, bits=packed.bits if packed else 0, saturate=saturate
-    )
+    if working is FLOAT32 and zero.dtype in BYTES and not packed:
+        return quantized.quantize(b, b.cast(x, FLOAT32), scale, zero)
+
+    def rounded(y: Node) -> Node:
+        return b.cast(b.cast(y, working), FLOAT32)
+
+    level = rounded(b.apply("divide", rounded(x), rounded(scale)))
+    result = from_level(b, level, zero, bits=packed.bits if packed else 0, saturate=saturate)
     if packed:
         b.packed[result] = packed
     return result
@@ -164,7 +178,7 @@ def _column_blocks(b: OnnxBuilder, x: Node, scale: Node, zero: Node | None, bloc
     (length, columns), each = x.shape, 8 // bits
     filled = ceil_div(length, block) * block
     codes = b.update_slice(composites.full(b, (columns, filled), 0, UINT8), unsigned(x), (0, 0), (1, 1))
-    shifts = b.constant(np.arange(0, 8, bits, np.uint8))
+    shifts = b.constant(np.arange(0, 8, bits, dtype=np.uint8))
     shifted = b.apply("left_shift", b.reshape(codes, (columns, filled // each, each)), shifts)
     packed = composites.drop_axes(b, b.reduce(table.Sum, shifted, [2]), [2])
     zeros = (
