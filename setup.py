@@ -68,7 +68,18 @@ def product_objects(name, isa, flags):
                 yield own, PRODUCT / source, [*flags, "-O2", *settings]
 
 
-PREBUILT = {"geruntime.transfer.variants": copy_objects, "geruntime.devices.cpu.products": product_objects}
+def attention_objects(name, isa, flags):
+    """Yield the same for its attention."""
+    for register, itemsize in {"f32": 4, "f64": 8}.items():
+        settings = [*isa.product_flags(itemsize), f"-DREGISTER={register}"]
+        yield f"{name}-{register}", KERNELS / "attention" / "attention.c", [*flags, "-O2", *settings]
+
+
+PREBUILT = {
+    "geruntime.devices.cpu.attention": attention_objects,
+    "geruntime.transfer.variants": copy_objects,
+    "geruntime.devices.cpu.products": product_objects,
+}
 
 
 def with_includes(source: Path) -> set[Path]:

@@ -23,6 +23,7 @@ from geruntime.tasks.definitions import (
     KernelTask,
     NestTask,
     Point,
+    PrebuiltTask,
     SubgraphTask,
     SwapTask,
     Task,
@@ -177,6 +178,9 @@ def _task_time(plan: Plan, task: InstructionTask, start: float, seconds: float, 
 
 def _traffic(plan: Plan, task: InstructionTask) -> tuple[int, int]:
     """Return the bytes and the operations of a task. The phases of a split reduction share them equally."""
+    if isinstance(task, PrebuiltTask):
+        nbytes = sum(plan.sizes(x.nbytes) for x in {operand.buffer for operand in task.instruction.operands})
+        return (nbytes, plan.sizes(task.instruction.flops)) if task.units else (0, 0)
     if not isinstance(task, KernelTask):
         return sum(plan.sizes(operand.buffer.nbytes) for operand in task.instruction.operands), 0
     ir, extents = task.instruction.ir, task.tiling.extents

@@ -1,6 +1,7 @@
 """Gives stored values their buffers."""
 
 from geruntime.compiler.in_place import Writes
+from geruntime.compiler.indexing import Affine, Index, combine
 from geruntime.compiler.program import Buffer, Space
 from geruntime.compiler.weights import Panels, Weight
 from geruntime.graph import dims, table
@@ -40,6 +41,14 @@ class Buffers:
         if node not in self.of_node:
             self.of_node[node] = _home(node)
         return self.of_node[node]
+
+    def address(self, node: Node, index: Index) -> Affine:
+        """Return where in its buffer an element of a value lies."""
+        buffer = self[node]
+        if buffer.strides is None:
+            return index.address(node.shape)
+        assert not index.is_flat  # strides.py sees to that
+        return combine(zip(index.positions, buffer.strides, strict=True), buffer.start)
 
     def packed(self, node: Node, layout: tuple[dims.Dim, ...]) -> Buffer | None:
         """Return a matrix within a constant as the `Panels` with these fields, if it is one."""

@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
+from geruntime.compiler.attention_forms import TiledAttention
+from geruntime.compiler.attention_kernel import AttentionGroup
 from geruntime.compiler.groups import Group, Part, Use
 from geruntime.compiler.in_place import Writes
 from geruntime.compiler.indexing import Index
@@ -49,6 +51,8 @@ class _Fuser:
         self._wanted_whole = set(map(dense_source, graph.results))
         # For each value that a bare node reads, the first that does.
         self._reference_readers: dict[Node, Node] = {}
+        # The keys and values that an attention puts together itself.
+        self._caches: set[Node] = set()
         self._row_values = _row_values(graph)
         self._placed: list[tuple[tuple[int, ...], Group | Node]] = []
         self._refusals: dict[Node, str] = {}
@@ -56,7 +60,7 @@ class _Fuser:
     def run(self) -> Fusion:
         read = {source for node in self._graph.nodes for source in node.inputs}
         for node in reversed(self._graph.nodes):
-            if node.op.kind is Kind.LOAD:
+            if node.op.kind is Kind.LOAD or node in self._caches:
                 continue
             if node not in read:  # a result, or dead code that was asked to stay
                 self._wanted_whole.add(dense_source(node))
@@ -68,7 +72,9 @@ class _Fuser:
         is_stored = node in self._wanted_whole or any(use.needs_memory for use in uses)
         if node.op.kind is Kind.INDEX and not is_stored:
             return  # each reader works it out from its own loop indices
-        if node.op.kind is Kind.CONTROL or not self._supports(node):
+        if isinstance(node.op, TiledAttention):
+            self._attend(node)
+        elif node.op.kind is Kind.CONTROL or not self._supports(node):
             if node.op.kind is not Kind.CONTROL:
                 where = f"on the host, as {node.op}" if node.has_results else "on the reference engine"
                 self._refusals[node] = f"{node.name} runs {where}"
@@ -91,6 +97,12 @@ class _Fuser:
     def _note(self, uses: list[Use]) -> None:
         for use in uses:
             self._uses[use.source].append(use)
+
+    def _attend(self, node: Node) -> None:
+        group = AttentionGroup(node, (self._numbers[node],), self._wanted_whole)
+        self._placed.append((group.position, group))
+        self._note(group.reads)
+        self._caches.update(group.caches)
 
     def _assemble(self, node: Node) -> None:
         number = self._numbers[node]

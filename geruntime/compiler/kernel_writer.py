@@ -5,7 +5,7 @@ from dataclasses import replace
 from geruntime.compiler.buffers import Buffers
 from geruntime.compiler.first_hits import FirstHit, is_first_hit
 from geruntime.compiler.groups import Group, Store, Use
-from geruntime.compiler.indexing import Affine, Index, combine
+from geruntime.compiler.indexing import Affine
 from geruntime.compiler.loop_ir import (
     NO_OPERAND,
     UNSCALED,
@@ -106,15 +106,10 @@ class _KernelWriter:
         self._add(LoopInstruction(Kind.LOAD, use.source.dtype, accesses=(access,)), use.source)
         return access.operand
 
-    def _address(self, node: Node, index: Index) -> Affine:
-        buffer = self._buffers[node]
-        if buffer.strides is None:
-            return index.address(node.shape)
-        assert not index.is_flat  # strides.py sees to that
-        return combine(zip(index.positions, buffer.strides, strict=True), buffer.start)
-
     def _reading(self, use: Use, private: int = -1) -> Access:
-        return self._access(self._buffers[use.source], self._address(use.source, use.index), private=private)
+        return self._access(
+            self._buffers[use.source], self._buffers.address(use.source, use.index), private=private
+        )
 
     def _value(self, use: Use) -> int:
         source = use.source
@@ -131,14 +126,16 @@ class _KernelWriter:
 
     def _store_instruction(self, store: Store) -> LoopInstruction:
         target = store.target
-        access = self._access(self._buffers[target], self._address(target, store.index), is_output=True)
+        access = self._access(
+            self._buffers[target], self._buffers.address(target, store.index), is_output=True
+        )
         op = target.op if isinstance(target.op, table.Concat) else None
         return LoopInstruction(Kind.STORE, target.dtype, op, (self._value(store.value),), (access,))
 
     def _member_instruction(self, node: Node) -> LoopInstruction:
         uses = self._group.operands[node]
         if isinstance(node.op, table.BlockedConv):
-            strides = dict(self._address(uses[0].source, uses[0].index).terms)
+            strides = dict(self._buffers.address(uses[0].source, uses[0].index).terms)
             extents = self._group.loops.extents
             window = tuple((extents[axis], strides.get(axis, 0)) for axis in self._group.window_axes)
             accesses = (self._reading(uses[0]), self._reading(uses[1]))
@@ -168,7 +165,7 @@ class _KernelWriter:
         return LoopInstruction(Kind.MATMUL, node.dtype, node.op, (), (left, *right), size)
 
     def _roll(self, node: Node, op: table.Roll, use: Use) -> LoopInstruction:
-        source, strides = self._reading(use), dict(self._address(use.source, use.index).terms)
+        source, strides = self._reading(use), dict(self._buffers.address(use.source, use.index).terms)
         positions = [
             self._group.members[node].positions[axis]
             for axis, private in zip(op.axes, self._group.shifts[node], strict=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 
+from geruntime.compiler.attention_kernel import AttentionGroup
 from geruntime.compiler.buffers import Buffers, new_buffer
 from geruntime.compiler.fusion import fuse
 from geruntime.compiler.groups import Group
@@ -94,7 +95,9 @@ class _Scope:
         self.refusals |= fusion.refusals | self.writes.refusals
         instructions: list[Instruction] = []
         for item in fusion.groups:
-            if isinstance(item, Group):
+            if isinstance(item, AttentionGroup):
+                instructions += item.instructions(self.buffers)
+            elif isinstance(item, Group):
                 kernel = write_kernel(item, self.buffers)
                 kernel.ir = self._irs.setdefault(kernel.ir, kernel.ir)
                 instructions.append(kernel)

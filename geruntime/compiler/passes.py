@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Hashable
 from functools import partial
 
+from geruntime.compiler.attention_forms import tile_attention
+from geruntime.compiler.attention_patterns import match_attention
 from geruntime.compiler.batches import split_batches
 from geruntime.compiler.carrying import trim_bodies
 from geruntime.compiler.channel_blocks import block_channels
@@ -129,12 +131,18 @@ def graph_passes(takes_whole: Callable[[Node], bool]) -> dict[str, Callable[[Gra
     # The latest first, since it may be written in earlier ones.
     rows = [op for op in OPS.values() if isinstance(op, type) and not op.is_internal]
     composite_ops = [op for op in reversed(rows) if issubclass(op, Composite)]
+    # In a body the attention kernel would keep a loop from being a nest.
+    outside_bodies = {
+        "match_attention": partial(match_attention, takes_whole=takes_whole),
+        "tile_attention": partial(tile_attention, takes_whole=takes_whole),
+    }
     passes: dict[str, Callable[[Graph], Graph]] = {
         "narrow_operands": _applying(narrow_operands),
         "fold_constants": _applying(fold_constants),
         "narrow_products": narrow_products,
         "fold_batch_norm": fold_batch_norm,
         "expand_depthwise": _applying(expand_depthwise),
+        **outside_bodies,
         **{op.pass_name(): partial(decompose, op=op, takes_whole=takes_whole) for op in composite_ops},
         "block_channels": block_channels,
         "thin_products": _applying(thin_products),
@@ -147,5 +155,6 @@ def graph_passes(takes_whole: Callable[[Node], bool]) -> dict[str, Callable[[Gra
         "hoist_invariants": _applying(hoist_invariants),
     }
     return {name: partial(everywhere, transform=run) for name, run in passes.items()} | {
-        "dead_code": lambda graph: everywhere(trim_bodies(graph), dead_code)
+        **outside_bodies,
+        "dead_code": lambda graph: everywhere(trim_bodies(graph), dead_code),
     }

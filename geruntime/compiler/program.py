@@ -115,6 +115,17 @@ class KernelInstruction(Instruction):
     in_place: tuple[tuple[Buffer, Buffer], ...]
 
 
+@dataclass(eq=False, slots=True, kw_only=True)
+class PrebuiltInstruction(Instruction):
+    """A kernel that the device has ready. It needs no tiler: all that it is told is a formula."""
+
+    symbol: str
+    tiling_data: Shape
+    units: Dim
+    tile_bytes: int
+    flops: Dim
+
+
 @dataclass(eq=False, slots=True)
 class Program:
     """The instructions of one graph."""

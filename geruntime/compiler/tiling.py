@@ -13,6 +13,8 @@ from geruntime.graph.op import Kind
 
 # Cost is counted in vector instructions. This much takes about 10 us, and less is not worth waking a thread for.
 PARALLEL_WORK = 60_000
+# The same for a prebuilt kernel, in operations on single numbers.
+PARALLEL_FLOPS = 2 * PARALLEL_WORK
 
 
 @dataclass(frozen=True, eq=False)

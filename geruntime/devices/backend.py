@@ -52,6 +52,10 @@ class Backend(ABC):
         """Return the function for a loop that it takes whole."""
         raise NotImplementedError
 
+    def prebuilt(self) -> Mapping[str, int]:
+        """Return what launches each kernel that needs no compiling, by symbol."""
+        return {}
+
     def cases(self, ir: LoopIR) -> list[TileLayout]:
         """Return the tiling cases of a kernel."""
         return [lay_out(case, self.target) for case in schedules_for(ir, self.target)]

@@ -32,6 +32,8 @@ class Attention(Composite):
     # Whether it stands for the formula as written, in which a query that sees no key gives NaN, as does a value of
     # NaN under a weight of 0. If not, the first gives zeros, and the second may not be read.
     is_literal: bool = False
+    # Whether a query whose weights are NaN gives zeros, as in the export of PyTorch's attention.
+    clears_nan: bool = False
 
     def infer(self, check: Checks, q: Value, k: Value, v: Value, scale: Value, *masking: Value) -> Type:
         dtype = product_dtype(check, self.name, "f", 3, q, k, v)
@@ -58,6 +60,8 @@ class Attention(Composite):
             seen = visible_keys(b, q.shape[-2], k.shape[-2], k.shape[-2] - q.shape[-2], after=0)
             scores = b.where(seen, scores, b.scalar(-math.inf, q.dtype))
         weights = composites.softmax(b, scores, [-1]) if self.is_literal else guarded_softmax(b, scores)
+        if self.clears_nan:
+            weights = b.where(b.apply("isnan", weights), b.scalar(0, q.dtype), weights)
         return grouped_product(b, weights, v)
 
     def reference(self, sizes: Sizes, q: Array, k: Array, v: Array, scale: Array, *masking: Array) -> Array:
@@ -72,7 +76,8 @@ class Attention(Composite):
         largest = scores.max(-1, keepdims=True, initial=-np.inf)
         powers = np.exp(scores - largest)
         weights = powers / powers.sum(-1, keepdims=True)
-        return np.asarray((weights if self.is_literal else np.where(largest == -np.inf, 0, weights)) @ v)
+        is_cleared = np.isnan(weights) if self.clears_nan else (largest == -np.inf) & (not self.is_literal)
+        return np.asarray(np.where(is_cleared, 0, weights) @ v)
 
 
 def grouped_product(b: Builder, x: Node, shared: Node) -> Node:

@@ -19,6 +19,7 @@ from geruntime.graph import (  # noqa: F401  # which enter their ops in the tabl
     block_quantized,
     convolution,
     dims,
+    kv_cache,
     onnx_routines,
     scatter,
     table,

@@ -37,7 +37,9 @@ class Kernels:
             x: backend.emit_nest(x.node) for x in program.instructions if isinstance(x, NestInstruction)
         }
         functions = backend.compile([*self.sources.values(), *(nest.source for nest in self.nests.values())])
-        self._generator = TaskGenerator(program, self.sources, functions, self.nests)
+        self._generator = TaskGenerator(
+            program, self.sources, {**functions, **backend.prebuilt()}, self.nests
+        )
         # Jumps need one list to jump in, and draws keep their order.
         self._is_serial = any(x.node.bodies or x.node.op.has_effect for x in program.instructions)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum, StrEnum, auto
 from typing import Any, ClassVar, NamedTuple
 
-from geruntime.compiler.program import Instruction, Jump, KernelInstruction
+from geruntime.compiler.program import Instruction, Jump, KernelInstruction, PrebuiltInstruction
 from geruntime.compiler.tiling import Tiling
 from geruntime.graph.ir import Origin
 
@@ -192,6 +192,24 @@ class KernelTask(InstructionTask):
         launch = {
             "kernel": self.symbol,
             "block_dim": self.tiling.units,
+            "tiling_data": list(self.tiling_data),
+        }
+        return InstructionTask.to_dict(self) | launch
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class PrebuiltTask(InstructionTask):
+    """Launches a kernel that the device has ready."""
+
+    type = TaskType.KERNEL
+    instruction: PrebuiltInstruction
+    units: int
+    tiling_data: tuple[int, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        launch = {
+            "kernel": self.instruction.symbol,
+            "block_dim": self.units,
             "tiling_data": list(self.tiling_data),
         }
         return InstructionTask.to_dict(self) | launch

@@ -5,7 +5,15 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain
 
 from geruntime.graph.dims import Sizes
-from geruntime.tasks.definitions import InstructionTask, KernelTask, Region, SubgraphTask, SwapTask, Task
+from geruntime.tasks.definitions import (
+    InstructionTask,
+    KernelTask,
+    PrebuiltTask,
+    Region,
+    SubgraphTask,
+    SwapTask,
+    Task,
+)
 
 # An offset from the start of the arena, and a size.
 ByteRange = tuple[int, int]
@@ -34,6 +42,8 @@ def _ranges(task: Task, sizes: Sizes, scratches: Sequence[int], tile_bytes: int)
         for operand, address in zip(task.instruction.operands, task.addresses, strict=False):
             if address.region is Region.ARENA:
                 yield address.offset - sizes(operand.offset), sizes(operand.buffer.nbytes)
+    if isinstance(task, PrebuiltTask):
+        yield from ((scratch, task.instruction.tile_bytes) for scratch in scratches)
     if isinstance(task, KernelTask):
         yield from ((scratch, task.tiling.tile_bytes) for scratch in scratches)
         for workspace in task.addresses[len(task.instruction.operands) :]:

@@ -12,7 +12,10 @@ from geruntime.tasks.task_def cimport (
     GE_ZERO_COPY, ModelTaskDef, ge_operand, ge_region, ge_task, ge_task_type, new_table, tiling_values,
 )
 
-from geruntime.compiler.program import Jump, KernelInstruction, NestInstruction, ReferenceInstruction, Space, Swap
+from geruntime.compiler.program import (
+    Jump, KernelInstruction, NestInstruction, PrebuiltInstruction, ReferenceInstruction, Space, Swap,
+)
+from geruntime.compiler.tiling import PARALLEL_FLOPS
 from geruntime.graph.descriptions import describe
 from geruntime.tasks.definitions import Point
 
@@ -96,6 +99,8 @@ cdef class TaskGenerator:
             spec.type, spec.kernel, nbytes = GE_REFERENCE, 0, 0
             if isinstance(instruction, KernelInstruction):
                 spec.type, spec.kernel = GE_KERNEL, functions[self._sources[instruction.ir].symbol]
+            elif isinstance(instruction, PrebuiltInstruction):
+                spec.type, spec.kernel = GE_KERNEL, functions[instruction.symbol]
             elif isinstance(instruction, NestInstruction):
                 spec.type, spec.kernel = GE_NEST, functions[self._nests[instruction].source.symbol]
             elif isinstance(instruction, Jump):
@@ -187,7 +192,7 @@ cdef int position_in(dict positions, key) except -1:
 cdef list_tilings(ModelTaskDef made, ge_tiling_spec *specs, list launches):
     """Fill in the tiling of each instruction. Those that have the same one share its data."""
     made.tilings = [tiling for launch in launches for tiling in launch.tilings or (None,)]
-    cdef dict first_users = {}
+    cdef dict first_users = {}, starts = {}
     cdef list data = []
     cdef int number, first
     for number, tiling in enumerate(made.tilings):
@@ -195,6 +200,14 @@ cdef list_tilings(ModelTaskDef made, ge_tiling_spec *specs, list launches):
         if tiling is None and (nest := made.nests.get(made.program.instructions[number])):
             specs[number] = ge_tiling_spec(0, False, 1, len(data), len(nest.sizes))
             data += made.sizes.shape(nest.sizes)
+        elif tiling is None and isinstance(made.program.instructions[number], PrebuiltInstruction):
+            own = made.program.instructions[number]
+            is_parallel = made.sizes(own.flops) >= PARALLEL_FLOPS
+            start = starts.setdefault(own.tiling_data, len(data))
+            specs[number] = ge_tiling_spec(made.sizes(own.units), is_parallel, 1, start, len(own.tiling_data))
+            if start == len(data):
+                data += made.sizes.shape(own.tiling_data)
+            made.tile_bytes = max(made.tile_bytes, <int64_t>own.tile_bytes)
         elif tiling is None:
             specs[number] = ge_tiling_spec(0, False, 1, 0, 0)
         elif first < number:

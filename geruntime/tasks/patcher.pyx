@@ -81,7 +81,7 @@ cdef class Patcher:
         cdef const ge_task *row
         cdef list patches = []
         cdef dict units = {}
-        cdef set listed = set()
+        cdef set fields = set()  # where some tiling data begins, and what it lists
         cdef int number, at
         for number in range(first.row_count):
             row = first.rows + number
@@ -95,16 +95,19 @@ cdef class Patcher:
             if row.type == GE_COPY:
                 patches.append((COUNT, number, instruction.reads[0].nbytes, 0))
             elif row.type == GE_NEST:
-                patches += fields_from(row.first_tiling, first.nests[instruction].sizes)
+                fields.add((row.first_tiling, first.nests[instruction].sizes))
+            elif row.type == GE_KERNEL and tiling is None:  # a prebuilt one
+                patches.append((COUNT, number, instruction.units, 0))
+                fields.add((row.first_tiling, instruction.tiling_data))
             elif row.type == GE_KERNEL and instruction.ir in self._retiled_rows:
                 self._retiled_rows[instruction.ir].append(number)
             elif row.type == GE_KERNEL:
                 if tiling not in units:
                     units[tiling] = tiling.units_formula()
                 patches.append((COUNT, number, units[tiling], 0))
-                if row.first_tiling not in listed:
-                    listed.add(row.first_tiling)
-                    patches += fields_from(row.first_tiling + 2, first.sources[instruction.ir].fields[tiling.key])
+                fields.add((row.first_tiling + 2, first.sources[instruction.ir].fields[tiling.key]))
+        for start, own in fields:
+            patches += [(TILING, at, x, 0) for at, x in enumerate(own, start) if not isinstance(x, str)]
         return patches
 
     def patched(self, sizes):
@@ -199,7 +202,3 @@ cdef class Patcher:
                 for at, value in enumerate(values, row.first_tiling + 2):
                     made.tiling_data[at] = value
         return True
-
-
-cdef list fields_from(int start, fields):
-    return [(TILING, at, field, 0) for at, field in enumerate(fields, start) if not isinstance(field, str)]

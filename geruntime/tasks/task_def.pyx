@@ -6,8 +6,8 @@ from libc.string cimport memcpy
 
 from geruntime.graph.ir import Origin
 from geruntime.tasks.definitions import (
-    Address, CopyTask, JumpTask, KernelTask, NestTask, Point, RecordTask, ReferenceTask, Region, SubgraphTask, SwapTask,
-    TraceTask, WaitTask,
+    Address, CopyTask, JumpTask, KernelTask, NestTask, Point, PrebuiltTask, RecordTask, ReferenceTask, Region,
+    SubgraphTask, SwapTask, TraceTask, WaitTask,
 )
 
 cdef tuple REGIONS = tuple(Region)
@@ -108,6 +108,9 @@ cdef class ModelTaskDef:
             return NestTask(symbol=self.nests[instruction].source.symbol, **label)
         if row.type == GE_COPY:
             return CopyTask(nbytes=row.count, **label)
+        if self.tilings[row.instruction] is None:
+            data = [self.tiling_data[row.first_tiling + i] for i in range(len(instruction.tiling_data))]
+            return PrebuiltTask(units=row.count, tiling_data=tuple(data), **label)
         source, tiling = self.sources[instruction.ir], self.tilings[row.instruction]
         data = [self.tiling_data[row.first_tiling + i] for i in range(2 + len(source.fields[tiling.key]))]
         return KernelTask(symbol=source.symbol, tiling=tiling, tiling_data=tuple(data), **label)

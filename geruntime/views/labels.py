@@ -8,6 +8,7 @@ from geruntime.compiler.program import (
     Jump,
     KernelInstruction,
     NestInstruction,
+    PrebuiltInstruction,
     ReferenceInstruction,
     Swap,
 )
@@ -28,6 +29,7 @@ TONES = {
 _TONE_OF_KIND = {Kind.MATMUL: "ge-matmul", Kind.REDUCE: "ge-reduce", Kind.ELEMENTWISE: "ge-map"}
 _WORDS = {
     KernelInstruction: "kernel",
+    PrebuiltInstruction: "kernel",
     NestInstruction: "nest",
     ReferenceInstruction: "reference",
     Swap: "swap",
@@ -68,7 +70,7 @@ def tone_of_nodes(nodes: Iterable[Node]) -> str:
 
 def tone_of_instruction(instruction: Instruction) -> str:
     """Return the colour of an instruction."""
-    if isinstance(instruction, KernelInstruction | NestInstruction):
+    if isinstance(instruction, KernelInstruction | NestInstruction | PrebuiltInstruction):
         return tone_of_nodes(nodes_of(instruction))
     if isinstance(instruction, Jump | Swap):
         return "ge-plain"

@@ -3,7 +3,6 @@ import pytest
 import torch
 
 import geruntime as ge
-from geruntime.devices.cpu.backend import CpuBackend
 from tests.plans import normal
 
 
@@ -24,19 +23,17 @@ def forms(attend, q, k, v, bias):
     )
 
 
-@pytest.mark.parametrize("is_whole", [True, False])
-def test_attention_agrees_with_pytorch_eagerly_compiled_and_loaded(is_whole, monkeypatch, tmp_path):
+@pytest.mark.parametrize("disable", [(), "tile_attention"])
+def test_attention_agrees_with_pytorch_eagerly_compiled_and_loaded(disable, tmp_path):
     def operands(queries, keys):
         shapes = (2, 6, queries, 8), (2, 2, keys, 8), (2, 2, keys, 5), (2, 1, queries, keys)
         return [normal(*shape) for shape in shapes]
 
-    if not is_whole:
-        monkeypatch.setattr(CpuBackend, "takes_whole", lambda self, node: False)
     dynamic = {"q": {2: "t"}, "k": {2: "s"}, "v": {2: "s"}, "bias": {2: "t", 3: "s"}}
     graph = ge.trace(
         lambda q, k, v, bias: forms(ge.ops.attention, q, k, v, bias), *operands(3, 4), dynamic=dynamic
     )
-    ge.compile(graph).save(tmp_path / "model.ge")
+    ge.compile(graph, disable=disable).save(tmp_path / "model.ge")
     model = ge.load_model(tmp_path / "model.ge")
     for arrays in (operands(1, 9), operands(7, 7), operands(5, 3)):
         expected = forms(by_torch, *arrays)

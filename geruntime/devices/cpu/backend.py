@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from geruntime.codegen.source import KernelSource, Nest
 from geruntime.codegen.vocabulary import is_covered
+from geruntime.compiler.attention_forms import TiledAttention
 from geruntime.compiler.channel_blocks import is_blockable
 from geruntime.compiler.options import NARROW_PASSES, Options, Target
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.compiler.tiling import Tiling
 from geruntime.devices.backend import Backend
+from geruntime.devices.cpu.attention import attention_kernels
 from geruntime.devices.cpu.compiler import CCompiler, compiler_command
 from geruntime.devices.cpu.dialect import emit_kernel
 from geruntime.devices.cpu.instruction_sets import INSTRUCTION_SETS
@@ -65,12 +67,17 @@ class CpuBackend(Backend):
     def takes_whole(self, node: Node) -> bool:
         if isinstance(node.op, Loop):
             return self.has_kernels and is_writable(node)
+        if isinstance(node.op, TiledAttention):
+            return self.has_kernels
         if isinstance(node.op, Scatter):
             return not self.has_kernels
         return self._blocks_channels and is_blockable(node)
 
     def emit_nest(self, loop: Node) -> Nest:
         return write_nest(loop, self.target)
+
+    def prebuilt(self) -> Mapping[str, int]:
+        return attention_kernels()
 
     def supports(self, node: Node) -> bool:
         return self._compiler is not None and is_covered(node)

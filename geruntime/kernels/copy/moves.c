@@ -5,11 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef __SSE2__
-#include <immintrin.h>
-#endif
-
 #include "kernels.h"
+#include "streaming.h"
 #include "transpose.h"
 
 typedef void (*Plane)(char *restrict dst, const char *restrict src, Axis inner, Axis outer, int64_t unit);
@@ -180,39 +177,10 @@ static void move(char *dst, const char *src, const Axis *box, int box_rank, int6
     }
 }
 
-GE_INLINE void stream_line(char *dst, const char *src) {
-    GE_UNROLLED for (int i = 0; i < GE_CACHE_LINE; i += GE_REGISTER_BYTES) {
-#if defined(__AVX512F__)
-        _mm512_stream_si512((__m512i *)(dst + i), _mm512_loadu_si512(src + i));
-#elif defined(__AVX2__)
-        _mm256_stream_si256((__m256i *)(dst + i), _mm256_loadu_si256((const __m256i_u *)(src + i)));
-#elif defined(__SSE2__)
-        _mm_stream_si128((__m128i *)(dst + i), _mm_loadu_si128((const __m128i_u *)(src + i)));
-#else /* ARM cores notice whole lines being written, and skip the read by themselves. */
-        memcpy(dst + i, src + i, GE_REGISTER_BYTES);
-#endif
-    }
-}
-
-/* An ordinary store first reads its cache line from memory. Whole lines are spared that. */
-static void stream(char *dst, const char *src, int64_t size) {
-    int64_t done = -(uintptr_t)dst % GE_CACHE_LINE;
-    if (done > size) done = size;
-    if (done) memcpy(dst, src, done);
-    for (; done + GE_CACHE_LINE <= size; done += GE_CACHE_LINE) stream_line(dst + done, src + done);
-    if (done < size) memcpy(dst + done, src + done, size - done);
-}
-
-static void fence(void) {
-#ifdef __SSE2__
-    _mm_sfence();
-#endif
-}
-
 #define QUOTE_(name) #name
 #define QUOTE(name) QUOTE_(name)
 
 extern const CastTable GE_OF_VARIANT(ge_narrow_casts), GE_OF_VARIANT(ge_wide_casts);
 const Kernels GE_OF_VARIANT(ge_kernels) = {
-    QUOTE(VARIANT), &GE_OF_VARIANT(ge_narrow_casts), &GE_OF_VARIANT(ge_wide_casts), move, stream, fence,
+    QUOTE(VARIANT), &GE_OF_VARIANT(ge_narrow_casts), &GE_OF_VARIANT(ge_wide_casts), move, ge_stream, ge_fence_streams,
 };

@@ -1,27 +1,11 @@
 /* The inner loops of a matrix product: blocks of the result, each summed in registers. */
+#include "add_product.h"
 #include "transpose.h"
 #include "walk.h"
 
 typedef GE_JOIN(ge, REGISTER) Vector;
 typedef __typeof__(((Vector){0})[0]) Scalar;
 typedef Vector LooseVector __attribute__((aligned(sizeof(Scalar))));
-
-#define splat GE_JOIN(ge_splat, REGISTER)
-#define add_product GE_JOIN(ADD_PRODUCT, REGISTER)
-
-/* sum += a * b, for a scalar a. Left to themselves, compilers move the sums between registers, or spill them. */
-#if defined(__FMA__)
-#define ADD_PRODUCT_f32(sum, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(splat(a)), "v"(b))
-#define ADD_PRODUCT_f64(sum, a, b) __asm__ volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(splat(a)), "v"(b))
-#elif defined(__aarch64__)
-#define ADD_PRODUCT_f32(sum, a, b) __asm__ volatile("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(sum) : "w"(a), "w"(b))
-#define ADD_PRODUCT_f64(sum, a, b) __asm__ volatile("fmla %0.2d, %2.2d, %1.d[0]" : "+w"(sum) : "w"(a), "w"(b))
-#else
-#define ADD_PRODUCT_f32(sum, a, b) (sum = ge_fma_f32(splat(a), b, sum))
-#define ADD_PRODUCT_f64(sum, a, b) (sum = ge_fma_f64(splat(a), b, sum))
-#endif
-#define ADD_PRODUCT_u32(sum, a, b) (sum += a * b)
-#define ADD_PRODUCT_u64(sum, a, b) (sum += a * b)
 
 enum {
     LOW_ROWS = 4, /* the fewest that keep the multipliers busy */

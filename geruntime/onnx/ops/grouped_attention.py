@@ -5,6 +5,7 @@ from geruntime.graph import composites, dims, windows
 from geruntime.graph.attention import attention, visible_keys
 from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
+from geruntime.graph.kv_cache import AppendTokens
 from geruntime.onnx.ops.attention import each_row
 from geruntime.onnx.ops.rotary import merge_heads, rotated, rows_at, split_heads
 from geruntime.onnx.ops.windows import pad_or_crop
@@ -18,17 +19,14 @@ def _at_most(b: OnnxBuilder, counts: Node, limit: Dim) -> Node:
 
 def _appended(b: OnnxBuilder, past: Node | None, new: Node, starts: Node, length: Dim) -> Node:
     """Return a cache of `length`: in each row its past up to its start, the new tokens, and zeros."""
-    held, tokens, zero = past.shape[2] if past else 0, new.shape[2], b.scalar(0, new.dtype)
-
-    def stretch(first: Dim, count: Dim, earlier: Node) -> Node:
-        places = b.apply("subtract", b.reshape(b.apply("add", b.iota(count), first), (count, 1)), starts)
-        nearest = b.apply("maximum", b.apply("minimum", places, tokens - 1), 0)
-        later = b.where(b.apply("less", places, tokens), b.gather(new, nearest, 2), zero)
-        return b.where(b.apply("less", places, 0), earlier, later)
-
-    # In two stretches, so that the past is read where it lies.
-    whole = b.concat([*([stretch(0, held, past)] if past else []), stretch(held, length - held, zero)], 2)
-    return b.assume_shape(whole, (*whole.shape[:2], length, whole.shape[3]))
+    if past is None:
+        past = composites.span(b, new, 2, 0, 0)
+    message = "a past of shape {} does not go with new tokens of shape {}"
+    b.require(past.rank, [4], message, past.shape, new.shape)
+    shape = (*new.shape[:2], past.shape[2], new.shape[3])
+    for size, wanted in zip(past.shape, shape, strict=True):
+        b.require(size, [wanted], message, past.shape, new.shape)
+    return b.add(AppendTokens(length), b.assume_shape(past, shape), new, starts)
 
 
 def _with_sink(b: OnnxBuilder, k: Node, v: Node, masks: list[Node], sink: Node) -> list[Node]:
