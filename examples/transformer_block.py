@@ -63,7 +63,7 @@ def main():
     result, expected = model(x), block(x)
     np.testing.assert_allclose(result, expected, rtol=0, atol=1e-4)
 
-    print(f"A transformer block on {x.shape} became {len(profile.plan.kernels)} kernels.")
+    print(f"A transformer block on {x.shape} became {len(profile.tasks)} kernels.")
     # In a notebook these are pictures: `%npu graph model`, `%npu memory model` and `%npu profile model`.
     print(f"\n{pretty(profile.plan)}\n\n{pretty(profile)}\n")
     arena, peak = profile.plan.memory.arena_bytes, profile.plan.memory.peak_live_bytes

@@ -1,14 +1,15 @@
 """The instructions of an attention, as attention.h describes them."""
 
 from collections.abc import Container
+from dataclasses import replace
 from functools import lru_cache
 
 from geruntime.compiler.attention_forms import AttendedCache, TiledAttention
-from geruntime.compiler.buffers import Buffers
+from geruntime.compiler.buffers import Buffers, new_buffer
 from geruntime.compiler.geometry import FEW_QUERIES, HEAD_MULTIPLE, SPAN_KEYS, TILE_KEYS, UNIT_QUERIES
 from geruntime.compiler.groups import Group, Use
 from geruntime.compiler.indexing import Affine, Index
-from geruntime.compiler.program import Buffer, Instruction, Operand, PrebuiltInstruction, Space
+from geruntime.compiler.program import Instruction, Operand, PrebuiltInstruction, Space
 from geruntime.core.dtypes import BOOL
 from geruntime.core.integers import ceil_div
 from geruntime.graph import dims
@@ -69,7 +70,10 @@ class AttentionGroup(Group):
         )
 
         itemsize, count = node.dtype.itemsize, batch * groups
-        spans = Buffer(node, Space.ARENA, count * span_rows * (value_size + HEAD_MULTIPLE) * itemsize)
+        parts = replace(
+            node, shape=(count * span_rows, value_size + HEAD_MULTIPLE), name=f"{node.name}/spans"
+        )
+        spans = new_buffer(parts, Space.ARENA)
         result = Operand(buffers[node], is_output=True)
         kept = [Operand(buffers[x], is_output=True) for x in self.caches if self._is_kept]
         columns = key_size + value_size + 2 * TILE_KEYS + max(key_size, value_size, TILE_KEYS)

@@ -161,7 +161,7 @@ def test_the_phases_of_a_kernel_stay_together(set_threads):
 
 
 def block(x):
-    return layer_norm(softmax(x @ x.swapaxes(1, 2) / 5) @ x @ W + x)
+    return layer_norm(softmax(np.tanh(x @ x.swapaxes(1, 2) / 5)) @ x @ W + x)
 
 
 def test_a_subgraph_takes_slices_through_several_kernels(set_threads):
