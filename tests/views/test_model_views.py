@@ -22,7 +22,7 @@ from tests.view_support import HOSTILE, attention, attention_feeds, layered_onnx
 
 @pytest.fixture
 def plan():
-    return ge.jit(attention).plan(attention_feeds())
+    return ge.jit(attention, disable="match_attention").plan(attention_feeds())
 
 
 def test_a_box_has_a_kernels_ops_and_needs_what_it_reads(plan):
