@@ -4,7 +4,7 @@ import operator
 from collections import defaultdict, namedtuple
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain, product, repeat
 from types import FunctionType, GeneratorType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -231,6 +231,8 @@ class Interpreter:
         )
 
     def _opened(self, sequence: Combined) -> Any:
+        if sequence.function is product:
+            return (items for items in sequence)
         if sequence.function is reversed:
             (part,) = sequence.parts
             return self._rows(part, reversed) if type(part) in ARRAY_TYPES else reversed(part)

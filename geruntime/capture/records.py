@@ -77,12 +77,13 @@ class GraphRun:
 
 @dataclass(frozen=True, slots=True)
 class LoopRun:
-    """What has become of a loop. It was compiled unless there is a `reason`."""
+    """What has become of a loop. The `reason` says why Python has made its trips, or some of them."""
 
     origin: Origin
     reason: str = ""
     # The call or the syntax that the reason is about.
     cause: Origin | None = None
+    is_compiled: bool = False
     plan: Plan | None = None
 
     def __str__(self) -> str:
@@ -91,7 +92,8 @@ class LoopRun:
             return f"{loop} is compiled"
         has_cause = self.cause is not None and self.cause != self.origin
         cause = f"{_line_of(self.cause)}: {self.cause.op_type}: " if self.cause and has_cause else ""
-        return f"{loop} ran in Python: {cause}{self.reason}"
+        verdict = "is compiled, but for the trips that come to" if self.is_compiled else "ran in Python:"
+        return f"{loop} {verdict} {cause}{self.reason}"
 
 
 def _line_of(origin: Origin) -> str:

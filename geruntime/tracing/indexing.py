@@ -123,7 +123,10 @@ def _position(trace: Trace, index: Dim, size: Dim) -> Dim:
             trace.fail(Fault.INDEX.message.format(index, size), GeIndexError)
         if not dims.is_nonnegative(margin):
             demand = dims.maximum(-margin, 0), (0,), Fault.INDEX.message, (index, size)
-            trace.requirements.setdefault(Requirement(*demand, trace.origin, GeIndexError))
+            if dims.symbols_in(margin) & trace.bound_labels:
+                trace.defer(*demand)
+            else:
+                trace.requirements.setdefault(Requirement(*demand, trace.origin, GeIndexError))
     return position
 
 

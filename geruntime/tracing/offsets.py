@@ -15,6 +15,8 @@ from geruntime.tracing.trace import Trace
 
 # How many ops back two ends are compared.
 _DEPTH = 6
+# A slice this long that may be cut short is taken for a batch, and a shorter one for a sliding window.
+_SMALLEST_BATCH = 16
 
 # A multiple of each of some values, and a constant.
 Linear: TypeAlias = tuple[Counter[Hashable], Dim]
@@ -33,7 +35,7 @@ class SizingTrace(Trace):
     # Whether `y[i : i + 3]` has 3 elements or else fails, which makes for better code than one that may be cut short.
     has_whole_windows = True
 
-    def size_of(self, length: Node, capacity: Dim) -> Dim:
+    def size_of(self, length: Node, capacity: Dim, *, batch: Dim = 0) -> Dim:
         """Return a 0-d int64, which is from 0 to `capacity`, as a size."""
         raise NotImplementedError
 
@@ -49,6 +51,8 @@ def window(trace: Trace, start: Node | None, stop: Node | None, step: int, size:
     if first:
         high = trace.apply("subtract", high, low)
         high = trace.apply("maximum", high, trace.scalar(0, INT64)) if last else high
+    if length and isinstance(trace, SizingTrace) and dims.when_large(length) >= _SMALLEST_BATCH:
+        return Window(low, trace.size_of(high, size, batch=length))
     return Window(low, size_from(trace, high, length or size))
 
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import product, starmap
 from typing import Any
 
@@ -123,6 +123,15 @@ def _overflows(trace: Trace, ufunc: np.ufunc, operands: Sequence[Node]) -> Node:
 
 
 def _power(trace: Trace, given_exponent: Any, base: Node, exponent: Node) -> Node:
+    if (
+        base.dtype.kind == "c"
+        and type(given_exponent) is int
+        and 0 < given_exponent <= 4
+        and isinstance(trace, SizingTrace)
+    ):
+        result = reduce(partial(trace.apply, "multiply"), [base] * given_exponent)
+        trace.forbid(trace.apply("invert", trace.apply("isfinite", result)), Fault.POWER_OUT_OF_RANGE)
+        return result
     if base.dtype.kind == "c":
         trace.refuse("a power of Python's complex numbers cannot be traced; use np.power")
     result = trace.apply("power", base, exponent)

@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import linecache
+import traceback
 import warnings
 from collections import deque
 from types import FunctionType
@@ -121,3 +122,26 @@ def differences(ours, theirs):
         return []
     only = [f"ours:  {x}" for x in ours if x not in theirs] + [f"plain: {x}" for x in theirs if x not in ours]
     return only or ["the same lines, in another order"]
+
+
+def _telling_where(action):
+    """Return an action that also prints the lines that an error of `action` passes through."""
+
+    def act():
+        try:
+            action()
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            print([(frame.name, frame.lineno) for frame in frames if frame.filename.endswith("-observed>")])
+            raise
+
+    return act
+
+
+def compare(ours, run_ours, plain, run_plain, context):
+    """Run in both worlds, and return whether Python raised."""
+    found = ours.observe(_telling_where(run_ours), ignoring=["function"])
+    expected = plain.observe(_telling_where(run_plain), ignoring=["function"])
+    wrong = differences(found, expected)
+    assert not wrong, "\n".join([context, *wrong])
+    return expected[0].startswith("raised")

@@ -51,13 +51,14 @@ def may_loop(function: Any, arguments: Iterable[Any] = ()) -> bool:
 def _summary(code: CodeType) -> tuple[bool, frozenset[str]]:
     """Return whether some code has a loop statement, and the names that it uses."""
     codes = [code, *codes_in(code)]
-    has_loop = any(looping_lines(inner) for inner in codes if not inner.co_name.startswith("<"))
+    has_loop = any(map(looping_lines, codes))
     return has_loop, frozenset(name for inner in codes for name in inner.co_names)
 
 
-def looping_lines(code: CodeType) -> set[int | None]:
-    """Return the lines of some code that are part of a loop."""
-    instructions = list(dis.get_instructions(code))
+@lru_cache(maxsize=256)
+def looping_lines(code: CodeType) -> frozenset[int | None]:
+    """Return the lines of a function that are part of a loop. A comprehension's own code has none."""
+    instructions = [] if code.co_name.startswith("<") else list(dis.get_instructions(code))
     spans = [(x.argval, x.offset) for x in instructions if "JUMP_BACKWARD" in x.opname]
     inside = (x for x in instructions if any(first <= x.offset <= last for first, last in spans))
-    return {x.positions and x.positions.lineno for x in inside}
+    return frozenset(x.positions and x.positions.lineno for x in inside)

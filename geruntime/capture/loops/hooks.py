@@ -32,6 +32,7 @@ from geruntime.tracing.trace import TraceError, origin_of
 
 # Stands for the sequence of a `while`.
 NO_SEQUENCE = object()
+FAILS = "its first trips needed Python, as for an error or an integer past 64 bits"
 _STRICT = "Leave out strict=True to have it run as Python"
 
 
@@ -57,7 +58,7 @@ class Loops:
         """Return what is known of a loop."""
         site = self._sites.get(source)
         return site or self._sites.setdefault(
-            source, Site(source, Stager(source, self._model_of), self._shared)
+            source, Site(source, Stager(source, self._model_of, strict=self._strict), self._shared)
         )
 
     # The hooks
@@ -170,7 +171,7 @@ def _is_within_graph(site: Site) -> bool:
     seen = {site}
     while site.around and site.around not in seen:
         seen.add(site := site.around)
-        if isinstance(site.verdict, Variant):
+        if site.compiled_trips:
             return True
     return False
 
@@ -178,7 +179,8 @@ def _is_within_graph(site: Site) -> bool:
 def _account_of(site: Site) -> LoopRun:
     origin, verdict = site.source.origin, site.verdict
     if isinstance(verdict, Variant):
-        return LoopRun(origin, plan=last_plan_of(verdict.model))
+        cause, reason = next(iter(verdict.staged.detours), (None, "" if site.compiled_trips else FAILS))
+        return LoopRun(origin, reason, cause, bool(site.compiled_trips), last_plan_of(verdict.model))
     return (
         LoopRun(origin, reason=verdict.reason, cause=verdict.origin)
         if verdict

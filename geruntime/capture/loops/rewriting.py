@@ -36,7 +36,7 @@ Loop = ast.For | ast.While
 Sources = Mapping[str, LoopSource]
 
 _COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
-_COMBINING = ("enumerate", "reversed", "zip")
+_COMBINING = ("enumerate", "ndindex", "product", "reversed", "zip")
 # A loop with one of these may be left in mid-trip, or cannot be written twice.
 _UNHOOKED = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal)
 # Through these a function may read any of its variables.
@@ -96,8 +96,12 @@ def loops_hook(
 def sequence_of(
     head: ast.expr, hook: Callable[..., ast.Call], visit: Callable[[ast.expr], ast.expr]
 ) -> ast.expr:
-    """Rewrite the head of a `for`, so that `enumerate`, `zip` and `reversed` may give sequences."""
-    if not isinstance(head, ast.Call) or getattr(head.func, "id", "") not in _COMBINING:
+    """Rewrite the head of a `for`, so that `enumerate`, `zip` and their kin may give sequences."""
+    function = getattr(head, "func", None)
+    if (
+        not isinstance(head, ast.Call)
+        or getattr(function, "id", getattr(function, "attr", "")) not in _COMBINING
+    ):
         return visit(head)
     arguments = [sequence_of(argument, hook, visit) for argument in head.args]
     keywords = [ast.keyword(x.arg, visit(x.value)) for x in head.keywords]

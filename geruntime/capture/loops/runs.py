@@ -83,7 +83,9 @@ class Run:
         variant, kept = self.variant, self.variant.staged.last_trips
         most = count
         while (done := self.here.trips) < count and self.here.ending is None:
-            left = count - done
+            # A loop that hands over to Python, as to print, tends to do so at even intervals.
+            end = min(variant.interval, count) if done < variant.interval else count
+            left = 1 if done and done == variant.interval else end - done
             trips = min(most, left - kept if left > kept else left, self._stretch(done))
             try:
                 ahead = self._attempt(self.here, trips)
@@ -96,6 +98,7 @@ class Run:
             self._behind = [*self._behind[-kept - 1 :], ahead] if kept else []
             self.here, most = ahead, max((count - ahead.trips + 1) // 2, 1) if self.error else most
         variant.trips = self.here.trips
+        variant.interval = self.here.trips if self.error else variant.interval
 
     def _loses(self, ahead: Checkpoint, theirs: Sequence[Array]) -> bool:
         arrays = self.variant.arrays_in(self.slots)

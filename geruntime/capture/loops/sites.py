@@ -28,6 +28,8 @@ PROBE_SECONDS = 250e-6
 PATIENCE_SECONDS = 0.1
 # Where a graph has been slower than Python, Python gets this many times the loss before the graph's next chance.
 REPAYMENT = 8
+# Where a graph hands over to Python within fewer trips than this, Python makes twice as many each time.
+MIN_TRIPS = 4
 
 TOO_SMALL = "it takes too little time to repay a compile"
 
@@ -119,6 +121,7 @@ class Site:
                     if run.here.ending is not None:
                         self._end(run.here.ending)
                         return None
+                    stride = 1 if run.here.trips >= MIN_TRIPS and not self._loss else stride
                     trips = repeated + stride * (stop is None and run.here.trips + repeated < left)
                     if not trips and stop is None:
                         return None

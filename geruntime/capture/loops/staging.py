@@ -9,6 +9,7 @@ from geruntime.capture.loops.variants import Variant
 from geruntime.compiler.program import ReferenceInstruction
 from geruntime.core.errors import GeError
 from geruntime.graph.ir import Graph
+from geruntime.graph.verifier import verify_interface
 from geruntime.runtime.definition import PythonFunction
 from geruntime.runtime.introspection import definition_of
 from geruntime.runtime.model import Model
@@ -27,13 +28,15 @@ FirstSlots = tuple[Mapping[str, Any], Mapping[str, Any], Any]
 class Stager:
     """Gives the runs of one loop."""
 
-    def __init__(self, source: LoopSource, model_of: Callable[[Graph], Model]) -> None:
+    def __init__(
+        self, source: LoopSource, model_of: Callable[[Graph], Model], *, strict: bool = False
+    ) -> None:
         self.variants: list[Variant] = []
         # How often the loop has been staged.
         self.count = 0
         self._source, self._model_of = source, model_of
         self._declined: list[tuple[Hashable, Declined]] = []
-        self._has_whole_windows = True
+        self._has_whole_windows, self._strict = True, strict
 
     def _carried_in(self, own: Mapping[str, Any], shared: Mapping[str, Any]) -> dict[str, Any]:
         source = self._source
@@ -83,6 +86,7 @@ class Stager:
         self, first_slots: FirstSlots, kinds: dict[str, Kinds], *, is_first: bool
     ) -> StagedLoop | None:
         hints = Hints(has_whole_windows=self._has_whole_windows, kinds=kinds, is_first=is_first)
+        hints.detours = None if self._strict else {}
         return stage(self._source, first_slots, hints, _is_transparent)
 
     def _compiled(self, staged: StagedLoop, first_slots: FirstSlots, position: int) -> Run:
@@ -93,6 +97,7 @@ class Stager:
                 origin, "the sizes of its arrays do not fit all of its lines, or a number is too large"
             )
         try:
+            verify_interface(staged.graph)
             plan = run.variant.model.plan(run.example())
         except GeError as error:
             raise Declined(origin, str(error), staged.reads) from None

@@ -18,7 +18,7 @@ from geruntime.tracing.memory_order import axis_order
 from geruntime.tracing.staging import forms
 from geruntime.tracing.staging.numbers import NUMBERS, PYTHON_NUMBERS, Number
 from geruntime.tracing.staging.sources import LoopSource
-from geruntime.tracing.staging.stacks import CAPACITY, Appended
+from geruntime.tracing.staging.stacks import CAPACITY, Appended, Stack
 from geruntime.tracing.staging.staged import COUNTER, StagedLoop
 from geruntime.tracing.staging.statements import BROKE
 from geruntime.tracing.staging.values import UNBOUND
@@ -65,6 +65,8 @@ class Variant:
         # items that a trip has appended to a list.
         self.sizes: Hashable = None
         self.pace, self.trips, self.appends = 0.0, 0, 1.0
+        # How many trips it made before it last failed.
+        self.interval = 0
         # How many of the first trips Python has to make, so that no array of the caller's is left behind.
         self.first_trips = int(staged.appends_first_value)
 
@@ -153,23 +155,17 @@ class Variant:
                 return self._decoded(form.inner, results, arrays, writes) if next(results) else UNBOUND
         return form.value if type(form) is forms.Same else UNBOUND
 
-    def counts(self, results: Sequence[Any]) -> list[int]:
-        """Return how many items have been appended to each list."""
-        return [int(results[self.places[appended.order.count]]) for appended in self.staged.lists]
-
     def items(self, appended: Appended, results: Sequence[Any]) -> list[Any]:
         """Return what has been appended to a list."""
-        groups = []
-        for stack in (appended.order, *appended.stacks)[len(appended.stacks) == 1 :]:
-            count = int(results[self.places[stack.count]])
-            columns = [results[self.places[column]][:count] for column in stack.columns]
-            groups.append(self._stacked(stack.form, columns, count))
-        if len(groups) == 1:
-            return groups[0]
-        remaining = list(map(iter, groups[1:]))
-        return [next(remaining[which]) for which in groups[0]]
+        groups = {at: self._stacked(stack, results) for at, stack in appended.stacks.items()}
+        if not appended.order:
+            return groups.popitem()[1]
+        remaining = {at: iter(items) for at, items in groups.items()}
+        return [next(remaining[at]) for at in self._stacked(appended.order, results)]
 
-    def _stacked(self, form: forms.Form, columns: list[Array], count: int) -> list[Any]:
+    def _stacked(self, stack: Stack, results: Sequence[Any]) -> list[Any]:
+        form, count = stack.form, int(results[self.places[stack.count]])
+        columns = [results[self.places[column]][:count] for column in stack.columns]
         kind = next(iter(form.kinds)) if type(form) is Number and len(form.kinds) == 1 else None
         if kind in NUMBERS:
             return columns[0].tolist() if kind in PYTHON_NUMBERS else list(columns[0])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from geruntime.capture.loops.callees import looping_lines
 from geruntime.capture.recording import kinds
 from geruntime.capture.recording.arrays import Arrays
 from geruntime.capture.recording.attributes import Attributes
@@ -83,10 +84,10 @@ class Recorder:
     def _count_trip(self) -> int:
         """Return how often a loop statement has come back to the instruction at hand, if it has just done so."""
         frame = users_frame()
-        if frame is None or frame.f_code.co_name.startswith("<"):
+        if frame is None or frame.f_lineno not in looping_lines(frame.f_code):
             return 0
         before, self._places[frame] = self._places.get(frame, 0), frame.f_lasti
-        self._trips[frame, frame.f_lasti] += frame.f_lasti < before
+        self._trips[frame, frame.f_lasti] += frame.f_lasti <= before
         return self._trips[frame, frame.f_lasti]
 
     def note_reached(self, held: Held) -> None:

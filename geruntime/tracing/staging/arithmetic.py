@@ -1,5 +1,6 @@
 """Python's own functions of numbers. Each takes a trace and then traced numbers, each of which has one type."""
 
+import cmath
 import math
 import operator
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from geruntime.core.dtypes import FLOAT64, INT64
+from geruntime.core.dtypes import COMPLEX128, FLOAT64, INT64
 from geruntime.graph.ir import Node
 from geruntime.tracing.arguments import lift
 from geruntime.tracing.handlers import HANDLERS
@@ -39,6 +40,12 @@ def _function(op: str, trace: LoopTrace, *values: Any) -> Tracer:
     result = trace.apply(op, *(trace.cast(_real(trace, x), FLOAT64) for x in values))
     if op not in _NEVER_RAISE:  # Python raises for most of these, and knows for which
         trace.leave_to_python(trace.negation(trace.apply("isfinite", result)))
+    return python_number(trace, result)
+
+
+def _of_complex(op: str, trace: LoopTrace, x: Any, /) -> Tracer:
+    result = trace.apply(op, trace.cast(trace.reshape(lift(trace, x), ()), COMPLEX128))
+    trace.leave_to_python(trace.negation(trace.apply("isfinite", result)))
     return python_number(trace, result)
 
 
@@ -100,6 +107,7 @@ ARITHMETIC: dict[Any, Callable[..., Any]] = {
     **{getattr(math, name): partial(_test, name) for name in ("isnan", "isinf", "isfinite")},
     **{getattr(math, name): partial(_whole, name) for name in ("floor", "ceil", "trunc")},
     **{kind: partial(_as_numpys, kind) for kind in NUMBERS if kind not in PYTHON_NUMBERS},
+    **{getattr(cmath, name): partial(_of_complex, name) for name in ("exp", "sqrt", "log", "sin", "cos")},
     math.log: _log,
     math.hypot: _hypot,
     math.radians: lambda trace, x, /: _float(trace, x) * (math.pi / 180),

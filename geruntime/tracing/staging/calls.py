@@ -1,14 +1,11 @@
-"""Calls: the user's own functions are inlined, and those of Python and NumPy are traced."""
+"""Sorts calls, and traces those of Python's and NumPy's functions."""
 
 import ast
-import builtins
-import copy
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial, reduce
-from inspect import Parameter, Signature
-from types import CodeType, FunctionType, MethodType
+from functools import partial, reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,24 +15,20 @@ from geruntime.tracing.sizes import DynamicSize
 from geruntime.tracing.staging import prelude
 from geruntime.tracing.staging.arithmetic import ARITHMETIC, item
 from geruntime.tracing.staging.generators import Generators
-from geruntime.tracing.staging.integers import as_index, as_size, compile_in, is_integer
-from geruntime.tracing.staging.numbers import chosen, for_each_type, kinds_of, truth_of, without
-from geruntime.tracing.staging.sequences import backwards, enumerated, larger, smaller, zipped
+from geruntime.tracing.staging.inlining import Inlining
+from geruntime.tracing.staging.integers import as_constant, as_index, as_size, compile_in, is_integer
+from geruntime.tracing.staging.numbers import chosen, for_each_type, kinds_of, truth_of
+from geruntime.tracing.staging.sequences import backwards, enumerated, larger, product_of, smaller, zipped
 from geruntime.tracing.staging.stacks import Stacks
-from geruntime.tracing.staging.statements import NO_JUMP, RESULT, Statements
-from geruntime.tracing.staging.syntax import Definition, Liveness, assigned_in, definition_of
 from geruntime.tracing.staging.trace import LoopTrace
 from geruntime.tracing.staging.values import (
-    UNBOUND,
     Function,
     Indexed,
     Items,
-    Maybe,
     Method,
     Mixed,
     Outer,
     Range,
-    Scope,
 )
 from geruntime.tracing.trace import TraceError
 from geruntime.tracing.tracer import Scalar, Tracer, dispatch
@@ -50,30 +43,20 @@ _OF_INTEGERS: dict[Any, Any] = {
 }  # fmt: skip
 # How many of the leading arguments of these are sizes or shapes.
 _SHAPED = {"zeros": 1, "ones": 1, "empty": 1, "full": 1, "eye": 2, "identity": 1, "arange": 2, "reshape": 99}
+# To these a list of arrays is one array.
+_STACKING = (np.array, np.asarray, np.sum, np.mean, np.max, np.min)
 _DESCRIBING = (np.dtype, np.finfo, np.iinfo, slice)
 
 
-class Calls(Statements):
+class Calls(Inlining):
     """The whole interpreter."""
 
     def __init__(
         self, trace: LoopTrace, first_slots: Sequence[Any], is_transparent: Callable[[Any], bool]
     ) -> None:
-        """An object that `is_transparent` may be called through its `__wrapped__`."""
-        super().__init__(trace, first_slots)
+        super().__init__(trace, first_slots, is_transparent)
         self.stacks = Stacks(self.memories, self.flow.forms)
         self.generators = Generators(trace, self.around, self.sequences)
-        self._is_transparent = is_transparent
-        self._site: ast.AST = ast.Pass()
-
-    def global_of(self, namespace: int, name: str) -> Any:
-        """Return the value of a helper's global, in the namespace that a slot holds."""
-        return self.around.variable(namespace, name)
-
-    def free_variable(self, function: Outer, name: str) -> Any:
-        """Return the value of a variable that a helper closes over."""
-        position = function.value.__code__.co_freevars.index(name)
-        return self.around.part(function, name, lambda x: x.__closure__[position].cell_contents)
 
     def evaluate_call(self, node: ast.Call) -> Any:
         """Return the value of a call."""
@@ -90,9 +73,11 @@ class Calls(Statements):
         ):
             is_lazy = isinstance(first, ast.GeneratorExp) or function not in (any, all)
             if is_lazy and len(node.args) == 1:
-                return self._comprehend(first, _FOLDS[function])
+                return self._comprehend(first, _FOLDS[function], self._source_of(first))
         if isinstance(first, ast.GeneratorExp) and _is_among(function, (list, tuple, sum)):
             arguments = [self.evaluate_list(first), *self.evaluate_all(node.args[1:])]
+        elif isinstance(first, ast.ListComp) and _is_among(function, _STACKING):
+            arguments = [self.evaluate_list(first, is_for_numpy=True), *self.evaluate_all(node.args[1:])]
         else:
             arguments = self.evaluate_all(node.args)
         keywords = {x.arg or self.refuse_syntax(node): self.evaluate(x.value) for x in node.keywords}
@@ -117,95 +102,6 @@ class Calls(Statements):
             return result
         return self._call_library(function, arguments, keywords)
 
-    # The user's own functions
-
-    def _callee(self, function: Outer) -> Any:
-        around, real = self.around, function.value
-        if type(real) is MethodType:
-            owner, method = (
-                around.part(function, f"{function.label}.{x}", operator.attrgetter(x))
-                for x in ("__self__", "__func__")
-            )
-            return Method(owner, method)
-        if self._is_transparent(real):
-            around.once(
-                (function.slot, "is_transparent"), lambda: around.guard(self._is_transparent, function.slot)
-            )
-            return around.part(function, function.label, operator.attrgetter("__wrapped__"))
-        if type(real) is not FunctionType:
-            if type(getattr(type(real), "__call__", None)) is not FunctionType:  # noqa: B004
-                self.trace.refuse("only Python can make this call; move it out of the loop")
-            return around.attribute(function, "__call__")
-        return around.once((function.slot, "function"), partial(self._helper, function))
-
-    def _helper(self, function: Outer) -> Function:
-        around = self.around
-        code: CodeType = around.guard(operator.attrgetter("__code__"), function.slot)
-        if (node := definition_of(code)) is None:
-            self.trace.refuse("its source is not at hand")
-        namespace = around.step(operator.attrgetter("__globals__"), function.slot)
-
-        def outer(name: str) -> Any:
-            return (
-                self.free_variable(function, name)
-                if name in code.co_freevars
-                else self.global_of(namespace, name)
-            )
-
-        def default(name: str) -> Any:
-            return around.part(function, f"{function.label}({name}=)", partial(_default_of, name))
-
-        return Function(node, outer, code.co_qualname, code.co_filename, default)
-
-    def _inline(self, function: Function, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-        node, path = function.node, (*self.scope.path, self._site, function.node)
-        if node in self.scope.path:
-            self.trace.refuse("a recursive call cannot be compiled; write it as a loop")
-        signature, body, live = _prepared(node)
-        given = signature.bind_partial(*arguments, **keywords).arguments
-        if node.args.kwarg:
-            self.trace.refuse("a function that takes **keywords cannot be compiled; name them")
-        variables = dict.fromkeys(assigned_in(body), UNBOUND)
-        for name, parameter in signature.parameters.items():
-            is_missing = name not in given and parameter.kind is not Parameter.VAR_POSITIONAL
-            variables[name] = self.bound(function.default(name)) if is_missing else given.get(name, ())
-            self.memories.note(variables[name])
-        return self._run(Scope(function.outer, function.name, function.file, variables, live, path), body)
-
-    def _run(self, scope: Scope, body: Sequence[ast.stmt]) -> Any:
-        """Carry out a function's body, each path through which returns or raises."""
-        place = self.trace.place
-        scope.variables = dict(sorted(scope.variables.items())) | NO_JUMP
-        self.memories.scopes.append(scope)
-        self.execute(body)
-        self.memories.scopes.pop()
-        self.trace.place = place
-        self.trace.enter("return")
-        result = scope.variables.get(RESULT)
-        return self.bound(result.value if type(result) is Maybe else without(self.trace, result, UNBOUND))
-
-    def _call_prelude(self, function: FunctionType, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-        node = definition_of(function.__code__)
-        assert node is not None
-        inlined = Function(node, vars(builtins).__getitem__, "", "", partial(_default_of, function=function))
-        return self._inline(inlined, arguments, keywords)
-
-    # Comprehensions
-
-    def evaluate_list(self, node: ast.ListComp | ast.GeneratorExp) -> Items:
-        """Return the items of a comprehension."""
-        items: Items = self._comprehend(node, prelude.listed)
-        return items
-
-    def _comprehend(self, node: ast.ListComp | ast.GeneratorExp, fold: FunctionType) -> Any:
-        body, live = _folding(node, fold)
-        outer = self.scope
-        scope = Scope(
-            outer.look_up, outer.name, outer.file, {}, live, (*outer.path, node), is_comprehension=True
-        )
-        scope.unrolls_all = fold is prelude.listed
-        return self._run(scope, body)
-
     # Python's own functions
 
     def _call_builtin(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
@@ -223,6 +119,16 @@ class Calls(Statements):
             for part in parts[1:] if keywords.get("strict") else ():
                 trace.leave_to_python(truth_of(trace, part.length != parts[0].length))
             return zipped(trace, parts)
+        if function is np.ndindex and arguments and not keywords:
+            shape = arguments[0] if type(arguments[0]) is tuple and not arguments[1:] else arguments
+            for size in shape:
+                trace.leave_to_python(truth_of(trace, as_index(trace, size) < 0))
+            function, arguments = product, [Range(0, as_index(trace, size)) for size in shape]
+        if function is product and arguments and keywords.keys() <= {"repeat"}:
+            if not all(type(sequences.opened(x)) in (Range, tuple, Items) for x in arguments):
+                trace.refuse("it takes ranges and tuples; write nested loops")
+            repeat = as_constant(trace, keywords.get("repeat", 1), "repeat= depends on values")
+            return product_of(list(map(sequences.indexed, arguments)) * repeat)
         if _is_among(function, _FOLDS) and (len(arguments) == 1 or function not in (min, max)):
             return self._call_prelude(_FOLDS[function], arguments, keywords)
         if keywords:
@@ -239,6 +145,8 @@ class Calls(Statements):
 
     def _call_on_sequence(self, function: Any, value: Any) -> Any:
         sequences = self.sequences
+        if function is ord:
+            return self.code_of(value)
         if function is len:
             return sequences.length(value)
         if function is tuple or function is list:
@@ -335,7 +243,7 @@ class Calls(Statements):
 
 
 def _is_among(function: Any, table: Any) -> bool:
-    return function.__hash__ is not None and not isinstance(function, Tracer) and function in table
+    return type(function).__hash__ is not None and not isinstance(function, Tracer) and function in table
 
 
 def _is_constant(value: Any) -> bool:
@@ -344,58 +252,3 @@ def _is_constant(value: Any) -> bool:
 
 def _leaves(values: Sequence[Any]) -> list[Any]:
     return [leaf for x in values for leaf in (_leaves(x) if type(x) in (tuple, list) else [x])]
-
-
-def _default_of(name: str, function: FunctionType) -> Any:
-    names = function.__code__.co_varnames[: function.__code__.co_argcount][::-1]
-    defaults = dict(zip(names, (function.__defaults__ or ())[::-1], strict=False))
-    return (defaults | (function.__kwdefaults__ or {})).get(name, UNBOUND)
-
-
-Prepared = tuple[list[ast.stmt], dict[ast.AST, frozenset[str]]]
-
-
-@lru_cache(maxsize=256)
-def _prepared(node: Definition) -> tuple[Signature, list[ast.stmt], dict[ast.AST, frozenset[str]]]:
-    """Return a function's parameters, its body with a `return` on every path, and what is live in that."""
-    given = node.args
-    groups = given.posonlyargs, given.args, [given.vararg] if given.vararg else [], given.kwonlyargs
-    kinds = (
-        Parameter.POSITIONAL_ONLY,
-        Parameter.POSITIONAL_OR_KEYWORD,
-        Parameter.VAR_POSITIONAL,
-        Parameter.KEYWORD_ONLY,
-    )
-    signature = Signature(
-        [Parameter(x.arg, kind) for kind, group in zip(kinds, groups, strict=True) for x in group]
-    )
-    if isinstance(node, ast.Lambda):
-        body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
-    else:
-        body = [
-            *node.body,
-            *[ast.copy_location(ast.Return(None), node)] * (not isinstance(node.body[-1], ast.Raise)),
-        ]
-    return signature, body, Liveness(body).meeting
-
-
-@lru_cache(maxsize=256)
-def _folding(node: ast.ListComp | ast.GeneratorExp, fold: FunctionType) -> Prepared:
-    """Return the body of a function from the prelude, with a comprehension's loops in place of its own."""
-    definition = copy.deepcopy(definition_of(fold.__code__))
-    assert isinstance(definition, ast.FunctionDef)
-    body = definition.body[1:]
-    if (start := _default_of("start", fold)) is not UNBOUND:
-        body.insert(0, ast.Assign([ast.Name("start", ast.Store())], ast.Constant(start)))
-    for part in ast.walk(ast.Module(body, [])):
-        ast.copy_location(part, node)
-        if isinstance(part, ast.Name):
-            part.id = f".{part.id}"  # which no variable of the user's can be
-    ((at, loop),) = [(at, x) for at, x in enumerate(body) if isinstance(x, ast.For)]
-    inner: list[ast.stmt] = [ast.copy_location(ast.Assign([loop.target], node.elt), node.elt), *loop.body]
-    for clause in reversed(node.generators):
-        for test in reversed(clause.ifs):
-            inner = [ast.copy_location(ast.If(test, inner, []), test)]
-        inner = [ast.copy_location(ast.For(clause.target, clause.iter, inner, []), clause.target)]
-    body[at : at + 1] = inner
-    return body, Liveness(body).meeting

@@ -16,12 +16,14 @@ from geruntime.tracing.staging.memories import Memories
 from geruntime.tracing.staging.numbers import boolean, for_each_type, has_kind, kinds_of, truth_of, without
 from geruntime.tracing.staging.sequences import Sequences
 from geruntime.tracing.staging.surroundings import Surroundings, is_librarys
+from geruntime.tracing.staging.syntax import may_outgrow, ring_operands
 from geruntime.tracing.staging.trace import LoopTrace
 from geruntime.tracing.staging.values import (
     UNBOUND,
     Conflict,
     Function,
     Items,
+    Letter,
     Maybe,
     Method,
     Mixed,
@@ -77,7 +79,7 @@ class Expressions(ABC):
         """Return the value of a call."""
 
     @abstractmethod
-    def evaluate_list(self, node: ast.ListComp | ast.GeneratorExp) -> Items:
+    def evaluate_list(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
         """Return the items of a comprehension."""
 
     def visit(self, node: ast.expr | ast.stmt, call: str) -> None:
@@ -121,6 +123,8 @@ class Expressions(ABC):
                 return self.attribute(node, self.evaluate(owner), name)
             case ast.Call():
                 return self.evaluate_call(node)
+            case ast.BinOp(left, ast.BitAnd() | ast.Mod()) if may_outgrow(left):
+                return self._low_bits(node)
             case ast.BinOp(left, op, right):
                 return self.operate(node, OPERATORS[type(op)], self.evaluate(left), self.evaluate(right))
             case ast.UnaryOp(ast.Not()):
@@ -206,7 +210,13 @@ class Expressions(ABC):
         """Return the result of an operator, which may be one that works in place."""
         self.visit(node, name)
         function = getattr(operator, f"__{name}__")
+        if name in ("eq", "ne") and Letter in map(type, operands):
+            operands = tuple(map(self.code_of, operands))
         if any(isinstance(operand, Tracer) for operand in operands):
+            if all(kinds_of(x) or not isinstance(x, Tracer) for x in operands) and not all(
+                map(kinds_of, operands)
+            ):
+                self.trace.refuse("only Python can apply an operator to a number and this; use an array")
             operands = tuple(map(self.sequences.plain, operands))
         elif all(type(x) in (tuple, Items) or kinds_of(x) for x in operands) and not all(
             map(kinds_of, operands)
@@ -219,6 +229,36 @@ class Expressions(ABC):
             return self._update(operands[0], getattr(operator, f"__{name[1:]}__"), operands[1])
         with np.errstate(all="ignore"):
             return for_each_type(self.trace, function, *operands)
+
+    def _low_bits(self, node: ast.BinOp) -> Any:
+        """Return `(a * b + c) & mask` or `% 2**k`, as hashes have it, for which the product may wrap."""
+        trace, values = self.trace, {x: self.evaluate(x) for x in (*ring_operands(node.left), node.right)}
+        limit, must_fit = values[node.right], True
+        if all(kinds_of(value) == {int} for value in values.values()):
+            self.visit(node, "mask")
+            must_fit = truth_of(trace, limit < 0)
+            if isinstance(node.op, ast.Mod):
+                is_power = truth_of(trace, (limit & (limit - 1)) == 0)
+                must_fit = trace.negation(trace.conjunction(trace.negation(must_fit), is_power))
+
+        def computed(part: Any) -> Any:
+            if part in values:
+                is_long = must_fit is False and type(value := values[part]) is int and value >= 2**63
+                return (value + 2**63) % 2**64 - 2**63 if is_long else values[part]
+            operands = (
+                computed(part.left),
+                values[part.right] if isinstance(part.op, ast.LShift) else computed(part.right),
+            )
+            trace.must_fit = must_fit
+            result = self.operate(part, OPERATORS[type(part.op)], *operands)
+            trace.must_fit = True
+            return result
+
+        return self.operate(node, OPERATORS[type(node.op)], computed(node.left), limit)
+
+    def code_of(self, letter: Any) -> Any:
+        """Return `ord(letter)`."""
+        return letter.code if type(letter) is Letter else for_each_type(self.trace, ord, letter)
 
     def _update(self, array: Tracer, function: Callable[..., Any], other: Mixed) -> Tracer:
         def updated(operand: Any) -> Tracer:
@@ -240,6 +280,8 @@ class Expressions(ABC):
     def _are_equal(self, a: Any, b: Any) -> Truth:
         if type(a) in (tuple, Items) and type(a) is type(b):
             return len(a) == len(b) and reduce(self.trace.conjunction, map(self._are_equal, a, b), True)
+        if Letter in (type(a), type(b)):
+            a, b = self.code_of(a), self.code_of(b)
         if not (kinds_of(a) and kinds_of(b)):
             self.trace.refuse("only Python can compare these")
         return truth_of(self.trace, for_each_type(self.trace, operator.eq, a, b))
@@ -264,7 +306,7 @@ class Expressions(ABC):
 
     def _is_in(self, value: Any, items: Any) -> Truth:
         trace, items = self.trace, self.sequences.opened(items)
-        if type(items) not in (tuple, Items):
+        if type(items) not in (tuple, Items) and (type(items), type(value)) != (str, Letter):
             trace.refuse("only a short tuple or list can be searched; use np.any")
         misses = (trace.negation(self._are_equal(value, item)) for item in items)
         return trace.negation(reduce(trace.conjunction, misses, True))

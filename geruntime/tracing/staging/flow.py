@@ -130,6 +130,7 @@ class Flow:
                 types = [kind for form in forms.values() for kind in types_of(form)]
                 types += [(memory.node.dtype, memory.node.shape) for memory in written]
                 self.go_on_with(forms, written, parameters := [trace.parameter(*kind) for kind in types])
+                given = {memory: memory.node for memory in written}
                 go_on = trace.condition(trip())
             path = Path(body, self._live_variables(live), memories.restore(before))
             scope.variables = entry
@@ -137,11 +138,13 @@ class Flow:
                 name: self.forms.joined(forms.get(name, Same(UNBOUND)), x)
                 for name, x in path.variables.items()
             }
-            if wider == forms and path.written.keys() <= set(written):
+            # An array that has moved into a node of its own is written there, and no longer in its memory.
+            changed = [memory for memory, node in path.written.items() if node is not given.get(memory)]
+            if wider == forms and set(changed) == set(written):
                 break
             if not is_final and any(_is_unsettled(forms.get(name), form) for name, form in wider.items()):
                 raise UnsettledError
-            forms, written = wider, list(dict.fromkeys([*written, *path.written]))
+            forms, written = wider, changed
         else:
             trace.refuse(
                 "the types of its variables keep changing; start each with the type that it ends with"

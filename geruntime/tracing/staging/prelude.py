@@ -26,6 +26,22 @@ def listed(items: Iterable[Any], /) -> list[Any]:
     return result
 
 
+def first(items: Iterable[Any], /) -> Any:
+    """`next(iter(items))`"""
+    for item in items:
+        return item
+    raise StopIteration
+
+
+def gathered(items: Iterable[Any], /, out: Any) -> int:
+    """`list`, into an array that has room"""
+    count = 0
+    for item in items:
+        out[count] = item
+        count += 1
+    return count
+
+
 def least(items: Iterable[Any], /) -> Any:
     """`min`"""
     best = None

@@ -1,6 +1,7 @@
 """Indexing, and stepping through ranges, arrays, tuples and lists."""
 
 import operator
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -10,14 +11,15 @@ from geruntime.core.dtypes import INT64
 from geruntime.core.errors import GeIndexError
 from geruntime.graph import dims
 from geruntime.graph.dims import Dim
+from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.promotion import stored
 from geruntime.tracing.python_numbers import python_number
 from geruntime.tracing.sizes import DynamicSize
 from geruntime.tracing.staging.integers import as_constant, as_index, is_integer, make_sizes, of_dim
 from geruntime.tracing.staging.numbers import chosen, for_each_type, kinds_of, number, truth_of
-from geruntime.tracing.staging.surroundings import MAX_ITEMS, Surroundings, mapping_item
+from geruntime.tracing.staging.surroundings import MAX_ITEMS, Surroundings, code_points, mapping_item
 from geruntime.tracing.staging.trace import LONGEST_FIXED_AXIS, LoopTrace
-from geruntime.tracing.staging.values import Indexed, Items, Mixed, Outer, Range, Table
+from geruntime.tracing.staging.values import Indexed, Items, Letter, Mixed, Outer, Range, Table
 from geruntime.tracing.tracer import Scalar, Tracer
 
 # Where a loop has to be unrolled, it may have this many trips.
@@ -37,7 +39,7 @@ class Sequences:
         """Return a tuple or a table for a sequence from around the loop, and any other value as it is."""
         if type(value) is not Outer:
             return value
-        real, is_bytes = value.value, type(value.value) in (bytes, bytearray)
+        real, is_bytes = value.value, type(value.value) in (bytes, bytearray, str)
         is_named_tuple = isinstance(real, tuple) and type(real).__getitem__ is tuple.__getitem__
         if type(real) is range:
             parts = (
@@ -70,10 +72,15 @@ class Sequences:
             return value
         if type(value) is Range:
             return Indexed(self._trips(value), partial(_item_of_range, value))
+        if type(value) is str and len(value) > LONGEST_FIXED_AXIS:
+            value = self._text(value)
         if type(value) is Items:
             value.body = None  # Python would see it grow
         is_unrolled = type(value) in (tuple, Items, str)
         return Indexed(self.length(value), partial(self.item, value), (value,), is_unrolled)
+
+    def _text(self, text: str) -> Table:
+        return Table(Tracer(self._trace, Memory(self._trace.constant(code_points(text)))), True, is_text=True)
 
     def _trips(self, steps: Range) -> Any:
         start, stop, step = steps.start, steps.stop, steps.step
@@ -111,13 +118,16 @@ class Sequences:
                 trace.refuse(f"only Python can look {key!r} up in {value.label}")
             return self._around.part(value, f"{value.label}[{key!r}]", partial(mapping_item, key))
         value = self.opened(value)
+        if type(value) is str and isinstance(key, Tracer | Mixed):
+            value = self._text(value)
         if isinstance(value, Tracer):
             return value[self._key(value, key)]
         if type(value) is Table and (is_integer(key) or type(key) is slice):
             part = value.array[self._key(value.array, key)]
             if part.ndim:
-                return Table(part, value.is_weak)
-            return python_number(trace, part.node) if value.is_weak else part
+                return replace(value, array=part)
+            found = python_number(trace, part.node) if value.is_weak else part
+            return Letter(found) if value.is_text else found
         if type(value) not in (tuple, Items, str):
             trace.refuse("only Python can index this")
         if type(key) is slice:
@@ -139,7 +149,7 @@ class Sequences:
             target[as_constant(trace, key, _UNLIKE_ITEMS)] = value
             return
         if not isinstance(target, Tracer):
-            trace.refuse("only an array can be written into by a compiled loop; make this one")
+            trace.refuse("a compiled loop can write only into an array; use one for this list or dict")
         value, dtype = self.plain(value), target.last_node.dtype
         if type(value) is Mixed or type(value) in (tuple, list):
 
@@ -169,9 +179,13 @@ class Sequences:
 
     def plain(self, value: Any) -> Any:
         """Return an argument as NumPy's handlers take it."""
+        is_list = type(value) is Items or (type(value) is Outer and type(value.value) is list)
+        is_buffer = type(value) is Outer and type(value.value) in (bytes, bytearray)
         value = self.opened(value)
         if type(value) is tuple or type(value) is Items:
-            return (tuple if type(value) is tuple else list)(map(self.plain, value))
+            return (list if is_list else tuple)(map(self.plain, value))
+        if is_buffer or type(value) is Letter or (type(value) is Table and value.is_text):
+            self._trace.refuse("only Python can compute with text; take ord() of its characters")
         if type(value) is Range:
             return self.unrolled(value)
         return value.array if type(value) is Table else value
@@ -250,6 +264,20 @@ def zipped(trace: LoopTrace, parts: list[Indexed]) -> Indexed:
         tuple(parts),
         any(part.is_unrolled for part in parts),
     )
+
+
+def product_of(parts: list[Indexed]) -> Indexed:
+    """Return `itertools.product(*parts)`."""
+
+    def item(position: Any) -> tuple[Any, ...]:
+        found = []
+        for part in parts[:0:-1]:
+            position, at = divmod(position, part.length)
+            found.append(part.item(at))
+        return parts[0].item(position), *found[::-1]
+
+    length = reduce(operator.mul, (part.length for part in parts))
+    return Indexed(length, item, tuple(parts), all(part.is_unrolled for part in parts))
 
 
 def enumerated(items: Indexed, start: Any) -> Indexed:

@@ -1,9 +1,11 @@
 """What `stage` is given: a loop's syntax in its function, and what Python has made of the head of a `for`."""
 
 import ast
+import math
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -44,20 +46,20 @@ class LoopSource:
 
 @dataclass(frozen=True, slots=True)
 class Combined:
-    """A call of `enumerate`, `zip` or `reversed` on sequences, which unlike its result can begin at any position."""
+    """A call of `enumerate`, `zip`, `reversed` or `product` on sequences, which can begin at any position."""
 
     function: Any
     parts: tuple[Any, ...]
     start: int = 0
 
     def __len__(self) -> int:
-        return min(map(len, self.parts))
+        return (math.prod if self.function is product else min)(map(len, self.parts))
 
     def __iter__(self) -> Iterator[Any]:
         return items_from(self, 0)
 
 
-_SEQUENCES = frozenset({list, tuple, bytes, bytearray, Combined})
+_SEQUENCES = frozenset({list, tuple, str, bytes, bytearray, Combined})
 
 
 def is_sequence(value: Any) -> bool:
@@ -81,6 +83,15 @@ def combined(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return first[::-1] if type(first) is range else Combined(reversed, (first,))
     elif function is zip and arguments and all(map(is_sequence, arguments)) and not keywords:
         return Combined(zip, arguments)
+    elif function is np.ndindex and not keywords:
+        shape = first if type(first) is tuple and not rest else arguments
+        if all(type(size) is int and size >= 0 for size in shape):
+            return combined(product, *map(range, shape))
+    elif function is product and all(type(x) in (range, tuple) and is_sequence(x) for x in arguments):
+        repeat = keywords.pop("repeat", 1)
+        parts = arguments * repeat if type(repeat) is int and not keywords else ()
+        if parts and math.prod(map(len, parts)) < MAX_POSITION // 2:
+            return Combined(product, parts)
     return NotImplemented
 
 
@@ -91,6 +102,8 @@ def items_from(sequence: Any, position: int) -> Iterator[Any]:
         if position and type(sequence) is not range:
             items.__setstate__(position)  # type: ignore[attr-defined]
         return items
+    if sequence.function is product:
+        return islice(product(*sequence.parts), position, None)
     if sequence.function is reversed:
         items = reversed(sequence.parts[0])
         items.__setstate__(len(sequence) - 1 - position)  # type: ignore[attr-defined]

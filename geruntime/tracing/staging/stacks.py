@@ -10,6 +10,7 @@ from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.staging.forms import SHARED, Form, Forms, parts_of, types_of
 from geruntime.tracing.staging.memories import Memories
 from geruntime.tracing.staging.numbers import Number
+from geruntime.tracing.staging.trace import Retrace
 from geruntime.tracing.staging.values import Conflict, Outer, arrays_in
 
 CAPACITY = dims.symbol("<capacity>")
@@ -26,16 +27,17 @@ class Stack:
 
 @dataclass(eq=False, slots=True)
 class Appended:
-    """What is appended to one list: a stack for each form, and one that says which each item went to."""
+    """What is appended to one list: a numbered stack for each form, and if several, one of each item's number."""
 
     slot: int
-    order: Stack
-    stacks: list[Stack] = field(default_factory=list)
+    order: Stack | None
+    stacks: dict[int, Stack] = field(default_factory=dict)
 
     @property
     def memories(self) -> list[Memory]:
         """All that holds it."""
-        return [memory for stack in (self.order, *self.stacks) for memory in (*stack.columns, stack.count)]
+        stacks = filter(None, (self.order, *self.stacks.values()))
+        return [memory for stack in stacks for memory in (*stack.columns, stack.count)]
 
 
 class Stacks:
@@ -64,13 +66,26 @@ class Stacks:
             self._memories.protect(array.memory, SHARED)
             self.held.add(array.memory)
         if target not in self.lists:
-            self.lists[target] = Appended(target.slot, self._new_stack(Number(frozenset([int]))))
+            order = self._new_stack(Number(frozenset([int]))) if trace.hints.has_unlike_items else None
+            self.lists[target] = Appended(target.slot, order)
         appended = self.lists[target]
-        if form not in (forms := [stack.form for stack in appended.stacks]):
-            appended.stacks.append(self._new_stack(form))
-            forms.append(form)
-        self._push(appended.stacks[forms.index(form)], value)
-        self._push(appended.order, forms.index(form))
+        number = next(
+            (at for at, stack in appended.stacks.items() if stack.form == form), len(appended.stacks)
+        )
+        if number not in appended.stacks:
+            appended.stacks[number] = self._new_stack(form)
+        self._push(appended.stacks[number], value)
+        if appended.order:
+            self._push(appended.order, number)
+
+    def finish(self, written: list[Memory]) -> list[Appended]:
+        """Return the lists, without the stacks that were used only before the loop's types had settled."""
+        for appended in self.lists.values():
+            appended.stacks = {at: stack for at, stack in appended.stacks.items() if stack.count in written}
+            if len(appended.stacks) > 1 and not appended.order:
+                self._trace.hints.has_unlike_items = True
+                raise Retrace
+        return [appended for appended in self.lists.values() if appended.stacks]
 
     def _new_stack(self, form: Form) -> Stack:
         trace = self._trace

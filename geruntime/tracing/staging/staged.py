@@ -4,6 +4,7 @@ import ast
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 from geruntime.core.dtypes import INT64
@@ -16,7 +17,7 @@ from geruntime.tracing.staging.calls import Calls
 from geruntime.tracing.staging.flow import Cycle, Truth, UnsettledError
 from geruntime.tracing.staging.forms import Array, Form, Optional, Same, parts_of, types_of
 from geruntime.tracing.staging.numbers import NUMBERS, Number, kinds_of, truth_of
-from geruntime.tracing.staging.sequences import backwards, enumerated, zipped
+from geruntime.tracing.staging.sequences import backwards, enumerated, product_of, zipped
 from geruntime.tracing.staging.sources import MAX_POSITION, Combined, LoopSource, counting_of
 from geruntime.tracing.staging.stacks import Appended
 from geruntime.tracing.staging.statements import BROKE, NO_JUMP, Counter
@@ -34,7 +35,8 @@ from geruntime.tracing.staging.values import (
 )
 
 # Each tracing but the last ends with a new hint.
-MAX_TRACINGS = 10
+MAX_TRACINGS = 16
+MAX_DETOURS = 4
 COUNTER = "<counter>"
 
 
@@ -77,6 +79,8 @@ class StagedLoop:
     last_trips: int
     # Whether it has to make the first, in which a list is given an array that the caller may hold too.
     appends_first_value: bool
+    # What Python has to do in the trips that come to it, and why.
+    detours: list[tuple[Origin, str]]
 
 
 def stage(
@@ -99,10 +103,15 @@ def stage(
         except UnsettledError:
             return None
         except Exception as error:
-            if hints.kinds:
-                hints.kinds = {}
-            elif not trace.is_outdated:
-                raise Declined(trace.origin, _reason(error, trace.origin), interpreter.around.reads) from None
+            cause = trace.origin, _reason(error, trace.origin)
+            if trace.is_outdated:
+                continue
+            if interpreter.arms and hints.detours is not None and len(hints.detours) < MAX_DETOURS:
+                hints.detours[interpreter.arms[-1]] = cause
+            elif hints.kinds or interpreter.gathered:
+                hints.kinds, hints.unrolled = {}, hints.unrolled | interpreter.gathered
+            else:
+                raise Declined(*cause, interpreter.around.reads) from None
     raise Declined(trace.origin, "too many of its integers would have to be compiled in")
 
 
@@ -191,6 +200,7 @@ class _Outermost(Calls):
         exact = sorted(source.assigned & (source.carried | self.flow.kept))
         self._require_exact(cycle, exact)
         assigned = [name for name in exact if type(cycle.forms[name]) is not Same]
+        lists = self.stacks.finish(cycle.written)
         state, starts, initial = self._inputs(cycle)
         self.flow.go_on_with(cycle.forms, cycle.written, initial)
         go = test()
@@ -202,7 +212,7 @@ class _Outermost(Calls):
         moving = self.memories.written_origins
         for target in self.stacks.lists:
             if self.around.is_read(target):
-                trace.refuse(f"it reads {target.label} as well as appending to it; fill an array instead")
+                trace.refuse("it reads a list as well as appending to it; fill an array instead")
         return StagedLoop(
             graph=trace.finish({f"<state {at}>": node for at, node in enumerate(results)}),
             reads=self.around.reads,
@@ -216,11 +226,12 @@ class _Outermost(Calls):
             end=end,
             room=self.stacks.room,
             tags=list(trace.tags),
-            lists=list(self.stacks.lists.values()),
+            lists=lists,
             generators=self.generators.slots,
             written=stored.keys() | moving,
             moving=moving,
             last_trips=self._last_trips,
+            detours=list((trace.hints.detours or {}).values()),
             appends_first_value=bool(self.stacks.origins),
         )
 
@@ -258,7 +269,7 @@ class _Outermost(Calls):
     def _items(self, slot: int, label: str) -> Indexed:
         around, trace = self.around, self.trace
         if around.guard(type, slot) is not Combined:
-            if type(real := around.slots[slot]) not in (list, tuple):
+            if type(real := around.slots[slot]) not in (list, tuple, str):
                 return self.sequences.indexed(around.value(slot, label))
             sequence = around.value(slot, label) if type(real) is list else Outer(slot, label, real)
             numbers = around.table(sequence) or trace.refuse(
@@ -270,6 +281,8 @@ class _Outermost(Calls):
         parts = [self._items(part, f"{label}[{at}]") for at, part in enumerate(slots)]
         if function is enumerate:
             return enumerated(parts[0], around.value(around.step(lambda x: x.start, slot), "<start>"))
+        if function is product:
+            return product_of(parts)
         return zipped(trace, parts) if function is zip else backwards(parts[0])
 
     def _watched(self, trip: Callable[[], Truth]) -> Truth:
@@ -327,7 +340,7 @@ class _Outermost(Calls):
         state: list[Node | None] = []
         starts = {}
         for at, node in enumerate(initial):
-            if at in afresh or isinstance(node.op, table.Input):
+            if at in afresh or (isinstance(node.op, table.Input) and node not in state):
                 state.append(None if at in afresh else node)
                 continue
             if not isinstance(

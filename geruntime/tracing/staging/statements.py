@@ -1,7 +1,7 @@
 """Carries out statements on tracers. A jump sets flags, under which what follows it is skipped."""
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from geruntime.tracing.staging.expressions import OPERATORS, Expressions
 from geruntime.tracing.staging.flow import Truth
 from geruntime.tracing.staging.numbers import truth_of
 from geruntime.tracing.staging.syntax import always_jumps, assigned_in, own_nodes
-from geruntime.tracing.staging.trace import LONGEST_FIXED_AXIS
+from geruntime.tracing.staging.trace import LONGEST_FIXED_AXIS, LoopTrace
 from geruntime.tracing.staging.values import Indexed, Outer, Range
 
 # Whether the rest of the trip is skipped, whether the loop is over, and whether the function is.
@@ -37,22 +37,45 @@ class Counter(NamedTuple):
 class Statements(Expressions):
     """The half of the interpreter that changes variables and arrays."""
 
+    def __init__(self, trace: LoopTrace, first_slots: Sequence[Any]) -> None:
+        super().__init__(trace, first_slots)
+        # The arms of branches that the statement at hand is in, outermost first. An error leaves them here.
+        self.arms: list[Hashable] = []
+        self._arm_of: dict[Hashable, Hashable] = {}
+
     def execute(self, statements: Sequence[ast.stmt]) -> None:
         """Carry out a block."""
         for at, statement in enumerate(statements):
             rest, live = statements[at + 1 :], self.scope.live[statements[-1]]
-            if isinstance(statement, ast.If) and rest:
-                if always_jumps(statement.body):
-                    return self._choose(statement.test, statement.body, [*statement.orelse, *rest], live)
-                if always_jumps(statement.orelse):
-                    return self._choose(statement.test, [*statement.body, *rest], statement.orelse, live)
+            arm, around = self._arm_of.get((statement, self.scope.path)), self.arms
+            if arm in (self.trace.hints.detours or ()):
+                self.visit(statement, "if")
+                self.trace.leave_to_python(True)
+                continue
+            self.arms = [*around, arm] if arm else around
+            if (
+                isinstance(statement, ast.If)
+                and rest
+                and (any(map(always_jumps, (statement.body, statement.orelse))))
+            ):
+                condition, self.arms = self.test(statement.test), around
+                return self._choose(statement, condition, rest, live)
             self._execute(statement)
+            self.arms = around
             if self.scope.variables[SKIPS] is not False:
                 return self._unless(SKIPS, partial(self.execute, rest), live) if rest else None
         return None
 
-    def _choose(self, test: ast.expr, yes: list[ast.stmt], no: list[ast.stmt], live: frozenset[str]) -> None:
-        self.flow.branch(self.test(test), partial(self.execute, yes), partial(self.execute, no), live)
+    def _choose(self, node: ast.If, condition: Truth, rest: Sequence[ast.stmt], live: frozenset[str]) -> None:
+        """Carry out an `if`, and after whichever of its arms does not jump, the `rest`."""
+        actions = []
+        for block in (node.body, node.orelse):
+            places = [(statement, self.scope.path) for statement in block]
+            self._arm_of |= dict.fromkeys(
+                places, places[0] if places and isinstance(condition, Node) else None
+            )
+            actions.append(partial(self.execute, block if always_jumps(block) else [*block, *rest]))
+        self.flow.branch(condition, actions[0], actions[1], live)
 
     def _unless(self, flag: str, action: Callable[[], Any], live: frozenset[str] | None) -> None:
         def jumped() -> None:
@@ -80,8 +103,8 @@ class Statements(Expressions):
                 self.assign(target, self.evaluate(source))
             case ast.AugAssign():
                 self._update_target(node)
-            case ast.If(test, body, orelse):
-                self._choose(test, body, orelse, self.scope.live[node])
+            case ast.If(test):
+                self._choose(node, self.test(test), [], self.scope.live[node])
             case ast.For() | ast.While():
                 self._loop(node)
             case ast.Continue():

@@ -34,7 +34,7 @@ MAX_ITEMS = 32
 Slots = Sequence[Any]
 _EQUAL_IS_SAME = (bool, str, NoneType, EllipsisType, slice)
 _CONSTANT = (ModuleType, BuiltinFunctionType, np.ufunc, type(np.sum), np.finfo, np.iinfo)
-_LIBRARIES = ("builtins", "cmath", "math", "numpy")
+_LIBRARIES = ("builtins", "cmath", "itertools", "math", "numpy")
 _FIELD = type(inspect.Attribute.name)
 
 
@@ -123,7 +123,8 @@ class Surroundings:
     def value(self, slot: int, label: str, *, owner: Scope | None = None) -> Any:
         """Return what stands for the value in a slot. If it is in a variable that the loop assigns, that `owner`'s."""
         value, kind = self.slots[slot], type(self.slots[slot])
-        if kind in _EQUAL_IS_SAME or value is UNBOUND or isinstance(value, np.dtype):
+        is_text = kind is str and len(value) > MAX_ITEMS
+        if (kind in _EQUAL_IS_SAME and not is_text) or value is UNBOUND or isinstance(value, np.dtype):
             self.step(lambda x: _require(type(x) is kind and x == value), slot)
             return value
         if kind in NUMBERS:
@@ -227,7 +228,7 @@ class Surroundings:
             array.memory.protection = (
                 f"{sequence.label} is a list; make it an array, which a loop can write into"
             )
-            return Table(array, kind in PYTHON_NUMBERS)
+            return Table(array, kind in PYTHON_NUMBERS, is_text=type(sequence.value) is str)
 
         return self.once((sequence.slot, "table"), read)  # type: ignore[no-any-return]
 
@@ -253,7 +254,7 @@ class Surroundings:
             return self.part(owner, label, lambda x: vars(x)[name])
         is_stored = type(found) in (MemberDescriptorType, _FIELD) or not hasattr(found, "__get__")
         if not is_plain or not is_stored or inspect.getattr_static(owner.value, name, UNBOUND) is UNBOUND:
-            self._trace.refuse(f"only Python can compute {label}; read it into a variable before the loop")
+            self._trace.refuse(f"only Python can use {label}; move it out of the loop")
         return self.part(owner, label, operator.attrgetter(name))
 
 
@@ -265,7 +266,7 @@ def _class_function(name: str, kind: type, owner: Any) -> Any:
 
 def _kind_of_numbers(items: Any) -> type | None:
     """Return the type of all the numbers in nested lists of equal lengths, or None if there is no such type."""
-    if type(items) in (bytes, bytearray):
+    if type(items) in (bytes, bytearray, str):
         return int
     while True:
         kinds = set(map(type, items))
@@ -274,8 +275,15 @@ def _kind_of_numbers(items: Any) -> type | None:
         items = [item for row in items for item in row]
 
 
+def code_points(text: str) -> Array:
+    """Return what `ord` gives for each character."""
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4").astype(np.int64)
+
+
 def _as_array(kind: type, items: Any) -> Array:
     _require(_kind_of_numbers(items) is kind)
+    if type(items) is str:
+        return code_points(items)
     return np.array(memoryview(items) if type(items) in (bytes, bytearray) else items, NUMBERS[kind].numpy)
 
 

@@ -16,6 +16,7 @@ Definition = ast.FunctionDef | ast.Lambda
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_RING = (ast.Add, ast.Sub, ast.Mult, ast.LShift, ast.BitAnd, ast.BitOr, ast.BitXor)
 _NONE: Names = frozenset()
 
 
@@ -75,6 +76,22 @@ def always_jumps(statements: Sequence[ast.stmt]) -> bool:
     if isinstance(last, ast.If):
         return always_jumps(last.body) and always_jumps(last.orelse)
     return isinstance(last, ast.Break | ast.Continue | ast.Return)
+
+
+def ring_operands(node: ast.expr) -> list[ast.expr]:
+    """Return the operands of the operators, from `node` down, whose low bits depend on no higher ones."""
+    if not isinstance(node, ast.BinOp) or not isinstance(node.op, _RING):
+        return [node]
+    return ring_operands(node.left) + (
+        [node.right] if isinstance(node.op, ast.LShift) else ring_operands(node.right)
+    )
+
+
+def may_outgrow(node: ast.expr) -> bool:
+    """Tell whether there is a product or a shift among those operators."""
+    if not isinstance(node, ast.BinOp) or not isinstance(node.op, _RING):
+        return False
+    return isinstance(node.op, ast.Mult | ast.LShift) or may_outgrow(node.left) or may_outgrow(node.right)
 
 
 class _Targets(NamedTuple):

@@ -36,7 +36,12 @@ class Hints:
     # What to put for an integer or the size of an axis, by its label: a symbol, another's symbol, or its value.
     dims: dict[str, Dim] = field(default_factory=dict)
     examples: dict[str, int] = field(default_factory=dict)
+    # Whether a list is given unlike items, whose order has to be kept.
+    has_unlike_items: bool = False
+    # The loops and the comprehensions whose items are taken one by one.
     unrolled: set[ast.AST] = field(default_factory=set)
+    # The arms of branches that Python takes over from, each with why. None where it may not.
+    detours: dict[Hashable, tuple[Origin, str]] | None = field(default_factory=dict)
     # Of the arrays that are only read after the loop, those that are carried there rather than computed again.
     carried: set[str] = field(default_factory=set)
 
@@ -61,6 +66,8 @@ class LoopTrace(SizingTrace):
         self.narrowed: dict[Node, Node] = {}
         # While an op is traced for one of a variable's types: whether the variable has that type.
         self.premise: Node | None = None
+        # While an op on Python's integers is traced: whether its bits past 64 matter.
+        self.must_fit: Node | bool = True
         self.open_bodies = [Body(self.nodes)]
         self._known: dict[Body, dict[Hashable, Any]] = {self.open_bodies[0]: {}}
         self._binders: dict[str, Body] = {}
@@ -68,7 +75,8 @@ class LoopTrace(SizingTrace):
 
     def enter(self, call: str) -> None:
         """Attribute the nodes and errors that follow to `call`, on the line that is being interpreted."""
-        self.origin = Origin(call, "", self.place.scope, self.place.file, self.place.line)
+        if not self.is_composing:
+            self.origin = Origin(call, "", self.place.scope, self.place.file, self.place.line)
 
     @contextmanager
     def body(self, body: Body | None = None) -> Iterator[Body]:
@@ -132,6 +140,10 @@ class LoopTrace(SizingTrace):
 
     def forbid(self, condition: Node, fault: Fault) -> None:
         """Have Python take over from every run in which any element of `condition` is true."""
+        if fault is Fault.LONG_INTEGER and self.must_fit is not True:
+            if self.must_fit is False:
+                return
+            condition = self.apply("bitwise_and", self.must_fit, condition)
         super().forbid(
             self.apply("bitwise_and", self.premise, condition) if self.premise else condition, fault
         )
@@ -165,17 +177,17 @@ class LoopTrace(SizingTrace):
             dim += self.dim(other, self.examples[other]) - dims.symbol(other)
         return dim
 
-    def size_of(self, length: Node, capacity: Dim) -> Dim:
+    def size_of(self, length: Node, capacity: Dim, *, batch: Dim = 0) -> Dim:
         """Return a 0-d int64, which is from 0 to `capacity`, as a size."""
         size: Dim | None = self._recalled(length)
         if size is None:
-            size = self._known[self.open_bodies[-1]][length] = self.bind_size(length, capacity)
+            size = self._known[self.open_bodies[-1]][length] = self.bind_size(length, capacity, batch=batch)
         self._at_most.add((size, capacity))
         return size
 
-    def bind_size(self, size: Node, capacity: Dim) -> Dim:
+    def bind_size(self, size: Node, capacity: Dim, *, batch: Dim = 0) -> Dim:
         """Return a new symbol for the rest of the open body."""
-        symbol = super().bind_size(size, capacity)
+        symbol = super().bind_size(size, capacity, batch=batch)
         self._binders |= dict.fromkeys(dims.symbols_in(symbol), self.open_bodies[-1])
         return symbol
 
@@ -194,15 +206,23 @@ class LoopTrace(SizingTrace):
 
     def defer(self, dim: Dim, allowed: Shape, message: str, details: tuple[Dim | Shape, ...]) -> None:
         """Make it a requirement. Where that is for two axes to be equally long, the next trace has one symbol."""
-        labels = sorted(dims.symbols_in(dim - allowed[0]))
-        if self.examples.keys() >= set(labels) and not Sizes(self.examples)(dim - allowed[0]):
-            sides = [dims.symbols_in(side) for side in (dim, allowed[0])]
-            if len(labels) == 2 and sides[0].isdisjoint(sides[1]):
+        self._expect_equal(dim, allowed[0])
+        super().defer(dim, allowed, message, details)
+
+    def assume_shape(self, x: Node, shape: Shape) -> Node:
+        """Spell x's shape differently. The next trace spells it so from the start."""
+        for own, size in zip(x.shape, shape, strict=True):
+            self._expect_equal(own, size)
+        return super().assume_shape(x, shape)
+
+    def _expect_equal(self, a: Dim, b: Dim) -> None:
+        labels = sorted(dims.symbols_in(a - b))
+        if self.examples.keys() >= set(labels) and not Sizes(self.examples)(a - b):
+            if len(labels) == 2 and dims.symbols_in(a).isdisjoint(dims.symbols_in(b)):
                 if self.examples[labels[0]] == self.examples[labels[1]]:
                     self.hint(*_follower_and_leader(*labels))
-            elif len(labels) == 1 and dims.label_of(dim) and isinstance(allowed[0], int):
-                self.hint(labels[0], allowed[0])
-        super().defer(dim, allowed, message, details)
+            elif len(labels) == 1 and dims.label_of(a) and isinstance(b, int):
+                self.hint(labels[0], b)
 
     def hint(self, label: str, dim: Dim) -> None:
         """Have the next trace put `dim` for a label."""

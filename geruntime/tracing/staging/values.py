@@ -69,11 +69,20 @@ class Outer:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Table:
-    """A list of numbers from around the loop, or of lists of them, that is only read."""
+    """A list of numbers, or of lists of them, that is only read."""
 
     array: Tracer
     # Whether they are Python's own.
     is_weak: bool
+    # Whether it is a string, and they are its code points.
+    is_text: bool = False
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Letter:
+    """One character of a string."""
+
+    code: Tracer
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -151,6 +160,8 @@ def arrays_in(value: Any) -> Iterator[Tracer]:
     elif kind is tuple or kind is Items or kind is list:
         for item in value:
             yield from arrays_in(item)
+    elif kind is Table:
+        yield value.array
     elif kind is Maybe or kind is Indexed or kind is Method:
         yield from arrays_in(
             value.value if kind is Maybe else value.sources if kind is Indexed else value.owner
