@@ -9,7 +9,7 @@ from geruntime.compiler.attention_patterns import match_attention
 from geruntime.compiler.batches import split_batches
 from geruntime.compiler.carrying import trim_bodies
 from geruntime.compiler.channel_blocks import block_channels
-from geruntime.compiler.complex_sums import complex_sums
+from geruntime.compiler.complex_parts import complex_sums, magnitude_tests
 from geruntime.compiler.constants import chain_value, viewed_constant
 from geruntime.compiler.convolutions import expand_depthwise, fold_batch_norm
 from geruntime.compiler.dead_code import dead_code
@@ -150,6 +150,7 @@ def graph_passes(takes_whole: Callable[[Node], bool]) -> dict[str, Callable[[Gra
         "collapse_views": _applying(collapse_views),
         "small_powers": _applying(small_powers),
         "complex_sums": _applying(complex_sums),
+        "magnitude_tests": _applying(magnitude_tests),
         "common_subexpressions": common_subexpressions,
         "softmax_reciprocal": _applying(softmax_reciprocal),
         "hoist_invariants": _applying(hoist_invariants),

@@ -40,8 +40,8 @@ def has_rule(ufunc: np.ufunc, dtypes: Iterable[np.dtype[Any]]) -> bool:
 @handles(np.ufunc)
 def call_ufunc(
     trace: Trace, ufunc: np.ufunc, *values: Any, out: tuple[Any, ...] | None = None, dtype: Any = None
-) -> Any:
-    """Trace `ufunc(*values)`."""
+) -> Tracer:
+    """Trace `ufunc(*values)`. The few with two results, which only users call, give a pair."""
     name, rule = ufunc.__name__, _rule(ufunc)
     if rule is None:
         trace.refuse("this call cannot be traced")
@@ -59,9 +59,8 @@ def call_ufunc(
     else:
         result = rule(trace, *operands.converted(dtypes))
     if isinstance(result, tuple):
-        return tuple(
-            deliver(trace, x, to, *values) for x, to in zip(result, out or (None, None), strict=True)
-        )
+        pairs = zip(result, out or (None, None), strict=True)
+        return tuple(deliver(trace, x, to, *values) for x, to in pairs)  # type: ignore[return-value]
     if ufunc.signature and out is None:
         return laid_out_by(trace, result, ufunc, *values)
     return deliver(trace, result, out and out[0], *values)

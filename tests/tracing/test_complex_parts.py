@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import geruntime as ge
+from geruntime.capture.jit import last_call_of
 from tests.tracing.numpy_oracle import agree, assert_same, calls_in, function_of, in_numpy, sample
 
 CALLS = calls_in("""
@@ -53,3 +54,32 @@ def test_a_magnitude_neither_overflows_nor_vanishes(dtype):
     got = ge.compile(ge.trace(abs, z))(z)
     expected = np.hypot(z.real, z.imag)
     np.testing.assert_allclose(got, expected, rtol=2 * limits.eps, atol=limits.smallest_subnormal)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_a_magnitude_is_compared_with_a_constant_without_a_root(dtype):
+    tests = [f"abs(z) {relation} {radius}" for relation in ("<", "<=", ">", ">=") for radius in (2, 0.1, 5)]
+    function, limits = function_of("z", f"return {', '.join(tests)}"), np.finfo(dtype)
+    radii = np.array([2, 0.1, 5], limits.dtype)
+    beside = np.concatenate([radii, np.nextafter(radii, 0), np.nextafter(radii, 9)])
+    far = [0, 3, 4, limits.smallest_subnormal, limits.max, np.inf, np.nan]
+    pairs = np.stack(np.meshgrid(far, far), -1).astype(limits.dtype).view(dtype).ravel()
+    z = np.concatenate([beside, -1j * beside, pairs, sample(99, dtype)], dtype=dtype)
+    model = ge.compile(ge.trace(function, z))
+    assert_same(model(z), in_numpy(function, z))
+    assert not any("ge_absolute" in kernel.source for kernel in model.plan({"z": z}).kernels)
+
+
+def test_a_masked_iteration_is_one_compiled_loop():
+    def escapes(c):
+        z, inside = np.zeros_like(c), np.ones(c.shape, bool)
+        for _ in range(1000):
+            z[inside] = z[inside] ** 2 + c[inside]
+            inside = np.abs(z) <= 2
+        return inside
+
+    c = (np.arange(-40, 20) + 1j * np.arange(-20, 20)[:, None]) / 16
+    function = ge.jit(escapes)
+    np.testing.assert_array_equal(function(c), escapes(c), strict=True)
+    (loop,) = last_call_of(function).loops
+    assert not loop.plan.host_nodes
