@@ -25,6 +25,7 @@ _LATE = {
     "InferenceSession": "geruntime.frontends.inference_session",
     "from_torch": "geruntime.frontends.pytorch",
     "tune": "geruntime.analysis.tuning",
+    "find_nan": "geruntime.analysis.nans",
     "Model": "geruntime.runtime.model",
     "compile": "geruntime.runtime.model",
     "jit": "geruntime.capture.jit",
@@ -43,6 +44,7 @@ _LATE = {
 if TYPE_CHECKING:
     from geruntime.analysis.compare import compare
     from geruntime.analysis.tuning import tune
+    from geruntime.analysis.nans import find_nan
     from geruntime.capture.jit import jit
     from geruntime.frontends.inference_session import InferenceSession
     from geruntime.frontends.pytorch import from_torch
@@ -77,7 +79,7 @@ hooks.TARGETS.update(
     import_cuda_array="geruntime.devices.cuda.array_interface:import_cuda_array",
     find_device="geruntime.devices:find_device",
     find_dlpack_device="geruntime.devices:find_dlpack_device",
-    html="geruntime.views.render:html",
+    html="geruntime.views.render:notebook_html",
     text="geruntime.views.render:text",
     copy_plan_html="geruntime.views.copy_plan:copy_plan_html",
     profile="geruntime.analysis.profile:profile",
@@ -112,6 +114,7 @@ __all__ = [
     "devices",
     "empty",
     "empty_cache",
+    "find_nan",
     "from_onnx",
     "from_storage",
     "from_torch",

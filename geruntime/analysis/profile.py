@@ -11,6 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from geruntime.compiler.program import Instruction, KernelInstruction
+from geruntime.core.errors import GeValueError
+from geruntime.graph.layers import scope_of
 from geruntime.core.atomic_write import replacing
 from geruntime.core.descriptors import RtTensor
 from geruntime.core.hooks import Displayable
@@ -30,16 +33,36 @@ from geruntime.tasks.definitions import (
     TraceTask,
 )
 
-# After one run to warm the caches, runs go on until either limit. The one of median length is reported.
-MAX_RUNS = 25
+# After one run to warm the caches, so many are timed: the least however long they take, and more while there is time.
+MIN_RUNS, MAX_RUNS = 5, 25
 MAX_SECONDS = 0.25
+# What `by` calls the tasks that have no scope, or no line.
+UNPLACED = "(other)"
+# A fused kernel is known by its heaviest op.
+_WEIGHTS = {Kind.MATMUL: 3, Kind.REDUCE: 2, Kind.SCAN: 2, Kind.ELEMENTWISE: 1}
+
+
+def main_node(instruction: Instruction) -> Node:
+    """Return the node that stands for an instruction: its product, else its last reduction, else its last op."""
+    nodes = instruction.value_nodes if isinstance(instruction, KernelInstruction) else ()
+    kinds = (inst.kind for inst in instruction.ir.instructions) if isinstance(instruction, KernelInstruction) else ()
+    weighed = [(_WEIGHTS[kind], node) for node, kind in zip(nodes, kinds, strict=True) if kind in _WEIGHTS]
+    return max(reversed(weighed), key=lambda pair: pair[0])[1] if weighed else instruction.node
+
+
+def task_name(instruction: Instruction) -> str:
+    """Return the name of the ONNX node that is its product or, without one, of the value that it gives."""
+    node = main_node(instruction)
+    if node.op.kind is Kind.MATMUL and node.origin.name:
+        return node.origin.name
+    return node.name if node.op.kind is Kind.MATMUL and not node.origin.line else instruction.node.name
 
 
 @dataclass(frozen=True, slots=True)
 class TaskTime:
     """One task of a profiled run. Times are in seconds, from the start of the run."""
 
-    task: Task
+    task: InstructionTask
     start: float
     seconds: float
     # What it must read and write at the least, and its arithmetic with a multiply-add as 2 and any other op as 1.
@@ -50,8 +73,13 @@ class TaskTime:
 
     @property
     def name(self) -> str:
-        """The name of the task's op."""
-        return self.task.op_name
+        """The task's name. One that multiplies is named for its product, and not for what is fused into that."""
+        return task_name(self.task.instruction)
+
+    @property
+    def node(self) -> Node:
+        """The heaviest of its ops, which all its time counts for."""
+        return main_node(self.task.instruction)
 
     @property
     def gb_per_second(self) -> float:
@@ -80,7 +108,7 @@ class LoopTime:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile(Displayable):
-    """The times of one run. A subgraph is listed as its kernels, which share its time in proportion.
+    """The median times of several runs. A subgraph is listed as its kernels, which share its time in proportion.
 
     A task in a loop is listed once, as if all its runs had come in a row.
     """
@@ -91,11 +119,35 @@ class Profile(Displayable):
     points: dict[str, float]
     # Each after those inside it. The loops within a nest have no times of their own.
     loops: list[LoopTime]
+    runs: int = 1
+    # Which inputs `%npu` gave the model.
+    inputs: str = ""
 
     @property
     def seconds(self) -> float:
         """The length of the run."""
         return self.points["end"]
+
+    def by(self, key: str, *, depth: int = 1) -> dict[str, float]:
+        """Return the seconds of each "op", "scope" or "line", largest first. A kernel counts for its heaviest op.
+
+        Scopes are cut `depth` levels below the place where they part.
+        """
+        if key not in ("op", "scope", "line"):
+            raise GeValueError(f"a profile is summed by 'op', 'scope' or 'line', not {key!r}")
+        if not isinstance(depth, int) or depth < 1:
+            raise GeValueError(f"depth= must be a whole number, at least 1, got {depth!r}")
+        nodes = [row.node for row in self.tasks]
+        if key == "scope":
+            names = _cut_scopes([scope_of(node) for node in nodes], depth)
+        elif key == "line":
+            names = [f"{x.origin.scope}:{x.origin.line}" if x.origin.line else UNPLACED for x in nodes]
+        else:
+            names = [node.origin.op_type or node.op.name for node in nodes]
+        totals: defaultdict[str, float] = defaultdict(float)
+        for name, row in zip(names, self.tasks, strict=True):
+            totals[name] += row.seconds
+        return dict(sorted(totals.items(), key=lambda pair: -pair[1]))
 
     def chrome_trace(self) -> dict[str, Any]:
         """Return the run in the Trace Event format that Perfetto and chrome://tracing open."""
@@ -127,19 +179,38 @@ class Profile(Displayable):
         return f"<Profile: {len(self.tasks)} tasks in {self.seconds * 1e3:.3f} ms>"
 
 
+def _cut_scopes(scopes: list[tuple[str, ...]], depth: int) -> list[str]:
+    shared = len(os.path.commonprefix([scope for scope in scopes if scope]))
+    return [".".join(scope[: shared + depth]) or UNPLACED for scope in scopes]
+
+
 def profile(plan: Plan, tensors: list[RtTensor]) -> Profile:
     """Time a plan that has profiling points."""
     plan.executor.run(tensors)
     deadline = time.perf_counter() + MAX_SECONDS
-    runs = [plan.executor.time(tensors)]
-    while len(runs) < MAX_RUNS and time.perf_counter() < deadline:
+    runs: list[NDArray[np.int64]] = []
+    while len(runs) < MIN_RUNS or (len(runs) < MAX_RUNS and time.perf_counter() < deadline):
         runs.append(plan.executor.time(tensors))
-    runs.sort(key=lambda times: times[-1, 1] - times[0, 0])
-    return _read(plan, runs[len(runs) // 2])
+    return _read(plan, median_run(plan, np.array(runs)), len(runs))
 
 
-def _read(plan: Plan, times: NDArray[np.int64]) -> Profile:
-    found = Profile(plan, [], {}, [])
+def median_run(plan: Plan, runs: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return a run in which each task, and each gap between two, takes its median time.
+
+    Every run may have a stall somewhere, so the run of median length would not do.
+    """
+    times = np.median(runs, axis=0).astype(np.int64)
+    # The rows of a subgraph's members hold lengths already.
+    members = [len(task.members) if isinstance(task, SubgraphTask) else 0 for task in plan.tasks]
+    rows = np.arange(len(members)) + np.cumsum([0, *members[:-1]])
+    moments = runs[:, rows, :2].reshape(len(runs), -1)
+    steps = np.median(np.diff(moments, prepend=moments[:, :1]), axis=0).astype(np.int64)
+    times[rows, :2] = np.cumsum(steps).reshape(-1, 2)
+    return times
+
+
+def _read(plan: Plan, times: NDArray[np.int64], runs: int) -> Profile:
+    found = Profile(plan, [], {}, [], runs)
     # For each stream, when its last task ended.
     clocks: defaultdict[int, float] = defaultdict(float)
     ends: list[float] = []

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from geruntime.capture.jit import JitFunction, model_for
 from geruntime.core.errors import GeValueError
 from geruntime.core.tensor import Tensor, tensor
 from geruntime.graph import table
@@ -11,6 +12,11 @@ from geruntime.graph.feeds import coerce_feeds
 from geruntime.graph.ir import Graph, Node
 from geruntime.runtime.introspection import definition_of
 from geruntime.runtime.model import Model, compile
+
+
+def flat_call(model: Model, feeds: Mapping[str, Any]) -> tuple[Model, Mapping[str, Any]]:
+    """Return a model whose inputs are all that the call reads, and those. A `jit` function may reach for more."""
+    return model_for(model, feeds) if isinstance(model, JitFunction) else (model, feeds)
 
 
 def value_of(node: Node, graph: Graph, model: Model | None, feeds: Mapping[str, Any]) -> Tensor:

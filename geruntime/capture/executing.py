@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from time import perf_counter
+from types import FrameType
 from typing import Any
 
 from geruntime.capture.delivery import empty_home, storage_order
@@ -103,6 +104,12 @@ class Executions:
     def close(self) -> None:
         """Let go of the models and their feeds."""
         self.graphs, self._compiled = {}, CompiledGraphs(self._compiled.compile)
+
+
+def nodes_running_in(frame: FrameType) -> list[Node]:
+    """Return the nodes of the pending work that a frame is running, if it is. Any thread may ask."""
+    is_run = frame.f_code.co_qualname == "Executions.prepare.<locals>.run"
+    return list(frame.f_locals["work"].trace.nodes) if is_run else []
 
 
 def _run_on_host(model: Model, feeds: Mapping[str, Any], memories: list[Memory]) -> dict[Memory, Real]:

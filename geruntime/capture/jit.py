@@ -167,9 +167,14 @@ def last_models_of(function: JitFunction) -> tuple[Model, Model] | None:
     )
 
 
+def model_for(function: JitFunction, feeds: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
+    """Return the model of a call that is one graph, and its inputs."""
+    return function._bind(feeds, is_noted=False)
+
+
 def graph_for(function: JitFunction, feeds: Mapping[str, Any]) -> tuple[Graph, dict[str, Any]]:
     """Return the graph of a call, and its inputs."""
-    model, inputs = function._bind(feeds, is_noted=False)
+    model, inputs = model_for(function, feeds)
     return _graph_of(model), inputs
 
 

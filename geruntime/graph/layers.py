@@ -1,5 +1,6 @@
 """A graph as its author sees it: a layer for each ONNX node or NumPy call, whatever primitives that became."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -75,6 +76,12 @@ def _layer_key(node: Node) -> int:
     """Return an identity, since two calls on one line have equal origins. A loop or a branch is a layer."""
     node = node.inputs[0] if isinstance(node.op, Result) else node
     return id(node.origin if node.origin.op_type and node.op.kind is not Kind.CONTROL else node)
+
+
+def scope_of(node: Node) -> tuple[str, ...]:
+    """Split a node's scope at its dots, except before a number: `encoder`, `layer.0`, `attention`."""
+    parts = re.split(r"\.(?!\d)", node.origin.scope)[:16]
+    return tuple(part for part in parts if part not in ("", "<locals>", "<module>"))
 
 
 def dense_source(node: Node) -> Node:

@@ -1,9 +1,12 @@
 """What the later layers may know of a model, beyond what users see."""
 
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 from typing import Any
 from weakref import ref
 
+from geruntime.compiler.options import pass_names
+from geruntime.graph.ir import Graph
 from geruntime.runtime.definition import Definition
 from geruntime.runtime.model import Model
 from geruntime.runtime.plan import Plan
@@ -22,6 +25,13 @@ def last_plan_of(model: Model) -> Plan | None:
 def peek_plan(model: Model, feeds: Mapping[str, Any]) -> Plan:
     """Return what `model.plan` would, and leave the model's last plan as it is."""
     return model._plan(feeds)
+
+
+def numbers_graph_of(model: Model, feeds: Mapping[str, Any]) -> Graph:
+    """Return the graph for these feeds with the roundings that the model's options ask for, and no other pass."""
+    compiled = model._compiled(feeds)
+    passes, stages = pass_names(), compiled.options.stages(compiled.graph)
+    return [graph for _, graph in takewhile(lambda stage: stage[0] not in passes, stages)][-1]
 
 
 def was_called(model: Model) -> bool:

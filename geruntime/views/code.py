@@ -31,7 +31,7 @@ _TONES = {
 }
 
 
-def _highlighted(source: str, language: str) -> list[list[Content]]:
+def highlighted(source: str, language: str) -> list[list[Content]]:
     """Return the pieces of each line."""
     lines: list[list[Content]] = [[]]
     for token, text in get_lexer_by_name(language, stripnl=False, tabsize=4).get_tokens(source):
@@ -50,12 +50,13 @@ def _listing(lines: list[list[Content]], first: int, picks: Mapping[int, str]) -
         tag("div", tag("i", str(number)), line, data_pick=picks.get(number))
         for number, line in enumerate(lines, first)
     )
-    return tag("div", tag("div", rows), class_="ge-scroll ge-code")
+    # Jupyter's export drops the indentation from anything but a pre.
+    return tag("pre", tag("div", rows), class_="ge-scroll ge-code")
 
 
 def source_html(kernel: Kernel) -> Html:
     """Return a kernel's source, with each variable's node named beside the line that computes it."""
-    lines, picks = _highlighted(kernel.source, "c"), {}
+    lines, picks = highlighted(kernel.source, "c"), {}
     for number, line in enumerate(kernel.source.splitlines(), 1):
         if (found := re.search(r"\bv(\d+) =", line)) and int(found[1]) < len(kernel.instruction.value_nodes):
             node = kernel.instruction.value_nodes[int(found[1])]
@@ -66,7 +67,7 @@ def source_html(kernel: Kernel) -> Html:
 
 def nest_html(nest: Nest) -> Html:
     """Return the source of a whole loop."""
-    return _listing(_highlighted(nest.source.text, "c"), 1, {})
+    return _listing(highlighted(nest.source.text, "c"), 1, {})
 
 
 def python_html(origin: Origin) -> Html | None:
@@ -75,7 +76,7 @@ def python_html(origin: Origin) -> Html | None:
     lines = linecache.getlines(origin.file)[first - 1 : origin.line + CONTEXT_LINES] if origin.line else []
     if not lines:
         return None
-    return _listing(_highlighted("".join(lines), "python"), first, {origin.line: "line"})
+    return _listing(highlighted("".join(lines), "python"), first, {origin.line: "line"})
 
 
 def _transpose_classes(kernel: Kernel, plan: Plan) -> list[str]:

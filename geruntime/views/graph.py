@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from geruntime.graph import table
 from geruntime.graph.ir import Graph, Node
+from geruntime.graph.op import Kind
 from geruntime.views import layered
 from geruntime.views.labels import TONES, full_type, is_named, node_key, place_of, short_name, short_type
 from geruntime.views.markup import CHARACTER_WIDTH, Html, join, legend, note, svg, tag, text_at, tooltip
@@ -20,7 +21,15 @@ GUTTER = 24
 MAX_ROWS = 18
 # A drawing runs to the right if it is then no wider than this, and otherwise down.
 MAX_WIDTH = 1120
-COMMUTATIVE = frozenset(["add", "multiply", "maximum", "minimum", "equal", "not_equal"])
+# So many boxes are drawn on each side of one that is to be in view.
+NEIGHBOURS = 2
+OPERATORS = {
+    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//", "remainder": "%", "power": "**",
+    "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=", "equal": "==", "not_equal": "!=",
+    "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "left_shift": "<<", "right_shift": ">>",
+}  # fmt: skip
+# The graph has 1.7 < x where the user wrote x > 1.7.
+MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!=", "+": "+", "*": "*"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,15 +59,22 @@ def outline_svg(
     opened: Collection[str] | None = None,
     marks: Mapping[Node, Mark] | None = None,
     max_rows: int = MAX_ROWS,
+    around: Node | None = None,
 ) -> Html:
-    """Draw an outline with the given folds open. A box with more than `max_rows` ops leaves out the middle."""
+    """Draw an outline with the given folds open: all of it, or the few boxes `around` a node.
+
+    A box with more than `max_rows` ops leaves out the middle.
+    """
     boxes = outline.visible(outline.readable() if opened is None else opened)
+    if around:
+        middle = next((number for number, box in enumerate(boxes) if around in box.nodes), 0)
+        boxes = boxes[max(middle - NEIGHBOURS, 0) : middle + NEIGHBOURS + 1]
     if not boxes:
         return note("Nothing is computed.")
     drawings = [_Drawing(box, outline, marks, max_rows) for box in boxes]
     shown_in = {leaf: number for number, box in enumerate(boxes) for leaf in box.leaves()}
     needs = [
-        sorted({shown_in[source] for leaf in box.leaves() for source in leaf.needs} - {number})
+        sorted({shown_in.get(source, number) for leaf in box.leaves() for source in leaf.needs} - {number})
         for number, box in enumerate(boxes)
     ]
     layout = layered.lay_out([(x.width, x.height) for x in drawings], needs)
@@ -75,9 +91,9 @@ def outline_svg(
     lines, heads = [], []
     for (start, (leave, side), (enter, port), (end, _)), meets_box in layout.links:
         enter, stop = (min(enter, end - 6), end - 5) if meets_box else (enter, end)
-        middle = (leave + enter) / 2
+        bend = (leave + enter) / 2
         lines.append(
-            f"M{at(*start)}L{at(leave, side)}C{at(middle, side)} {at(middle, port)} {at(enter, port)}L{at(stop, port)}"
+            f"M{at(*start)}L{at(leave, side)}C{at(bend, side)} {at(bend, port)} {at(enter, port)}L{at(stop, port)}"
         )
         if meets_box:
             heads.append(f"M{at(end, port)}L{at(end - 6, port - 3)}L{at(end - 6, port + 3)}z")
@@ -97,11 +113,10 @@ def outline_svg(
 
 
 def _lines_of(nodes: list[Node]) -> str:
-    """Return the lines that some nodes came from, within the file of the last."""
-    lines = [x.origin.line for x in nodes if x.origin.line and x.origin.file == nodes[-1].origin.file]
-    if not lines:
-        return ""
-    return f"line {lines[0]}" if len(set(lines)) == 1 else f"lines {min(lines)}-{max(lines)}"
+    """Return the lines that some nodes came from, within the function of the last."""
+    last = nodes[-1].origin
+    origins = [x.origin for x in nodes if x.origin.line and (x.origin.file, x.origin.scope) == (last.file, last.scope)]
+    return place_of(min(origins, key=lambda x: x.line), max(x.line for x in origins)) if origins else ""
 
 
 def _end_of(scope: tuple[str, ...], width: int = 28) -> str:
@@ -112,16 +127,20 @@ def _end_of(scope: tuple[str, ...], width: int = 28) -> str:
 
 
 def _operation(node: Node) -> str:
-    """Return an op with its constant scalars: `subtract 1` for x - 1, and `subtract 1,·` for 1 - x."""
+    """Return an op's name or, if it has constant scalars, an expression in which a dot is any other operand."""
+    name = node.op.name
     operands = [
         f"{float(x.op.value):.3g}"
         if isinstance(x.op, table.Constant) and not x.rank and x.dtype.kind != "c"
         else "·"
-        for x in (() if node.bodies else node.inputs[:3])
+        for x in (node.inputs if node.op.kind is Kind.ELEMENTWISE else ())
     ]
-    if operands[:1] == ["·"] or node.op.name in COMMUTATIVE:
-        operands = [x for x in operands if x != "·"]
-    return f"{clip(node.op.name, 16)} {','.join(operands)}".rstrip()
+    if not {*operands} - {"·"}:
+        return clip(str(node.op) if node.has_results else name, 24)
+    if name not in OPERATORS:
+        return f"{clip(name, 16)}({', '.join(operands)})"
+    (left, right), sign = operands, OPERATORS[name]
+    return f"· {MIRRORED[sign]} {left}" if right == "·" and sign in MIRRORED else f"{left} {sign} {right}"
 
 
 class _Drawing:

@@ -102,9 +102,14 @@ def is_named(node: Node) -> bool:
     return not (number.isdigit() and (stem in OPS or stem.endswith("_output")))
 
 
+def undecorated(name: str) -> str:
+    """Return a name without what an exporter puts around it."""
+    return re.sub(r"^/(.*?)(_output_0)?$", r"\1", name)
+
+
 def short_name(node: Node, width: int = 40) -> str:
-    """Return a node's name without an exporter's decoration."""
-    return clip(re.sub(r"^/(.*)_output_0$", r"\1", node.name), width, keep_end=True)
+    """Return the end of a node's name, undecorated."""
+    return clip(undecorated(node.name), width, keep_end=True)
 
 
 def short_type(node: Node, sizes: Sizes | None = None) -> tuple[str, str]:
@@ -131,6 +136,10 @@ def known_shape(node: Node, sizes: Sizes | None) -> Shape:
     return tuple(sizes(size) if symbols_in(size) <= sizes.values.keys() else size for size in node.shape)
 
 
-def place_of(origin: Origin) -> str:
-    """Return the line or the ONNX node that something came from."""
-    return f"line {origin.line}" if origin.line else origin.name
+def place_of(origin: Origin, last_line: int = 0) -> str:
+    """Return the line or the ONNX node that something came from. A function's lines are not the cell's, and say so."""
+    if not origin.line:
+        return origin.name
+    lines = f"lines {origin.line}-{last_line}" if last_line > origin.line else f"line {origin.line}"
+    function = origin.scope.rpartition("<locals>.")[2]
+    return lines if function[:1] in ("", "<") else f"{lines} of {clip(function, 24)}"

@@ -22,6 +22,9 @@ class Html(str):
     __slots__ = ()
 
 
+_REVEAL = Html(
+    "div.ge-rich.lm-Widget.lm-mod-hidden.hidden { display: block !important } pre.ge-text { display: none !important }"
+)
 Content: TypeAlias = str | Iterable["Content"] | None
 
 
@@ -96,6 +99,19 @@ def panel(title: str, subtitle: Content, *content: Content) -> Html:
     )
 
 
+def with_text_form(view: Html, text: str) -> Html:
+    """Return a view for a notebook. Where a sanitiser has removed its styles, `text` shows in its place.
+
+    A sanitiser may leave SVG and CSS behind as raw text, so the view is hidden in ways that outlive one: by an
+    attribute, and by the classes of Jupyter's own pages. Only our style brings it back.
+    """
+    lines = Html("\n".join(map(join, text.split("\n"))))
+    return join(
+        tag("div", tag("style", _REVEAL), view, hidden="", class_="ge-rich lm-Widget lm-mod-hidden hidden"),
+        tag("pre", lines, class_="ge-text tex2jax_ignore mathjax_ignore"),
+    )
+
+
 def heading(title: str, subtitle: Content = None) -> Html:
     """Return a name and, more quietly, what it is."""
     return tag("div", tag("b", clip(title, 80, keep_end=True)), tag("span", subtitle), class_="ge-heading")
@@ -116,6 +132,13 @@ def facts(values: Mapping[str, Content]) -> Html:
 def note(*content: Content, is_warning: bool = False) -> Html:
     """Return a remark."""
     return tag("div", content, class_="ge-warning" if is_warning else "ge-note")
+
+
+def remarks(title: str, lines: Sequence[str], *, limit: int = 8) -> Html | None:
+    """Return the first few of some things that are worth knowing, none of which is an error."""
+    rows = [tag("div", clip(line, 300)) for line in lines[:limit]]
+    more = tag("div", f"And {len(lines) - limit:,} more.") if lines[limit:] else None
+    return tag("div", tag("span", title), tag("div", rows, more), class_="ge-remarks") if rows else None
 
 
 def legend(entries: Mapping[str, str]) -> Html:

@@ -7,6 +7,7 @@ from geruntime.compiler.arena import Allocation
 from geruntime.compiler.program import Space
 from geruntime.core.integers import ceil_div
 from geruntime.graph.dims import product
+from geruntime.graph.layers import find_layers, view_chain
 from geruntime.graph.op import Kind
 from geruntime.runtime.plan import Plan
 from geruntime.views.labels import buffer_key, full_type, known_shape, short_name, tone_of_instruction
@@ -32,12 +33,15 @@ MAX_DRAWN = 1000
 
 
 def eager_bytes(plan: Plan) -> int:
-    """Return the total size of the temporaries that running op by op would allocate, in one trip of each loop."""
-    results = set(plan.graph.results)
+    """Return the total size of the temporaries that the user's calls would allocate, in one trip of each loop."""
+    source = plan.source
+    graphs = [source, *(body for node in source.walk() for body in node.bodies)]
+    outputs = {view_chain(node)[-1] for node in source.results}
+    results = {view_chain(x)[-1] for graph in graphs for layer in find_layers(graph) for x in layer.results}
     nbytes = (
         product(known_shape(node, plan.sizes)) * node.dtype.itemsize
-        for node in plan.graph.walk()
-        if node.op.kind not in (Kind.LOAD, Kind.VIEW, Kind.CONTROL) and node not in results
+        for node in results - outputs
+        if node.op.kind not in (Kind.LOAD, Kind.CONTROL)
     )
     return sum(size for size in nbytes if isinstance(size, int))
 

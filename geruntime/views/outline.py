@@ -13,6 +13,7 @@ from geruntime.core.integers import ceil_div
 from geruntime.graph import table
 from geruntime.graph.control import Loop, Result
 from geruntime.graph.ir import Graph, Node
+from geruntime.graph.layers import scope_of
 from geruntime.graph.op import Kind
 from geruntime.runtime.plan import Plan
 from geruntime.views.labels import (
@@ -20,6 +21,7 @@ from geruntime.views.labels import (
     instruction_kind,
     node_key,
     nodes_of,
+    place_of,
     short_name,
     tone_of_instruction,
     tone_of_nodes,
@@ -106,15 +108,6 @@ class Outline:
         return found[:-1]
 
 
-def _scope_of(node: Node) -> tuple[str, ...]:
-    """Split a scope at its dots, except before a number: `encoder`, `layer.0`, `attention`."""
-    return tuple(
-        part
-        for part in re.split(r"\.(?!\d)", node.origin.scope)[:16]
-        if part not in ("", "<locals>", "<module>")
-    )
-
-
 def _origin_boxes(graph: Graph, sources: dict[Node, Box]) -> list[Box]:
     def place(node: Node) -> object:
         origin = node.origin
@@ -126,9 +119,9 @@ def _origin_boxes(graph: Graph, sources: dict[Node, Box]) -> list[Box]:
         run = list(group)
         for start in range(0, len(run), MAX_ROWS_OF_A_LINE):
             nodes = run[start : start + MAX_ROWS_OF_A_LINE]
-            origin, scope = nodes[-1].origin, _scope_of(nodes[-1])
+            origin, scope = nodes[-1].origin, scope_of(nodes[-1])
             title = (
-                f"line {origin.line}" if origin.line else ".".join(scope[-2:]) or f"up to {origin.op_type}"
+                place_of(origin) if origin.line else ".".join(scope[-2:]) or f"up to {origin.op_type}"
             )
             box = Box(title, tone_of_nodes(nodes), nodes, f"box:{node_key(nodes[-1])}", scope)
             box.needs = [owners[x] for node in nodes for x in _sources(node) if x in owners]
@@ -173,7 +166,7 @@ def _kernel_boxes(plan: Plan, sources: dict[Node, Box]) -> list[Box]:
             tone_of_instruction(instruction),
             nodes,
             instruction_key(number),
-            _scope_of(instruction.node),
+            scope_of(instruction.node),
         )
         # A nest also reads what it updates.
         for buffer in instruction.reads + instruction.writes * (kind == "nest"):

@@ -14,6 +14,7 @@ from geruntime.graph.op import Kind
 from geruntime.runtime.introspection import definition_of, last_plan_of
 from geruntime.runtime.model import Model
 from geruntime.runtime.plan import Plan
+from geruntime.views import markup
 from geruntime.views.code import code_html
 from geruntime.views.graph import graph_svg, outline_svg
 from geruntime.views.labels import full_type, op_summary, short_name
@@ -26,8 +27,6 @@ from geruntime.views.units import count, format_bytes, format_extents
 
 MAX_WARNINGS = 8
 MAX_TEXT_LINES = 60
-# The name that IPython makes up for a cell, which means nothing to a reader.
-_CELL_FILE = re.compile(r"\((?:[^()]*ipykernel_\d+/\d+\.py|<ipython-input-[^>]*>), ")
 
 
 def signature(graph: Graph) -> str:
@@ -76,7 +75,7 @@ def _constant_bytes(graph: Graph) -> int:
 
 def figures(plans: Sequence[Plan]) -> dict[str, str]:
     """Return what compiling achieved, for plans that run one after another."""
-    ops, kernels = sum(count_ops(plan.graph) for plan in plans), sum(map(count_kernels, plans))
+    ops, kernels = sum(count_ops(plan.source) for plan in plans), sum(map(count_kernels, plans))
     eager, arena = sum(map(eager_bytes, plans)), sum(plan.memory.arena_bytes for plan in plans)
     return {
         "fusion": f"{count(ops, 'op')} → {count(kernels, 'kernel')}",
@@ -84,12 +83,9 @@ def figures(plans: Sequence[Plan]) -> dict[str, str]:
     }
 
 
-def warnings_html(lines: Sequence[str]) -> Iterator[Html]:
-    """Yield the first few of some warnings."""
-    for line in lines[:MAX_WARNINGS]:
-        yield note(clip(_CELL_FILE.sub("(", line), 300), is_warning=True)
-    if lines[MAX_WARNINGS:]:
-        yield note(f"And {len(lines) - MAX_WARNINGS:,} more.")
+def notes_html(notes: Sequence[str]) -> Html | None:
+    """Return the first few of a plan's notes."""
+    return markup.remarks("Could be faster", notes)
 
 
 def fused_svg(plan: Plan) -> Html:
@@ -118,7 +114,7 @@ def plan_html(plan: Plan, *, title: str = "Plan", is_open: bool = False, remarks
         map(note, remarks[:MAX_WARNINGS]),
         fused_svg(plan),
         map(note, bindings(plan)[:MAX_WARNINGS]),
-        warnings_html(plan.notes),
+        notes_html(plan.notes),
         section(
             "Memory",
             f"an arena of {format_bytes(plan.memory.arena_bytes)}",

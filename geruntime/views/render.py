@@ -11,7 +11,7 @@ from geruntime.graph.ir import Graph
 from geruntime.runtime.model import Model
 from geruntime.runtime.plan import Plan
 from geruntime.views.comparison import comparison_html, comparison_text
-from geruntime.views.markup import panel
+from geruntime.views.markup import Html, with_text_form
 from geruntime.views.plan import (
     graph_html,
     graph_text,
@@ -21,20 +21,13 @@ from geruntime.views.plan import (
     plan_text,
     signature,
 )
-from geruntime.views.tasks import profile_html, tasks_text
-from geruntime.views.tensor import tensor_html
 from geruntime.views.tuning import tuning_html, tuning_text
-from geruntime.views.units import count, format_seconds
-
-
-def _profile_html(profile: Profile) -> str:
-    return panel("Profile", signature(profile.plan.graph), profile_html(profile))
-
-
-def _profile_text(profile: Profile) -> str:
-    head = f"Profile: {count(len(profile.tasks), 'task')} in {format_seconds(profile.seconds)}"
-    return f"{head}\n{tasks_text(profile.plan, profile)}"
-
+from geruntime.analysis.line_times import LineProfile
+from geruntime.analysis.nans import NanSource
+from geruntime.analysis.statistics import statistics
+from geruntime.views.nans import nan_html, nan_text
+from geruntime.views.tensor import tensor_html, tensor_text
+from geruntime.views.times import line_profile_html, line_profile_text, profile_html, profile_text
 
 _VIEWS: dict[type, tuple[Callable[[Any], str], Callable[[Any], str]]] = {
     Tensor: (tensor_html, repr),
@@ -43,7 +36,9 @@ _VIEWS: dict[type, tuple[Callable[[Any], str], Callable[[Any], str]]] = {
     Plan: (plan_html, plan_text),
     Tuned: (tuning_html, tuning_text),
     Comparison: (comparison_html, comparison_text),
-    Profile: (_profile_html, _profile_text),
+    Profile: (profile_html, profile_text),
+    LineProfile: (line_profile_html, line_profile_text),
+    NanSource: (nan_html, nan_text),
 }
 
 
@@ -54,6 +49,14 @@ def _views_of(subject: object) -> tuple[Callable[[Any], str], Callable[[Any], st
 def html(subject: object) -> str:
     """Return a self-contained fragment of HTML."""
     return str(_views_of(subject)[0](subject))
+
+
+def notebook_html(subject: object) -> str:
+    """Return HTML that still reads well once a notebook has sanitised it."""
+    if isinstance(subject, Tensor):
+        stats = statistics(subject)
+        return str(with_text_form(tensor_html(subject, stats=stats), tensor_text(subject, stats=stats)))
+    return str(with_text_form(Html(html(subject)), text(subject)))
 
 
 def text(subject: object) -> str:

@@ -10,7 +10,7 @@ from geruntime.graph.op import Kind
 from geruntime.runtime.plan import Kernel, Plan
 from geruntime.views.code import code_html, nest_html, python_html, source_html, tiles_html
 from geruntime.views.graph import Mark
-from geruntime.views.labels import buffer_key, full_type, instruction_key, node_key, nodes_of, short_name
+from geruntime.views.labels import buffer_key, full_type, instruction_key, is_named, node_key, nodes_of, short_name
 from geruntime.views.markup import Html, chip, heading, join, note, tag
 from geruntime.views.text import clip
 from geruntime.views.units import format_bytes
@@ -157,11 +157,20 @@ def changes(graph: Graph, other: Graph, absent: Mark) -> dict[Node, Mark]:
 
 
 def search(graph: Graph, query: str) -> list[Node]:
-    """Return the nodes whose name, op or scope has every word of `query`, with an exact name first."""
+    """Return the nodes whose name, op or scope has every word of `query`, with an exact name first.
+
+    A number is matched whole. On its own it means a layer, and not the count in a name that was made up.
+    """
     words = query.casefold().split()
+    patterns = [
+        re.compile(r"(?<!\d)" * word[0].isdigit() + re.escape(word) + r"(?!\d)" * word[-1].isdigit())
+        for word in words
+    ]
 
     def matches(node: Node) -> bool:
-        text = f"{node.name} {node.op.name} {node.origin.op_type} {node.origin.scope}".casefold()
-        return all(word in text for word in words)
+        origin = node.origin
+        text = f"{node.name} {origin.name} {node.op.name} {origin.op_type} {origin.scope}".casefold()
+        layer = f"{node.name if is_named(node) else ''} {node.name.rpartition('/')[0]} {origin.scope}"
+        return all(x.search(layer if word.isdigit() else text) for word, x in zip(words, patterns, strict=True))
 
-    return sorted(filter(matches, graph.walk()), key=lambda node: node.name != query) if words else []
+    return sorted(filter(matches, graph.walk()), key=lambda node: node.name != query.strip()) if words else []

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from geruntime.analysis.profile import Profile, TaskTime
+from geruntime.analysis.profile import Profile, TaskTime, task_name
 from geruntime.runtime.plan import Plan
 from geruntime.tasks.definitions import (
     EventTask,
@@ -22,6 +22,7 @@ from geruntime.views.labels import (
     place_of,
     short_name,
     tone_of_instruction,
+    undecorated,
 )
 from geruntime.views.markup import (
     CHART_WIDTH,
@@ -63,8 +64,8 @@ class _Entry:
 
 
 def _entries(plan: Plan, profile: Profile | None) -> list[_Entry]:
-    numbers = {instruction: number for number, instruction in enumerate(plan.program.instructions)}
     plan = profile.plan if profile else plan
+    numbers = {instruction: number for number, instruction in enumerate(plan.program.instructions)}
     flat = [
         (own, task)
         for task in plan.tasks
@@ -79,7 +80,7 @@ def _entries(plan: Plan, profile: Profile | None) -> list[_Entry]:
         if isinstance(task, InstructionTask) and (time or not profile):
             instruction = task.instruction
             shown = (
-                short_name(instruction.node, 44),
+                undecorated(task_name(instruction)),
                 clip(op_summary(instruction), 36),
                 tone_of_instruction(instruction),
                 instruction_key(numbers[instruction]),
@@ -157,7 +158,7 @@ def tasks_html(plan: Plan, profile: Profile | None = None, *, slowest_first: boo
     longest = max(x.length for x in entries) or 1
     cells: list[list[Content]] = [
         [
-            [tag("i", class_=f"ge-dot {x.tone}"), name],
+            tag("span", tag("i", class_=f"ge-dot {x.tone}"), name, class_="ge-name"),
             *rest,
             bar(x.length / longest, x.tone) if profile else None,
         ]
@@ -184,18 +185,6 @@ def tasks_text(plan: Plan, profile: Profile | None = None) -> str:
     return abridged(lines, 100)
 
 
-def profile_html(profile: Profile) -> Html:
-    """Return the totals of a run, its timeline, and its tasks from the slowest down."""
-    seconds = profile.seconds or float("inf")
-    totals = {
-        "one run": format_seconds(profile.seconds),
-        "tasks": f"{len(profile.tasks):,}",
-        "GFLOP/s": f"{sum(row.flops for row in profile.tasks) / seconds / 1e9:.1f}",
-        "GB/s": f"{sum(row.bytes for row in profile.tasks) / seconds / 1e9:.1f}",
-    }
-    return join(facts(totals), tasks_html(profile.plan, profile, slowest_first=True))
-
-
 def _lanes(entries: list[_Entry], profile: Profile | None) -> Html:
     streams = max(x.task.stream for x in entries) + 1
     end = max(x.start + x.length for x in entries) or 1
@@ -216,7 +205,7 @@ def _lanes(entries: list[_Entry], profile: Profile | None) -> Html:
         left, top, width = LEFT + x.start * scale, x.task.stream * LANE_HEIGHT + 2, x.length * scale
         return tag(
             "g",
-            tooltip(x.task.op_name, x.detail, x.type, format_seconds(x.length) if x.time else ""),
+            tooltip(x.name, x.detail, x.type, format_seconds(x.length) if x.time else ""),
             tag(
                 "rect",
                 x=left,

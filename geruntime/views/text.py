@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from unicodedata import east_asian_width
 
-MAX_CELL_WIDTH = 72
+MAX_CELL_WIDTH = 160
 
 
 def printable(text: str) -> str:
