@@ -43,8 +43,8 @@ _LATE = {
 
 if TYPE_CHECKING:
     from geruntime.analysis.compare import compare
-    from geruntime.analysis.tuning import tune
     from geruntime.analysis.nans import find_nan
+    from geruntime.analysis.tuning import tune
     from geruntime.capture.jit import jit
     from geruntime.frontends.inference_session import InferenceSession
     from geruntime.frontends.pytorch import from_torch

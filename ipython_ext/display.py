@@ -24,6 +24,8 @@ from geruntime.views.rendering import Rendering
 from geruntime.views.storage import sharers
 from geruntime.views.tasks import tasks_text
 from geruntime.views.tensor import tensor_text
+from geruntime.views.text import printable
+from ipython_ext.subjects import describe_inputs
 from ipython_ext.widgets.explorer import ModelExplorer
 from ipython_ext.widgets.frame import Frame
 from ipython_ext.widgets.inspector import TensorInspector
@@ -51,32 +53,40 @@ def inspector(tensor: Tensor, name: str, variables: Mapping[str, object]) -> Fra
 
 
 def explorer(
-    subject: Graph | Plan, name: str, model: Model | None, feeds: Mapping[str, Any] | None
+    subject: Graph | Plan, name: str, model: Model | None, feeds: Mapping[str, Any] | None, inputs: str = ""
 ) -> Frame | Rendering:
     """Return the model explorer, or in a terminal its text."""
     if has_widgets(get_ipython()):
-        return _closed_with_its_cell(ModelExplorer(subject, name=name, model=model, feeds=feeds))
+        return _closed_with_its_cell(
+            ModelExplorer(subject, name=name, model=model, feeds=feeds, inputs=inputs)
+        )
     if isinstance(subject, Graph):
         return Rendering(None, render.text(subject))
     profile = model.profile(feeds) if model and feeds is not None else None
-    return Rendering(
-        None,
-        "\n\n".join([plan_text(subject, title=name), memory_text(subject), tasks_text(subject, profile)]),
-    )
+    parts = [
+        plan_text(subject, title=name),
+        printable(inputs),
+        memory_text(subject),
+        tasks_text(subject, profile),
+    ]
+    return Rendering(None, "\n\n".join(filter(None, parts)))
 
 
 def explore(model: Model, feeds: Mapping[str, Any], *, name: str = "Model") -> None:
     """Display the model explorer."""
-    display(explorer(model.plan(feeds), name, model, feeds))
+    display(
+        explorer(model.plan(feeds), name, model, feeds, describe_inputs("those that the cell read", feeds))
+    )
 
 
 def _closed_with_its_cell(widget: Frame) -> Frame:
-    """Close `widget` when its cell runs again, which takes it off the page but would leave it holding memory."""
+    """Close `widget` when its cell runs again or is deleted, which would leave it holding memory."""
     shell: Any = get_ipython()
     cell = shell.get_parent().get("metadata", {}).get("cellId")
 
     def before_cell(info: ExecutionInfo) -> None:
-        if getattr(info, "cell_id", None) == cell:  # IPython 7 has none.
+        deleted = shell.get_parent().get("metadata", {}).get("deletedCells", ())
+        if getattr(info, "cell_id", None) == cell or cell in deleted:  # IPython 7 has no id.
             widget.close()
             shell.events.unregister("pre_run_cell", before_cell)
 

@@ -1,29 +1,39 @@
 """The `%npu` line magic."""
 
+import ast
+import os
 import re
-import shlex
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from typing import Any, cast
 
+import numpy as np
 from IPython.core.error import TryNext, UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, line_magic, magics_class, needs_local_scope, no_var_expand
+from IPython.display import display
 
 import geruntime as ge
+from geruntime.analysis.line_times import LineProfile, timing_lines
 from geruntime.analysis.profile import Profile
-from geruntime.capture.jit import JitFunction, required_names
+from geruntime.capture.jit import JitFunction
 from geruntime.frontends.system import devices_view
-from geruntime.runtime.introspection import definition_of, last_inputs_of, last_plan_of, peek_plan
+from geruntime.runtime.definition import PythonFunction
+from geruntime.runtime.introspection import definition_of
+from geruntime.runtime.model import NO_CONSTANTS
+from geruntime.tracing.trace import is_supported
 from geruntime.views import render
 from geruntime.views.code import code_html, code_text
-from geruntime.views.markup import Content, facts, panel
+from geruntime.views.markup import Content, facts, note, panel
 from geruntime.views.memory import memory_html, memory_text
+from geruntime.views.nans import ALL_FINITE
 from geruntime.views.plan import figures, fused_svg, plan_text, signature
 from geruntime.views.rendering import Rendering
 from geruntime.views.tasks import tasks_html, tasks_text
-from ipython_ext.display import explorer, inspector, is_silenced
+from ipython_ext.command_line import next_step, split_options, without_ending, words_of
+from ipython_ext.display import explorer, inspector
+from ipython_ext.subjects import GONE, Subject, subject_of
 
 # For each part of a plan: its title, its HTML and its text.
 _PARTS: dict[str, tuple[str, Callable[[ge.Plan], Content], Callable[[ge.Plan], str]]] = {
@@ -32,19 +42,19 @@ _PARTS: dict[str, tuple[str, Callable[[ge.Plan], Content], Callable[[ge.Plan], s
     "tasks": ("Tasks", tasks_html, tasks_text),
     "code": ("Code", lambda plan: code_html(plan, open_first=True), code_text),
 }
-COMMANDS = ("inspect", *_PARTS, "profile", "compare", "load", "devices")
-_LOAD_OPTION = re.compile(r"(?<!\S)--(weights|compute)[=\s]+(\S+)")
-_COMPARE_OPTION = re.compile(r"(?<!\S)--([a-z]+)[=\s]+(\S+)")
-
-
-@dataclass(frozen=True, slots=True)
-class _Subject:
-    """As much as is known of the model that an expression means."""
-
-    graph: ge.Graph | None = None
-    plan: ge.Plan | None = None
-    model: ge.Model | None = None
-    feeds: Mapping[str, Any] | None = None
+COMMANDS = ("inspect", *_PARTS, "profile", "nan", "compare", "tune", "load", "devices")
+_NARROWING = ("precision", "weights", "compute", "keep")
+_OPTIONS = {"compare": (*_NARROWING, "tolerance"), "tune": ("tolerance",), "load": _NARROWING}
+# What takes the value of a cell's last line, in Python 3.11 and later.
+_PRINTING = ("PRINT_EXPR", "CALL_INTRINSIC_1")
+# For each kind of array that is not of numbers: what it holds, and what to inspect instead.
+_NOT_NUMBERS = {
+    **dict.fromkeys("UST", ("strings", "np.strings.str_len(x), or x.astype(float)")),
+    "M": ("dates", "x.astype('int64')"),
+    "m": ("durations", "x.astype('int64')"),
+    "O": ("Python objects", "x.astype(float)"),
+    "V": ("records", "one field, x['name']"),
+}
 
 
 @magics_class
@@ -72,18 +82,28 @@ class NpuLineMagic(Magics):
           %npu memory EXPR      the arena, as offset against time
           %npu tasks EXPR       the tasks by stream
           %npu code EXPR        each kernel's tile buffers and source
-          %npu profile EXPR     time each task, and return the Profile
-          %npu compare [--precision DTYPE] [--tolerance T] EXPR
-                                each node's error in a narrow float, and return the Comparison
-          %npu load [--weights DTYPE] [--compute int8] FILE.onnx
+          %npu profile EXPR     the time by op, layer, line and task, and return the Profile
+          %npu profile f(x)     make a call, and show its time by line
+          %npu nan EXPR         the first node that makes a NaN or an infinity, and return its name
+          %npu compare [--precision DTYPE] [--weights DTYPE] [--compute int8] [--keep A,B] [--tolerance T] EXPR
+                                each node's error in narrow numbers, and return the Comparison
+          %npu tune [--tolerance T] EXPR
+                                try narrow forms, and return the fastest within the tolerance
+          %npu load [--precision DTYPE] [--weights DTYPE] [--compute int8] [--keep A,B] FILE
                                 compile a file, or hf://OWNER/REPOSITORY/FILE, and return the Model
           %npu devices          what this machine can run on
 
-        EXPR is a Model, a Graph or a Plan, or `model, feeds` with a dict of inputs. A model alone is shown as it was
-        last called, with values from the variables that have its inputs' names.
+        EXPR is a Model, a Graph, a Plan or a quoted path, or `model, feeds` with a dict of inputs. A model alone is
+        shown on the inputs of its last call or, if it was never called, on the variables that have their names.
         """
-        result = self._run(line, local_ns)
-        return None if is_silenced(line) else result
+        line, has_semicolon = without_ending(line)
+        result, step = self._run(line, local_ns), next_step()
+        if step == "POP_TOP" or (has_semicolon and step in _PRINTING):
+            # A semicolon hides a value, as that of `load` is. A view was asked for.
+            if result is not None and not (has_semicolon and isinstance(result, ge.Model)):
+                display(result)
+            return None
+        return result
 
     def _run(self, line: str, local_ns: dict[str, Any] | None) -> Any:
         command, argument = [*line.split(maxsplit=1), "", ""][:2]
@@ -91,18 +111,23 @@ class NpuLineMagic(Magics):
             raise UsageError(
                 f"%npu takes one of {', '.join(COMMANDS)}. To compile code, begin a cell with %%npu"
             )
+        given, argument = split_options(command, argument, _OPTIONS.get(command, ()))
         if bool(argument) == (command == "devices"):
             needs = {"devices": "no argument", "load": "a file"}.get(command, "an expression")
             raise UsageError(f"%npu {command} takes {needs}")
         variables = self.shell.user_ns | (local_ns or {})
+        options = {name: self._option(name, text, variables) for name, text in given.items()}
         try:
             if command == "devices":
                 return devices_view()
             if command == "load":
-                return self._load(argument)
-            if command == "compare":
-                return self._compare(argument, variables)
-            return _show(command, argument.strip(), self._evaluate(argument, variables), variables)
+                return ge.compile(_opened(self._path(argument, variables)), **options)
+            if command == "profile":
+                return self._profile(argument, variables)
+            value, name = self._evaluate(argument, variables), _name_in(argument)
+            if command in ("nan", "compare", "tune"):
+                return _answer(command, name, value, variables, options)
+            return _show(command, name, value, variables)
         except (ge.GeError, OSError) as error:
             raise UsageError(str(error)) from None
 
@@ -113,111 +138,156 @@ class NpuLineMagic(Magics):
         return [name for name in self.shell.user_ns if name[0] != "_"] if earlier else list(COMMANDS)
 
     def _evaluate(self, expression: str, variables: dict[str, Any]) -> object:
+        """Return the value of an expression, with the model of any file that it names."""
         try:
-            return eval(expression, variables)
+            value = eval(expression, variables)
         except Exception as error:
-            raise UsageError(f"{expression}: {type(error).__name__}: {error}") from None
+            if not _is_file(expression):
+                raise UsageError(f"{expression}: {type(error).__name__}: {error}") from None
+            value = expression
+        match value:
+            case str() | os.PathLike() if _is_file(value):
+                return _opened(value)
+            case (str() | os.PathLike() as path, Mapping() as feeds):
+                return _opened(path), feeds
+        return value
 
-    def _compare(self, argument: str, variables: dict[str, Any]) -> object:
-        options: dict[str, Any] = dict(_COMPARE_OPTION.findall(argument))
-        if unknown := {*options} - {"precision", "tolerance"}:
-            raise UsageError(f"%npu compare takes --precision and --tolerance, not --{min(unknown)}")
-        if "tolerance" in options:
-            options["tolerance"] = self._evaluate(options["tolerance"], variables)
-        subject = _subject_of(self._evaluate(_COMPARE_OPTION.sub("", argument), variables), variables)
-        if subject is None or subject.model is None or subject.feeds is None:
-            raise UsageError("%npu compare needs a model and its inputs, as in: %npu compare model, {'x': x}")
-        if own := definition_of(subject.model).options.precision:
-            options.setdefault("precision", own.dtype)
-        return ge.compare(subject.model, subject.feeds, **options)
+    def _option(self, name: str, text: str, variables: dict[str, Any]) -> object:
+        if name == "tolerance" or text.startswith("["):
+            return self._evaluate(text, variables)
+        words = words_of(self.shell.var_expand(text), separators=", ")
+        return words if name == "keep" else ",".join(words)
 
-    def _load(self, argument: str) -> ge.Model:
-        options = dict(_LOAD_OPTION.findall(argument))
-        try:
-            (name,) = shlex.split(self.shell.var_expand(_LOAD_OPTION.sub("", argument)))
-        except ValueError:
-            raise UsageError(
-                "%npu load takes one file, --weights and --compute; put a name with spaces in quotes"
-            ) from None
-        return ge.compile(ge.from_onnx(name), **{key: self.shell.var_expand(x) for key, x in options.items()})
+    def _path(self, argument: str, variables: dict[str, Any]) -> str | os.PathLike[str]:
+        if isinstance(path := variables.get(argument), str | os.PathLike):
+            return path
+        if len(words := words_of(self.shell.var_expand(argument))) != 1:
+            raise UsageError("%npu load takes one file; put a name with spaces in quotes")
+        return words[0]
+
+    def _profile(self, expression: str, variables: dict[str, Any]) -> Profile | LineProfile:
+        """Time a model's tasks or, if the expression is a call that gives no model, the lines of that."""
+        is_call = isinstance(_parsed(expression), ast.Call)
+        with timing_lines() if is_call else nullcontext() as times:
+            value = self._evaluate(expression, variables)
+        subject = subject_of(value, variables)
+        if times and subject is None:
+            return replace(times, title=expression)
+        model, feeds, inputs = _ready("profile", _name_in(expression), value, subject)
+        return cast(Profile, replace(model.profile(feeds), inputs=inputs))
+
+
+def _parsed(expression: str) -> ast.expr | None:
+    with suppress(SyntaxError):  # A file's name need not be Python.
+        return ast.parse(expression, mode="eval").body
+    return None
+
+
+def _name_in(expression: str) -> str:
+    """Return the part of an expression that names the model."""
+    tree = _parsed(expression)
+    return ast.unparse(tree.elts[0]) if isinstance(tree, ast.Tuple) and tree.elts else expression
+
+
+def _is_file(path: Any) -> bool:
+    return bool(re.fullmatch(r"hf://.*|\S*\.(onnx|ge)", str(path))) or os.path.isfile(path)  # noqa: PTH113
+
+
+def _opened(path: str | os.PathLike[str]) -> Any:
+    """Return the graph of an ONNX file, or the Model that `save` wrote."""
+    return ge.load_model(path) if str(path).endswith(".ge") else ge.from_onnx(path)
+
+
+def _no_model(command: str, value: object) -> UsageError:
+    wanted = "a tensor, an array, " if command == "inspect" else ""
+    return UsageError(
+        f"%npu {command} takes {wanted}a Model, a Graph or a Plan, not {type(value).__name__}. "
+        f"A model's inputs go in a dict: %npu {command} model, {{'x': x}}"
+    )
+
+
+def _no_inputs(command: str, name: str, subject: Subject) -> UsageError:
+    why = f", since {GONE}" if GONE in subject.inputs else ""
+    call = f", or a call to time by line: %npu profile {name}(x)" * (command == "profile")
+    return UsageError(
+        f"%npu {command} needs the model's inputs{why}. Give them: %npu {command} {name}, {{'x': x}}{call}"
+    )
+
+
+def _ready(
+    command: str, name: str, value: object, subject: Subject | None
+) -> tuple[ge.Model, Mapping[str, Any], str]:
+    """Return a model, its feeds and a sentence on those, or say which is missing."""
+    if subject is None:
+        raise _no_model(command, value)
+    if subject.model is None or subject.feeds is None:
+        raise _no_inputs(command, name, subject)
+    return subject.model, subject.feeds, subject.inputs
+
+
+def _answer(
+    command: str, name: str, value: Any, variables: Mapping[str, Any], options: dict[str, Any]
+) -> object:
+    """Run `nan`, `compare` or `tune`."""
+    model, feeds, inputs = _ready(command, name, value, subject_of(value, variables))
+    if command == "nan":
+        if (source := ge.find_nan(model, feeds)) is None:
+            display(Rendering(None, f"{ALL_FINITE}\n{inputs}"))
+        else:
+            source.inputs = inputs
+        return source
+    named, own = value[0] if isinstance(value, tuple) else value, definition_of(model).options
+    if isinstance(named, JitFunction) and (command == "tune" or {"weights", "compute"} & {*options}):
+        raise UsageError(NO_CONSTANTS)
+    recompile = _recompiling(name, named, keeps_device=command == "compare")
+    if command == "tune":
+        return replace(ge.tune(model, feeds, **options), inputs=inputs, recompile=recompile)
+    options = {**own.narrowing, **options, "keep": [*dict.fromkeys([*own.keep, *options.get("keep", ())])]}
+    return replace(ge.compare(model, feeds, **options), inputs=inputs, recompile=recompile)
+
+
+def _recompiling(name: str, named: object, *, keeps_device: bool) -> str:
+    """Return the start of a statement that compiles what the user has named again."""
+    if not isinstance(named, ge.Model):
+        return f"model = ge.compile({name if _parsed(name) and not _is_file(name) else repr(name)}"
+    definition = definition_of(named)
+    start = f"{name if name.isidentifier() else 'model'} = "
+    if isinstance(source := definition.source, PythonFunction):
+        start += f"ge.jit({name}.__wrapped__" + f", dynamic={source.dynamic!r}" * bool(source.dynamic)
+    else:
+        start += f"ge.compile({name}"
+    return start + f", device={definition.device!r}" * (keeps_device and definition.device != "cpu")
+
+
+def _as_tensor(name: str, value: Any) -> ge.Tensor:
+    if isinstance(value, np.ndarray) and value.dtype.kind in _NOT_NUMBERS and not is_supported(value.dtype):
+        holds, instead = _NOT_NUMBERS[value.dtype.kind]
+        raise UsageError(
+            f"{name} holds {holds} ({value.dtype}), and the inspector shows numbers. Try {instead}"
+        )
+    try:
+        return value if isinstance(value, ge.Tensor) else ge.tensor(value)
+    except ge.GeError:
+        raise _no_model("inspect", value) from None
 
 
 def _show(command: str, name: str, value: object, variables: Mapping[str, Any]) -> Any:
     if command == "graph" and isinstance(value, ge.Graph):
         return Rendering(render.html(value), render.text(value))
-    subject = _subject_of(value, variables)
-    if subject is None:
-        if command == "inspect":
-            with suppress(ge.GeError):
-                value = value if isinstance(value, ge.Tensor) else ge.tensor(value)
-            if isinstance(value, ge.Tensor):
-                return inspector(value, name, variables)
-        wanted = "a tensor, an array, " if command == "inspect" else ""
-        raise UsageError(
-            f"%npu {command} takes {wanted}a Model, a Graph or a Plan, not {type(value).__name__}. "
-            f"A model's inputs go in a dict: %npu {command} model, {{'x': x}}"
-        )
-    name = name.partition(",")[0] if isinstance(value, tuple) else name
-    if command == "profile":
-        if subject.model and subject.feeds is not None:
-            return subject.model.profile(subject.feeds)
-    elif command == "inspect":
+    if (subject := subject_of(value, variables)) is None:
+        if command != "inspect":
+            raise _no_model(command, value)
+        return inspector(_as_tensor(name, value), name, variables)
+    if command == "inspect":
         if shown := subject.plan or subject.graph:
-            return explorer(shown, name, subject.model, subject.feeds)
-    elif command == "graph" and subject.graph and not subject.plan:
-        return Rendering(render.html(subject.graph), render.text(subject.graph))
+            return explorer(shown, name, subject.model, subject.feeds, subject.inputs)
     elif subject.plan:
         title, html, text = _PARTS[command]
+        subtitle, inputs = f"{name} {signature(subject.plan.graph)}", subject.inputs
         return Rendering(
-            panel(title, f"{name} {signature(subject.plan.graph)}", html(subject.plan)), text(subject.plan)
+            panel(title, subtitle, note(inputs) if inputs else None, html(subject.plan)),
+            f"{text(subject.plan)}\n{inputs}".rstrip(),
         )
-    raise UsageError(f"%npu {command} needs the model's inputs, as in: %npu {command} model, {{'x': x}}")
-
-
-def _subject_of(value: object, variables: Mapping[str, Any]) -> _Subject | None:
-    match value:
-        case Profile():
-            return _Subject(plan=value.plan)
-        case ge.Plan():
-            return _Subject(plan=value)
-        case ge.Graph():
-            return _subject_of(ge.compile(value), variables)
-        case (ge.Graph() as graph, Mapping() as feeds):
-            return _subject_of((ge.compile(graph), feeds), variables)
-        case (ge.Model() as model, Mapping() as feeds):
-            return _Subject(plan=model.plan(feeds), model=model, feeds=feeds)
-        case ge.Model():
-            return _as_last_called(value, variables)
-    return None
-
-
-def _as_last_called(model: ge.Model, variables: Mapping[str, Any]) -> _Subject:
-    """Find inputs for a model. Variables that merely have the right names must not replace the user's own call."""
-    source, last = definition_of(model).source, last_plan_of(model)
-    graph = source if isinstance(source, ge.Graph) else None
-    for feeds in (last_inputs_of(model), _named_inputs(model, variables)):
-        with suppress(Exception):  # A traced function may raise anything, given the wrong arguments.
-            if feeds is None or not _fits(last, feeds):
-                continue
-            if last is None or peek_plan(model, feeds).program is last.program:
-                return _Subject(graph, model.plan(feeds), model, feeds)
-    return _Subject(graph, last, model)
-
-
-def _named_inputs(model: ge.Model, variables: Mapping[str, Any]) -> dict[str, Any] | None:
-    source = definition_of(model).source
-    if isinstance(model, JitFunction):
-        names = required_names(model)
-    elif isinstance(source, ge.Graph):
-        names = list(source.inputs)
-    else:
-        return None
-    return {name: variables[name] for name in names} if all(name in variables for name in names) else None
-
-
-def _fits(plan: ge.Plan | None, feeds: Mapping[str, Any]) -> bool:
-    return plan is None or all(
-        getattr(feeds[name], "shape", ()) == plan.sizes.shape(node.shape)
-        for name, node in plan.source.inputs.items()
-        if name in feeds
-    )
+    elif command == "graph" and subject.graph:
+        return Rendering(render.html(subject.graph), render.text(subject.graph))
+    raise _no_inputs(command, name, subject)

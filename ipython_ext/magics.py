@@ -6,9 +6,10 @@ import keyword
 import re
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Hashable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from time import perf_counter
 from traceback import walk_tb
 from types import TracebackType
 from typing import Any
@@ -20,6 +21,7 @@ from IPython.core.magic_arguments import argument, magic_arguments, parse_argstr
 from IPython.display import display
 
 import geruntime as ge
+from geruntime.analysis.line_times import COMPILED, COMPILING, LineProfile, timing_lines
 from geruntime.analysis.profile import Profile
 from geruntime.capture.cells import MAX_CELLS, KnownCell, run_cell
 from geruntime.capture.holders import is_users_file
@@ -80,7 +82,7 @@ class NpuCellMagic(Magics):
         "--precision", metavar="DTYPE", help="compute in a narrow float: float16, bfloat16, hifloat8 ..."
     )
     @argument("--no-run", action="store_true", help="compile only, and change no variable but NAME")
-    @argument("--profile", action="store_true", help="time each task")
+    @argument("--profile", action="store_true", help="time each line and each task")
     @argument("--inspect", action="store_true", help="open the model explorer")
     @argument("--strict", action="store_true", help="raise where the cell would go on in NumPy")
     @argument("--quiet", action="store_true", help="show no card")
@@ -100,25 +102,38 @@ class NpuCellMagic(Magics):
             ) from None
         # With the magic's line kept as a comment, lines have the numbers that the user sees.
         blank_lines = cell[: len(cell) - len(cell.lstrip())].count("\n")
-        source = f"# %%npu {line}\n" + "\n" * blank_lines + self.shell.transform_cell(cell)
+        source = (
+            "\n" * self._lines_above()
+            + f"# %%npu {line}\n"
+            + "\n" * blank_lines
+            + self.shell.transform_cell(cell)
+        )
         filename = self.shell.compile.cache(source, self._cell_number(), raw_code=source)
         flags = self.shell.compile.flags & __future__.annotations.compiler_flag
         try:
-            run = run_cell(
-                source,
-                self.shell.user_ns,
-                filename=filename,
-                options=_options(arguments),
-                flags=flags,
-                earlier=self._cells,
-            )
-            self._show(run, arguments)
+            options, start = _options(arguments), perf_counter()
+            with timing_lines() if arguments.profile else nullcontext() as times:
+                run = run_cell(
+                    source,
+                    self.shell.user_ns,
+                    filename=filename,
+                    options=options,
+                    flags=flags,
+                    earlier=self._cells,
+                )
+            self._show(run, arguments, perf_counter() - start, times)
         except (Exception, KeyboardInterrupt) as error:
             if isinstance(error, SyntaxError) and error.filename == filename:
                 raise CellSyntaxError(self.shell, error) from None
             self._hide_our_frames(error)
             raise
         return None if is_silenced(source) else run.result
+
+    def _lines_above(self) -> int:
+        """Return how many blank lines stand above the magic, which IPython has dropped."""
+        history = self.shell.history_manager.input_hist_raw if self.shell.history_manager else []
+        above = re.match(r"\s*(?=%%npu)", history[-1] if history else "")
+        return above[0].count("\n") if above else 0
 
     def _cell_number(self) -> int:
         """Return the N of this cell's In[N]. IPython versions differ in when they advance the count."""
@@ -137,13 +152,14 @@ class NpuCellMagic(Magics):
         with suppress(AttributeError):  # a frozen exception
             error._render_traceback_ = partial(list, lines)  # type: ignore[attr-defined]
 
-    def _show(self, run: CellRun, arguments: Namespace) -> None:
+    def _show(self, run: CellRun, arguments: Namespace, seconds: float, times: LineProfile | None) -> None:
         main = run.main
         profile = main.model.profile(main.feeds) if main and arguments.profile else None
+        times = times.split(profile) if times and profile else times
         if not arguments.quiet:
-            display(_card(run, arguments.name, profile))
-        elif profile:
-            display(profile)
+            display(_card(run, arguments.name, seconds, profile, times))
+        elif times:
+            display(*filter(None, [times, profile]))
         if main and arguments.inspect:
             explore(main.model, main.feeds, name=arguments.name or "%%npu")
 
@@ -180,16 +196,22 @@ def _users_traceback(error: BaseException) -> TracebackType | None:
     return traceback
 
 
-def _card(run: CellRun, name: str | None, profile: Profile | None) -> Card:
-    plans = [graph.plan for graph in run.graphs]
-    has_run = any(graph.count for graph in run.graphs)
+def _card(
+    run: CellRun, name: str | None, seconds: float, profile: Profile | None, times: LineProfile | None
+) -> Card:
+    # Samples also see the models that the cell calls, of which it has no record.
+    sampled = times or LineProfile()
     return Card(
-        plans,
+        [graph.plan for graph in run.graphs],
         name=name,
-        seconds=sum(graph.run_seconds for graph in run.graphs) if has_run else None,
-        compile_seconds=sum(graph.compile_seconds for graph in run.graphs) if plans else None,
-        breaks=list(map(str, (*run.loops, *run.fallbacks))),
+        seconds=seconds,
+        compile_seconds=max(sum(graph.compile_seconds for graph in run.graphs), sampled.total(COMPILING)),
+        run_seconds=max(sum(graph.run_seconds for graph in run.graphs), sampled.total(COMPILED)),
+        loops=list(map(str, run.loops)),
+        breaks=list(map(str, run.fallbacks)),
+        unset=run.unset,
         profile=profile,
+        times=times,
     )
 
 

@@ -10,8 +10,8 @@ from PIL import Image
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&$x$</style></svg>\x1b[2J\u202e"
 ELEMENTS = {
-    "b", "button", "circle", "details", "div", "em", "g", "i", "image", "path", "rect", "span", "style", "summary",
-    "svg", "table", "tbody", "td", "text", "th", "thead", "title", "tr", "tspan",
+    "b", "button", "circle", "details", "div", "em", "g", "i", "image", "path", "pre", "rect", "span", "style",
+    "summary", "svg", "table", "tbody", "td", "text", "th", "thead", "title", "tr", "tspan",
 }  # fmt: skip
 
 

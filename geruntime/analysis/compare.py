@@ -68,6 +68,9 @@ class Comparison(Displayable):
     keep: list[str] | None
     # The outputs' error when compiled with `keep`.
     kept_error: float | None
+    # From `%npu`: which inputs it used, and how a call that compiles the user's model again begins.
+    inputs: str = ""
+    recompile: str = "model = ge.compile(graph"
 
     @property
     def precision(self) -> str:
@@ -98,8 +101,20 @@ class Comparison(Displayable):
             lines.append(f"With keep={self.keep} the error is {self.kept_error:.3g}.")
         return lines
 
+    @property
+    def advice(self) -> str | None:
+        """The line of code that compiles within the tolerance, if one was found."""
+        if self.keep is None:
+            return None
+        return call_with(self.recompile, {**self.options, **({"keep": self.keep} if self.keep else {})})
+
     def __repr__(self) -> str:
         return str(hook("text")(self))
+
+
+def call_with(start: str, options: Mapping[str, Any]) -> str:
+    """Return the code of a call that begins with `start`, and goes on with some keywords."""
+    return ", ".join([start, *(f"{name}={value!r}" for name, value in options.items())]) + ")"
 
 
 def describe_narrowing(options: Mapping[str, Any]) -> str:

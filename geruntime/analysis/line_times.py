@@ -28,9 +28,17 @@ SWITCH_SECONDS = 0.00005
 _PACKAGE = Path(__file__).parent.parent
 _COMPILERS = tuple(
     str(_PACKAGE / part)
-    for part in ("compiler", "codegen", "runtime/compiled.py", "capture/recording", "tracing/staging")
+    for part in (
+        "compiler",
+        "codegen",
+        "runtime/compiled.py",
+        "runtime/kernels.py",
+        "capture/recording",
+        "tracing/staging",
+    )
 )
 _RUNNERS = tuple(str(_PACKAGE / part) for part in ("runtime", "capture/loops/runs.py"))
+_NOT_SOURCE = ("<string>", str(_PACKAGE.parent / "ipython_ext"))
 
 
 class Place(NamedTuple):
@@ -49,7 +57,9 @@ NOWHERE = Place("", 0, 0, "")
 class LineProfile(Displayable):
     """The seconds of each line, by phase: "compiling", "compiled code" and "Python"."""
 
-    lines: dict[Place, dict[str, float]] = field(default_factory=lambda: defaultdict(lambda: dict.fromkeys(PHASES, 0.0)))
+    lines: dict[Place, dict[str, float]] = field(
+        default_factory=lambda: defaultdict(lambda: dict.fromkeys(PHASES, 0.0))
+    )
     seconds: float = 0.0
     # The call that `%npu` timed.
     title: str = ""
@@ -59,7 +69,9 @@ class LineProfile(Displayable):
         """Return the tasks of a profile by line, scaled to `seconds` in all."""
         found, total = cls(), sum(row.seconds for row in profile.tasks)
         for row in profile.tasks:
-            found.lines[_place_of([row.node])][COMPILED] += row.seconds * (seconds / total if seconds and total else 1)
+            found.lines[_place_of([row.node])][COMPILED] += row.seconds * (
+                seconds / total if seconds and total else 1
+            )
         found.seconds = seconds or total
         return found
 
@@ -117,9 +129,11 @@ def _doing(frame: FrameType | None, root: FrameType) -> tuple[Place, str]:
             phase = COMPILING
         elif code.co_filename.startswith(_RUNNERS) and phase != COMPILING:
             phase = COMPILED
-        elif nodes := nodes_running_in(frame):  # A graph runs when its values are needed, some lines further down.
+        elif nodes := nodes_running_in(
+            frame
+        ):  # A graph runs when its values are needed, some lines further down.
             return _place_of(nodes), COMPILED
-        elif is_users_file(code.co_filename) and not code.co_filename.startswith("<string>"):
+        elif is_users_file(code.co_filename) and not code.co_filename.startswith(_NOT_SOURCE):
             line = _loop_lines(code).get(frame.f_lasti) or frame.f_lineno or 0
             place = Place(code.co_filename, line, line, code.co_qualname)
         frame = frame.f_back
@@ -134,7 +148,9 @@ def _doing(frame: FrameType | None, root: FrameType) -> tuple[Place, str]:
 def _loop_lines(code: CodeType) -> dict[int, int | None]:
     """Return the loop's line for each jump back. Python gives way there for all the arithmetic in the body."""
     instructions = {x.offset: x for x in dis.get_instructions(code)}
-    targets = {at: instructions[x.argval].positions for at, x in instructions.items() if x.opname == "JUMP_BACKWARD"}
+    targets = {
+        at: instructions[x.argval].positions for at, x in instructions.items() if x.opname == "JUMP_BACKWARD"
+    }
     return {at: target and target.lineno for at, target in targets.items()}
 
 

@@ -70,13 +70,15 @@ def find_nan(model: Model | Graph, feeds: Mapping[str, Any]) -> NanSource | None
     arrays = coerce_feeds(graph, {name: feeds[name] for name in graph.inputs})
     search = _Search()
     try:
-        results = search.run(graph, list(map(np.asarray, arrays)), bind_sizes(graph, [x.shape for x in arrays]), ())
+        results = search.run(
+            graph, list(map(np.asarray, arrays)), bind_sizes(graph, [x.shape for x in arrays]), ()
+        )
     except _Found as found:
         return found.source
     return search.given if any(map(_worst, results)) else None
 
 
-class _Found(Exception):  # noqa: N818
+class _Found(Exception):
     def __init__(self, source: NanSource) -> None:
         self.source = source
 
@@ -145,7 +147,9 @@ class _Search:
         source = NanSource(name)
         source.node, source.kind, source.number, source.trips = node, kind, int(faults.sum()), trips
         source.place = tuple(map(int, np.unravel_index(faults.argmax(), value.shape)))
-        source.operands = [_operand(x, _read_for(source.place, value, own, layer)) for x, own in read.items() if layer]
+        source.operands = [
+            _operand(x, _read_for(source.place, value, own, layer)) for x, own in read.items() if layer
+        ]
         if not is_given:
             raise _Found(source)
         self.given = source
@@ -162,14 +166,16 @@ def _worst(value: Array) -> str:
 def _read_for(place: tuple[int, ...], result: Array, operand: Array, layer: Layer) -> Array:
     """Return the element of an operand that an elementwise layer read for one of its own, or else all of them."""
     kinds = {x.op.kind for x in layer.nodes}
-    lines_up = all(own in (1, extent) for own, extent in zip(operand.shape[::-1], result.shape[::-1], strict=False))
+    lines_up = all(
+        own in (1, extent) for own, extent in zip(operand.shape[::-1], result.shape[::-1], strict=False)
+    )
     if kinds <= {Kind.ELEMENTWISE, Kind.VIEW} and lines_up and operand.ndim <= result.ndim:
         return np.asarray(np.broadcast_to(operand, result.shape)[place])
     return operand
 
 
 def _operand(node: Node, values: Array) -> Operand:
-    is_nan = values != values  # noqa: PLR0124
+    is_nan = values != values
     numbers = values[~is_nan]
     low, high = (numbers.min(), numbers.max()) if numbers.size else (np.nan, np.nan)
     is_literal = isinstance(node.op, table.Constant) and not node.rank

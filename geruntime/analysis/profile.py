@@ -6,18 +6,19 @@ import os
 import time
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from geruntime.compiler.program import Instruction, KernelInstruction
-from geruntime.core.errors import GeValueError
-from geruntime.graph.layers import scope_of
 from geruntime.core.atomic_write import replacing
 from geruntime.core.descriptors import RtTensor
+from geruntime.core.errors import GeValueError
 from geruntime.core.hooks import Displayable
 from geruntime.graph.ir import Node
+from geruntime.graph.layers import scope_of
 from geruntime.graph.op import Kind
 from geruntime.runtime.plan import Plan
 from geruntime.tasks.definitions import (
@@ -29,7 +30,6 @@ from geruntime.tasks.definitions import (
     PrebuiltTask,
     SubgraphTask,
     SwapTask,
-    Task,
     TraceTask,
 )
 
@@ -45,7 +45,11 @@ _WEIGHTS = {Kind.MATMUL: 3, Kind.REDUCE: 2, Kind.SCAN: 2, Kind.ELEMENTWISE: 1}
 def main_node(instruction: Instruction) -> Node:
     """Return the node that stands for an instruction: its product, else its last reduction, else its last op."""
     nodes = instruction.value_nodes if isinstance(instruction, KernelInstruction) else ()
-    kinds = (inst.kind for inst in instruction.ir.instructions) if isinstance(instruction, KernelInstruction) else ()
+    kinds = (
+        (inst.kind for inst in instruction.ir.instructions)
+        if isinstance(instruction, KernelInstruction)
+        else ()
+    )
     weighed = [(_WEIGHTS[kind], node) for node, kind in zip(nodes, kinds, strict=True) if kind in _WEIGHTS]
     return max(reversed(weighed), key=lambda pair: pair[0])[1] if weighed else instruction.node
 
@@ -180,7 +184,8 @@ class Profile(Displayable):
 
 
 def _cut_scopes(scopes: list[tuple[str, ...]], depth: int) -> list[str]:
-    shared = len(os.path.commonprefix([scope for scope in scopes if scope]))
+    levels = zip(*filter(None, scopes), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     return [".".join(scope[: shared + depth]) or UNPLACED for scope in scopes]
 
 

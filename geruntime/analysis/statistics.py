@@ -1,8 +1,9 @@
 """What is in a tensor, found in one pass and in little memory."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, takewhile
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ HISTOGRAM_SAMPLE = 1 << 20
 BINS = 48
 # A broadcast view can be far larger than memory. Beyond this many elements, every figure is of a sample.
 MAX_ELEMENTS = 1 << 30
+# The places of so many NaNs are noted, and of as many infinities.
+MAX_PLACES = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +38,9 @@ class Statistics:
     deviation: float
     # Equal bins from the minimum to the maximum.
     histogram: tuple[int, ...]
+    # An index in each row, in order.
+    nan_places: NDArray[np.intp] = field(compare=False)
+    infinite_places: NDArray[np.intp] = field(compare=False)
 
     @property
     def finite(self) -> int:
@@ -77,18 +83,25 @@ def fractions(values: NDArray[Any], low: float, high: float) -> NDArray[np.float
 def statistics(tensor: Tensor) -> Statistics:
     """Examine a tensor of any dtype, layout and device."""
     tensor = by_origin(tensor)
+    spacing = np.ones(tensor.ndim, np.intp)
     while tensor.size > MAX_ELEMENTS:
-        tensor = tensor[(slice(None),) * int(np.argmax(tensor.shape)) + (slice(None, None, 3),)]
+        axis = int(np.argmax(tensor.shape))
+        tensor = tensor[(slice(None),) * axis + (slice(None, None, 3),)]
+        spacing[axis] *= 3
+    # Roughly the order of memory.
+    order = sorted(range(tensor.ndim), key=lambda axis: -abs(tensor.strides[axis]))
+    tensor = tensor.transpose(order) if order else tensor
     # An odd step, so that rows whose length is a power of two are not always met in the same columns.
     step = tensor.size // HISTOGRAM_SAMPLE | 1
     nans = infinities = zeros = 0
     summaries, samples = [], []
-    for piece in _pieces(tensor) if tensor.size else ():
-        values = real_values(piece).reshape(-1)
+    nan_offsets: list[int] = []
+    infinite_offsets: list[int] = []
+    for offset, values in pieces(tensor):
         low, high = values.min().item(), values.max().item()
         if not (math.isfinite(low) and math.isfinite(high)):
-            nans += int(np.count_nonzero(np.isnan(values)))
-            infinities += int(np.count_nonzero(np.isinf(values)))
+            nans += _note(np.isnan(values), offset, nan_offsets)
+            infinities += _note(np.isinf(values), offset, infinite_offsets)
             values = values[np.isfinite(values)]
             if not values.size:
                 continue
@@ -96,8 +109,11 @@ def statistics(tensor: Tensor) -> Statistics:
         zeros += int(np.count_nonzero(values == 0))
         summaries.append((values.size, low, high, *_moments(values, max(abs(low), abs(high)))))
         samples.append(values[::step].copy())
+    places = [_indices(x, tensor.shape, order) * spacing for x in (nan_offsets, infinite_offsets)]
     if not summaries:
-        return Statistics(tensor.size, nans, infinities, 0, math.nan, math.nan, math.nan, math.nan, ())
+        return Statistics(
+            tensor.size, nans, infinities, 0, math.nan, math.nan, math.nan, math.nan, (), *places
+        )
 
     sizes, lows, highs, means, deviations = zip(*summaries, strict=True)
     low, high = min(lows), max(highs)
@@ -108,8 +124,36 @@ def statistics(tensor: Tensor) -> Statistics:
     bins = np.clip(fractions(np.concatenate(samples), low, high) * BINS, 0, BINS - 1).astype(np.intp)
     histogram = tuple(np.bincount(bins, minlength=BINS).tolist())
     return Statistics(
-        tensor.size, nans, infinities, zeros, low, high, mean * scale, deviation * scale, histogram
+        tensor.size, nans, infinities, zeros, low, high, mean * scale, deviation * scale, histogram, *places
     )
+
+
+def next_place(
+    tensor: Tensor, wanted: Callable[[NDArray[Any]], NDArray[np.bool_]], after: tuple[int, ...]
+) -> tuple[int, ...] | None:
+    """Return the index of the next element that is `wanted`, in row-major order and going round at the end."""
+    start = int(np.ravel_multi_index(after, tensor.shape)) + 1
+    for offset, values in chain(pieces(tensor, start), takewhile(lambda x: x[0] < start, pieces(tensor))):
+        if (offset - start) % tensor.size > MAX_ELEMENTS:
+            break
+        if (found := wanted(values)).any():
+            return tuple(map(int, np.unravel_index(offset + found.argmax(), tensor.shape)))
+    return None
+
+
+def _note(found: NDArray[np.bool_], offset: int, offsets: list[int]) -> int:
+    """Return how many are found, and add their offsets while there is room."""
+    if len(offsets) < MAX_PLACES:
+        offsets += (offset + np.flatnonzero(found)[: MAX_PLACES - len(offsets)]).tolist()
+    return int(np.count_nonzero(found))
+
+
+def _indices(offsets: list[int], shape: tuple[int, ...], order: list[int]) -> NDArray[np.intp]:
+    """Return the sorted indices that offsets into a transposed tensor have in the tensor itself."""
+    if not (offsets and order):
+        return np.zeros((len(offsets), len(order)), np.intp)
+    indices = np.array(np.unravel_index(offsets, shape))[np.argsort(order)]
+    return np.asarray(indices.T[np.lexsort(indices[::-1])])
 
 
 def _moments(values: NDArray[Any], magnitude: float) -> tuple[float, float]:
@@ -122,14 +166,16 @@ def _moments(values: NDArray[Any], magnitude: float) -> tuple[float, float]:
         return float(mean) * scale, math.sqrt(np.einsum("i,i", scaled, scaled) / scaled.size) * scale
 
 
-def _pieces(tensor: Tensor) -> Iterator[Tensor]:
-    """Yield views that cover a tensor once, roughly in the order of memory."""
+def pieces(tensor: Tensor, start: int = 0, offset: int = 0) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Yield the real values from element `start` on, in row-major order: flat runs, each after its offset."""
     if tensor.size <= PIECE:
-        yield tensor
+        if start < tensor.size:
+            yield offset + start, real_values(tensor).reshape(-1)[start:]
         return
-    tensor = tensor.transpose(sorted(range(tensor.ndim), key=lambda axis: -abs(tensor.strides[axis])))
     if tensor.is_dense:
         tensor = tensor.reshape(-1)
-    rows = PIECE // (tensor.size // len(tensor))
-    for start in range(0, len(tensor), rows or 1):
-        yield from [tensor[start : start + rows]] if rows else _pieces(tensor[start])
+    length = tensor.size // len(tensor)
+    rows = PIECE // length
+    for row in range(start // length, len(tensor), rows or 1):
+        part = tensor[row : row + rows] if rows else tensor[row]
+        yield from pieces(part, max(start - row * length, 0), offset + row * length)

@@ -72,6 +72,9 @@ class Tuned(Displayable):
     tolerance: float
     # In the order that they were tried. The first is the graph as it is.
     candidates: list[Candidate]
+    # From `%npu`: which inputs it used, and how a call that compiles the user's model again begins.
+    inputs: str = ""
+    recompile: str = "model = ge.compile(graph"
 
     def __repr__(self) -> str:
         return str(hook("text")(self))

@@ -1,8 +1,12 @@
 """The value of any node of any stage of a model."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from geruntime.capture.jit import JitFunction, model_for
 from geruntime.core.errors import GeValueError
@@ -17,6 +21,19 @@ from geruntime.runtime.model import Model, compile
 def flat_call(model: Model, feeds: Mapping[str, Any]) -> tuple[Model, Mapping[str, Any]]:
     """Return a model whose inputs are all that the call reads, and those. A `jit` function may reach for more."""
     return model_for(model, feeds) if isinstance(model, JitFunction) else (model, feeds)
+
+
+def frozen(value: Any) -> Any:
+    """Return a copy of an input. An array's has the same strides, and so the same plan."""
+    if not isinstance(value, np.ndarray) or not value.size:
+        return value.copy() if isinstance(value, Tensor) else deepcopy(value)
+    low, high = byte_bounds(value)
+    # Only the pages that are written take memory.
+    copy = np.ndarray(
+        value.shape, value.dtype, np.empty(high - low, np.uint8).data, value.ctypes.data - low, value.strides
+    )
+    copy[...] = value
+    return copy
 
 
 def value_of(node: Node, graph: Graph, model: Model | None, feeds: Mapping[str, Any]) -> Tensor:

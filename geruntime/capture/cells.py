@@ -75,15 +75,17 @@ def run_cell(
     try:
         with running(scheduler, loops) as hooks:
             exec(loops.bound(known.rewritten, filename, {HOOKS: hooks}), namespace)
-            for name in scheduler.variables.changed_names() if options.outputs else ():
-                if name not in (options.outputs or ()) and type(namespace[name]) in ARRAY_TYPES:
-                    _unbind(name, namespace, before)
+            changed = scheduler.variables.changed_names() if options.outputs else ()
+            kept = options.outputs or ()
+            unset = tuple(x for x in changed if x not in kept and type(namespace[x]) in ARRAY_TYPES)
+            for name in unset:
+                _unbind(name, namespace, before)
         if options.name and scheduler.model:
             graph = scheduler.model.finish(options.name, options.outputs, hooks.result, cell)
             _name(compile_graph(graph), scheduler.model.feeds, namespace, options.name)
         result, hooks.result = hooks.result, None
         graphs = [*scheduler.executions.graphs.values(), *looped.values()]
-        return CellRun(graphs, list(scheduler.fallbacks.values()), result, loops.account())
+        return CellRun(graphs, list(scheduler.fallbacks.values()), result, loops.account(), unset)
     except BaseException:
         for name in [name for name, value in namespace.items() if pending(value) is not None]:
             _unbind(name, namespace, before)

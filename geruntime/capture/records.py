@@ -110,6 +110,8 @@ class CellRun:
     # The value of the cell's last expression, if it ends in one.
     result: Any
     loops: tuple[LoopRun, ...] = ()
+    # The names that the cell bound to arrays, and that `outputs` left as they were.
+    unset: tuple[str, ...] = ()
 
     @property
     def main(self) -> GraphRun | None:

@@ -266,7 +266,7 @@ def _exclusive(compiled: Compiled) -> AbstractContextManager[object]:
 
 
 def compile(
-    graph: Graph | GraphFamily | str | os.PathLike[str],
+    graph: Graph | GraphFamily | Model | str | os.PathLike[str],
     *,
     device: str | None = None,
     precision: Any = None,
@@ -278,7 +278,7 @@ def compile(
     streams: int | None = None,
     session: Session | None = None,
 ) -> Model:
-    """Compile a graph from `trace`, `from_onnx` or `from_torch`, or the ONNX file at a path.
+    """Compile a graph from `trace`, `from_onnx` or `from_torch`, the ONNX file at a path, or a Model's graph anew.
 
     `device` is the session's if there is one, and else "cpu". `disable` names passes to leave out. `streams` forces
     independent branches onto that many streams. `tf32` lets a GPU multiply float32 matrices in TensorFloat-32.
@@ -294,6 +294,12 @@ def compile(
     """
     if isinstance(graph, str | os.PathLike):
         graph = from_onnx(graph)
+    if isinstance(graph, Model) and not isinstance(source := graph._definition.source, PythonFunction):
+        if graph._definition.options.weights or graph._definition.options.compute:
+            raise GeValueError(
+                "this model holds only narrow weights; give the graph that it was compiled from"
+            )
+        graph = source
     if not isinstance(graph, Graph | GraphFamily):
         raise GeTypeError(
             f"compile takes a graph or an ONNX file's path, not {type(graph).__name__}; jit takes a function"

@@ -1,4 +1,4 @@
-"""The fields of a float's bit pattern."""
+"""The fields of a number's bit pattern."""
 
 from geruntime.core.dtypes import HIFLOAT8
 from geruntime.core.tensor import Tensor
@@ -20,8 +20,13 @@ _TONES = {"sign": "ge-reference", "dot": "ge-reduce", "exponent": "ge-matmul", "
 
 
 def bit_fields(element: Tensor) -> dict[str, str]:
-    """Return the fields that one float has, by name, from the highest bit down."""
+    """Return the fields that one number has, by name, from the highest bit down."""
     bits = f"{int.from_bytes(element.tobytes(), 'little'):0{element.dtype.itemsize * 8}b}"
+    if element.dtype.kind in "iu":
+        return {
+            f"bits {len(bits) - 1 - at}-{len(bits) - 8 - at}": bits[at : at + 8]
+            for at in range(0, len(bits), 8)
+        }
     if element.dtype is HIFLOAT8:
         dot = next(code for code in _DOTS if bits.startswith(code, 1))
         widths = {"sign": 1, "dot": len(dot), "exponent": _DOTS[dot]}
@@ -34,9 +39,9 @@ def bit_fields(element: Tensor) -> dict[str, str]:
 
 
 def bits_html(element: Tensor) -> Html:
-    """Return the fields of one float, each above its name."""
+    """Return the fields of one number, each above its name."""
     fields = (
-        tag("div", tag("b", bits), tag("span", name, class_="ge-quiet"), class_=_TONES[name])
+        tag("div", tag("b", bits), tag("span", name, class_="ge-quiet"), class_=_TONES.get(name, "ge-move"))
         for name, bits in bit_fields(element).items()
     )
     return tag("div", fields, class_="ge-bits")

@@ -39,7 +39,7 @@ class Card(Rendering):
         times: LineProfile | None = None,
     ) -> None:
         phases = phase_figures(seconds, compile_seconds, run_seconds)
-        whole, shown = sum(phases.values()), figures(plans) if plans else {}
+        whole, shown = seconds or sum(phases.values()), figures(plans) if plans else {}
         groups = {
             "Loops": loops,
             "Left to Python": list(dict.fromkeys(breaks)),
@@ -60,7 +60,11 @@ class Card(Rendering):
             tasks_html(profile.plan, profile, slowest_first=True) if profile else None,
             (remarks(heading, lines) for heading, lines in groups.items()),
         )
-        head = [f"{title}: {subtitle}", phases_text(whole, phases), *(f"{x} {value}" for x, value in shown.items())]
+        head = [
+            f"{title}: {subtitle}",
+            phases_text(whole, phases),
+            *(f"{x} {value}" for x, value in shown.items()),
+        ]
         listing = kernels_text(largest) if largest else []
         if profile:
             listing = tasks_text(profile.plan, profile).splitlines()

@@ -4,7 +4,7 @@ import math
 
 from geruntime.analysis.compare import Comparison, NodeError
 from geruntime.graph.ir import Node
-from geruntime.views.graph import Mark, outline_svg
+from geruntime.views.graph import NEIGHBOURS, Mark, outline_svg
 from geruntime.views.markup import Html, facts, note, panel, section, table, tag
 from geruntime.views.outline import Outline
 from geruntime.views.text import clip, columns, printable
@@ -32,8 +32,10 @@ def comparison_html(report: Comparison) -> Html:
     return panel(
         "Comparison",
         f"{report.precision} beside float32",
+        note(report.inputs) if report.inputs else None,
         facts(figures),
         [note(line, is_warning=True) for line in report.verdict[1:]] or note("No node needs keeping."),
+        tag("pre", report.advice, class_="ge-advice") if report.advice else None,
         _drawing(report),
         _table(report, _notable(report)),
         section("All nodes", extent, _table(report, rows[:MAX_LISTED])) if len(rows) > MAX_NOTABLE else None,
@@ -43,7 +45,9 @@ def comparison_html(report: Comparison) -> Html:
 def comparison_text(report: Comparison) -> str:
     """Return the verdict and the nodes to look at."""
     listing = columns(_HEADER, [_cells(report, row) for row in _notable(report)], numeric=_NUMERIC)
-    return "\n".join([*map(printable, report.verdict), listing])
+    return "\n".join(
+        [*map(printable, filter(None, [*report.verdict, report.advice, report.inputs])), listing]
+    )
 
 
 def _error(value: float) -> str:
@@ -90,11 +94,16 @@ def _drawing(report: Comparison) -> list[Html]:
     outline = Outline(report.graph)
     opened = outline.readable()
     reference_ops = {_SMALL: "own error far below the tolerance", _LARGE: "near or over it"}
-    if report.first_bad is not None:
-        opened |= {fold.key for fold in outline.folds_around(report.nodes[report.first_bad].nodes[-1])}
+    culprit = None if report.first_bad is None else report.nodes[report.first_bad].nodes[-1]
+    if culprit:
+        opened |= {fold.key for fold in outline.folds_around(culprit)}
         reference_ops |= {_BLAMED: "first bad", _KEPT: "keep"}
     keys = (
         tag("span", tag("i", class_="ge-dot", style=f"--ge-tone:{x}"), text)
         for x, text in reference_ops.items()
     )
-    return [outline_svg(outline, opened=opened, marks=marks), tag("div", keys, class_="ge-legend")]
+    whole, legend = outline_svg(outline, opened=opened, marks=marks), tag("div", keys, class_="ge-legend")
+    if not culprit or len(outline.visible(opened)) <= 2 * NEIGHBOURS + 1:
+        return [whole, legend]
+    near = outline_svg(outline, opened=opened, marks=marks, around=culprit)
+    return [near, legend, section("The whole graph", "above are the culprit and its neighbours", whole)]

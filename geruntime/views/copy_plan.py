@@ -1,7 +1,7 @@
 """A planned copy: both layouts, and the kernel that was chosen."""
 
 from geruntime.core.tensor import Tensor
-from geruntime.views.markup import Html, facts, note, panel, section, tag
+from geruntime.views.markup import Html, facts, note, panel, section, tag, with_text_form
 from geruntime.views.storage import storage_html
 from geruntime.views.tensor import describe
 from geruntime.views.units import format_bytes
@@ -25,4 +25,5 @@ def copy_plan_html(dst: Tensor, src: Tensor, steps: list[str], workspace: int, s
         for name, own in (("Source", src), ("Destination", dst))
     )
     subtitle = f"{describe(src)} → {describe(dst)}{', saturating' if saturate else ''}"
-    return panel("Copy", subtitle, facts(figures), lines, sides)
+    view = panel("Copy", subtitle, facts(figures), lines, sides)
+    return with_text_form(view, "\n  ".join([f"copy {subtitle}", *steps]))

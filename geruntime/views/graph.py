@@ -22,7 +22,7 @@ MAX_ROWS = 18
 # A drawing runs to the right if it is then no wider than this, and otherwise down.
 MAX_WIDTH = 1120
 # So many boxes are drawn on each side of one that is to be in view.
-NEIGHBOURS = 2
+NEIGHBOURS = 1
 OPERATORS = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//", "remainder": "%", "power": "**",
     "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=", "equal": "==", "not_equal": "!=",
@@ -115,7 +115,11 @@ def outline_svg(
 def _lines_of(nodes: list[Node]) -> str:
     """Return the lines that some nodes came from, within the function of the last."""
     last = nodes[-1].origin
-    origins = [x.origin for x in nodes if x.origin.line and (x.origin.file, x.origin.scope) == (last.file, last.scope)]
+    origins = [
+        x.origin
+        for x in nodes
+        if x.origin.line and (x.origin.file, x.origin.scope) == (last.file, last.scope)
+    ]
     return place_of(min(origins, key=lambda x: x.line), max(x.line for x in origins)) if origins else ""
 
 

@@ -13,7 +13,9 @@ _HEADER = ("operand", "there")
 
 def _sentence(source: NanSource) -> str:
     origin, number = source.node.origin, source.number
-    faults = count(number, "NaN") if source.kind == NAN else f"{number:,} infinit{'y' if number == 1 else 'ies'}"
+    faults = (
+        count(number, "NaN") if source.kind == NAN else f"{number:,} infinit{'y' if number == 1 else 'ies'}"
+    )
     at = f"{', the first' * (number > 1)} at {list(source.place)}" if source.place else ""
     if not source.node.inputs:
         return f"{clip(source, 120)} already holds {faults}{at}."
@@ -35,13 +37,17 @@ def _rows(source: NanSource) -> list[list[str]]:
 
 def finding_html(source: NanSource) -> Html:
     """Return what was found, without the source line."""
-    return join(note(_sentence(source), is_warning=True), table(_HEADER, _rows(source)) if source.operands else None)
+    return join(
+        note(_sentence(source), is_warning=True), table(_HEADER, _rows(source)) if source.operands else None
+    )
 
 
 def nan_html(source: NanSource) -> Html:
     """Return the whole view."""
     inputs = note(source.inputs) if source.inputs else None
-    return panel(source, full_type(source.node), inputs, finding_html(source), python_html(source.node.origin))
+    return panel(
+        source, full_type(source.node), inputs, finding_html(source), python_html(source.node.origin)
+    )
 
 
 def nan_text(source: NanSource) -> str:

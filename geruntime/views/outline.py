@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -120,9 +119,7 @@ def _origin_boxes(graph: Graph, sources: dict[Node, Box]) -> list[Box]:
         for start in range(0, len(run), MAX_ROWS_OF_A_LINE):
             nodes = run[start : start + MAX_ROWS_OF_A_LINE]
             origin, scope = nodes[-1].origin, scope_of(nodes[-1])
-            title = (
-                place_of(origin) if origin.line else ".".join(scope[-2:]) or f"up to {origin.op_type}"
-            )
+            title = place_of(origin) if origin.line else ".".join(scope[-2:]) or f"up to {origin.op_type}"
             box = Box(title, tone_of_nodes(nodes), nodes, f"box:{node_key(nodes[-1])}", scope)
             box.needs = [owners[x] for node in nodes for x in _sources(node) if x in owners]
             owners |= dict.fromkeys(nodes, box)

@@ -1,10 +1,9 @@
 """Graphs, plans and models, each as one whole view."""
 
 import math
-import re
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from geruntime.capture.jit import JitFunction, last_call_of
 from geruntime.graph import table

@@ -4,8 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from geruntime.analysis.statistics import Statistics, fractions, host_values, real_values
+from geruntime.analysis.statistics import (
+    MAX_ELEMENTS,
+    MAX_PLACES,
+    Statistics,
+    fractions,
+    host_values,
+    pieces,
+    real_values,
+)
 from geruntime.core.integers import ceil_div
 from geruntime.core.tensor import Tensor
 from geruntime.views import raster
@@ -16,6 +25,7 @@ from geruntime.views.units import format_number
 WIDTH, HEIGHT = 400, 200
 LARGEST_CELL = 28
 LEFT, TOP = 54, 18
+RING, MAX_RINGS = 5, 64
 WINDOW_ROWS, WINDOW_COLUMNS = 6, 8
 
 
@@ -81,6 +91,8 @@ def heat_map(plane: Plane, stats: Statistics, *, has_cursor: bool = False) -> Ht
         low = -high
     entries = raster.levels_of(fractions(values, low, high))
     entries[np.isnan(values)], entries[np.isinf(values)] = raster.NAN, raster.INFINITY
+    if steps != (1, 1):
+        _mark_specials(entries, plane, stats, steps)
     width, height = float(min(columns * LARGEST_CELL, WIDTH)), float(min(rows * LARGEST_CELL, HEIGHT))
     if 0.5 <= columns / rows <= 8:  # square cells, unless that leaves a sliver
         cell = min(width / columns, height / rows)
@@ -98,6 +110,18 @@ def heat_map(plane: Plane, stats: Statistics, *, has_cursor: bool = False) -> Ht
             yield text_at(LEFT + width + 27, TOP + 5, f"{high:.3g}", "ge-quiet")
             yield text_at(LEFT + width + 27, TOP + key_height - 5, f"{low:.3g}", "ge-quiet")
 
+    def rings() -> Iterator[Html]:
+        """Ring a few special values, since one pixel is easily missed."""
+        for entry in (raster.INFINITY, raster.NAN) if min(width / columns, height / rows) < RING else ():
+            found = np.argwhere(entries == entry)
+            for y, x in (
+                ((found + 0.5) / entries.shape * (height, width)).tolist() if len(found) <= MAX_RINGS else ()
+            ):
+                colour = raster.SPECIAL_COLOURS[entry]
+                yield tag(
+                    "circle", cx=LEFT + x, cy=TOP + y, r=RING, style=f"--ge-tone:{colour}", class_="ge-ring"
+                )
+
     def cursor() -> Html:
         row, column = plane.cursor
         wide, tall = max(width / columns, 7), max(height / rows, 7)
@@ -112,6 +136,7 @@ def heat_map(plane: Plane, stats: Statistics, *, has_cursor: bool = False) -> Ht
         TOP + key_height + 5,
         tag("g", raster.image(entries, scale, LEFT, TOP, width, height), data_pick="plane"),
         tag("rect", x=LEFT, y=TOP, width=width, height=height, class_="ge-grid"),
+        rings(),
         labels(),
         cursor() if has_cursor else None,
         label="A heat map of the values",
@@ -133,6 +158,31 @@ def heat_map(plane: Plane, stats: Statistics, *, has_cursor: bool = False) -> Ht
         "div", (tag("span", x) for x in remarks if x), class_="ge-legend", style=f"margin-left:{LEFT}px"
     )
     return tag("div", picture, caption)
+
+
+def _mark_specials(
+    entries: NDArray[np.uint8], plane: Plane, stats: Statistics, steps: tuple[int, int]
+) -> None:
+    """Colour each pixel that stands for a NaN or an infinity among the elements that it steps over."""
+    matrix, shown = plane.matrix, (plane.down, plane.across)
+    fixed = [axis for axis in range(plane.tensor.ndim) if axis not in shown]
+    for entry, test, number, places in (
+        (raster.INFINITY, np.isinf, stats.infinities, stats.infinite_places),
+        (raster.NAN, np.isnan, stats.nans, stats.nan_places),
+    ):
+        if number <= MAX_PLACES or matrix.size > MAX_ELEMENTS:
+            here = places[(places[:, fixed] == np.array(plane.index)[fixed]).all(axis=1)]
+            rows, columns = (np.zeros(len(here), np.intp) if x is None else here[:, x] for x in shown)
+            entries[rows // steps[0], columns // steps[1]] = entry
+            continue
+        length, starts = matrix.shape[1], np.arange(0, matrix.shape[1], steps[1])
+        for offset, values in pieces(matrix):
+            found, (row, column) = test(values), divmod(offset, length)
+            if values.size < length:  # a part of one row
+                entries[row // steps[0], (column + np.flatnonzero(found)) // steps[1]] = entry
+            elif found.any():
+                rows, columns = np.logical_or.reduceat(found.reshape(-1, length), starts, axis=1).nonzero()
+                entries[(row + rows) // steps[0], columns] = entry
 
 
 def _as_text(matrix: Tensor) -> Sequence[Sequence[str]]:

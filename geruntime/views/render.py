@@ -4,7 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from geruntime.analysis.compare import Comparison
+from geruntime.analysis.line_times import LineProfile
+from geruntime.analysis.nans import NanSource
 from geruntime.analysis.profile import Profile
+from geruntime.analysis.statistics import statistics
 from geruntime.analysis.tuning import Tuned
 from geruntime.core.tensor import Tensor
 from geruntime.graph.ir import Graph
@@ -12,6 +15,7 @@ from geruntime.runtime.model import Model
 from geruntime.runtime.plan import Plan
 from geruntime.views.comparison import comparison_html, comparison_text
 from geruntime.views.markup import Html, with_text_form
+from geruntime.views.nans import nan_html, nan_text
 from geruntime.views.plan import (
     graph_html,
     graph_text,
@@ -19,15 +23,10 @@ from geruntime.views.plan import (
     model_text,
     plan_html,
     plan_text,
-    signature,
 )
-from geruntime.views.tuning import tuning_html, tuning_text
-from geruntime.analysis.line_times import LineProfile
-from geruntime.analysis.nans import NanSource
-from geruntime.analysis.statistics import statistics
-from geruntime.views.nans import nan_html, nan_text
 from geruntime.views.tensor import tensor_html, tensor_text
 from geruntime.views.times import line_profile_html, line_profile_text, profile_html, profile_text
+from geruntime.views.tuning import tuning_html, tuning_text
 
 _VIEWS: dict[type, tuple[Callable[[Any], str], Callable[[Any], str]]] = {
     Tensor: (tensor_html, repr),

@@ -10,7 +10,15 @@ from geruntime.graph.op import Kind
 from geruntime.runtime.plan import Kernel, Plan
 from geruntime.views.code import code_html, nest_html, python_html, source_html, tiles_html
 from geruntime.views.graph import Mark
-from geruntime.views.labels import buffer_key, full_type, instruction_key, is_named, node_key, nodes_of, short_name
+from geruntime.views.labels import (
+    buffer_key,
+    full_type,
+    instruction_key,
+    is_named,
+    node_key,
+    nodes_of,
+    short_name,
+)
 from geruntime.views.markup import Html, chip, heading, join, note, tag
 from geruntime.views.text import clip
 from geruntime.views.units import format_bytes
@@ -171,6 +179,8 @@ def search(graph: Graph, query: str) -> list[Node]:
         origin = node.origin
         text = f"{node.name} {origin.name} {node.op.name} {origin.op_type} {origin.scope}".casefold()
         layer = f"{node.name if is_named(node) else ''} {node.name.rpartition('/')[0]} {origin.scope}"
-        return all(x.search(layer if word.isdigit() else text) for word, x in zip(words, patterns, strict=True))
+        return all(
+            x.search(layer if word.isdigit() else text) for word, x in zip(words, patterns, strict=True)
+        )
 
     return sorted(filter(matches, graph.walk()), key=lambda node: node.name != query.strip()) if words else []

@@ -29,7 +29,6 @@ from geruntime.views.markup import (
     Content,
     Html,
     bar,
-    facts,
     join,
     label_within,
     note,

@@ -1,17 +1,19 @@
 """The view of a tensor."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from geruntime.analysis.statistics import Statistics, by_origin, host_values, statistics
 from geruntime.core.formats import Format
 from geruntime.core.integers import ceil_div
 from geruntime.core.tensor import Tensor
 from geruntime.views.bits import bit_fields, bits_html
-from geruntime.views.markup import Content, Html, facts, join, note, panel, section, tag
+from geruntime.views.markup import Content, Html, chip, facts, join, note, panel, section, tag
 from geruntime.views.plane import Plane, heat_map, histogram_html, viewport_cells, viewport_html
 from geruntime.views.storage import storage_html
 from geruntime.views.text import clip, columns, printable
 from geruntime.views.units import count, format_bytes, format_extents, format_number
+
+MAX_LISTED = 8
 
 
 def describe(tensor: Tensor) -> str:
@@ -42,17 +44,37 @@ def statistics_html(stats: Statistics, size: int) -> Html:
         for label, value in _figures(stats).items()
     }
     sample = note(f"These figures are of {count(stats.examined, 'element')}, evenly spread.")
-    return join(facts(figures), sample if stats.examined < size else None)
+    return join(facts(figures), sample if stats.examined < size else None, _places_html(stats))
+
+
+def _places(stats: Statistics) -> Iterator[tuple[str, list[list[int]], str]]:
+    """Yield for NaNs and for infinities a label, the first few indices, and how many more there are."""
+    for label, number, places in (
+        ("NaN at", stats.nans, stats.nan_places),
+        ("infinite at", stats.infinities, stats.infinite_places),
+    ):
+        if number and places.size:
+            yield (
+                label,
+                places[:MAX_LISTED].tolist(),
+                f"and {number - MAX_LISTED:,} more" * (number > MAX_LISTED),
+            )
+
+
+def _places_html(stats: Statistics) -> Iterator[Html]:
+    for label, indices, more in _places(stats):
+        chips = (chip(str(index), ":".join(["at", *map(str, index)])) for index in indices)
+        yield tag("div", tag("span", label), chips, tag("span", more), class_="ge-chips")
 
 
 def element_html(plane: Plane) -> Html:
-    """Return the value at the cursor, with its bit fields if it is a float."""
+    """Return the value at the cursor, with its bit fields if it is a float or an integer."""
     element = plane.tensor[plane.index]
     values = host_values(element)
     # A narrow float has few enough digits to be written out in full.
     digits = str(values.item() if element.dtype.itemsize < 4 else values[()])
     value = facts({f"at {list(plane.index)}" if plane.index else "value": digits})
-    return tag("div", value, bits_html(element) if element.dtype.kind == "f" else None, class_="ge-beside")
+    return tag("div", value, bits_html(element) if element.dtype.kind in "fiu" else None, class_="ge-beside")
 
 
 def sharing(tensor: Tensor, holders: int, names: Sequence[str] = ()) -> str:
@@ -99,13 +121,14 @@ def tensor_text(
         plane = Plane.first(by_origin(tensor))
         stats = stats or statistics(plane.tensor)
         lines.append(", ".join(f"{label} {value}" for label, value in _figures(stats).items()))
+        lines += [f"{label} {' '.join(map(str, at))} {more}".rstrip() for label, at, more in _places(stats)]
         if stats.finite > 1:
             heights = (ceil_div(8 * number, max(stats.histogram)) for number in stats.histogram)
             bars = "".join(" ▁▂▃▄▅▆▇█"[height] for height in heights)
             lines.append(f"{format_number(stats.minimum)} {bars} {format_number(stats.maximum)}")
         header, rows = viewport_cells(plane)
         lines.append(columns([str(plane), *header[1:]], rows, numeric=range(len(header))))
-        if tensor.dtype.kind == "f":
+        if tensor.dtype.kind in "fiu":
             fields = bit_fields(plane.tensor[plane.index])
             lines.append("first element: " + ", ".join(f"{field} {bits}" for field, bits in fields.items()))
     return "\n".join(lines)

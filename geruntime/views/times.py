@@ -31,7 +31,9 @@ def phases_html(whole: float, phases: Mapping[str, float], others: Mapping[str, 
     for phase, seconds in phases.items():
         figures[phase] = [tag("i", class_=f"ge-dot {TONES[phase]}"), format_seconds(seconds)]
     parts = (
-        tag("i", class_=TONES[phase], style=f"width:{seconds / whole:.2%}") for phase, seconds in phases.items() if seconds
+        tag("i", class_=TONES[phase], style=f"width:{seconds / whole:.2%}")
+        for phase, seconds in phases.items()
+        if seconds
     )
     return join(facts({**figures, **others}), tag("div", parts, class_="ge-split"))
 
@@ -53,7 +55,8 @@ def _line_table(times: LineProfile) -> tuple[list[str], list[list[str]]]:
     rows = [
         [
             place_of(Origin(scope=place.function, line=place.line), place.last_line) or "on no line",
-            clip(linecache.getline(place.file, place.line).rstrip().expandtabs(4), 60) + " …" * (place.last_line > place.line),
+            clip(linecache.getline(place.file, place.line).rstrip().expandtabs(4), 60)
+            + " …" * (place.last_line > place.line),
             *(format_seconds(own[phase]) if own[phase] else "" for phase in phases),
         ]
         for place, own in _listed(times)
@@ -70,7 +73,9 @@ def lines_html(times: LineProfile) -> Html:
     cells: list[list[Content]] = []
     for (where, source, *figures), (_, own) in zip(rows, _listed(times), strict=True):
         parts = (tag("i", class_=TONES[x], style=f"width:{own[x] / longest:.1%}") for x in PHASES if own[x])
-        cells.append([where, tag("span", source, class_="ge-source"), *figures, tag("span", parts, class_="ge-bar")])
+        cells.append(
+            [where, tag("span", source, class_="ge-source"), *figures, tag("span", parts, class_="ge-bar")]
+        )
     return table([*header, ""], cells, numeric=range(2, len(header)))
 
 
@@ -99,7 +104,10 @@ def _layers(profile: Profile) -> dict[str, float]:
     layers = profile.by("scope")
     for depth in range(2, 5):
         deeper = profile.by("scope", depth=depth)
-        if max(layers.values(), default=0) <= LARGEST_SHARE * sum(layers.values()) or len(deeper) > 4 * MAX_TOTALS:
+        if (
+            max(layers.values(), default=0) <= LARGEST_SHARE * sum(layers.values())
+            or len(deeper) > 4 * MAX_TOTALS
+        ):
             break
         layers = deeper
     return layers
@@ -111,7 +119,9 @@ def _totals(profile: Profile) -> dict[str, dict[str, float]]:
     for title, seconds in {"op": profile.by("op"), "layer": _layers(profile)}.items():
         names, rest = list(seconds)[:MAX_TOTALS], list(seconds.values())[MAX_TOTALS:]
         if title == "op" or len({*seconds} - {UNPLACED}) > 1:
-            totals[title] = {x: seconds[x] for x in names} | ({f"({len(rest):,} more)": sum(rest)} if rest else {})
+            totals[title] = {x: seconds[x] for x in names} | (
+                {f"({len(rest):,} more)": sum(rest)} if rest else {}
+            )
     return totals
 
 
@@ -160,7 +170,14 @@ def profile_html(profile: Profile) -> Html:
 def profile_text(profile: Profile) -> str:
     """Return the totals of a run, and its tasks."""
     head = f"Profile: {count(len(profile.tasks), 'task')} in {format_seconds(profile.seconds)}"
-    totals = (columns([x, "time", "share"], _total_rows(own), numeric=[1, 2]) for x, own in _totals(profile).items())
+    totals = (
+        columns([x, "time", "share"], _total_rows(own), numeric=[1, 2]) for x, own in _totals(profile).items()
+    )
     lines = lines_text(LineProfile.of(profile)) if _has_lines(profile) else ""
-    parts = [f"{head}\n{printable(profile.inputs)}".rstrip(), *totals, lines, tasks_text(profile.plan, profile)]
+    parts = [
+        f"{head}\n{printable(profile.inputs)}".rstrip(),
+        *totals,
+        lines,
+        tasks_text(profile.plan, profile),
+    ]
     return "\n\n".join(filter(None, parts))

@@ -7,8 +7,9 @@ from typing import Any, cast
 
 import ipywidgets
 
+from geruntime.analysis.nans import find_nan
 from geruntime.analysis.profile import Profile
-from geruntime.analysis.values import value_of
+from geruntime.analysis.values import flat_call, frozen, value_of
 from geruntime.core.errors import GeError
 from geruntime.graph import table
 from geruntime.graph.ir import Graph, Node
@@ -19,19 +20,20 @@ from geruntime.views.graph import Mark, outline_svg
 from geruntime.views.labels import buffer_key, instruction_key, node_key, short_name
 from geruntime.views.markup import chip, facts, heading, join, note, tag
 from geruntime.views.memory import memory_html
+from geruntime.views.nans import ALL_FINITE, finding_html
 from geruntime.views.outline import Outline
-from geruntime.views.plan import count_kernels, figures, plan_html, plan_text, signature, warnings_html
+from geruntime.views.plan import count_kernels, figures, notes_html, plan_html, plan_text, signature
 from geruntime.views.rendering import Rendering
 from geruntime.views.selection import ADDED, REMOVED, Selection, changes, search
 from geruntime.views.tasks import tasks_html
 from geruntime.views.text import clip
 from geruntime.views.units import count
-from ipython_ext.widgets.frame import Frame, close_tree, row
+from ipython_ext.widgets.frame import Frame, action, close_tree, row
 from ipython_ext.widgets.inspector import TensorInspector
 from ipython_ext.widgets.picture import Click, Picture
 
 FUSED = "fused"
-MAX_MATCHES = 12
+MAX_MATCHES = 2000
 # More than any kernel has, so that every node can be clicked.
 MAX_ROWS = 400
 NEEDS_PLAN = "Call the model first, or give its inputs: %npu inspect model, feeds"
@@ -47,19 +49,29 @@ class ModelExplorer(Frame):
         name: str = "Model",
         model: Model | None = None,
         feeds: Mapping[str, Any] | None = None,
+        inputs: str = "",
     ) -> None:
-        """With `model` and `feeds`, which gave the plan, values are computed and tasks are timed."""
+        """With `model` and `feeds`, which gave the plan, values are computed and tasks are timed.
+
+        The feeds are copied, so that all values are of one call. `inputs` says where they came from.
+        """
         super().__init__()
+        if model and feeds is not None:
+            model, feeds = flat_call(model, feeds)
+            feeds = {name: frozen(value) for name, value in feeds.items()}
+        self._inputs = inputs
         self._subject, self._name, self._model, self._feeds = subject, name, model, feeds
         self._plan = subject if isinstance(subject, Plan) else None
         self._stages = subject.stages() if isinstance(subject, Plan) else {"source": subject}
         self._selection: Selection | None = None
         self._valued: Node | None = None
 
-        self.stage = ipywidgets.Dropdown(options=self._stage_choices(), layout={"width": "290px"})
+        self.stage = ipywidgets.Dropdown(options=self._stage_choices(), layout={"width": "250px"})
         self.stage.value = FUSED if self._plan else "source"
         self.side = ipywidgets.ToggleButtons(options=["before", "after"], value="after")
-        self.query = ipywidgets.Text(placeholder="Find a name, an op or a scope", layout={"width": "260px"})
+        self.query = ipywidgets.Text(placeholder="Find a name, an op or a scope", layout={"width": "220px"})
+        self.find_nan, self.finding = action("Find the first NaN", self._find_nan), Picture()
+        self.find_nan.disabled = self._feeds is None
         self.matches, self.graph, self.details, self.code, self.memory, self.tasks = (
             Picture(on_click=self._click) for _ in range(6)
         )
@@ -68,10 +80,17 @@ class ModelExplorer(Frame):
         self.tabs = ipywidgets.Tab([self.value, self.code, self.memory, self.tasks])
         for index, title in enumerate(["Value", "Kernel", "Memory", "Tasks"]):
             self.tabs.set_title(index, title)
-        summary = [facts(figures([self._plan])), warnings_html(self._plan.notes)] if self._plan else None
+        summary = [facts(figures([self._plan])), notes_html(self._plan.notes)] if self._plan else None
         self.fill(
-            Picture(join(heading(name, signature(self._stages["source"])), summary)),
-            row(self.stage, self.side, self.query),
+            Picture(
+                join(
+                    heading(name, signature(self._stages["source"])),
+                    note(inputs) if inputs else None,
+                    summary,
+                )
+            ),
+            row(self.stage, self.side, self.query, self.find_nan),
+            self.finding,
             self.matches,
             self.graph,
             self.details,
@@ -85,7 +104,8 @@ class ModelExplorer(Frame):
 
     def snapshot(self) -> Rendering:
         if self._plan:
-            return Rendering(plan_html(self._plan, title=self._name), plan_text(self._plan, title=self._name))
+            html = plan_html(self._plan, title=self._name, remarks=[self._inputs] * bool(self._inputs))
+            return Rendering(html, f"{plan_text(self._plan, title=self._name)}\n{self._inputs}".rstrip())
         return Rendering(render.html(self._subject), render.text(self._subject))
 
     def release(self) -> None:
@@ -143,9 +163,30 @@ class ModelExplorer(Frame):
 
     def _search(self) -> None:
         found = search(self._outline.graph, self.query.value)
-        chips = [chip(short_name(node, 48), node_key(node)) for node in found[:MAX_MATCHES]]
-        summary = tag("div", tag("span", f"{len(found):,} found"), chips, class_="ge-chips")
+        chips = [chip(short_name(node, 80), node_key(node)) for node in found[:MAX_MATCHES]]
+        cut = f", of which these are the first {MAX_MATCHES:,}" * (len(found) > MAX_MATCHES)
+        summary = tag("div", tag("span", f"{len(found):,} found{cut}"), chips, class_="ge-chips ge-scroll")
         self.matches.html = summary if self.query.value.strip() else ""
+
+    def _find_nan(self) -> None:
+        """Choose the first node that makes a NaN or an infinity, with its value open at that element."""
+        assert self._model
+        self.finding.html = note("Searching…")
+        try:
+            source = find_nan(self._model, self._feeds or {})
+        except GeError as error:
+            self.finding.html = note(str(error), is_warning=True)
+            return
+        self.finding.html = note(ALL_FINITE) if source is None else finding_html(source)
+        if source is not None:
+            # A pass may have removed the node. Before them all, only a rounding has yet to be added.
+            self.side.value, self.tabs.selected_index = "after", 0
+            if not self._node_for(node_key(source.node)):
+                self.stage.value = "precision" if "precision" in self._stages else "source"
+            if node := self._node_for(node_key(source.node)):
+                self.choose(node)
+            if isinstance(value := self.value.children[0], TensorInspector):
+                value.go_to(source.place)
 
     def _click(self, click: Click) -> None:
         if click.key.startswith("fold:"):

@@ -1,10 +1,15 @@
 """What both widgets are made in: a frame that survives saving as a picture, and lets go when it closes."""
 
+import asyncio
+import gc
 import uuid
+from collections.abc import Callable
+from typing import Any
 
 import ipywidgets
 from IPython.display import display
 
+from geruntime.core.memory import empty_cache
 from geruntime.views.markup import Html, join, tag
 from geruntime.views.rendering import Rendering
 from ipython_ext.widgets.picture import Picture
@@ -13,6 +18,15 @@ from ipython_ext.widgets.picture import Picture
 _HIDE_DEAD_WIDGET = (
     ".jp-OutputArea-child:has(.ge-snapshot) + .jp-OutputArea-child:not(:has(.ge-widget)) { display: none }"
 )
+# A cell that is moved loses its views for a moment.
+GRACE_SECONDS = 2.0
+
+
+def action(label: str, on_click: Callable[[], None]) -> ipywidgets.Button:
+    """Return a small button."""
+    button = ipywidgets.Button(description=label).add_class("ge-action")
+    button.on_click(lambda _: on_click())
+    return button
 
 
 def row(*children: ipywidgets.Widget) -> ipywidgets.HBox:
@@ -54,6 +68,8 @@ class Frame(ipywidgets.VBox):
                 button,
             ]
             self._dom_classes = ("ge-widget", "ge-view", "ge-panel")
+            self._view_count = 0  # which asks the browser to count
+            self.observe(self._views_changed, "_view_count")
 
     def fill(self, *children: ipywidgets.Widget) -> None:
         """Put the content in."""
@@ -69,7 +85,16 @@ class Frame(ipywidgets.VBox):
 
     def close(self) -> None:
         """Remove the widget, and let go of what it showed, even if the notebook's history still holds it."""
+        was_open = self.comm is not None
         close_tree(self)
+        if was_open and self._fittings:
+            gc.collect()
+            empty_cache()
+
+    def _views_changed(self, change: Any) -> None:
+        """Close once the page shows it no more: its cell has been deleted, or its output cleared."""
+        if not change.new:
+            asyncio.get_running_loop().call_later(GRACE_SECONDS, lambda: self._view_count or self.close())
 
     def _ipython_display_(self) -> None:
         if self.comm is None:
@@ -79,7 +104,7 @@ class Frame(ipywidgets.VBox):
         content = join(tag("style", Html(_HIDE_DEAD_WIDGET)), Html(view.html or ""))
         display(Rendering(tag("div", content, class_=f"ge-snapshot {self._snapshot_class}"), view.text))
         live = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
-        display({"text/plain": repr(self), "application/vnd.jupyter.widget-view+json": live}, raw=True)
+        display({"text/plain": "", "application/vnd.jupyter.widget-view+json": live}, raw=True)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}{'' if self.comm else ', closed'}>"

@@ -1,0 +1,60 @@
+"""Plots the error of each form that `tune` tried against its time, and against its size."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from geruntime.analysis.tuning import Candidate, Tuned
+from geruntime.views.markup import CHART_WIDTH, Html, join, legend, svg, tag, text_at, tooltip
+from geruntime.views.units import format_bytes, format_seconds
+
+LEFT, TOP, WIDTH, HEIGHT = 60, 26, 350, 170
+RADIUS = 8
+_CHOSEN, _WITHIN, _OVER = "ge-map", "ge-move", "ge-plain"
+
+
+def candidates_svg(tuned: Tuned, chosen: Candidate) -> Html:
+    """Return the two plots. A candidate is a dot with its number, and errors are on a logarithmic scale."""
+    errors = [x for x in (tuned.tolerance, *(x.error for x in tuned.candidates)) if 0 < x < math.inf] or [1.0]
+    low, high = math.floor(math.log10(min(errors))) - 1, math.floor(math.log10(max(errors))) + 1
+
+    def height_of(error: float) -> float:
+        """The bottom line stands for no error at all."""
+        share = (min(math.log10(error), high) - low) / (high - low) if error > 0 else 0
+        return TOP + HEIGHT * (1 - share)
+
+    def plot(left: float, title: str, costs: list[float], written: Callable[[float], str]) -> Iterator[Html]:
+        end = 1.1 * max(costs) or 1
+        yield text_at(left, TOP - 16, f"error against {title}", "ge-quiet")
+        for power in range(low, high + 1, (high - low) // 8 + 1):
+            y = TOP + HEIGHT * (high - power) / (high - low)
+            yield tag("path", d=f"M{left},{y:.1f}h{WIDTH}", class_="ge-grid")
+            yield text_at(left - 6, y, f"1e{power}" if power > low else "0", "ge-quiet ge-end")
+        for share, anchor in ((0, ""), (0.5, "ge-middle"), (1, "ge-end")):
+            label = written(share * end) if share else "0"
+            yield text_at(left + share * WIDTH, TOP + HEIGHT + 18, label, f"ge-quiet {anchor}")
+        yield tag("path", d=f"M{left},{height_of(tuned.tolerance):.1f}h{WIDTH}", class_="ge-peak")
+        yield text_at(left + 4, height_of(tuned.tolerance) - 8, "tolerance", "ge-quiet")
+        dots = enumerate(zip(tuned.candidates, costs, strict=True), 1)
+        for number, (candidate, cost) in sorted(dots, key=lambda dot: dot[1][0] is chosen):
+            x, y = left + WIDTH * cost / end, height_of(candidate.error)
+            yield tag(
+                "g",
+                tooltip(candidate.label, f"error {candidate.error:.2g}", written(cost)),
+                tag("circle", cx=x, cy=y, r=RADIUS, class_="ge-block"),
+                tag("circle", cx=x, cy=y, r=RADIUS + 3, class_="ge-ring") if candidate is chosen else None,
+                text_at(x, y, str(number), "ge-middle"),
+                class_=_CHOSEN
+                if candidate is chosen
+                else _OVER
+                if candidate.error > tuned.tolerance
+                else _WITHIN,
+            )
+
+    picture = svg(
+        CHART_WIDTH,
+        TOP + HEIGHT + 28,
+        plot(LEFT, "time", [x.seconds for x in tuned.candidates], format_seconds),
+        plot(LEFT + CHART_WIDTH / 2, "size", [x.nbytes for x in tuned.candidates], format_bytes),
+        label="Each candidate's error against its time and its size",
+    )
+    return join(picture, legend({_CHOSEN: "chosen", _WITHIN: "within the tolerance", _OVER: "over it"}))
