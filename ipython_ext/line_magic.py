@@ -13,6 +13,7 @@ from IPython.core.error import TryNext, UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, line_magic, magics_class, needs_local_scope, no_var_expand
 from IPython.display import display
+from IPython.utils.text import DollarFormatter
 
 import geruntime as ge
 from geruntime.analysis.line_times import LineProfile, timing_lines
@@ -155,13 +156,13 @@ class NpuLineMagic(Magics):
     def _option(self, name: str, text: str, variables: dict[str, Any]) -> object:
         if name == "tolerance" or text.startswith("["):
             return self._evaluate(text, variables)
-        words = words_of(self.shell.var_expand(text), separators=", ")
+        words = words_of(_expanded(text, variables), separators=", ")
         return words if name == "keep" else ",".join(words)
 
     def _path(self, argument: str, variables: dict[str, Any]) -> str | os.PathLike[str]:
         if isinstance(path := variables.get(argument), str | os.PathLike):
             return path
-        if len(words := words_of(self.shell.var_expand(argument))) != 1:
+        if len(words := words_of(_expanded(argument, variables))) != 1:
             raise UsageError("%npu load takes one file; put a name with spaces in quotes")
         return words[0]
 
@@ -175,6 +176,13 @@ class NpuLineMagic(Magics):
             return replace(times, title=expression)
         model, feeds, inputs = _ready("profile", _name_in(expression), value, subject)
         return cast(Profile, replace(model.profile(feeds), inputs=inputs))
+
+
+def _expanded(text: str, variables: Mapping[str, Any]) -> str:
+    """Fill in `{name}` and `$name`. The shell's own way would see this module's local variables."""
+    with suppress(Exception):  # The braces may be part of a file's name.
+        return str(DollarFormatter().vformat(text, [], variables))
+    return text
 
 
 def _parsed(expression: str) -> ast.expr | None:

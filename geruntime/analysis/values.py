@@ -10,7 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from geruntime.capture.jit import JitFunction, model_for
 from geruntime.core.errors import GeValueError
-from geruntime.core.tensor import Tensor, tensor
+from geruntime.core.tensor import Tensor, empty, tensor
 from geruntime.graph import table
 from geruntime.graph.feeds import coerce_feeds
 from geruntime.graph.ir import Graph, Node
@@ -30,7 +30,11 @@ def frozen(value: Any) -> Any:
     low, high = byte_bounds(value)
     # Only the pages that are written take memory.
     copy = np.ndarray(
-        value.shape, value.dtype, np.empty(high - low, np.uint8).data, value.ctypes.data - low, value.strides
+        value.shape,
+        value.dtype,
+        empty((high - low,), "uint8").numpy().data,
+        value.ctypes.data - low,
+        value.strides,
     )
     copy[...] = value
     return copy

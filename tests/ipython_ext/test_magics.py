@@ -137,7 +137,7 @@ def test_compare_finds_the_node_of_a_cell_that_overflows(shell, variables):
     assert run(shell, "%npu compare --precision bfloat16 model, {'x': x} --tolerance=0.1").first_bad is None
     run(shell, "%%npu narrow --precision bfloat16\ny = x * 3")
     assert run(shell, "%npu compare narrow").precision == "bfloat16"
-    with pytest.raises(UsageError, match="needs a model"):
+    with pytest.raises(UsageError, match="takes a Model"):
         run(shell, "%npu compare x")
 
 

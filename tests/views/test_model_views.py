@@ -55,7 +55,7 @@ def test_values_too_many_to_name_are_still_drawn(plan, monkeypatch):
 
 def test_highlighting_keeps_the_source(plan):
     for kernel in plan.kernels:
-        lines = parse(source_html(kernel)).findall("div/div/div")
+        lines = parse(source_html(kernel)).findall("pre/div/div")
         for extra in (x for line in lines for x in line if x.tag in ("i", "em")):
             extra.text = ""
         assert ["".join(line.itertext()) for line in lines] == kernel.source.splitlines()
