@@ -5,7 +5,7 @@ import json
 import math
 import signal
 import zipfile
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,8 @@ import onnx
 import geruntime as ge
 from geruntime.compiler.options import Options
 from geruntime.frontends.cli import main
-from geruntime.graph.dims import Sizes, symbols_in
+from geruntime.graph.control import BindSize
+from geruntime.graph.dims import Sizes, label_of, symbols_in
 from geruntime.graph.feeds import bind_sizes
 from geruntime.graph.reference import each_value, run_reference
 from geruntime.graph.reference_ops import cast
@@ -58,30 +59,43 @@ def exercise(random, source, compile):
     repr(graph)
     own_feeds = {name: feeds[name] for name in graph.inputs}
     sizes = bind_sizes(graph, [array.shape for array in own_feeds.values()])
+    is_staged = any(node.op.binds for node in graph.nodes)  # so that to plan it is to run it
     if compile:
-        (model := compile()).plan(feeds)
+        model = compile()
+        if not is_staged:
+            model.plan(feeds)
     else:
         with suppress(MemoryError):  # compiling would turn it into a GeError
             list(Options().stages(graph))
-    if (
-        max((math.prod(max(n, 1) for n in sizes.shape(x.shape)) for x in graph.nodes), default=0)
-        > MOST_ELEMENTS_RUN
-    ):
+    if is_too_large(graph, sizes):
         return
+    values = {}
     try:
-        values = dict(each_value(graph, own_feeds))
+        for node, value in each_value(graph, own_feeds):
+            values[node], found = value, zip(map(label_of, node.shape), value.shape, strict=True)
+            found = node.op.sizes_from(value) if isinstance(node.op, BindSize) else dict(found)
+            if found.keys() - {None, *sizes.values}:
+                sizes = Sizes({**found, **sizes.values})
+                if is_too_large(graph, sizes):
+                    return
+            # NumPy cuts a slice short where a kernel would read on.
+            assert value.shape == sizes.shape(node.shape), node
     except IndexError:
         if compile:  # which must not read at that index, though it may have no need of it
             model.run(feeds)
         raise
-    for node, value in values.items():
-        # NumPy cuts a slice short where a kernel would read on.
-        assert value.shape == sizes.shape(node.shape), node
     if compile:
+        is_random = any(str(node.op) == "onnx.entropy" for node in graph.nodes)
         for result, node in zip(model.run(feeds).values(), graph.outputs.values(), strict=True):
-            assert_same(
-                np.asarray(result), values[node], is_narrowed=bool(definition_of(model).options.precision)
-            )
+            is_narrowed = bool(definition_of(model).options.precision)
+            assert_same(np.asarray(result), values[node], is_narrowed=is_narrowed or is_random)
+
+
+def is_too_large(graph, sizes):
+    shapes = (known_shape(node, sizes) for node in graph.walk())
+    return any(
+        math.prod(n for n in shape if n and isinstance(n, int)) > MOST_ELEMENTS_RUN for shape in shapes
+    )
 
 
 def assert_same(got, wanted, *, is_narrowed):
@@ -103,8 +117,9 @@ def onnx_case(random, folder, with_kernels):
     data = model.SerializeToString()
     (folder / "weights").write_bytes(bytes(200))
     (folder / "model.onnx").write_bytes(data if is_structured else damaged_bytes(random, data, within=1000))
-    source = ge.from_onnx(folder / "model.onnx")
-    exercise(random, source, (lambda: ge.compile(source)) if with_kernels else None)
+    with stopped_if_endless(2) if b"Loop" in data or b"Scan" in data else nullcontext():
+        source = ge.from_onnx(folder / "model.onnx")
+        exercise(random, source, (lambda: ge.compile(source)) if with_kernels else None)
 
 
 def damage_safetensors(random, path):
@@ -148,7 +163,9 @@ def model_case(random, folder, with_kernels):
     else:
         edit_model(path, path, lambda document: damage_description(random, document))
     model = ge.load_model(path)
-    exercise(random, definition_of(model).source, lambda: model)
+    source = definition_of(model).source
+    with stopped_if_endless(2) if getattr(source, "depth", 0) else nullcontext():
+        exercise(random, source, lambda: model)
 
 
 class _OutOfTimeError(Exception):
@@ -156,14 +173,14 @@ class _OutOfTimeError(Exception):
 
 
 @contextmanager
-def stopped_if_endless():
+def stopped_if_endless(seconds=0.2):
     """Stop a loop as Ctrl-C would. One that cannot be stopped takes the case past its time."""
 
     def stop(*_):
         raise _OutOfTimeError
 
     signal.signal(signal.SIGVTALRM, stop)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
     try:
         with suppress(_OutOfTimeError):
             yield
@@ -196,9 +213,7 @@ def loops_case(random, folder, with_kernels):
         return
     if "ends" in feeds and feeds["ends"].ndim:
         feeds["ends"].sort()
-    sizes = model.plan(feeds).sizes
-    shapes = (known_shape(node, sizes) for node in graph.walk())
-    if any(math.prod(n for n in shape if n and isinstance(n, int)) > MOST_ELEMENTS_RUN for shape in shapes):
+    if is_too_large(graph, model.plan(feeds).sizes):
         return
     with stopped_if_endless():
         results = model.run({name: np.array(x) for name, x in feeds.items()})

@@ -8,6 +8,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from onnx import AttributeProto, TensorProto, defs, helper, numpy_helper
 
 from geruntime.graph.op import OPS
+from geruntime.onnx.functions import all_nodes
 from geruntime.onnx.ops import RULES
 
 EXTREMES = (
@@ -17,7 +18,8 @@ FLOATS = (0.0, -1.0, 0.3, 1.0, 2.5, 1e-9, 1e-30, 1e9, 3e38, math.inf, -math.inf,
 WORDS = (
     "", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "constant", "edge", "wrap", "reflect", "nearest", "linear",
     "cubic", "align_corners", "asymmetric", "half_pixel_symmetric", "pytorch_half_pixel", "not_smaller", "floor",
-    "ceil", "round_prefer_ceil", "tanh", "RIGHT", "DCR", "{0}", "{", "*/", "\0", "é", "..", "n", "?",
+    "ceil", "round_prefer_ceil", "mean", "reverse", "ii,i",
+    "tanh", "RIGHT", "DCR", "{0}", "{", "*/", "\0", "é", "..", "n", "?",
 )  # fmt: skip
 JSON_WORDS = (
     *OPS, "float16", "float64", "int8", "int64", "bool", "complex128", "hifloat8", "ND", "NC1HWC0", "FRACTAL_Z",
@@ -103,7 +105,7 @@ def damage_json(random, data):
 def _names(model):
     graph = model.graph
     return [x.name for x in (*graph.input, *graph.initializer)] + [
-        x for node in graph.node for x in node.output
+        x for node in all_nodes(graph.node) for x in node.output
     ]
 
 
@@ -142,7 +144,7 @@ def any_field(random, model):
 
 def attribute_value(random, model):
     """Set an attribute that the op may have, keeping the length of a list."""
-    node = random.choice(model.graph.node)
+    node = random.choice([*all_nodes(model.graph.node)])
     allowed = defs.get_schema(node.op_type).attributes if defs.has(node.op_type) else {}
     name = random.choice([entry.name for entry in node.attribute] + sorted(allowed) or ["axis"])
     entry = next((entry for entry in node.attribute if entry.name == name), None)
@@ -198,7 +200,7 @@ def input_type(random, model):
 
 def wiring(random, model):
     """Read another value, which may be a later one or the node's own, or move a node."""
-    node = random.choice(model.graph.node)
+    node = random.choice([*all_nodes(model.graph.node)])
     if node.input and random.random() < 0.8:
         node.input[random.randrange(len(node.input))] = random.choice([*_names(model), ""])
     else:
@@ -206,7 +208,9 @@ def wiring(random, model):
 
 
 def another_op(random, model):
-    node = random.choice([node for owner in (model.graph, *model.functions) for node in owner.node])
+    node = random.choice(
+        [node for owner in (model.graph, *model.functions) for node in all_nodes(owner.node)]
+    )
     if model.functions and random.random() < 0.5:
         node.domain, node.op_type = "my", random.choice(model.functions).name
     else:

@@ -41,6 +41,10 @@ _WEIGHTS = {
     "signed": np.int8(1), "sums": np.arange(4, dtype=np.int32), "nibbles": _ramp(6, 6).astype(ml_dtypes.int4),
     "blocks": _ramp(1, 6), "codes": np.arange(48, dtype=np.uint8).reshape(6, 8), "column": _ramp(6, 1),
     "qw": _ramp(1, 12, 12).astype(np.int8), "qr": _ramp(1, 3, 12).astype(np.int8), "each": _ramp(1) / 64,
+    "yes": True, "gates": _ramp(2, 8, 12) / 9, "loops": _ramp(2, 8, 2) / 9, "six": _ramp(1, 6, 12) / 9,
+    "again": _ramp(1, 6, 2) / 9, "biases": _ramp(2, 16), "single": _ramp(1, 4, 12) / 9, "square": _ramp(1, 4, 4) / 9,
+    "theta": _ramp(2, 2, 3) / 3, "size": [2, 1, 3, 2], "boxes": _ramp(2, 4) ** 2, "rois": _ramp(2, 5) ** 2 - 0.25,
+    "images": [1, 0], "shifts": _ramp(2, 12, 2, 5), "block": [2, 2], "fifth": [5], "columns": [-1, 4, 6],
     "nil": np.int8([0]), "thirds": _ramp(3, 12),
     "zeros": np.arange(6, dtype=np.uint8).reshape(6, 1), "turns": _ramp(9, 2) / 2, "qkv": _ramp(12, 12) / 99,
 }  # fmt: skip
@@ -133,6 +137,53 @@ _STEPS = [
     (20, "s = Shape<start = 2, end = 3>(past)  t = Add(s, two)  u = Add(t, one)  total = Cast<to = 6>(u)"
          " l = Abs(lengths)  y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1,"
          ' do_rotary = 1, local_window_size = 2>(hidden, "", "", past, past, l, total, turns, turns)'),
+    (20, "s = ReduceSum<keepdims = 0>(m)  p = Less(s, top)"
+         " y = If(p) <then_branch = t () => (u) { u = Add(m, row) }, else_branch = e () => (v) { v = Transpose(m) }>"),
+    (20, "s = Shape<end = 1>(m)  p = Equal(s, one)"
+         " y = If(p) <then_branch = t () => (u) { u = Neg(row) }, else_branch = e () => (v) { v = Neg(m) }>"),
+    (20, "h, y = Loop(j, yes, m) <body = b (t, c, g) => (d, f, e) { at = Unsqueeze(t, last)  to = Add(at, one)"
+         " e = Slice(row, at, to)  f = Add(g, e)  s = ReduceSum<keepdims = 0>(f)  d = Less(s, top) }>"),
+    (20, 'h, y = Loop("", yes, level) <body = b (t, c, g) => (d, f, e) { f = Add(g, g)  d = Less(f, top)'
+         " e = Mul(m, f) }>"),
+    (20, 'y = Loop(j, "", m) <body = b (t, c, g) => (c, f) { f = Concat<axis = 0>(g, m) }>'),
+    (20, "h, y = Scan(row, x) <num_scan_inputs = 1, scan_input_axes = [2], scan_output_directions = [1],"
+         " body = b (g, e) => (f, e) { s = ReduceMax<keepdims = 0>(e)  f = Add(g, s) }>"),
+    (20, "s = SplitToSequence<axis = 1>(m)  e = SequenceEmpty()  l = SequenceLength(s)"
+         " r = Loop(l, yes, e) <body = b (t, c, g) => (c, f) { p = SequenceAt(s, t)  f = SequenceInsert(g, p) }>"
+         " y = ConcatFromSequence<axis = 1, new_axis = 1>(r)"),
+    (20, "s = SequenceConstruct(m, other, m)  e = SequenceErase(s, i)  o = Optional(e)  g = OptionalGetElement(o)"
+         " r = SequenceMap(g) <body = b (u) => (v) { h = OptionalHasElement(o)  v = Where(h, u, row) }>"
+         " y = ConcatFromSequence<axis = 0>(r)"),
+    (20, 'l = Abs(lengths)  y, h, c = LSTM<hidden_size = 2, direction = "bidirectional", layout = 1, clip = 3.0>'
+         "(hidden, gates, loops, biases, l)"),
+    (20, "h, y = GRU<hidden_size = 2, linear_before_reset = 1>(hidden, six, again)"),
+    (20, 'y = RNN<hidden_size = 4, activations = ["Elu"], activation_alpha = [0.5]>(hidden, single, square)'),
+    (20, "h = NonZero(m)  p = Transpose(h)  g = GatherND(m, p)  y = ScatterND<reduction = \"add\">(m, p, g)"),
+    (20, 'g = GatherElements<axis = 1>(m, ids)  y = ScatterElements<axis = 1, reduction = "max">(m, ids, g)'),
+    (24, 'h = Slice(x, one, two, two)  l = Cast<to = 7>(lengths)  y = TensorScatter<mode = "circular">(x, h, l)'),
+    (20, "h, p = TopK<axis = 1, largest = 0>(m, two)  y = OneHot<axis = 1>(p, j, pair)"),
+    (20, "u, f, y = Unique<axis = 1, sorted = 0>(m)"),
+    (20, "p = Less(row, level)  d = Not(p)  h = Compress<axis = 1>(m, d)  y = EyeLike<k = 1>(h)"),
+    (20, "s = ReduceMax<keepdims = 0>(ids)  r = Range(i, s, i)  g = ReduceMin(ids)  f = Reshape(g, one)"
+         " h = Slice(row, f, two)  c = Cast<to = 1>(r)  y = Concat<axis = 0>(c, h)"),
+    (20, "b = Slice(hidden, one, fifth, two)  t = Transpose<perm = [0, 2, 1]>(hidden)"
+         " y = NonMaxSuppression<center_point_box = 1>(b, t, two, level, level)"),
+    (20, 'g = AffineGrid(theta, size)  y = GridSample<padding_mode = "reflection">(fixed, g)'),
+    (20, "a = RoiAlign<output_height = 2>(fixed, boxes, images)  b = MaxRoiPool<pooled_shape = [2, 2]>(fixed, rois)"
+         " y = Add(a, b)"),
+    (20, "y = DeformConv<group = 2>(fixed, filters, shifts, channels)"),
+    (20, "h, p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(fixed)  g = LRN<size = 3>(h)"
+         " y = MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(g, p)"),
+    (20, "h = Flatten<axis = 2>(fixed)  g = Reshape(h, columns)  y = Col2Im<pads = [0, 0, 1, 1]>(g, pair, block)"),
+    (20, "h = STFT(m, i, channels)  y = DFT<inverse = 1>(h, j, i)"),
+    (20, "y = MelWeightMatrix(j, j, j, level, top)"),
+    (20, 'h = Einsum<equation = "...ij,...kj->...ik">(fixed, fixed)  y = Hardmax<axis = 0>(h)'),
+    (20, "h = Det(matrix)  a = LpPool<kernel_shape = [2, 2], p = 3>(x)  b = GlobalLpPool(a)"
+         " c = LpNormalization<axis = 1>(b)  y = Add(c, h)"),
+    (29, "l = Cast<to = 7>(lengths)  h = ReverseSequence<batch_axis = 0, time_axis = 1>(m, l)  b = BitCast<to = 6>(h)"
+         " f = BitCast<to = 1>(b)  g = CumProd<exclusive = 1>(f, i)  y = LogCumSumExp<axis = 1>(g)"),
+    (20, "u = RandomUniform<shape = [6], seed = 1.0>()  r = RandomNormalLike<seed = 2.0>(m)  c = Bernoulli(u)"
+         " h = Sum(r, c)  y = Multinomial<sample_size = 2>(h)"),
 ]  # fmt: skip
 
 _FUNCTIONS = """
