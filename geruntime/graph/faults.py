@@ -44,6 +44,7 @@ class Fault(IntEnum):
     NO_SUCH_CHOICE = 17
     ALL_NAN = 18
     ZERO_WEIGHTS = 19
+    NEGATIVE_INDEX = 20
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -63,6 +64,7 @@ class Fault(IntEnum):
 
 _ERRORS: dict[Fault, tuple[type[GeError], str]] = {
     Fault.INDEX: (GeIndexError, "index {} is out of bounds for an axis of size {}"),
+    Fault.NEGATIVE_INDEX: (GeIndexError, "a negative index or length is out of bounds here"),
     Fault.NEGATIVE_POWER: (GeValueError, "integers to negative integer powers are not allowed"),
     Fault.DOES_NOT_FIT: (
         GeOverflowError,

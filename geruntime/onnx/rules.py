@@ -15,6 +15,7 @@ from geruntime.graph.block_quantized import Blocks
 from geruntime.graph.bodies import Body
 from geruntime.graph.builder import Builder
 from geruntime.graph.dims import Dim
+from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node
 from geruntime.graph.limits import MAX_ELEMENTS, MAX_NODES, LimitError
 from geruntime.graph.reference_ops import Array, widen
@@ -86,7 +87,7 @@ class OnnxBuilder(Builder):
     def assume(self, dim: Dim, value: Dim) -> None:
         """Build on as if two sizes were equal. Feeds for which they are not get another graph."""
         if dim != value:
-            if isinstance(dim - value, int) or self.is_bound(dim - value):
+            if dims.when_large(dim - value) or self.is_bound(dim - value):
                 raise UndecidedError
             self.require(dim, [value], ASSUMED)
             self.has_assumed = True
@@ -167,6 +168,11 @@ class OnnxBuilder(Builder):
         if value.size > MAX_NODES:  # the longest list is Split's, with a length for each node that it gives
             self.fail(f"a list of sizes or axes has over {MAX_NODES:,} entries", LimitError)
         return value.ravel()
+
+    def nonnegative(self, indices: Node) -> Node:
+        """Return int64 indices that ONNX does not count from the end. A run fails if one is negative."""
+        self.check_indices(self.cast(self.apply("less", indices, 0), INT64), 1, Fault.NEGATIVE_INDEX)
+        return indices
 
     def fixed(self, dim: Dim | Node) -> int:
         """Return a dimension that must not be symbolic. If it is, the model gets a graph for each shape."""

@@ -139,9 +139,7 @@ class Layer:
         steps, batch, _ = x.shape
         if lengths:
             lengths = b.cast(b.reshape(self.fitted("sequence_lens", lengths, (batch,)), (batch, 1)), INT64)
-            b.check_indices(
-                b.where(b.apply("less", lengths, 0), b.scalar(-steps - 2, INT64), lengths), steps + 1
-            )
+            b.check_indices(b.nonnegative(lengths), steps + 1)
         results = []
         for direction in range(self.directions):
             states = [

@@ -12,7 +12,6 @@ from geruntime.graph.ir import Node
 from geruntime.graph.table import Max, Sum
 from geruntime.onnx.ops.control import moved
 from geruntime.onnx.ops.resize import kernel_weights
-from geruntime.onnx.ops.scatters import from_the_front
 from geruntime.onnx.ops.windows import SlidingWindow
 from geruntime.onnx.rules import OnnxBuilder, lowers
 
@@ -127,7 +126,7 @@ def _affine_grid(b: OnnxBuilder, theta: Node, size: Node, *, align_corners: int)
 
 def _images(b: OnnxBuilder, x: Node, indices: Node) -> Node:
     """Return checked indices into x's batch."""
-    return composites.take(b, b.iota(x.shape[0]), from_the_front(b, b.cast(indices, INT64), x.shape[0]), 0)
+    return composites.take(b, b.iota(x.shape[0]), b.nonnegative(b.cast(indices, INT64)), 0)
 
 
 @lowers("RoiAlign", varying="rois", widens=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from geruntime.core.dtypes import FLOAT64, INT64, UINT64
 from geruntime.core.errors import GeTypeError
 from geruntime.graph import composites, dims, windows
-from geruntime.graph.dims import Dim, Shape
+from geruntime.graph.dims import Shape
 from geruntime.graph.ir import Node
 from geruntime.graph.scatter import Scatter
 from geruntime.onnx.ops.control import moved
@@ -27,11 +27,6 @@ def _integers(b: OnnxBuilder, indices: Node) -> Node:
     if indices.dtype.kind not in "iu":
         b.fail(f"indices must be integers, not {indices.dtype}", GeTypeError)
     return b.cast(indices, INT64)
-
-
-def from_the_front(b: OnnxBuilder, indices: Node, size: Dim) -> Node:
-    """Make a negative index one that is out of bounds, where ONNX does not count from the end."""
-    return b.where(b.apply("less", indices, 0), b.apply("minimum", indices, -size - 1), indices)
 
 
 def _scattered(b: OnnxBuilder, x: Node, updates: Node, indices: Sequence[Node], reduction: str) -> Node:
@@ -106,7 +101,7 @@ def _tensor_scatter(
     if starts is None:
         return b.update_slice(x, update, (0,) * x.rank, (1,) * x.rank)
     places = b.apply("add", b.reshape(_integers(b, starts), (batch, 1)), b.iota(length))
-    places = b.apply("remainder", places, size) if mode == "circular" else from_the_front(b, places, size)
+    places = b.apply("remainder", places, size) if mode == "circular" else b.nonnegative(places)
     batches = b.broadcast_to(composites.positions(b, places, 0), places.shape)
     entries = moved(b, update, axis, 1)
     entries = b.reshape(entries, (batch * length, *entries.shape[2:]))
@@ -132,7 +127,7 @@ def _max_unpool(
     ]
     shape = b.sizes(output_shape) if output_shape else shape
     zeros = composites.flattened(b, composites.full(b, shape, 0, x.dtype))
-    places = from_the_front(b, composites.flattened(b, _integers(b, indices)), zeros.shape[0])
+    places = b.nonnegative(composites.flattened(b, _integers(b, indices)))
     return b.reshape(
         _scattered(b, zeros, composites.flattened(b, _fitted(b, x, indices.shape)), [places], "none"), shape
     )
@@ -196,6 +191,6 @@ def _reverse_sequence(b: OnnxBuilder, x: Node, lengths: Node, *, batch_axis: int
         b.fail("batch_axis and time_axis must be 0 and 1, in either order")
     steps, own = composites.positions(b, x, time_axis), composites.positions(b, x, batch_axis)
     lengths = b.reshape(_integers(b, lengths), own.shape)
-    b.check_indices(from_the_front(b, lengths, x.shape[time_axis] + 1), x.shape[time_axis] + 1)
+    b.check_indices(b.nonnegative(lengths), x.shape[time_axis] + 1)
     mirrored = b.apply("subtract", b.apply("subtract", lengths, 1), steps)
     return b.gather(x, b.where(b.apply("less", steps, lengths), mirrored, steps), time_axis)
