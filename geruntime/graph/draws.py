@@ -1,11 +1,13 @@
 """Draws from a NumPy `Generator`, made by the C functions that its own methods call, and so with its own stream."""
 
 import ctypes
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
-from typing import Any, TypeAlias
+from threading import RLock
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -78,13 +80,21 @@ METHODS = {
 # In 8-byte words, more than the binomial_t in which NumPy keeps what it has worked out of n and p.
 BINOMIAL_WORDS = 32
 
-Drawer: TypeAlias = Callable[..., float]
-_C_TYPES: dict[DType, Any] = {FLOAT64: ctypes.c_double, INT64: ctypes.c_int64}
+_CAPSULE_NAME = b"BitGenerator"
+_new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
 
 
 def state_of(generator: "np.random.Generator") -> Array:
     """Return what a draw takes: the address of a generator's state. Hold its `bit_generator.lock` during a run."""
     return np.array(generator.bit_generator.ctypes.bit_generator.value, np.uint64)
+
+
+def _generator_at(state: Array) -> "np.random.Generator":
+    """Return a generator that advances that state. NumPy asks a bit generator only for its capsule and its lock."""
+    bits: Any = SimpleNamespace(capsule=_new_capsule(int(state), _CAPSULE_NAME, None), lock=RLock())
+    return np.random.Generator(bits)
 
 
 @cache
@@ -114,17 +124,15 @@ class Draw(Op):
         return METHODS[self.method].dtype, check.common_shape(self.shape, *(x.shape for x in arguments))
 
     def reference(self, sizes: Sizes, state: Array, *arguments: Array) -> Array:
-        method, result = (
-            METHODS[self.method],
-            np.empty(sizes.shape(self.shape), METHODS[self.method].dtype.numpy),
-        )
-        function = ctypes.CFUNCTYPE(_C_TYPES[method.dtype])(address_of(method.function))
-        last = {"integers": (ctypes.c_uint64(0), False), "binomial": ((ctypes.c_int64 * BINOMIAL_WORDS)(),)}
-        spread = [np.broadcast_to(x, result.shape) for x in arguments]
-        for index in np.ndindex(result.shape):
-            given = (np.ctypeslib.as_ctypes(np.array(x[index])) for x in spread)
-            result[index] = function(ctypes.c_void_p(int(state)), *given, *last.get(self.method, ()))
-        return result
+        generator, shape = _generator_at(state), sizes.shape(self.shape)
+        match self.method, arguments:
+            case "uniform", (low, width):
+                return np.asarray(low + width * generator.random(shape))
+            case "integers", (low, width):
+                return generator.integers(low, low + width, shape, endpoint=True)
+            case "binomial", (p, n):
+                return generator.binomial(n, p, shape)
+        return np.asarray(getattr(generator, self.method)(*arguments, size=shape))
 
 
 @row("shuffle", Kind.CALL)
@@ -140,14 +148,7 @@ class Shuffle(Op):
         return x.dtype, x.shape
 
     def reference(self, sizes: Sizes, state: Array, x: Array) -> Array:
-        up_to = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(
-            address_of("random_interval")
-        )
-        result = x.copy()
-        for last in range(len(x) - 1, 0, -1):
-            other = up_to(int(state), last)
-            result[[last, other]] = result[[other, last]]
-        return result
+        return _generator_at(state).permutation(x)
 
 
 def draw(b: Builder, state: Node, method: str, shape: Shape, *parameters: Node) -> Node:

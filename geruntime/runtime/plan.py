@@ -17,6 +17,7 @@ from geruntime.core.hooks import Displayable
 from geruntime.devices.backend import Runner
 from geruntime.graph import table
 from geruntime.graph.dims import Sizes
+from geruntime.graph.draws import Draw, Shuffle
 from geruntime.graph.host import HostCall
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.op import Kind
@@ -33,6 +34,9 @@ def _viewed(node: Node) -> Node:
     while node.op.kind is Kind.VIEW:
         node = node.inputs[0]
     return node
+
+
+_HOST_CALLS = HostCall, Draw, Shuffle
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,17 +110,15 @@ class Plan(Displayable):
     @property
     def reference_nodes(self) -> list[Node]:
         """The nodes that generated code does not cover, and that the reference engine computes."""
-        return [
-            instruction.node
-            for instruction in self.program.instructions
-            if isinstance(instruction, ReferenceInstruction)
-            and not (isinstance(instruction.node.op, HostCall) or instruction.node.op.binds)
-        ]
+        return [x for x in self._evaluated() if not (isinstance(x.op, _HOST_CALLS) or x.op.binds)]
 
     @property
     def host_nodes(self) -> list[Node]:
         """The calls into NumPy or another library."""
-        return [x.node for x in self.program.instructions if isinstance(x.node.op, HostCall)]
+        return [x for x in self._evaluated() if isinstance(x.op, _HOST_CALLS)]
+
+    def _evaluated(self) -> list[Node]:
+        return [x.node for x in self.program.instructions if isinstance(x, ReferenceInstruction)]
 
     @property
     def notes(self) -> list[str]:
