@@ -34,11 +34,11 @@ class Block:
                 self._uses[operand.buffer].add(number)
 
     def settled(self, entries: Collection[Instruction]) -> list[Instruction]:
-        """Return the instructions, less the copies among `entries` that are needless, and then the exits."""
+        """Return the instructions, less the needless copies among `entries` and to outputs, and then the exits."""
         kept = [
             instruction
             for number, instruction in enumerate(self._instructions)
-            if not (instruction in entries and self._take_over(number))
+            if not ((instruction in entries and self._take_over(number)) or self._carry_in_output(number))
         ]
         for move in self._exits:
             self._compute_in_destination(move)
@@ -56,6 +56,22 @@ class Block:
         is_free = self._owns(source) and max(self._uses[source]) == number and not self._is_output(source)
         if is_free:
             self._rename(carried, source)
+        return is_free
+
+    def _carry_in_output(self, number: int) -> bool:
+        """Carry a value in the graph's output that this instruction copies it to, unless its address is swapped."""
+        instruction = self._instructions[number]
+        if type(instruction) is not Instruction or instruction.writes[0].space is not Space.OUTPUT:
+            return False
+        source, output = (operand.buffer for operand in instruction.operands)
+        users = [self._instructions[other] for other in self._uses[source]]
+        is_free = (
+            self._owns(source)
+            and source.nbytes == output.nbytes
+            and not any(isinstance(x, Swap) for x in users)
+        )
+        if is_free:
+            self._rename(source, output)
         return is_free
 
     def _compute_in_destination(self, move: Move) -> None:
