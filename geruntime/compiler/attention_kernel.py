@@ -83,7 +83,7 @@ class AttentionGroup(Group):
             symbol=f"ge_attend_f{8 * itemsize}",
             tiling_data=data,
             units=count * units,
-            tile_bytes=columns * UNIT_QUERIES * itemsize,
+            tile_bytes=(columns * UNIT_QUERIES + TILE_KEYS * (key_size + value_size)) * itemsize,
             flops=count * rows * keys * 2 * (key_size + value_size),
         )
         join = PrebuiltInstruction(

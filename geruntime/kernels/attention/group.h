@@ -100,16 +100,23 @@ GE_INLINE void copy_row(Scalar *restrict copy, const Scalar *restrict row, int64
     for (; i < count; i++) copy[i] = row[i * stride];
 }
 
-/* Nobody reads a kept cache before the next token, so it bypasses the processor's caches. */
-static void keep(const Group *g, const Cache *cache, ge_span keys) {
-    for (ge_span part; cache->kept && keys.begin < keys.end; keys.begin = part.end) {
+/* Copies some of a cache's rows to dense memory. */
+static void gather(const Group *g, const Cache *cache, ge_span keys, Scalar *copy, int may_stream) {
+    const int64_t size = cache->size;
+    for (ge_span part; keys.begin < keys.end; keys.begin = part.end) {
         part = in_one_array(g, keys);
         const Rows rows = rows_from(g, cache, part.begin);
-        const int64_t count = part.end - part.begin, size = cache->size;
-        Scalar *kept = cache->kept + part.begin * size;
-        if (rows.element == 1 && rows.token == size) ge_stream((char *)kept, (const char *)rows.first, count * size * sizeof *kept);
-        else for (int64_t i = 0; i < count; i++) copy_row(kept + i * size, rows.first + i * rows.token, size, rows.element);
+        const int64_t count = part.end - part.begin;
+        if (may_stream && rows.element == 1 && rows.token == size)
+            ge_stream((char *)copy, (const char *)rows.first, count * size * sizeof *copy);
+        else for (int64_t i = 0; i < count; i++) copy_row(copy + i * size, rows.first + i * rows.token, size, rows.element);
+        copy += count * size;
     }
+}
+
+/* Nobody reads a kept cache before the next token, so it bypasses the processor's caches. */
+static void keep(const Group *g, const Cache *cache, ge_span keys) {
+    if (cache->kept && keys.begin < keys.end) gather(g, cache, keys, cache->kept + keys.begin * cache->size, 1);
 }
 
 /* Writes a row's mask for some keys as numbers, in which a truth value is 0 or 1. */

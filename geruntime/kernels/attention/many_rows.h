@@ -1,8 +1,8 @@
-/* Attention with a query in each lane. Keys and values are then only ever broadcast, so they are read where they lie,
- * whatever their strides, and the softmax needs no step across lanes.
+/* Attention with a query in each lane. Keys and values are then only ever broadcast, so they need no transposing, and
+ * the softmax needs no step across lanes.
  *
- *     for each block of rows           transposed, as are its scores and its sums of values
- *         for each tile of keys        scores = keys @ queries, their softmax so far, sums += values.T @ weights
+ *     for each tile of keys            copied, since rows that are far apart would share few sets of the nearest cache
+ *         for each block of rows       scores = keys @ queries, their softmax so far, sums += values.T @ weights
  */
 enum { BLOCK_ROWS = BLOCK_VECTORS * GE_LANES, HIGH = 6, LOW = 4 };
 
@@ -54,14 +54,23 @@ GE_INLINE void multiply_all(const int VECTORS, const Product *p) {
 static __attribute__((noinline)) void multiply_full(const Product *p) { multiply_all(BLOCK_VECTORS, p); }
 static __attribute__((noinline)) void multiply_half(const Product *p) { multiply_all(BLOCK_VECTORS / 2, p); }
 
+/* Its queries and its sums of values are transposed, so that a row of either is the block's lanes. */
 typedef struct {
     ge_span rows;
     int vectors; /* that hold rows: all of a block's, or half */
-    Vector *queries, *sums, *scores, *mask;
-    Scalar *staged; /* rows as they lie in memory, before or after they are transposed */
-    Vector largest[BLOCK_VECTORS], total[BLOCK_VECTORS], decay[BLOCK_VECTORS], seen[BLOCK_VECTORS];
+    Vector *queries, *sums;
+    Vector largest[BLOCK_VECTORS], total[BLOCK_VECTORS], decay[BLOCK_VECTORS];
+    /* Every row sees this many keys, and each the `seen` that follow. */
     int64_t seen_by_all;
+    Vector seen[BLOCK_VECTORS];
 } Block;
+
+typedef struct {
+    ge_span keys;
+    Scalar *key_rows, *value_rows;
+    Vector *scores, *mask; /* transposed, for one block */
+    Scalar *staged;        /* a block's rows as they lie in memory, before or after they are transposed */
+} Tile;
 
 static void multiply(const Block *b, const Product *p) { b->vectors == BLOCK_VECTORS ? multiply_full(p) : multiply_half(p); }
 
@@ -73,30 +82,30 @@ static void transpose(void *dst, int64_t dst_stride, const void *src, int64_t sr
 }
 
 /* Transposes the mask of a tile, and tells whether any of its scores can count. */
-static int load_mask(const Group *g, Block *b, ge_span keys) {
+static int load_mask(const Group *g, Block *b, const Tile *t) {
     const ge_attention *a = g->a;
-    const int64_t count = keys.end - keys.begin;
+    const int64_t count = t->keys.end - t->keys.begin;
     const int is_shared = !a->mask.token && (!a->mask.head || a->heads_in_group == 1);
     const int lanes = is_shared ? 1 : b->vectors * GE_LANES;
-    for (int lane = 0; lane < lanes; lane++) stage_mask(g, b->staged + lane * count, row_in(b, lane), keys);
+    for (int lane = 0; lane < lanes; lane++) stage_mask(g, t->staged + lane * count, row_in(b, lane), t->keys);
     if (!a->is_literal && (a->mask_kind == GE_ADDED_MASK || g->fill == HIDDEN)) {
         const Scalar hidden = a->mask_kind == GE_ADDED_MASK ? HIDDEN : 0;
         int64_t i = 0;
-        while (i < lanes * count && b->staged[i] == hidden) i++;
+        while (i < lanes * count && t->staged[i] == hidden) i++;
         if (i == lanes * count) return 0;
     }
-    if (!is_shared) transpose(b->mask, BLOCK_ROWS, b->staged, count, lanes, count);
+    if (!is_shared) transpose(t->mask, BLOCK_ROWS, t->staged, count, lanes, count);
     for (int64_t key = 0; is_shared && key < count; key++)
-        GE_UNROLLED for (int j = 0; j < BLOCK_VECTORS; j++) b->mask[key * BLOCK_VECTORS + j] = splat(b->staged[key]);
+        GE_UNROLLED for (int j = 0; j < BLOCK_VECTORS; j++) t->mask[key * BLOCK_VECTORS + j] = splat(t->staged[key]);
     return 1;
 }
 
 /* Turns a tile's scores into weights, and finds how much the earlier ones decay under a new largest score. */
-GE_INLINE void weigh(const int MASK, const int VECTORS, const Group *g, Block *b, ge_span keys) {
-    const int64_t count = keys.end - keys.begin, unseen_from = b->seen_by_all - keys.begin;
+GE_INLINE void weigh(const int MASK, const int VECTORS, const Group *g, Block *b, const Tile *t) {
+    const int64_t count = t->keys.end - t->keys.begin, unseen_from = b->seen_by_all - t->keys.begin;
     const Vector scale = splat(g->scale), fill = splat(g->fill), shrink = splat(g->shrink);
-    Vector *restrict const scores = b->scores;
-    const Vector *restrict const mask = b->mask;
+    Vector *restrict const scores = t->scores;
+    const Vector *restrict const mask = t->mask;
     Vector largest[BLOCK_VECTORS], shift[BLOCK_VECTORS], total[BLOCK_VECTORS];
     GE_UNROLLED for (int j = 0; j < VECTORS; j++) largest[j] = b->largest[j], total[j] = splat(0);
     for (int64_t key = 0; key < count; key++) {
@@ -120,44 +129,45 @@ GE_INLINE void weigh(const int MASK, const int VECTORS, const Group *g, Block *b
     }
 }
 
-GE_INLINE void weigh_with(const int MASK, const Group *g, Block *b, ge_span keys) {
-    b->vectors == BLOCK_VECTORS ? weigh(MASK, BLOCK_VECTORS, g, b, keys) : weigh(MASK, BLOCK_VECTORS / 2, g, b, keys);
+GE_INLINE void weigh_with(const int MASK, const Group *g, Block *b, const Tile *t) {
+    b->vectors == BLOCK_VECTORS ? weigh(MASK, BLOCK_VECTORS, g, b, t) : weigh(MASK, BLOCK_VECTORS / 2, g, b, t);
 }
 
-static void add_tile(const Group *g, Block *b, ge_span keys) {
+static void add_tile(const Group *g, Block *b, const Tile *t) {
     const ge_attention *a = g->a;
-    const Rows k = rows_from(g, &g->keys, keys.begin), v = rows_from(g, &g->values, keys.begin);
-    const int64_t count = keys.end - keys.begin;
-    multiply(b, &(Product){b->scores, b->queries, 0, k.first, count, a->key_size, k.token, k.element});
-    if (a->mask_kind == GE_ADDED_MASK) weigh_with(GE_ADDED_MASK, g, b, keys);
-    else if (a->mask_kind == GE_BOOLEAN_MASK) weigh_with(GE_BOOLEAN_MASK, g, b, keys);
-    else weigh_with(GE_NO_MASK, g, b, keys);
-    multiply(b, &(Product){b->sums, b->scores, b->decay, v.first, a->value_size, count, v.element, v.token});
+    const int64_t count = t->keys.end - t->keys.begin;
+    multiply(b, &(Product){t->scores, b->queries, 0, t->key_rows, count, a->key_size, a->key_size, 1});
+    if (a->mask_kind == GE_ADDED_MASK) weigh_with(GE_ADDED_MASK, g, b, t);
+    else if (a->mask_kind == GE_BOOLEAN_MASK) weigh_with(GE_BOOLEAN_MASK, g, b, t);
+    else weigh_with(GE_NO_MASK, g, b, t);
+    multiply(b, &(Product){b->sums, t->scores, b->decay, t->value_rows, a->value_size, count, 1, a->value_size});
 }
 
-static void begin_block(const Group *g, Block *b) {
+static void begin_block(const Group *g, Block *b, const Tile *t) {
     const ge_attention *a = g->a;
     b->vectors = b->rows.end - b->rows.begin > BLOCK_ROWS / 2 ? BLOCK_VECTORS : BLOCK_VECTORS / 2;
     b->seen_by_all = keys_seen(g, b->rows.begin);
     for (int lane = 0; lane < b->vectors * GE_LANES; lane++) {
         const Scalar *query = (const Scalar *)g->operands[GE_Q] + row_offset(g, &a->q, row_in(b, lane));
-        copy_row(b->staged + lane * a->key_size, query, a->key_size, a->q.element);
+        copy_row(t->staged + lane * a->key_size, query, a->key_size, a->q.element);
         b->seen[lane / GE_LANES][lane % GE_LANES] = keys_seen(g, row_in(b, lane)) - b->seen_by_all;
     }
-    transpose(b->queries, BLOCK_ROWS, b->staged, a->key_size, b->vectors * GE_LANES, a->key_size);
+    transpose(b->queries, BLOCK_ROWS, t->staged, a->key_size, b->vectors * GE_LANES, a->key_size);
     __builtin_memset(b->sums, 0, a->value_size * BLOCK_VECTORS * sizeof(Vector));
     for (int j = 0; j < BLOCK_VECTORS; j++) b->largest[j] = splat(HIDDEN), b->total[j] = splat(0);
 }
 
-static void finish_block(const Group *g, Block *b) {
+static void finish_block(const Group *g, Block *b, const Tile *t) {
     const int64_t size = g->a->value_size;
     for (int j = 0; j < b->vectors; j++)
         for (Vector *sum = b->sums + j; sum < b->sums + size * BLOCK_VECTORS; sum += BLOCK_VECTORS)
             *sum = normalized(g, *sum, b->total[j]);
-    transpose(b->staged, size, b->sums, BLOCK_ROWS, size, b->vectors * GE_LANES);
+    transpose(t->staged, size, b->sums, BLOCK_ROWS, size, b->vectors * GE_LANES);
     for (int64_t row = b->rows.begin; row < b->rows.end; row++)
-        copy_row(result_row(g, row), b->staged + (row - b->rows.begin) * size, size, 1);
+        copy_row(result_row(g, row), t->staged + (row - b->rows.begin) * size, size, 1);
 }
+
+static int64_t keys_read(const Group *g, ge_span rows) { return g->a->is_literal ? g->a->keys : keys_seen(g, rows.end - 1); }
 
 static void attend_many_rows(const ge_launch *launch, int64_t unit, char *tiles) {
     const ge_attention *a = (const ge_attention *)launch->tiling;
@@ -169,17 +179,24 @@ static void attend_many_rows(const ge_launch *launch, int64_t unit, char *tiles)
     const ge_span share = ge_stretch((ge_span){0, a->keys}, part * ceil_div(a->keys, units), ceil_div(a->keys, units));
     keep(&g, &g.keys, share), keep(&g, &g.values, share);
 
-    Block b = {.queries = (Vector *)tiles};
-    b.sums = b.queries + a->key_size * BLOCK_VECTORS, b.scores = b.sums + a->value_size * BLOCK_VECTORS;
-    b.mask = b.scores + GE_TILE_KEYS * BLOCK_VECTORS, b.staged = (Scalar *)(b.mask + GE_TILE_KEYS * BLOCK_VECTORS);
-    for (int64_t first = rows.begin; first < rows.end; first += BLOCK_ROWS) {
-        b.rows = ge_stretch(rows, first, BLOCK_ROWS);
-        begin_block(&g, &b);
-        const int64_t end = a->is_literal ? a->keys : keys_seen(&g, b.rows.end - 1);
-        for (ge_span keys = {0, 0}; keys.end < end;) {
-            keys = in_one_array(&g, ge_stretch((ge_span){0, end}, keys.end, GE_TILE_KEYS));
-            if (!a->mask_kind || load_mask(&g, &b, keys)) add_tile(&g, &b, keys);
-        }
-        finish_block(&g, &b);
+    const int64_t block_size = (a->key_size + a->value_size) * BLOCK_VECTORS;
+    Tile t = {.scores = (Vector *)tiles + GE_UNIT_QUERIES / BLOCK_ROWS * block_size};
+    t.mask = t.scores + GE_TILE_KEYS * BLOCK_VECTORS, t.key_rows = (Scalar *)(t.mask + GE_TILE_KEYS * BLOCK_VECTORS);
+    t.value_rows = t.key_rows + GE_TILE_KEYS * a->key_size, t.staged = t.value_rows + GE_TILE_KEYS * a->value_size;
+    Block blocks[GE_UNIT_QUERIES / BLOCK_ROWS], *end = blocks;
+    for (int64_t first = rows.begin; first < rows.end; first += BLOCK_ROWS, end++) {
+        end->rows = ge_stretch(rows, first, BLOCK_ROWS), end->queries = (Vector *)tiles + (end - blocks) * block_size;
+        end->sums = end->queries + a->key_size * BLOCK_VECTORS;
+        begin_block(&g, end, &t);
     }
+    const ge_span needed = {0, all ? keys_read(&g, rows) : 0};
+    for (int64_t first = 0; first < needed.end; first += GE_TILE_KEYS) {
+        const ge_span keys = ge_stretch(needed, first, GE_TILE_KEYS);
+        gather(&g, &g.keys, keys, t.key_rows, 0), gather(&g, &g.values, keys, t.value_rows, 0);
+        for (Block *b = blocks; b != end; b++) {
+            t.keys = (ge_span){first, ge_least(keys.end, keys_read(&g, b->rows))};
+            if (first < t.keys.end && (!a->mask_kind || load_mask(&g, b, &t))) add_tile(&g, b, &t);
+        }
+    }
+    for (Block *b = blocks; b != end; b++) finish_block(&g, b, &t);
 }
