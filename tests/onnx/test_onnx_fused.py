@@ -168,9 +168,19 @@ def test_group_query_attention():
     grouped(net, 1, 6, [7, 4], COS, SIN, do_rotary=1, rotary_interleaved=1, scale=0.1)
     grouped(net, 1, 9, [3, 5], local_window_size=3)
     grouped(net, 1, 6, [7, 7], COS, SIN, np.array([[9], [2]]), normal(2, 1, 1, 7), do_rotary=1)
+    grouped(net, 5, 0, [5, 5], COS, SIN, levels(np.int64, 2, 5, low=0, high=9), do_rotary=1)
     grouped(net, 1, 6, [7, 5], None, None, None, None, normal(4))
     grouped(net, 5, None, [5, 5], smooth_softmax=1, softcap=2.0)
     assert op_names(net).count("attention") == len(net.nodes) - 1
+    net.check()
+
+
+def test_a_total_length_that_is_fed_needs_no_graph_of_its_own():
+    net = Net()
+    new, past = [tokens(128, 1), None, None], [cache(2, 6), cache(2, 6)]
+    lengths = Fed(np.int32([6, 2])), Fed(np.int32(7))
+    net.add("ms.GroupQueryAttention", *new, *past, *lengths, num_heads=4, kv_num_heads=2, outputs=(0, 1, 2))
+    assert isinstance(ge.from_onnx(net.model), ge.Graph)
     net.check()
 
 

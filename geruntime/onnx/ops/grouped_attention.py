@@ -1,6 +1,6 @@
 """GroupQueryAttention: a decoder's attention, over a cache in which each row of the batch has its own length."""
 
-from geruntime.core.dtypes import BOOL, FLOAT32
+from geruntime.core.dtypes import BOOL, FLOAT32, INT64
 from geruntime.graph import composites, dims, windows
 from geruntime.graph.attention import attention, visible_keys
 from geruntime.graph.dims import Dim
@@ -43,7 +43,7 @@ def _with_sink(b: OnnxBuilder, k: Node, v: Node, masks: list[Node], sink: Node) 
 
 @lowers(
     "com.microsoft.GroupQueryAttention",
-    static="total_sequence_length",
+    varying="total_sequence_length",
     limits="no quantised or sliding cache, norms of queries and keys, or output of scores",
 )
 def _group_query_attention(
@@ -88,7 +88,7 @@ def _group_query_attention(
         packed = split_heads(b, query, num_heads + 2 * kv_num_heads)
         q = composites.span(b, packed, 1, 0, num_heads)
         k, v = (composites.span(b, packed, 1, num_heads + at, kv_num_heads) for at in (0, kv_num_heads))
-    (batch, _, tokens, _), (total,) = q.shape, b.dims(total_sequence_length)
+    (batch, _, tokens, _), (total,) = q.shape, b.sizes(total_sequence_length)
     b.require(k.shape[2], [tokens], "keys of shape {} do not go with queries of shape {}", k.shape, q.shape)
     b.require_at_most(tokens, total, "a total length of {} does not hold {} new tokens", total, tokens)
     held = past_key.shape[2] if past_key else 0
@@ -99,7 +99,11 @@ def _group_query_attention(
     if do_rotary:
         if not (cos and sin):
             b.fail("do_rotary needs cos_cache and sin_cache")
-        places = positions or b.apply("add", b.reshape(starts, (batch, 1)), b.iota(tokens))
+        places = b.apply("add", b.reshape(starts, (batch, 1)), b.iota(tokens))
+        if positions:  # Of a first prompt's positions, only the very first counts.
+            b.require_at_most(1, dims.product(positions.shape), "position_ids is empty")
+            counted = b.apply("add", composites.span(b, composites.flattened(b, positions), 0, 0, 1), places)
+            places = b.where(b.apply("equal", b.scalar(total, INT64), tokens), counted, positions)
         cos, sin = rows_at(b, cos, places), rows_at(b, sin, places)
         q, k = (rotated(b, x, cos, sin, rotary_interleaved) for x in (q, k))
     present = [_appended(b, past, new, starts, length) for past, new in ((past_key, k), (past_value, v))]
