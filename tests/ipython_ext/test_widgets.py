@@ -93,7 +93,7 @@ def test_closing_returns_the_memory_though_the_widget_is_still_held(kind):
     del tensor
     assert ge.memory_stats().live_bytes >= before + 2**20
     widget.close()
-    gc.collect()
+    assert not ge.memory_stats().cached_bytes
     assert (ge.memory_stats().live_bytes, len(_instances)) == (before, widgets)
 
 
@@ -217,3 +217,40 @@ def test_every_node_of_a_loop_with_bound_sizes_can_be_chosen():
         explorer.choose(node)
         assert node.name in words(explorer.details.html)
     assert "const ge_nest" in " ".join(words(explorer.snapshot().html).split())
+
+
+def test_the_inspector_steps_to_each_special_value_and_never_mixes_two_moments():
+    array = np.zeros((3, 4, 5))
+    array[1, 2, 3], array[2, 0, 1], array[0, 3, 3], array[2, 3, 0] = np.nan, np.nan, -np.inf, 7
+    inspector = TensorInspector(ge.tensor(array))
+
+    def step(name):
+        inspector.steps[name].click()
+        return [slider.value for slider in inspector.sliders.values()]
+
+    assert [step("NaN") for _ in range(3)] == [[1, 2, 3], [2, 0, 1], [1, 2, 3]]
+    assert [step(x) for x in ("infinity", "maximum", "minimum")] == [[0, 3, 3], [2, 3, 0], [2, 3, 1]]
+    click(inspector.figures, "at:2:0:1")
+    assert at_cursor(inspector) == "nan"
+    array[...] = 4321
+    inspector.sliders[0].value = 0
+    assert at_cursor(inspector) == "4321.0"
+    assert "4321" in words(inspector.figures.html)
+    assert inspector.steps["NaN"].disabled
+
+
+def test_the_explorer_keeps_the_inputs_it_was_opened_on_and_finds_their_nan():
+    feeds = {"x": np.array([4.0, 0, -1, 0])[::2]}
+    explorer = explore(ge.jit(lambda x: np.sqrt(x) + 1), feeds)
+    feeds["x"][:] = 9
+    feeds["x"] = np.ones(2)
+    explorer.find_nan.click()
+    assert "1 NaN at [1]" in words(explorer.finding.html)
+    assert "np.sqrt(x)" in "".join(picks(explorer.details.html)["line"].itertext())
+    assert at_cursor(explorer.value.children[0]) == "nan"
+
+
+def test_search_hides_no_result():
+    explorer = ModelExplorer(ge.from_onnx(layered_onnx(18)))
+    explorer.query.value = "tanh"
+    assert len(picks(explorer.matches.html)) == 18

@@ -4,6 +4,7 @@ import os
 
 import nbformat
 import pytest
+from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
 from tools.browser import PATIENCE_SECONDS, browser_page, find_chromium, jupyter_lab
@@ -74,6 +75,17 @@ def test_a_user_runs_a_cell_moves_a_slider_picks_a_node_and_saves(lab):
     inspector.locator(".ge-close").click()
     expect(lab.cell(2).locator(".ge-snapshot svg").first).to_be_visible()
 
+    # Clearing a widget's output lets go of it too.
+    lab.cell(4).locator(".jp-InputPrompt").click()
+    lab.command("notebook:clear-cell-output")
+    lab.cell(5).locator(".jp-InputPrompt").click()
+    for _ in range(PATIENCE_SECONDS // 4):
+        lab.page.wait_for_timeout(1000)
+        lab.command("notebook:run-cell")
+        if (remaining := lab.cell(5).locator(".jp-OutputArea-output").inner_text().strip()) == "1":
+            break
+    assert remaining == "1"
+
     lab.command("docmanager:save")
     saved = nbformat.read(lab.folder / "visit.ipynb", as_version=4)
     nbformat.validate(saved)
@@ -83,5 +95,20 @@ def test_a_user_runs_a_cell_moves_a_slider_picks_a_node_and_saves(lab):
     for number in (1, 2, 3):
         expect(lab.cell(number).locator(".ge-panel svg").first).to_be_visible()
     expect(lab.cell(3).get_by_text("widget")).to_be_hidden()
+
+    # Sanitised, in an export or in a notebook that is not trusted, each view is its text.
+    saved.metadata["title"] = "changed elsewhere"
+    for cell in saved.cells:
+        cell.metadata.pop("trusted", None)
+    nbformat.write(saved, lab.folder / "untrusted.ipynb")
+    lab.open("untrusted.ipynb")
+    expect(lab.cell(1).locator("pre.ge-text")).to_be_visible()
+    untrusted = lab.page.locator(".jp-Notebook").inner_text()
+    export = lab.page.context.browser.new_page()
+    export.route("**/*", lambda route: route.abort())  # An export links to scripts elsewhere.
+    export.set_content(HTMLExporter(sanitize_html=True).from_notebook_node(saved)[0])
+    for text in (untrusted, export.inner_text("body")):
+        assert "2 ops → 1 kernel" in text
+        assert not any(raw in text for raw in ("<svg", "<td", "<th", "ge-view", "display:", "stream 0"))
     # anywidget reports any module that takes two seconds to load, and then draws it all the same.
     assert not [error for error in errors if "Failed to initialize model" not in error.message]
