@@ -4,10 +4,10 @@ import dis
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 from time import perf_counter
 from types import CodeType, FrameType
@@ -37,7 +37,7 @@ _COMPILERS = tuple(
         "tracing/staging",
     )
 )
-_RUNNERS = tuple(str(_PACKAGE / part) for part in ("runtime", "capture/loops/runs.py"))
+_LOOP_RUNNER = str(_PACKAGE / "capture/loops/runs.py")
 _NOT_SOURCE = ("<string>", str(_PACKAGE.parent / "ipython_ext"))
 
 
@@ -86,7 +86,9 @@ class LineProfile(Displayable):
         for place, phases in self.lines.items():
             found.lines[place] |= phases
         if parts and parts.seconds and whole.last_line > whole.line:
-            del found.lines[whole]
+            found.lines[whole][COMPILED] = 0
+            if not any(found.lines[whole].values()):
+                del found.lines[whole]
             for place, phases in parts.lines.items():
                 found.lines[place][COMPILED] += phases[COMPILED]
         return found
@@ -100,9 +102,11 @@ def timing_lines() -> Iterator[LineProfile]:
     """Time the user's code that the block calls. The profile is whole once the block has ended."""
     found, done, thread, root = LineProfile(), threading.Event(), threading.get_ident(), sys._getframe(2)
 
+    loop_lines = cache(_loop_lines)  # for this run alone, since a cell's code holds its models
+
     def sample(last: float) -> None:
         while not done.wait(SAMPLE_SECONDS):
-            place, phase = _doing(sys._current_frames()[thread], root)
+            place, phase = _doing(sys._current_frames()[thread], root, loop_lines)
             now = perf_counter()
             found.lines[place][phase] += now - last
             last = now
@@ -120,21 +124,23 @@ def timing_lines() -> Iterator[LineProfile]:
         sampler.join()
 
 
-def _doing(frame: FrameType | None, root: FrameType) -> tuple[Place, str]:
+def _doing(
+    frame: FrameType | None, root: FrameType, loop_lines: Callable[[CodeType], dict[int, int | None]]
+) -> tuple[Place, str]:
     """Return the innermost line of the user's on a stack, and what is being done for it."""
     phase, place = PYTHON, None
     while frame and frame is not root and not place:
         code = frame.f_code
         if code.co_filename.startswith(_COMPILERS):
             phase = COMPILING
-        elif code.co_filename.startswith(_RUNNERS) and phase != COMPILING:
-            phase = COMPILED
+        elif code.co_filename == _LOOP_RUNNER or code.co_qualname == "Model._execute":
+            phase = COMPILED if phase == PYTHON else phase
         elif nodes := nodes_running_in(
             frame
         ):  # A graph runs when its values are needed, some lines further down.
-            return _place_of(nodes), COMPILED
+            return _place_of(nodes), COMPILING if code.co_name == "prepare" else COMPILED
         elif is_users_file(code.co_filename) and not code.co_filename.startswith(_NOT_SOURCE):
-            line = _loop_lines(code).get(frame.f_lasti) or frame.f_lineno or 0
+            line = loop_lines(code).get(frame.f_lasti) or frame.f_lineno or 0
             place = Place(code.co_filename, line, line, code.co_qualname)
         frame = frame.f_back
     # Recording a function runs its lines, which are then the innermost.
@@ -144,7 +150,6 @@ def _doing(frame: FrameType | None, root: FrameType) -> tuple[Place, str]:
     return place or NOWHERE, phase
 
 
-@lru_cache(256)
 def _loop_lines(code: CodeType) -> dict[int, int | None]:
     """Return the loop's line for each jump back. Python gives way there for all the arithmetic in the body."""
     instructions = {x.offset: x for x in dis.get_instructions(code)}

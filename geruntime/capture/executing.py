@@ -107,9 +107,9 @@ class Executions:
 
 
 def nodes_running_in(frame: FrameType) -> list[Node]:
-    """Return the nodes of the pending work that a frame is running, if it is. Any thread may ask."""
-    is_run = frame.f_code.co_qualname == "Executions.prepare.<locals>.run"
-    return list(frame.f_locals["work"].trace.nodes) if is_run else []
+    """Return the nodes of the pending work that a frame is compiling or running, if it is. Any thread may ask."""
+    is_ours = frame.f_code.co_qualname in ("Executions.prepare", "Executions.prepare.<locals>.run")
+    return list(frame.f_locals["work"].trace.nodes) if is_ours else []
 
 
 def _run_on_host(model: Model, feeds: Mapping[str, Any], memories: list[Memory]) -> dict[Memory, Real]:

@@ -8,7 +8,7 @@ from geruntime.views.markup import CHART_WIDTH, Html, join, legend, svg, tag, te
 from geruntime.views.units import format_bytes, format_seconds
 
 LEFT, TOP, WIDTH, HEIGHT = 60, 26, 350, 170
-RADIUS = 8
+RADIUS = 5
 _CHOSEN, _WITHIN, _OVER = "ge-map", "ge-move", "ge-plain"
 
 
@@ -33,27 +33,33 @@ def candidates_svg(tuned: Tuned, chosen: Candidate) -> Html:
             label = written(share * end) if share else "0"
             yield text_at(left + share * WIDTH, TOP + HEIGHT + 18, label, f"ge-quiet {anchor}")
         yield tag("path", d=f"M{left},{height_of(tuned.tolerance):.1f}h{WIDTH}", class_="ge-peak")
-        yield text_at(left + 4, height_of(tuned.tolerance) - 8, "tolerance", "ge-quiet")
+        yield text_at(left + WIDTH, height_of(tuned.tolerance) - 8, "tolerance", "ge-quiet ge-end")
+        labels: dict[tuple[float, float], list[int]] = {}
         dots = enumerate(zip(tuned.candidates, costs, strict=True), 1)
         for number, (candidate, cost) in sorted(dots, key=lambda dot: dot[1][0] is chosen):
             x, y = left + WIDTH * cost / end, height_of(candidate.error)
+            near = next((at for at in labels if math.dist(at, (x, y)) < 2 * RADIUS), (x, y))
+            labels.setdefault(near, []).append(number)
             yield tag(
                 "g",
                 tooltip(candidate.label, f"error {candidate.error:.2g}", written(cost)),
                 tag("circle", cx=x, cy=y, r=RADIUS, class_="ge-block"),
                 tag("circle", cx=x, cy=y, r=RADIUS + 3, class_="ge-ring") if candidate is chosen else None,
-                text_at(x, y, str(number), "ge-middle"),
                 class_=_CHOSEN
                 if candidate is chosen
                 else _OVER
                 if candidate.error > tuned.tolerance
                 else _WITHIN,
             )
+        for (x, y), numbers in labels.items():
+            yield text_at(x + RADIUS + 6, y, ",".join(map(str, sorted(numbers))))
 
+    # Each was timed in turns with the first, so its speed says more than its own seconds.
+    seconds = [tuned.candidates[0].seconds / x.speedup for x in tuned.candidates]
     picture = svg(
         CHART_WIDTH,
         TOP + HEIGHT + 28,
-        plot(LEFT, "time", [x.seconds for x in tuned.candidates], format_seconds),
+        plot(LEFT, "time", seconds, format_seconds),
         plot(LEFT + CHART_WIDTH / 2, "size", [x.nbytes for x in tuned.candidates], format_bytes),
         label="Each candidate's error against its time and its size",
     )

@@ -29,12 +29,15 @@ def comparison_html(report: Comparison) -> Html:
     extent = (
         f"the first {MAX_LISTED} of {len(rows):,}" if len(rows) > MAX_LISTED else count(len(rows), "node")
     )
+    # The figures and the advice say what the first sentence does, and the last if there is a list.
+    findings = report.verdict[1 : -1 if report.keep else None]
     return panel(
         "Comparison",
         f"{report.precision} beside float32",
         note(report.inputs) if report.inputs else None,
         facts(figures),
-        [note(line, is_warning=True) for line in report.verdict[1:]] or note("No node needs keeping."),
+        [note(line, is_warning=True) for line in findings]
+        or note("No other node needs keeping." if report.keep else "No node needs keeping."),
         tag("pre", report.advice, class_="ge-advice") if report.advice else None,
         _drawing(report),
         _table(report, _notable(report)),
