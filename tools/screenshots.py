@@ -19,12 +19,12 @@ q, k, v = (waves + np.random.default_rng(0).normal(0, 0.2, (3, 192, 64))).astype
 rows, columns = np.ogrid[-3:3:40j, -4:4:72j]
 field = np.sin(rows * columns * np.arange(1, 4)[:, None, None]) * np.exp(-(rows**2 + columns**2) / 12)
 weights = ge.tensor(field).to_format("FRACTAL_NZ", dtype="hifloat8")""",
-    """%%npu attention -o y
+    """%%npu block -o y
 scores = q @ k.T / 8
 e = np.exp(scores - scores.max(axis=-1, keepdims=True))
 p = e / e.sum(axis=-1, keepdims=True)
-y = np.tanh(p @ v)""",
-    "%npu inspect attention",
+y = np.sqrt(p) @ v""",
+    "%npu inspect block",
     "%npu inspect weights",
     *["# room, so that the frame of the active cell is in no picture"] * 2,
 ]
