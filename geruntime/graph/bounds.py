@@ -17,6 +17,8 @@ Bounds: TypeAlias = tuple[Dim, Dim]
 
 # How many ops back a proof looks. Each may double its cost.
 _DEPTH = 6
+# How many ops back a float is searched for its sign.
+_SIGN_DEPTH = 6
 
 
 def is_within(known: Mapping[Node, Bounds], x: Node, low: Dim, high: Dim) -> bool:
@@ -64,9 +66,28 @@ def _derived(known: Mapping[Node, Bounds], x: Node, depth: int) -> Bounds | None
         isinstance(op, table.Cast) and x.inputs[0].dtype.kind in "biu"
     ):
         return _bounds(known, x.inputs[0], depth)
+    if isinstance(op, table.Cast) and _is_never_negative(x.inputs[0], _SIGN_DEPTH):
+        return 0, limits_of(x.dtype)[1]  # it saturates, and NaN gives 0
     if op.name in _RULES:
         return _RULES[op.name](*(_bounds(known, operand, depth) for operand in x.inputs))
     return None
+
+
+def _is_never_negative(x: Node, depth: int) -> bool:
+    """Tell whether each element of a float is NaN, a zero or above."""
+    name, inputs = x.op.name, x.inputs
+    if x.dtype.kind != "f" or not depth:
+        return False
+    if isinstance(x.op, table.Constant):
+        return not x.rank and bool(x.op.value >= 0)
+    if name in ("sqrt", "absolute", "exp", "hypot") or (name == "multiply" and inputs[0] is inputs[1]):
+        return True
+    if name == "divide" and not (isinstance(divisor := inputs[1].op, table.Constant) and divisor.value.all()):
+        return False  # which may be by -0.0
+    signs = (_is_never_negative(source, depth - 1) for source in inputs)
+    if name == "maximum":
+        return any(signs)
+    return name in ("add", "multiply", "divide", "minimum", "floor", "ceil", "rint", "cast") and all(signs)
 
 
 def _remainder(dividend: Bounds, divisor: Bounds) -> Bounds | None:
