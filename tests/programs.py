@@ -292,6 +292,35 @@ class Author:
         names = [x, self.new_input(shape), *self.choose([[], [x]])]
         self.emit(f"np.{function}([{', '.join(names)}], axis={axis})", names)
 
+    def order(self):
+        x = self.pick(rank=1, exact=True)
+        axis = self.axis(x)
+        forms = [
+            "np.sort({0}, {1})", "np.argsort({0}, {1}, stable=True)", "np.maximum.accumulate({0}, {1})",
+            "np.searchsorted(np.sort({0}, None), {0})", "np.isin({0}, [0, 1, 3])", "np.unique({0})",
+            "np.cumprod({0} > 0, {1})", "np.quantile({0} * 1.0, 0.3, {1}, method='lower')",
+            "np.histogram({0} * 1.0, 5, (-2, 2))[0]", "np.bincount(({0} > 0).ravel() * 2, minlength=3)",
+        ]  # fmt: skip
+        self.emit(self.choose(forms).format(x, axis), [x])
+
+    def mask(self):
+        x = self.pick(rank=1, exact=True)
+        forms = [
+            "{0}[{0} > 0]", "np.flatnonzero({0} > 1)", "np.argwhere({0})", "np.max({0}, {1}, where={0} < 1, initial=0)",
+            "np.select([{0} > 1, {0} > 0], [{0}, 1], {0})", "np.nanmax({0}, {1})", "{0}[None][({0} > 0)[None].any(-1)]",
+        ]  # fmt: skip
+        self.emit(self.choose(forms).format(x, self.axis(x)), [x])
+
+    def transform(self):
+        x = self.pick(rank=1)
+        forms = [
+            "np.fft.rfft({0}, axis={1}).real",
+            "np.gradient({0} * 1.0, axis={1})",
+            "np.trapezoid({0} * 1.0, axis={1})",
+        ]
+        gain = 2 * self.shape(x)[axis := self.axis(x)]
+        self.emit(self.choose(forms).format(x, axis), [x], gain=gain, roundings=gain * gain)
+
     def write(self):
         x = self.pick(rank=1)
         array, index = self.values[x], self.index(self.shape(x))
@@ -319,6 +348,9 @@ STEPS = ("elementwise",) * 4 + (
     "join",
     "write",
 )
+
+# A size that depends on values does not follow from the inputs' shapes, which some tests count on.
+LIBRARY_STEPS = (*STEPS, *("order", "mask", "transform") * 2)
 
 
 @st.composite

@@ -54,7 +54,8 @@ class Calls:
         if operation.name == "resize" and isinstance(operation.function, Method):
             return self._scheduler.resizing(operation)
         is_known = is_self_contained(operation.function)
-        if is_known and ATOMS.issuperset(map(type, (*operation.arguments, *keywords.values()))):
+        has_no_array = ATOMS.issuperset(map(type, (*operation.arguments, *keywords.values())))
+        if is_known and has_no_array and not operation.computes_long_array:
             return partial(function, *arguments, **keywords)
         if has_traced_form(operation):
             return self._scheduler.submit(operation)

@@ -55,7 +55,7 @@ class Cutting:
 
     def reason_not_to_trace(self, operation: Operation, arrays: list[Any], work: PendingWork) -> str:
         """Return why an operation on these arrays is not worth tracing, or ""."""
-        if not self._may_skip or any(type(array) is Deferred for array in arrays):
+        if not self._may_skip or not arrays or any(type(array) is Deferred for array in arrays):
             return ""
         if len(arrays) > MAX_OPERANDS:
             return f"NumPy joins more than {MAX_OPERANDS} arrays"

@@ -12,10 +12,12 @@ import numpy as np
 
 from geruntime.capture.deferred import BINARY_OPERATORS, Deferred
 from geruntime.capture.holders import ATOMS, CONTAINERS, is_plain_tuple
+from geruntime.capture.pending import SMALL_ARRAY
 from geruntime.capture.segment import REAL_TYPES
 from geruntime.core.dtypes import DType
 from geruntime.core.tensor import Tensor
 from geruntime.tracing import ops, softmaxes, user_ops
+from geruntime.tracing.creation import COMPUTED
 from geruntime.tracing.handlers import HANDLERS
 
 ARRAY_TYPES = frozenset({*REAL_TYPES, Deferred})
@@ -68,6 +70,12 @@ class Operation:
         """The arguments that it may write."""
         outputs = self.arguments[self.function.nin :] if isinstance(self.function, np.ufunc) else ()
         return [*self.arguments[: self.writes], *outputs, self.keywords.get("out")]
+
+    @property
+    def computes_long_array(self) -> bool:
+        """Whether it is np.hanning or its kin, on a size that repays a kernel."""
+        size = self.arguments[0] if self.arguments else None
+        return type(size) is int and size >= SMALL_ARRAY and any(self.function is x for x in COMPUTED)
 
     @property
     def gives_tensor(self) -> bool:

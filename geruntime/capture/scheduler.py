@@ -88,7 +88,7 @@ class Scheduler:
         if not self.is_open or not all(map(is_inert, leaves)):
             return self.run_now(operation, UNKNOWN_CODE)
         arrays = _arrays_among(leaves)
-        if not arrays:
+        if not arrays and (not operation.computes_long_array or self.options.strict or self.model):
             return self._thunk(operation)
         if reason := self._obstacle(operation, leaves, arrays):
             return self.run_now(operation, reason)

@@ -94,7 +94,8 @@ class HostCall(Compound):
             raise GeValueError(f"{self} gave {len(results)} results, not {len(self.shapes)}")
         if self.new_sizes:
             sizes = Sizes({**sizes.values, **self.sizes_from(results)})
-        if not all(x.size for x in arrays):  # for which NumPy has short cuts that give a narrower dtype
+        if any(x.dtype != dtype.numpy for x, dtype in zip(results, self.dtypes, strict=True)):
+            # For empty arrays, and those of nothing but NaN, NumPy has short cuts that give a narrower dtype.
             results = [
                 x.astype(np.promote_types(x.dtype, t.numpy))
                 for x, t in zip(results, self.dtypes, strict=True)

@@ -15,15 +15,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _NUMPYS = {
     "numpy": """
-        argpartition argsort argwhere bincount bitwise_count choose convolve corrcoef correlate cumprod delete digitize
-        flatnonzero histogram histogram2d histogram_bin_edges histogramdd i0 insert interp intersect1d isin lexsort
-        median nanargmax nanargmin nanmedian nanpercentile nanquantile nonzero packbits partition percentile polyfit
-        quantile ravel_multi_index repeat roots searchsorted setdiff1d setxor1d sort sort_complex trim_zeros union1d
-        unique unique_all unique_counts unique_inverse unique_values unpackbits unravel_index unwrap arange
+        argpartition argsort argwhere bincount correlate cumprod delete digitize flatnonzero histogram histogram2d
+        histogram_bin_edges histogramdd i0 interp intersect1d isin lexsort median nanmedian nanpercentile nanquantile
+        nonzero packbits partition percentile polyfit quantile ravel_multi_index repeat searchsorted setdiff1d setxor1d
+        sort sort_complex union1d unique unique_all unique_counts unique_inverse unique_values unpackbits unwrap
     """,
     "numpy.linalg": """
-        cholesky cond det eig eigh eigvals eigvalsh inv lstsq matrix_norm matrix_power matrix_rank norm pinv qr slogdet
-        solve svd svdvals tensorinv tensorsolve
+        cholesky cond det eig eigh eigvals eigvalsh inv lstsq matrix_power matrix_rank norm pinv qr slogdet solve svd
+        svdvals
     """,
     "numpy.fft": "fft fft2 fftn hfft ifft ifft2 ifftn ihfft irfft irfft2 irfftn rfft rfft2 rfftn",
 }

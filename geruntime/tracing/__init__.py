@@ -29,4 +29,5 @@ from geruntime.tracing import (  # noqa: F401  # isort: skip
     searching,
     statistics,
     ufunc_forms,
+    windows,
 )

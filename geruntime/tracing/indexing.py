@@ -11,7 +11,7 @@ from geruntime.core.errors import GeIndexError, GeTypeError
 from geruntime.graph import composites, dims
 from geruntime.graph.dims import Dim
 from geruntime.graph.faults import Fault
-from geruntime.graph.ir import Node, Requirement
+from geruntime.graph.ir import Node
 from geruntime.tracing.arguments import as_dim, as_tracer, lift, lift_along
 from geruntime.tracing.handlers import handles
 from geruntime.tracing.offsets import window
@@ -122,11 +122,7 @@ def _position(trace: Trace, index: Dim, size: Dim) -> Dim:
         if isinstance(margin, int) and margin < 0:
             trace.fail(Fault.INDEX.message.format(index, size), GeIndexError)
         if not dims.is_nonnegative(margin):
-            demand = dims.maximum(-margin, 0), (0,), Fault.INDEX.message, (index, size)
-            if dims.symbols_in(margin) & trace.bound_labels:
-                trace.defer(*demand)
-            else:
-                trace.requirements.setdefault(Requirement(*demand, trace.origin, GeIndexError))
+            trace.require_in_range(dims.maximum(-margin, 0), 0, Fault.INDEX.message, index, size)
     return position
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from geruntime.core.dtypes import INT64
 from geruntime.core.errors import GeIndexError, GeTypeError
 from geruntime.graph import composites, dims, table
-from geruntime.graph.ir import Node, Origin, Requirement
+from geruntime.graph.ir import Node, Origin
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.arguments import lift
 from geruntime.tracing.compacting import coordinates, flat_positions
@@ -133,9 +133,7 @@ def _fitted(trace: Trace, mask: Node, shape: dims.Shape) -> Node:
         if isinstance(own - size, int) and own != size:
             trace.fail(message.format(mask.shape, shape), GeIndexError)
         if own != size:
-            demand = Requirement(own, (size,), message, (mask.shape, shape), trace.origin, GeIndexError)
-            if not dims.symbols_among([own, size]) & trace.bound_labels:
-                trace.requirements.setdefault(demand)  # first, so that its error is the one raised
+            trace.require_in_range(own, size, message, mask.shape, shape)  # first, so that its error is raised
             trace.require(own, [size], message, mask.shape, shape)
     return trace.assume_shape(mask, shape)
 

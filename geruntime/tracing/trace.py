@@ -17,13 +17,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from geruntime.core.dtypes import INT64, as_dtype
-from geruntime.core.errors import UnsupportedError
+from geruntime.core.errors import GeIndexError, UnsupportedError
 from geruntime.graph import table
 from geruntime.graph.bounds import Bounds, is_within
 from geruntime.graph.builder import Builder
-from geruntime.graph.dims import NO_SIZES, Dim, Sizes
+from geruntime.graph.dims import NO_SIZES, Dim, Shape, Sizes
 from geruntime.graph.faults import Fault
-from geruntime.graph.ir import Node, Origin
+from geruntime.graph.ir import Node, Origin, Requirement
 from geruntime.graph.reference_ops import Array
 
 # Cython names its frames' files from the root of the source tree.
@@ -170,6 +170,15 @@ class Trace(Builder):
     def check(self, check: Check) -> None:
         """Have every run of the graph raise unless `check` holds. An op calls this before it writes anything."""
         super().check_indices(check.value, check.size, check.fault)
+
+    def require_in_range(self, dim: Dim, allowed: Dim, message: str, *details: Dim | Shape) -> None:
+        """Insist on what only sizes can decide, and NumPy has an IndexError for."""
+        if self._has_bound_size([dim, allowed, *details]):
+            self.defer(dim, (allowed,), message, details)
+        else:
+            self.requirements.setdefault(
+                Requirement(dim, (allowed,), message, details, self.origin, GeIndexError)
+            )
 
     def admit(self, node: Node, *, may_fail: bool) -> None:
         """Take note of a host task or a binding of a size that has just been added, or take it back and refuse."""

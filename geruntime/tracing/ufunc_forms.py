@@ -11,7 +11,7 @@ from geruntime.core.errors import GeTypeError
 from geruntime.graph import dims
 from geruntime.graph.dims import Shape
 from geruntime.graph.routines import routine_of
-from geruntime.tracing.arguments import as_axes, as_tracer, lenient_axis, lift
+from geruntime.tracing.arguments import as_axes, as_tracer, holds_tracer, lenient_axis, lift
 from geruntime.tracing.composing import composes, composing, in_miniature
 from geruntime.tracing.handlers import HANDLERS, handles, wraps
 from geruntime.tracing.hosting import call_like, on_host, rehearse, shape_of
@@ -107,7 +107,9 @@ def _method_on_host(
     if out and out[0].dtype != model.dtype:
         trace.refuse(f"out= can be traced only if it is {model.dtype}")
     routine = routine_of(ufunc, method)
-    may_fail = bool(indices) or ufunc is np.power or not routine.is_allowed
+    may_fail = (
+        bool(indices) or holds_tracer([*keywords.values()]) or ufunc is np.power or not routine.is_allowed
+    )
     result = call_like(trace, routine, model, shape, operands, keywords, may_fail=may_fail)
     return deliver(trace, result.node, out[0]) if out else result
 

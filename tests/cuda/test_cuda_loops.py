@@ -34,3 +34,17 @@ def test_a_loop_that_binds_a_size_runs_on_the_host():
     assert model.profile(feeds).loops[0].trips == 3
     with pytest.raises(IndexError, match="out of bounds"):
         model.run(feeds | {"ends": [0, 2, 2, 7]})
+
+
+def test_host_tasks_and_stages():
+    def function(x):
+        kept = np.exp(x)[x > 0]
+        return np.sort(kept * 2), np.linalg.inv(x + 4 * np.eye(4)) + 1, x * kept.size
+
+    x = np.random.default_rng(0).normal(size=(4, 4))
+    model = ge.compile(ge.trace(function, x), device="cuda")
+    for given in (x, ge.tensor(x), ge.tensor(x).to("cuda")):
+        for found, wanted in zip(model(given), function(x), strict=True):
+            assert type(found) is type(given)
+            np.testing.assert_allclose(found if given is x else found.to("cpu").numpy(), wanted, rtol=1e-12)
+    assert any("numpy.sort runs on the host" in note for note in model.plan({"x": x}).notes)

@@ -239,7 +239,10 @@ class Surroundings:
     def attribute(self, owner: Outer | ModuleType, name: str) -> Any:
         """Return an attribute, a method, or the method that computes a property, without running any of them."""
         if isinstance(owner, ModuleType):
-            owner = self.once(owner, lambda: Outer(self.step(lambda _: owner, LOCALS), owner.__name__, owner))
+            module = owner
+            owner = self.once(
+                module, lambda: Outer(self.step(lambda _: module, LOCALS), module.__name__, module)
+            )
         assert isinstance(owner, Outer)
         kind, label = type(owner.value), f"{owner.label}.{name}"
         found = inspect.getattr_static(kind, name, None)
