@@ -133,7 +133,9 @@ def _fitted(trace: Trace, mask: Node, shape: dims.Shape) -> Node:
         if isinstance(own - size, int) and own != size:
             trace.fail(message.format(mask.shape, shape), GeIndexError)
         if own != size:
-            trace.require_in_range(own, size, message, mask.shape, shape)  # first, so that its error is raised
+            trace.require_in_range(
+                own, size, message, mask.shape, shape
+            )  # first, so that its error is raised
             trace.require(own, [size], message, mask.shape, shape)
     return trace.assume_shape(mask, shape)
 

@@ -40,7 +40,9 @@ def innermost(handler):
 def table():
     row_of = {module: row for row, modules in ROWS.items() for module in modules.split()}
     names = defaultdict(set)
-    names["Elementwise", False] = {x.__name__ for x in vars(np).values() if isinstance(x, np.ufunc) and has_rule(x, ())}
+    names["Elementwise", False] = {
+        x.__name__ for x in vars(np).values() if isinstance(x, np.ufunc) and has_rule(x, ())
+    }
     for function, handler in HANDLERS.items():
         home = getattr(function, "__module__", None) or ""
         if home.startswith("numpy") and function is not np.ufunc:
@@ -50,7 +52,9 @@ def table():
             names[row, inner.__code__.co_filename == hosting.__file__].add(function.__name__)
     lines = ["| Kind | Fused | Host tasks |", "| --- | --- | --- |"]
     for row in ROWS:
-        fused, hosted = (f"`{' '.join(sorted(own))}`" if (own := names[row, x]) else "" for x in (False, True))
+        fused, hosted = (
+            f"`{' '.join(sorted(own))}`" if (own := names[row, x]) else "" for x in (False, True)
+        )
         lines.append(f"| {row} | {fused} | {hosted} |")
     return "\n".join(lines) + "\n"
 
