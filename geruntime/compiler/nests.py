@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
+from geruntime.compiler.constants import viewed_constant
 from geruntime.graph import dims, table
 from geruntime.graph.control import If, Loop
 from geruntime.graph.dims import Dim
@@ -11,6 +12,8 @@ from geruntime.graph.op import Kind
 
 # With more elements or multiply-adds than this in one op, kernels make up for what it costs to launch them.
 MAX_NEST_WORK = 1 << 15
+# Kernels get a constant matrix packed, and make up for it far sooner: on Zen 3, from a GRU of 16 units on.
+_CONSTANT_PRODUCT_WEIGHT = 64
 
 # How much work each op in a loop is.
 Works: TypeAlias = frozenset[Dim]
@@ -28,7 +31,11 @@ def _bound_in(graph: Graph) -> set[str]:
 
 def _works(body: Graph, bound: set[str]) -> Works:
     """Leave out the ops on sizes that depend on values, which only a nest could run anyway."""
-    return Works(work for work in map(work_of, body.walk()) if not bound & dims.symbols_in(work))
+    works = [*map(work_of, body.walk())]
+    if not any(node.op.kind in (Kind.CONTROL, Kind.CALL) for node in body.nodes):  # as in a recurrent layer
+        products = (x for x in body.nodes if x.op.kind is Kind.MATMUL and viewed_constant(x.inputs[1]))
+        works += (work_of(node) * _CONSTANT_PRODUCT_WEIGHT for node in products)
+    return Works(work for work in works if not bound & dims.symbols_in(work))
 
 
 def small_loops(loops: Iterable[Works], size: Callable[[Dim], int]) -> Works:
