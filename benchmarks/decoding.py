@@ -8,6 +8,7 @@ import json
 import statistics
 import subprocess
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -101,6 +102,35 @@ def time_form(path, arguments):
     return [path.stem, *beside(*tokens), figure(limit * 1e3), *beside(*prompts)]
 
 
+def time_planning(path, threads, tokens):
+    """Return what a new length costs over a length that has its own plan, and what `tokens` of them leave behind."""
+    graph = ge.from_onnx(path)
+    model, exact = ge.compile(graph), ge.compile(graph)
+    conversation = Conversation(lambda x: model.run(x).values(), ort_session(path, threads))
+    conversation.begin(PROMPT[:, :8])
+    extra = []
+    for step in range(100):
+        feeds = conversation.feeds(PROMPT[:, :1])
+        exact.plan(feeds), exact.run(feeds)
+        seconds = {}
+        for own in (model, exact)[:: step % 2 * 2 - 1]:
+            start = time.perf_counter()
+            own.run(feeds)
+            seconds[own] = time.perf_counter() - start
+        extra.append(seconds[model] - seconds[exact])
+        conversation.say(PROMPT[:, :1])
+    model = ge.compile(graph)
+    tracemalloc.start()
+    conversation.begin(PROMPT[:, :8])
+    for _ in range(tokens):
+        conversation.say(PROMPT[:, :1])
+    conversation.begin(PROMPT[:, :8])
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    cost = statistics.median(extra) * 1e3
+    return f"{path.stem}: a new length costs {cost:.2f} ms, and {tokens:,} leave {held / 1e6:.1f} MB"
+
+
 def product_bytes(plan):
     """Return the bytes of the constants that every token reads whole: all but those that it only picks rows of."""
     multiplying = (x.instruction for x in plan.kernels if x.instruction.ir.product is not None)
@@ -134,11 +164,16 @@ def main():
     parser.add_argument("--threads", type=int, default=usable_cpus())
     parser.add_argument("--past", type=int, default=32, help="tokens in the cache at first")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--planning", type=int, metavar="TOKENS", help="measure planning alone, over so many")
     parser.add_argument("--llama-bench", default="llama-bench", help="llama.cpp's benchmark")
     parser.add_argument("--gguf", nargs="*", type=Path, default=[], help="the model, converted for llama.cpp")
     arguments = parser.parse_args()
     ge.set_num_threads(arguments.threads)
-    rows = [time_form(arguments.folder / f"{name}.onnx", arguments) for name in arguments.names]
+    paths = [arguments.folder / f"{name}.onnx" for name in arguments.names]
+    if arguments.planning is not None:
+        print(*(time_planning(path, arguments.threads, arguments.planning) for path in paths), sep="\n")
+        return
+    rows = [time_form(path, arguments) for path in paths]
     ratio = ["ONNX Runtime", "× ONNX Runtime"]
     print(describe_machine(arguments.threads, ["onnxruntime"]), end="\n\n")
     print(table(["model (ms)", "a token", *ratio, "reading the weights", "the prompt", *ratio], rows))
