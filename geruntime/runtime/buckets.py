@@ -4,10 +4,12 @@ A result's bits never depend on the bucket. Tiles decide the order of a sum only
 cases, so such a kernel is tiled again for each call's sizes, just as an exact plan would tile it.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence, Set
 from functools import cache
 from typing import TypeAlias
 
+from geruntime.compiler.cases import MIN_SPLIT_COLUMN, MIN_SPLIT_ROW
 from geruntime.compiler.launches import make_launches
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.nests import MAX_NEST_WORK, Works
@@ -90,8 +92,8 @@ def plan_bucket(
         return None
     retiled = {
         ir: kernels.tiling(ir, sizes, threads)
-        for ir, cases in kernels.cases.items()
-        if len(cases) > 1 and any(map(capacities.varies, [*ir.extents, *(x.size for x in ir.instructions)]))
+        for ir in kernels.cases
+        if _may_change_order(kernels, ir, capacities, threads)
     }
 
     @cache
@@ -125,6 +127,16 @@ def plan_bucket(
         retile=retile,
         new_executor=new_executor,
     )
+
+
+def _may_change_order(kernels: Kernels, ir: LoopIR, capacities: _Capacities, threads: int) -> bool:
+    """Tell whether some sizes in the bucket might give a kernel another case or other parts than others do."""
+    first, *others = kernels.cases[ir]
+    if not others or not any(map(capacities.varies, [*ir.extents, *(x.size for x in ir.instructions)])):
+        return False
+    length = math.prod(capacities(ir.extents[axis]) for axis in ir.inner)
+    is_short = bool(ir.inner) and length < (MIN_SPLIT_COLUMN if first.schedule.is_across else MIN_SPLIT_ROW)
+    return not is_short or kernels.tiling(ir, capacities, threads).key > 0
 
 
 def _symbol_limits(graph: Graph, sizes: Sizes, varying: Set[str]) -> Iterator[Limit]:

@@ -158,3 +158,14 @@ def test_two_thousand_lengths_leave_a_few_plans(schedules):
     tracemalloc.stop()
     assert len(schedules) <= 12
     assert held < 1 << 20
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "int4"}, {"compute": "int8"}], ids=str)
+def test_a_products_bits_do_not_depend_on_its_tiles(options, set_threads):
+    set_threads(2)
+    rows, weights, given = normal(230, 832), normal(832, 272), normal(832, 48)
+    graph = ge.trace(lambda x, w: (x @ weights, x @ w), rows[:9], given, dynamic={"x": {0: "n"}})
+    model, exact = (ge.compile(graph, **options) for _ in range(2))
+    for n in [*range(1, 40), *range(40, 230, 9), *range(39, 0, -3)]:
+        exact.plan({"x": rows[:n], "w": given})
+        assert_same_bits(model(rows[:n], given), exact(rows[:n], given))
