@@ -2,11 +2,9 @@
  * instruction_sets.py gives it DOT_ROWS and DOT_VECTORS, the size of a block of sums.
  *
  * Without a dot product, neighbouring products first meet in 16 bits, where 255 * (127 + 127) does not fit. But few
- * weights are near their limits. So each word of a group of panels is sorted by what it could add up to at worst:
- *
- *     joined   two words fit in 16 bits together, and are totalled once     3 multiplications for 2 words
- *     single   one does                                                     4
- *     split    its even and its odd bytes are multiplied apart              8
+ * weights are near their limits. So the words of a group of panels are sorted into runs of 8, 4, 2 or 1 that fit in 16
+ * bits whatever the left operand is, and a run is totalled once. A word that does not fit even alone is split: its even
+ * and its odd bytes are multiplied apart.
  */
 #include "dot.h"
 #include "walk.h"
@@ -17,13 +15,15 @@ enum {
     PANELS = GROUP_COLUMNS / GE_PANEL_COLUMNS,
     /* Weights of one sign may add up to this: times 255, it is the most that 16 bits hold. */
     HEADROOM = 128,
+    LEVELS = 4,
+    LONGEST_RUN = 1 << (LEVELS - 1),
     /* Sorting costs as much as it saves this many rows. */
     MOST_UNSORTED_ROWS = 4,
     /* Words by which the weights are fetched ahead of a few rows. */
     AHEAD = 32,
 };
 
-typedef struct { int count; uint16_t words[GE_SLICE_K]; } List;
+typedef struct { int count; uint16_t words[GE_SLICE_K + 1]; } List;
 
 /* The current slice of a group of panels. */
 typedef struct {
@@ -34,7 +34,7 @@ typedef struct {
     ge_u32 *sums;
     int accumulates, is_sorted;
     ge_i32 start[DOT_VECTORS];
-    List joined, single, split;
+    List runs[LEVELS], split; /* the first word of each run of 1, 2, 4 and 8 */
 } Group;
 
 typedef struct {
@@ -42,78 +42,94 @@ typedef struct {
     const uint8_t *rows[DOT_ROWS];
 } Registers;
 
-GE_INLINE ge_i32 weights_at(const Group *g, int64_t word, int j) {
-    return g->panels[j / PANEL_VECTORS][word * PANEL_VECTORS + j % PANEL_VECTORS];
+/* Vector `j` of the `n`th word from `word` on. Kept apart, the constants become part of the instruction. */
+GE_INLINE ge_i32 weights_at(const Group *g, int64_t word, const int n, const int j) {
+    const ge_i32 *first = g->panels[j / PANEL_VECTORS] + word * PANEL_VECTORS;
+    __asm__("" : "+r"(first));
+    return first[n * PANEL_VECTORS + j % PANEL_VECTORS];
 }
 
 /* A signed dot product gets each byte less 128, and its sums start from what that leaves out. */
 GE_INLINE ge_i32 left_at(const uint8_t *row, int64_t offset) {
-    return ge_splat_i32(*(const LooseWord *)(row + offset) ^ (SIGNED_DOT ? (int32_t)0x80808080 : 0));
+    return splat_word(row + offset) ^ (SIGNED_DOT ? (int32_t)0x80808080 : 0);
 }
 
 static void find_start(Group *g) {
     for (int j = 0; j < DOT_VECTORS; j++) {
         ge_i32 missing = {0};
         for (int64_t word = 0; word < g->words; word++)
-            missing = add_products(missing, ge_splat_i32(0x80808080), weights_at(g, word, j));
+            missing = add_products(missing, ge_splat_i32(0x80808080), weights_at(g, word, 0, j));
         g->start[j] = -missing;
     }
 }
 
-GE_INLINE int has_any(Halves mask) { return ge_has_true_lane((ge_i32)mask != 0); }
-GE_INLINE void append(List *list, int *count, int64_t word, int belongs) { list->words[*count] = word, *count += belongs; }
+/* For each pair of bytes in some words: the sum of the weights, and that of their magnitudes. */
+typedef struct { Halves sums[DOT_VECTORS], magnitudes[DOT_VECTORS]; } Load;
 
-/* It takes no branch on the weights, which none could predict. */
-static void sort_words(Group *g) {
+GE_INLINE Load load_of_word(const Group *g, int64_t word, const int n) {
+    Load load;
     const ge_i32 ones = ge_splat_i32(0x01010101);
-    int joined = 0, single = 0, split = 0;
-    for (int64_t word = 0; word < g->words; word += 2) {
-        const int has_second = word + 1 < g->words;
-        Halves is_over[2] = {0}, are_over = {0};
-        GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) {
-            Halves up[2], down[2];
-            GE_UNROLLED for (int n = 0; n < 2; n++) {
-                const Bytes weights = (Bytes)weights_at(g, word + (n & has_second), j);
-                up[n] = (Halves)products((ge_i32)(weights & (weights > 0)), ones);
-                down[n] = up[n] - (Halves)products(ones, (ge_i32)weights);
-                is_over[n] |= (up[n] > HEADROOM) | (down[n] > HEADROOM);
-            }
-            are_over |= (up[0] + up[1] > HEADROOM) | (down[0] + down[1] > HEADROOM);
-        }
-        const int are_joined = has_second & !has_any(are_over);
-        append(&g->joined, &joined, word, are_joined);
-        GE_UNROLLED for (int n = 0; n < 2; n++) {
-            const int is_alone = (are_joined == 0) & (n <= has_second), is_split = has_any(is_over[n]);
-            append(&g->single, &single, word + n, is_alone & !is_split);
-            append(&g->split, &split, word + n, is_alone & is_split);
-        }
+    GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) {
+        load.sums[j] = (Halves)products(ones, weights_at(g, word, n, j));
+        load.magnitudes[j] = (Halves)products(byte_magnitudes(weights_at(g, word, n, j)), ones);
     }
-    g->joined.count = joined, g->single.count = single, g->split.count = split;
+    return load;
 }
 
-/* Left to themselves, compilers regroup the sums, and run out of registers. */
-#if defined(X86)
-#define ADD(sum, total) __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"(total))
-#else
-#define ADD(sum, total) (sum += total)
-#endif
+GE_INLINE Load load_of_both(Load a, Load b) {
+    GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) a.sums[j] += b.sums[j], a.magnitudes[j] += b.magnitudes[j];
+    return a;
+}
 
-/* Adds COUNT words from `word` on, with only the weights' bytes that `mask` has. */
+/* Lists the words as one run if they fit. Those of the commoner sign add up to half of magnitudes + |sums|. */
+GE_INLINE int takes(List *list, int64_t word, Load load) {
+    Halves is_over = {0};
+    GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++)
+        is_over |= load.magnitudes[j] + half_magnitudes(load.sums[j]) > 2 * HEADROOM;
+    const int fits = !ge_has_true_lane((ge_i32)is_over != 0);
+    list->words[list->count] = word, list->count += fits;
+    return fits;
+}
+
+GE_INLINE void sort_word(Group *g, int64_t word) {
+    g->split.words[g->split.count] = word;
+    g->split.count += !takes(g->runs, word, load_of_word(g, word, 0));
+}
+
+static void sort_words(Group *g) {
+    for (int level = 0; level < LEVELS; level++) g->runs[level].count = g->split.count = 0;
+    int64_t word = 0;
+    for (; word + LONGEST_RUN <= g->words; word += LONGEST_RUN) {
+        Load twos[4], fours[2];
+        GE_UNROLLED for (int n = 0; n < 4; n++)
+            twos[n] = load_of_both(load_of_word(g, word, 2 * n), load_of_word(g, word, 2 * n + 1));
+        GE_UNROLLED for (int n = 0; n < 2; n++) fours[n] = load_of_both(twos[2 * n], twos[2 * n + 1]);
+        if (takes(g->runs + 3, word, load_of_both(fours[0], fours[1]))) continue;
+        for (int four = 0; four < 2; four++) {
+            if (takes(g->runs + 2, word + 4 * four, fours[four])) continue;
+            for (int two = 2 * four; two < 2 * four + 2; two++)
+                if (!takes(g->runs + 1, word + 2 * two, twos[two])) sort_word(g, word + 2 * two), sort_word(g, word + 2 * two + 1);
+        }
+    }
+    for (; word < g->words; word++) sort_word(g, word);
+}
+
+/* Adds one word or two to the sums, with only the weights' bytes that `mask` has. */
 GE_INLINE void add_words(const int ROWS, const int COUNT, const Group *g, Registers *r, int64_t word, int32_t mask) {
     ge_i32 weights[2][DOT_VECTORS];
     GE_UNROLLED for (int n = 0; n < COUNT; n++)
-        GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) weights[n][j] = weights_at(g, word + n, j) & mask;
+        GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) weights[n][j] = pinned(weights_at(g, word, n, j) & mask);
     GE_UNROLLED for (int i = 0; i < ROWS; i++) {
         ge_i32 partials[DOT_VECTORS];
         GE_UNROLLED for (int n = 0; n < COUNT; n++) {
-            const ge_i32 left = left_at(r->rows[i], g->k_offsets[word + n]);
+            const ge_i32 left = left_at(r->rows[i], (g->k_offsets + word)[n]);
             GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) {
-                if (DOT_PRODUCT) r->sums[i][j] = add_products(r->sums[i][j], left, weights[n][j]);
-                else partials[j] = add_products(n ? partials[j] : ge_splat_i32(0), left, weights[n][j]);
+                const ge_i32 before = n ? partials[j] : DOT_PRODUCT ? r->sums[i][j] : ge_splat_i32(0);
+                partials[j] = pinned(add_products(before, left, weights[n][j]));
             }
         }
-        if (DOT_PRODUCT) continue;
-        GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) ADD(r->sums[i][j], totalled(partials[j]));
+        GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++)
+            r->sums[i][j] = DOT_PRODUCT ? partials[j] : pinned(r->sums[i][j] + totalled(partials[j]));
     }
 }
 
@@ -122,7 +138,40 @@ GE_INLINE void add_any_word(const int ROWS, const Group *g, Registers *r, int64_
     if (!DOT_PRODUCT) add_words(ROWS, 1, g, r, word, 0xFF00FF00);
 }
 
-#define EACH_WORD(word, list) for (const uint16_t *word = list.words; word != list.words + list.count; word++)
+#define EACH_WORD(word, list) \
+    for (const uint16_t *word = list.words, *const end = word + list.count; word != end; word++)
+
+/* Adds up the runs of a level. The registers hold their 16-bit sums, so the `totals` wait in memory. */
+GE_INLINE void add_runs(const int LEVEL, const Group *g, const Registers *r, volatile ge_i32 totals[][DOT_VECTORS]) {
+    EACH_WORD(first, g->runs[LEVEL]) {
+        ge_i32 partials[DOT_ROWS][DOT_VECTORS];
+        const int64_t *offsets = g->k_offsets + *first;
+        __asm__("" : "+r"(offsets));
+        GE_UNROLLED for (int n = 0; n < 1 << LEVEL; n++) {
+            ge_i32 weights[DOT_VECTORS];
+            GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) weights[j] = pinned(weights_at(g, *first, n, j));
+            GE_UNROLLED for (int i = 0; i < DOT_ROWS; i++) {
+                const ge_i32 left = left_at(r->rows[i], offsets[n]);
+                GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++)
+                    partials[i][j] = pinned(add_products(n ? partials[i][j] : ge_splat_i32(0), left, weights[j]));
+            }
+        }
+        GE_UNROLLED for (int i = 0; i < DOT_ROWS; i++)
+            GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) totals[i][j] += totalled(partials[i][j]);
+    }
+}
+
+GE_INLINE void add_sorted(const Group *g, Registers *r) {
+    volatile ge_i32 totals[DOT_ROWS][DOT_VECTORS];
+    GE_UNROLLED for (int i = 0; i < DOT_ROWS; i++)
+        GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) totals[i][j] = ge_splat_i32(0);
+    add_runs(3, g, r, totals), add_runs(2, g, r, totals);
+    GE_UNROLLED for (int i = 0; i < DOT_ROWS; i++)
+        GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) r->sums[i][j] = totals[i][j];
+    EACH_WORD(word, g->runs[1]) add_words(DOT_ROWS, 2, g, r, *word, -1);
+    EACH_WORD(word, g->runs[0]) add_words(DOT_ROWS, 1, g, r, *word, -1);
+    EACH_WORD(word, g->split) add_any_word(DOT_ROWS, g, r, *word);
+}
 
 /* Sums ROWS rows from `row` on. The last row stands in for any that are missing. */
 GE_INLINE void multiply_block(const int ROWS, const Group *g, int64_t row) {
@@ -133,10 +182,8 @@ GE_INLINE void multiply_block(const int ROWS, const Group *g, int64_t row) {
         __asm__("" : "+r"(r.rows[i])); /* or GCC adds up each address anew at every term */
         GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) r.sums[i][j] = SIGNED_DOT ? g->start[j] : ge_splat_i32(0);
     }
-    if (!DOT_PRODUCT && g->is_sorted) {
-        EACH_WORD(word, g->joined) add_words(ROWS, 2, g, &r, *word, -1);
-        EACH_WORD(word, g->single) add_words(ROWS, 1, g, &r, *word, -1);
-        EACH_WORD(word, g->split) add_any_word(ROWS, g, &r, *word);
+    if (!DOT_PRODUCT && ROWS == DOT_ROWS && g->is_sorted) {
+        add_sorted(g, &r);
     } else {
         for (int64_t word = 0; word < g->words; word++) {
             GE_UNROLLED for (int n = 0; n < PANELS; n++)
@@ -224,7 +271,7 @@ static void copy_right(const ge_product *p, int64_t begin, int64_t count) {
 
 /* A left operand that is not copied has whole words, with their bytes side by side. */
 static void next_slice(ge_product *p) {
-    const int64_t begin = p->slice.end, words = slice_length(p->K - begin, 2);
+    const int64_t begin = p->slice.end, words = slice_length(p->K - begin, LONGEST_RUN);
     const int64_t count = ge_least(4 * words, turns(p->terms) - 4 * begin);
     if (p->left_copy) copy_left(p, 4 * begin, count);
     if (p->right_copy) copy_right(p, 4 * begin, count);

@@ -18,11 +18,25 @@ typedef int32_t LooseWord __attribute__((aligned(1), may_alias));
 #if defined(__AVX2__) && !defined(PLAIN_DOT)
 #include <immintrin.h>
 #if GE_LANES == 16
-#define X86(name, a, b) (ge_i32) _mm512_##name((__m512i)(a), (__m512i)(b))
+typedef __m512i X86Vector;
+#define X86_NAME(name) _mm512_##name
 #else
-#define X86(name, a, b) (ge_i32) _mm256_##name((__m256i)(a), (__m256i)(b))
+typedef __m256i X86Vector;
+#define X86_NAME(name) _mm256_##name
 #endif
+#define X86(name, a, b) (ge_i32) X86_NAME(name)((X86Vector)(a), (X86Vector)(b))
 #endif
+
+/* On Zen 3 the broadcast for floats is only a load, while that for integers also takes a vector unit. */
+GE_INLINE ge_i32 splat_word(const void *word) {
+#ifdef X86
+    ge_i32 v;
+    __asm__("vbroadcastss %1, %0" : "=v"(v) : "m"(*(const LooseWord *)word));
+    return v;
+#else
+    return ge_splat_i32(*(const LooseWord *)word);
+#endif
+}
 
 #if DOT_PRODUCT
 
@@ -65,6 +79,24 @@ GE_INLINE ge_i32 totalled(ge_i32 partial) {
 #endif
 }
 
+#endif
+
+/* Left to themselves, compilers regroup integer sums, and run out of registers. */
+GE_INLINE ge_i32 pinned(ge_i32 sum) {
+#if defined(X86) || (defined(__SSE2__) && GE_LANES == 4)
+    __asm__ volatile("" : "+v"(sum));
+#elif defined(__aarch64__)
+    __asm__ volatile("" : "+w"(sum));
+#endif
+    return sum;
+}
+
+#ifdef X86
+GE_INLINE ge_i32 byte_magnitudes(ge_i32 v) { return (ge_i32)X86_NAME(abs_epi8)((X86Vector)v); }
+GE_INLINE Halves half_magnitudes(Halves v) { return (Halves)X86_NAME(abs_epi16)((X86Vector)v); }
+#else
+GE_INLINE ge_i32 byte_magnitudes(ge_i32 v) { return (ge_i32)(((Bytes)v ^ ((Bytes)v < 0)) - ((Bytes)v < 0)); }
+GE_INLINE Halves half_magnitudes(Halves v) { return (v ^ (v < 0)) - (v < 0); }
 #endif
 
 GE_INLINE ge_i32 products(ge_i32 u, ge_i32 s) { return add_products(ge_splat_i32(0), u, s); }

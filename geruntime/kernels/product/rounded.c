@@ -79,7 +79,7 @@ GE_INLINE void add_chunk(const ge_i32 nibbles[CHUNK_WORDS], ge_i32 zeros, ge_f32
     for (const Chunk *end = chunk + rows; chunk != end; chunk++, sums += PANEL_VECTORS) {
         ge_i32 partial = {0};
         GE_UNROLLED for (int n = 0; n < CHUNK_WORDS; n++)
-            partial = add_products(partial, nibbles[n], ge_splat_i32(chunk->words[n]));
+            partial = add_products(partial, nibbles[n], splat_word(chunk->words + n));
         const ge_f32 exact = ge_fma_f32(offsets, ge_splat_f32(chunk->sum), GE_CONVERT(totalled(partial), f32));
         *sums = ge_fma_f32(exact, scales * chunk->step, *sums);
     }
