@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from geruntime.compiler.attention_forms import TiledAttention
 from geruntime.compiler.attention_kernel import AttentionGroup
+from geruntime.compiler.cases import MIN_SPLIT_ROW
 from geruntime.compiler.groups import Group, Part, Use
 from geruntime.compiler.in_place import Writes
 from geruntime.compiler.indexing import Index
@@ -53,7 +54,8 @@ class _Fuser:
         self._reference_readers: dict[Node, Node] = {}
         # The keys and values that an attention puts together itself.
         self._caches: set[Node] = set()
-        self._row_values = _row_values(graph)
+        self._row_values = _values_after(graph, Kind.REDUCE)
+        self._product_values = _values_after(graph, Kind.MATMUL)
         self._placed: list[tuple[tuple[int, ...], Group | Node]] = []
         self._refusals: dict[Node, str] = {}
 
@@ -155,6 +157,8 @@ class _Fuser:
         for use in uses:
             if use.group is first.group and (use.needs_memory or use.index != first.index):
                 return use.needs_memory or "that kernel reads it at two different positions"
+        if node in self._product_values and _has_long_rows(first.group) and len(uses) > 1:
+            return "each sweep over its long rows would compute it again, and a product has it at hand"
         if len(first.group.members) >= MAX_GROUP_NODES:
             return f"that kernel is full, at {MAX_GROUP_NODES} nodes"
         update = self._writes.deadlines.get(node)
@@ -183,9 +187,9 @@ class _Fuser:
             return "that kernel writes over what it reads"
         if covered is not None:
             inner = loops - covered
-            may_start_rows = (
-                not (group.inner or group.product or group.reads_its_target) and node in self._row_values
-            )
+            # A row's value from before a product, such as its operand's scale, must not keep that product out.
+            is_late = self._row_values.get(node, -1) > self._product_values.get(group.root, -1)
+            may_start_rows = is_late and not (group.inner or group.product or group.reads_its_target)
             if is_reduction:
                 if inner != group.inner and not may_start_rows:
                     return "that kernel reduces over other axes"
@@ -258,13 +262,24 @@ def _arrays_behind(value: Node) -> tuple[set[Node], int]:
     return arrays, len(seen)
 
 
-def _row_values(graph: Graph) -> set[Node]:
-    """Return the reductions, and the values computed from them that still have one element a row."""
-    found: set[Node] = set()
-    for node in graph.nodes:
-        if node.op.kind is Kind.REDUCE or (
-            (node.op.kind is Kind.ELEMENTWISE or isinstance(node.op, table.Reshape))
-            and any(x in found and dims.product(x.shape) == dims.product(node.shape) for x in node.inputs)
-        ):
-            found.add(node)
+def _has_long_rows(group: Group) -> bool:
+    """Tell whether its reductions may be split among threads, and so keep nothing from sweep to sweep."""
+    return dims.when_large(dims.product(group.loops.extents[axis] for axis in group.inner)) >= MIN_SPLIT_ROW
+
+
+def _values_after(graph: Graph, kind: Kind) -> dict[Node, int]:
+    """Return the nodes of a kind, and the values computed from them that still have as many elements.
+
+    Each has the number of the latest such node that it comes from.
+    """
+    found: dict[Node, int] = {}
+    for number, node in enumerate(graph.nodes):
+        if node.op.kind is kind:
+            found[node] = number
+        elif node.op.kind is Kind.ELEMENTWISE or isinstance(node.op, table.Reshape):
+            alike = (
+                x for x in node.inputs if x in found and dims.product(x.shape) == dims.product(node.shape)
+            )
+            if latest := max(map(found.__getitem__, alike), default=0):
+                found[node] = latest
     return found

@@ -61,6 +61,8 @@ class Quantize(Composite):
 
 def saturated(b: Builder, level: Node, low: int, high: int, dtype: DType) -> Node:
     """Return whole floats as integers from `low` to `high`. NaN gives `low`."""
+    if (low, high) == (0, np.iinfo(dtype.numpy).max):
+        return b.cast(level, dtype)  # which saturates
     least, most = b.scalar(low, level.dtype), b.scalar(high, level.dtype)
     # A choice by a comparison is one instruction, which a maximum that heeds NaN is not.
     level = b.where(b.apply("less", least, level), level, least)

@@ -7,6 +7,7 @@ from geruntime.compiler.cases import MIN_SPLIT_COLUMN, MIN_SPLIT_ROW, sweep_cost
 from geruntime.compiler.geometry import BLOCK_ROWS, FEW_ROWS, PANEL_COLUMNS, SLICE_K
 from geruntime.compiler.loop_ir import LoopInstruction
 from geruntime.compiler.options import Target
+from geruntime.compiler.product_kernels import BYTES
 from geruntime.compiler.schedule import Case
 from geruntime.compiler.tile_layout import MAX_COPIED_PANELS, TileLayout
 from geruntime.compiler.tiling import PARALLEL_WORK, Tiling
@@ -199,6 +200,8 @@ class _Tiler:
         row_bytes = min(self._k * kernel.left.itemsize, SLICE_K * kernel.sums.itemsize)
         # Each tile copies or widens such a right operand for itself, which takes more rows to pay.
         left_bytes, widest = LEFT_BYTES * (2 if copies else 1), MAX_COPIED_PANELS
+        if kernel is BYTES:  # and sorts these
+            left_bytes = 3 * LEFT_BYTES
         for_threads = rows // ceil_div(self._wanted_units, batch * groups)
         if kernel.rounds:  # each tile rounds its rows for itself, which takes more columns to pay
             row_bytes, widest = self._layout.product["left_copy"].itemsize, WIDE_TILE_PANELS

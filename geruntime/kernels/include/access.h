@@ -158,6 +158,14 @@ GE_INLINE ge_u16 ge_narrow16(ge_i32 v) {
 GE_INLINE ge_u8 ge_narrow8(ge_i32 v) {
 #if defined(__AVX512F__)
     return __builtin_convertvector(v, ge_u8);
+#elif defined(__AVX2__) && GE_LANES == 8 /* within each half, and then across: two instructions, and not five */
+#define GE_FOURTH_IN_HALF(lane) lane % 4 * 4
+#define GE_FOURTH_IN_UPPER_HALF(lane) lane % 4 * 4 + 16
+    const GE_VECTOR(uint8_t, 32) bytes = (GE_VECTOR(uint8_t, 32))v;
+    const ge_u32 words = (ge_u32)__builtin_shufflevector(bytes, bytes, GE_EACH_LANE(GE_FOURTH_IN_HALF),
+        GE_EACH_LANE(GE_FOURTH_IN_HALF), GE_EACH_LANE(GE_FOURTH_IN_UPPER_HALF), GE_EACH_LANE(GE_FOURTH_IN_UPPER_HALF));
+    const ge_u32 joined = __builtin_shufflevector(words, words, 0, 4, 0, 4, 0, 4, 0, 4);
+    return (ge_u8)((GE_VECTOR(uint64_t, 4))joined)[0];
 #elif defined(__AVX2__)
 #define GE_FOURTH(lane) 4 * lane
     GE_VECTOR(uint8_t, 4 * GE_LANES) bytes = (GE_VECTOR(uint8_t, 4 * GE_LANES))v;

@@ -19,6 +19,9 @@ GE_INLINE ge_f64 ge_limit_f64(ge_f64 v, double low, double high) {
 
 /* The same, with NaN as 0: safe to convert to an integer. */
 GE_INLINE ge_f32 ge_in_range_f32(ge_f32 v, float low, float high) {
+#if !defined(__clang__) && defined(__AVX__) && GE_LANES == 8
+    if (low == 0) return __builtin_ia32_minps256(__builtin_ia32_maxps256(v, ge_splat_f32(0)), ge_splat_f32(high));
+#endif
     return (ge_f32)((ge_i32)ge_limit_f32(v, low, high) & (v == v));
 }
 GE_INLINE ge_f64 ge_in_range_f64(ge_f64 v, double low, double high) {

@@ -142,7 +142,7 @@ GE_INLINE void add_any_word(const int ROWS, const Group *g, Registers *r, int64_
     for (const uint16_t *word = list.words, *const end = word + list.count; word != end; word++)
 
 /* Adds up the runs of a level. The registers hold their 16-bit sums, so the `totals` wait in memory. */
-GE_INLINE void add_runs(const int LEVEL, const Group *g, const Registers *r, volatile ge_i32 totals[][DOT_VECTORS]) {
+GE_INLINE void add_runs(const int ROWS, const int LEVEL, const Group *g, const Registers *r, volatile ge_i32 totals[][DOT_VECTORS]) {
     EACH_WORD(first, g->runs[LEVEL]) {
         ge_i32 partials[DOT_ROWS][DOT_VECTORS];
         const int64_t *offsets = g->k_offsets + *first;
@@ -150,27 +150,27 @@ GE_INLINE void add_runs(const int LEVEL, const Group *g, const Registers *r, vol
         GE_UNROLLED for (int n = 0; n < 1 << LEVEL; n++) {
             ge_i32 weights[DOT_VECTORS];
             GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) weights[j] = pinned(weights_at(g, *first, n, j));
-            GE_UNROLLED for (int i = 0; i < DOT_ROWS; i++) {
+            GE_UNROLLED for (int i = 0; i < ROWS; i++) {
                 const ge_i32 left = left_at(r->rows[i], offsets[n]);
                 GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++)
                     partials[i][j] = pinned(add_products(n ? partials[i][j] : ge_splat_i32(0), left, weights[j]));
             }
         }
-        GE_UNROLLED for (int i = 0; i < DOT_ROWS; i++)
+        GE_UNROLLED for (int i = 0; i < ROWS; i++)
             GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) totals[i][j] += totalled(partials[i][j]);
     }
 }
 
-GE_INLINE void add_sorted(const Group *g, Registers *r) {
+GE_INLINE void add_sorted(const int ROWS, const Group *g, Registers *r) {
     volatile ge_i32 totals[DOT_ROWS][DOT_VECTORS];
-    GE_UNROLLED for (int i = 0; i < DOT_ROWS; i++)
+    GE_UNROLLED for (int i = 0; i < ROWS; i++)
         GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) totals[i][j] = ge_splat_i32(0);
-    add_runs(3, g, r, totals), add_runs(2, g, r, totals);
-    GE_UNROLLED for (int i = 0; i < DOT_ROWS; i++)
+    add_runs(ROWS, 3, g, r, totals), add_runs(ROWS, 2, g, r, totals);
+    GE_UNROLLED for (int i = 0; i < ROWS; i++)
         GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) r->sums[i][j] = totals[i][j];
-    EACH_WORD(word, g->runs[1]) add_words(DOT_ROWS, 2, g, r, *word, -1);
-    EACH_WORD(word, g->runs[0]) add_words(DOT_ROWS, 1, g, r, *word, -1);
-    EACH_WORD(word, g->split) add_any_word(DOT_ROWS, g, r, *word);
+    EACH_WORD(word, g->runs[1]) add_words(ROWS, 2, g, r, *word, -1);
+    EACH_WORD(word, g->runs[0]) add_words(ROWS, 1, g, r, *word, -1);
+    EACH_WORD(word, g->split) add_any_word(ROWS, g, r, *word);
 }
 
 /* Sums ROWS rows from `row` on. The last row stands in for any that are missing. */
@@ -182,8 +182,8 @@ GE_INLINE void multiply_block(const int ROWS, const Group *g, int64_t row) {
         __asm__("" : "+r"(r.rows[i])); /* or GCC adds up each address anew at every term */
         GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) r.sums[i][j] = SIGNED_DOT ? g->start[j] : ge_splat_i32(0);
     }
-    if (!DOT_PRODUCT && ROWS == DOT_ROWS && g->is_sorted) {
-        add_sorted(g, &r);
+    if (!DOT_PRODUCT && ROWS > 1 && g->is_sorted) {
+        add_sorted(ROWS, g, &r);
     } else {
         for (int64_t word = 0; word < g->words; word++) {
             GE_UNROLLED for (int n = 0; n < PANELS; n++)
@@ -210,8 +210,8 @@ NOINLINE void multiply_rows(const Group *g, int64_t ahead) {
                 __builtin_prefetch((const char *)(g->panels[n] + word * PANEL_VECTORS) + ahead, 0, 2);
         multiply_block(DOT_ROWS, g, row);
     }
-    if (g->rows - row == 2) multiply_block(2, g, row);
-    if (g->rows - row == 1) multiply_block(1, g, row);
+    if (g->rows - row == 1 && !g->is_sorted) multiply_block(1, g, row);
+    else if (row < g->rows) multiply_block(2, g, row);
 }
 
 /* Adds the current slice to the group of panels that begins at column `first`, and returns where their sums are. */
