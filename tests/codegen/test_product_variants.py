@@ -48,7 +48,7 @@ def test_every_edge_of_a_block_is_numpys():
     for m, k, n in sizes:
         a, b = integers(m, k), integers(k, n)
         np.testing.assert_array_equal(any_size(a, b), a @ b)
-    for m, k, n in sizes[-3:]:
+    for m, k, n in [*sizes[-3:], (1, 403, 150)]:
         a, b = integers(m, k), integers(k, n)
         np.testing.assert_array_equal(snapshot(lambda a, b=b: a @ b, a), a @ b)
 
@@ -80,7 +80,7 @@ def test_neon_under_qemu(dtype, tmp_path):
     subprocess.run(
         [aarch64.COMPILER, Path(__file__).with_name("product_driver.c"), *settings, *flags], check=True
     )
-    for m, k, n in [(11, 401, 37), (14, 19, 16)]:
+    for m, k, n in [(11, 401, 37), (14, 19, 16), (1, 403, 150)]:
         a, b = (np.abs(integers(*shape)).astype(dtype) for shape in ((m, k), (k, n)))
         command = [aarch64.EMULATOR, tmp_path / "driver", *map(str, (m, k, n))]
         panels = np.frombuffer(subprocess.check_output(command, input=a.T.tobytes() + b.tobytes()), dtype)
