@@ -4,7 +4,7 @@ import ast
 import os
 import re
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
 
@@ -167,13 +167,19 @@ class NpuLineMagic(Magics):
         return words[0]
 
     def _profile(self, expression: str, variables: dict[str, Any]) -> Profile | LineProfile:
-        """Time a model's tasks or, if the expression is a call that gives no model, the lines of that."""
-        is_call = isinstance(_parsed(expression), ast.Call)
-        with timing_lines() if is_call else nullcontext() as times:
+        """Time a model's tasks or, for a call that is not one graph and gives no model, its lines."""
+        if isinstance(call := _parsed(expression), ast.Call):
+            function: Any = self._evaluate(ast.unparse(call.func), variables)
+            call.func = ast.parse("lambda *a, **k: (a, k)", mode="eval").body
+            given: Any = self._evaluate(ast.unparse(call), variables)
+            with timing_lines() as times:
+                value = function(*given[0], **given[1])
+            subject = subject_of(value, variables) or subject_of(function, variables)
+            if subject is None or subject.feeds is None:
+                return replace(times, title=expression)
+        else:
             value = self._evaluate(expression, variables)
-        subject = subject_of(value, variables)
-        if times and subject is None:
-            return replace(times, title=expression)
+            subject = subject_of(value, variables)
         model, feeds, inputs = _ready("profile", _name_in(expression), value, subject)
         return cast(Profile, replace(model.profile(feeds), inputs=inputs))
 

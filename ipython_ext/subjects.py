@@ -72,7 +72,7 @@ def _function_as_last_called(function: JitFunction) -> Subject:
     if models := last_models_of(function):
         subject = _as_last_called(*models)
         return replace(subject, plan=subject.plan or last_plan_of(function))
-    inputs = "Shown is the largest graph of its last call, which was not one graph."
+    inputs = "Its last call was not one graph, and this is the largest. For times, give %npu profile a call."
     return Subject(plan=last_plan_of(function), model=function, inputs=inputs)
 
 

@@ -19,6 +19,7 @@ from geruntime.capture.holders import is_users_file
 from geruntime.core.hooks import Displayable
 from geruntime.graph.ir import Node
 from geruntime.graph.op import Kind
+from geruntime.tasks.dispatch import is_taking_shortcut
 
 COMPILING, COMPILED, PYTHON = PHASES = "compiling", "compiled code", "Python"
 SAMPLE_SECONDS = 0.001
@@ -128,7 +129,7 @@ def _doing(
     frame: FrameType | None, root: FrameType, loop_lines: Callable[[CodeType], dict[int, int | None]]
 ) -> tuple[Place, str]:
     """Return the innermost line of the user's on a stack, and what is being done for it."""
-    phase, place = PYTHON, None
+    phase, place = COMPILED if is_taking_shortcut() else PYTHON, None
     while frame and frame is not root and not place:
         code = frame.f_code
         if code.co_filename.startswith(_COMPILERS):

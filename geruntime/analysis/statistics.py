@@ -20,7 +20,7 @@ BINS = 48
 # A broadcast view can be far larger than memory. Beyond this many elements, every figure is of a sample.
 MAX_ELEMENTS = 1 << 30
 # The places of so many NaNs are noted, and of as many infinities.
-MAX_PLACES = 4096
+MAX_PLACES = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,9 +100,12 @@ def statistics(tensor: Tensor) -> Statistics:
     for offset, values in pieces(tensor):
         low, high = values.min().item(), values.max().item()
         if not (math.isfinite(low) and math.isfinite(high)):
-            nans += _note(np.isnan(values), offset, nan_offsets)
-            infinities += _note(np.isinf(values), offset, infinite_offsets)
-            values = values[np.isfinite(values)]
+            is_finite = np.isfinite(values)
+            others = np.flatnonzero(~is_finite)
+            is_nan = np.isnan(values[others])
+            nans += _note(others[is_nan], offset, nan_offsets)
+            infinities += _note(others[~is_nan], offset, infinite_offsets)
+            values = values[is_finite]
             if not values.size:
                 continue
             low, high = values.min().item(), values.max().item()
@@ -141,11 +144,10 @@ def next_place(
     return None
 
 
-def _note(found: NDArray[np.bool_], offset: int, offsets: list[int]) -> int:
+def _note(found: NDArray[np.intp], offset: int, offsets: list[int]) -> int:
     """Return how many are found, and add their offsets while there is room."""
-    if len(offsets) < MAX_PLACES:
-        offsets += (offset + np.flatnonzero(found)[: MAX_PLACES - len(offsets)]).tolist()
-    return int(np.count_nonzero(found))
+    offsets += (offset + found[: MAX_PLACES - len(offsets)]).tolist()
+    return len(found)
 
 
 def _indices(offsets: list[int], shape: tuple[int, ...], order: list[int]) -> NDArray[np.intp]:

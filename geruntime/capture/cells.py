@@ -82,7 +82,10 @@ def run_cell(
                 _unbind(name, namespace, before)
         if options.name and scheduler.model:
             graph = scheduler.model.finish(options.name, options.outputs, hooks.result, cell)
+            start = perf_counter()
             _name(compile_graph(graph), scheduler.model.feeds, namespace, options.name)
+            if last := next(reversed(scheduler.executions.graphs.values()), None):
+                last.compile_seconds += perf_counter() - start
         result, hooks.result = hooks.result, None
         graphs = [*scheduler.executions.graphs.values(), *looped.values()]
         return CellRun(graphs, list(scheduler.fallbacks.values()), result, loops.account(), unset)

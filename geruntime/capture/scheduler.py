@@ -47,7 +47,7 @@ class Scheduler:
         self.work = PendingWork(options)
         self.executions = Executions(variables, options, compiled)
         self.model = CellModel(variables) if options.name else None
-        self.fallbacks: dict[Origin | str, Fallback] = {}
+        self.fallbacks: dict[tuple[Origin, int] | str, Fallback] = {}
         self.alive: WeakValueDictionary[int, Deferred] = WeakValueDictionary()
         self._rests = 0
         # Why the cell cannot be the one graph that it has to be. To catch that is to mean something else.
@@ -233,9 +233,11 @@ class Scheduler:
         return partial(operator.call, function, *arguments, **keywords)
 
     def _list(self, call: str, reason: str) -> None:
-        key = reason if call == _LOOP else origin_of(call, users_frame())
+        fallback = self._fallback(call, reason)
+        # A helper may be called from several of the cell's lines.
+        key = reason if call == _LOOP else (fallback.origin, fallback.line)
         if key not in self.fallbacks:
-            self.fallbacks[key] = self._fallback(call, reason)
+            self.fallbacks[key] = fallback
         elif call != _LOOP:
             self.fallbacks[key].count += 1
 

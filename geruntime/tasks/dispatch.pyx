@@ -10,6 +10,7 @@ from geruntime.core.tensor import Tensor
 
 # Only a notebook asks for it: NumPy will not resize an array in place while there is a weak reference to it.
 cdef bint remembers_inputs = False
+cdef int shortcuts_running = 0
 # Enough for a program that takes turns among a few batch sizes. Each that does not fit costs about 0.1 us.
 cdef int MAX_SHORTCUTS = 8
 
@@ -30,8 +31,13 @@ cdef class Dispatcher:
 
     cpdef list _take_shortcut(self, tuple arguments):
         """Return the results, or None if no shortcut takes these arguments."""
+        global shortcuts_running
         for call, plan in self._shortcuts:
-            results = call(arguments)
+            shortcuts_running += 1
+            try:
+                results = call(arguments)
+            finally:
+                shortcuts_running -= 1
             if results is not None:
                 self._last_plan = plan
                 self._last_inputs = [weakly(value) for value in arguments] if remembers_inputs else ()
@@ -52,6 +58,11 @@ def remember_inputs(bint remembers):
     """Say whether models are to remember the inputs of their last call."""
     global remembers_inputs
     remembers_inputs = remembers
+
+
+def is_taking_shortcut():
+    """Tell a sampler whether a model is running by a shortcut, which leaves no frame on the stack."""
+    return shortcuts_running > 0
 
 
 cdef object weakly(value):

@@ -28,7 +28,7 @@ def _there(operand: Operand) -> str:
     if operand.size == 1:
         return str(operand.low)
     nans = f", and {count(operand.nans, 'NaN')} among them" if operand.nans else ""
-    return f"{count(operand.size, 'value')} from {operand.low} to {operand.high}{nans}"
+    return f"{count(operand.size, 'value')} from {operand.low!s} to {operand.high!s}{nans}"
 
 
 def _rows(source: NanSource) -> list[list[str]]:

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from geruntime.analysis.statistics import (
     MAX_ELEMENTS,
-    MAX_PLACES,
     Statistics,
     fractions,
     host_values,
@@ -170,7 +169,7 @@ def _mark_specials(
         (raster.INFINITY, np.isinf, stats.infinities, stats.infinite_places),
         (raster.NAN, np.isnan, stats.nans, stats.nan_places),
     ):
-        if number <= MAX_PLACES or matrix.size > MAX_ELEMENTS:
+        if number == len(places) or matrix.size > MAX_ELEMENTS:
             here = places[(places[:, fixed] == np.array(plane.index)[fixed]).all(axis=1)]
             rows, columns = (np.zeros(len(here), np.intp) if x is None else here[:, x] for x in shown)
             entries[rows // steps[0], columns // steps[1]] = entry

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from geruntime.compiler.program import Buffer, Instruction, Jump, NestInstruction, Space, Swap
+from geruntime.graph.control import Result
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.op import Kind
 from geruntime.runtime.plan import Kernel, Plan
@@ -109,6 +110,8 @@ class Selection:
         """Return the code that computes it: a kernel's, a nest's, or that of all the kernels in its bodies."""
         if self.plan is None:
             return None
+        if isinstance(self.node.op, Result):
+            return Selection.of(self.node.inputs[0], self.graph, self.plan).code_html()
         if isinstance(self.instruction, NestInstruction):
             return nest_html(self.plan.nests[self.instruction])
         if isinstance(self.instruction, Jump):

@@ -41,7 +41,7 @@ def phases_html(whole: float, phases: Mapping[str, float], others: Mapping[str, 
 def phases_text(whole: float, phases: Mapping[str, float]) -> str:
     """Return the whole time and its phases."""
     parts = ", ".join(f"{phase} {format_seconds(seconds)}" for phase, seconds in phases.items())
-    return f"{format_seconds(whole)} in all ({parts})"
+    return f"{format_seconds(whole)} in all" + f" ({parts})" * bool(parts)
 
 
 def _listed(times: LineProfile) -> list[tuple[Place, dict[str, float]]]:
@@ -86,7 +86,9 @@ def lines_text(times: LineProfile) -> str:
 
 
 def _phases_of(times: LineProfile) -> dict[str, float]:
-    return phase_figures(times.seconds, times.total(COMPILING), times.total(COMPILED))
+    """Share the whole time out as the samples were. With none, nothing is known of the phases."""
+    sampled = sum(map(times.total, PHASES))
+    return {phase: times.seconds * times.total(phase) / sampled for phase in PHASES} if sampled else {}
 
 
 def line_profile_html(times: LineProfile) -> Html:

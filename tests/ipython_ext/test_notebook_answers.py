@@ -117,6 +117,9 @@ def test_a_card_leads_with_the_whole_time_and_has_the_users_line_numbers(shell):
     assert 'ge-warning"' not in card["text/html"]
     (card,) = shown(shell, "%%npu m\nz = twice(x)")
     assert "line 4 of twice" in words(card["text/html"])
+    shell.run_cell("def show(x):\n    return repr(x)").raise_error()
+    (card,) = shown(shell, "%%npu\nshow(x + 1)\nshow(x + 2);")
+    assert re.findall(r"line (\d): repr", card["text/plain"]) == ["2", "3"]
 
 
 def test_time_is_shown_by_line_with_loops_and_python(shell, npu):
@@ -133,5 +136,7 @@ a = np.ones(8); slow(a)""").raise_error()
     slowest = {x: max(times.lines, key=lambda place: times.lines[place][x]).line for x in (COMPILED, PYTHON)}
     assert slowest == {COMPILED: 5, PYTHON: 7}
     assert "time.sleep(0.2)  # <b>" in words(times._repr_html_())
+    shell.run_cell("@ge.jit\ndef quick(a):\n    return np.exp(a)").raise_error()
+    assert list(npu("profile quick(a + 1)").by("line")) == ["quick:3"]
     (card,) = shown(shell, "%%npu --profile\nb = np.ones(9) + 1\ntime.sleep(0.1)")
     assert re.search(r"line 3 +time.sleep\(0.1\) .*\d ms", card["text/plain"])

@@ -24,7 +24,8 @@ def profile():
 
 @pytest.mark.parametrize("shape", [(700, 900), (3, 300_001), (2, 500, 450)])
 @pytest.mark.parametrize("number", [3, 9000])
-def test_no_nan_is_lost_from_the_places_the_steps_or_the_heat_map(shape, number):
+def test_no_nan_is_lost_from_the_places_the_steps_or_the_heat_map(shape, number, monkeypatch):
+    monkeypatch.setattr("geruntime.analysis.statistics.MAX_PLACES", 4096)
     array = np.zeros(shape[::-1], np.float32).T
     # Crowded into a few columns, so that most pixels have none.
     array[..., 1::97].flat[np.random.default_rng(0).integers(array[..., 1::97].size, size=number)] = np.nan
