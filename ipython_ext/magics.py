@@ -103,7 +103,7 @@ class NpuCellMagic(Magics):
         # With the magic's line kept as a comment, lines have the numbers that the user sees.
         blank_lines = cell[: len(cell) - len(cell.lstrip())].count("\n")
         source = (
-            "\n" * self._lines_above()
+            "\n" * self._lines_above(cell)
             + f"# %%npu {line}\n"
             + "\n" * blank_lines
             + self.shell.transform_cell(cell)
@@ -129,10 +129,10 @@ class NpuCellMagic(Magics):
             raise
         return None if is_silenced(source) else run.result
 
-    def _lines_above(self) -> int:
+    def _lines_above(self, cell: str) -> int:
         """Return how many blank lines stand above the magic, which IPython has dropped."""
         history = self.shell.history_manager.input_hist_raw if self.shell.history_manager else []
-        above = re.match(r"\s*(?=%%npu)", history[-1] if history else "")
+        above = re.match(r"\s*(?=%%npu)", history[-1] if history and cell.strip() in history[-1] else "")
         return above[0].count("\n") if above else 0
 
     def _cell_number(self) -> int:
