@@ -35,6 +35,8 @@ def check_measure(tolerance: Any, metric: Any) -> None:
 
 def relative_error(expected: Array, actual: Array) -> float:
     """Return |actual - expected| / |expected|. Equal infinities and NaNs are no error; any others are infinite."""
+    if expected.shape != actual.shape:  # where a size depends on values
+        return math.inf
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
     expected, actual = expected.astype(wide).ravel(), actual.astype(wide).ravel()
     finite = np.isfinite(expected) & np.isfinite(actual)

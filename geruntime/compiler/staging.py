@@ -115,7 +115,7 @@ class Staging:
             if node not in new:
                 new[node] = replace(node, inputs=tuple(map(new.__getitem__, node.inputs)))
         part = Graph(tuple(new.values()), {}, {})
-        used = dims.symbols_among(x for node in part.walk() for x in (node.shape, *node.op.symbolic_dims))
+        used = dims.symbols_among((*node.shape, *node.op.symbolic_dims) for node in part.walk())
         known = {*self._graph.given_labels, *(label for node in self.binders for label in node.op.binds)}
         labels = sorted((used & known) - dims.symbols_among(node.shape for node in inputs.values()))
         for label in labels:

@@ -10,7 +10,7 @@ from geruntime.graph import table
 from geruntime.graph.builder import Builder
 from geruntime.graph.checks import Checks, Value
 from geruntime.graph.decomposition import Composite
-from geruntime.graph.dims import Shape, Sizes
+from geruntime.graph.dims import Dim, Shape, Sizes
 from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node
 from geruntime.graph.op import Ints, Kind, Type, row
@@ -68,7 +68,7 @@ class Scatter(Composite):
             turn, old = b.parameter(INT64, ()), b.parameter(x.dtype, x.shape)
 
             def entry(of: Node, new_shape: Shape) -> Node:
-                starts = (turn, *[0] * (of.rank - 1))
+                starts: list[Dim | Node] = [turn, *[0] * (of.rank - 1)]
                 return b.reshape(b.dynamic_slice(of, starts, (1,) * of.rank, (1, *of.shape[1:])), new_shape)
 
             positions = {axis: entry(index, ()) for axis, index in zip(self.axes, indices, strict=True)}

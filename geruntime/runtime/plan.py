@@ -36,7 +36,7 @@ def _viewed(node: Node) -> Node:
     return node
 
 
-_HOST_CALLS = HostCall, Draw, Shuffle
+_HOST_CALLS = HostCall, Draw, Shuffle, table.Solve
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -59,7 +59,9 @@ class Staged(Compiled):
         options = replace(
             definition.options, disabled=disabled, precision=None, keep=(), weights=None, compute=None
         )
-        self._model_of = lambda stage: model_of(replace(definition, source=stage.graph, options=options))
+        self._model_of: Callable[[Stage], Runner] = lambda stage: model_of(
+            replace(definition, source=stage.graph, options=options)
+        )
         self._staging = Staging(self._optimised)
         self._early = [(stage, self._model_of(stage)) for stage in self._staging.stages()]
         self._last: dict[bool, tuple[Stage, Runner]] = {}

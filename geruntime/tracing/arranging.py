@@ -7,7 +7,7 @@ import numpy as np
 from geruntime.graph import composites, dims
 from geruntime.graph.dims import Shape
 from geruntime.tracing.arguments import as_dims, as_ints, as_tracer, holds_tracer, lift_along
-from geruntime.tracing.composing import along, composes, composing
+from geruntime.tracing.composing import Array, along, composes, composing
 from geruntime.tracing.handlers import HANDLERS, handles, wraps
 from geruntime.tracing.hosting import hosted, new_size, on_host
 from geruntime.tracing.memory_order import is_dense
@@ -29,7 +29,7 @@ def _rotated(trace: Trace, m: Tracer, k: int = 1, axes: Any = (0, 1)) -> Any:
 
 
 @composes(np.rollaxis)
-def _rollaxis(trace: Trace, a: Tracer, axis: int, start: int = 0) -> Any:
+def _rollaxis(trace: Trace, a: Array, axis: int, start: int = 0) -> Any:
     source = trace.axis(axis, a.ndim)
     place = start if start == a.ndim else trace.axis(start, a.ndim)
     return np.moveaxis(a, source, place - (source < place))
@@ -95,7 +95,7 @@ def _in_any_order(usual: Any, trace: Trace, a: Any, *arguments: Any, **keywords:
 
 
 @handles(np.diagonal, np.ndarray.diagonal)
-def _diagonal(trace: Trace, a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+def _diagonal(trace: Trace, a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     if a.ndim < 2:
         trace.fail("diag requires an array of at least two dimensions")
     axes, offset = trace.axes((axis1, axis2), a.ndim), as_int(offset)
@@ -222,7 +222,8 @@ def _insert(trace: Trace, arr: Tracer, obj: Any, values: Any, axis: Any = None) 
         trace.refuse("only one constant position, along an axis of fixed size, can be traced")
     if not -size <= obj <= size:
         raise IndexError(f"index {obj} is out of bounds for axis {at} with size {size}")
-    old, new = new_array(trace, x), new_array(trace, convert(trace, values, x.dtype))
+    old = new_array(trace, x)
+    new: Array = new_array(trace, convert(trace, values, x.dtype))
     new = np.moveaxis(np.expand_dims(new, tuple(range(x.rank - new.ndim))), 0, at)
     new = np.broadcast_to(new, (*old.shape[:at], new.shape[at], *old.shape[at + 1 :]))
     joined: Any = np.concatenate([along(old, at, obj), new, along(old, at, obj, None)], at)

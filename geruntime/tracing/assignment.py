@@ -91,5 +91,7 @@ def _write_points(
         value, *positions = (
             sliced(trace, x, [point, *[slice(None)] * (x.rank - 1)]) for x in (values, *indices)
         )
-        single = [Offset(positions.pop(0)) if isinstance(entry, Node) else entry for entry in entries]
+        single: list[Entry] = [
+            Offset(positions.pop(0)) if isinstance(entry, Node) else entry for entry in entries
+        ]
         a.viewed(partial(sliced, trace, entries=single)).write(value)

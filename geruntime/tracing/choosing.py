@@ -10,7 +10,7 @@ from geruntime.graph.dims import Shape
 from geruntime.graph.faults import Fault
 from geruntime.tracing.arguments import as_dims, as_tracer, lift
 from geruntime.tracing.compacting import nonzero
-from geruntime.tracing.composing import composes, composing
+from geruntime.tracing.composing import Array, composes, composing
 from geruntime.tracing.handlers import HANDLERS, wraps
 from geruntime.tracing.hosting import on_host, shape_of
 from geruntime.tracing.promotion import Operands, convert, numpy_stand_in
@@ -38,7 +38,7 @@ def _select(trace: Trace, condlist: Any, choicelist: Any, default: Any = 0) -> T
 
 
 @composes(np.piecewise)
-def _piecewise(trace: Trace, x: Tracer, condlist: Any, funclist: Any) -> Any:
+def _piecewise(trace: Trace, x: Array, condlist: Any, funclist: Any) -> Any:
     conditions = [
         as_tracer(trace, c) for c in (condlist if isinstance(condlist, list | tuple) else [condlist])
     ]

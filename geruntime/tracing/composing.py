@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, wraps
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from geruntime.tracing.handlers import Handler, handles
 from geruntime.tracing.results import miniature_of, rehearsed
 from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import Tracer
+
+# A parameter that gets a Tracer, for code that uses it as a NumPy array.
+Array: TypeAlias = Annotated[Any, Tracer]
 
 _signature = cache(inspect.signature)
 
@@ -32,7 +35,7 @@ def composing(trace: Trace) -> Iterator[None]:
 def bound_arguments(
     handler: Callable[..., Any], trace: Trace, arguments: Any, keywords: Any
 ) -> inspect.BoundArguments:
-    """Match a call with a handler's parameters. One that is declared a Tracer gets one, as from np.asarray."""
+    """Match a call with a handler's parameters. One that is declared a Tracer or an Array gets one, as from np.asarray."""
     signature = _signature(handler)
     try:
         bound = signature.bind(trace, *arguments, **keywords)
@@ -40,7 +43,7 @@ def bound_arguments(
         trace.refuse(f"this form of the call cannot be traced: it {error}")
     for name, value in bound.arguments.items():
         wanted = signature.parameters[name].annotation
-        if wanted is Tracer or (wanted == Tracer | None and value is not None):
+        if wanted in (Tracer, Array) or (wanted == Tracer | None and value is not None):
             bound.arguments[name] = as_tracer(trace, value)
     return bound
 
@@ -66,7 +69,7 @@ def _composed(function: Any, handler: Callable[..., Any]) -> Callable[..., Any]:
             return result
         if sum(size != 1 for size in result.shape) > 1:
             # A call whose other arguments depend on the sizes cannot be rehearsed, and gets C order.
-            with suppress(ValueError, IndexError, ZeroDivisionError), np.errstate(all="ignore"):
+            with suppress(TypeError, ValueError, IndexError, ZeroDivisionError), np.errstate(all="ignore"):
                 model = function(*in_miniature(bound.args[1:]), **in_miniature(bound.kwargs))
                 if np.ndim(model) == result.rank:
                     return rehearsed(trace, result, lambda: model)
@@ -84,7 +87,7 @@ def in_miniature(value: Any) -> Any:
     if isinstance(value, Tracer) and value.is_scalar:
         return value.__class__(1)
     if isinstance(value, Tracer | Node) or (isinstance(value, np.ndarray) and not has_own_arithmetic(value)):
-        small = miniature_of(value)
+        small = miniature_of(value, keeps_dtype=True)
         small[...] = 1
         shape = value.node.shape if isinstance(value, Tracer) else value.shape
         return small[(*(slice(0 if size == 0 else None) for size in shape), ...)]

@@ -22,7 +22,7 @@ from geruntime.tracing.tracer import Scalar, Tracer
 # These are costly enough to be traced even where no array goes into them.
 COMPUTED = (np.hanning, np.hamming, np.blackman, np.fft.fftfreq, np.fft.rfftfreq)
 # NumPy hands these to a traced value only if it is given as `like=`, if at all.
-MAKERS = (
+MAKERS: tuple[Any, ...] = (
     np.array, np.asarray, np.asanyarray, np.zeros, np.empty, np.ones, np.full, np.eye, np.identity, np.arange,
     np.linspace, np.ascontiguousarray, np.asfortranarray, np.indices, np.tri, *COMPUTED,
 )  # fmt: skip

@@ -1,5 +1,6 @@
 """Traces np.linalg. What LAPACK does is a host task, and the rest is made of products and sums."""
 
+import math
 import operator
 from functools import reduce
 from typing import Any
@@ -11,8 +12,8 @@ from geruntime.graph import dims, table
 from geruntime.graph.dims import Shape
 from geruntime.graph.faults import GeLinAlgError
 from geruntime.graph.ir import Node
-from geruntime.tracing.arguments import as_axes
-from geruntime.tracing.composing import composes, composing, inexact
+from geruntime.tracing.arguments import as_axes, lift
+from geruntime.tracing.composing import Array, composes, composing, inexact
 from geruntime.tracing.handlers import HANDLERS, handles, wraps
 from geruntime.tracing.hosting import hosted, new_size, on_host
 from geruntime.tracing.trace import Trace, as_int
@@ -229,15 +230,13 @@ def _norm(
 
 @composes(np.linalg.vector_norm)
 def _vector_norm(
-    trace: Trace, x: Tracer, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2
+    trace: Trace, x: Array, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2
 ) -> Node:
     axes = trace.axes(range(x.ndim) if axis is None else as_axes(axis), x.ndim)
     moved = np.moveaxis(x, axes, range(len(axes)))
-    rows = trace.reshape(
-        moved.node, (dims.product(x.node.shape[at] for at in axes), *moved.node.shape[len(axes) :])
-    )  # type: ignore[attr-defined]
-    norms = _norm(*HANDLERS[np.linalg.norm].args, trace, HANDLERS[np.asarray](trace, rows), ord, 0)  # type: ignore[attr-defined]
-    return trace.reshape(norms.node, _norms_shape(trace, x, axis=axes, keepdims=keepdims))
+    rows = moved.reshape((math.prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :]))
+    norms = np.linalg.norm(rows, ord, 0)
+    return trace.reshape(lift(trace, norms), _norms_shape(trace, x, axis=axes, keepdims=keepdims))
 
 
 # The array API's names for what NumPy also has elsewhere.
@@ -247,7 +246,9 @@ composes(np.linalg.matrix_norm)(
 composes(np.linalg.matmul)(lambda trace, a, b, /: np.matmul(a, b))
 composes(np.linalg.matrix_transpose)(lambda trace, x, /: np.matrix_transpose(x))
 composes(np.linalg.tensordot)(lambda trace, a, b, /, *, axes=2: np.tensordot(a, b, axes))
-composes(np.linalg.vecdot)(lambda trace, a, b, /, *, axis=-1: np.vecdot(a, b, axis=axis))
+composes(np.linalg.vecdot)(
+    lambda trace, a, b, /, *, axis=-1: HANDLERS[np.ufunc](trace, np.vecdot, a, b, axis=axis)
+)
 composes(np.linalg.diagonal)(lambda trace, x, /, *, offset=0: np.diagonal(x, offset, -2, -1))
 composes(np.linalg.trace)(lambda trace, x, /, *, offset=0, dtype=None: np.trace(x, offset, -2, -1, dtype))
 

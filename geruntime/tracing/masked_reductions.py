@@ -58,7 +58,7 @@ def _total(identity: int, usual: Usual, a: Selection, axes: Axes) -> Tracer:
 def _extreme(end: int, usual: Usual, a: Selection, axes: Axes) -> Tracer:
     trace, x = a.builder, a.whole.node
     trace.forbid(trace.apply("invert", trace.reduce(table.Max, a.mask, range(a.mask.rank))), Fault.EMPTY)
-    return usual(_like_whole(a, a.padded(x, bounds(x.dtype)[end])), axes)
+    return usual(_like_whole(a, a.padded(x, bounds(x.dtype.numpy)[end])), axes)
 
 
 def _average(a: Selection, x: Node, axes: Axes, correction: float = 0) -> Node:

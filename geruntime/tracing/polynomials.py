@@ -7,7 +7,7 @@ import numpy as np
 from geruntime.graph import dims
 from geruntime.graph.dims import Shape
 from geruntime.tracing.arguments import as_dim
-from geruntime.tracing.composing import composes
+from geruntime.tracing.composing import Array, composes
 from geruntime.tracing.handlers import HANDLERS
 from geruntime.tracing.hosting import hosted, on_host
 from geruntime.tracing.trace import Trace, as_int
@@ -18,7 +18,7 @@ MAX_COEFFICIENTS = 256
 
 
 @composes(np.polyval)
-def _polyval(trace: Trace, p: Tracer, x: Tracer) -> Any:
+def _polyval(trace: Trace, p: Array, x: Array) -> Any:
     if not p.ndim or len(p) > MAX_COEFFICIENTS:
         trace.refuse(f"only a sequence of up to {MAX_COEFFICIENTS} coefficients can be traced")
     value = np.zeros_like(x)
@@ -57,7 +57,7 @@ def _vandermonde(trace: Trace, x: Tracer, N: Any = None, increasing: bool = Fals
 
 @composes(np.cross)
 def _cross(
-    trace: Trace, a: Tracer, b: Tracer, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
+    trace: Trace, a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
 ) -> Any:
     if axis is not None:
         axisa = axisb = axisc = axis
@@ -70,7 +70,7 @@ def _cross(
 
 
 @composes(np.kron)
-def _kronecker(trace: Trace, a: Tracer, b: Tracer) -> Any:
+def _kronecker(trace: Trace, a: Array, b: Array) -> Any:
     rank = max(a.ndim, b.ndim)
     left, right = (np.expand_dims(x, tuple(range(rank - x.ndim))) for x in (a, b))
     blocks: Any = np.expand_dims(left, tuple(range(1, 2 * rank, 2))) * np.expand_dims(

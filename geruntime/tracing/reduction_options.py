@@ -1,6 +1,5 @@
 """Traces the reductions that leave elements out: those with where= or initial=, and the ones that skip NaN."""
 
-import operator
 from functools import partial
 from typing import Any
 
@@ -91,7 +90,7 @@ def _with_options(
     return _fold(name, trace, *arguments, **keywords)
 
 
-for _name, (_ufunc, _, _) in _FOLDS.items():
+for _name, (_ufunc, *_) in _FOLDS.items():
     _functions = {
         getattr(np, _name),
         getattr(np.ndarray, _name),
@@ -184,13 +183,13 @@ def _register_extreme(extreme: Any, place: Any, worst: float) -> None:
         found = extreme(_without_nan(a, worst), axis, keepdims=keepdims)
         if a.dtype.kind in "biu":
             return found
-        return np.where(np.isnan(a).all(axis, keepdims=operator.index(keepdims) != 0), np.nan, found).node  # type: ignore[attr-defined]
+        return lift(trace, np.where(np.isnan(a).all(axis, keepdims=keepdims), np.nan, found))
 
     @composes(getattr(np, f"nan{place.__name__}"))
     def position(trace: Trace, a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Any:
         found = place(_without_nan(a, worst), axis, keepdims=keepdims)
         if a.dtype.kind not in "biu":
-            trace.forbid(np.isnan(a).all(axis).node, Fault.ALL_NAN)  # type: ignore[attr-defined]
+            trace.forbid(lift(trace, np.isnan(a).all(axis)), Fault.ALL_NAN)
         return found
 
 

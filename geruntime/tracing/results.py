@@ -90,9 +90,10 @@ def _measured(operand: Any) -> tuple[dims.Shape, np.dtype[Any]]:
     return array.shape, array.dtype
 
 
-def miniature_of(operand: Any) -> Array:
+def miniature_of(operand: Any, *, keeps_dtype: bool = False) -> Array:
     """Return zeros that are laid out like an operand, with at most two along each axis."""
     _, dtype = _measured(operand)
     return miniature(
-        *_layout(operand), dtype if issubclass(dtype.type, np.number | np.bool_) else np.dtype(np.float32)
+        *_layout(operand),
+        dtype if keeps_dtype or issubclass(dtype.type, np.number | np.bool_) else np.dtype(np.float32),
     )

@@ -62,11 +62,11 @@ class Selection(Tracer):
         return getattr(self, name)
 
     node = property(lambda self: self._of_array("node"))
-    memory = property(lambda self: self._of_array("memory"))  # type: ignore[assignment]
-    chain = property(lambda self: self._of_array("chain"))  # type: ignore[assignment]
+    memory = property(lambda self: self._of_array("memory"))
+    chain = property(lambda self: self._of_array("chain"))
 
-    @property
-    def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def dtype(self) -> np.dtype[Any]:
         return self.whole.dtype
 
     @property
@@ -79,8 +79,8 @@ class Selection(Tracer):
         trace = self.builder
         return trace.reshape(trace.reduce(table.Sum, trace.cast(self.mask, INT64), range(self.mask.rank)), ())
 
-    @property
-    def shape(self) -> tuple[Any, ...]:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def shape(self) -> tuple[Any, ...]:
         length = Tracer(self.builder, Memory(self.count), is_scalar=True)
         length.is_weak = True
         return (length, *self.whole.shape[self.mask.rank :])
@@ -236,7 +236,7 @@ def _elementwise(usual: Callable[..., Any], trace: Trace, *arguments: Any, **key
 
     def whole_of(operand: Any) -> Any:
         if isinstance(operand, tuple) and operand is out:
-            return tuple(map(whole_of, operand))
+            return tuple(map(whole_of, targets))
         return operand.whole if isinstance(operand, Selection) else operand
 
     wholes = [*map(whole_of, arguments)]

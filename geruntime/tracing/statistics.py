@@ -7,15 +7,13 @@ import numpy as np
 from geruntime.core.errors import GeIndexError, GeTypeError
 from geruntime.graph.dims import Shape
 from geruntime.graph.faults import Fault
-from geruntime.tracing.arguments import as_ints, as_tracer
-from geruntime.tracing.composing import along, composes, composing, inexact, weak
+from geruntime.tracing.arguments import as_ints, as_tracer, lift
+from geruntime.tracing.composing import Array, along, composes, composing, inexact, weak
 from geruntime.tracing.handlers import wraps
 from geruntime.tracing.hosting import on_host
 from geruntime.tracing.results import laid_out_like
 from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import Tracer, is_weak
-
-Array = Any  # a tracer, to code that uses it as an array
 
 
 @composes(np.average)
@@ -223,9 +221,9 @@ composes(np.fix)(lambda trace, x: np.trunc(x))
 
 
 @composes(np.sinc)
-def _sinc(trace: Trace, x: Tracer) -> Any:
+def _sinc(trace: Trace, x: Array) -> Any:
     angle = np.pi * x
-    return np.where(angle == 0, 1, np.sin(angle) / angle)[()].node
+    return lift(trace, np.where(angle == 0, 1, np.sin(angle) / angle))
 
 
 on_host(np.i0, fails_by=())(lambda trace, x: x.node.shape)
