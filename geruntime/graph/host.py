@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from geruntime.core.dtypes import DType, as_dtype
-from geruntime.core.errors import GeTypeError, GeValueError, from_numpy
+from geruntime.core.errors import GeTypeError, GeValueError, UnsupportedError, from_numpy
 from geruntime.core.forks import fork_safe_lock
 from geruntime.graph import dims
 from geruntime.graph.builder import Builder
@@ -66,9 +66,12 @@ class HostCall(Compound):
                 check.fail(message, LimitError)
         try:
             arguments, keywords = _reader(self.arguments)([np.zeros(())] * len(operands))
-            [*arguments], {**keywords}  # noqa: B018
-        except (LookupError, TypeError, ValueError) as error:
+            names, _ = {*keywords.keys()}, [*arguments]
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             check.fail(f"the arguments of {self} make no sense: {error!r}")
+        # With where=, SciPy's ufuncs write outside their result.
+        if "out" in names or ("where" in names and not self.routine.name.startswith("numpy.")):
+            check.fail(f"{self} cannot be given out= or where=", UnsupportedError)
         return NOTHING
 
     def sizes_from(self, results: Sequence[Array]) -> dict[str, int]:

@@ -7,7 +7,7 @@ import numpy as np
 from geruntime.graph import composites, dims
 from geruntime.graph.dims import Shape
 from geruntime.tracing.arguments import as_dims, as_ints, as_tracer, holds_tracer, lift_along
-from geruntime.tracing.composing import Array, along, composes, composing
+from geruntime.tracing.composing import Array, along, composes
 from geruntime.tracing.handlers import HANDLERS, handles, wraps
 from geruntime.tracing.hosting import hosted, new_size, on_host
 from geruntime.tracing.memory_order import is_dense
@@ -87,11 +87,10 @@ def _in_any_order(usual: Any, trace: Trace, a: Any, *arguments: Any, **keywords:
     if keywords.get("order") != "F":
         return usual(trace, a, *arguments, **keywords)
     del keywords["order"]
-    with composing(trace):
-        shape = [keywords.pop("shape")] if "shape" in keywords else arguments
-        if len(shape) == 1 and np.ndim(shape[0]):
-            shape = shape[0]
-        return usual(trace, a.T, *([tuple(shape)[::-1]] if len(shape) else ()), **keywords).T
+    shape = [keywords.pop("shape")] if "shape" in keywords else arguments
+    if len(shape) == 1 and np.ndim(shape[0]):
+        shape = shape[0]
+    return usual(trace, a.T, *([tuple(shape)[::-1]] if len(shape) else ()), **keywords).T
 
 
 @handles(np.diagonal, np.ndarray.diagonal)
@@ -99,13 +98,12 @@ def _diagonal(trace: Trace, a: Array, offset: int = 0, axis1: int = 0, axis2: in
     if a.ndim < 2:
         trace.fail("diag requires an array of at least two dimensions")
     axes, offset = trace.axes((axis1, axis2), a.ndim), as_int(offset)
-    with composing(trace):
-        stack: Any = np.moveaxis(a, axes, (-2, -1))
-        if not is_dense(stack.node.shape[-2:], stack.steps[-2:]):
-            stack, offset = stack.mT, -offset
-        *batch, rows, columns = stack.node.shape
-        if not isinstance(columns, int) or not is_dense((rows, columns), stack.steps[-2:]):
-            trace.refuse("only the diagonal of a dense matrix can be traced; index it with np.arange twice")
+    stack: Any = np.moveaxis(a, axes, (-2, -1))
+    if not is_dense(stack.node.shape[-2:], stack.steps[-2:]):
+        stack, offset = stack.mT, -offset
+    *batch, rows, columns = stack.node.shape
+    if not isinstance(columns, int) or not is_dense((rows, columns), stack.steps[-2:]):
+        trace.refuse("only the diagonal of a dense matrix can be traced; index it with np.arange twice")
     start = max(offset, 0) + max(-offset, 0) * columns
     count = dims.maximum(dims.minimum(rows - max(-offset, 0), columns - max(offset, 0)), 0)
     part = {len(batch): slice(start, start + count * (columns + 1), columns + 1)}
@@ -132,9 +130,7 @@ composes(np.diagflat)(lambda trace, v, k=0: np.diag(v.flatten(), k))
 
 
 @composes(np.trace, np.ndarray.trace)
-def _trace(
-    trace: Trace, a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None
-) -> Any:
+def _trace(trace: Trace, a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
     if a.ndim < 2:
         trace.fail("a trace needs at least two dimensions")
     stack: Any = np.moveaxis(a, trace.axes((axis1, axis2), a.ndim), (0, 1))
@@ -201,7 +197,9 @@ _delete_on_host = hosted(np.delete, _remaining_shape, trial={"obj": np.zeros_lik
 def _delete(trace: Trace, arr: Tracer, obj: Any, axis: Any = None) -> Any:
     x, at = lift_along(trace, arr, axis)
     if not (_is_constant(obj) and isinstance(size := x.shape[at], int)):
-        return _delete_on_host(trace, arr, obj, axis)
+        return _delete_on_host(
+            trace, arr, np.zeros(0, int) if isinstance(obj, list) and not obj else obj, axis
+        )
     kept = composites.take(trace, x, trace.constant(np.delete(np.arange(size), obj)), at)
     return (
         kept if isinstance(obj, list | np.ndarray) and np.size(obj) != 1 else _fortran_like(trace, kept, arr)

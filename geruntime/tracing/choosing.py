@@ -10,7 +10,7 @@ from geruntime.graph.dims import Shape
 from geruntime.graph.faults import Fault
 from geruntime.tracing.arguments import as_dims, as_tracer, lift
 from geruntime.tracing.compacting import nonzero
-from geruntime.tracing.composing import Array, composes, composing
+from geruntime.tracing.composing import Array, composes
 from geruntime.tracing.handlers import HANDLERS, wraps
 from geruntime.tracing.hosting import on_host, shape_of
 from geruntime.tracing.promotion import Operands, convert, numpy_stand_in
@@ -83,9 +83,8 @@ def _choose(trace: Trace, a: Tracer, choices: Any, *, mode: str = "raise") -> An
 def _take(usual: Any, trace: Trace, a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
     if mode != "raise":
         a = as_tracer(trace, a)
-        with composing(trace):
-            size = a.size if axis is None else a.shape[trace.axis(axis, a.ndim)]
-            indices = _within(trace, as_tracer(trace, indices), size, mode)
+        size = a.size if axis is None else a.shape[trace.axis(axis, a.ndim)]
+        indices = _within(trace, as_tracer(trace, indices), size, mode)
     return usual(trace, a, indices, axis)
 
 

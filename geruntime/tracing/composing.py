@@ -1,8 +1,8 @@
 """Lets a handler be written as NumPy code on tracers."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, wraps
 from typing import Annotated, Any, TypeAlias
 
@@ -22,20 +22,10 @@ Array: TypeAlias = Annotated[Any, Tracer]
 _signature = cache(inspect.signature)
 
 
-@contextmanager
-def composing(trace: Trace) -> Iterator[None]:
-    """Attribute the NumPy calls of a block to the call that is being traced."""
-    before, trace.is_composing = trace.is_composing, True
-    try:
-        yield
-    finally:
-        trace.is_composing = before
-
-
 def bound_arguments(
     handler: Callable[..., Any], trace: Trace, arguments: Any, keywords: Any
 ) -> inspect.BoundArguments:
-    """Match a call with a handler's parameters. One that is declared a Tracer or an Array gets one, as from np.asarray."""
+    """Match a call with a handler's parameters. Each that is a Tracer or an Array gets what np.asarray gives."""
     signature = _signature(handler)
     try:
         bound = signature.bind(trace, *arguments, **keywords)
@@ -63,8 +53,7 @@ def _composed(function: Any, handler: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(handler)
     def composed(trace: Trace, *arguments: Any, **keywords: Any) -> Any:
         bound = bound_arguments(handler, trace, arguments, keywords)
-        with composing(trace):
-            result = handler(*bound.args, **bound.kwargs)
+        result = handler(*bound.args, **bound.kwargs)
         if not isinstance(result, Node):
             return result
         if sum(size != 1 for size in result.shape) > 1:

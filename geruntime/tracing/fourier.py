@@ -58,6 +58,8 @@ _register(_RESTORES, "irfft hfft", "irfft2", "irfftn")
 
 
 def _shifted(sign: int, x: Any, axes: Any) -> Any:
+    if not x.ndim:
+        raise ValueError("there is no axis to shift")
     axes = tuple(range(x.ndim)) if axes is None else as_ints(axes)
     return np.roll(x, [sign * (x.shape[axis] // 2) for axis in axes], axes)
 

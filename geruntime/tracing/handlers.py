@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from geruntime.core.errors import GeError, from_numpy
+from geruntime.graph.checks import GeAxisError
+from geruntime.graph.faults import GeLinAlgError
 from geruntime.tracing.trace import Trace, Traced
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -16,6 +18,10 @@ Handler = TypeVar("Handler", bound=Callable[..., Any])
 HANDLERS: dict[object, Callable[..., Any]] = {}
 # For some functions, a test of the arguments and the handler for the calls that pass it.
 _EXTENSIONS: dict[object, tuple[Callable[..., bool], Callable[..., Any]]] = {}
+_MIXED_ERRORS: dict[type, type[GeError]] = {
+    np.exceptions.AxisError: GeAxisError,
+    np.linalg.LinAlgError: GeLinAlgError,
+}
 # What Python says of a call that does not fit a handler's parameters.
 _MISMATCH = re.compile(r"\S+\(\) ((?:got|takes|missing) .*)")
 
@@ -65,6 +71,7 @@ def call_handler(trace: Trace, function: object, /, *arguments: Any, **keywords:
         handler = partial(extension[1], handler)
     elif trace.has_selections:
         compact([*arguments, *keywords.values()])
+    was_composing, trace.is_composing = trace.is_composing, True
     try:
         return handler(trace, *arguments, **keywords)
     except GeError:
@@ -72,7 +79,11 @@ def call_handler(trace: Trace, function: object, /, *arguments: Any, **keywords:
     except (TypeError, ValueError, OverflowError, IndexError) as error:
         if isinstance(error, TypeError) and (mismatch := _MISMATCH.match(str(error))):
             trace.refuse(f"this form of the call cannot be traced: it {mismatch[1]}")
+        if kind := _MIXED_ERRORS.get(type(error)):
+            raise kind(f"{trace.origin}: {error}") from error
         raise from_numpy(error, str(trace.origin)) from error
+    finally:
+        trace.is_composing = was_composing
 
 
 def compact(values: Any) -> None:

@@ -13,7 +13,7 @@ from geruntime.graph.dims import Shape
 from geruntime.graph.faults import GeLinAlgError
 from geruntime.graph.ir import Node
 from geruntime.tracing.arguments import as_axes, lift
-from geruntime.tracing.composing import Array, composes, composing, inexact
+from geruntime.tracing.composing import Array, composes, inexact
 from geruntime.tracing.handlers import HANDLERS, handles, wraps
 from geruntime.tracing.hosting import hosted, new_size, on_host
 from geruntime.tracing.trace import Trace, as_int
@@ -218,14 +218,13 @@ def _norm(
     is_euclidean = ord is None or (ord, count) in ((2, 1), ("fro", 2))
     if not is_euclidean and (count != 1 or isinstance(ord, str)):
         return _singular_norm(trace, x, ord, axis, keepdims)
-    with composing(trace):
-        sizes = np.abs(x) if x.dtype.kind == "c" else x
-        if is_euclidean or ord in (1, np.inf, -np.inf):
-            return usual(trace, sizes, ord, axis, keepdims)
-        sizes = np.abs(inexact(sizes))
-        if ord == 0:
-            return (sizes != 0).astype(sizes.dtype).sum(axis, keepdims=keepdims)
-        return np.power((sizes ** float(ord)).sum(axis, keepdims=keepdims), 1 / float(ord))
+    sizes = np.abs(x) if x.dtype.kind == "c" else x
+    if is_euclidean or ord in (1, np.inf, -np.inf):
+        return usual(trace, sizes, ord, axis, keepdims)
+    sizes = np.abs(inexact(sizes))
+    if ord == 0:
+        return (sizes != 0).astype(sizes.dtype).sum(axis, keepdims=keepdims)
+    return np.power((sizes ** float(ord)).sum(axis, keepdims=keepdims), 1 / float(ord))
 
 
 @composes(np.linalg.vector_norm)

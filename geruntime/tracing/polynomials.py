@@ -87,6 +87,8 @@ def _vdot(trace: Trace, a: Tracer, b: Tracer, /) -> Any:
 
 
 def _correlation_shape(trace: Trace, a: Tracer, v: Tracer, mode: str = "valid") -> Shape:
+    if mode not in ("full", "same", "valid"):
+        trace.refuse("only the modes full, same and valid can be traced")
     sizes = [dims.product(x.node.shape) for x in (a, v)]
     longer, shorter = dims.maximum(*sizes), dims.minimum(*sizes)
     return (dims.maximum({"valid": longer - shorter + 1, "same": longer}.get(mode, longer + shorter - 1), 0),)

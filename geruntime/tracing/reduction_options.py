@@ -12,7 +12,7 @@ from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import bounds
 from geruntime.tracing.arguments import as_tracer, dtype_argument, lenient_axis, lift
-from geruntime.tracing.composing import composes, composing, inexact
+from geruntime.tracing.composing import composes, inexact
 from geruntime.tracing.handlers import HANDLERS, wraps
 from geruntime.tracing.promotion import convert
 from geruntime.tracing.reductions import accumulator, finish, reduced_axes
@@ -120,21 +120,20 @@ def _moment(
     a = as_tracer(trace, a)
     if dtype is not None and np.dtype(dtype).kind not in "fc":
         trace.refuse(f"dtype={np.dtype(dtype)} cannot be traced here")
-    with composing(trace):
-        x = inexact(a) if dtype is None else a.astype(dtype)
-        wanted = x.node.dtype if name == "mean" else x.real.node.dtype
-        axes = reduced_axes(trace, x.node, axis)
-        x = laid_out_like(trace, composites.widened(trace, x.node), a, as_array=True)
-        mask = laid_out_like(trace, _mask(trace, where, x.node), a, as_array=True)
-        mask = mask & ~np.isnan(x) if skips_nan else mask
-        count = np.sum(mask, axes, keepdims=True).astype(x.real.dtype)
-        result = np.where(mask, x, 0).sum(axes, keepdims=True) / count if mean is None else mean
-        if name != "mean":
-            gaps = np.where(mask, x - result, 0)
-            squares = gaps.real**2 + gaps.imag**2 if gaps.dtype.kind == "c" else gaps * gaps
-            result = squares.sum(axes, keepdims=True) / np.maximum(count - ddof, 0)
-            result = np.where(count - ddof > 0, result, np.nan) if skips_nan else result
-            result = np.sqrt(result) if name == "std" else result
+    x = inexact(a) if dtype is None else a.astype(dtype)
+    wanted = x.node.dtype if name == "mean" else x.real.node.dtype
+    axes = reduced_axes(trace, x.node, axis)
+    x = laid_out_like(trace, composites.widened(trace, x.node), a, as_array=True)
+    mask = laid_out_like(trace, _mask(trace, where, x.node), a, as_array=True)
+    mask = mask & ~np.isnan(x) if skips_nan else mask
+    count = np.sum(mask, axes, keepdims=True).astype(x.real.dtype)
+    result = np.where(mask, x, 0).sum(axes, keepdims=True) / count if mean is None else mean
+    if name != "mean":
+        gaps = np.where(mask, x - result, 0)
+        squares = gaps.real**2 + gaps.imag**2 if gaps.dtype.kind == "c" else gaps * gaps
+        result = squares.sum(axes, keepdims=True) / np.maximum(count - ddof, 0)
+        result = np.where(count - ddof > 0, result, np.nan) if skips_nan else result
+        result = np.sqrt(result) if name == "std" else result
     return finish(trace, a, trace.cast(result.node, wanted), axes, keepdims, out)
 
 

@@ -13,7 +13,7 @@ from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node
 from geruntime.graph.scatter import Scatter
 from geruntime.tracing.arguments import as_dim, as_tracer, holds_tracer, lift
-from geruntime.tracing.composing import composes, composing
+from geruntime.tracing.composing import composes
 from geruntime.tracing.handlers import HANDLERS, handles, wraps
 from geruntime.tracing.hosting import hosted, new_size, on_host, shape_of
 from geruntime.tracing.promotion import promoted_arrays
@@ -127,17 +127,16 @@ def _interp(usual: Any, trace: Trace, x: Any, xp: Any, fp: Any, *others: Any, **
     if not (trace.is_in_body and is_plain) or others or options or 0 in xp.node.shape:
         return usual(trace, x, xp, fp, *others, **options)
     _interpolated(trace, x, xp, fp)
-    with composing(trace):
-        x, xp, fp = (array.astype(np.float64) for array in (x, xp, fp))
-        after = np.searchsorted(xp, x, "right")
-        left, right = np.maximum(after - 1, 0), np.minimum(after, xp.shape[0] - 1)
-        x0, x1, y0, y1 = xp[left], xp[right], fp[left], fp[right]
-        slope = (y1 - y0) / (x1 - x0)
-        # Beside an infinity, one end of the line may give NaN where the other does not.
-        y = slope * (x - x0) + y0
-        y = np.where(np.isnan(y), slope * (x - x1) + y1, y)
-        y = np.where((left == right) | (x == x0) | (np.isnan(y) & (y0 == y1)), y0, y)
-        return lift(trace, np.where(np.isnan(x) & (xp.shape[0] > 1), x, y))
+    x, xp, fp = (array.astype(np.float64) for array in (x, xp, fp))
+    after = np.searchsorted(xp, x, "right")
+    left, right = np.maximum(after - 1, 0), np.minimum(after, xp.shape[0] - 1)
+    x0, x1, y0, y1 = xp[left], xp[right], fp[left], fp[right]
+    slope = (y1 - y0) / (x1 - x0)
+    # Beside an infinity, one end of the line may give NaN where the other does not.
+    y = slope * (x - x0) + y0
+    y = np.where(np.isnan(y), slope * (x - x1) + y1, y)
+    y = np.where((left == right) | (x == x0) | (np.isnan(y) & (y0 == y1)), y0, y)
+    return lift(trace, np.where(np.isnan(x) & (xp.shape[0] > 1), x, y))
 
 
 # Counting
@@ -265,11 +264,7 @@ def _even_bins(trace: Trace, x: Any, edges: Any) -> Node:
 
 def _grid_shapes(trace: Trace, bins: Any, rank: int) -> list[Shape]:
     each = bins if isinstance(bins, list | tuple) and len(bins) == rank else [bins] * rank
-    if (
-        isinstance(bins, np.ndarray)
-        and bins.ndim
-        and (rank != 2 or bins.ndim > 1 or shape_of(trace, bins)[0] in (1, 2))
-    ):
+    if isinstance(bins, np.ndarray) and bins.ndim:
         trace.refuse("give the bins as a list, with an entry for each axis")
     counts = [_bin_count(trace, own) for own in each]
     return [tuple(counts), *((count + 1,) for count in counts)]

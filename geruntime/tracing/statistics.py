@@ -8,7 +8,7 @@ from geruntime.core.errors import GeIndexError, GeTypeError
 from geruntime.graph.dims import Shape
 from geruntime.graph.faults import Fault
 from geruntime.tracing.arguments import as_ints, as_tracer, lift
-from geruntime.tracing.composing import Array, along, composes, composing, inexact, weak
+from geruntime.tracing.composing import Array, along, composes, inexact, weak
 from geruntime.tracing.handlers import wraps
 from geruntime.tracing.hosting import on_host
 from geruntime.tracing.results import laid_out_like
@@ -128,6 +128,10 @@ def _slope(trace: Trace, f: Array, axis: int, spacing: Any, order: int) -> Array
         steps = np.diff(places)[(slice(None), *[None] * (f.ndim - axis - 1))]
         chords, before, after = rises / steps, steps[:-1], steps[1:]
         middle = (along(chords, axis, -1) * after + along(chords, axis, 1, None) * before) / (before + after)
+        # Between even steps NumPy does not read the point itself, which may be NaN.
+        middle = np.where(
+            (steps == steps[0]).all(), (along(f, axis, 2, None) - along(f, axis, -2)) / (2 * steps[0]), middle
+        )
     else:
         chords, middle = rises / spacing, (along(f, axis, 2, None) - along(f, axis, -2)) / (2.0 * spacing)
     first, last = along(chords, axis, 1), along(chords, axis, -1, None)
@@ -153,9 +157,8 @@ def _diff(
     if n != 0 and (prepend is not None or append is not None):
         at = trace.axis(axis, a.ndim)
         parts = [as_tracer(trace, x) for x in (prepend, a, append) if x is not None]
-        with composing(trace):
-            edge = (*a.shape[:at], 1, *a.shape[at + 1 :])
-            a = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], at)
+        edge = (*a.shape[:at], 1, *a.shape[at + 1 :])
+        a = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], at)
     return usual(trace, a, n, axis)
 
 

@@ -116,7 +116,7 @@ class Trace(Builder):
         self.positions: dict[Hashable, tuple[Node, list[Node]]] = {}
         self.sizes: dict[Hashable, Dim] = {}
         self.has_selections = False
-        # Whether a handler is making NumPy calls of its own.
+        # Whether a handler is at work. The NumPy calls that it makes are part of the user's.
         self.is_composing = False
         self._watched = watched
         self._frame: FrameType | None = None

@@ -12,7 +12,7 @@ from geruntime.graph import dims
 from geruntime.graph.dims import Shape
 from geruntime.graph.routines import routine_of
 from geruntime.tracing.arguments import as_axes, as_tracer, holds_tracer, lenient_axis, lift
-from geruntime.tracing.composing import composes, composing, in_miniature
+from geruntime.tracing.composing import composes, in_miniature
 from geruntime.tracing.handlers import HANDLERS, handles, wraps
 from geruntime.tracing.hosting import call_like, on_host, rehearse, shape_of
 from geruntime.tracing.results import laid_out_by
@@ -24,8 +24,7 @@ from geruntime.tracing.ufuncs import deliver, has_rule
 @wraps(np.ufunc)
 def _call(usual: Any, trace: Trace, ufunc: np.ufunc, *values: Any, where: Any = True, **keywords: Any) -> Any:
     if ufunc.__name__ in _PRODUCTS and getattr(np, ufunc.__name__, None) is ufunc:
-        with composing(trace):
-            product = _PRODUCTS[ufunc.__name__](trace, *(as_tracer(trace, x) for x in values), **keywords)
+        product = _PRODUCTS[ufunc.__name__](trace, *(as_tracer(trace, x) for x in values), **keywords)
         return laid_out_by(trace, product.node, partial(ufunc, **keywords), *values)
     handler = usual if has_rule(ufunc, _dtypes(values)) else _on_host
     if where is True:

@@ -9,7 +9,6 @@ from geruntime.core.dtypes import FLOAT64
 from geruntime.graph import dims
 from geruntime.graph.ir import Node
 from geruntime.tracing.arguments import as_dim, lift
-from geruntime.tracing.composing import composing
 from geruntime.tracing.handlers import handles
 from geruntime.tracing.results import new_array
 from geruntime.tracing.trace import Trace
@@ -27,22 +26,20 @@ def _window(weights: tuple[float, ...], trace: Trace, M: Any) -> Node:
     if count == 1:
         return trace.constant(np.ones(1))
     last: Any = new_array(trace, trace.scalar(count - 1, FLOAT64))
-    with composing(trace):
-        places = 2 * _steps(trace, count) - last
-        window = weights[0]
-        for turns, weight in enumerate(weights[1:], 1):
-            window = window + weight * np.cos(turns * np.pi * places / last)
-        return lift(trace, window if isinstance(count, int) else np.where(last == 0, 1.0, window))
+    places = 2 * _steps(trace, count) - last
+    window = weights[0]
+    for turns, weight in enumerate(weights[1:], 1):
+        window = window + weight * np.cos(turns * np.pi * places / last)
+    return lift(trace, window if isinstance(count, int) else np.where(last == 0, 1.0, window))
 
 
 def _frequencies(is_half: bool, trace: Trace, n: Any, d: Any = 1.0) -> Node:
     count = as_dim(n)
     if not isinstance(count, int) or count < 1 or type(d) not in (int, float) or not d:
         trace.refuse("only a fixed number of points, and a fixed spacing, can be traced")
-    with composing(trace):
-        steps = _steps(trace, count // 2 + 1 if is_half else count)
-        signed = steps if is_half else np.where(steps > (count - 1) // 2, steps - count, steps)
-        return lift(trace, signed * (1.0 / (count * d)))
+    steps = _steps(trace, count // 2 + 1 if is_half else count)
+    signed = steps if is_half else np.where(steps > (count - 1) // 2, steps - count, steps)
+    return lift(trace, signed * (1.0 / (count * d)))
 
 
 for _function, _weights in _COSINES.items():
