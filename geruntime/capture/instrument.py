@@ -97,7 +97,7 @@ class _Rewriter(BlockRewriter):
 
     def _loop(self, loop: Loop, source: LoopSource) -> list[ast.stmt]:
         """Give a loop its body twice. While the interpreter rests, the trips are the user's own code."""
-        plain, traced = self.plain.block(trip_of(loop, source)), self.block(trip_of(loop, source))
+        plain, traced = self.plain.trip(loop, source), self.block(trip_of(loop, source))
         trip = ast.If(ast.Attribute(ast.Constant(HOOKS), "is_resting", ast.Load()), plain, traced)
         head: list[Any] = [()]
         if isinstance(loop, ast.For):

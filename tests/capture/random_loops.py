@@ -87,6 +87,10 @@ STATEMENTS = [
     "a[$I] = $V % 8", "u[$I:] += $X % 4", "b[:, $I] -= $V % 4", "v[1:] = u[:-1] + 1", "u += $V % 2", "u, v = v, u",
     "v = $V % 8", "u[u > $X] = 1", "log.append($X)", "log.append($N)", "row = a[$I]\nrow[$I] = $X % 16\ns = row[$I]",
     "old = u[$I]\nu[$I] = 3\ns = old", "a[1:-1, 1:-1] = (b[2:, 1:-1] + b[1:-1, :-2]) % 8",
+    "if $C:\n    print(k, s)", "k = (k * large * large + $N) & 1023", "w = $V % 8\nw[$I] = 1\ns = w[$I]",
+    "assert $C or k != 7", "log.append(($N, $V % 8))", "v = $V % 8\nlog.append(v)", "a[[0, $I]] = a[[$I, 0]]",
+    "t = np.array([$X for _ in range(size)])[$I]", "picked = u[u > $X]\nu[$I] = 0\ns = picked.sum()",
+    "pair = $X, $N\nt, m = pair",
 ]  # fmt: skip
 # L is the new variable of a loop, B a block, and E a block that may leave the loop.
 BRANCHES = ["if $C:\n$E", "if $C:\n$E\nelse:\n$B", "if $C:\n$B\nelif $C:\n$E\nelse:\n$B"]
@@ -97,6 +101,7 @@ LOOPS = [
     "for $LV in a:", "for $LI in (0, 2, -1):", "for $LI, $LX in enumerate(v):",
     "for $LX, $LI in zip(u, ids[:trips]):", "for $LX in reversed(v):", "$LI = -1\nwhile {I} < trips:\n    {I} += 1",
     "$LI = trips\nwhile {I} > 0 and $C:\n    {I} -= 1",
+    "for $LI, $LN in np.ndindex(trips, 2):", "for $LV in a[1:]:",
     "$LI = -1\nwhile True:\n    {I} += 1\n    if {I} >= trips:\n        break",
 ]  # fmt: skip
 

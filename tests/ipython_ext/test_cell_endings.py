@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import geruntime as ge
-from geruntime.capture import cutting, executing, running, scheduler
+from geruntime.capture import cells, cutting, executing, running, scheduler
+from geruntime.capture.loops import staging
 from geruntime.devices.cpu import backend
 from tests.ipython_ext.test_cell_meaning import PRELUDE, compare
 
@@ -202,3 +203,18 @@ def test_no_run_draws_constants_and_leaves_the_generator_as_it_was(shell, capsys
     assert capsys.readouterr().out == "(3,)\n"
     shell.run_cell(cell).raise_error()
     np.testing.assert_allclose(shell.user_ns["noisy"](np.ones(3)), shell.user_ns["y"])
+
+
+def test_a_second_run_of_a_cell_compiles_nothing_and_its_card_tells_of_each_loop(shell, monkeypatch, capsys):
+    monkeypatch.setattr(cells, "WORTH_SECONDS", 0)
+    cell = "%%npu\nfor i in range(1, n):\n    x[i] += x[i - 1]\nfor i in range(n):\n    seen[i] = x[i]"
+    shell.push({"x": np.ones(20), "n": 20, "seen": {}})
+    shell.run_cell(cell).raise_error()
+    monkeypatch.setattr(staging, "stage", None)
+    shell.push({"x": np.ones(30), "n": 30})
+    capsys.readouterr()
+    shell.run_cell(cell).raise_error()
+    assert shell.user_ns["seen"][29] == 30
+    card = capsys.readouterr().out
+    assert "the loop on line 2 is compiled" in card
+    assert re.search("the loop on line 4 ran in Python: line 5: .*use one for this list or dict", card)

@@ -4,7 +4,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from itertools import chain, islice, repeat
+from itertools import chain
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -15,6 +15,7 @@ from geruntime.capture.loops.rewriting import (
     EXHAUSTED,
     LOOPS,
     Rewritten,
+    switch_for,
     with_constants,
     with_hooked_loops,
 )
@@ -50,9 +51,9 @@ class Loops:
 
     def bound(self, rewritten: Rewritten, filename: str, constants: Mapping[str, Any] = {}) -> CodeType:
         """Return rewritten code that reports here. The collector cannot see into code, so it holds us weakly."""
-        return with_constants(
-            rewritten.code, {LOOPS: weakref.ref(self), **rewritten.sources, **constants}, filename
-        )
+        switches = {switch_for(x.loop): self.site(x).switch for x in rewritten.sources.values()}
+        own = {LOOPS: weakref.ref(self), **rewritten.sources, **switches}
+        return with_constants(rewritten.code, own | dict(constants), filename)
 
     def site(self, source: LoopSource) -> Site:
         """Return what is known of a loop."""
@@ -67,20 +68,14 @@ class Loops:
         """`for ... in sequence`, and `while`"""
         site = self._sites.get(source) or self.site(source)
         if sequence is NO_SEQUENCE:
-            sequence, first = None, repeat(())
-        elif is_sequence(first := sequence):
-            if site.skips and len(sequence) <= site.few:
-                site.skips -= 1
-                return first
-        else:
+            sequence = None
+        elif not is_sequence(sequence):
             site.decline(not_a_sequence(sequence))
-            return first
-        if not (site.skips and site.is_brief):
-            return chain.from_iterable(site.chunks(sys._getframe(1), sequence))
-        site.skips -= 1
-        return chain(
-            islice(first, site.few), chain.from_iterable(site.chunks(sys._getframe(1), sequence, site.few))
-        )
+            return chain.from_iterable(site.rest(sequence)) if site.has_hooks else sequence
+        elif site.skips and len(sequence) <= site.few:
+            site.skips -= 1
+            return sequence
+        return chain.from_iterable(site.chunks(sys._getframe(1), sequence))
 
     @staticmethod
     def combined(function: Any, /, *arguments: Any, **keywords: Any) -> Callable[[], Any]:
@@ -137,7 +132,7 @@ class Loops:
     def begin_account(self) -> dict[Variant, GraphRun]:
         """Forget which loops have been entered, and return where each graph that runs from now on is noted."""
         for site in self._sites.values():
-            site.is_entered, site.verdict = False, None
+            site.is_entered, site.verdict, site.skips = False, None, 0
         self._twins.clear()
         self._shared.graphs = {}
         return self._shared.graphs

@@ -90,7 +90,7 @@ class InterpretedLoops:
                     and plain * length_hint(rest, _GUESSED_TRIPS) > SLOW_LOOP_SECONDS
                 )
                 if not is_slow or scheduler.model or not _has_large(_arrays_of(source, frame, sequence)):
-                    yield rest
+                    yield from site.rest(rest)
                     return
         if is_traced:
             yield rest if sequence is NO_SEQUENCE else self._iterate(rest, pattern)
@@ -103,7 +103,7 @@ class InterpretedLoops:
                 break
         with scheduler.resting():
             self._settle(frame)
-            yield rest
+            yield from site.rest(rest)
 
     def _settle(self, frame: FrameType) -> None:
         """Put real arrays into a function's variables."""

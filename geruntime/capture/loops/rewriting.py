@@ -1,7 +1,7 @@
 """Rewrites code so that each loop asks for its items, and each call for a function whose loops do so too.
 
 `for x in items` becomes `for x in loops.trips(source, items)`, and `while test` a `for` that breaks unless `test`.
-The bodies stay as the user wrote them.
+A body with hooks in it is there a second time without, for trips so short that the hooks would show.
 """
 
 import ast
@@ -57,6 +57,17 @@ class Rewritten(NamedTuple):
 def constant_for(loop: Loop) -> str:
     """Return what stands for a loop's source among the constants of rewritten code."""
     return f"<the loop at {loop.lineno}:{loop.col_offset} of geruntime.capture>"
+
+
+def switch_for(loop: Loop) -> str:
+    """Return what stands for the switch between its two bodies."""
+    return f"<the switch at {loop.lineno}:{loop.col_offset} of geruntime.capture>"
+
+
+def has_hooks(loop: Loop) -> bool:
+    """Tell whether a trip may come to another loop."""
+    inner = own_nodes(loop.body if isinstance(loop, ast.For) else [loop.test, *loop.body])
+    return any(isinstance(x, Loop) or (isinstance(x, ast.Call) and _may_be_users(x.func)) for x in inner)
 
 
 def _loops_in(statements: Iterable[ast.stmt]) -> list[Loop]:
@@ -163,6 +174,15 @@ class LoopRewriter(BlockRewriter):
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
 
+    def trip(self, loop: Loop, source: LoopSource) -> list[ast.stmt]:
+        """Return the statements of one trip."""
+        if not has_hooks(loop):
+            return trip_of(loop, source)
+        is_bare = ast.Attribute(ast.Constant(switch_for(loop)), "is_bare", ast.Load())
+        return [
+            ast.copy_location(ast.If(is_bare, trip_of(loop, source), self.block(trip_of(loop, source))), loop)
+        ]
+
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, (*SCOPES, ast.GeneratorExp)) or is_loops_hook(
             node
@@ -171,7 +191,7 @@ class LoopRewriter(BlockRewriter):
         if isinstance(node, Loop) and (source := self._sources.get(key := constant_for(node))):
             head = [sequence_of(node.iter, loops_hook, self.visit)] if isinstance(node, ast.For) else []
             trips = loops_hook("trips", ast.Constant(key), *head, at=node)
-            return hooked(node, source, trips, self.block(trip_of(node, source)), self.block)
+            return hooked(node, source, trips, self.trip(node, source), self.block)
         self.generic_visit(node)
         if isinstance(node, ast.Call) and _may_be_users(node.func):
             node.func = loops_hook("callee", node.func, at=node.func)
@@ -205,13 +225,13 @@ def _recompiled(
     own, rewriting = copies[id(node)], rewriter(sources)
     own.body = rewriting.visit(own.body) if isinstance(own, ast.Lambda) else rewriting.block(own.body)
     unit, _ = compiled_both_ways(ast.fix_missing_locations(statement), list(imports), code)
-    return Rewritten(next(filter(_has_hooks, codes_in(unit)), code), sources)
+    return Rewritten(next(filter(_is_rewritten, codes_in(unit)), code), sources)
 
 
-def _has_hooks(code: CodeType) -> bool:
+def _is_rewritten(code: CodeType) -> bool:
     inner = (x for x in code.co_consts if isinstance(x, CodeType) and x.co_name in _COMPREHENSIONS)
     is_marked = any(type(x) is str and x.endswith(" of geruntime.capture>") for x in code.co_consts)
-    return is_marked or any(map(_has_hooks, inner))
+    return is_marked or any(map(_is_rewritten, inner))
 
 
 def with_hooked_loops(code: CodeType) -> Rewritten | None:

@@ -50,7 +50,7 @@ class Run:
     ) -> None:
         self.variant, self.feeds, self.slots = variant, feeds, slots
         # What has kept the graph from the next trip.
-        self.error: GeError | None = None
+        self.error: Exception | None = None
         sequence = slots[SEQUENCE]
         step = counting_of(sequence)[0]
         self._step, self._start = (step, sequence.start + first * step) if step else (1, first)
@@ -64,7 +64,6 @@ class Run:
         self._behind = [self.here]
         self._item_bytes = 1
         self.compile_seconds = 0.0
-        self.is_warm = variant.trips > 0
         if sizes != variant.sizes:
             variant.sizes, variant.pace, variant.trips = sizes, 0.0, 0
 
@@ -92,8 +91,8 @@ class Run:
                 if variant.staged.moving and self._loses(ahead, theirs):
                     variant.first_trips = min(variant.first_trips + 1, len(variant.staged.moving))
                     break
-            except GeError as error:
-                self.error, count, most = error, done + trips - 1, max(trips // 2, 1)
+            except Exception as error:  # of a check, or of a library that the graph calls
+                self.error, count, most = error.with_traceback(None), done + trips - 1, max(trips // 2, 1)
                 continue
             self._behind = [*self._behind[-kept - 1 :], ahead] if kept else []
             self.here, most = ahead, max((count - ahead.trips + 1) // 2, 1) if self.error else most

@@ -3,16 +3,17 @@
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from time import perf_counter
 from types import FrameType
 from typing import Any
 
 from geruntime.capture import float_errors
 from geruntime.capture.loops.frames import locals_of
+from geruntime.capture.loops.rewriting import has_hooks
 from geruntime.capture.loops.runs import Run
 from geruntime.capture.loops.staging import Stager
-from geruntime.capture.loops.variants import Misfit, Variant
+from geruntime.capture.loops.variants import Variant
 from geruntime.capture.records import GraphRun
 from geruntime.graph.faults import Fault
 from geruntime.tracing.staging.sources import MAX_POSITION, LoopSource, items_from
@@ -22,6 +23,8 @@ from geruntime.tracing.staging.staged import Declined
 ENTRY_SECONDS = 30e-6
 # Such a loop is timed again once in so many entries.
 MAX_SKIPS = 255
+# Trips shorter than this have nothing in them that is worth a graph of its own, and so run without hooks.
+BARE_SECONDS = 3 * ENTRY_SECONDS
 # Python's first trips are slow, so no verdict rests on less time than this.
 PROBE_SECONDS = 250e-6
 # A loop is compiled once it has taken this long in all, even if no entry is long, or a loop around it is being timed.
@@ -54,13 +57,23 @@ class Shared:
     graphs: dict[Variant, GraphRun] | None = None
 
 
+class Switch:
+    """Tells rewritten code which of a loop's two bodies to run."""
+
+    __slots__ = ("is_bare",)
+
+    def __init__(self) -> None:
+        self.is_bare = False
+
+
 class Site:
     """One loop, and all that has been learned about it."""
 
     def __init__(self, source: LoopSource, stager: Stager, shared: Shared) -> None:
         self.source, self.stager, self._shared = source, stager, shared
-        # Up to `few` trips are not worth a look, `skips` more times. If `is_brief`, it tends to break off that soon.
-        self.few, self.skips, self.is_brief = 0, 0, False
+        self.switch, self.has_hooks = Switch(), has_hooks(source.loop)
+        # Up to `few` trips are not worth a look, `skips` more times.
+        self.few = self.skips = 0
         # Of the latest entry: the loop around it, and its account.
         self.around: Site | None = None
         self.verdict: Variant | Declined | None = None
@@ -70,7 +83,7 @@ class Site:
         self._pace = self._spent = 0.0
         # The seconds and the trips of a run that was slower than Python, and Python's seconds since.
         self._loss: tuple[float, int] | None = None
-        self._repaid = 0.0
+        self._repaid, self._has_lost = 0.0, False
 
     def decline(self, reason: str) -> None:
         """Note a reason, of the loop as a whole, that leaves it to Python."""
@@ -78,78 +91,81 @@ class Site:
         self._note_decline(Declined(self.source.origin, reason))
 
     def _note_decline(self, declined: Declined) -> None:
-        self.verdict = declined
+        self.verdict = declined.bare()
         self._shared.on_decline(declined)
 
-    def chunks(self, frame: FrameType, sequence: Any, position: int = 0) -> Iterator[Iterable[Any]]:
-        """Yield the items, from `position` on, of the trips that Python has to make."""
-        if (rest := (yield from self.first_chunks(frame, sequence, position))) is not None:
-            yield rest
+    def chunks(self, frame: FrameType, sequence: Any) -> Iterator[Iterable[Any]]:
+        """Yield the items of the trips that Python has to make. A `while` has no `sequence`."""
+        if (rest := (yield from self.first_chunks(frame, sequence))) is not None:
+            yield from self.rest(rest)
 
-    def first_chunks(self, frame: FrameType, sequence: Any, position: int = 0) -> Chunks:
-        """Do so until the loop is over or declined. A `while` has no `sequence`."""
+    def rest(self, items: Iterable[Any]) -> Iterator[Iterable[Any]]:
+        """Yield items that no graph will take. Their time says whether the loops within are worth their hooks."""
+        if not self.has_hooks:
+            yield items
+            return
+        ended: list[bool] = []
+        remaining, trips, self.switch.is_bare = chain(items, _noting_end(ended)), 1, False
+        while not ended:
+            began = perf_counter()
+            yield islice(remaining, trips)
+            self.switch.is_bare = perf_counter() - began < trips * BARE_SECONDS and bool(self._shared.worth)
+            trips *= 4
+
+    def first_chunks(self, frame: FrameType, sequence: Any) -> Chunks:
+        """Yield items until the loop is over or declined."""
         shared = self._shared
         self.around, shared.current = shared.current, self
-        self.is_entered, self.is_brief, self.compiled_trips = True, False, 0
+        self.is_entered, self.switch.is_bare, self.compiled_trips = True, False, 0
         try:
-            return (yield from self._chunks(frame, sequence, position))
+            return (yield from self._chunks(frame, sequence))
         finally:
             shared.current, self._is_probing = self.around, False
 
-    def _chunks(self, frame: FrameType, sequence: Any, position: int) -> Chunks:
+    def _chunks(self, frame: FrameType, sequence: Any) -> Chunks:
         items: Iterator[Any] | None = None
-        kinds = None if self.stager.variants else self.stager.kinds_in(locals_of(frame), frame.f_globals)
-        first, elapsed, stride, theirs = position, 0.0, 1, None
+        stager, position, elapsed, stride, theirs = self.stager, 0, 0.0, 1, None
+        kinds = {} if stager.variants else stager.kinds_in(locals_of(frame), frame.f_globals)
         while (left := (MAX_POSITION if sequence is None else len(sequence)) - position) > 0:
-            may_stage = self._is_worth_compiling(
-                elapsed, position - first, left if sequence is not None else 0
-            )
+            may_stage = self._is_worth_compiling(elapsed, position, left if sequence is not None else 0)
             stop, trips, run = None, stride, None
-            if may_stage or (self.stager.variants and not self._is_in_debt()):
-                try:
-                    run = self._entered(
-                        frame, sequence, position, may_stage, kinds, is_first=position == first
-                    )
-                except Declined as declined:
-                    self._note_decline(declined)
-                    break
+            try:
+                if may_stage or (stager.variants and not self._is_in_debt()):
+                    run = self._entered(frame, sequence, position, may_stage, kinds)
+            except Declined as declined:
+                self._note_decline(declined)
+                break
             if run:
                 theirs = theirs or run.variant.arrays_in(run.slots)
-                if position - first >= run.variant.first_trips:
+                if position >= run.variant.first_trips:
                     repeated, stop = self._go(run, left, theirs, frame)
-                    position, items = position + run.here.trips, None if run.here.trips else items
-                    if run.here.ending is not None:
-                        self._end(run.here.ending)
+                    made, ending = run.here.trips, run.here.ending
+                    if ending is not None or made == left:
+                        self._end(ending)
                         return None
-                    stride = 1 if run.here.trips >= MIN_TRIPS and not self._loss else stride
-                    trips = repeated + stride * (stop is None and run.here.trips + repeated < left)
-                    if not trips and stop is None:
-                        return None
-            self._is_probing, run = not self.stager.variants, None
+                    position, items = position + made, None if made else items
+                    stride = 1 if made >= MIN_TRIPS and not self._loss else stride
+                    trips = repeated + stride * (stop is None)
+            self._is_probing, run = not stager.variants, None
             items = items or _items(sequence, position)
             began, trips = perf_counter(), min(trips, left)
             try:
                 yield islice(items, trips)
-            except GeneratorExit:  # as by a `break`
-                self._note_time(perf_counter() - began, elapsed, None)
-                raise
+            finally:  # also after a `break`
+                seconds = perf_counter() - began
+                self._spent, self._repaid = self._spent + seconds, self._repaid + seconds
             if stop is not None:
                 raise stop
-            elapsed += self._note_time(perf_counter() - began, elapsed, trips)
-            position, stride = position + trips, 2 * stride
-        if left <= 0 and elapsed < ENTRY_SECONDS and not self.compiled_trips and self._shared.worth:
+            self._note_pace(seconds / trips)
+            position, elapsed, stride = position + trips, elapsed + seconds, max(2 * stride, self.few)
+        if (left > 0 or elapsed < ENTRY_SECONDS) and not self.compiled_trips and not self.has_hooks:
             self.skips = MAX_SKIPS
         return items or (sequence if sequence is not None and not position else _items(sequence, position))
 
-    def _note_time(self, seconds: float, elapsed: float, trips: int | None) -> float:
-        """Note the time of some trips in Python. Their number is not known if the loop has broken off."""
-        self._spent, self._repaid = self._spent + seconds, self._repaid + seconds
-        if trips and self._shared.worth:
-            self._pace = seconds / trips
-            self.few = int(ENTRY_SECONDS / self._pace)
-        elif elapsed + seconds < ENTRY_SECONDS and not self.compiled_trips and self._shared.worth:
-            self.is_brief, self.skips, self.few = True, MAX_SKIPS, max(self.few, 1)
-        return seconds
+    def _note_pace(self, seconds: float) -> None:
+        if self._shared.worth and seconds:
+            self._pace, self.few = seconds, int(ENTRY_SECONDS / seconds)
+            self.switch.is_bare = seconds < BARE_SECONDS
 
     def _is_worth_compiling(self, elapsed: float, made: int, left: int) -> bool:
         if not (worth := self._shared.worth):
@@ -172,23 +188,16 @@ class Site:
         return self._loss is not None
 
     def _entered(
-        self, frame: FrameType, sequence: Any, position: int, may_stage: bool, kinds: Any, *, is_first: bool
+        self, frame: FrameType, sequence: Any, position: int, may_stage: bool, kinds: Any
     ) -> Run | None:
         """Return a run of the graph for the variables as they are, if there is one. Raise if there will be none."""
         if float_errors.handling() is not float_errors.Handling.PRINTED:
             raise Declined(
                 self.source.origin, "np.errstate or a warnings filter asks for floating-point errors"
             )
-        first_slots = locals_of(frame), frame.f_globals, sequence
-        try:
-            run = self.stager.known(first_slots, position)
-            if run is None and may_stage:
-                run = self.stager.new(first_slots, position, kinds, is_first=is_first)
-        except Misfit as misfit:
-            if is_first:  # as where two variables begin as one array
-                return None
-            raise Declined(self.source.origin, str(misfit)) from None
-        return run
+        return self.stager.run(
+            (locals_of(frame), frame.f_globals, sequence), position, kinds, may_stage=may_stage
+        )
 
     def _go(self, run: Run, left: int, theirs: Any, frame: FrameType) -> tuple[int, BaseException | None]:
         """Make trips in a graph. Return how many of them Python has to repeat, and what has stopped it, if anything."""
@@ -207,7 +216,12 @@ class Site:
         self.verdict, self.compiled_trips = run.variant, self.compiled_trips + trips
         if getattr(run.error, "fault", None) is Fault.SHORT_SLICE:
             self.stager.expect_short_slices()
-        elif seconds > trips * self._pace > 0 and run.is_warm:
+        # One slow run says little: it may have compiled kernels for new sizes.
+        had_lost, self._has_lost = (
+            self._has_lost,
+            seconds > trips * self._pace > 0 and not run.compile_seconds,
+        )
+        if had_lost and self._has_lost:
             self._loss, self._repaid = (seconds, trips), 0.0
         if self._shared.graphs is not None:
             self._note_graph(self._shared.graphs, run, seconds)
@@ -221,9 +235,14 @@ class Site:
         record.count, record.run_seconds = record.count + 1, record.run_seconds + seconds
         record.compile_seconds += run.compile_seconds
 
-    def _end(self, ending: int) -> None:
-        if self.source.has_sequel:
+    def _end(self, ending: int | None) -> None:
+        if self.source.has_sequel and ending is not None:
             endings.latest = ending
+
+
+def _noting_end(ended: list[bool]) -> Iterator[Any]:
+    ended.append(True)
+    yield from ()
 
 
 def _items(sequence: Any, position: int) -> Iterator[Any]:

@@ -5,9 +5,8 @@ from time import perf_counter
 from typing import Any
 
 from geruntime.capture.loops.runs import Run
-from geruntime.capture.loops.variants import Variant
+from geruntime.capture.loops.variants import Misfit, Variant
 from geruntime.compiler.program import ReferenceInstruction
-from geruntime.core.errors import GeError
 from geruntime.graph.ir import Graph
 from geruntime.graph.verifier import verify_interface
 from geruntime.runtime.definition import PythonFunction
@@ -51,63 +50,82 @@ class Stager:
         if self._has_whole_windows:
             self._has_whole_windows, self.variants = False, []
 
-    def known(self, first_slots: FirstSlots, position: int) -> Run | None:
-        """Return a run of a graph that has been compiled before."""
+    def run(
+        self, first_slots: FirstSlots, position: int, kinds: dict[str, Kinds], *, may_stage: bool
+    ) -> Run | None:
+        """Return a run for the variables as they are, or None for now. Raise Declined if there will be none.
+
+        A new graph also takes numbers of these `kinds`.
+        """
+        misfit, bases = None, frozenset[int]()
         for variant in self.variants:
-            if run := _run_of(variant, first_slots, position):
-                return run
+            try:
+                if run := _run_of(variant, first_slots, position):
+                    return run
+            except Misfit as error:
+                misfit = error.with_traceback(None)
+        while may_stage:
+            if misfit and not position:  # as where two variables begin as one array
+                break
+            if misfit and (misfit.bases <= bases or self.count >= MAX_VARIANTS):
+                raise Declined(self._source.origin, str(misfit))
+            bases |= misfit.bases if misfit else bases
+            try:
+                return self._new(first_slots, position, Hints(kinds=kinds, bases=bases))
+            except Misfit as error:
+                misfit = error.with_traceback(None)
         return None
 
-    def new(
-        self, first_slots: FirstSlots, position: int, kinds: dict[str, Kinds] | None, *, is_first: bool
-    ) -> Run | None:
-        """Return a run of a new graph, which also takes numbers of these `kinds`; or None before a first trip."""
+    def _new(self, first_slots: FirstSlots, position: int, hints: Hints) -> Run | None:
         values = self._carried_in(*first_slots[:2])
         if outgrown := [name for name, x in values.items() if type(x) is int and not -(2**63) <= x < 2**63]:
             raise Declined(self._source.origin, f"{min(outgrown)} has outgrown 64 bits")
         types = tuple(map(type, values.values()))
         for seen, declined in self._declined:
             if seen == types and declined.reads and declined.reads.repeat(*first_slots):
-                raise declined.with_traceback(None)
+                raise declined.bare()
         began, self.count = perf_counter(), self.count + 1
         try:
-            staged = self._staged(first_slots, kinds or {}, is_first=is_first)
+            hints.has_whole_windows, hints.is_first = self._has_whole_windows, not position
+            hints.detours = None if self._strict else {}
+            staged = stage(self._source, first_slots, hints, _is_transparent)
             run = staged and self._compiled(staged, first_slots, position)
         except Declined as declined:
-            bare = Declined(declined.origin, declined.reason, declined.reads)  # whose frames hold nothing
-            self._declined = [(types, bare), *self._declined[: MAX_VARIANTS - 1]]
+            self._declined = [(types, declined.bare()), *self._declined[: MAX_VARIANTS - 1]]
             raise
         if run:
-            self.variants = [run.variant, *self.variants[: MAX_VARIANTS - 1]]
             run.compile_seconds = perf_counter() - began
         return run
 
-    def _staged(
-        self, first_slots: FirstSlots, kinds: dict[str, Kinds], *, is_first: bool
-    ) -> StagedLoop | None:
-        hints = Hints(has_whole_windows=self._has_whole_windows, kinds=kinds, is_first=is_first)
-        hints.detours = None if self._strict else {}
-        return stage(self._source, first_slots, hints, _is_transparent)
-
     def _compiled(self, staged: StagedLoop, first_slots: FirstSlots, position: int) -> Run:
-        origin = self._source.origin
-        run = _run_of(Variant(self._source, staged, self._model_of(staged.graph)), first_slots, position)
+        origin, variant = self._source.origin, Variant(self._source, staged, self._model_of(staged.graph))
+        try:
+            run = _run_of(variant, first_slots, position)
+        except Misfit:  # other arrays may do
+            self._keep(variant)
+            raise
         if run is None:
+            shapes = [array.shape for array in variant.arrays_in(staged.reads.repeat(*first_slots) or ())]
+            staged.reads.require(lambda slots: [array.shape for array in variant.arrays_in(slots)] == shapes)
             raise Declined(
-                origin, "the sizes of its arrays do not fit all of its lines, or a number is too large"
+                origin, "the sizes of its arrays or its numbers do not fit all of its lines", staged.reads
             )
         try:
             verify_interface(staged.graph)
-            plan = run.variant.model.plan(run.example())
-        except GeError as error:
-            raise Declined(origin, str(error), staged.reads) from None
+            plan = variant.model.plan(run.example())
+        except Exception as error:  # as where there is no C compiler
+            raise Declined(origin, f"compiling it failed: {error}", staged.reads) from None
         for instruction in plan.program.instructions:
             if isinstance(instruction, ReferenceInstruction) and instruction.node.bodies:
                 node = instruction.node
                 raise Declined(
                     node.origin, plan.program.refusals.get(node, "no kernel can run it"), staged.reads
                 )
+        self._keep(variant)
         return run
+
+    def _keep(self, variant: Variant) -> None:
+        self.variants = [variant, *self.variants[: MAX_VARIANTS - 1]]
 
 
 def _run_of(variant: Variant, first_slots: FirstSlots, position: int) -> Run | None:

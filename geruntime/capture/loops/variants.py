@@ -22,12 +22,17 @@ from geruntime.tracing.staging.stacks import CAPACITY, Appended, Stack
 from geruntime.tracing.staging.staged import COUNTER, StagedLoop
 from geruntime.tracing.staging.statements import BROKE
 from geruntime.tracing.staging.values import UNBOUND
+from geruntime.tracing.staging.windows import base_of, window_of
 
 MAX_SIZES = 256
 
 
 class Misfit(Exception):
-    """The graph is the right one, but these arrays are not for it. Its argument says why."""
+    """The graph is the right one, but these arrays are not for it. Another may take views of these `bases`."""
+
+    def __init__(self, reason: str, bases: frozenset[int] = frozenset()) -> None:
+        super().__init__(reason)
+        self.bases = bases
 
 
 class Variant:
@@ -195,7 +200,10 @@ def _require_writable(arrays: Sequence[Array], index: int) -> None:
     for at, other in enumerate(arrays):
         is_near = at != index and (other is array or other.base is not None or array.base is not None)
         if is_near and np.may_share_memory(array, other) and _share_memory(array, other):
-            raise Misfit("it writes into an array that shares memory with another; give it a .copy()")
+            base = base_of(array)
+            are_views = all(x is base or (base_of(x) is base and window_of(x)) for x in (array, other))
+            reason = "it writes into an array that shares memory with another; give it a .copy()"
+            raise Misfit(reason, frozenset([id(base)] if are_views else ()))
 
 
 def _share_memory(a: Array, b: Array) -> bool:

@@ -3,6 +3,7 @@
 import ast
 import math
 import operator
+import random
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import product
@@ -15,7 +16,7 @@ from geruntime.tracing.sizes import DynamicSize
 from geruntime.tracing.staging import prelude
 from geruntime.tracing.staging.arithmetic import ARITHMETIC, item
 from geruntime.tracing.staging.generators import Generators
-from geruntime.tracing.staging.inlining import Inlining
+from geruntime.tracing.staging.inlining import OTHER_STREAM, Inlining
 from geruntime.tracing.staging.integers import as_constant, as_index, as_size, compile_in, is_integer
 from geruntime.tracing.staging.numbers import chosen, for_each_type, kinds_of, truth_of
 from geruntime.tracing.staging.sequences import backwards, enumerated, larger, product_of, smaller, zipped
@@ -210,6 +211,8 @@ class Calls(Inlining):
         else:
             key = (owner, function.__name__) if type(owner) is np.ufunc else function
         if not (handler_of(key) if type(owner) is np.ufunc else _is_among(key, HANDLERS)):
+            if isinstance(owner, np.random.RandomState | random.Random):
+                trace.refuse(OTHER_STREAM)
             trace.refuse("only Python can make this call; move it out of the loop")
         if function is not np.reshape and getattr(function, "__name__", "") in _SHAPED:
             arguments = self._with_sizes(function.__name__, arguments)

@@ -4,6 +4,7 @@ import ast
 import builtins
 import copy
 import operator
+import random
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from inspect import Parameter, Signature
@@ -30,6 +31,8 @@ from geruntime.tracing.staging.values import (
     is_array,
 )
 from geruntime.tracing.tracer import Scalar, dispatch
+
+OTHER_STREAM = "only Python can draw from this stream; draw from np.random.default_rng()"
 
 Comprehension = ast.ListComp | ast.GeneratorExp
 
@@ -58,6 +61,8 @@ class Inlining(Statements):
 
     def _callee(self, function: Outer) -> Any:
         around, real = self.around, function.value
+        if isinstance(getattr(real, "__self__", None), np.random.RandomState | random.Random):
+            self.trace.refuse(OTHER_STREAM)
         if type(real) is MethodType:
             owner, method = (
                 around.part(function, f"{function.label}.{x}", operator.attrgetter(x))

@@ -39,6 +39,7 @@ class Memories:
         # The arrays from around the loop that are written through a variable which may hold others, too.
         self.written_origins: set[int] = set()
         self._arrays: dict[int, Tracer] = {}
+        self._outer_views: list[Tracer] = []
         self._owners: dict[Memory, Scope | None] = {}
         self._lineages: dict[Memory, Lineage] = {}
         self._first_nodes: dict[Memory, Node] = {}
@@ -54,6 +55,10 @@ class Memories:
         self.externals[memory], self._owners[memory] = memory.node, owner
         if origin is not None:
             self._lineages[memory] = Lineage(frozenset([origin]), origin)
+
+    def note_outer_view(self, view: Tracer) -> None:
+        """Note a view from before the loop, which outlasts every body."""
+        self._outer_views.append(view)
 
     def note_joined(self, array: Tracer, lineage: Lineage) -> None:
         """Note an array that is one or another, depending on the path."""
@@ -108,5 +113,5 @@ class Memories:
         """Give memories new values. No view keeps a node from the body that was open."""
         for memory, node in nodes.items():
             memory.node = node
-        for array in self._arrays.values():
+        for array in (*self._arrays.values(), *self._outer_views):
             array.forget_node()

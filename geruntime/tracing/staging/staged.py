@@ -48,6 +48,10 @@ class Declined(Exception):
         # What had been read by then. While that stays the same, so does the verdict.
         self.reads = reads
 
+    def bare(self) -> "Declined":
+        """Return a copy to keep. The frames of one that has been raised hold the user's arrays."""
+        return Declined(self.origin, self.reason, self.reads)
+
 
 @dataclass(frozen=True, slots=True)
 class StagedLoop:
@@ -112,6 +116,8 @@ def stage(
                 hints.kinds, hints.unrolled = {}, hints.unrolled | interpreter.gathered
             else:
                 raise Declined(*cause, interpreter.around.reads) from None
+        finally:
+            interpreter.around.close()
     raise Declined(trace.origin, "too many of its integers would have to be compiled in")
 
 
@@ -210,6 +216,8 @@ class _Outermost(Calls):
             at: x.memory for at, (_, x) in enumerate(self.around.reads.arrays) if x.memory in cycle.written
         }
         moving = self.memories.written_origins
+        if lists:
+            self.around.require_distinct_lists()
         for target in self.stacks.lists:
             if self.around.is_read(target):
                 trace.refuse("it reads a list as well as appending to it; fill an array instead")

@@ -23,6 +23,7 @@ from geruntime.tracing.staging.integers import of_dim
 from geruntime.tracing.staging.memories import Memories
 from geruntime.tracing.staging.numbers import NUMBERS, PYTHON_NUMBERS, number
 from geruntime.tracing.staging.values import UNBOUND, Method, Outer, Scope, Table
+from geruntime.tracing.staging.windows import base_of, window_of
 from geruntime.tracing.trace import is_supported
 from geruntime.tracing.tracer import Tracer
 
@@ -49,6 +50,10 @@ class Reads:
     # The slots of the arrays, and of the integers that are in sizes, with what each is in the graph.
     arrays: list[tuple[int, Tracer]] = field(default_factory=list)
     sizes: list[tuple[int, Dim]] = field(default_factory=list)
+
+    def require(self, test: Callable[[Slots], bool]) -> None:
+        """Add a guard on all the slots."""
+        self.steps.append(lambda slots: _require(test(slots)))
 
     def repeat(self, *first_slots: Any) -> list[Any] | None:
         """Return all the slots, or None if the loop would now be traced otherwise."""
@@ -82,6 +87,11 @@ class Surroundings:
         self._memories, self._trace = memories, memories.trace
         self._seen: dict[Hashable, Any] = {}
         self._objects: dict[int, tuple[int, Any]] = {}
+
+    def close(self) -> None:
+        """Let go of the user's objects."""
+        for held in (self.slots, self._seen, self._objects):
+            held.clear()
 
     def step(self, read: Callable[..., Any], *slots: int) -> int:
         """Fill a new slot with a function of earlier ones, and return it."""
@@ -136,6 +146,10 @@ class Surroundings:
         if kind is tuple and len(value) <= MAX_ITEMS:
             self.guard(type, slot)
             return self.items(Outer(slot, label, value), owner=owner)
+        is_shared = kind is np.ndarray and id(base_of(value)) in self._trace.hints.bases
+        if is_shared and value is not base_of(value):
+            return self._view(slot, label)
+        owner = None if is_shared else owner
         if id(value) in self._objects and not owner:
             first, seen = self._objects[id(value)]
             self.guard(operator.is_, first, slot)
@@ -207,6 +221,29 @@ class Surroundings:
         self._memories.note_external(tracer.memory, len(self.reads.arrays), owner)
         self.reads.arrays.append((slot, tracer))
         return tracer
+
+    def _view(self, slot: int, label: str) -> Any:
+        def window(x: Any) -> Any:
+            return _require(type(x) is np.ndarray and x is not base_of(x)) or window_of(x) or _require(False)
+
+        if window_of(self.slots[slot]) is None:
+            self._trace.refuse(
+                f"{label} shares memory with an array that the loop writes into; give it a .copy()"
+            )
+        found = self.step(window, slot)
+        stretches, permutation = self.guard(operator.itemgetter(slice(2)), found)
+        slots = [self.step(lambda x, at=at: x.positions[at], found) for at in range(stretches.count(None))]  # type: ignore[misc]
+        positions = (self.value(own, f"<position in {label}>") for own in slots)
+        base = self.value(self.step(base_of, slot), f"{label}.base")
+        part = base[*(slice(x.before, -x.after or None) if x else next(positions) for x in stretches)]
+        view = part[*(slice(None, None, x.step) for x in stretches if x)].transpose(permutation)
+        self._memories.note_outer_view(view)
+        return view
+
+    def require_distinct_lists(self) -> None:
+        """Insist that no two of the lists that the loop reaches become one."""
+        slots = [slot for slot, _ in self._objects.values() if type(self.slots[slot]) is list]
+        self.reads.require(lambda found: len({id(found[slot]) for slot in slots}) == len(slots))
 
     def items(self, sequence: Outer, *, owner: Scope | None = None) -> tuple[Any, ...]:
         """Return the items of a short tuple or list."""

@@ -40,6 +40,8 @@ class Hints:
     has_unlike_items: bool = False
     # The loops and the comprehensions whose items are taken one by one.
     unrolled: set[ast.AST] = field(default_factory=set)
+    # The ids of the arrays that the loop reaches in several ways, which are all traced as views of them.
+    bases: frozenset[int] = frozenset()
     # The arms of branches that Python takes over from, each with why. None where it may not.
     detours: dict[Hashable, tuple[Origin, str]] | None = field(default_factory=dict)
     # Of the arrays that are only read after the loop, those that are carried there rather than computed again.
