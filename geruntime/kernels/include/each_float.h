@@ -3,7 +3,7 @@
  *
  *     GE_FN(exp)        ge_exp_f32 or ge_exp_f64; the same for tables of coefficients
  *     GE_REAL, GE_BITS  the register, and the unsigned register of the same width
- *     GE_PAIR           the complex register with such parts; GE_PAIR_FN(exp) is ge_exp_c64 or ge_exp_c128
+ *     GE_CPLX           the complex register with such parts; GE_CPLX_FN(exp) is ge_exp_c64 or ge_exp_c128
  *     GE_MASK           what comparing two registers gives; GE_BOOL(mask) is its ge_bool
  *     GE_ANY(mask)      ge_any of such a mask
  *     GE_CONST(x)       x, rounded to the type, in every lane
@@ -13,8 +13,8 @@
 #define GE_FN(name) GE_PICK(ge_##name##_f32, ge_##name##_f64)
 #define GE_REAL GE_PICK(ge_f32, ge_f64)
 #define GE_BITS GE_PICK(ge_u32, ge_u64)
-#define GE_PAIR GE_PICK(ge_c64, ge_c128)
-#define GE_PAIR_FN(name) GE_PICK(ge_##name##_c64, ge_##name##_c128)
+#define GE_CPLX GE_PICK(ge_c64, ge_c128)
+#define GE_CPLX_FN(name) GE_PICK(ge_##name##_c64, ge_##name##_c128)
 #define GE_MASK GE_PICK(ge_i32, ge_i64)
 #define GE_BOOL(mask) GE_PICK((ge_bool)(mask), GE_MASK64(mask))
 #define GE_ANY(mask) GE_PICK(ge_any, ge_any_wide)(mask)

@@ -23,7 +23,10 @@ GE_INLINE int ge_packed_right_shift(int a, int b) { return (unsigned)b < 16 ? a 
 /* A share is in 65536ths, which takes one multiplication of 16 bits. The added 1 makes up for rounding it down. */
 GE_INLINE uint16_t ge_byte_floor_divide(int b) { return b ? 65535 / b : 0; }
 GE_INLINE uint16_t ge_byte_right_shift(int b) { return b < 8 ? 65535 >> b : 0; }
-GE_INLINE uint16_t ge_share_of(uint8_t a, uint16_t share) { return (uint32_t)(uint16_t)(a + 1) * share >> 16; }
+GE_INLINE uint16_t ge_share_of(uint8_t a, uint16_t share) {
+    const uint16_t next = -(uint16_t)~(uint16_t)a; /* given a + 1, GCC multiplies in 32 bits */
+    return (uint32_t)next * share >> 16;
+}
 
 /* Bits are summed in twos, fours and eights. */
 GE_INLINE uint16_t ge_packed_bitwise_count(uint16_t x) {
