@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from geruntime.core.integers import ceil_div
 from geruntime.graph import composites, dims
 from geruntime.graph.dims import Shape
 from geruntime.tracing.arguments import as_dims, as_ints, as_tracer, holds_tracer, lift_along
@@ -174,8 +175,10 @@ def _resize(trace: Trace, a: Tracer, new_shape: Any) -> Any:
     shape, flat = as_dims(new_shape), a.flatten()
     if not dims.is_nonnegative(flat.node.shape[0] - 1) or not all(map(dims.is_nonnegative, shape)):
         trace.refuse("only an array that is sure to have elements can be resized")
+    count = dims.product(shape)
+    copies = trace.broadcast_to(flat.node, (ceil_div(count, flat.node.shape[0]), *flat.node.shape))
     return new_array(
-        trace, trace.reshape(flat[new_array(trace, trace.iota(dims.product(shape))) % flat.size].node, shape)
+        trace, trace.reshape(composites.span(trace, composites.flattened(trace, copies), 0, 0, count), shape)
     )
 
 

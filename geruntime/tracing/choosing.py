@@ -13,6 +13,7 @@ from geruntime.tracing.compacting import nonzero
 from geruntime.tracing.composing import Array, composes
 from geruntime.tracing.handlers import HANDLERS, wraps
 from geruntime.tracing.hosting import on_host, shape_of
+from geruntime.tracing.memory_order import is_dense
 from geruntime.tracing.promotion import Operands, convert, numpy_stand_in
 from geruntime.tracing.results import new_array
 from geruntime.tracing.trace import Trace
@@ -108,9 +109,11 @@ def _target(trace: Trace, a: Any) -> Tracer:
 
 @composes(np.put, np.ndarray.put)
 def _put(trace: Trace, a: Any, ind: Tracer, v: Any, mode: str = "raise") -> None:
-    flat = _target(trace, a).flatten()
+    is_view = is_dense(_target(trace, a).node.shape, a.steps)
+    flat = a.reshape(a.size) if is_view else a.flatten()
     flat[_within(trace, ind.flatten(), a.size, mode)] = _cycled(trace, v, a, ind.size)
-    a[...] = flat.reshape(a.shape)
+    if not is_view:
+        a[...] = flat.reshape(a.shape)
 
 
 def _flat_mask(trace: Trace, a: Tracer, mask: Tracer) -> Any:
@@ -170,9 +173,12 @@ def _copyto(trace: Trace, dst: Any, src: Any, casting: Any = "same_kind", where:
 def _fill_diagonal(trace: Trace, a: Any, val: Any) -> None:
     if _target(trace, a).ndim != 2:
         trace.refuse("only the diagonal of a matrix can be filled")
-    rows, columns = (HANDLERS[np.arange](trace, size) for size in a.shape)
-    new = _cycled(trace, val, a, a.shape[0])
-    a[...] = np.where(rows[:, None] == columns, new[:, None] if new.ndim else new, a)
+    steps = new_array(trace, trace.iota(dims.minimum(*a.node.shape)))
+    new, columns = _cycled(trace, val, a, steps.size), a.shape[1]
+    if type(columns) is int and is_dense(a.node.shape, a.steps):
+        a.reshape(a.size)[: steps.size * (columns + 1) : columns + 1] = new
+    else:
+        a[steps, steps] = new
 
 
 @composes(np.ix_)
