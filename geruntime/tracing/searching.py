@@ -1,11 +1,12 @@
 """Traces the calls that look values up in a sorted table, and those that count them in bins."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from geruntime.core.dtypes import FLOAT64, INT64
+from geruntime.core.dtypes import FLOAT64, INT32, INT64
 from geruntime.graph import composites, dims
 from geruntime.graph.bounds import is_within
 from geruntime.graph.dims import Dim, Shape
@@ -246,20 +247,26 @@ def _histogram(
         for own, wanted in zip(weights.node.shape, a.node.shape, strict=True):
             trace.require(own, [wanted], "weights should have the same shape as a.")
         terms = composites.flattened(trace, trace.assume_shape(weights.node, a.node.shape))
-    counts = new_array(trace, _totals(trace, _even_bins(trace, a.flatten(), edges), terms, bins + 1))[
-        :bins
-    ].copy()
+    found = _even_bins(trace, composites.flattened(trace, a.node), edges.node, bins)
+    counts = new_array(trace, composites.span(trace, _totals(trace, found, terms, bins + 1), 0, 0, bins))
     return (counts / np.diff(edges).astype(np.float64) / counts.sum() if density else counts), edges
 
 
-def _even_bins(trace: Trace, x: Any, edges: Any) -> Node:
-    """Return the bin of each element, or one past the last. Arithmetic gets within one bin, and the edges decide."""
-    count, first, last = edges.shape[0] - 1, edges[0].astype(np.float64), edges[-1].astype(np.float64)
-    scaled = (x.astype(np.float64) - first) / (last - first) * count
-    narrow = np.int32 if count < 2**31 else np.int64  # which vectors convert to in one instruction
-    nearest = np.clip((scaled + 0.5).astype(narrow), 0, count).astype(np.int64)
-    found = np.minimum(nearest - (x < edges[nearest]), count - 1)
-    return lift(trace, np.where((x >= edges[0]) & (x <= edges[-1]), found, count))
+def _even_bins(trace: Trace, x: Node, edges: Node, count: int) -> Node:
+    """Return the bin of each element, or one past the last. Arithmetic finds the nearest edge, which then decides."""
+    apply = partial(composites.apply, trace)
+    ends = [composites.span(trace, edges, 0, at, 1) for at in (0, count)]
+    wide, first, last = (trace.cast(y, FLOAT64) for y in (x, *ends))
+    share = apply("divide", apply("subtract", wide, first), apply("subtract", last, first))
+    # Vectors convert to int32 in one instruction.
+    nearest = trace.cast(
+        apply("add", apply("multiply", share, count), 0.5), INT32 if count < 2**31 else INT64
+    )
+    nearest = trace.cast(apply("minimum", apply("maximum", nearest, 0), count), INT64)
+    is_below = trace.cast(apply("less", x, composites.take(trace, edges, nearest, 0)), INT64)
+    is_inside = apply("bitwise_and", apply("less_equal", ends[0], x), apply("less_equal", x, ends[1]))
+    found = apply("minimum", apply("subtract", nearest, is_below), count - 1)
+    return trace.where(is_inside, found, trace.scalar(count, INT64))
 
 
 def _grid_shapes(trace: Trace, bins: Any, rank: int) -> list[Shape]:

@@ -141,3 +141,16 @@ def test_jit_updates_its_argument_and_counts_a_selection():
     assert (count, mean) == pytest.approx(function(x, y, m, i))
     assert type(count) is int
     np.testing.assert_array_equal(mine, x)
+
+
+def test_many_terms_are_added_in_parts_with_one_result_on_any_number_of_threads(set_threads):
+    function = function_of("x, i, w", "x = x.copy(); np.add.at(x, i, w); return x")
+    x, i, w = sample((7, 2)), sample(200_003, "int64"), sample((200_003, 2))
+    model = ge.compile(ge.trace(function, x, i, w, dynamic={"i": {0: "n"}, "w": {0: "n"}}))
+    for count in (0, 5, 33, len(i)):
+        wanted = function(x.astype(float), i[:count], w[:count].astype(float))
+        np.testing.assert_allclose(found := model(x, i[:count], w[:count]), wanted, atol=1e-2)
+    set_threads(1)
+    np.testing.assert_array_equal(model(x, i, w), found)
+    with pytest.raises(IndexError):
+        model(x, np.append(i[1:], 7), w)
