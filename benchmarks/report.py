@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+from decoding import FORMS
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "performance.md"
@@ -17,6 +18,7 @@ SECTIONS = [
     "ops",
     "calls",
     "models",
+    "decoding",
     "products",
     "startup",
     "scaling",
@@ -32,9 +34,13 @@ def run(script, *arguments):
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
 
 
-def exported(folder):
-    run("export_models", folder, *EXPORTED)
-    return [folder / f"{name}.onnx" for name in EXPORTED]
+def arguments_of(script, folder):
+    """Export the models that a script needs, and return how it is told of them."""
+    names = {"models": EXPORTED, "decoding": list(FORMS)}.get(script)
+    if not names:
+        return []
+    run("export_models", folder, *names)
+    return [folder] if script == "decoding" else [folder / f"{name}.onnx" for name in names]
 
 
 def section_pattern(name):
@@ -74,7 +80,7 @@ def main():
     )
     arguments = parser.parse_args()
     for name in arguments.only:
-        output = run(name, *(exported(arguments.models) if name == "models" else []))
+        output = run(name, *arguments_of(name, arguments.models))
         print(output, end="\n\n", flush=True)
         page = PAGE.with_name("copies.md") if name == "copies" else PAGE
         text = page.read_text()

@@ -39,8 +39,8 @@ class _Found:
 def match_attention(graph: Graph, takes_whole: Callable[[Node], bool]) -> Graph:
     """Replace softmax(q @ k.T * scale + mask) @ v by the op, where the device takes that and nothing else needs a part.
 
-    A score moves by up to 3 ulp of its terms' magnitudes, and then each weight by up to 4 ulp, besides the order of the
-    sums. NaN spreads as it did, but a row that a guard against NaN clears is zeros even if a value is not finite.
+    Besides the order of the sums, a score moves by 3 ulp of the largest, and a weight by 4 ulp for each 64 keys. NaN
+    spreads as it did, but a row that a guard against NaN clears is zeros even if a value is not finite.
     """
     found = {node: match for node in graph.nodes if (match := _Matcher().attention(node))}
     if not found:

@@ -21,6 +21,7 @@ from geruntime.graph.draws import Draw, Shuffle
 from geruntime.graph.host import HostCall
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.op import Kind
+from geruntime.runtime.absorbed import absorbing_kernel
 from geruntime.tasks.definitions import Task
 from geruntime.tasks.executor import Executor
 from geruntime.tasks.streams import StreamPlan
@@ -178,6 +179,10 @@ class Plan(Displayable):
 
         Of a loop, it says why that is not one function.
         """
+        if kernel := absorbing_kernel(self.source.find(name), self.source, self.program):
+            return [
+                f"{name} is computed inside the {kernel.node.op} kernel {kernel.node.name}, and never stored"
+            ]
         node = self.graph.names.get(self.source.find(name).name)
         if node is None:
             return [f"{name} was folded away, or nothing depends on it"]

@@ -188,6 +188,11 @@ class KernelTask(InstructionTask):
     tiling: Tiling
     tiling_data: tuple[int, ...]
 
+    @property
+    def units(self) -> int:
+        """The number of independent calls."""
+        return self.tiling.units
+
     def to_dict(self) -> dict[str, Any]:
         launch = {
             "kernel": self.symbol,

@@ -8,9 +8,10 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Token, is_token_subtype
 
 from geruntime.codegen.source import Nest
-from geruntime.compiler.program import Instruction
+from geruntime.compiler.program import Instruction, PrebuiltInstruction
 from geruntime.graph.ir import Origin
 from geruntime.graph.op import Kind
+from geruntime.runtime.absorbed import prebuilt_kernels
 from geruntime.runtime.plan import Kernel, Plan
 from geruntime.transfer.permutations import TransposeType, permutation_of, transpose_type
 from geruntime.views.labels import node_key, op_summary, short_name
@@ -140,6 +141,11 @@ def _summary(users: list[Kernel]) -> str:
     return clip(op_summary(users[0].instruction), 60) + shared
 
 
+def prebuilt_text(kernel: PrebuiltInstruction) -> str:
+    """Return where the source of a kernel that is not generated is."""
+    return f"{kernel.symbol} is prebuilt, from geruntime/kernels/{kernel.node.op}/."
+
+
 def code_html(
     plan: Plan, *, among: Container[Instruction] | None = None, open_first: bool = False
 ) -> Iterator[Html]:
@@ -158,6 +164,10 @@ def code_html(
             parts,
             is_open=open_first and not position,
         )
+    prebuilt = dict.fromkeys(
+        prebuilt_text(x) for x in prebuilt_kernels(plan.program) if among is None or x in among
+    )
+    yield from map(note, prebuilt)
     if not distinct and not nests:
         yield note("No kernel was generated.")
     if distinct[MAX_SOURCES:]:
@@ -173,4 +183,5 @@ def code_text(plan: Plan) -> str:
         f"== {printable(users[0].name)}: {_summary(users)}\n{users[0].source}"
         for users in _distinct(plan.kernels)
     )
-    return "\n".join([*nests, *sources]) or "No kernel was generated."
+    prebuilt = dict.fromkeys(map(prebuilt_text, prebuilt_kernels(plan.program)))
+    return "\n".join([*nests, *sources, *prebuilt]) or "No kernel was generated."

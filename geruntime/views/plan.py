@@ -10,6 +10,7 @@ from geruntime.graph import table
 from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Graph
 from geruntime.graph.op import Kind
+from geruntime.runtime.absorbed import prebuilt_kernels
 from geruntime.runtime.introspection import definition_of, last_plan_of
 from geruntime.runtime.model import Model
 from geruntime.runtime.plan import Plan
@@ -39,8 +40,8 @@ def count_ops(graph: Graph) -> int:
 
 
 def count_kernels(plan: Plan) -> int:
-    """Return the number of generated functions that a plan calls."""
-    return len(plan.kernels) + len(plan.nests)
+    """Return the number of kernels and nests that a plan calls."""
+    return len(plan.kernels) + len(plan.nests) + len(prebuilt_kernels(plan.program))
 
 
 def graph_html(graph: Graph) -> Html:
@@ -136,6 +137,7 @@ def kernels_text(plan: Plan) -> list[str]:
         )
         for x in plan.kernels
     ]
+    rows += [(short_name(x.node, 44), "prebuilt", "", op_summary(x)) for x in prebuilt_kernels(plan.program)]
     rows += [(short_name(x.node, 44), "nest", "", clip(op_summary(x), 60)) for x in plan.nests]
     return columns(["kernel", "schedule", "loops", "ops"], rows).splitlines() if rows else []
 

@@ -4,12 +4,21 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from geruntime.compiler.program import Buffer, Instruction, Jump, NestInstruction, Space, Swap
+from geruntime.compiler.program import (
+    Buffer,
+    Instruction,
+    Jump,
+    NestInstruction,
+    PrebuiltInstruction,
+    Space,
+    Swap,
+)
 from geruntime.graph.control import Result
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.op import Kind
+from geruntime.runtime.absorbed import absorbing_kernel
 from geruntime.runtime.plan import Kernel, Plan
-from geruntime.views.code import code_html, nest_html, python_html, source_html, tiles_html
+from geruntime.views.code import code_html, nest_html, prebuilt_text, python_html, source_html, tiles_html
 from geruntime.views.graph import Mark
 from geruntime.views.labels import (
     buffer_key,
@@ -48,6 +57,8 @@ class Selection:
         """Follow `node` through the passes, and through any views to what they show."""
         if plan is None:
             return cls(node, graph, None, None, None)
+        if kernel := absorbing_kernel(node, plan.source, plan.program):
+            return cls(node, graph, plan, kernel, None)
         final = plan.graph.names.get(node.name)
         instructions = [x for x in plan.program.instructions if not isinstance(x, Swap)]
         buffers = {
@@ -114,6 +125,8 @@ class Selection:
             return Selection.of(self.node.inputs[0], self.graph, self.plan).code_html()
         if isinstance(self.instruction, NestInstruction):
             return nest_html(self.plan.nests[self.instruction])
+        if isinstance(self.instruction, PrebuiltInstruction):
+            return note(prebuilt_text(self.instruction))
         if isinstance(self.instruction, Jump):
             instructions = self.plan.program.instructions
             first, *_, last = (

@@ -10,6 +10,7 @@ from geruntime.tasks.definitions import (
     EventTask,
     InstructionTask,
     KernelTask,
+    PrebuiltTask,
     RecordTask,
     SubgraphTask,
     Task,
@@ -114,7 +115,7 @@ def _listing(entries: list[_Entry], is_timed: bool) -> tuple[list[str], list[lis
                 x.detail,
                 x.type,
                 str(x.task.stream),
-                str(x.task.tiling.units) if isinstance(x.task, KernelTask) else "",
+                str(x.task.units) if isinstance(x.task, KernelTask | PrebuiltTask) else "",
             ]
             for x in entries
         ]

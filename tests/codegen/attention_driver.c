@@ -20,6 +20,7 @@ int main(void) {
     const ge_launch launch = {operands, tiling};
     char *tiles = aligned_alloc(64, TILE_BYTES);
     for (int64_t unit = 0; unit < units[0]; unit++) GE_OF_VARIANT(GE_JOIN(ge_attend, REGISTER))(&launch, unit, tiles);
-    for (int64_t unit = 0; unit < units[1]; unit++) GE_OF_VARIANT(GE_JOIN(ge_join_spans, REGISTER))(&launch, unit, tiles);
+    for (int64_t unit = 0; unit < units[1]; unit++)
+        GE_OF_VARIANT(GE_JOIN(ge_join_spans, REGISTER))(&launch, unit, tiles);
     fwrite(operands[GE_RESULT], 1, sizes[GE_RESULT], stdout);
 }

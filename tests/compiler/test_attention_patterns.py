@@ -7,7 +7,10 @@ import pytest
 
 import geruntime as ge
 from geruntime.compiler.attention_forms import TiledAttention
+from geruntime.views.plan import plan_text
+from geruntime.views.selection import Selection
 from tests.plans import normal, softmax
+from tests.view_support import words
 
 Q, K, V, BIAS = normal(2, 4, 19, 16), normal(2, 4, 23, 16), normal(2, 4, 23, 32), normal(2, 1, 19, 23)
 SEEN = np.tri(19, 23, 4, bool)
@@ -104,3 +107,23 @@ def test_nan_spreads_as_it_does_in_numpy(queries):
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(model(q, k, v, seen), attend(q, k, v, seen), atol=1e-5)
     assert found
+
+
+def test_what_the_kernel_absorbs_can_be_seen_and_fetched():
+    def attend(q, k, v):
+        weights = softmax(np.tanh(q) @ t(k))
+        return weights @ v
+
+    graph, feeds = ge.trace(attend, Q, K, V), {"q": Q, "k": K, "v": V}
+    model = ge.compile(graph)
+    plan = model.plan(feeds)
+    assert "the attention kernel" in plan.why("weights")[0]
+    picked = Selection.of(graph.find("weights"), graph, plan)
+    assert "never stored" in words(picked.html())
+    assert "ge_attend_f32" in words(picked.code_html())
+    assert "prebuilt" in plan_text(plan)
+    (timed,) = (task for task in model.profile(feeds).tasks if task.flops == 2 * 8 * 19 * 23 * (16 + 32))
+    assert timed.task.origin.line == attend.__code__.co_firstlineno + 2
+    np.testing.assert_allclose(
+        model.run(feeds, fetch="weights")["weights"], softmax(np.tanh(Q) @ t(K)), atol=1e-5
+    )

@@ -20,7 +20,7 @@ def npu(shell):
 @pytest.mark.parametrize(
     ("command", "expected"),
     [
-        ("graph", "4 kernels"),
+        ("graph", "3 kernels"),
         ("memory", "live at the peak"),
         ("tasks", "KERNEL"),
         ("code", "ge_kernel_"),

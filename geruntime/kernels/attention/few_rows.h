@@ -11,24 +11,24 @@ static Scalar *span_row(const Group *g, int64_t span, int64_t row) {
     return (Scalar *)g->operands[GE_SPANS] + (span * g->rows + row) * (g->a->value_size + GE_HEAD_MULTIPLE);
 }
 
-/* Returns in each lane the sum across one of GE_LANES vectors. */
+/* Returns in each lane the sum across one of GE_LANES vectors, which have room for as many more after them. */
 GE_INLINE Vector sums_across(Vector *v) {
 #define GE_LEFT(lane) 2 * lane
 #define GE_RIGHT(lane) 2 * lane + 1
-    GE_UNROLLED for (int round = 1; round <= __builtin_ctz(GE_LANES); round++)
-        GE_UNROLLED for (int i = 0; i < GE_LANES >> round; i++)
-            v[i] = __builtin_shufflevector(v[2 * i], v[2 * i + 1], GE_EACH_LANE(GE_LEFT)) +
-                   __builtin_shufflevector(v[2 * i], v[2 * i + 1], GE_EACH_LANE(GE_RIGHT));
-    return v[0];
+    GE_UNROLLED for (int i = 0; i < GE_LANES - 1; i++)
+        v[GE_LANES + i] = __builtin_shufflevector(v[2 * i], v[2 * i + 1], GE_EACH_LANE(GE_LEFT)) +
+                          __builtin_shufflevector(v[2 * i], v[2 * i + 1], GE_EACH_LANE(GE_RIGHT));
+    return v[2 * GE_LANES - 2];
 }
 
 /* Returns the products of a query with GE_LANES keys. */
 GE_INLINE Vector dot_products(const Scalar *query, const Scalar *const *keys, int64_t size) {
-    Vector sums[GE_LANES];
+    Vector sums[2 * GE_LANES];
     GE_UNROLLED for (int j = 0; j < GE_LANES; j++) sums[j] = splat(0);
     for (int64_t i = 0; i < size; i += GE_LANES) {
         const Vector part = *(const LooseVector *)(query + i);
-        GE_UNROLLED for (int j = 0; j < GE_LANES; j++) sums[j] = fused(part, *(const LooseVector *)(keys[j] + i), sums[j]);
+        GE_UNROLLED for (int j = 0; j < GE_LANES; j++)
+            sums[j] = fused(part, *(const LooseVector *)(keys[j] + i), sums[j]);
     }
     return sums_across(sums);
 }
@@ -102,14 +102,16 @@ static void join_spans(const ge_launch *launch, int64_t group) {
     const int64_t count = span_count(g.a), first = group * count, size = g.a->value_size;
     for (int row = 0; row < g.rows; row++) {
         Vector largest = splat(HIDDEN), total = splat(0);
-        for (int64_t span = first; span < first + count; span++) largest = larger(largest, splat(span_row(&g, span, row)[size]));
+        for (int64_t span = first; span < first + count; span++)
+            largest = larger(largest, splat(span_row(&g, span, row)[size]));
         LooseVector *const result = (LooseVector *)result_row(&g, row);
         for (int64_t j = 0; j < size / GE_LANES; j++) result[j] = splat(0);
         for (int64_t span = first; span < first + count; span++) {
             const Scalar *const sums = span_row(&g, span, row);
             const Vector decay = exp_of_nonpositive(sums[size] - shift_for(largest));
             total = fused(decay, splat(sums[size + 1]), total);
-            for (int64_t j = 0; j < size / GE_LANES; j++) result[j] = fused(decay, ((const LooseVector *)sums)[j], result[j]);
+            for (int64_t j = 0; j < size / GE_LANES; j++)
+                result[j] = fused(decay, ((const LooseVector *)sums)[j], result[j]);
         }
         for (int64_t j = 0; j < size / GE_LANES; j++) result[j] = normalized(&g, result[j], total);
     }

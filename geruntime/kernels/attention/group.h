@@ -41,14 +41,16 @@ typedef struct {
 /* Leaves out all that a launch with no inputs cannot know. */
 static Group place_group(const ge_launch *launch, int64_t number) {
     const ge_attention *a = (const ge_attention *)launch->tiling;
-    return (Group){a, launch->operands, number / a->groups, number % a->groups * a->heads_in_group, a->queries * a->heads_in_group};
+    const int64_t heads = a->heads_in_group;
+    return (Group){a, launch->operands, number / a->groups, number % a->groups * heads, a->queries * heads};
 }
 
 static Group find_group(const ge_launch *launch, int64_t number) {
     Group g = place_group(launch, number);
     const ge_attention *a = g.a;
     void *const *x = g.operands;
-#define ROWS(operand, s) {(Scalar *)x[operand] + g.batch * a->s.batch + number % a->groups * a->s.head, a->s.token, a->s.element}
+#define ROWS(operand, s) \
+    {(Scalar *)x[operand] + g.batch * a->s.batch + number % a->groups * a->s.head, a->s.token, a->s.element}
 #define KEPT(operand, size) a->keeps_cache ? (Scalar *)x[operand] + number * a->keys * a->size : 0, a->size
     g.keys = (Cache){ROWS(GE_PAST_K, past_k), ROWS(GE_K, k), KEPT(GE_KEPT_K, key_size)};
     g.values = (Cache){ROWS(GE_PAST_V, past_v), ROWS(GE_V, v), KEPT(GE_KEPT_V, value_size)};
@@ -82,7 +84,8 @@ static int64_t row_offset(const Group *g, const ge_head_strides *strides, int64_
 
 static Scalar *result_row(const Group *g, int64_t row) {
     const int64_t size = g->a->value_size, token = g->a->groups * g->a->heads_in_group * size;
-    return (Scalar *)g->operands[GE_RESULT] + row_offset(g, &(ge_head_strides){g->a->queries * token, size, token}, row);
+    const ge_head_strides strides = {g->a->queries * token, size, token, 1};
+    return (Scalar *)g->operands[GE_RESULT] + row_offset(g, &strides, row);
 }
 
 /* How many of the first keys a row may see. */
@@ -109,7 +112,9 @@ static void gather(const Group *g, const Cache *cache, ge_span keys, Scalar *cop
         const int64_t count = part.end - part.begin;
         if (may_stream && rows.element == 1 && rows.token == size)
             ge_stream((char *)copy, (const char *)rows.first, count * size * sizeof *copy);
-        else for (int64_t i = 0; i < count; i++) copy_row(copy + i * size, rows.first + i * rows.token, size, rows.element);
+        else
+            for (int64_t i = 0; i < count; i++)
+                copy_row(copy + i * size, rows.first + i * rows.token, size, rows.element);
         copy += count * size;
     }
 }

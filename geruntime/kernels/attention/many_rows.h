@@ -72,13 +72,15 @@ typedef struct {
     Scalar *staged;        /* a block's rows as they lie in memory, before or after they are transposed */
 } Tile;
 
-static void multiply(const Block *b, const Product *p) { b->vectors == BLOCK_VECTORS ? multiply_full(p) : multiply_half(p); }
+static void multiply(const Block *b, const Product *p) {
+    b->vectors == BLOCK_VECTORS ? multiply_full(p) : multiply_half(p);
+}
 
 /* The row that a lane works on. The last stands in for any that are missing. */
 static int64_t row_in(const Block *b, int lane) { return ge_least(b->rows.begin + lane, b->rows.end - 1); }
 
-static void transpose(void *dst, int64_t dst_stride, const void *src, int64_t src_stride, int64_t rows, int64_t columns) {
-    ge_transpose_tile(dst, dst_stride, src, src_stride, rows, columns, sizeof(Scalar));
+static void transpose(void *dst, int64_t dst_pitch, const void *src, int64_t src_pitch, int64_t rows, int64_t columns) {
+    ge_transpose_tile(dst, dst_pitch, src, src_pitch, rows, columns, sizeof(Scalar));
 }
 
 /* Transposes the mask of a tile, and tells whether any of its scores can count. */
@@ -112,7 +114,8 @@ GE_INLINE void weigh(const int MASK, const int VECTORS, const Group *g, Block *b
         GE_UNROLLED for (int j = 0; j < VECTORS; j++) {
             Vector score = scores[key * BLOCK_VECTORS + j] * scale;
             if (MASK) score = masked(MASK, score, mask[key * BLOCK_VECTORS + j], fill);
-            if (!GE_LIKELY(key < unseen_from)) score = where(b->seen[j] > (Scalar)(key - unseen_from), score, splat(HIDDEN));
+            if (!GE_LIKELY(key < unseen_from))
+                score = where(b->seen[j] > (Scalar)(key - unseen_from), score, splat(HIDDEN));
             scores[key * BLOCK_VECTORS + j] = score, largest[j] = larger(largest[j], score);
         }
     }
@@ -167,7 +170,9 @@ static void finish_block(const Group *g, Block *b, const Tile *t) {
         copy_row(result_row(g, row), t->staged + (row - b->rows.begin) * size, size, 1);
 }
 
-static int64_t keys_read(const Group *g, ge_span rows) { return g->a->is_literal ? g->a->keys : keys_seen(g, rows.end - 1); }
+static int64_t keys_read(const Group *g, ge_span rows) {
+    return g->a->is_literal ? g->a->keys : keys_seen(g, rows.end - 1);
+}
 
 static void attend_many_rows(const ge_launch *launch, int64_t unit, char *tiles) {
     const ge_attention *a = (const ge_attention *)launch->tiling;

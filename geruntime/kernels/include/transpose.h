@@ -37,14 +37,14 @@ GE_INLINE ge_bands ge_load_bands(const char *p, int64_t distance) {
 }
 
 /* The indices that interleave one half of two bands of `count` elements. */
-#define GE_PAIR(half, count, band, i) \
+#define GE_TWIN(half, count, band, i) \
     (band * count + half * count / 2 + i), ((GE_BANDS + band) * count + half * count / 2 + i)
-#define GE_PAIRS_OF_2(...) GE_PAIR(__VA_ARGS__, 0)
-#define GE_PAIRS_OF_4(...) GE_PAIRS_OF_2(__VA_ARGS__), GE_PAIR(__VA_ARGS__, 1)
-#define GE_PAIRS_OF_8(...) GE_PAIRS_OF_4(__VA_ARGS__), GE_PAIR(__VA_ARGS__, 2), GE_PAIR(__VA_ARGS__, 3)
+#define GE_PAIRS_OF_2(...) GE_TWIN(__VA_ARGS__, 0)
+#define GE_PAIRS_OF_4(...) GE_PAIRS_OF_2(__VA_ARGS__), GE_TWIN(__VA_ARGS__, 1)
+#define GE_PAIRS_OF_8(...) GE_PAIRS_OF_4(__VA_ARGS__), GE_TWIN(__VA_ARGS__, 2), GE_TWIN(__VA_ARGS__, 3)
 #define GE_PAIRS_OF_16(...)                                                                                \
-    GE_PAIRS_OF_8(__VA_ARGS__), GE_PAIR(__VA_ARGS__, 4), GE_PAIR(__VA_ARGS__, 5), GE_PAIR(__VA_ARGS__, 6), \
-        GE_PAIR(__VA_ARGS__, 7)
+    GE_PAIRS_OF_8(__VA_ARGS__), GE_TWIN(__VA_ARGS__, 4), GE_TWIN(__VA_ARGS__, 5), GE_TWIN(__VA_ARGS__, 6), \
+        GE_TWIN(__VA_ARGS__, 7)
 #define GE_ZIP_HALF(scalar, count, half)                                       \
     (ge_bands) __builtin_shufflevector((GE_VECTOR(scalar, count * GE_BANDS))a, \
                                        (GE_VECTOR(scalar, count * GE_BANDS))b, \
