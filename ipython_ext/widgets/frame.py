@@ -94,7 +94,11 @@ class Frame(ipywidgets.VBox):
     def _views_changed(self, change: Any) -> None:
         """Close once the page shows it no more: its cell has been deleted, or its output cleared."""
         if not change.new:
-            asyncio.get_running_loop().call_later(GRACE_SECONDS, lambda: self._view_count or self.close())
+            asyncio.get_running_loop().call_later(GRACE_SECONDS, self._close_if_unseen)
+
+    def _close_if_unseen(self) -> None:
+        if not self._view_count:
+            self.close()
 
     def _ipython_display_(self) -> None:
         if self.comm is None:
