@@ -98,14 +98,18 @@ def statistics(tensor: Tensor) -> Statistics:
     nan_offsets: list[int] = []
     infinite_offsets: list[int] = []
     for offset, values in pieces(tensor):
-        low, high = values.min().item(), values.max().item()
+        low = values.min().item()
+        high = values.max().item() if math.isfinite(low) else low
         if not (math.isfinite(low) and math.isfinite(high)):
             is_finite = np.isfinite(values)
             others = np.flatnonzero(~is_finite)
             is_nan = np.isnan(values[others])
             nans += _note(others[is_nan], offset, nan_offsets)
             infinities += _note(others[~is_nan], offset, infinite_offsets)
-            values = values[is_finite]
+            # The last finite values fill the holes, which is several times as quick as selecting them all.
+            size = values.size - len(others)
+            values, last = values[:size].copy(), values[size:][is_finite[size:]]
+            values[others[: len(last)]] = last
             if not values.size:
                 continue
             low, high = values.min().item(), values.max().item()
