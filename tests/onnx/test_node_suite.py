@@ -18,21 +18,14 @@ from tests.onnx.onnx_support import parse
 SHARDS = 24
 # The last shards hold the cases that repeat another, with its op spelt out in simpler ones.
 PLAIN_SHARDS = 16
-CORE_OPS = set(
-    """Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast CastLike Ceil Clip Concat Constant
-    ConstantOfShape Conv Cos CumSum DepthToSpace Div Dropout Elu Equal Erf Exp Expand Flatten Floor Gather
-    GatherElements Gelu Gemm GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual HardSigmoid HardSwish Identity
-    IsInf IsNaN LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax MatMul Max MaxPool Mean Min Mod Mul Neg
-    Not Or Pad Pow PRelu Range Reciprocal ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
-    ReduceSum ReduceSumSquare Relu Reshape RMSNormalization Round Shape Sigmoid Sign Sin Size Slice Softmax Softplus
-    SpaceToDepth Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Trilu Unsqueeze Where Xor GatherND Resize""".split()  # noqa: SIM905
-)
+# The standard ops that are refused, besides those on strings.
+LACKING_OPS = {"DequantizePacked", "ImageDecoder", "TfIdfVectorizer"}
 OUR_TYPES = {
     getattr(TensorProto, name)
     for name in """BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE COMPLEX64
     COMPLEX128 FLOAT8E4M3FN FLOAT8E5M2 FLOAT8E8M0""".split()  # noqa: SIM905
 }
-# Of the cases that use only those ops and types, these alone are refused.
+# Of the cases that use only the other standard ops and those types, these alone are refused.
 REFUSED_CORE_CASES = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
     "test_training_dropout",
@@ -51,7 +44,12 @@ def cases():
 def is_core(case):
     graph = case.model.graph
     types = {entry.type.tensor_type.elem_type for entry in (*graph.input, *graph.output)}
-    return {node.op_type for node in graph.node} <= CORE_OPS and types <= OUR_TYPES
+    return not any(node.domain or node.op_type in LACKING_OPS for node in graph.node) and types <= OUR_TYPES
+
+
+def is_random(case):
+    """Such a case expects one draw from NumPy's generator. test_onnx_random.py checks the distribution."""
+    return case.name.startswith("test_bernoulli")
 
 
 def arrays(values):
@@ -70,7 +68,7 @@ def results(case, device="CPU"):
 
 def cases_in(cases, shard):
     # Neighbours share kernels, so a shard is a run of names.
-    names = sorted(cases)
+    names = sorted(name for name, case in cases.items() if not is_random(case))
     plain = np.array_split([name for name in names if "_expanded" not in name], PLAIN_SHARDS)
     expanded = np.array_split([name for name in names if "_expanded" in name], SHARDS - PLAIN_SHARDS)
     return map(cases.get, [*plain, *expanded][shard])
@@ -112,8 +110,8 @@ def test_each_case_passes_or_is_refused(cases, shard):
 
 
 def test_the_core_cases_are_most_of_the_suite(cases):
-    core = {name for name, case in cases.items() if is_core(case)}
-    assert len(core - REFUSED_CORE_CASES) >= 1100
+    core = {name for name, case in cases.items() if is_core(case) and not is_random(case)}
+    assert len(core - REFUSED_CORE_CASES) >= 1950
 
 
 def test_the_rest_of_the_backend_interface():
