@@ -4,13 +4,14 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import geruntime as ge
 from geruntime.compiler.product_kernels import BYTES, CODES, HALVES
 from geruntime.devices.cpu import backend
 from geruntime.devices.cpu.products import active_products
 from geruntime.graph import composites, convolution, quantized
 from geruntime.graph.block_quantized import block_matmul
 from geruntime.transfer import variants
-from tests.plans import normal
+from tests.plans import integers, normal
 from tests.quantized_graphs import Cases, correlated, kernels_of, rounded_in_blocks, sum_bound
 
 
@@ -126,16 +127,27 @@ def test_half_weights_give_the_bits_of_their_floats(each_variant):
     assert set(each_variant(b)) > set(HALVES.values())
 
 
-def test_a_few_rows_give_the_same_bits_from_a_matrix_that_is_not_packed(each_variant):
+def test_a_few_rows_give_the_same_bits_as_many(each_variant):
     b = Cases()
     for dtype, k, n in (np.float32, 1003, 2301), (np.float64, 389, 67), (np.int32, 21, 64):
         x, matrix = (normal(9, k) * 9).astype(dtype), (normal(k, n) * 9).astype(dtype)
-        many, right = b.matmul(b.fed(x), b.constant(matrix)), b.fed(matrix)
-        for rows in (1, 4):
-            few = b.matmul(b.fed(x[:rows]), right)
+        packed, right = b.constant(matrix), b.fed(matrix)
+        many = b.matmul(b.fed(x), packed)
+        for rows, matrix in (1, right), (4, right), (1, packed), (2, packed):
+            few = b.matmul(b.fed(x[:rows]), matrix)
             difference = b.apply("subtract", few, composites.span(b, many, 0, 0, rows))
-            b.expect(f"{dtype} {rows}", difference, np.zeros((rows, n)))
-    assert len(each_variant(b)) == 9
+            b.expect(few.name, difference, np.zeros((rows, n)))
+    assert len(each_variant(b)) == 15
+
+
+def test_one_row_times_a_matrix_whose_columns_are_dense():
+    product = ge.jit(lambda x, w: x @ w, dynamic={"x": {1: "k"}, "w": {0: "k", 1: "n"}}, strict=True)
+    for k, n in (1003, 301), (16, 2), (5, 70):
+        x, w = integers(1, k), integers(n, k).T
+        np.testing.assert_array_equal(product(x, w), x @ w)
+    # In order these cancel, and in a vector's lanes they overflow.
+    x, w = np.ones((1, 64), np.float32), np.resize(np.float32([3e38, -3e38]), (70, 64)).T
+    np.testing.assert_array_equal(product(x, w), np.zeros((1, 70)))
 
 
 def test_dequantized_operands_are_multiplied_as_integers():

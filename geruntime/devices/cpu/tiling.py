@@ -26,7 +26,8 @@ UNITS_PER_THREAD = 4
 MAX_CHANNELS = 4
 # Columns are not cut narrower than this for the sake of threads.
 MIN_TILE_COLUMNS = 64
-WIDE_TILE_PANELS = 128
+# For tiles that copy no right operand. Threads that stream shorter parts of its rows only fetch each other's.
+WIDE_TILE_PANELS, MIN_STREAMED_COLUMNS = 256, 256
 # A model's weights come from memory, of which one core reads about a byte in the time of a vector instruction.
 COST_OF_A_BYTE = 1
 # The part of the left operand that a tile reads again for each panel. ResNet-50 and DistilGPT2 ran 5% faster with
@@ -196,29 +197,42 @@ class _Tiler:
         groups = ceil_div(columns, group * PANEL_COLUMNS)
         assert self._ir.product is not None
         product = self._ir.instructions[self._ir.product]
-        kernel, copies = product.kernel, "right_copy" in self._layout.product
-        row_bytes = min(self._k * kernel.left.itemsize, SLICE_K * kernel.sums.itemsize)
-        # Each tile copies or widens such a right operand for itself, which takes more rows to pay.
-        left_bytes, widest = LEFT_BYTES * (2 if copies else 1), MAX_COPIED_PANELS
-        if kernel is BYTES:  # and sorts these
-            left_bytes = 3 * LEFT_BYTES
-        for_threads = rows // ceil_div(self._wanted_units, batch * groups)
-        if kernel.rounds:  # each tile rounds its rows for itself, which takes more columns to pay
-            row_bytes, widest = self._layout.product["left_copy"].itemsize, WIDE_TILE_PANELS
-            for_threads = min(rows // ceil_div(self._wanted_units, batch), 4 * BLOCK_ROWS)
-        is_streamed = kernel.depth == 1 and self._sizes(product.accesses[1].strides[-1]) == 1
-        if rows <= FEW_ROWS and (self._ir.is_packed or (copies and is_streamed)):
-            widest = WIDE_TILE_PANELS
-        height = min(left_bytes // max(row_bytes, 1), MAX_TILE_ROWS, max(for_threads, 4 * BLOCK_ROWS))
+        height = self._product_height(product, rows, batch, groups)
         if len(schedule.row_axes) == 1:
             self._cut(schedule.row_axes[0], height, BLOCK_ROWS)
         else:
             self._fill(schedule.row_axes, height)
         down = math.prod(ceil_div(extents[axis], self._tile[axis]) for axis in schedule.row_axes)
+        widest = WIDE_TILE_PANELS if product.kernel.rounds else MAX_COPIED_PANELS
         width = min(max(groups // ceil_div(self._wanted_units, batch * down), 1) * group, widest)
+        if rows <= FEW_ROWS and (streams := self._stream_count(product, columns, batch)):
+            width = ceil_div(groups, streams) * group
         # A convolution counts its panels along an axis of their own.
         across, *channels = schedule.column_axes
         panel = 1 if channels else PANEL_COLUMNS
         self._cut(across, width * panel, min(group, ceil_div(columns, PANEL_COLUMNS)) * panel)
         for axis in channels:
             self._cut(axis, PANEL_COLUMNS, PANEL_COLUMNS)
+
+    def _product_height(self, product: LoopInstruction, rows: int, batch: int, groups: int) -> int:
+        """Return the rows of a tile. What it does to an operand for itself takes more of the other to pay."""
+        kernel, copies = product.kernel, self._layout.product
+        if kernel.rounds:  # its rows
+            return min(LEFT_BYTES // copies["left_copy"].itemsize, 4 * BLOCK_ROWS)
+        # It sorts a right operand of bytes, and copies or widens others.
+        left_bytes = LEFT_BYTES * (3 if kernel is BYTES else 2 if "right_copy" in copies else 1)
+        row_bytes = min(self._k * kernel.left.itemsize, SLICE_K * kernel.sums.itemsize)
+        for_threads = rows // ceil_div(self._wanted_units, batch * groups)
+        return min(left_bytes // max(row_bytes, 1), MAX_TILE_ROWS, max(for_threads, 4 * BLOCK_ROWS))
+
+    def _stream_count(self, product: LoopInstruction, columns: int, batch: int) -> int:
+        """Return how many tiles a few rows stream their right operand in, or 0 if they have to copy it.
+
+        Each thread gets one if it can. With four each, SmolLM2's products in int4 took 15% longer.
+        """
+        count = round_up(ceil_div(columns, WIDE_TILE_PANELS * PANEL_COLUMNS), ceil_div(self._threads, batch))
+        if self._ir.is_packed:
+            return count
+        if product.kernel.depth > 1 or product.window or self._sizes(product.accesses[1].strides[-1]) != 1:
+            return 0
+        return min(count, max(columns // MIN_STREAMED_COLUMNS, 1))

@@ -10,11 +10,6 @@
 
 enum { GROUP_COLUMNS = BLOCK_PANELS * GE_PANEL_COLUMNS };
 
-static int is_lone_row(const ge_product *p) { return p->row_count == 1 && !p->right_copy; }
-static int64_t group_columns(const ge_product *p) {
-    return is_lone_row(p) ? ROW_PANELS * GE_PANEL_COLUMNS : GROUP_COLUMNS;
-}
-
 /* Copies a matrix with any strides into rows that are `pitch` apart. */
 GE_INLINE void copy_matrix(Scalar *copy, int64_t pitch, const Scalar *source, int64_t rows, int64_t columns,
                            int64_t down, int64_t across) {
@@ -75,7 +70,7 @@ NOINLINE void multiply_half(const Column *column) { multiply_column(BLOCK_VECTOR
 
 /* Adds the current slice to the group of panels that begins at column `first`, and returns where their sums are. */
 static const Scalar *multiply_group(const ge_product *p, int64_t first) {
-    const ge_span group = {first, ge_least(first + group_columns(p), p->columns.end)};
+    const ge_span group = {first, ge_least(first + GROUP_COLUMNS, p->columns.end)};
     const int64_t K = p->slice.end - p->slice.begin, before = first - p->columns.begin;
     /* With one slice no sum waits for another, and every group reuses the same bytes. */
     Scalar *const sums = (Scalar *)p->sums + (K == p->K ? 0 : before * p->row_count);
@@ -94,10 +89,6 @@ static const Scalar *multiply_group(const ge_product *p, int64_t first) {
         column.panel_stride = p->K * GE_PANEL_COLUMNS;
         column.ahead = (const char *)(column.right + distance_to_next(p, group)), column.ahead_step = p->ahead_step;
     }
-    if (is_lone_row(p)) {
-        multiply_row(&column);
-        return sums;
-    }
     const int is_half = BLOCK_PANELS > 1 && column.panels <= BLOCK_PANELS / 2;
     /* More than one turn only where a block is narrower than a panel. */
     for (int j = 0; j < length(group); j += BLOCK_COLUMNS, column.right += BLOCK_COLUMNS, column.sums += BLOCK_COLUMNS)
@@ -111,17 +102,17 @@ static void begin(ge_product *p) {
     const ge_loop in_copy = {{0, p->row_count}, GE_LEFT_PITCH};
     list_offsets(p->row_offsets, p->left_copy ? (ge_loops){1, &in_copy} : p->rows, 0, p->row_count, 1);
     for (next_slice(p); p->slice.end < p->K; next_slice(p))
-        for (int64_t first = p->columns.begin; first < p->columns.end; first += group_columns(p))
-            multiply_group(p, first);
+        for (int64_t first = p->columns.begin; first < p->columns.end; first += GROUP_COLUMNS) multiply_group(p, first);
 }
 
 int GE_OF_VARIANT(GE_JOIN(ge_next, REGISTER))(ge_product *p) {
     if (!p->panel) {
         p->row_count = turns(p->rows), p->K = turns(p->terms);
-        is_streamed(p) ? stream(p) : begin(p);
+        if (stream_for(p)) list_offsets(p->row_offsets, p->rows, 0, p->row_count, 1), stream_for(p)(p);
+        else begin(p);
     }
     if (!advance(p)) return 0;
-    if (!follows_in_group(p, is_streamed(p) ? INT64_MAX : group_columns(p), sizeof(Scalar)))
-        p->panel = is_streamed(p) ? p->sums : multiply_group(p, p->column);
+    if (!follows_in_group(p, stream_for(p) ? INT64_MAX : GROUP_COLUMNS, sizeof(Scalar)))
+        p->panel = stream_for(p) ? p->sums : multiply_group(p, p->column);
     return 1;
 }

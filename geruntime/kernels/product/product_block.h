@@ -7,13 +7,17 @@ typedef GE_JOIN(ge, REGISTER) Vector;
 typedef __typeof__(((Vector){0})[0]) Scalar;
 typedef Vector LooseVector __attribute__((aligned(sizeof(Scalar))));
 
+/* The same for a vector a, with the same rounding. */
+#define multiply_add GE_JOIN(MULTIPLY_ADD, REGISTER)
+#define MULTIPLY_ADD_f32 ge_fma_f32
+#define MULTIPLY_ADD_f64 ge_fma_f64
+#define MULTIPLY_ADD_u32(a, b, sum) (sum + a * b)
+#define MULTIPLY_ADD_u64(a, b, sum) (sum + a * b)
+
 enum {
     LOW_ROWS = 4, /* the fewest that keep the multipliers busy */
     BLOCK_COLUMNS = BLOCK_VECTORS * GE_LANES,
     BLOCK_PANELS = (BLOCK_COLUMNS + GE_PANEL_COLUMNS - 1) / GE_PANEL_COLUMNS,
-    /* A lone row keeps the multipliers busy with eight vectors of sums side by side. */
-    ROW_PANELS = GE_LANES < 4 ? 1 : GE_LANES < 8 ? 2 : GE_GROUP_PANELS,
-    PANEL_VECTORS = GE_PANEL_COLUMNS / GE_LANES,
     /* Neighbouring terms that share one offset and one turn of the loop. Beside a busy hyperthread on Zen 3,
      * 8 ran 15% faster than 1, and 16 no faster than 8. Integers multiply too slowly to notice. */
     RUN = (Scalar)-1 < 0 ? 8 : 1,
@@ -107,30 +111,4 @@ GE_INLINE void multiply_column(const int VECTORS, const Column *column) {
     else
         for (; rest > 0; row += LOW_ROWS, rest -= LOW_ROWS)
             multiply_block(LOW_ROWS, VECTORS, column, row, rest, &ahead);
-}
-
-GE_INLINE void add_row_terms(const int COUNT, Vector sums[][PANEL_VECTORS], const Scalar *panels[], const Scalar *row) {
-    GE_UNROLLED for (int k = 0; k < COUNT; k++)
-        GE_UNROLLED for (int p = 0; p < ROW_PANELS; p++)
-            GE_UNROLLED for (int j = 0; j < PANEL_VECTORS; j++)
-                add_product(sums[p][j], row[k], ((const LooseVector *)panels[p])[k * PANEL_VECTORS + j]);
-    GE_UNROLLED for (int p = 0; p < ROW_PANELS; p++) panels[p] += COUNT * GE_PANEL_COLUMNS;
-}
-
-/* Sums one row across up to ROW_PANELS panels, in the order that a block would. */
-NOINLINE void multiply_row(const Column *column) {
-    const Scalar *const left = column->left + column->row_offsets[0], *panels[ROW_PANELS];
-    Vector sums[ROW_PANELS][PANEL_VECTORS];
-    GE_UNROLLED for (int p = 0; p < ROW_PANELS; p++) {
-        panels[p] = column->right + (p < column->panels ? p : 0) * column->panel_stride;
-        GE_UNROLLED for (int j = 0; j < PANEL_VECTORS; j++) sums[p][j] = splat(0);
-    }
-    const int64_t *offset = column->k_offsets, *end = offset + column->runs;
-    for (; offset != end; offset++) add_row_terms(RUN, sums, panels, left + *offset);
-    for (end += column->singles; offset != end; offset++) add_row_terms(1, sums, panels, left + *offset);
-
-    Vector *result = (Vector *)column->sums;
-    GE_UNROLLED for (int p = 0; p < ROW_PANELS; p++)
-        GE_UNROLLED for (int j = 0; j < PANEL_VECTORS; j++, result++)
-            if (p < column->panels) *result = column->accumulates ? *result + sums[p][j] : sums[p][j];
 }
