@@ -3,9 +3,9 @@
 
 enum {
     PANEL_VECTORS = GE_PANEL_COLUMNS / GE_LANES,
-    STREAMED_PANELS = PANEL_VECTORS < 4 ? 4 / PANEL_VECTORS : 1,
+    /* A lone row keeps the multipliers busy with eight vectors of sums side by side. */
+    ROW_PANELS = GE_LANES < 4 ? 1 : GE_LANES < 8 ? 2 : GE_GROUP_PANELS,
     STREAMED_COLUMNS = 4,
-    AHEAD_BYTES = 1024,
 };
 
 GE_INLINE Vector first_lanes(const Scalar *values, int64_t lanes) {
@@ -93,31 +93,30 @@ NOINLINE void stream_columns(const ge_product *p) {
     }
 }
 
-/* Panels: sums ROWS rows of a group of them. The first stands in for any that are missing. */
-GE_INLINE void stream_group(const int ROWS, const ge_product *p, int64_t first) {
+/* Panels: sums ROWS rows of a group of them. The first stands in for any that are missing.
+ * Fetching ahead made this 10% slower on Zen 3. */
+GE_INLINE void stream_group(const int ROWS, const int PANELS, const ge_product *p, int64_t first) {
     const int64_t K = p->K, step = p->terms.loops->stride;
-    const int64_t count = ge_least(ceil_div(p->columns.end - first, GE_PANEL_COLUMNS), STREAMED_PANELS);
+    const int64_t count = ge_least(ceil_div(p->columns.end - first, GE_PANEL_COLUMNS), PANELS);
     Vector *const totals = (Vector *)((Scalar *)p->sums + (first - p->columns.begin) * ROWS);
-    const Scalar *panels[STREAMED_PANELS];
-    GE_UNROLLED for (int n = 0; n < STREAMED_PANELS; n++)
+    const Scalar *const left = p->left, *const rows[2] = {left + p->row_offsets[0], left + p->row_offsets[ROWS - 1]};
+    const Scalar *panels[ROW_PANELS];
+    GE_UNROLLED for (int n = 0; n < PANELS; n++)
         panels[n] = (const Scalar *)p->right + (first + (n < count ? n : 0) * GE_PANEL_COLUMNS) * K;
-    /* Where a panel ends, its stream goes on in the next group. */
-    const int64_t near = AHEAD_BYTES / sizeof(Scalar), far = near + (STREAMED_PANELS - 1) * GE_PANEL_COLUMNS * K;
     int64_t k = 0;
     do {
         const int64_t begin = k, end = k + slice_length(K - k, RUN);
-        Vector sums[2][STREAMED_PANELS][PANEL_VECTORS] = {0};
-        for (; k < end; k++)
-            GE_UNROLLED for (int n = 0; n < STREAMED_PANELS; n++) {
+        Vector sums[2][ROW_PANELS][PANEL_VECTORS] = {0};
+        for (; k < end; k++) {
+            const Scalar terms[2] = {rows[0][k * step], rows[1][k * step]};
+            GE_UNROLLED for (int n = 0; n < PANELS; n++) {
                 const Scalar *line = panels[n] + k * GE_PANEL_COLUMNS;
-                GE_UNROLLED for (unsigned at = 0; at < GE_PANEL_COLUMNS; at += GE_CACHE_LINE / sizeof(Scalar))
-                    __builtin_prefetch(line + at + (k + near / GE_PANEL_COLUMNS < K ? near : far));
                 GE_UNROLLED for (int i = 0; i < ROWS; i++)
                     GE_UNROLLED for (int j = 0; j < PANEL_VECTORS; j++)
-                        add_product(sums[i][n][j], ((const Scalar *)p->left)[p->row_offsets[i] + k * step],
-                                    first_lanes(line + j * GE_LANES, GE_LANES));
+                        add_product(sums[i][n][j], terms[i], first_lanes(line + j * GE_LANES, GE_LANES));
             }
-        GE_UNROLLED for (int n = 0; n < STREAMED_PANELS; n++)
+        }
+        GE_UNROLLED for (int n = 0; n < PANELS; n++)
             GE_UNROLLED for (int i = 0; i < ROWS; i++)
                 GE_UNROLLED for (int j = 0; j < PANEL_VECTORS; j++) {
                     Vector *total = totals + (n * ROWS + i) * PANEL_VECTORS + j;
@@ -127,8 +126,10 @@ GE_INLINE void stream_group(const int ROWS, const ge_product *p, int64_t first) 
 }
 
 NOINLINE void stream_panels(const ge_product *p) {
-    for (int64_t first = p->columns.begin; first < p->columns.end; first += STREAMED_PANELS * GE_PANEL_COLUMNS)
-        p->row_count == 1 ? stream_group(1, p, first) : stream_group(2, p, first);
+    enum { PAIR_PANELS = (ROW_PANELS + 1) / 2 };
+    const int64_t step = (p->row_count == 1 ? ROW_PANELS : PAIR_PANELS) * GE_PANEL_COLUMNS;
+    for (int64_t first = p->columns.begin; first < p->columns.end; first += step)
+        p->row_count == 1 ? stream_group(1, ROW_PANELS, p, first) : stream_group(2, PAIR_PANELS, p, first);
 }
 
 /* Returns what sums all the panels at once, or NULL if the tile needs blocks. Only the sums of columns have an order of
