@@ -112,10 +112,11 @@ cdef class Executor:
     def __init__(self, ModelTaskDef task_def not None, Workspaces workspaces not None, size_t products):
         self._task_def, self._workspaces, self._products = task_def, workspaces, products
         program, self._slots = task_def.program, len(task_def.bound)
-        self._parameters = [
-            Parameter(descriptor, buffer, task_def.sizes, buffer.node in program.graph.updates)
-            for descriptor, buffer in zip(task_def.bound, program.inputs)
-        ]
+        self._parameters, updates, last = [], program.graph.updates, None
+        for descriptor, buffer in zip(task_def.bound, program.inputs):
+            if updates or descriptor is not last:
+                parameter, last = Parameter(descriptor, buffer, task_def.sizes, buffer.node in updates), descriptor
+            self._parameters.append(parameter)
         self._outputs = task_def.bound[len(program.inputs):][:len(program.outputs)]
         self._tile_bytes, self._worker_bytes = task_def.tile_bytes, task_def.tile_bytes + task_def.private_bytes
         cdef int64_t words = self._slots + task_def.arena_slots + 2 * task_def.streams + task_def.event_count

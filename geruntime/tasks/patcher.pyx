@@ -39,7 +39,7 @@ cdef class Patcher:
     cdef Patch *_patches
     cdef Limit *_limits
     cdef int _patch_count, _limit_count
-    cdef list _tables, _shapes, _symbol_places
+    cdef list _tables, _shapes, _kinds, _symbol_places
     cdef dict _retiled_rows, _repeats
     cdef object _retile, _new_executor
     cdef readonly ModelTaskDef latest
@@ -64,10 +64,14 @@ cdef class Patcher:
             self._limit_count += 1
 
         program, slot = first.program, (<object>self._formulas).slot
-        self._shapes = [
-            (tuple(map(slot, x.node.shape)), None if x.strides is None else slot(x.nbytes // x.node.dtype.itemsize))
-            for x in program.inputs + program.outputs + program.variables
-        ]
+        # Dense tensors of one type and shape share a descriptor, as all the layers of a cache do.
+        kinds, self._shapes, self._kinds = {}, [], []
+        for descriptor, x in zip(first.bound, program.inputs + program.outputs + program.variables):
+            kind = (x.node.dtype, x.node.shape) if x.strides is None else x
+            self._kinds.append(kinds.setdefault(kind, len(kinds)))
+            if len(kinds) > len(self._shapes):
+                span = None if x.strides is None else slot(x.nbytes // x.node.dtype.itemsize)
+                self._shapes.append((descriptor, tuple(map(slot, x.node.shape)), span))
         places = {
             label_of(dim): (position, axis)
             for position, buffer in enumerate(program.inputs)
@@ -176,12 +180,13 @@ cdef class Patcher:
             else:
                 made.tiling_data[patch.index] = patch.base + slots[patch.slot]
         cdef RtTensor tensor
-        made.bound = []
-        for first, (shape, span) in zip(self._first.bound, self._shapes):
+        cdef list tensors = []
+        for first, shape, span in self._shapes:
             tensor = (<RtTensor>first).convert(RtTensor, False, False)
             tensor.shape = tuple([slots[<int>slot] for slot in <tuple>shape])
             tensor.storage_shape = tensor.shape if span is None else (slots[<int>span],)
-            made.bound.append(tensor)
+            tensors.append(tensor)
+        made.bound = [tensors[<int>kind] for kind in self._kinds]
         self.latest = made
         return made
 
