@@ -4,7 +4,9 @@ import gc
 import importlib
 import os
 import signal
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -155,6 +157,20 @@ def test_a_function_with_loops_keeps_no_array_and_is_freed():
     del compiled
     gc.collect()
     assert loops() is None
+
+
+@pytest.mark.usefixtures("eagerly", "on_reference")
+def test_threads_can_fill_their_own_parts_of_one_array(monkeypatch):
+    def fill(out, start):
+        for i in range(start, start + 20):
+            out[i] = i if out[i] == 0 else -1
+
+    both, deliver = threading.Barrier(2), runs.Run.deliver
+    monkeypatch.setattr(runs.Run, "deliver", lambda *given: [both.wait(60), deliver(*given)])
+    out = np.zeros(40)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(ge.jit(fill, strict=False), [out, out], [0, 20]))
+    assert out.tolist() == list(range(40))
 
 
 STOPPED = """

@@ -4,6 +4,7 @@ The graph writes into nothing, so the results of a stretch are a checkpoint. A s
 the trip at fault is known, and Python makes that one. The user's arrays and variables change only at the end.
 """
 
+import threading
 from collections.abc import Hashable, Sequence
 from time import perf_counter
 from types import FrameType
@@ -11,16 +12,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from geruntime.capture.holders import walk
 from geruntime.capture.loops.frames import assign_locals
 from geruntime.capture.loops.rewriting import BROKEN, EXHAUSTED
 from geruntime.capture.loops.variants import Variant
 from geruntime.core.errors import GeError
 from geruntime.graph.faults import Fault
 from geruntime.graph.reference_ops import Array
+from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.staging.sources import counting_of
-from geruntime.tracing.staging.staged import COUNTER
+from geruntime.tracing.staging.staged import COUNTER, NEVER
 from geruntime.tracing.staging.statements import BROKE, RESULT, RETURNED
-from geruntime.tracing.staging.surroundings import SEQUENCE
+from geruntime.tracing.staging.surroundings import GLOBALS, LOCALS, SEQUENCE
+from geruntime.tracing.staging.windows import base_of
 
 # Stop loses the stretch that it interrupts, so each is to take about this long.
 STRETCH_SECONDS = 0.2
@@ -28,6 +32,8 @@ STRETCH_SECONDS = 0.2
 GROWTH = 16
 # The most that a stretch has room for to append, unless one trip needs more.
 MAX_STACKED_BYTES = 64 << 20
+# Python makes all the trips from a marked one on if they are no more than this, and else only that one.
+NEAR = 2
 
 
 class Checkpoint(NamedTuple):
@@ -43,7 +49,7 @@ class Checkpoint(NamedTuple):
 
 
 class Run:
-    """One entry into a compiled loop, with `first` of its items gone. It has `made` some trips, and may be stuck."""
+    """One entry into a compiled loop, with `first` of its items gone. It has come as far as `here`."""
 
     def __init__(
         self, variant: Variant, slots: list[Any], feeds: list[Any], sizes: Hashable, first: int
@@ -59,11 +65,19 @@ class Run:
         self._generators = [*{id(x := slots[slot].bit_generator): x for slot in staged.generators}.values()]
         self._items: list[list[Any]] = [[] for _ in staged.lists]
         self.here = Checkpoint(0, None, [x.state for x in self._generators], [0] * len(staged.lists))
-        # The checkpoint that the generators are at, if any, and the earlier ones that may still be needed.
+        # The checkpoint that the generators are at, if any.
         self._current: Checkpoint | None = self.here
-        self._behind = [self.here]
+        # For each mark: how many trips came before the one that it names, and a checkpoint no later.
+        self._marked: dict[Memory, tuple[int, Checkpoint]] = {}
+        self.is_far_back = False
         self._item_bytes = 1
         self.compile_seconds = 0.0
+        # Where others may be writing other parts of an array meanwhile, only what the loop has changed goes back.
+        self._snapshots: dict[int, Array] = {}
+        arrays, has_company = variant.arrays_in(slots), _has_company()
+        for index, position in variant.written.items():
+            if has_company or base_of(arrays[index]).base is not None:
+                feeds[position] = self._snapshots[id(arrays[index])] = arrays[index].copy()
         if sizes != variant.sizes:
             variant.sizes, variant.pace, variant.trips = sizes, 0.0, 0
 
@@ -79,7 +93,7 @@ class Run:
 
     def go(self, count: int, theirs: Sequence[Array]) -> None:
         """Make up to `count` trips. The caller may hold the arrays `theirs`, so none of them may be lost."""
-        variant, kept = self.variant, self.variant.staged.last_trips
+        variant, kept = self.variant, int(bool(self.variant.staged.marks))
         most = count
         while (done := self.here.trips) < count and self.here.ending is None:
             # A loop that hands over to Python, as to print, tends to do so at even intervals.
@@ -94,7 +108,9 @@ class Run:
             except Exception as error:  # of a check, or of a library that the graph calls
                 self.error, count, most = error.with_traceback(None), done + trips - 1, max(trips // 2, 1)
                 continue
-            self._behind = [*self._behind[-kept - 1 :], ahead] if kept else []
+            for mark in variant.staged.marks:
+                if ahead.results and (counter := int(ahead.results[variant.places[mark]])) != NEVER:
+                    self._marked[mark] = (counter - self._start) // self._step, self.here
             self.here, most = ahead, max((count - ahead.trips + 1) // 2, 1) if self.error else most
         variant.trips = self.here.trips
         variant.interval = self.here.trips if self.error else variant.interval
@@ -102,7 +118,12 @@ class Run:
     def _loses(self, ahead: Checkpoint, theirs: Sequence[Array]) -> bool:
         arrays = self.variant.arrays_in(self.slots)
         lost = [arrays[index] for index in self.variant.lost(ahead.results or ())]
-        return any(x.base is not None or any(x is other for other in theirs) for x in lost)
+        if not lost or self.variant.staged.detours:  # in which Python may have put one anywhere
+            return bool(lost)
+        source = self.variant.source
+        left = [self.slots[LOCALS if x in source.local_names else GLOBALS].get(x) for x in source.left]
+        held = [base_of(x) for x in walk([*theirs, *left]) if type(x) is np.ndarray]
+        return any(x.base is not None or any(x is other for other in held) for x in lost)
 
     def _stretch(self, done: int) -> int:
         variant = self.variant
@@ -172,14 +193,19 @@ class Run:
                 generator.state = state
             self._current = checkpoint
 
-    def step_back(self) -> int:
-        """Take back the last trips if Python has to make them, so as to leave its own objects. Return how many."""
+    def step_back(self, *, is_stopped: bool) -> int:
+        """Go back to before the first of the marked trips, and return how many trips from there Python has to make."""
         trips = self.here.trips
-        if (target := max(trips - self.variant.staged.last_trips, 0)) < trips:
-            self.here = next(x for x in reversed(self._behind) if x.trips <= target)
-            if self.here.trips < target:
-                self.here = self._attempt(self.here, target - self.here.trips)
-        return trips - target
+        marked = [
+            x for x in self._marked.values() if x[0] < trips and (trips - x[0] <= NEAR or not is_stopped)
+        ]
+        if not marked:
+            return 0
+        target, self.here = min(marked, key=lambda mark: mark[0])
+        if self.here.trips < target:
+            self.here = self._attempt(self.here, target - self.here.trips)
+        self.is_far_back = trips - target > NEAR
+        return 1 if self.is_far_back else trips - target
 
     def deliver(self, frame: FrameType) -> None:
         """Bring the user's variables, arrays, lists and generators to the checkpoint, even if Stop comes meanwhile."""
@@ -197,13 +223,31 @@ class Run:
             return
         variables, writes = variant.outcome(here.results, variant.arrays_in(self.slots))
         for array, elements in writes:
-            array[...] = elements
+            if (before := self._snapshots.get(id(array))) is None:
+                array[...] = elements
+            else:
+                np.copyto(array, elements, where=_differs(elements, before))
         for (target, old), items, length in zip(lists, self._items, here.lengths, strict=True):
             target[old:] = items[:length]
         own = {name: variables.pop(name) for name in variant.source.local_names.intersection(variables)}
         frame.f_globals.update(variables)
         if own:
             assign_locals(frame, own)
+
+
+def _has_company() -> bool:
+    """Tell whether other threads may be at work. A notebook's own are daemons."""
+    if threading.active_count() == 1:
+        return False
+    own = threading.current_thread()
+    return any(thread is not own and not thread.daemon for thread in threading.enumerate())
+
+
+def _differs(a: Array, b: Array) -> Any:
+    """Tell where the bits of two arrays differ."""
+    if a.dtype.kind == "c":
+        return _differs(a.real, b.real) | _differs(a.imag, b.imag)
+    return np.not_equal(a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}"))
 
 
 def _room_for(items: float) -> Array:

@@ -126,7 +126,9 @@ class Site:
         items: Iterator[Any] | None = None
         stager, position, elapsed, stride, theirs = self.stager, 0, 0.0, 1, None
         kinds = {} if stager.variants else stager.kinds_in(locals_of(frame), frame.f_globals)
-        while (left := (MAX_POSITION if sequence is None else len(sequence)) - position) > 0:
+        count = MAX_POSITION if sequence is None else len(sequence)
+        # Only Python's own iterator knows where it is in a list that has changed its length.
+        while (left := count - position) > 0 and (sequence is None or len(sequence) == count):
             may_stage = self._is_worth_compiling(elapsed, position, left if sequence is not None else 0)
             stop, trips, run = None, stride, None
             try:
@@ -145,7 +147,7 @@ class Site:
                         return None
                     position, items = position + made, None if made else items
                     stride = 1 if made >= MIN_TRIPS and not self._loss else stride
-                    trips = repeated + stride * (stop is None)
+                    trips = repeated + stride * (stop is None and not run.is_far_back)
             self._is_probing, run = not stager.variants, None
             items = items or _items(sequence, position)
             began, trips = perf_counter(), min(trips, left)
@@ -206,13 +208,13 @@ class Site:
             try:
                 run.go(left, theirs)
             except KeyboardInterrupt as interrupt:
-                if not run.variant.staged.last_trips or run.here.ending is not None:
+                if not run.variant.staged.marks or run.here.ending is not None:
                     raise
                 stop = interrupt
-            repeated = run.step_back()
+            trips, repeated = run.here.trips, run.step_back(is_stopped=stop is not None)
         finally:
             run.deliver(frame)
-        seconds, trips = perf_counter() - began, run.here.trips
+        seconds = perf_counter() - began
         self.verdict, self.compiled_trips = run.variant, self.compiled_trips + trips
         if getattr(run.error, "fault", None) is Fault.SHORT_SLICE:
             self.stager.expect_short_slices()

@@ -8,7 +8,7 @@ from geruntime.capture.loops.runs import Run
 from geruntime.capture.loops.variants import Misfit, Variant
 from geruntime.compiler.program import ReferenceInstruction
 from geruntime.graph.ir import Graph
-from geruntime.graph.verifier import verify_interface
+from geruntime.graph.verifier import verify
 from geruntime.runtime.definition import PythonFunction
 from geruntime.runtime.introspection import definition_of
 from geruntime.runtime.model import Model
@@ -111,7 +111,7 @@ class Stager:
                 origin, "the sizes of its arrays or its numbers do not fit all of its lines", staged.reads
             )
         try:
-            verify_interface(staged.graph)
+            verify(staged.graph)
             plan = variant.model.plan(run.example())
         except Exception as error:  # as where there is no C compiler
             raise Declined(origin, f"compiling it failed: {error}", staged.reads) from None

@@ -63,6 +63,10 @@ class Variant:
             for name in staged.assigned
             for offset in forms.identities_in(staged.forms[name])
         ]
+        # The position of each array that is written.
+        self.written = {
+            x: next(at for at, slot in self._fed if slot == staged.reads.arrays[x][0]) for x in staged.written
+        }
         self._array_slots = [slot for slot, _ in staged.reads.arrays]
         self._size_slots = [slot for slot, _ in staged.reads.sizes]
         self._blanks: Recent[Hashable, list[Any]] = Recent(MAX_SIZES)
@@ -93,7 +97,7 @@ class Variant:
         for position, slot in self._fed:
             feeds[position] = slots[slot]
         for position in self._carried_arrays:  # as results are, so that one set of kernels takes both
-            feeds[position] = np.ascontiguousarray(feeds[position])
+            feeds[position] = np.asarray(feeds[position], order="C")
         for index in self.staged.written:
             _require_writable(arrays, index)
         return feeds, sizes

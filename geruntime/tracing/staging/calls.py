@@ -171,6 +171,10 @@ class Calls(Inlining):
 
     # NumPy's functions, and methods
 
+    def append(self, target: Outer, value: Any) -> None:
+        """Carry out `target.append(value)` on a list from around the loop."""
+        self.stacks.append(target, value)
+
     def _call_method(self, owner: Any, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if type(owner) is Outer and type(owner.value) is not list:
             return self.generators.call(owner, name, arguments, keywords)
@@ -178,7 +182,7 @@ class Calls(Inlining):
             if name != "append" or keywords or len(arguments) != 1:
                 self.trace.refuse("of a list's methods only append can be compiled; use an array")
             if type(owner) is Outer:
-                return self.stacks.append(owner, *arguments)
+                return self.append(owner, *arguments)
             self.sequences.require_changeable(owner)
             return owner.append(*arguments)
         if name == "item" and not arguments and kinds_of(owner) != {int} and kinds_of(owner) != {float}:

@@ -47,9 +47,7 @@ class Stacks:
         self.lists: dict[Outer, Appended] = {}
         # The input whose length is the room in each stack.
         self.room: Node | None = None
-        # The arrays that a list holds as well.
-        self.held: set[Memory] = set()
-        # Which of the arrays from around the loop those may be.
+        # Which of the arrays from around the loop a list may be given.
         self.origins: set[int] = set()
         self._memories, self._trace, self._forms = memories, memories.trace, forms
 
@@ -64,7 +62,6 @@ class Stacks:
                 trace.refuse("the list would share this array's memory; append a .copy()")
             self.origins |= self._memories.lineage(array.memory).origins
             self._memories.protect(array.memory, SHARED)
-            self.held.add(array.memory)
         if target not in self.lists:
             order = self._new_stack(Number(frozenset([int]))) if trace.hints.has_unlike_items else None
             self.lists[target] = Appended(target.slot, order)

@@ -16,11 +16,11 @@ from geruntime.tracing.python_numbers import python_number
 from geruntime.tracing.staging.calls import Calls
 from geruntime.tracing.staging.flow import Cycle, Truth, UnsettledError
 from geruntime.tracing.staging.forms import Array, Form, Optional, Same, parts_of, types_of
-from geruntime.tracing.staging.numbers import NUMBERS, Number, kinds_of, truth_of
+from geruntime.tracing.staging.numbers import NUMBERS, Number, kinds_of
 from geruntime.tracing.staging.sequences import backwards, enumerated, product_of, zipped
 from geruntime.tracing.staging.sources import MAX_POSITION, Combined, LoopSource, counting_of
 from geruntime.tracing.staging.stacks import Appended
-from geruntime.tracing.staging.statements import BROKE, NO_JUMP, Counter
+from geruntime.tracing.staging.statements import NO_JUMP, Counter
 from geruntime.tracing.staging.surroundings import GLOBALS, LOCALS, SEQUENCE, Reads
 from geruntime.tracing.staging.trace import Hints, LoopTrace, Retrace
 from geruntime.tracing.staging.values import (
@@ -38,6 +38,7 @@ from geruntime.tracing.staging.values import (
 MAX_TRACINGS = 16
 MAX_DETOURS = 4
 COUNTER = "<counter>"
+NEVER = -(2**62)
 
 
 class Declined(Exception):
@@ -79,8 +80,9 @@ class StagedLoop:
     # Which of `reads.arrays` are written, and which of those through a variable that may hold others too.
     written: set[int]
     moving: set[int]
-    # How many of the last trips Python has to make, so that it leaves its own objects in the variables.
-    last_trips: int
+    # Each holds the counter of the latest trip that made an object for the code after the loop, or NEVER. Python has
+    # to make those trips, so that it leaves its own objects.
+    marks: list[Memory]
     # Whether it has to make the first, in which a list is given an array that the caller may hold too.
     appends_first_value: bool
     # What Python has to do in the trips that come to it, and why.
@@ -110,7 +112,9 @@ def stage(
             cause = trace.origin, _reason(error, trace.origin)
             if trace.is_outdated:
                 continue
-            if interpreter.arms and hints.detours is not None and len(hints.detours) < MAX_DETOURS:
+            if hints.carried & source.left:
+                hints.carried, hints.may_carry = hints.carried - source.left, False
+            elif interpreter.arms and hints.detours is not None and len(hints.detours) < MAX_DETOURS:
                 hints.detours[interpreter.arms[-1]] = cause
             elif hints.kinds or interpreter.gathered:
                 hints.kinds, hints.unrolled = {}, hints.unrolled | interpreter.gathered
@@ -125,10 +129,6 @@ def _reason(error: Exception, origin: Origin) -> str:
     if isinstance(error, GeError):
         return str(error).removeprefix(f"{origin}: ")
     return f"it raises {type(error).__name__}: {error}"
-
-
-def _assigned(name: str) -> str:
-    return f"<assigned {name}>"
 
 
 class _Outermost(Calls):
@@ -146,9 +146,11 @@ class _Outermost(Calls):
         self._own = Scope(self._variable, source.function, source.file, dict(NO_JUMP), source.live)
         self.memories.scopes.append(self._own)
         self._numbers: dict[str, int] = {}
-        # What is only read after the loop, and is no number. Python makes the last trip, which assigns it.
-        self._repeated: dict[str, bool] = {}
-        self._last_trips = 0
+        # By the name of what is no number and only read after the loop, or by a list that is given a variable's array.
+        self._marks: dict[Hashable, Memory] = {}
+        # Of those names, whether each is given only arrays of its own.
+        self._are_own: dict[str, bool] = {}
+        self._counter = trace.scalar(NEVER, INT64)
         self.flow.kept = set(source.left)
 
     def _variable(self, name: str) -> Any:
@@ -174,7 +176,6 @@ class _Outermost(Calls):
         super().bind(name, value)
         if self.scope is not self._own or name not in self._source.left:
             return
-        self._own.variables[_assigned(name)] = True
         if not _are_numbers(value) and name not in self.trace.hints.carried:
             self.flow.kept.discard(name)
             is_own = (
@@ -182,7 +183,22 @@ class _Outermost(Calls):
                 and not value.is_view
                 and not any(map(self.trace.is_bound, value.last_node.shape))
             )
-            self._repeated[name] = self._repeated.get(name, True) and is_own
+            self._are_own[name] = self._are_own.get(name, True) and is_own
+        if name in self._are_own:
+            self._mark(name)
+
+    def _mark(self, key: Hashable) -> None:
+        if key not in self._marks:
+            self._marks[key] = Memory(self.trace.scalar(NEVER, INT64))
+            self.memories.note_external(self._marks[key])
+        self._marks[key].node = self._counter
+
+    def append(self, target: Outer, value: Any) -> None:
+        super().append(target, value)
+        variables = (x for scope in self.memories.scopes for x in scope.variables.values())
+        held = {array.memory for x in variables for array in arrays_in(x)}
+        if any(array.memory in held for array in arrays_in(value)):
+            self._mark(target)
 
     def returned(self, node: ast.Return) -> Any:
         return self._source.returns.index(node) if self.scope is self._own else super().returned(node)
@@ -238,7 +254,7 @@ class _Outermost(Calls):
             generators=self.generators.slots,
             written=stored.keys() | moving,
             moving=moving,
-            last_trips=self._last_trips,
+            marks=[memory for memory in self._marks.values() if memory in cycle.written],
             detours=list((trace.hints.detours or {}).values()),
             appends_first_value=bool(self.stacks.origins),
         )
@@ -294,27 +310,20 @@ class _Outermost(Calls):
         return zipped(trace, parts) if function is zip else backwards(parts[0])
 
     def _watched(self, trip: Callable[[], Truth]) -> Truth:
-        """Make a trip, and see to the variables that Python is to assign in the last."""
+        """Make a trip. An array that only some trips assign is carried, if it can be, rather than made again."""
         trace, source = self.trace, self._source
-        self._own.variables |= {_assigned(name): False for name in sorted(source.left)}
+        self._counter = self._own.variables[COUNTER].node
         go_on = trip()
         self.visit(source.loop, "loop")
         variables = self._own.variables
-        flags = {name: variables.pop(_assigned(name)) for name in source.left}
-        for name, is_own in self._repeated.items():
-            is_assigned = truth_of(trace, flags[name])
-            if is_assigned is not True and is_own and name not in source.assigned_at_top:
+        for name, is_own in self._are_own.items():
+            is_rare = self._marks[name].node is not self._counter and name not in source.assigned_at_top
+            if is_own and is_rare and trace.hints.may_carry:
                 trace.hints.carried.add(name)
                 raise Retrace
-            if is_assigned is not False:
-                self._last_trips = max(self._last_trips, 1 if is_assigned is True else 2)
-                trace.leave_to_python(
-                    trace.conjunction(trace.negation(is_assigned), trace.negation(self.flag(BROKE)))
-                )
         for array in (array for name in source.carried for array in arrays_in(variables.get(name))):
             if self.memories.lineage(array.memory).origins & self.stacks.origins:
                 trace.refuse("it may append one array several times; append a .copy()")
-            self._last_trips = max(self._last_trips, array.memory in self.stacks.held)
         return go_on
 
     def _require_exact(self, cycle: Cycle, names: list[str]) -> None:
@@ -343,6 +352,7 @@ class _Outermost(Calls):
                 initial += self.flow.forms.nodes(form, self._own.variables.get(name, UNBOUND))
         initial += [memory.node for memory in cycle.written]
         stacked = {x for appended in self.stacks.lists.values() for x in appended.memories}
+        stacked.update(self._marks.values())
         afresh = range(len(initial) - len(cycle.written), len(initial))
         afresh = {at for at, memory in zip(afresh, cycle.written, strict=True) if memory in stacked}
         state: list[Node | None] = []

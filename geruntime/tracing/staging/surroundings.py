@@ -235,9 +235,13 @@ class Surroundings:
         slots = [self.step(lambda x, at=at: x.positions[at], found) for at in range(stretches.count(None))]  # type: ignore[misc]
         positions = (self.value(own, f"<position in {label}>") for own in slots)
         base = self.value(self.step(base_of, slot), f"{label}.base")
+        now = {base.memory: base.memory.node}  # which may be a body's
+        self._memories.assign({base.memory: self._memories.externals[base.memory]})
+        base.forget_node()
         part = base[*(slice(x.before, -x.after or None) if x else next(positions) for x in stretches)]
         view = part[*(slice(None, None, x.step) for x in stretches if x)].transpose(permutation)
         self._memories.note_outer_view(view)
+        self._memories.assign(now)
         return view
 
     def require_distinct_lists(self) -> None:

@@ -46,6 +46,7 @@ class Hints:
     detours: dict[Hashable, tuple[Origin, str]] | None = field(default_factory=dict)
     # Of the arrays that are only read after the loop, those that are carried there rather than computed again.
     carried: set[str] = field(default_factory=set)
+    may_carry: bool = True
 
 
 class LoopTrace(SizingTrace):
