@@ -107,7 +107,7 @@ def expand_depthwise(b: Builder, node: Node) -> Node | None:
     """Turn a convolution that keeps its channels apart into a weighted pool: it has no matrix product in it."""
     if not isinstance(node.op, Conv) or node.inputs[1].shape[:2] != (node.op.groups, 1):
         return None
-    x, filters = node.inputs
+    x, filters = (b.cast(operand, node.dtype) for operand in node.inputs)  # bytes are summed in int32
     within = range(x.rank, 2 * x.rank - 2)
     weights = b.reshape(filters, (filters.shape[0], *[1] * len(within), *filters.shape[2:]))
     terms = b.apply("multiply", node.op.windows(b, x, filters), weights)

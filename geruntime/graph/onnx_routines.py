@@ -21,7 +21,7 @@ def top_k(x: Array, k: int, largest: bool) -> Array:
             places = (kept % size).reshape(*x.shape[:-1], k)
             return np.take_along_axis(places, top_k(np.take_along_axis(x, places, -1), k, largest), -1)
     if largest:
-        return size - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1][..., :k]
+        return np.asarray(size - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1][..., :k])
     return np.argsort(x, kind="stable")[..., :k]
 
 
@@ -65,8 +65,8 @@ def dft(x: Array, length: int, axis: int, inverse: bool, onesided: bool) -> Arra
     """Transform a signal whose last axis holds a real part, and perhaps an imaginary one."""
     pair = np.result_type(x, np.complex64)
     signal = x[..., 0] if x.shape[-1] == 1 else np.ascontiguousarray(x).view(pair)[..., 0]
-    transform: Any = [[np.fft.fft, np.fft.rfft], [np.fft.ifft, np.fft.irfft]][inverse][onesided]
-    result = transform(signal, length, axis)
+    transforms: Any = [[np.fft.fft, np.fft.rfft], [np.fft.ifft, np.fft.irfft]]
+    result = transforms[inverse][onesided](signal, length, axis)
     return np.ascontiguousarray(result, x.dtype if inverse and onesided else pair)[..., np.newaxis].view(
         x.dtype
     )

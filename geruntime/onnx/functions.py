@@ -46,11 +46,16 @@ def graphs_in(node: NodeProto) -> list[GraphProto]:
     return [entry.g for entry in node.attribute if entry.HasField("g")]
 
 
+def sources_of(graph: GraphProto) -> set[str]:
+    """Return the names of a graph's inputs and initializers."""
+    return {x.name for x in graph.input} | {x.name for x in graph.initializer}
+
+
 def reads_of(node: NodeProto) -> list[str]:
     """Return a node's inputs, and the values around it that its graphs use."""
     reads = list(node.input)
     for graph in graphs_in(node):
-        own = {x.name for x in (*graph.input, *graph.initializer)}.union(*(x.output for x in graph.node))
+        own = sources_of(graph).union(*(x.output for x in graph.node))
         used = [*(name for inner in graph.node for name in reads_of(inner)), *(x.name for x in graph.output)]
         reads += dict.fromkeys(name for name in used if name not in own)
     return reads

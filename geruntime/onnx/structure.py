@@ -19,6 +19,7 @@ from geruntime.onnx.functions import (
     graphs_in,
     inlined,
     reads_of,
+    sources_of,
 )
 from geruntime.onnx.tensors import PACKED_TYPES, has_dtype
 
@@ -81,7 +82,9 @@ def _check_text(model: ModelProto) -> None:
         names += [node.name, node.op_type, node.domain, *node.input, *node.output]
         names += [entry.name for entry in node.attribute]
         names += [
-            x.name for inner in graphs_in(node) for x in (*inner.input, *inner.output, *inner.initializer)
+            name
+            for inner in graphs_in(node)
+            for name in (*sources_of(inner), *(x.name for x in inner.output))
         ]
     for name in names:
         if not isinstance(name, str):
@@ -118,7 +121,7 @@ def _lift_constants(graph: GraphProto, apart: dict[str, TensorProto]) -> None:
 
 def _lift_inner_weights(graph: GraphProto, apart: dict[str, TensorProto]) -> None:
     """Leave no initializer in a subgraph: a small one becomes a Constant, and a large one the model's own."""
-    taken = {x.name for x in (*graph.input, *graph.initializer)}
+    taken = sources_of(graph)
     taken.update(name for node in all_nodes(graph.node) for name in node.output)
     names = (name for number in itertools.count() if (name := f"weight#{number}") not in taken)
 
