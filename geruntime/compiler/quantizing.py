@@ -16,7 +16,7 @@ from geruntime.graph import composites, dims, table
 from geruntime.graph.block_quantized import LEVELS, block_matmul, symmetric_levels
 from geruntime.graph.builder import Builder
 from geruntime.graph.convolution import Conv
-from geruntime.graph.dims import NO_SIZES
+from geruntime.graph.dims import NO_SIZES, Dim
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.op import Kind
 from geruntime.graph.quantized import BYTES, IntegerConv, integer_matmul, quantize
@@ -187,12 +187,12 @@ class Quantizer:
         """The form of weights that no kernel reads as `Codes`."""
         return SignedBytes() if isinstance(self._form, Codes) else self._form
 
-    def _bytes(self, b: Builder, rows: Node) -> Sequence[Node] | None:
+    def _bytes(self, b: Builder, rows: Node, taps: Dim = 1) -> Sequence[Node] | None:
         """Return a right operand as int8 and the scale of each row."""
         if not isinstance(length := rows.shape[-1], int) or not 0 < length <= MAX_TERMS:
             return None
         if weight_chain(rows):
-            stored = self._store(b, rows, SignedBytes())
+            stored = self._store(b, rows, SignedBytes(NO_SIZES(taps)))
             return stored and stored.parts
         levels, steps = symmetric_levels(b, b.cast(rows, FLOAT32), [-1])
         return b.cast(levels, INT8), steps
@@ -202,7 +202,7 @@ class Quantizer:
         if not self._computes:
             stored = self._store(b, rows, self._plain_form)
             return stored and b.add(conv, b.cast(x, FLOAT32), b.reshape(stored.widened(b), filters.shape))
-        if (right := self._bytes(b, rows)) is None:
+        if (right := self._bytes(b, rows, dims.product(filters.shape[2:]))) is None:
             return None
         # The padding must have one code, so each image keeps zero in the middle.
         levels, steps = symmetric_levels(b, b.cast(x, FLOAT32), range(2, x.rank), [1])
@@ -212,7 +212,7 @@ class Quantizer:
         return _scaled(b, sums, steps, b.reshape(right[1], (-1, *[1] * (x.rank - 2))))
 
     def _lookup(self, b: Builder, source: Node, indices: Node) -> Node | None:
-        form = SignedBytes() if self._computes and self._form == Codes(8) else self._form
+        form = SignedBytes(1) if self._computes and self._form == Codes(8) else self._form
         if (stored := self._store(b, b.reshape(source, (source.shape[0], source.shape[-1])), form)) is None:
             return None
         picks = composites.drop_axes(b, indices, [-1])

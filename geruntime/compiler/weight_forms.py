@@ -69,10 +69,22 @@ class Halves(Form):
 
 @dataclass(frozen=True)
 class SignedBytes(Form):
-    """int8 and a scale for each row, which takes its largest magnitude to 127."""
+    """int8 and a scale for each row, which takes its largest magnitude to 127.
+
+    Without a dot product instruction, two neighbouring terms meet in 16 bits, and take twice the time if they might not
+    fit. So for integer products the scale also keeps the sum of each such pair within 127.
+    """
+
+    # How far apart in a row the two are: 1 in a matrix, and the window's size in a filter. With 0 there are no pairs.
+    pair_distance: int = 0
 
     def _parts(self, rows: Array) -> Sequence[Array]:
-        scales = np.abs(rows).max(1, keepdims=True) / np.float32(LEVELS)
+        largest = np.abs(rows).max(1, keepdims=True)
+        if self.pair_distance:
+            terms = rows.reshape(len(rows), -1, self.pair_distance)
+            pairs = terms[:, :-1:2] + terms[:, 1::2]
+            largest = np.maximum(largest, np.abs(pairs).max((1, 2), initial=0)[:, np.newaxis])
+        scales = largest / np.float32(LEVELS)
         return [_levels(rows, scales).clip(-LEVELS, LEVELS).astype(np.int8), scales]
 
     def widened(self, b: Builder, parts: Sequence[Node], length: int) -> Node:

@@ -42,8 +42,11 @@ def tied():
     return parse(steps, table=TABLE, w=HIDDEN)
 
 
-def int8_rows(weights):
-    scales = np.abs(weights).max(-1, keepdims=True) / np.float32(127)
+def int8_rows(weights, *, pairs=False):
+    """Round all that has one index along the first axis with one scale. Pairs lie along the second."""
+    peaks = [weights, weights[:, ::2] + weights[:, 1::2]] if pairs else [weights]
+    largest = np.max([np.abs(x).max(tuple(range(1, x.ndim)), keepdims=True) for x in peaks], 0)
+    scales = largest / np.float32(127)
     return np.rint(weights / scales) * scales.astype(float)
 
 
@@ -79,17 +82,12 @@ def test_the_numbers_are_those_that_the_manual_describes():
     def products(x, other, image):
         return x @ HIDDEN, HIDDEN.T @ x.T, HIDDEN.T @ x[0], x @ other, ge.ops.conv(image, filters)
 
-    graph, narrow = ge.trace(products, x, other, image), int8_rows(HIDDEN.T)
-    narrow_filters = int8_rows(filters.reshape(6, -1)).reshape(filters.shape)
+    graph = ge.trace(products, x, other, image)
     for options, left, right, seen in [
         ({"weights": "int8"}, x, other, image),
-        (
-            {"compute": "int8"},
-            uint8_rows(x),
-            int8_rows(other.T).T,
-            int8_rows(image.reshape(2, -1)).reshape(image.shape),
-        ),
+        ({"compute": "int8"}, uint8_rows(x), int8_rows(other.T).T, int8_rows(image)),
     ]:
+        narrow, narrow_filters = (int8_rows(w, pairs="compute" in options) for w in (HIDDEN.T, filters))
         expected = (
             left @ narrow.T,
             narrow @ left.T,
