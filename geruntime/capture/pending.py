@@ -12,6 +12,7 @@ from geruntime.capture.records import CellOptions
 from geruntime.capture.segment import Input, Real, Segment, on_host, overlap, unused_name
 from geruntime.core.tensor import Tensor
 from geruntime.graph import table
+from geruntime.graph.attention import Attention
 from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.host import HostCall
 from geruntime.graph.ir import Graph, Node
@@ -36,7 +37,13 @@ def work_of(nodes: Iterable[Node]) -> int:
     """Estimate the work of some nodes, in elements of a cheap op."""
     total = 0
     for node in nodes:
-        if node.op.kind is Kind.MATMUL:
+        if isinstance(node.op, Attention):
+            total += (
+                (_elements(node) + _elements(node.inputs[0]))
+                * NO_SIZES(node.inputs[1].shape[-2])
+                // _PRODUCT_SPEED
+            )
+        elif node.op.kind is Kind.MATMUL:
             total += _elements(node) * NO_SIZES(node.inputs[0].shape[-1]) // _PRODUCT_SPEED
         elif isinstance(node.op, HostCall):
             total += _HOST_COST * sum(map(_elements, node.inputs))

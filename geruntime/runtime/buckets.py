@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from functools import cache
 from typing import TypeAlias
 
-from geruntime.compiler.cases import MIN_SPLIT_COLUMN, MIN_SPLIT_ROW
+from geruntime.compiler import cases
 from geruntime.compiler.launches import make_launches
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.nests import MAX_NEST_WORK, Works
@@ -135,7 +135,9 @@ def _may_change_order(kernels: Kernels, ir: LoopIR, capacities: _Capacities, thr
     if not others or not any(map(capacities.varies, [*ir.extents, *(x.size for x in ir.instructions)])):
         return False
     length = math.prod(capacities(ir.extents[axis]) for axis in ir.inner)
-    is_short = bool(ir.inner) and length < (MIN_SPLIT_COLUMN if first.schedule.is_across else MIN_SPLIT_ROW)
+    is_short = bool(ir.inner) and length < (
+        cases.MIN_SPLIT_COLUMN if first.schedule.is_across else cases.MIN_SPLIT_ROW
+    )
     return not is_short or kernels.tiling(ir, capacities, threads).key > 0
 
 

@@ -127,3 +127,17 @@ def test_what_the_kernel_absorbs_can_be_seen_and_fetched():
     np.testing.assert_allclose(
         model.run(feeds, fetch="weights")["weights"], softmax(np.tanh(Q) @ t(K)), atol=1e-5
     )
+
+
+def test_the_keys_may_be_chosen_by_their_values():
+    def attend(q, k, v):
+        chosen = k[0, 0, :, 0] > 0
+        keys, values = (np.concatenate([x[:, :, chosen], x[:, :, :1]], 2) for x in (k, v))
+        y = softmax(q @ t(keys)) @ values
+        return y[y > 0], keys
+
+    model, found = compiled(attend, Q, K, V)
+    assert found
+    for k in (K, -K, np.abs(K), K + 0.5):
+        for got, wanted in zip(model(Q, k, V), attend(Q, k, V), strict=True):
+            np.testing.assert_allclose(got, wanted, atol=1e-5)

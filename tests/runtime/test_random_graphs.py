@@ -1,5 +1,6 @@
 import os
 from dataclasses import replace
+from random import Random
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import geruntime as ge
 from geruntime.compiler import cases, launches, thin_products, tiling
 from geruntime.compiler.options import pass_names
 from geruntime.devices.cpu import tiling as cpu_tiling
+from geruntime.graph.dims import Sizes
 from geruntime.graph.reference import run_reference
 from tests.arena_checker import check_arena
 from tests.layered_programs import LAYERS, layered_programs
@@ -137,3 +139,24 @@ def test_the_checker_sees_two_live_values_in_one_place():
     ]
     with pytest.raises(AssertionError, match="overlap while both are live"):
         check_arena(plan)
+
+
+@pytest.mark.usefixtures("small_work_is_shared")
+@searching(EXAMPLES // 4)
+@given(programs(steps=("elementwise", "reduce", "view", "matmul", "join")), st.integers(0, 999).map(Random))
+def test_a_bucket_gives_the_bits_and_the_errors_of_an_exact_plan(program, random):
+    graph = ge.trace(program.function, **program.inputs, dynamic=program.dynamic)
+    model, exact = ge.compile(graph), ge.compile(graph)
+
+    def outcome(run, feeds):
+        try:
+            return [(x.shape, x.tobytes()) for x in run(feeds).values()]
+        except ge.GeError as error:
+            return str(error)
+
+    for _ in range(30):
+        sizes = Sizes({label: random.randrange(36) for label in sorted(graph.given_labels)})
+        feeds = {
+            name: np.resize(program.inputs[name], sizes.shape(x.shape)) for name, x in graph.inputs.items()
+        }
+        assert outcome(model.run, feeds) == outcome(lambda x: exact.plan(x) and exact.run(x), feeds)
