@@ -139,7 +139,8 @@ class CallRun:
         lines = [f"compiled {_places(self.compiled)}"] if self.compiled else []
         lines += map(str, self.loops)
         if self.why_plain:
-            lines.append(f"ran as Python: {self.why_plain}")
+            rest = "the rest " * any(loop.is_compiled for loop in self.loops)
+            lines.append(f"{rest}ran as Python: {self.why_plain}")
         else:
             lines += [f"in Python at {fallback}" for fallback in self.fallbacks]
         return (lines or ["nothing to compute"]) + [f"traced again, since {self.why_traced}"] * bool(

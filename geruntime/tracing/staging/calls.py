@@ -30,6 +30,7 @@ from geruntime.tracing.staging.values import (
     Mixed,
     Outer,
     Range,
+    is_array,
 )
 from geruntime.tracing.trace import TraceError
 from geruntime.tracing.tracer import Scalar, Tracer, dispatch
@@ -140,6 +141,12 @@ class Calls(Inlining):
             if function is pow and any(kinds_of(x) != {int} for x in arguments):
                 trace.refuse("it takes Python's own integers; convert them with int()")
             return self._call_prelude(_OF_INTEGERS[function], [as_index(trace, x) for x in arguments], {})
+        if (
+            function is isinstance
+            and len(arguments) == 2
+            and (kinds_of(arguments[0]) or is_array(arguments[0]))
+        ):
+            return for_each_type(trace, isinstance, *arguments)
         if function is min or function is max:
             return reduce(partial(self._extreme, function), arguments)
         return self._call_on_sequence(function, *arguments) if len(arguments) == 1 else NotImplemented
@@ -150,6 +157,8 @@ class Calls(Inlining):
             return self.code_of(value)
         if function is len:
             return sequences.length(value)
+        if function is sorted and len(pair := sequences.unrolled(value)) == 2:
+            return sequences.new_list([self._extreme(min, *pair), self._extreme(max, *pair[::-1])])
         if function is tuple or function is list:
             return (tuple if function is tuple else sequences.new_list)(sequences.unrolled(value))
         if function is not reversed or type(value) is Indexed:
@@ -185,6 +194,8 @@ class Calls(Inlining):
                 return self.append(owner, *arguments)
             self.sequences.require_changeable(owner)
             return owner.append(*arguments)
+        if name in ("bit_length", "bit_count") and kinds_of(owner) == {int}:
+            return self._call_prelude(getattr(prelude, name), [owner, *arguments], keywords)
         if name == "item" and not arguments and kinds_of(owner) != {int} and kinds_of(owner) != {float}:
             return self._traced(partial(item, self.trace), [owner], keywords)
         if name in _SHAPED:
@@ -240,8 +251,9 @@ class Calls(Inlining):
 
         try:
             result = for_each_type(self.trace, call, *given)
-        except TraceError:  # it may need an axis, a shift or a count as a constant
+        except TraceError:  # it may need an axis, a shift, a count or else a shape as a constant
             compile_in(self.trace, [x for x in _leaves(given) if type(x) in (Scalar, DynamicSize)])
+            compile_in(self.trace, [size for x in _leaves(given) if is_array(x) for size in x.shape])
             raise
         if any(memory.node is not node for memory, node in before.items()):
             self.trace.refuse("a number here changes its type; start it with the type that it ends with")

@@ -197,7 +197,11 @@ class Expressions(ABC):
             found = self.around.attribute(owner, name)
             return self.call(found(), [], {}) if type(found) is partial else found
         if kind is Mixed or isinstance(owner, Tracer):
-            is_method = callable(getattr(np.ndarray, name, None)) or name == "conjugate"
+            is_method = callable(getattr(np.ndarray, name, None)) or name in (
+                "conjugate",
+                "bit_length",
+                "bit_count",
+            )
             return Method(owner, name) if is_method else for_each_type(self.trace, getattr, owner, name)
         if not (kinds_of(owner) or is_librarys(owner) or is_librarys(kind)) or kind in (tuple, str):
             self.trace.refuse("only Python can compute this attribute")

@@ -1,5 +1,6 @@
 """The methods of NumPy's `Generator`, as draws from its own stream."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,15 @@ from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.arguments import as_dims, lift
 from geruntime.tracing.promotion import stored
 from geruntime.tracing.python_numbers import python_number
-from geruntime.tracing.staging.integers import as_size, is_integer
+from geruntime.tracing.staging.integers import as_constant, as_index, as_size, is_integer
 from geruntime.tracing.staging.numbers import for_each_type, number
 from geruntime.tracing.staging.sequences import Sequences
 from geruntime.tracing.staging.surroundings import Surroundings
 from geruntime.tracing.staging.trace import LoopTrace
 from geruntime.tracing.staging.values import Outer, is_array
-from geruntime.tracing.tracer import Tracer
+from geruntime.tracing.tracer import Tracer, dispatch
+
+_MOST_DISTINCT = 8
 
 
 class Generators:
@@ -33,7 +36,10 @@ class Generators:
         given = list(map(self._sequences.plain, arguments))
         named = {key: self._sequences.plain(value) for key, value in keywords.items()}
         if name in ("integers", "choice", "permutation", "shuffle"):
-            return getattr(self, f"_{name}")(state, *given, **named)
+            method = getattr(self, f"_{name}")
+            if not named.keys() <= inspect.signature(method).parameters.keys():
+                self._trace.refuse("this form of the call cannot be compiled")
+            return method(state, *given, **named)
         if name not in METHODS:
             self._trace.refuse(
                 "only Python can draw from this distribution; draw before the loop, into an array"
@@ -85,17 +91,38 @@ class Generators:
     def _integer(self, value: Any) -> Any:
         return python_number(self._trace, stored(self._trace, value, INT64))
 
-    def _choice(self, state: Node, a: Any, size: Any = None, *, p: Any = None) -> Any:
+    def _choice(self, state: Node, a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Any:
         trace = self._trace
         population = None if is_integer(a) else Tracer(trace, Memory(lift(trace, a)))
         count = a if population is None else population.shape[0]
-        if p is None:
+        if replace is not True:
+            if replace is not False or p is not None or size is None:
+                trace.refuse("this form of the call cannot be compiled")
+            picked = self._distinct(state, as_index(trace, count), size)
+        elif p is None:
             picked = self._drawn(state, "integers", [0, count], size)
         else:
             picked = self._weighted(state, Tracer(trace, Memory(lift(trace, p))), count, size)
         if population is None:
             return picked if is_array(picked) else self._integer(picked)
         return np.take(population, picked, axis=0)
+
+    def _distinct(self, state: Node, count: Any, size: Any) -> Any:
+        """Draw a few positions as NumPy does: by Floyd's algorithm, and then a shuffle."""
+        trace, reason = (
+            self._trace,
+            f"only up to {_MOST_DISTINCT} can be drawn without replacement; use permutation",
+        )
+        if not 0 < (size := as_constant(trace, size, reason)) <= _MOST_DISTINCT:
+            trace.refuse(reason)
+        picked: Any = dispatch(trace, "choice", np.full, size, -1)
+        for at in range(size):
+            drawn = self._drawn(state, "integers", [0, count - size + at + 1], None)
+            picked[at] = np.where((picked == drawn).any(), count - size + at, drawn)
+        for at in range(size - 1, 0, -1):
+            other = self._drawn(state, "integers", [0, at + 1], None)
+            picked[at], picked[other] = picked[other], picked[at]
+        return picked
 
     def _weighted(self, state: Node, p: Any, count: Any, size: Any) -> Any:
         trace = self._trace

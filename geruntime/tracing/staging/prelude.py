@@ -95,6 +95,22 @@ def integer_root(n: int, /) -> int:
     return root
 
 
+def bit_length(n: int, /) -> int:
+    """`int.bit_length`"""
+    n, length = abs(n), 0
+    while n:
+        n, length = n >> 1, length + 1
+    return length
+
+
+def bit_count(n: int, /) -> int:
+    """`int.bit_count`"""
+    n, count = abs(n), 0
+    while n:
+        n, count = n & (n - 1), count + 1
+    return count
+
+
 def factorial(n: int, /) -> int:
     """`math.factorial`"""
     assert n >= 0

@@ -19,7 +19,7 @@ from geruntime.tracing.staging.integers import as_constant, as_index, is_integer
 from geruntime.tracing.staging.numbers import chosen, for_each_type, kinds_of, number, truth_of
 from geruntime.tracing.staging.surroundings import MAX_ITEMS, Surroundings, code_points, mapping_item
 from geruntime.tracing.staging.trace import LONGEST_FIXED_AXIS, LoopTrace
-from geruntime.tracing.staging.values import Indexed, Items, Letter, Mixed, Outer, Range, Table
+from geruntime.tracing.staging.values import Indexed, Items, Letter, Mixed, Outer, Range, Table, is_array
 from geruntime.tracing.tracer import Scalar, Tracer
 
 # Where a loop has to be unrolled, it may have this many trips.
@@ -140,6 +140,20 @@ class Sequences:
         trace.check_indices(key.node, len(value))
         position = key % len(value)
         return chosen(trace, [(truth_of(trace, position == at), item) for at, item in enumerate(value)])
+
+    def place(self, target: Any, key: Any) -> Any:
+        """Return an index to write through. For a slice whose step depends on values, that is its positions."""
+        if not is_array(target) or type(key) is not slice or not isinstance(key.step, Tracer | Mixed):
+            return key
+        trace, size, step = self._trace, self.length(target), as_index(self._trace, key.step)
+        start, stop = (x if x is None else as_index(trace, x) for x in (key.start, key.stop))
+        for is_unusual in (step <= 0, *(end < 0 for end in (start, stop) if end is not None)):
+            trace.leave_to_python(truth_of(trace, is_unusual))
+        steps = Range(
+            0 if start is None else start, size if stop is None else smaller(trace, stop, size), step
+        )
+        count = trace.size_of(stored(trace, self._trips(steps), INT64), target.last_node.shape[0])
+        return Tracer(trace, Memory(trace.iota(count))) * step + steps.start
 
     def assign_item(self, target: Any, key: Any, value: Any) -> None:
         """Carry out `target[key] = value`."""

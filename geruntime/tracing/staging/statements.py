@@ -149,7 +149,7 @@ class Statements(Expressions):
             case ast.Subscript(owner, key):
                 container, index = self.evaluate(owner), self.evaluate(key)
                 self.visit(target, "setitem")
-                self.sequences.assign_item(container, index, value)
+                self.sequences.assign_item(container, self.sequences.place(container, index), value)
             case ast.Attribute(owner, name):
                 self._require_unchanged(target, self.evaluate(owner), name, value)
             case _:
@@ -180,6 +180,7 @@ class Statements(Expressions):
             case ast.Subscript(owner, key):
                 container, index = self.evaluate(owner), self.evaluate(key)
                 self.visit(node, "getitem")
+                index = self.sequences.place(container, index)
                 value = updated(current := self.sequences.item(container, index))
                 self.visit(node, "setitem")
                 if value is not current or not _holds_objects(container):
