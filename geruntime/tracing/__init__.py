@@ -21,6 +21,7 @@ from geruntime.tracing import (  # noqa: F401  # isort: skip
     arranging,
     choosing,
     compacting,
+    counting,
     fourier,
     linear_algebra,
     ordering,

@@ -133,3 +133,10 @@ def as_ints(axes: Any) -> tuple[int, ...]:
 def as_axes(axes: Any) -> tuple[int, ...]:
     """Return one axis or a tuple of them, for the calls that take no other sequence."""
     return tuple(map(as_int, axes if isinstance(axes, tuple) else [axes]))
+
+
+def require_elements(trace: Trace, size: Dim) -> None:
+    """Insist that an array which is to be repeated has elements. NumPy has a special meaning for one that has none."""
+    if size == 0:
+        trace.refuse("this call cannot be traced on an empty array")
+    trace.require_at_most(1, size, "this call was not traced for an empty array")

@@ -7,7 +7,14 @@ import numpy as np
 from geruntime.core.integers import ceil_div
 from geruntime.graph import composites, dims
 from geruntime.graph.dims import Shape
-from geruntime.tracing.arguments import as_dims, as_ints, as_tracer, holds_tracer, lift_along
+from geruntime.tracing.arguments import (
+    as_dims,
+    as_ints,
+    as_tracer,
+    holds_tracer,
+    lift_along,
+    require_elements,
+)
 from geruntime.tracing.composing import Array, along, composes
 from geruntime.tracing.handlers import HANDLERS, handles, wraps
 from geruntime.tracing.hosting import hosted, new_size, on_host
@@ -173,8 +180,9 @@ def _block(trace: Trace, arrays: Any) -> Any:
 @composes(np.resize)
 def _resize(trace: Trace, a: Tracer, new_shape: Any) -> Any:
     shape, flat = as_dims(new_shape), a.flatten()
-    if not dims.is_nonnegative(flat.node.shape[0] - 1) or not all(map(dims.is_nonnegative, shape)):
-        trace.refuse("only an array that is sure to have elements can be resized")
+    require_elements(trace, flat.node.shape[0])
+    for size in shape:
+        trace.require_at_most(0, size, "all elements of `new_shape` must be non-negative")
     count = dims.product(shape)
     copies = trace.broadcast_to(flat.node, (ceil_div(count, flat.node.shape[0]), *flat.node.shape))
     return new_array(
@@ -219,10 +227,12 @@ def _fortran_like(trace: Trace, node: Any, model: Tracer) -> Any:
 @composes(np.insert)
 def _insert(trace: Trace, arr: Tracer, obj: Any, values: Any, axis: Any = None) -> Any:
     x, at = lift_along(trace, arr, axis)
-    if type(obj) is not int or not isinstance(size := x.shape[at], int):
-        trace.refuse("only one constant position, along an axis of fixed size, can be traced")
-    if not -size <= obj <= size:
-        raise IndexError(f"index {obj} is out of bounds for axis {at} with size {size}")
+    if type(obj) is not int:
+        trace.refuse("only one constant position can be traced")
+    size, message = x.shape[at], "index {} is out of bounds for an axis of size {}"
+    if isinstance(size, int) and abs(obj) > size:
+        raise IndexError(message.format(obj, size))
+    trace.require_in_range(dims.maximum(size, abs(obj)), size, message, obj, size)
     old = new_array(trace, x)
     new: Array = new_array(trace, convert(trace, values, x.dtype))
     new = np.moveaxis(np.expand_dims(new, tuple(range(x.rank - new.ndim))), 0, at)

@@ -8,7 +8,7 @@ from geruntime.core.errors import GeIndexError, GeTypeError
 from geruntime.graph import dims
 from geruntime.graph.dims import Shape
 from geruntime.graph.faults import Fault
-from geruntime.tracing.arguments import as_dims, as_tracer, lift
+from geruntime.tracing.arguments import as_dims, as_tracer, lift, require_elements
 from geruntime.tracing.compacting import nonzero
 from geruntime.tracing.composing import Array, composes
 from geruntime.tracing.handlers import HANDLERS, wraps
@@ -93,8 +93,8 @@ def _cycled(trace: Trace, values: Any, target: Tracer, count: Any) -> Any:
     """Return `count` values for an array, repeated as often as it takes. One alone is left to broadcast."""
     flat = new_array(trace, convert(trace, values, target.node.dtype)).flatten()
     (size,) = flat.node.shape
-    if not dims.is_nonnegative(size - 1) and size != as_dims(count)[0]:
-        trace.refuse("the values must be sure not to be empty")
+    if size != as_dims(count)[0]:
+        require_elements(trace, size)
     if size == 1 or size == as_dims(count)[0]:
         return flat[0] if size == 1 else flat
     return flat[HANDLERS[np.arange](trace, count) % flat.size]

@@ -153,8 +153,10 @@ def _pseudo_inverse(
 @on_host(np.linalg.lstsq)
 def _least_squares(trace: Trace, a: Tracer, b: Tracer, rcond: Any = None) -> list[Shape]:
     *_, rows, columns = _matrices(trace, a)
-    # There are residuals only at full rank.
-    return [(columns, *b.node.shape[1:]), (new_size(trace),), (), (dims.minimum(rows, columns),)]
+    # There are residuals only at full rank. A loop counts on that, and Python takes over where it does not hold.
+    expected = dims.product(b.node.shape[1:]) * dims.minimum(dims.maximum(rows - columns, 0), 1)
+    residuals = expected if trace.is_in_body else new_size(trace)
+    return [(columns, *b.node.shape[1:]), (residuals,), (), (dims.minimum(rows, columns),)]
 
 
 @on_host(np.linalg.matrix_rank)

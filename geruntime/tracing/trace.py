@@ -173,6 +173,8 @@ class Trace(Builder):
 
     def require_in_range(self, dim: Dim, allowed: Dim, message: str, *details: Dim | Shape) -> None:
         """Insist on what only sizes can decide, and NumPy has an IndexError for."""
+        if dim == allowed:
+            return
         if self._has_bound_size([dim, allowed, *details]):
             self.defer(dim, (allowed,), message, details)
         else:

@@ -27,6 +27,15 @@ def eigenvalues(u):
     return np.sort(a.diagonal())
 
 
+def fits(u):
+    a, total = np.vander(u[:9], 3), np.zeros(3)
+    for i in range(300):
+        a[:, 0] *= i < 250  # from there on it has a lower rank, and no residuals
+        fit, residuals, _, _ = np.linalg.lstsq(a, u[9:18] + i)
+        total += fit + residuals.sum()
+    return total
+
+
 def gammas(u):
     total = 0.0
     for i in range(300):
@@ -65,7 +74,7 @@ def look_ups(u):
 
 @pytest.mark.parametrize(
     ("function", "host_tasks"),
-    [(spectral, 2), (eigenvalues, 2), (gammas, 1), (newton, 0), (survivors, 0), (look_ups, 0)],
+    [(spectral, 2), (eigenvalues, 2), (fits, 1), (gammas, 1), (newton, 0), (survivors, 0), (look_ups, 0)],
 )
 def test_a_loop_is_one_model(function, host_tasks):
     model, u = ge.jit(function, strict=False), RNG.random(64)

@@ -22,7 +22,7 @@ ROWS = {
     "Choosing and writing": "indexing choosing compacting",
     "Reductions": "reductions reduction_options ufunc_forms",
     "Statistics": "statistics",
-    "Order and counting": "ordering searching",
+    "Order and counting": "ordering searching counting",
     "Products": "products polynomials",
     "`np.linalg`": "linear_algebra",
     "`np.fft`": "fourier",
