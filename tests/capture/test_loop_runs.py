@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import itertools
 import os
 import signal
 import threading
@@ -109,6 +110,16 @@ def test_a_graph_that_keeps_being_slower_than_python_rests(monkeypatch, clock, t
         compiled(x)
     assert (x == 51).all()
     assert 1 < len(trips) < 6
+
+
+@pytest.mark.usefixtures("on_reference")
+def test_a_long_run_that_is_slower_than_python_is_given_up(monkeypatch, clock, trips):
+    monkeypatch.setattr(runs, "perf_counter", itertools.count(step=0.1).__next__)
+    monkeypatch.setattr(sites.Site, "is_in_debt", lambda site: site._loss is not None)
+    world, clock[0] = World("total = 0"), 1e-3
+    world.run_as_cell("for i in range(5000):\n    total += i")
+    assert world.names["total"] == sum(range(5000))
+    assert 0 < sum(trips) < 10
 
 
 def test_layers_in_a_list_are_unrolled_once_their_loop_has_been_declined(clock):

@@ -4,7 +4,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from itertools import chain
+from itertools import chain, repeat
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -33,6 +33,7 @@ from geruntime.tracing.trace import TraceError, origin_of
 
 # Stands for the sequence of a `while`.
 NO_SEQUENCE = object()
+SLOWER = "it was slower when it was compiled"
 FAILS = "its first trips needed Python, as for an error or an integer past 64 bits"
 _STRICT = "Leave out strict=True to have it run as Python"
 
@@ -69,6 +70,9 @@ class Loops:
         site = self._sites.get(source) or self.site(source)
         if sequence is NO_SEQUENCE:
             sequence = None
+            if site.skips:
+                site.skips -= 1
+                return chain(repeat((), site.few), chain.from_iterable(site.chunks(sys._getframe(1), None)))
         elif not is_sequence(sequence):
             site.decline(not_a_sequence(sequence))
             return chain.from_iterable(site.rest(sequence)) if site.has_hooks else sequence
@@ -132,7 +136,7 @@ class Loops:
     def begin_account(self) -> dict[Variant, GraphRun]:
         """Forget which loops have been entered, and return where each graph that runs from now on is noted."""
         for site in self._sites.values():
-            site.is_entered, site.verdict, site.skips = False, None, 0
+            site.is_entered, site.skips = False, 0
         self._twins.clear()
         self._shared.graphs = {}
         return self._shared.graphs
@@ -173,6 +177,8 @@ def _is_within_graph(site: Site) -> bool:
 
 def _account_of(site: Site) -> LoopRun:
     origin, verdict = site.source.origin, site.verdict
+    if isinstance(verdict, Variant) and not site.compiled_trips and site.is_in_debt():
+        return LoopRun(origin, SLOWER)
     if isinstance(verdict, Variant):
         cause, reason = next(iter(verdict.staged.detours), (None, "" if site.compiled_trips else FAILS))
         return LoopRun(origin, reason, cause, bool(site.compiled_trips), last_plan_of(verdict.model))

@@ -34,6 +34,8 @@ GROWTH = 16
 MAX_STACKED_BYTES = 64 << 20
 # Python makes all the trips from a marked one on if they are no more than this, and else only that one.
 NEAR = 2
+# A run gives up after two stretches in a row that each took this long, and this many times as long as Python would.
+TELLING_SECONDS, SLOWER = 0.002, 1.5
 
 
 class Checkpoint(NamedTuple):
@@ -69,7 +71,7 @@ class Run:
         self._current: Checkpoint | None = self.here
         # For each mark: how many trips came before the one that it names, and a checkpoint no later.
         self._marked: dict[Memory, tuple[int, Checkpoint]] = {}
-        self.is_far_back = False
+        self.is_far_back = self.is_slow = self._was_slow = False
         self._item_bytes = 1
         self.compile_seconds = 0.0
         # Where others may be writing other parts of an array meanwhile, only what the loop has changed goes back.
@@ -91,8 +93,11 @@ class Run:
             )
         return dict(zip(self.variant.staged.graph.inputs, feeds, strict=True))
 
-    def go(self, count: int, theirs: Sequence[Array]) -> None:
-        """Make up to `count` trips. The caller may hold the arrays `theirs`, so none of them may be lost."""
+    def go(self, count: int, theirs: Sequence[Array], pace: float) -> None:
+        """Make up to `count` trips, unless they are clearly slower than Python's `pace`, where that is known.
+
+        The caller may hold the arrays `theirs`, so none of them may be lost.
+        """
         variant, kept = self.variant, int(bool(self.variant.staged.marks))
         most = count
         while (done := self.here.trips) < count and self.here.ending is None:
@@ -112,6 +117,11 @@ class Run:
                 if ahead.results and (counter := int(ahead.results[variant.places[mark]])) != NEVER:
                     self._marked[mark] = (counter - self._start) // self._step, self.here
             self.here, most = ahead, max((count - ahead.trips + 1) // 2, 1) if self.error else most
+            is_slow = variant.pace > SLOWER * pace > 0 and variant.pace * trips > TELLING_SECONDS
+            if is_slow and self._was_slow:
+                self.is_slow = True
+                break
+            self._was_slow = is_slow
         variant.trips = self.here.trips
         variant.interval = self.here.trips if self.error else variant.interval
 
@@ -130,6 +140,8 @@ class Run:
         if not variant.pace:
             return 1
         trips = min(STRETCH_SECONDS / variant.pace, max(GROWTH * done, variant.trips + 1))
+        if self._was_slow:
+            trips = min(trips, 2 * TELLING_SECONDS / variant.pace)
         if variant.room is not None:
             trips = min(trips, MAX_STACKED_BYTES / self._item_bytes / variant.appends)
         return max(int(trips), 1)

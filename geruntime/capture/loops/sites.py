@@ -1,6 +1,7 @@
 """Decides which trips of a loop a graph makes. Python makes the first, and their time shows whether compiling pays."""
 
 import threading
+import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
@@ -55,6 +56,17 @@ class Shared:
     current: "Site | None" = None
     # Where a cell wants them, the graphs that have run.
     graphs: dict[Variant, GraphRun] | None = None
+    # NumPy's state and the warning filters when floating-point errors were last found to be only printed.
+    _printed: tuple[Any, Any] = (None, None)
+
+    def are_float_errors_printed(self) -> bool:
+        """Tell whether a graph, which raises none, may do the work. To find out anew takes as long as a short run."""
+        state = float_errors.NUMPYS_STATE.get()
+        if state is not self._printed[0] or warnings.filters != self._printed[1]:
+            if float_errors.handling() is not float_errors.Handling.PRINTED:
+                return False
+            self._printed = state, list(warnings.filters)
+        return True
 
 
 class Switch:
@@ -130,9 +142,9 @@ class Site:
         # Only Python's own iterator knows where it is in a list that has changed its length.
         while (left := count - position) > 0 and (sequence is None or len(sequence) == count):
             may_stage = self._is_worth_compiling(elapsed, position, left if sequence is not None else 0)
-            stop, trips, run = None, stride, None
+            stop, trips, run, began = None, stride, None, perf_counter()
             try:
-                if may_stage or (stager.variants and not self._is_in_debt()):
+                if may_stage or (stager.variants and not self.is_in_debt()):
                     run = self._entered(frame, sequence, position, may_stage, kinds)
             except Declined as declined:
                 self._note_decline(declined)
@@ -140,7 +152,7 @@ class Site:
             if run:
                 theirs = theirs or run.variant.arrays_in(run.slots)
                 if position >= run.variant.first_trips:
-                    repeated, stop = self._go(run, left, theirs, frame)
+                    repeated, stop = self._go(run, left, theirs, frame, began)
                     made, ending = run.here.trips, run.here.ending
                     if ending is not None or made == left:
                         self._end(ending)
@@ -156,11 +168,16 @@ class Site:
             finally:  # also after a `break`
                 seconds = perf_counter() - began
                 self._spent, self._repaid = self._spent + seconds, self._repaid + seconds
+                is_brief = (
+                    elapsed + seconds < ENTRY_SECONDS and not self.compiled_trips and not self.has_hooks
+                )
+                self.skips = MAX_SKIPS * is_brief
             if stop is not None:
                 raise stop
-            self._note_pace(seconds / trips)
+            if seconds > ENTRY_SECONDS or not stager.variants:  # a trip or two say more of the clock
+                self._note_pace(seconds / trips)
             position, elapsed, stride = position + trips, elapsed + seconds, max(2 * stride, self.few)
-        if (left > 0 or elapsed < ENTRY_SECONDS) and not self.compiled_trips and not self.has_hooks:
+        if left > 0 and not self.has_hooks:
             self.skips = MAX_SKIPS
         return items or (sequence if sequence is not None and not position else _items(sequence, position))
 
@@ -172,7 +189,7 @@ class Site:
     def _is_worth_compiling(self, elapsed: float, made: int, left: int) -> bool:
         if not (worth := self._shared.worth):
             return True
-        if not made or self._is_in_debt():
+        if not made or self.is_in_debt():
             return False
         expected = elapsed + left * self._pace if elapsed > PROBE_SECONDS else elapsed
         # Each graph beyond the first few has to promise more, so that ever new ones stop being compiled.
@@ -184,7 +201,8 @@ class Site:
     def _is_within_probe(self) -> bool:
         return self.around is not None and self.around._is_probing
 
-    def _is_in_debt(self) -> bool:
+    def is_in_debt(self) -> bool:
+        """Tell whether the graph has yet to make up for having been slower than Python."""
         if self._loss and self._repaid >= REPAYMENT * (self._loss[0] - self._loss[1] * self._pace):
             self._loss = None
         return self._loss is not None
@@ -193,7 +211,7 @@ class Site:
         self, frame: FrameType, sequence: Any, position: int, may_stage: bool, kinds: Any
     ) -> Run | None:
         """Return a run of the graph for the variables as they are, if there is one. Raise if there will be none."""
-        if float_errors.handling() is not float_errors.Handling.PRINTED:
+        if not self._shared.are_float_errors_printed():
             raise Declined(
                 self.source.origin, "np.errstate or a warnings filter asks for floating-point errors"
             )
@@ -201,12 +219,14 @@ class Site:
             (locals_of(frame), frame.f_globals, sequence), position, kinds, may_stage=may_stage
         )
 
-    def _go(self, run: Run, left: int, theirs: Any, frame: FrameType) -> tuple[int, BaseException | None]:
+    def _go(
+        self, run: Run, left: int, theirs: Any, frame: FrameType, began: float
+    ) -> tuple[int, BaseException | None]:
         """Make trips in a graph. Return how many of them Python has to repeat, and what has stopped it, if anything."""
-        stop, repeated, began = None, 0, perf_counter()
+        stop = None
         try:
             try:
-                run.go(left, theirs)
+                run.go(left, theirs, self._pace)
             except KeyboardInterrupt as interrupt:
                 if not run.variant.staged.marks or run.here.ending is not None:
                     raise
@@ -214,7 +234,7 @@ class Site:
             trips, repeated = run.here.trips, run.step_back(is_stopped=stop is not None)
         finally:
             run.deliver(frame)
-        seconds = perf_counter() - began
+        seconds = perf_counter() - began - run.compile_seconds
         self.verdict, self.compiled_trips = run.variant, self.compiled_trips + trips
         if getattr(run.error, "fault", None) is Fault.SHORT_SLICE:
             self.stager.expect_short_slices()
@@ -223,7 +243,7 @@ class Site:
             self._has_lost,
             seconds > trips * self._pace > 0 and not run.compile_seconds,
         )
-        if had_lost and self._has_lost:
+        if run.is_slow or (had_lost and self._has_lost):
             self._loss, self._repaid = (seconds, trips), 0.0
         if self._shared.graphs is not None:
             self._note_graph(self._shared.graphs, run, seconds)

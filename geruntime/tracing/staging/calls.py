@@ -132,7 +132,7 @@ class Calls(Inlining):
             repeat = as_constant(trace, keywords.get("repeat", 1), "repeat= depends on values")
             return product_of(list(map(sequences.indexed, arguments)) * repeat)
         if _is_among(function, _FOLDS) and (len(arguments) == 1 or function not in (min, max)):
-            return self._call_prelude(_FOLDS[function], arguments, keywords)
+            return self.call_prelude(_FOLDS[function], arguments, keywords)
         if keywords:
             return NotImplemented
         if function is pow and len(arguments) == 2:
@@ -140,7 +140,7 @@ class Calls(Inlining):
         if _is_among(function, _OF_INTEGERS):
             if function is pow and any(kinds_of(x) != {int} for x in arguments):
                 trace.refuse("it takes Python's own integers; convert them with int()")
-            return self._call_prelude(_OF_INTEGERS[function], [as_index(trace, x) for x in arguments], {})
+            return self.call_prelude(_OF_INTEGERS[function], [as_index(trace, x) for x in arguments], {})
         if (
             function is isinstance
             and len(arguments) == 2
@@ -195,7 +195,7 @@ class Calls(Inlining):
             self.sequences.require_changeable(owner)
             return owner.append(*arguments)
         if name in ("bit_length", "bit_count") and kinds_of(owner) == {int}:
-            return self._call_prelude(getattr(prelude, name), [owner, *arguments], keywords)
+            return self.call_prelude(getattr(prelude, name), [owner, *arguments], keywords)
         if name == "item" and not arguments and kinds_of(owner) != {int} and kinds_of(owner) != {float}:
             return self._traced(partial(item, self.trace), [owner], keywords)
         if name in _SHAPED:

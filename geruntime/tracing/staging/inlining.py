@@ -126,7 +126,8 @@ class Inlining(Statements):
         result = scope.variables.get(RESULT)
         return self.bound(result.value if type(result) is Maybe else without(self.trace, result, UNBOUND))
 
-    def _call_prelude(self, function: FunctionType, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    def call_prelude(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        """Inline a function of the prelude."""
         node = definition_of(function.__code__)
         assert node is not None
         inlined = Function(node, vars(builtins).__getitem__, "", "", partial(_default_of, function=function))

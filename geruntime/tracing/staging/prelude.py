@@ -42,6 +42,12 @@ def gathered(items: Iterable[Any], /, out: Any) -> int:
     return count
 
 
+def fill_steps(array: Any, steps: range, value: Any, /) -> None:
+    """`array[start:stop:step] = value`"""
+    for at in steps:
+        array[at] = value
+
+
 def least(items: Iterable[Any], /) -> Any:
     """`min`"""
     best = None

@@ -141,19 +141,25 @@ class Sequences:
         position = key % len(value)
         return chosen(trace, [(truth_of(trace, position == at), item) for at, item in enumerate(value)])
 
-    def place(self, target: Any, key: Any) -> Any:
-        """Return an index to write through. For a slice whose step depends on values, that is its positions."""
+    def stepped(self, target: Any, key: Any) -> Range | None:
+        """Return the positions of a slice whose step depends on values, which no view could show."""
         if not is_array(target) or type(key) is not slice or not isinstance(key.step, Tracer | Mixed):
-            return key
+            return None
         trace, size, step = self._trace, self.length(target), as_index(self._trace, key.step)
         start, stop = (x if x is None else as_index(trace, x) for x in (key.start, key.stop))
         for is_unusual in (step <= 0, *(end < 0 for end in (start, stop) if end is not None)):
             trace.leave_to_python(truth_of(trace, is_unusual))
-        steps = Range(
+        return Range(
             0 if start is None else start, size if stop is None else smaller(trace, stop, size), step
         )
+
+    def place(self, target: Any, key: Any) -> Any:
+        """Return an index to write through: for such a slice, an array of its positions."""
+        if (steps := self.stepped(target, key)) is None:
+            return key
+        trace = self._trace
         count = trace.size_of(stored(trace, self._trips(steps), INT64), target.last_node.shape[0])
-        return Tracer(trace, Memory(trace.iota(count))) * step + steps.start
+        return Tracer(trace, Memory(trace.iota(count))) * steps.step + steps.start
 
     def assign_item(self, target: Any, key: Any, value: Any) -> None:
         """Carry out `target[key] = value`."""

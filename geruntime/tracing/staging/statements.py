@@ -1,6 +1,7 @@
 """Carries out statements on tracers. A jump sets flags, under which what follows it is skipped."""
 
 import ast
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,9 +12,10 @@ from geruntime.graph.bounds import Bounds, bounds_of
 from geruntime.graph.ir import Node
 from geruntime.tracing.promotion import stored
 from geruntime.tracing.python_numbers import python_number
+from geruntime.tracing.staging import prelude
 from geruntime.tracing.staging.expressions import OPERATORS, Expressions
 from geruntime.tracing.staging.flow import Truth
-from geruntime.tracing.staging.numbers import truth_of
+from geruntime.tracing.staging.numbers import kinds_of, truth_of
 from geruntime.tracing.staging.syntax import always_jumps, assigned_in, own_nodes
 from geruntime.tracing.staging.trace import LONGEST_FIXED_AXIS, LoopTrace
 from geruntime.tracing.staging.values import Indexed, Outer, Range
@@ -42,6 +44,10 @@ class Statements(Expressions):
         # The arms of branches that the statement at hand is in, outermost first. An error leaves them here.
         self.arms: list[Hashable] = []
         self._arm_of: dict[Hashable, Hashable] = {}
+
+    @abstractmethod
+    def call_prelude(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        """Inline a function of the prelude."""
 
     def execute(self, statements: Sequence[ast.stmt]) -> None:
         """Carry out a block."""
@@ -149,7 +155,10 @@ class Statements(Expressions):
             case ast.Subscript(owner, key):
                 container, index = self.evaluate(owner), self.evaluate(key)
                 self.visit(target, "setitem")
-                self.sequences.assign_item(container, self.sequences.place(container, index), value)
+                if kinds_of(value) and (steps := self.sequences.stepped(container, index)):
+                    self.call_prelude(prelude.fill_steps, [container, steps, value], {})
+                else:
+                    self.sequences.assign_item(container, self.sequences.place(container, index), value)
             case ast.Attribute(owner, name):
                 self._require_unchanged(target, self.evaluate(owner), name, value)
             case _:
