@@ -49,8 +49,10 @@ MAX_GUARDS_FOR_PYTHON = 48
 FIRST_PATIENCE = 4096
 # A loop is compiled if Python would take this long over it: less than in a cell, since calls come again.
 WORTH_SECONDS = 0.0003
-# A strict function has no second try, so it unrolls a loop over layers, whose items a graph could not hold.
-MAX_UNROLLED_IF_STRICT = 64
+# A loop over layers, whose items no graph could hold, is unrolled up to here: once it has been declined, or at once by
+# a strict function, which has no second try.
+MAX_LAYERS = 64
+MAX_UNROLLED_FOR_A_PLAN = 1000
 # A run that raises one of these has written nothing, and Python can make the call instead.
 _RECOVERABLE = (GeIndexError, GeTypeError, GeValueError, UnsupportedError)
 
@@ -97,11 +99,15 @@ class Routing:
         for route in self.routes:
             if isinstance(route, Replay) and route.attempt(arguments, keywords)[0] < 0:
                 return route
-        outcome = record(self._function, arguments, keywords, replace(self._settings, must_trace=True))
+        settings = replace(self._settings, must_trace=True, most_trips=MAX_UNROLLED_FOR_A_PLAN)
+        outcome = record(self._function, arguments, keywords, settings)
         if isinstance(outcome, Refusal):
-            raise outcome.declined.as_error(
-                "Only a call that is one graph has a plan; move that out of the function"
+            way_out = (
+                "`%npu profile f(x)` times any call"
+                if outcome.is_in_loop
+                else "move that out of the function"
             )
+            raise outcome.declined.as_error(f"Only a call that is one graph has a plan; {way_out}")
         return self._keep(self._replay(outcome), "")
 
     def new_route(self, arguments: tuple[Any, ...], keywords: dict[str, Any], last: Route | None) -> Route:
@@ -117,15 +123,13 @@ class Routing:
                 why,
             )
         stages = self._may_stage and self._looping_form(arguments, keywords) is not self._function
-        most_trips = (
-            MAX_UNROLLED_IF_STRICT if self._strict else None if self._loops.are_all_declined else MAX_UNROLLED
-        )
+        most_trips = MAX_LAYERS if self._strict or self._loops.are_all_declined else MAX_UNROLLED
         settings = replace(self._settings, most_trips=most_trips if stages else None)
         outcome = record(self._function, arguments, keywords, settings)
         if isinstance(outcome, Refusal):
             if isinstance(outcome.declined.cause, BadOptionError):
                 raise outcome.declined.cause
-            if settings.most_trips and outcome.is_in_loop:
+            if stages and outcome.is_in_loop and (self._strict or not self._loops.are_all_declined):
                 return self._keep(self._looping(outcome, arguments, keywords), why)
             if self._strict:
                 return self._refusing(outcome.declined)

@@ -122,6 +122,12 @@ def test_a_long_run_that_is_slower_than_python_is_given_up(monkeypatch, clock, t
     assert 0 < sum(trips) < 10
 
 
+def test_a_plan_is_refused_for_a_loop_that_is_too_long_to_unroll(monkeypatch):
+    monkeypatch.setattr(routing, "MAX_UNROLLED_FOR_A_PLAN", 20)
+    with pytest.raises(ge.GeError, match="too long to unroll"):
+        ge.jit(smooth).plan({"x": np.ones(9), "passes": 10**9, "weight": 0.5})
+
+
 def test_layers_in_a_list_are_unrolled_once_their_loop_has_been_declined(clock):
     def forward(x, layers):
         for layer in layers:
