@@ -24,11 +24,15 @@ def minilm_feeds(batch, length):
 
 
 def exported_feeds(session):
-    """One image, or one text of 128 tokens."""
+    """One image, one text of 128 tokens, one sequence of 100 steps, or 60 phonemes for a voice with no noise."""
     makers = {
         "pixel_values": lambda: rng.standard_normal((1, 3, 224, 224), dtype=np.float32),
         "input_ids": lambda: rng.integers(0, 50000, (1, 128)),
         "attention_mask": lambda: np.ones((1, 128), np.int64),
+        "x": lambda: rng.standard_normal((1, 100, 128), np.float32),
+        "input": lambda: rng.integers(3, 100, (1, 60)),
+        "input_lengths": lambda: np.array([60]),
+        "scales": lambda: np.float32([0, 1, 0]),
     }
     return {port.name: makers[port.name]() for port in session.get_inputs()}
 

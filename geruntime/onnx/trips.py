@@ -29,6 +29,10 @@ def row_at(b: OnnxBuilder, x: Node, trip: Node) -> Node:
         return composites.full(b, x.shape[1:], 0, x.dtype)
     if isinstance(trip.op, table.Constant):
         return b.reshape(composites.span(b, x, 0, int(trip.op.value), 1), x.shape[1:])
+    if b.is_bound(
+        x.shape[0]
+    ):  # A slice would need an entry to be there, and no other graph stands in if none is.
+        return composites.take(b, x, trip, 0)
     place = table.DynamicSlice((1, *x.shape[1:]), (0,) * x.rank, (1,) * x.rank, (0,))
     return b.reshape(b.add(place, x, trip), x.shape[1:])
 

@@ -70,3 +70,12 @@ def test_a_length_beyond_the_steps_is_an_error(length):
     )
     with pytest.raises(ge.GeError, match="out of bounds"):
         model.run(feeds(4, [4, length], 5, 2))
+
+
+def test_a_number_of_steps_that_depends_on_values_may_be_zero():
+    model = parse(
+        "(float[n, 1, 3] x, bool[n] kept) => (y) { some = Compress<axis = 0>(x, kept)  y = RNN(some, W, R) }",
+        W=floats(1, 2, 3),
+        R=floats(1, 2, 2),
+    )
+    assert ge.compile(ge.from_onnx(model))(floats(2, 1, 3), np.zeros(2, bool)).shape == (0, 1, 1, 2)

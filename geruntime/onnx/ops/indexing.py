@@ -38,14 +38,10 @@ def _slice(
     return composites.slice_axes(b, x, parts)
 
 
-def _moved_slice(b: OnnxBuilder, x: Node, axis: int, start: Node, length: Dim) -> Node:
-    starts: list[Dim | Node] = [start if own == axis else 0 for own in range(x.rank)]
-    return b.dynamic_slice(x, starts, (1,) * x.rank, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
-
-
 def _trips_element(b: OnnxBuilder, x: Node, axis: int, start: Node) -> Node:
     """Return x[i : i + 1] in a loop, which keeps its shapes only if that is never empty."""
-    return _moved_slice(b, x, axis, b.where(b.apply("equal", start, -1), b.as_node(x.shape[axis]), start), 1)
+    index = b.where(b.apply("equal", start, -1), b.as_node(x.shape[axis]), start)
+    return composites.take(b, x, b.reshape(index, [1]), axis)
 
 
 def _computed_slice(b: OnnxBuilder, x: Node, axis: int, start: Node, stop: Node, step: int) -> Node:
@@ -61,7 +57,9 @@ def _computed_slice(b: OnnxBuilder, x: Node, axis: int, start: Node, stop: Node,
     start, stop = clamped(start, 0), clamped(stop, -is_backward)
     low, high = (b.apply("add", stop, 1), b.apply("add", start, 1)) if is_backward else (start, stop)
     length = dims.minimum(b.bind_size(b.apply("maximum", b.apply("subtract", high, low), 0), size), size)
-    return composites.slice_axes(b, _moved_slice(b, x, axis, low, length), {axis: slice(None, None, step)})
+    starts: list[Dim | Node] = [low if own == axis else 0 for own in range(x.rank)]
+    part = b.dynamic_slice(x, starts, (1,) * x.rank, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
+    return composites.slice_axes(b, part, {axis: slice(None, None, step)})
 
 
 @lowers("Gather")
