@@ -10,11 +10,14 @@ import numpy as np
 from geruntime.compiler.attention_forms import is_tileable
 from geruntime.compiler.constants import viewed_constant
 from geruntime.core.dtypes import FLOAT32, FLOAT64
-from geruntime.graph import table
+from geruntime.graph import dims, table
 from geruntime.graph.attention import Attention
 from geruntime.graph.ir import Graph, Node
-from geruntime.graph.op import OPS
+from geruntime.graph.op import OPS, Kind
 from geruntime.graph.rewriting import Rewriter, rewrite
+
+# With fewer scores in a head, setting up its unit costs more than fused loops over all the heads do.
+MIN_SCORES = 128
 
 
 @dataclass
@@ -71,25 +74,27 @@ class _Matcher:
         if (scores := self._softmax_of(guarded or weights)) is None:
             return None
         found = _Found(node, node, v, clears_nan=bool(guarded), inner=self._inner)
-        masked = self._respelled(scores)
-        sides = [masked.inputs, masked.inputs[::-1]] if masked.op is OPS["add"] else []
-        if isinstance(masked.op, table.Where):
-            sides = [masked.inputs[1:], masked.inputs[:0:-1]]
-        for is_swapped, (scaled, other) in enumerate(sides):
-            if (masked.op is OPS["add"] or not other.rank) and self._product(scaled, found):
-                found.mask, found.fill = (
-                    (other, None) if masked.op is OPS["add"] else (masked.inputs[0], other)
-                )
-                found.is_inverted = bool(is_swapped and found.fill)
-                self._inner.append(masked)
-                break
-        else:
-            if not self._product(masked, found):
-                return None
-        # Constants are packed for the products, and a mask must not add rows or keys.
-        if viewed_constant(found.transposed_keys) or viewed_constant(found.v):
+        if not (self._masked_product(scores, found) or self._product(scores, found)):
             return None
-        return found if scores.shape[-2:] == (found.q.shape[-2], found.transposed_keys.shape[-1]) else None
+        queries, keys = found.q.shape[-2], found.transposed_keys.shape[-1]
+        is_stretched = scores.shape[-2:] != (queries, keys)  # by the mask
+        is_packed = viewed_constant(found.transposed_keys) or viewed_constant(v)
+        return None if is_stretched or is_packed or dims.when_large(queries * keys) < MIN_SCORES else found
+
+    def _masked_product(self, node: Node, found: _Found) -> bool:
+        """Match product + mask, or where(mask, product, fill), either way round."""
+        if terms := self._operands(node, OPS["add"]):
+            for product, mask in (terms, terms[::-1]):
+                if self._product(product, found):
+                    found.mask = mask
+                    return True
+        elif choice := self._operands(node, table.Where()):
+            mask, yes, no = choice
+            for product, fill in ((yes, no), (no, yes)):
+                if not fill.rank and self._product(product, found):
+                    found.mask, found.fill, found.is_inverted = mask, fill, fill is yes
+                    return True
+        return False
 
     def _respelled(self, node: Node) -> Node:
         """Look through reshapes that change nothing in the end, as when an axis is dropped and put back."""
@@ -104,7 +109,7 @@ class _Matcher:
         if (node := self._respelled(node)).op != op:
             return ()
         self._inner.append(node)
-        return tuple(map(self._respelled, node.inputs)) if node.op.kind == "reduce" else node.inputs
+        return tuple(map(self._respelled, node.inputs)) if node.op.kind is Kind.REDUCE else node.inputs
 
     def _guarded(self, node: Node) -> Node | None:
         """Return x, if `node` is where(isnan(x), 0, x)."""
@@ -118,9 +123,8 @@ class _Matcher:
         if not (quotient := self._operands(weights, OPS["divide"])):
             return None
         powers = self._respelled(quotient[0])
-        if self._operands(quotient[1], table.Sum(last)) != (powers,) or not (
-            shifted := self._operands(powers, OPS["exp"])
-        ):
+        total, shifted = self._operands(quotient[1], table.Sum(last)), self._operands(powers, OPS["exp"])
+        if total != (powers,) or not shifted:
             return None
         if not (difference := self._operands(shifted[0], OPS["subtract"])):
             return None
@@ -159,9 +163,8 @@ def _build(b: Rewriter, node: Node, found: _Found) -> Node:
     if transposed.op is OPS["multiply"] and abs(_constant(transposed.inputs[1]) or math.inf) <= 1:
         # The queries can take the keys' share of the scale, which saves a pass over a cache.
         q, transposed = b.apply("multiply", q, transposed.inputs[1]), transposed.inputs[0]
-    k = _swapped(b, transposed)
+    k, v = _shared_heads(b, _swapped(b, transposed), v)
     leading = node.shape[:-2] or (1,)
-    k, v = _shared_heads(b, k, v, leading)
     operands = [b.broadcast_to(b.cast(q, node.dtype), (*leading, *q.shape[-2:]))]
     operands += [b.broadcast_to(b.cast(x, node.dtype), (*leading[:-1], *x.shape[-3:])) for x in (k, v)]
     scale = b.current[found.factor] if found.factor else b.scalar(1, node.dtype)
@@ -170,9 +173,8 @@ def _build(b: Rewriter, node: Node, found: _Found) -> Node:
     masking = [b.current[x] for x in (found.mask, found.fill) if x]
     if found.is_inverted:
         masking[0] = b.apply("equal", masking[0], b.scalar(False, masking[0].dtype))
-    return b.reshape(
-        b.add(Attention(is_literal=True, clears_nan=found.clears_nan), *operands, scale, *masking), node.shape
-    )
+    op = Attention(is_literal=True, clears_nan=found.clears_nan)
+    return b.reshape(b.add(op, *operands, scale, *masking), node.shape)
 
 
 def _swapped(b: Rewriter, x: Node) -> Node:
@@ -187,7 +189,7 @@ def _swapped(b: Rewriter, x: Node) -> Node:
     return b.transpose(x, (*range(x.rank - 2), -1, -2))
 
 
-def _shared_heads(b: Rewriter, k: Node, v: Node, leading: tuple[object, ...]) -> list[Node]:
+def _shared_heads(b: Rewriter, k: Node, v: Node) -> list[Node]:
     """Return the keys and the values with an axis of heads, and with each head once if both repeat theirs alike."""
     operands = [x if x.rank > 2 else b.reshape(x, (1, *x.shape)) for x in (k, v)]
     distinct = [_unrepeated(b, x) for x in operands]

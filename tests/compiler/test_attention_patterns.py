@@ -64,6 +64,7 @@ LEFT = {
     "scores needed": lambda q, k, v, bias: softmax(np.where((scores := q @ t(k)) > 0, scores, -9)) @ v,
     "array of scales": lambda q, k, v, bias: softmax(q @ t(k) * bias) @ v,
     "constant keys": lambda q, k, v, bias: softmax(q @ K[0, 0].T) @ v,
+    "tiny heads": lambda q, k, v, bias: softmax(q[:, :, :3] @ t(k[:, :, :4])) @ v[:, :, :4],
     "mask adds rows": lambda q, k, v, bias: softmax(q[:, :, :1] @ t(k) + bias) @ v,
 }
 
