@@ -1,6 +1,6 @@
 """The prebuilt attention. This is the module that it is linked into."""
 
-from geruntime.transfer.variants import VARIANTS, active_variant
+from geruntime.transfer import variants
 
 
 cdef extern from "attention/dispatch.h":
@@ -11,5 +11,5 @@ cdef tuple SYMBOLS = ("ge_attend_f32", "ge_join_spans_f32", "ge_attend_f64", "ge
 
 def attention_kernels():
     """Return the address of each kernel by its symbol, for the instruction set that the copy kernels use."""
-    cdef int variant = VARIANTS.index(active_variant())
+    cdef int variant = variants.VARIANTS.index(variants.active_variant())
     return {symbol: <size_t>ge_attention_variants[variant][<int>number] for number, symbol in enumerate(SYMBOLS)}
