@@ -10,6 +10,7 @@ from typing import Any
 from geruntime.capture.deferred import pending
 from geruntime.capture.executing import CompiledGraphs
 from geruntime.capture.instrument import HOOKS, instrumented_cell, names_in
+from geruntime.capture.loops.comprehensions import is_hidden
 from geruntime.capture.loops.hooks import Loops
 from geruntime.capture.models import Models
 from geruntime.capture.operations import ARRAY_TYPES
@@ -36,8 +37,16 @@ class KnownCell:
     def __init__(self, source: str, filename: str, options: CellOptions, flags: int) -> None:
         definition = define(Graph((), {}, {}), device=options.device, precision=options.precision)
         self.options = replace(options, device=definition.device)
-        self.rewritten = instrumented_cell(source, filename, flags)
+        self.rewritten = instrumented_cell(
+            source, filename, flags, is_one_graph=bool(options.name) or options.strict
+        )
         self.syntax = ast.parse(source, filename)
+        self.hidden = [
+            name
+            for loop in self.rewritten.sources.values()
+            for name in loop.read | loop.assigned
+            if is_hidden(name)
+        ]
         self.models = Models(definition)
         self.loops = Loops(self.models.model_of, 0 if self.options.needs_graphs else WORTH_SECONDS)
 
@@ -95,6 +104,8 @@ def run_cell(
         raise
     finally:
         scheduler.close()
+        for name in known.hidden:
+            namespace.pop(name, None)
         loops.end_account()
         known.models.release_arenas()
 

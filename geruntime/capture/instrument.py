@@ -11,6 +11,7 @@ from collections.abc import Iterable, KeysView
 from types import CodeType
 from typing import Any
 
+from geruntime.capture.loops.comprehensions import written_out
 from geruntime.capture.loops.rewriting import (
     BlockRewriter,
     Loop,
@@ -186,10 +187,15 @@ def names_in(trees: Iterable[ast.AST], context: type[ast.expr_context] = ast.exp
     return {x.id: x for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, context)}.keys()
 
 
-def instrumented_cell(source: str, filename: str, flags: int = 0) -> Rewritten:
+def instrumented_cell(source: str, filename: str, flags: int, *, is_one_graph: bool) -> Rewritten:
     """Compile a cell. The value of a last expression goes to the hook `finished_with`."""
     statements = compile(source, filename, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True).body
     compile(ast.Module(statements, []), filename, "exec", flags, dont_inherit=True)  # for Python's own errors
+    ends_in_value = bool(statements) and isinstance(statements[-1], ast.Expr)
+    if not is_one_graph:
+        statements = (
+            written_out(statements[: len(statements) - ends_in_value]) + statements[-1:] * ends_in_value
+        )
     sources = sources_of_cell(statements, filename)
     rewriter = _Rewriter(sources, is_cell=True)
     body = [part for x in statements for part in _cell_statement(rewriter, x, is_last=x is statements[-1])]

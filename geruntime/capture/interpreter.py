@@ -237,7 +237,9 @@ class Interpreter:
             (part,) = sequence.parts
             return self._rows(part, reversed) if type(part) in ARRAY_TYPES else reversed(part)
         parts = map(self.iterate, sequence.parts)
-        return zip(*parts, strict=False) if sequence.function is zip else enumerate(*parts, sequence.start)
+        return (
+            zip(*parts, strict=False) if sequence.function is zip else enumerate(next(parts), sequence.start)
+        )
 
     def delegate(self, values: Any) -> Any:
         """`yield from values`, which passes `send` and a return value on if `values` is a generator."""

@@ -22,7 +22,7 @@ MAX_VISITS = 256
 
 def may_loop(function: Any, arguments: Iterable[Any] = ()) -> bool:
     """Tell whether a function has a loop, or names something that has. So may its arguments' methods."""
-    waiting, seen, names = [*arguments, function], set(), set[str]()
+    waiting, seen, names = [*arguments, function], set[tuple[int, int]](), set[str]()
     while waiting and len(seen) < MAX_VISITS:
         item = waiting.pop()
         if type(item) in ATOMS or (id(item), len(names)) in seen:
@@ -49,9 +49,9 @@ def may_loop(function: Any, arguments: Iterable[Any] = ()) -> bool:
 
 @lru_cache(maxsize=256)
 def _summary(code: CodeType) -> tuple[bool, frozenset[str]]:
-    """Return whether some code has a loop statement, and the names that it uses."""
+    """Return whether some code has a loop or may have a comprehension over a range, and the names that it uses."""
     codes = [code, *codes_in(code)]
-    has_loop = any(map(looping_lines, codes))
+    has_loop = any(map(looping_lines, codes)) or (len(codes) > 1 and "range" in code.co_names)
     return has_loop, frozenset(name for inner in codes for name in inner.co_names)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from geruntime.capture.holders import is_users_file
 from geruntime.capture.loops.callees import may_loop
+from geruntime.capture.loops.comprehensions import SUM
 from geruntime.capture.loops.rewriting import (
     EFFECTS,
     EXHAUSTED,
@@ -53,7 +54,7 @@ class Loops:
     def bound(self, rewritten: Rewritten, filename: str, constants: Mapping[str, Any] = {}) -> CodeType:
         """Return rewritten code that reports here. The collector cannot see into code, so it holds us weakly."""
         switches = {switch_for(x.loop): self.site(x).switch for x in rewritten.sources.values()}
-        own = {LOOPS: weakref.ref(self), **rewritten.sources, **switches}
+        own = {LOOPS: weakref.ref(self), SUM: sum, **rewritten.sources, **switches}
         return with_constants(rewritten.code, own | dict(constants), filename)
 
     def site(self, source: LoopSource) -> Site:
@@ -65,7 +66,7 @@ class Loops:
 
     # The hooks
 
-    def trips(self, source: LoopSource, sequence: Any = NO_SEQUENCE) -> Iterable[Any]:
+    def trips(self, source: LoopSource, sequence: Any = NO_SEQUENCE) -> Any:
         """`for ... in sequence`, and `while`"""
         site = self._sites.get(source) or self.site(source)
         if sequence is NO_SEQUENCE:

@@ -50,7 +50,7 @@ class InterpretedLoops:
         if options.has_own_floats or not scheduler.is_open:
             return True
         is_sized = is_sequence(sequence) or type(sequence) in ARRAY_TYPES
-        count = len(sequence) if is_sized and getattr(sequence, "ndim", 1) else None
+        count = len(sequence) if is_sized and getattr(sequence, "ndim", 1) != 0 else None
         if options.name:  # a Model is one graph of fixed sizes
             return count is None or count <= MAX_NODES
         if count is None and sequence is not NO_SEQUENCE:

@@ -13,12 +13,14 @@ from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from types import CodeType
 from typing import Any, NamedTuple
 
+from geruntime.capture.loops.comprehensions import is_hidden, written_out
 from geruntime.tracing.staging.sources import LoopSource
 from geruntime.tracing.staging.syntax import (
     SCOPES,
     Definition,
     Liveness,
     Names,
+    assigned_in,
     codes_in,
     compiled_both_ways,
     definition_of,
@@ -82,16 +84,17 @@ def sources_of_cell(statements: Sequence[ast.stmt], filename: str) -> Sources:
 
 
 @lru_cache(maxsize=256)
-def sources_of_function(node: Definition, code: CodeType) -> Sources:
-    """Return the loops of a function."""
+def _prepared(node: Definition, code: CodeType) -> tuple[Any, Sources]:
+    """Return a function's body as it is to be rewritten, and its loops."""
     if isinstance(node, ast.Lambda) or _REFLECTING.intersection(code.co_names):
-        return {}
+        return node.body, {}
+    body = written_out(node.body)
     shared: Names = frozenset((*code.co_cellvars, *code.co_freevars))
-    own, after = shared.union(code.co_varnames), Liveness(node.body).after
+    own, after = shared.union(code.co_varnames, filter(is_hidden, assigned_in(body))), Liveness(body).after
     shared |= {name for x in own_nodes(node.body) if isinstance(x, ast.Global) for name in x.names}
-    return {
+    return body, {
         constant_for(loop): LoopSource(loop, code.co_qualname, code.co_filename, own, after[loop] | shared)
-        for loop in _loops_in(node.body)
+        for loop in _loops_in(body)
     }
 
 
@@ -141,7 +144,9 @@ def hooked(
     end: list[ast.stmt] = [ast.Expr(loops_hook("note_exhausted", at=loop))] * source.has_sequel
     statements: list[ast.stmt] = [ast.For(target, trips, trip, end)]
     if source.has_sequel:
-        endings = {EXHAUSTED: loop.orelse} | {at: [copy.deepcopy(x)] for at, x in enumerate(source.returns)}
+        endings: dict[int, list[ast.stmt]] = {EXHAUSTED: loop.orelse} | {
+            at: [copy.deepcopy(x)] for at, x in enumerate(source.returns)
+        }
         cases = [
             ast.match_case(ast.MatchValue(ast.Constant(ending)), None, visit(block))
             for ending, block in endings.items()
@@ -209,7 +214,11 @@ def _may_be_users(function: ast.expr) -> bool:
 def recompiled(code: CodeType, rewriter: Callable[[Sources], BlockRewriter]) -> Rewritten | None:
     """Return a function's code with its body rewritten, or None if its source is not at hand."""
     node, around = definition_of(code), statements_around(code)
-    return node and around and _recompiled(code, rewriter, node, around[0], tuple(around[1]))
+    return (
+        None
+        if node is None or around is None
+        else _recompiled(code, rewriter, node, around[0], tuple(around[1]))
+    )
 
 
 @lru_cache(maxsize=256)
@@ -221,8 +230,9 @@ def _recompiled(
     imports: tuple[ast.stmt, ...],
 ) -> Rewritten:
     copies: dict[int, Any] = {}
-    statement, sources = copy.deepcopy(statement, copies), sources_of_function(node, code)
+    statement, (body, sources) = copy.deepcopy(statement, copies), _prepared(node, code)
     own, rewriting = copies[id(node)], rewriter(sources)
+    own.body = copy.deepcopy(body)
     own.body = rewriting.visit(own.body) if isinstance(own, ast.Lambda) else rewriting.block(own.body)
     unit, _ = compiled_both_ways(ast.fix_missing_locations(statement), list(imports), code)
     return Rewritten(next(filter(_is_rewritten, codes_in(unit)), code), sources)

@@ -61,7 +61,8 @@ class Run:
         self.error: Exception | None = None
         sequence = slots[SEQUENCE]
         step = counting_of(sequence)[0]
-        self._step, self._start = (step, sequence.start + first * step) if step else (1, first)
+        self._step = step or 1
+        self._start: int = sequence.start + first * step if step else first
         feeds[variant.counter] = np.int64(self._start)
         staged = variant.staged
         self._generators = [*{id(x := slots[slot].bit_generator): x for slot in staged.generators}.values()]

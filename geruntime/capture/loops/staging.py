@@ -12,9 +12,10 @@ from geruntime.graph.verifier import verify
 from geruntime.runtime.definition import PythonFunction
 from geruntime.runtime.introspection import definition_of
 from geruntime.runtime.model import Model
+from geruntime.tracing.staging.attempts import stage
 from geruntime.tracing.staging.numbers import Kinds, kinds_of
 from geruntime.tracing.staging.sources import LoopSource
-from geruntime.tracing.staging.staged import Declined, StagedLoop, stage
+from geruntime.tracing.staging.staged import Declined, StagedLoop
 from geruntime.tracing.staging.trace import Hints
 from geruntime.tracing.staging.values import UNBOUND
 
@@ -89,7 +90,7 @@ class Stager:
             hints.has_whole_windows, hints.is_first = self._has_whole_windows, not position
             hints.detours = None if self._strict else {}
             staged = stage(self._source, first_slots, hints, _is_transparent)
-            run = staged and self._compiled(staged, first_slots, position)
+            run = self._compiled(staged, first_slots, position) if staged else None
         except Declined as declined:
             self._declined = [(types, declined.bare()), *self._declined[: MAX_VARIANTS - 1]]
             raise

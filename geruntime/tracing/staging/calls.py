@@ -18,7 +18,7 @@ from geruntime.tracing.staging.arithmetic import ARITHMETIC, item
 from geruntime.tracing.staging.generators import Generators
 from geruntime.tracing.staging.inlining import OTHER_STREAM, Inlining
 from geruntime.tracing.staging.integers import as_constant, as_index, as_size, compile_in, is_integer
-from geruntime.tracing.staging.numbers import chosen, for_each_type, kinds_of, truth_of
+from geruntime.tracing.staging.numbers import chosen, for_each_type, is_only, kinds_of, truth_of
 from geruntime.tracing.staging.sequences import backwards, enumerated, larger, product_of, smaller, zipped
 from geruntime.tracing.staging.stacks import Stacks
 from geruntime.tracing.staging.trace import LoopTrace
@@ -138,7 +138,7 @@ class Calls(Inlining):
         if function is pow and len(arguments) == 2:
             return for_each_type(trace, pow, *map(sequences.plain, arguments))
         if _is_among(function, _OF_INTEGERS):
-            if function is pow and any(kinds_of(x) != {int} for x in arguments):
+            if function is pow and any(not is_only(x, int) for x in arguments):
                 trace.refuse("it takes Python's own integers; convert them with int()")
             return self.call_prelude(_OF_INTEGERS[function], [as_index(trace, x) for x in arguments], {})
         if (
@@ -171,7 +171,7 @@ class Calls(Inlining):
         trace = self.trace
         if not (kinds_of(best) and kinds_of(other)):
             trace.refuse("it takes numbers; use np.minimum or np.maximum for arrays")
-        if kinds_of(best) == kinds_of(other) == {int}:
+        if is_only(best, int) and is_only(other, int):
             return (smaller if function is min else larger)(trace, best, other)
         is_better = for_each_type(trace, operator.lt if function is min else operator.gt, other, best)
         if isinstance(is_better := truth_of(trace, is_better), bool):
@@ -190,13 +190,13 @@ class Calls(Inlining):
         if type(owner) is Outer or type(owner) is Items:
             if name != "append" or keywords or len(arguments) != 1:
                 self.trace.refuse("of a list's methods only append can be compiled; use an array")
-            if type(owner) is Outer:
+            if isinstance(owner, Outer):
                 return self.append(owner, *arguments)
             self.sequences.require_changeable(owner)
             return owner.append(*arguments)
-        if name in ("bit_length", "bit_count") and kinds_of(owner) == {int}:
+        if name in ("bit_length", "bit_count") and is_only(owner, int):
             return self.call_prelude(getattr(prelude, name), [owner, *arguments], keywords)
-        if name == "item" and not arguments and kinds_of(owner) != {int} and kinds_of(owner) != {float}:
+        if name == "item" and not arguments and not is_only(owner, int) and not is_only(owner, float):
             return self._traced(partial(item, self.trace), [owner], keywords)
         if name in _SHAPED:
             arguments = self._with_sizes(name, arguments)
@@ -214,6 +214,7 @@ class Calls(Inlining):
         if _is_among(function, ARITHMETIC):
             return self._traced(partial(ARITHMETIC[function], trace), arguments, keywords)
         owner = getattr(function, "__self__", None)
+        key: Any
         if type(function) is np.ufunc:
             if len(arguments) > function.nin:
                 keywords, arguments = (

@@ -3,7 +3,7 @@
 import ast
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from types import ModuleType
@@ -13,7 +13,15 @@ import numpy as np
 
 from geruntime.tracing.staging.flow import Flow, Truth
 from geruntime.tracing.staging.memories import Memories
-from geruntime.tracing.staging.numbers import boolean, for_each_type, has_kind, kinds_of, truth_of, without
+from geruntime.tracing.staging.numbers import (
+    boolean,
+    for_each_type,
+    has_kind,
+    is_only,
+    kinds_of,
+    truth_of,
+    without,
+)
 from geruntime.tracing.staging.sequences import Sequences
 from geruntime.tracing.staging.surroundings import Surroundings, is_librarys
 from geruntime.tracing.staging.syntax import may_outgrow, ring_operands
@@ -237,8 +245,9 @@ class Expressions(ABC):
     def _low_bits(self, node: ast.BinOp) -> Any:
         """Return `(a * b + c) & mask` or `% 2**k`, as hashes have it, for which the product may wrap."""
         trace, values = self.trace, {x: self.evaluate(x) for x in (*ring_operands(node.left), node.right)}
-        limit, must_fit = values[node.right], True
-        if all(kinds_of(value) == {int} for value in values.values()):
+        limit = values[node.right]
+        must_fit: Truth = True
+        if all(is_only(value, int) for value in values.values()):
             self.visit(node, "mask")
             must_fit = truth_of(trace, limit < 0)
             if isinstance(node.op, ast.Mod):
@@ -281,9 +290,12 @@ class Expressions(ABC):
         result = function(*operands)
         return self.sequences.new_list(result) if type(result) is list else result
 
+    def _all(self, truths: Iterable[Truth]) -> Truth:
+        return reduce(self.trace.conjunction, [True, *truths])
+
     def _are_equal(self, a: Any, b: Any) -> Truth:
         if type(a) in (tuple, Items) and type(a) is type(b):
-            return len(a) == len(b) and reduce(self.trace.conjunction, map(self._are_equal, a, b), True)
+            return len(a) == len(b) and self._all(map(self._are_equal, a, b))
         if Letter in (type(a), type(b)):
             a, b = self.code_of(a), self.code_of(b)
         if not (kinds_of(a) and kinds_of(b)):
@@ -313,7 +325,7 @@ class Expressions(ABC):
         if type(items) not in (tuple, Items) and (type(items), type(value)) != (str, Letter):
             trace.refuse("only a short tuple or list can be searched; use np.any")
         misses = (trace.negation(self._are_equal(value, item)) for item in items)
-        return trace.negation(reduce(trace.conjunction, misses, True))
+        return trace.negation(self._all(misses))
 
     # Conditions
 

@@ -123,8 +123,8 @@ class Forms:
             case Number(first), Number(second):
                 return Number(first | second)
             case _ if any(map(_may_be_unbound, (a, b))):
-                first, *others = filter(None, map(_when_bound, (a, b)))
-                inner = self._lasting(self.joined(first, *others) if others else first)
+                bound, *others = filter(None, map(_when_bound, (a, b)))
+                inner = self._lasting(self.joined(bound, *others) if others else bound)
                 return inner if type(inner) is Conflict else Optional(inner)
             case (Conflict() as conflict, _) | (_, Conflict() as conflict):
                 return conflict

@@ -39,6 +39,11 @@ def kinds_of(value: Any) -> Kinds | None:
     return frozenset([value.__class__]) if is_number else None
 
 
+def is_only(value: Any, kind: type) -> bool:
+    """Tell whether `value` is a number that always has this type."""
+    return kinds_of(value) == frozenset([kind])
+
+
 def number(trace: LoopTrace, node: Node, kind: Any) -> Tracer:
     """Return a 0-d value as a number of this type."""
     if kind in PYTHON_NUMBERS:
@@ -75,7 +80,7 @@ class Number:
         storage = _storage(self.kinds)
         if type(value) is Mixed:
             return [_widened(trace, value.node, storage), value.tag]
-        (kind,) = kinds_of(value) or ()
+        kind = next(iter(kinds_of(value) or ()))
         node = convert(trace, value, NUMBERS[kind]) if kind in NUMBERS else trace.scalar(0, storage)
         return [_widened(trace, node, storage), trace.scalar(_tag(trace, kind), INT64)][: len(self.types)]
 

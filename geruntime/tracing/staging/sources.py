@@ -66,7 +66,7 @@ def is_sequence(value: Any) -> bool:
     """Tell whether a loop over `value` can be taken up at any position."""
     kind = type(value)
     if kind is range:
-        return max(abs(value.start), abs(value.stop), abs(value.step)) < MAX_POSITION // 2
+        return bool(max(abs(value.start), abs(value.stop), abs(value.step)) < MAX_POSITION // 2)
     return kind in _SEQUENCES or (value.__class__ is np.ndarray and value.ndim > 0)
 
 
@@ -95,24 +95,25 @@ def combined(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     return NotImplemented
 
 
-def items_from(sequence: Any, position: int) -> Iterator[Any]:
+def items_from(sequence: Any, position: int) -> Any:
     """Return Python's own iterator over a sequence, at some position."""
+    items: Any
     if type(sequence) is not Combined:
         items = iter(sequence[position:] if type(sequence) is range else sequence)
         if position and type(sequence) is not range:
-            items.__setstate__(position)  # type: ignore[attr-defined]
+            items.__setstate__(position)
         return items
     if sequence.function is product:
         return islice(product(*sequence.parts), position, None)
     if sequence.function is reversed:
         items = reversed(sequence.parts[0])
-        items.__setstate__(len(sequence) - 1 - position)  # type: ignore[attr-defined]
+        items.__setstate__(len(sequence) - 1 - position)
         return items
     parts = [items_from(part, position) for part in sequence.parts]
     return (
         zip(*parts, strict=False)
         if sequence.function is zip
-        else enumerate(*parts, sequence.start + position)
+        else enumerate(parts[0], sequence.start + position)
     )
 
 

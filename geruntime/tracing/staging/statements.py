@@ -166,7 +166,7 @@ class Statements(Expressions):
 
     def _require_unchanged(self, node: ast.expr, owner: Any, name: str, value: Any) -> None:
         """Insist that an attribute is given what it has, as it is by `self.x += y` on an array."""
-        kind = type(owner.value) if type(owner) is Outer else None
+        kind: Any = type(owner.value) if type(owner) is Outer else None
         is_plain = (
             kind
             and kind.__setattr__ is object.__setattr__

@@ -211,7 +211,7 @@ class Surroundings:
         shape = tuple(trace.dim(f"{label}.shape[{axis}]", size) for axis, size in enumerate(array.shape))
         dtype, rank, strides = array.dtype, array.ndim, element_strides(array, shape)
 
-        def checked(x: Array) -> Array:
+        def checked(x: Array) -> Any:
             _require(type(x) is np.ndarray and x.dtype == dtype and x.ndim == rank)
             is_alike = x.flags.c_contiguous if strides is None else element_strides(x, shape) == strides
             return _require(is_alike, x)
@@ -232,7 +232,7 @@ class Surroundings:
             )
         found = self.step(window, slot)
         stretches, permutation = self.guard(operator.itemgetter(slice(2)), found)
-        slots = [self.step(lambda x, at=at: x.positions[at], found) for at in range(stretches.count(None))]  # type: ignore[misc]
+        slots = [self.step(lambda x, at=at: x.positions[at], found) for at in range(stretches.count(None))]
         positions = (self.value(own, f"<position in {label}>") for own in slots)
         base = self.value(self.step(base_of, slot), f"{label}.base")
         now = {base.memory: base.memory.node}  # which may be a body's

@@ -185,7 +185,11 @@ def statements_around(code: CodeType) -> tuple[ast.stmt, list[ast.stmt]] | None:
     statements = _parsed("".join(linecache.getlines(code.co_filename)))
     own = next((x for x in statements if code.co_firstlineno <= (x.end_lineno or 0)), None)
     imports = [x for x in statements if not isinstance(x, SCOPES) and x is not own]
-    return own and (own, [x for x in own_nodes(imports) if isinstance(x, ast.Import | ast.ImportFrom)])
+    return (
+        None
+        if own is None
+        else (own, [x for x in own_nodes(imports) if isinstance(x, ast.Import | ast.ImportFrom)])
+    )
 
 
 @lru_cache(maxsize=16)
