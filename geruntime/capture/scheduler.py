@@ -16,7 +16,7 @@ from geruntime.capture.executing import CompiledGraphs, Executions
 from geruntime.capture.float_errors import Handling, handling
 from geruntime.capture.holders import CONTAINERS, may_run_users_code, walk, with_values
 from geruntime.capture.operations import ARRAY_TYPES, Operation, Thunk, done, is_inert
-from geruntime.capture.pending import PendingWork, work_of
+from geruntime.capture.pending import SMALL_ARRAY, PendingWork, work_of
 from geruntime.capture.records import CellOptions, Fallback
 from geruntime.capture.segment import REAL_TYPES, can_feed, overlap
 from geruntime.capture.stopping import uninterrupted
@@ -185,6 +185,7 @@ class Scheduler:
         if not self.is_pending:
             return
         self.variables.drop_unused_holders()
+        in_numpy |= self.options.skips_small_work and self.work.work < SMALL_ARRAY and not self.work.written
         run = self.executions.prepare(self.work, in_numpy=in_numpy)
         # Only a cell that has to be one graph lets more work than this pend.
         with nullcontext() if self.options.strict and self.work.work > 2 * MAX_WORK else uninterrupted():

@@ -74,7 +74,7 @@ class Run:
         self._marked: dict[Memory, tuple[int, Checkpoint]] = {}
         self.is_far_back = self.is_slow = self._was_slow = False
         self._item_bytes = 1
-        self.compile_seconds = 0.0
+        self.compile_seconds = self.seconds = 0.0
         # Where others may be writing other parts of an array meanwhile, only what the loop has changed goes back.
         self._snapshots: dict[int, Array] = {}
         arrays, has_company = variant.arrays_in(slots), _has_company()

@@ -1,5 +1,6 @@
 """Decides which trips of a loop a graph makes. Python makes the first, and their time shows whether compiling pays."""
 
+import math
 import threading
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -90,7 +91,9 @@ class Site:
         self.around: Site | None = None
         self.verdict: Variant | Declined | None = None
         self.compiled_trips = 0
-        self.is_entered = self._is_probing = False
+        self.is_entered = False
+        # A loop within is compiled only if it takes longer than this. It is part of this one's graph, or soon will be.
+        self._bar = 0.0
         # Python's seconds for a trip, and in all.
         self._pace = self._spent = 0.0
         # The seconds and the trips of a run that was slower than Python, and Python's seconds since.
@@ -132,7 +135,7 @@ class Site:
         try:
             return (yield from self._chunks(frame, sequence))
         finally:
-            shared.current, self._is_probing = self.around, False
+            shared.current, self._bar = self.around, 0.0
 
     def _chunks(self, frame: FrameType, sequence: Any) -> Chunks:
         items: Iterator[Any] | None = None
@@ -160,7 +163,8 @@ class Site:
                     position, items = position + made, None if made else items
                     stride = 1 if made >= MIN_TRIPS and not self._loss else stride
                     trips = repeated + stride * (stop is None and not run.is_far_back)
-            self._is_probing, run = not stager.variants, None
+            self._bar = math.inf if not stager.variants else run.seconds / 2 if run else 0.0
+            run = None
             items = items or _items(sequence, position)
             began, trips = perf_counter(), min(trips, left)
             try:
@@ -196,10 +200,7 @@ class Site:
         reluctance = 4 ** max(self.stager.count - 3, 0)
         if expected > ENTRY_SECONDS and self._spent + expected > reluctance * PATIENCE_SECONDS:
             return True
-        return expected > reluctance * worth and not self._is_within_probe()
-
-    def _is_within_probe(self) -> bool:
-        return self.around is not None and self.around._is_probing
+        return expected > max(reluctance * worth, self.around._bar if self.around else 0.0)
 
     def is_in_debt(self) -> bool:
         """Tell whether the graph has yet to make up for having been slower than Python."""
@@ -234,7 +235,7 @@ class Site:
             trips, repeated = run.here.trips, run.step_back(is_stopped=stop is not None)
         finally:
             run.deliver(frame)
-        seconds = perf_counter() - began - run.compile_seconds
+        seconds = run.seconds = perf_counter() - began - run.compile_seconds
         self.verdict, self.compiled_trips = run.variant, self.compiled_trips + trips
         if getattr(run.error, "fault", None) is Fault.SHORT_SLICE:
             self.stager.expect_short_slices()
