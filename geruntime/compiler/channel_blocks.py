@@ -12,6 +12,7 @@ import numpy as np
 
 from geruntime.compiler.constants import constant_value
 from geruntime.compiler.geometry import PANEL_COLUMNS
+from geruntime.compiler.headroom import rated, rated_length
 from geruntime.compiler.product_kernels import BYTES, ByteConv
 from geruntime.core.formats import Format
 from geruntime.core.integers import ceil_div
@@ -83,6 +84,14 @@ def _arranged(b: Builder, x: Node, arrange: Callable[[Builder, Node], Node]) -> 
     aligned = empty(value.shape, x.dtype).numpy()
     aligned[...] = value
     return b.constant(aligned)
+
+
+def _rated(b: Builder, panels: Node) -> Node:
+    """Add the ratings that panels of int8 end with. Those of computed filters promise nothing."""
+    *outer, terms, _ = NO_SIZES.shape(panels.shape)
+    if (value := constant_value(panels)) is None:
+        return windows.pad(b, panels, [(0, 0), (0, 0), (0, rated_length(terms) - terms), (0, 0)])
+    return b.constant(rated(value.reshape(-1, terms // 4, 4 * C0)).reshape(*outer, -1, C0))
 
 
 def _zero_padded_blocks(b: Builder, x: Node) -> Node:
@@ -179,7 +188,8 @@ class _Blocker:
                 blocks = b.add(table.Cast(blocks.dtype), blocks)
             return b.reshape(blocks, shape)
 
-        result = b.add(table.BlockedConv(), patches, _arranged(b, filters, panels))
+        packed = _arranged(b, filters, panels)
+        result = b.add(table.BlockedConv(), patches, _rated(b, packed) if depth > 1 else packed)
         if groups > 1 and outputs // groups % C0 != 0:
             return b.reshape(_joined(b, result, 2, outputs // groups), node.shape)
         return self._plain(b, b.reshape(result, _blocked_shape(node.shape)), outputs)

@@ -18,7 +18,6 @@ from geruntime.compiler.loop_ir import (
 from geruntime.compiler.product_kernels import kernel_of
 from geruntime.compiler.program import Buffer, KernelInstruction, Operand, Space
 from geruntime.core.dtypes import COMPLEX128
-from geruntime.core.integers import round_up
 from geruntime.graph import dims, table
 from geruntime.graph.ir import Node
 from geruntime.graph.op import Kind
@@ -197,8 +196,9 @@ class _KernelWriter:
         if panels is None:
             return None
         self._is_packed = True
-        # Each column has K elements to itself, so a panel's first column finds the panel.
-        return self._access(panels, Affine(((axes[1], round_up(shape[0], depth)),)))
+        # Each column has a share of its panel to itself, so a panel's first column finds the panel.
+        assert panels.data is not None
+        return self._access(panels, Affine(((axes[1], panels.data.shape[1] * depth),)))
 
 
 def _in_place_pairs(ir: LoopIR, operands: tuple[Operand, ...]) -> tuple[tuple[Buffer, Buffer], ...]:

@@ -1,7 +1,7 @@
 """The pass that gives quantised products to the kernels that read their operands as they are. No value changes."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -138,7 +138,7 @@ def _less_zeros(
     k: Dim,
 ) -> Node:
     """Turn sum(a * w) into sum((a - y) * (w - z)), by taking off y * sum(w) and z * (sum(a) - k * y)."""
-    y, z = (_folded(b, np.int32, zero) or b.cast(zero, INT32) for zero in zeros)
+    y, z = (_folded(b, partial(np.asarray, dtype=np.int32), zero) or b.cast(zero, INT32) for zero in zeros)
     if not _is_zero(y):
         weights = sums[1]()
         offsets = _folded(b, np.multiply, y, weights) or b.apply("multiply", y, weights)

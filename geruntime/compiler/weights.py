@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from geruntime.compiler.geometry import PANEL_COLUMNS
+from geruntime.compiler.headroom import rated
 from geruntime.core.dtypes import as_dtype
 from geruntime.core.forks import fork_safe_lock
 from geruntime.core.integers import round_up
@@ -40,7 +41,7 @@ class Panels(NamedTuple):
     columns: int
     k_stride: int
     column_stride: int
-    # How many of a column's elements lie side by side.
+    # How many of a column's elements lie side by side. Panels of int8 have four, and are rated.
     depth: int = 1
 
     def pack(self, source: Array) -> Array:
@@ -60,7 +61,8 @@ class Panels(NamedTuple):
         if rest:
             panels[whole] = 0
             panels[whole, :, :rest] = matrix[:, whole * PANEL_COLUMNS :]
-        return panels.view(source.dtype)
+        packed = panels.view(source.dtype)
+        return rated(packed) if packed.dtype == np.int8 else packed
 
     def holds_all(self, size: int) -> bool:
         """Tell whether the panels hold each element of a constant of `size`, so that `unpack` can give it back."""

@@ -38,7 +38,7 @@ static void check(const char *name, ge_next_panel *next, ge_product p, int M, in
 
 /* With a `spread` of 0 every byte is at a limit. */
 static void check_bytes(int M, int K, int N, int spread) {
-    const int depth = (K + 3) / 4 * 4;
+    const int words = (K + 3) / 4, depth = 4 * (words + (words + GE_RATED_WORDS - 1) / GE_RATED_WORDS);
     uint8_t *left = zeros(M * K);
     int8_t *panels = zeros((N + W) * depth);
     double *expected = zeros(M * N * 8);
@@ -48,6 +48,17 @@ static void check_bytes(int M, int K, int N, int spread) {
             const int weight = spread ? rand() % (2 * spread + 1) - spread : rand() % 2 ? 127 : -128;
             panels[place(k, j, depth, 4)] = weight;
             for (int i = 0; i < M; i++) expected[i * N + j] += left[i * K + k] * weight;
+        }
+    /* Runs of 8, 4, 2 and 1 words fit if the spread is at most 8, 16, 32 and 64. Any may be rated as if it did not. */
+    for (int j = 0; j < N; j += W)
+        for (int at = 0; at < (words + 7) / 8; at++) {
+            uint16_t rating = 0;
+            for (int bit = 14; bit >= 0 && spread; bit--) {
+                const int length = bit >= 7 ? 1 : bit >= 3 ? 2 : bit >= 1 ? 4 : 8;
+                const int halves_fit = length == 1 || (rating >> (2 * bit + 1) & 3) == 3;
+                rating |= (halves_fit && 2 * length * spread <= 128 && rand() % 16) << bit;
+            }
+            ((uint16_t *)(panels + j * depth + 4 * words * W))[at] = rating;
         }
     const ge_product p = {.left = left, .right = panels, .left_copy = K % 4 ? zeros(M * GE_LEFT_PITCH * 4) : NULL};
     check("bytes", ge_next_bytes_test, p, M, K, N, expected);
@@ -86,7 +97,7 @@ static void check_weights(int M, int K, int N, int format, int rounds) {
 int main(void) {
     for (int M = 1; M <= 14; M++) {
         const int N = 7 * M + 1;
-        for (int spread = 0; spread <= 90; spread += 30) check_bytes(M, M % 5 == 2 ? 1540 + M / 7 : 36 + M % 2, N, spread);
+        for (int spread = 0; spread <= 64; spread = spread ? 3 * spread - 2 : 8) check_bytes(M, M % 5 == 2 ? 1540 + M / 7 : 36 + M % 2, N, spread);
         for (int format = GE_FLOAT16; format <= GE_CODES4; format++)
             for (int rounds = 0; rounds <= (format >= GE_CODES8); rounds++)
                 check_weights(M, M % 4 == 1 ? 401 : 70 + M, N, format, rounds);

@@ -36,8 +36,8 @@ def each_variant(monkeypatch):
 def test_integer_products_are_exact(each_variant):
     b = Cases()
     sizes = [(1, 64, 48), (2, 37, 17), (3, 1543, 33), (9, 3100, 70), (23, 132, 150), (5, 0, 20), (7, 1, 1)]
-    # Words that are all split, mostly single, a mixture, and all joined.
-    for kind in ("extreme", 30, 20, 8):
+    # From words that are all split to runs of every length.
+    for kind in ("extreme", 30, 15, 8):
         for m, k, n in sizes:
             left, right = b.bytes((m, k), np.uint8, "extreme"), b.bytes((k, n), np.int8, kind)
             left[0] = 255
@@ -47,11 +47,11 @@ def test_integer_products_are_exact(each_variant):
 
 
 def test_weights_at_the_edge_of_16_bits(each_variant):
-    b, left = Cases(), np.full((9, 8), 255, np.uint8)
+    b, left = Cases(), np.full((9, 32), 255, np.uint8)
     for sign in (1, -1):
         for total in (128, 129):
-            for other in (1, 4, 5):  # in the same pair, and in the pair of the next word that joins it
-                right = np.zeros((8, 16), np.int8)
+            for other in (1, 5, 12, 29):  # in a word, and in runs of 2, 4 and 8
+                right = np.zeros((32, 16), np.int8)
                 right[[0, other], 11] = sign * 64, sign * (total - 64)
                 product = quantized.integer_matmul(b, b.fed(left), b.constant(right))
                 b.expect(f"{sign * total} {other}", product, left.astype(int) @ right)
@@ -82,7 +82,7 @@ def test_integer_convolutions_are_exact(each_variant):
         (5, 5, 3, 1, 1, 5, np.int8),
     ]:
         image = b.bytes((2, channels, 8, 7), dtype, "extreme")
-        filters = b.bytes((outputs, channels // groups, size, size), np.int8, 40)
+        filters = b.bytes((outputs, channels // groups, size, size), np.int8, 9 + channels % 4 * 9)
         zero, zeros = b.bytes((), dtype), b.bytes((outputs,), np.int8) * (channels != 180)
         window = {
             "widths": [(1, 1)] * 2,
@@ -90,7 +90,8 @@ def test_integer_convolutions_are_exact(each_variant):
             "dilations": [dilation] * 2,
             "groups": groups,
         }
-        conv = quantized.integer_conv(b, b.fed(image), *map(b.constant, (filters, zero, zeros)), **window)
+        given = b.fed(filters) if channels == 10 else b.constant(filters)
+        conv = quantized.integer_conv(b, b.fed(image), given, b.constant(zero), b.constant(zeros), **window)
         centered = image.astype(int) - zero, filters.astype(int) - zeros.reshape(-1, 1, 1, 1)
         b.expect(str(channels), conv, correlated(*centered, 1, stride, dilation, groups))
     assert set(each_variant(b)) == {BYTES}

@@ -62,7 +62,7 @@ class BlockedConv(Op):
     """What the layout pass makes of a convolution.
 
     Patches (N, G, *places, C1, *taps, C0) times panels (G, O1, C1 * taps * C0, O0) give (N, G, O1, *places, O0).
-    For uint8 times int8, each lane of a panel has four terms in a row.
+    For uint8 times int8, each lane of a panel has four terms in a row, and the panel's ratings follow its terms.
     """
 
     is_internal = True
@@ -71,14 +71,16 @@ class BlockedConv(Op):
         is_bytes, window = (patches.dtype, panels.dtype) == (UINT8, INT8), patches.rank // 2
         dtype = INT32 if is_bytes else product_dtype(check, self.name, "f", 4, patches, panels)
         (batch, groups, *places), (_, blocks, _, lanes) = patches.shape[:window], panels.shape
-        if panels.shape != (groups, blocks, dims.product(patches.shape[window:]), lanes):
+        k = dims.product(patches.shape[window:])
+        if panels.shape != (groups, blocks, dims.maximum(panels.shape[2], k) if is_bytes else k, lanes):
             check.fail(f"panels of shape {panels.shape} do not fit patches of shape {patches.shape}")
         return dtype, (batch, groups, blocks, *places, lanes)
 
     def reference(self, sizes: Sizes, patches: Array, panels: Array) -> Array:
-        (batch, groups, *places), (_, blocks, k, lanes) = patches.shape[: patches.ndim // 2], panels.shape
+        (batch, groups, *places), (_, blocks, _, lanes) = patches.shape[: patches.ndim // 2], panels.shape
+        k = math.prod(patches.shape[patches.ndim // 2 :])
         rows = patches.reshape(batch, groups, 1, math.prod(places), k)
         if panels.dtype == np.int8:
-            words = panels.reshape(groups, blocks, k // 4, lanes, 4)
-            panels = words.swapaxes(-1, -2).reshape(panels.shape).astype(np.int32)
+            words = panels[:, :, :k].reshape(groups, blocks, k // 4, lanes, 4)
+            panels = words.swapaxes(-1, -2).reshape(groups, blocks, k, lanes).astype(np.int32)
         return np.reshape(rows @ panels, (batch, groups, blocks, *places, lanes))

@@ -16,6 +16,7 @@ enum {
     GE_SLICE_K = 384,      /* a longer K is summed in slices, so that a panel's slice stays in cache */
     GE_FEW_ROWS = 4,       /* so few read a right operand with dense rows where it lies, in tiles of any width */
     GE_GROUP_PANELS = 4,   /* the most that are summed at once */
+    GE_RATED_WORDS = 256,  /* of a panel of int8, for each line of ratings behind it */
     GE_CHUNK = 32,         /* terms that a product of rounded values sums as integers */
     GE_CHUNK_BYTES = 40,   /* of those, in its copy of the left operand */
     GE_LEFT_PITCH = 400,   /* of a copied slice: an odd number of cache lines, so that its rows spread over the cache */

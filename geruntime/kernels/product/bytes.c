@@ -2,9 +2,9 @@
  * instruction_sets.py gives it DOT_ROWS and DOT_VECTORS, the size of a block of sums.
  *
  * Without a dot product, neighbouring products first meet in 16 bits, where 255 * (127 + 127) does not fit. But few
- * weights are near their limits. So the words of a group of panels are sorted into runs of 8, 4, 2 or 1 that fit in 16
- * bits whatever the left operand is, and a run is totalled once. A word that does not fit even alone is split: its even
- * and its odd bytes are multiplied apart.
+ * weights are near their limits. So a packed panel is rated (compiler/headroom.py) for the runs of 8, 4, 2 or 1 words
+ * that fit in 16 bits whatever the left operand is, and a run is totalled once. A word that does not fit even alone is
+ * split: its even and its odd bytes are multiplied apart. So are all the words of a panel that is not packed.
  */
 #include "dot.h"
 #include "walk.h"
@@ -13,12 +13,10 @@ enum {
     PANEL_VECTORS = GE_PANEL_COLUMNS / GE_LANES,
     GROUP_COLUMNS = DOT_VECTORS * GE_LANES,
     PANELS = GROUP_COLUMNS / GE_PANEL_COLUMNS,
-    /* Weights of one sign may add up to this: times 255, it is the most that 16 bits hold. */
-    HEADROOM = 128,
     LEVELS = 4,
     LONGEST_RUN = 1 << (LEVELS - 1),
     /* Sorting costs as much as it saves this many rows. */
-    MOST_UNSORTED_ROWS = 4,
+    MOST_UNSORTED_ROWS = 2,
     /* Words by which the weights are fetched ahead of a few rows. */
     AHEAD = 32,
 };
@@ -63,55 +61,27 @@ static void find_start(Group *g) {
     }
 }
 
-/* For each pair of bytes in some words: the sum of the weights, and that of their magnitudes. */
-typedef struct { Halves sums[DOT_VECTORS], magnitudes[DOT_VECTORS]; } Load;
-
-GE_INLINE Load load_of_word(const Group *g, int64_t word, const int n) {
-    Load load;
-    const ge_i32 ones = ge_splat_i32(0x01010101);
-    GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) {
-        load.sums[j] = (Halves)products(ones, weights_at(g, word, n, j));
-        load.magnitudes[j] = (Halves)products(byte_magnitudes(weights_at(g, word, n, j)), ones);
-    }
-    return load;
-}
-
-GE_INLINE Load load_of_both(Load a, Load b) {
-    GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++) a.sums[j] += b.sums[j], a.magnitudes[j] += b.magnitudes[j];
-    return a;
-}
-
-/* Lists the words as one run if they fit. Those of the commoner sign add up to half of magnitudes + |sums|. */
-GE_INLINE int takes(List *list, int64_t word, Load load) {
-    Halves is_over = {0};
-    GE_UNROLLED for (int j = 0; j < DOT_VECTORS; j++)
-        is_over |= load.magnitudes[j] + half_magnitudes(load.sums[j]) > 2 * HEADROOM;
-    const int fits = !ge_has_true_lane((ge_i32)is_over != 0);
-    list->words[list->count] = word, list->count += fits;
-    return fits;
-}
-
-GE_INLINE void sort_word(Group *g, int64_t word) {
-    g->split.words[g->split.count] = word;
-    g->split.count += !takes(g->runs, word, load_of_word(g, word, 0));
-}
-
-static void sort_words(Group *g) {
-    for (int level = 0; level < LEVELS; level++) g->runs[level].count = g->split.count = 0;
-    int64_t word = 0;
-    for (; word + LONGEST_RUN <= g->words; word += LONGEST_RUN) {
-        Load twos[4], fours[2];
-        GE_UNROLLED for (int n = 0; n < 4; n++)
-            twos[n] = load_of_both(load_of_word(g, word, 2 * n), load_of_word(g, word, 2 * n + 1));
-        GE_UNROLLED for (int n = 0; n < 2; n++) fours[n] = load_of_both(twos[2 * n], twos[2 * n + 1]);
-        if (takes(g->runs + 3, word, load_of_both(fours[0], fours[1]))) continue;
-        for (int four = 0; four < 2; four++) {
-            if (takes(g->runs + 2, word + 4 * four, fours[four])) continue;
-            for (int two = 2 * four; two < 2 * four + 2; two++)
-                if (!takes(g->runs + 1, word + 2 * two, twos[two])) sort_word(g, word + 2 * two), sort_word(g, word + 2 * two + 1);
+/* Lists the longest runs that the ratings of all the panels allow. It takes no branch on them, which none could
+ * predict. Of a last rating with fewer than eight words, only the words' own bits count. */
+static void sort_words(Group *g, const uint16_t *const ratings[PANELS]) {
+    int counts[LEVELS] = {0}, splits = 0;
+    for (int word = 0; word < g->words; word += LONGEST_RUN) {
+        const int rest = g->words - word;
+        unsigned fits = rest < LONGEST_RUN ? -1u << (LONGEST_RUN - 1) : -1u;
+        for (int n = 0; n < PANELS; n++) fits &= ratings[n][word / LONGEST_RUN];
+        GE_UNROLLED for (int level = 0; level < LEVELS; level++) {
+            const int runs = LONGEST_RUN >> level;
+            GE_UNROLLED for (int run = 0; run < runs; run++) {
+                const int bit = runs - 1 + run, is_there = run < rest, does_fit = fits >> bit & 1;
+                const int is_in_longer = bit && fits >> (bit - 1) / 2 & 1;
+                g->runs[level].words[counts[level]] = word + (run << level);
+                counts[level] += is_there & does_fit & (is_in_longer == 0);
+                if (level == 0) g->split.words[splits] = word + run, splits += is_there & (does_fit == 0);
+            }
         }
     }
-    for (; word < g->words; word++) sort_word(g, word);
+    for (int level = 0; level < LEVELS; level++) g->runs[level].count = counts[level];
+    g->split.count = splits;
 }
 
 /* Adds one word or two to the sums, with only the weights' bytes that `mask` has. */
@@ -223,15 +193,21 @@ static const void *multiply_group(const ge_product *p, int64_t first) {
     g.rows = p->row_count, g.words = p->slice.end - p->slice.begin, g.accumulates = p->slice.begin > 0;
     g.panel_count = ceil_div(length(columns), GE_PANEL_COLUMNS);
     g.sums = (ge_u32 *)((int32_t *)p->sums + (g.words == p->K ? 0 : before * g.rows));
+    const int64_t pitch = p->right_copy ? g.words : p->K + ceil_div(p->K, GE_RATED_WORDS);
+    const uint16_t *ratings[PANELS];
     for (int n = 0; n < PANELS; n++) {
-        const int64_t column = (n < g.panel_count ? n : 0) * GE_PANEL_COLUMNS;
-        g.panels[n] = (const ge_i32 *)(p->right_copy ? (const int32_t *)p->right_copy + (before + column) * g.words
-                                                     : (const int32_t *)p->right + (first + column) * p->K +
-                                                           p->slice.begin * GE_PANEL_COLUMNS);
+        const int64_t column = (p->right_copy ? before : first) + (n < g.panel_count ? n : 0) * GE_PANEL_COLUMNS;
+        const ge_i32 *panel = (const ge_i32 *)((const int32_t *)(p->right_copy ?: p->right) + column * pitch);
+        g.panels[n] = panel + (p->right_copy ? 0 : p->slice.begin * PANEL_VECTORS);
+        ratings[n] = (const uint16_t *)(panel + p->K * PANEL_VECTORS) + p->slice.begin / LONGEST_RUN;
     }
-    if ((g.is_sorted = !DOT_PRODUCT && g.rows > MOST_UNSORTED_ROWS)) sort_words(&g);
+    const int64_t ahead = p->right_copy ? 0 : distance_to_next(p, columns, pitch) * 4;
+    if ((g.is_sorted = !DOT_PRODUCT && !p->right_copy && g.rows > MOST_UNSORTED_ROWS)) {
+        sort_words(&g, ratings);
+        __builtin_prefetch((const char *)ratings[0] + GROUP_COLUMNS * pitch * 4, 0, 2);
+    }
     if (SIGNED_DOT) find_start(&g);
-    multiply_rows(&g, p->right_copy ? 0 : distance_to_next(p, columns) * 4);
+    multiply_rows(&g, ahead);
     return g.sums;
 }
 

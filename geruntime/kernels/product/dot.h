@@ -18,13 +18,10 @@ typedef int32_t LooseWord __attribute__((aligned(1), may_alias));
 #if defined(__AVX2__) && !defined(PLAIN_DOT)
 #include <immintrin.h>
 #if GE_LANES == 16
-typedef __m512i X86Vector;
-#define X86_NAME(name) _mm512_##name
+#define X86(name, a, b) (ge_i32) _mm512_##name((__m512i)(a), (__m512i)(b))
 #else
-typedef __m256i X86Vector;
-#define X86_NAME(name) _mm256_##name
+#define X86(name, a, b) (ge_i32) _mm256_##name((__m256i)(a), (__m256i)(b))
 #endif
-#define X86(name, a, b) (ge_i32) X86_NAME(name)((X86Vector)(a), (X86Vector)(b))
 #endif
 
 /* On Zen 3 the broadcast for floats is only a load, while that for integers also takes a vector unit. */
@@ -90,15 +87,5 @@ GE_INLINE ge_i32 pinned(ge_i32 sum) {
 #endif
     return sum;
 }
-
-#ifdef X86
-GE_INLINE ge_i32 byte_magnitudes(ge_i32 v) { return (ge_i32)X86_NAME(abs_epi8)((X86Vector)v); }
-GE_INLINE Halves half_magnitudes(Halves v) { return (Halves)X86_NAME(abs_epi16)((X86Vector)v); }
-#else
-GE_INLINE ge_i32 byte_magnitudes(ge_i32 v) { return (ge_i32)(((Bytes)v ^ ((Bytes)v < 0)) - ((Bytes)v < 0)); }
-GE_INLINE Halves half_magnitudes(Halves v) { return (v ^ (v < 0)) - (v < 0); }
-#endif
-
-GE_INLINE ge_i32 products(ge_i32 u, ge_i32 s) { return add_products(ge_splat_i32(0), u, s); }
 
 #endif

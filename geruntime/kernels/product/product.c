@@ -87,7 +87,8 @@ static const Scalar *multiply_group(const ge_product *p, int64_t first) {
     } else {
         column.right = (const Scalar *)p->right + first * p->K + p->slice.begin * GE_PANEL_COLUMNS;
         column.panel_stride = p->K * GE_PANEL_COLUMNS;
-        column.ahead = (const char *)(column.right + distance_to_next(p, group)), column.ahead_step = p->ahead_step;
+        column.ahead = (const char *)(column.right + distance_to_next(p, group, p->K));
+        column.ahead_step = p->ahead_step;
     }
     const int is_half = BLOCK_PANELS > 1 && column.panels <= BLOCK_PANELS / 2;
     /* More than one turn only where a block is narrower than a panel. */

@@ -46,12 +46,12 @@ static inline int64_t slice_length(int64_t rest, int64_t run) {
 }
 
 /* How far it is from a group's packed panels to those that are read next: the next group's, the first group's in
- * the next slice, or the next tile's. */
-static inline int64_t distance_to_next(const ge_product *p, ge_span group) {
+ * the next slice, or the next tile's. A column has `pitch` elements to itself. */
+static inline int64_t distance_to_next(const ge_product *p, ge_span group, int64_t pitch) {
     const int is_last_group = group.end == p->columns.end;
     if (is_last_group && p->slice.end < p->K)
-        return (p->columns.begin - group.begin) * p->K + (p->slice.end - p->slice.begin) * GE_PANEL_COLUMNS;
-    return length(group) * p->K - (is_last_group ? p->slice.begin * GE_PANEL_COLUMNS : 0);
+        return (p->columns.begin - group.begin) * pitch + (p->slice.end - p->slice.begin) * GE_PANEL_COLUMNS;
+    return length(group) * pitch - (is_last_group ? p->slice.begin * GE_PANEL_COLUMNS : 0);
 }
 
 /* Moves on to the next panel, and tells whether there is one. */
