@@ -264,7 +264,7 @@ def _traffic(plan: Plan, task: InstructionTask) -> tuple[int, int]:
     for inst, axes in zip(ir.instructions, ir.axes_of, strict=True):
         count = math.prod(extents[axis] for axis in axes)
         if inst.kind is Kind.MATMUL:
-            k = plan.sizes(inst.size)
+            k = math.prod(plan.sizes(extent) for extent, _ in inst.window or [(inst.size, 0)])
             flops += 2 * count * k
             for access, dtype in inst.typed_accesses:
                 walked = (

@@ -97,7 +97,8 @@ static void check_weights(int M, int K, int N, int format, int rounds) {
 int main(void) {
     for (int M = 1; M <= 14; M++) {
         const int N = 7 * M + 1;
-        for (int spread = 0; spread <= 64; spread = spread ? 3 * spread - 2 : 8) check_bytes(M, M % 5 == 2 ? 1540 + M / 7 : 36 + M % 2, N, spread);
+        for (int spread = 0; spread <= 64; spread = spread ? 3 * spread - 2 : 8)
+            check_bytes(M, M % 5 == 2 ? 1540 + M / 7 : 36 + M % 2, N, spread);
         for (int format = GE_FLOAT16; format <= GE_CODES4; format++)
             for (int rounds = 0; rounds <= (format >= GE_CODES8); rounds++)
                 check_weights(M, M % 4 == 1 ? 401 : 70 + M, N, format, rounds);

@@ -53,7 +53,7 @@ class IntegerKernels(NamedTuple):
 
 INTEGER_KERNELS = {
     "baseline": IntegerKernels("baseline", 2, 4),
-    "avx2": IntegerKernels("avx2", 4, 2),
+    "avx2": IntegerKernels("avx2", 5, 2),
     "avx_vnni": IntegerKernels("avx2", 6, 2, ("-mavxvnni",)),
     "avx512": IntegerKernels("avx512", 6, 2),
     "avx512_vnni": IntegerKernels("avx512", 6, 4, ("-mavx512vnni",)),

@@ -15,6 +15,7 @@ enum {
     PANELS = GROUP_COLUMNS / GE_PANEL_COLUMNS,
     LEVELS = 4,
     LONGEST_RUN = 1 << (LEVELS - 1),
+    SLICE_WORDS = GE_SLICE_K / 2, /* for many rows: 3% faster than twice as many, with a first cache of 32 KiB */
     /* Sorting costs as much as it saves this many rows. */
     MOST_UNSORTED_ROWS = 2,
     /* Words by which the weights are fetched ahead of a few rows. */
@@ -112,7 +113,8 @@ GE_INLINE void add_any_word(const int ROWS, const Group *g, Registers *r, int64_
     for (const uint16_t *word = list.words, *const end = word + list.count; word != end; word++)
 
 /* Adds up the runs of a level. The registers hold their 16-bit sums, so the `totals` wait in memory. */
-GE_INLINE void add_runs(const int ROWS, const int LEVEL, const Group *g, const Registers *r, volatile ge_i32 totals[][DOT_VECTORS]) {
+GE_INLINE void add_runs(const int ROWS, const int LEVEL, const Group *g, const Registers *r,
+                        volatile ge_i32 totals[][DOT_VECTORS]) {
     EACH_WORD(first, g->runs[LEVEL]) {
         ge_i32 partials[DOT_ROWS][DOT_VECTORS];
         const int64_t *offsets = g->k_offsets + *first;
@@ -222,7 +224,8 @@ static void copy_left(const ge_product *p, int64_t begin, int64_t count) {
     const ge_loop *rows = p->rows.loops, *terms = p->terms.loops;
     for (int64_t i = 0; i < p->row_count; i++) {
         const uint8_t *row = (const uint8_t *)p->left + (rows->span.begin + i) * rows->stride;
-        copy_words((uint8_t *)p->left_copy + i * GE_LEFT_PITCH * 4, 1, row + begin * terms->stride, terms->stride, count);
+        uint8_t *copy = (uint8_t *)p->left_copy + i * GE_LEFT_PITCH * 4;
+        copy_words(copy, 1, row + begin * terms->stride, terms->stride, count);
     }
 }
 
@@ -247,7 +250,8 @@ static void copy_right(const ge_product *p, int64_t begin, int64_t count) {
 
 /* A left operand that is not copied has whole words, with their bytes side by side. */
 static void next_slice(ge_product *p) {
-    const int64_t begin = p->slice.end, words = slice_length(p->K - begin, LONGEST_RUN);
+    const int64_t begin = p->slice.end, most = p->row_count > GE_FEW_ROWS ? SLICE_WORDS : GE_SLICE_K;
+    const int64_t words = slice_length_up_to(most, p->K - begin, LONGEST_RUN);
     const int64_t count = ge_least(4 * words, turns(p->terms) - 4 * begin);
     if (p->left_copy) copy_left(p, 4 * begin, count);
     if (p->right_copy) copy_right(p, 4 * begin, count);

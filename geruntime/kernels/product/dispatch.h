@@ -25,8 +25,9 @@ static int ge_has_dot_product(int variant) { return 0; }
 static int ge_has_dot_product(int variant) { return 0; }
 #endif
 
-#define GE_NAMES(V, DOT) \
-    ge_next_f32_##V, ge_next_f64_##V, ge_next_u32_##V, ge_next_u64_##V, ge_next_widened_##V, ge_next_bytes_##DOT, ge_next_rounded_##DOT
+#define GE_NAMES(V, DOT)                                                                       \
+    ge_next_f32_##V, ge_next_f64_##V, ge_next_u32_##V, ge_next_u64_##V, ge_next_widened_##V,     \
+        ge_next_bytes_##DOT, ge_next_rounded_##DOT
 #define GE_DECLARE(V, DOT) ge_next_panel GE_NAMES(V, V), GE_NAMES(V, DOT);
 #define GE_TABLES(V, DOT) {{GE_NAMES(V, V)}, {GE_NAMES(V, DOT)}},
 

@@ -63,13 +63,14 @@ NOINLINE void stream_rows(const ge_product *p) {
 /* Dense columns, and one dense row. The last column stands in for any that are missing. */
 NOINLINE void stream_columns(const ge_product *p) {
     const Scalar *const left = (const Scalar *)p->left + p->row_offsets[0];
+    const Scalar *const right = (const Scalar *)p->right + p->columns.begin * p->column_stride;
     const int64_t count = length(p->columns), K = p->K;
     Scalar *const totals = p->sums;
     for (int64_t first = 0; first < round_up(count, GE_PANEL_COLUMNS); first += STREAMED_COLUMNS) {
         const Scalar *columns[STREAMED_COLUMNS];
         Vector sums[STREAMED_COLUMNS][2] = {0};
         GE_UNROLLED for (int j = 0; j < STREAMED_COLUMNS; j++)
-            columns[j] = (const Scalar *)p->right + (p->columns.begin + ge_least(first + j, count - 1)) * p->column_stride;
+            columns[j] = right + ge_least(first + j, count - 1) * p->column_stride;
         int64_t k = 0;
         for (; first < count && k + 2 * GE_LANES <= K; k += 2 * GE_LANES)
             GE_UNROLLED for (int n = 0; n < 2; n++) {

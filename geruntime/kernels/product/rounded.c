@@ -20,7 +20,8 @@ GE_INLINE ge_f32 values_at(const float *row, int64_t stride, int64_t k, int64_t 
 #define TURNED_BY_2(lane) lane ^ 2
 #define TURNED_BY_4(lane) (lane ^ 4) % GE_LANES
 #define TURNED_BY_8(lane) (lane ^ 8) % GE_LANES
-#define FOLD_BY(BY, v, join) if (BY < GE_LANES) v = join(v, __builtin_shufflevector(v, v, GE_EACH_LANE(TURNED_BY_##BY)));
+#define FOLD_BY(BY, v, join) \
+    if (BY < GE_LANES) v = join(v, __builtin_shufflevector(v, v, GE_EACH_LANE(TURNED_BY_##BY)));
 #define FOLD(v, join) FOLD_BY(8, v, join) FOLD_BY(4, v, join) FOLD_BY(2, v, join) FOLD_BY(1, v, join)
 
 GE_INLINE ge_i32 plus(ge_i32 a, ge_i32 b) { return a + b; }
@@ -46,7 +47,8 @@ GE_INLINE void round_chunk(Chunk *chunk, int format, const float *row, int64_t s
     union { uint8_t levels[GE_CHUNK]; GE_VECTOR(uint8_t, 16) parts[GE_CHUNK / 16]; } bytes;
     ge_i32 sum = {0};
     GE_UNROLLED for (int at = 0; at < GE_CHUNK; at += GE_LANES) {
-        const ge_f32 scaled = ge_in_range_f32(values_at(row, stride, span.begin + at, span.end) * factor, -LEVELS, LEVELS);
+        const ge_f32 values = values_at(row, stride, span.begin + at, span.end);
+        const ge_f32 scaled = ge_in_range_f32(values * factor, -LEVELS, LEVELS);
         const ge_i32 levels = (ge_i32)(scaled + whole) - (ge_i32)whole;
         ge_write8(bytes.levels + at, ge_narrow8(levels), GE_LANES), sum += levels;
     }
@@ -66,15 +68,16 @@ GE_INLINE void round_row(const ge_product *p, int64_t i, int64_t stride) {
         const int64_t end = ge_least(begin + p->weights.block, p->K);
         const ge_f32 largest = largest_magnitude(row, stride, (ge_span){begin, end});
         for (int64_t k = begin; k < end; k += GE_CHUNK, chunk += p->row_count) {
-            if (k + GE_CHUNK <= end) round_chunk(chunk, p->weights.format, row + k * stride, stride, (ge_span){0, GE_CHUNK}, largest);
-            else round_chunk(chunk, p->weights.format, row, stride, (ge_span){k, end}, largest);
+            const int format = p->weights.format;
+            if (k + GE_CHUNK > end) round_chunk(chunk, format, row, stride, (ge_span){k, end}, largest);
+            else round_chunk(chunk, format, row + k * stride, stride, (ge_span){0, GE_CHUNK}, largest);
         }
     }
 }
 
 /* Adds one chunk of every row to a vector of columns, whose nibbles stay in registers. */
-GE_INLINE void add_chunk(const ge_i32 nibbles[CHUNK_WORDS], ge_i32 zeros, ge_f32 scales, const Chunk *chunk, int64_t rows,
-                         ge_f32 *sums) {
+GE_INLINE void add_chunk(const ge_i32 nibbles[CHUNK_WORDS], ge_i32 zeros, ge_f32 scales, const Chunk *chunk,
+                         int64_t rows, ge_f32 *sums) {
     const ge_f32 offsets = GE_CONVERT(-zeros, f32);
     for (const Chunk *end = chunk + rows; chunk != end; chunk++, sums += PANEL_VECTORS) {
         ge_i32 partial = {0};
@@ -94,7 +97,8 @@ GE_INLINE void multiply_panel(const int FORMAT, const ge_product *p, int64_t row
     ge_f32 one_row[PANEL_VECTORS] = {0};
     ge_f32 *const sums = rows == 1 ? one_row : __builtin_memset(p->sums, 0, rows * sizeof one_row);
     for (int64_t at = 0, block = 0, within = 0; at < count; at++, chunk += rows, codes += WORDS * PANEL_VECTORS) {
-        GE_UNROLLED for (int n = 0; n < WORDS; n++) __builtin_prefetch((const char *)(codes + n * PANEL_VECTORS) + AHEAD_BYTES);
+        GE_UNROLLED for (int n = 0; n < WORDS; n++)
+            __builtin_prefetch((const char *)(codes + n * PANEL_VECTORS) + AHEAD_BYTES);
         __builtin_prefetch((const char *)(panel.scales + block * GE_PANEL_COLUMNS) + AHEAD_BYTES / 4);
         GE_UNROLLED for (int j = 0; j < PANEL_VECTORS; j++) {
             const ge_f32 scales = scales_at(panel, block, j * GE_LANES);

@@ -41,9 +41,10 @@ static inline void list_offsets(int64_t *offsets, ge_loops loops, int64_t first,
 
 /* Slices are of nearly equal K, and all but the last are whole runs. Floats are summed in order within a slice, and
  * then slice to slice, so a row's result does not depend on which kernel it meets. */
-static inline int64_t slice_length(int64_t rest, int64_t run) {
-    return rest <= GE_SLICE_K ? rest : round_up(rest / ceil_div(rest, GE_SLICE_K), run);
+static inline int64_t slice_length_up_to(int64_t most, int64_t rest, int64_t run) {
+    return rest <= most ? rest : round_up(rest / ceil_div(rest, most), run);
 }
+static inline int64_t slice_length(int64_t rest, int64_t run) { return slice_length_up_to(GE_SLICE_K, rest, run); }
 
 /* How far it is from a group's packed panels to those that are read next: the next group's, the first group's in
  * the next slice, or the next tile's. A column has `pitch` elements to itself. */

@@ -106,7 +106,8 @@ GE_INLINE void multiply_group(const int FORMAT, const int ROWS, const ge_product
         GE_UNROLLED for (int i = 0; i < ROWS; i++) {
             GE_UNROLLED for (int j = 0; j < VECTORS; j++) {
                 if (i >= p->row_count || j / PANEL_VECTORS >= count) break;
-                ge_f32 *total = (ge_f32 *)p->sums + (j / PANEL_VECTORS * p->row_count + i) * PANEL_VECTORS + j % PANEL_VECTORS;
+                const int64_t row = j / PANEL_VECTORS * p->row_count + i;
+                ge_f32 *total = (ge_f32 *)p->sums + row * PANEL_VECTORS + j % PANEL_VECTORS;
                 *total = begin ? *total + sums[i][j] : sums[i][j];
             }
         }
