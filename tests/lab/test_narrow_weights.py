@@ -213,3 +213,14 @@ def test_the_command_line(tmp_path, monkeypatch):
     expected = ge.compile(ge.from_onnx(tied()), weights="int4", compute="int8").run(IDS)
     with np.load("out.npz") as saved:
         np.testing.assert_equal(dict(saved), expected)
+
+
+@pytest.mark.parametrize("options", [{"compute": "int8"}, {"weights": "int4", "compute": "int8"}], ids=str)
+def test_a_row_is_the_same_in_any_batch(options, set_threads):
+    x = normal(70, 96)
+    model = ge.compile(ge.trace(lambda x: np.tanh(x @ HIDDEN), x, dynamic={"x": {0: "n"}}), **options)
+    whole = model(x)
+    for threads in (1, 3):
+        set_threads(threads)
+        for rows in (0, 1, 2, 3, 4, 5, 7, 31, 32, 33, 1):  # across the edges of blocks and of buckets
+            np.testing.assert_array_equal(model(x[:rows]), whole[:rows])
