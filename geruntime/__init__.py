@@ -82,6 +82,7 @@ hooks.TARGETS.update(
     html="geruntime.views.render:notebook_html",
     text="geruntime.views.render:text",
     copy_plan_html="geruntime.views.copy_plan:copy_plan_html",
+    plan_for="geruntime.devices.ascend.plan:plan_for",
     profile="geruntime.analysis.profile:profile",
     progress_bar="geruntime.frontends.progress_bar:ProgressBar",
     to_device="geruntime.transfer.batch:to_device",

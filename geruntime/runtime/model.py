@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 from geruntime.compiler.options import Options
 from geruntime.compiler.weights import with_stored_weights
@@ -32,6 +32,9 @@ from geruntime.runtime.session import Session
 from geruntime.runtime.staged import FinishedRun, Staged
 from geruntime.tasks.dispatch import Dispatcher, as_returned
 from geruntime.tasks.executor import Workspaces
+
+if TYPE_CHECKING:
+    from geruntime.devices.ascend.plan import AscendPlan
 
 # How many graphs a model keeps compiled: one for each kind of arguments, and for each set of fetched values.
 MAX_GRAPHS = 64
@@ -112,11 +115,18 @@ class Model(Dispatcher, Displayable):
             results = self._execute(compiled, feeds, leaves_shortcut=True)
             return dict(zip([*graph.outputs, *names], results + fetched, strict=True))
 
-    def plan(self, feeds: Mapping[str, Any]) -> Plan:
+    @overload
+    def plan(self, feeds: Mapping[str, Any], *, target: None = None) -> Plan: ...
+    @overload
+    def plan(self, feeds: Mapping[str, Any], *, target: str) -> AscendPlan: ...
+    def plan(self, feeds: Mapping[str, Any], *, target: str | None = None) -> Plan | AscendPlan:
         """Return the kernels, the memory plan and the tasks for inputs like these, without running anything.
 
-        Where a size depends on values, it has to compute that size, and the plan holds for it alone.
+        Where a size depends on values, it has to compute that size, and the plan holds for it alone. With a
+        `target`, such as "ascend910b1", the plan is for that chip, whatever the model's device.
         """
+        if target is not None:
+            return self._plan_for(target, feeds)
         plan = self._last_plan = self._plan(feeds)
         return plan
 
@@ -202,6 +212,15 @@ class Model(Dispatcher, Displayable):
         compiled = self._planner(feeds)
         inputs = self._inputs(compiled, feeds)
         return compiled.plan(inputs.shapes, inputs.strides)
+
+    def _plan_for(self, target: str, feeds: Mapping[str, Any]) -> AscendPlan:
+        compiled = self._planner(feeds)
+        graph, given = compiled.graph, coerce_feeds(compiled.graph, self._own_feeds(compiled, feeds))
+        arrays = [x.to("cpu").to_format("ND").numpy() if isinstance(x, Tensor) else x for x in given]
+        sizes = compiled.sizes_for(tuple(array.shape for array in arrays))
+        named = dict(zip(graph.inputs, arrays, strict=True))
+        plan: AscendPlan = hook("plan_for")(target, graph, self._definition.options, named, sizes)
+        return plan
 
     def _own_feeds(self, compiled: Compiled, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
         if self._family:  # the other feeds have gone into choosing the graph

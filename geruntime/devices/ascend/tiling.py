@@ -1,0 +1,145 @@
+"""Chooses the two axes of a kernel's tile, and the largest tile that the Unified Buffer holds and the cores can share."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from geruntime.compiler.cases import schedules_for
+from geruntime.compiler.loop_ir import LoopIR
+from geruntime.compiler.schedule import Case
+from geruntime.core.integers import ceil_div, round_up
+from geruntime.devices.ascend.calls import write_steps
+from geruntime.devices.ascend.chip import Chip
+from geruntime.devices.ascend.steps import Axes, Form, NotEmitted, TileProgram
+from geruntime.devices.ascend.unified_buffer import TRANSPOSED_ROWS, Blocks, UnifiedBuffer
+from geruntime.graph.dims import NO_SIZES
+from geruntime.graph.reference_ops import Array
+
+# A tile is not made smaller than this to give another core work, nor a transfer's run shorter than that.
+MIN_SHARE, MIN_RUN = 1024, 64
+
+
+@dataclass(frozen=True, eq=False)
+class CoreTiling:
+    """How one kernel runs. A unit is one tile of the axes that are not reduced, and each core takes every n-th."""
+
+    buffer: UnifiedBuffer
+
+    @property
+    def program(self) -> TileProgram:
+        """The kernel's steps."""
+        return self.buffer.shared.program
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        return NO_SIZES.shape(self.program.ir.extents)
+
+    @property
+    def tile(self) -> tuple[int, ...]:
+        """A tile's length along each. The last tile may be shorter."""
+        return self.buffer.tile
+
+    @property
+    def counts(self) -> list[int]:
+        """The number of tiles along each."""
+        return list(map(ceil_div, self.extents, self.tile))
+
+    @property
+    def units(self) -> int:
+        """The number of independent parts."""
+        return math.prod(self.counts[axis] for axis in self.program.ir.outer)
+
+    @property
+    def cores(self) -> int:
+        """How many cores it is launched on, which CANN calls block_dim."""
+        return min(self.units, self.buffer.shared.chip.vector_cores)
+
+    @property
+    def case(self) -> Case:
+        """The tiling case. Split rows and columns are longer than a tile, and one core sweeps them."""
+        ir, axes = self.program.ir, self.program.axes
+        if not ir.inner:
+            is_transposed = any(x.form is Form.TRANSPOSED for x in self.buffer.tenants)
+            return Case.TRANSPOSE if is_transposed else Case.MAP
+        if axes.columns in ir.inner:
+            return Case.SPLIT_ROWS if axes.cut & ir.inner else Case.ROWS
+        return Case.SPLIT_COLUMNS if axes.cut & ir.inner else Case.COLUMNS
+
+
+class Tiler:
+    """Sizes the tile of one kernel, whose extents and strides are numbers."""
+
+    def __init__(self, chip: Chip, ir: LoopIR, known: Mapping[int, Array]) -> None:
+        self._chip, self._ir, self._known = chip, ir, known
+        self._extents = NO_SIZES.shape(ir.extents)
+        self._columns = columns = schedules_for(ir, chip.target)[0].vector_axis
+        walks = [NO_SIZES.shape(ir.instructions[number].accesses[0].strides) for number in ir.transfers]
+        self._crossing = {walk.index(1) for walk in walks if 1 in walk and walk[columns] > 1}
+        candidates = [
+            axis
+            for axis, extent in enumerate(self._extents)
+            if axis != columns and extent > 1 and all(walk[axis] >= 0 for walk in walks)
+        ]
+        self._rows = max(candidates, key=self._merit_as_rows, default=None)
+        self._blocks: dict[Axes, Blocks] = {}
+
+    def _merit_as_rows(self, axis: int) -> tuple[bool, bool, int]:
+        inner = self._ir.inner
+        return axis in self._crossing, (axis in inner) != (self._columns in inner), self._extents[axis]
+
+    def tiling(self, sizes: Mapping[int, int]) -> CoreTiling:
+        """Return the kernel for a tile of these sizes by axis, whether or not it fits."""
+        tile = tuple(min(sizes.get(axis, 1), extent) for axis, extent in enumerate(self._extents))
+        rows = self._rows if self._rows is not None and tile[self._rows] > 1 else None
+        axes = Axes(rows, self._columns, frozenset(a for a, n in enumerate(self._extents) if tile[a] < n))
+        if axes not in self._blocks:
+            self._blocks[axes] = Blocks(self._chip, write_steps(self._chip, self._ir, axes, self._known))
+        return CoreTiling(UnifiedBuffer(self._blocks[axes], tile))
+
+    def best(self) -> CoreTiling:
+        """Return the tiling. Reduced axes are kept whole if they fit, so that a row is loaded only once."""
+        rows, columns, inner = self._rows, self._columns, self._ir.inner
+        sizes = {columns: self._chip.alignment}
+        if rows in self._crossing and self._fits(sizes | {rows: TRANSPOSED_ROWS}):
+            sizes[rows] = TRANSPOSED_ROWS
+            # Both sides of a transpose want long runs.
+            sizes = self._grown(sizes, rows, MIN_RUN) if columns not in inner else sizes
+        if not self._fits(sizes):
+            raise NotEmitted("even its smallest tile is too large for the Unified Buffer")
+        order = [columns] if rows is None else [columns, rows]
+        if rows in inner and columns not in inner:
+            sizes, order = self._grown(sizes, columns, MIN_RUN), order[::-1]
+        for axis in order:
+            sizes = self._grown(sizes, axis, self._extents[axis])
+        for axis in sorted(set(order) - inner, key=lambda axis: axis == columns):
+            sizes = self._shared(sizes, axis)
+        return self.tiling(sizes)
+
+    def _fits(self, sizes: Mapping[int, int]) -> bool:
+        return self.tiling(sizes).buffer.total_bytes <= self._chip.buffer_bytes
+
+    def _multiple(self, sizes: Mapping[int, int], axis: int) -> int:
+        shared = self.tiling(sizes).buffer.shared
+        return shared.column_multiple if axis == self._columns else shared.row_multiple
+
+    def _grown(self, sizes: dict[int, int], axis: int, limit: int) -> dict[int, int]:
+        if self._fits(sizes | {axis: limit}):
+            return sizes | {axis: limit}
+        multiple = self._multiple(sizes, axis)
+        lengths = range(multiple, min(limit, self._chip.buffer_bytes), multiple)
+        fitting = bisect_left(lengths, True, key=lambda length: not self._fits(sizes | {axis: length}))
+        return sizes | {axis: max(lengths[fitting - 1], sizes.get(axis, 1))} if fitting else sizes
+
+    def _shared(self, sizes: dict[int, int], axis: int) -> dict[int, int]:
+        """Shorten the tile along an axis while that leaves no core with more tiles than before."""
+        tiling, cores = self.tiling(sizes), self._chip.vector_cores
+        length, others = tiling.tile[axis], tiling.units // tiling.counts[axis]
+        even = ceil_div(self._extents[axis], round_up(tiling.units, cores) // others)
+        least = ceil_div(MIN_SHARE * length, math.prod(tiling.tile))
+        if tiling.units > cores:  # all cores are busy already, and small tiles have their own cost
+            least = ceil_div(3 * length, 4)
+        shorter = max(even, least, MIN_RUN if axis == self._columns else 1)
+        shared = sizes | {axis: min(round_up(shorter, self._multiple(sizes, axis)), length)}
+        return shared if self._fits(shared) else sizes
