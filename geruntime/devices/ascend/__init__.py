@@ -1,1 +1,1 @@
-"""Ascend as a target: kernels in AscendNPU-IR, planned and written here and judged by Huawei's compiler. Nothing runs."""
+"""Ascend as a target: kernels in AscendNPU-IR, for Huawei's compiler to judge. Nothing here runs on an NPU."""

@@ -276,11 +276,11 @@ class _Writer:
         return self._write(f"hivm.hir.{op} ins({_operands(sources)}) outs({_operands([result])}){suffix}")
 
     def _write_positions(self, step: Step) -> None:
-        assert step.access and step.result
+        assert step.access
         walk = NO_SIZES.shape(step.access.strides)
         start = self._position(walk, NO_SIZES(self._program.ir.instructions[step.number].size))
         strides = [
             self._index(0 if axis is None else walk[axis]) for axis in (self._axes.rows, self._axes.columns)
         ]
-        result = _operands([self._value(step.result)])
+        result = _operands([self._value(step.tiles[-1])])
         self._write(f"hivm.hir.varange offset[{start}] strides[{_listed(strides)}] outs({result})")

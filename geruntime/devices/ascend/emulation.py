@@ -20,7 +20,12 @@ from geruntime.graph.reference_ops import Array
 # The bytes around each buffer, which a kernel must leave as they are.
 GUARD_BYTES, GUARD = 4096, 0xFF
 
-_PASSES = ["one-shot-bufferize", "canonicalize", "buffer-loop-hoisting", "convert-linalg-to-loops", "expand-strided-metadata", "lower-affine", "convert-scf-to-cf", "arith-expand=include-bf16=true", "convert-math-to-llvm", "finalize-memref-to-llvm", "convert-func-to-llvm=use-bare-ptr-memref-call-conv=true", "convert-arith-to-llvm", "convert-cf-to-llvm", "reconcile-unrealized-casts"]
+_PASSES = """
+    one-shot-bufferize canonicalize buffer-loop-hoisting convert-linalg-to-loops expand-strided-metadata lower-affine
+    convert-scf-to-cf arith-expand=include-bf16=true convert-math-to-llvm finalize-memref-to-llvm
+    convert-func-to-llvm=use-bare-ptr-memref-call-conv=true convert-arith-to-llvm convert-cf-to-llvm
+    reconcile-unrealized-casts
+"""
 # A process of its own, so that a wrong address cannot hurt Python. Its arguments: a file, the cores, and offsets.
 _MAIN = """
 #include <fcntl.h>
@@ -108,7 +113,7 @@ def build(source: str, parameters: int, folder: Path) -> Path:
     text = run(
         [vendor_tool("bishengir-opt"), "--execution-engine-convert-hivm-to-upstream"], _for_the_host(source)
     )
-    text = run([translator, "--mlir-to-llvmir"], run([optimiser, *(f"--{name}" for name in _PASSES)], text))
+    text = run([translator, "--mlir-to-llvmir"], run([optimiser, *(f"--{name}" for name in _PASSES.split())], text))
     program, code = folder / "kernel", str(folder / "host.o")
     run([compiler, "-O0", "--relocation-model=pic", "--filetype=obj", "-o", code], text)
     arguments = "".join(f"memory + atol(given[{3 + number}]), " for number in range(parameters))

@@ -1,4 +1,4 @@
-"""Chooses the two axes of a kernel's tile, and the largest tile that the Unified Buffer holds and the cores can share."""
+"""Chooses the two axes of a kernel's tile, and the largest tile that fits and that the cores can share."""
 
 import math
 from bisect import bisect_left

@@ -73,7 +73,7 @@ class VectorUnit:
         """Return the result of an arithmetic instruction."""
         values = _typed(*operands)
         dtype, axes = values[0].dtype, _axes_of(*values)
-        assert dtype in self.chip.instructions[op] and all(x.dtype is dtype for x in values)
+        assert dtype in self.chip.instructions[op]
         if op in _COMMUTATIVE:
             values.sort(key=lambda x: isinstance(x, Scalar))
         needs_tiles = op in _WITHOUT_SCALARS or all(isinstance(x, Scalar) for x in values)
