@@ -25,6 +25,7 @@ from geruntime.runtime.introspection import definition_of
 from geruntime.runtime.model import NO_CONSTANTS
 from geruntime.tracing.trace import is_supported
 from geruntime.views import render
+from geruntime.views.ascend import NOT_RUN, ascend_code_html, ascend_code_text
 from geruntime.views.code import code_html, code_text
 from geruntime.views.markup import Content, facts, note, panel
 from geruntime.views.memory import memory_html, memory_text
@@ -45,7 +46,12 @@ _PARTS: dict[str, tuple[str, Callable[[ge.Plan], Content], Callable[[ge.Plan], s
 }
 COMMANDS = ("inspect", *_PARTS, "profile", "nan", "compare", "tune", "load", "devices")
 _NARROWING = ("precision", "weights", "compute", "keep")
-_OPTIONS = {"compare": (*_NARROWING, "tolerance"), "tune": ("tolerance",), "load": _NARROWING}
+_OPTIONS = {
+    "compare": (*_NARROWING, "tolerance"),
+    "tune": ("tolerance",),
+    "load": _NARROWING,
+    "code": ("target",),
+}
 # What takes the value of a cell's last line, in Python 3.11 and later.
 _PRINTING = ("PRINT_EXPR", "CALL_INTRINSIC_1")
 # For each kind of array that is not of numbers: what it holds, and what to inspect instead.
@@ -83,6 +89,8 @@ class NpuLineMagic(Magics):
           %npu memory EXPR      the arena, as offset against time
           %npu tasks EXPR       the tasks by stream
           %npu code EXPR        each kernel's tile buffers and source
+          %npu code --target ascend910b1 EXPR
+                                the same for an Ascend chip, with a map of its Unified Buffer
           %npu profile EXPR     the time by op, layer, line and task, and return the Profile
           %npu profile f(x)     make a call, and show its time by line
           %npu nan EXPR         the first node that makes a NaN or an infinity, and return its name
@@ -128,6 +136,8 @@ class NpuLineMagic(Magics):
             value, name = self._evaluate(argument, variables), _name_in(argument)
             if command in ("nan", "compare", "tune"):
                 return _answer(command, name, value, variables, options)
+            if "target" in options:
+                return _code_for(str(options["target"]), name, value, variables)
             return _show(command, name, value, variables)
         except (ge.GeError, OSError) as error:
             raise UsageError(str(error)) from None
@@ -283,6 +293,14 @@ def _as_tensor(name: str, value: Any) -> ge.Tensor:
         return value if isinstance(value, ge.Tensor) else ge.tensor(value)
     except ge.GeError:
         raise _no_model("inspect", value) from None
+
+
+def _code_for(target: str, name: str, value: object, variables: Mapping[str, Any]) -> Rendering:
+    model, feeds, inputs = _ready("code", name, value, subject_of(value, variables))
+    plan = model.plan(feeds, target=target)
+    subtitle = f"{name} {signature(plan.graph)} for {plan.chip.name}"
+    html = panel("Code", subtitle, note(inputs), note(NOT_RUN), ascend_code_html(plan))
+    return Rendering(html, f"{ascend_code_text(plan)}\n{inputs}")
 
 
 def _show(command: str, name: str, value: object, variables: Mapping[str, Any]) -> Any:

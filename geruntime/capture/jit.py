@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from geruntime.runtime.plan import Plan
 from geruntime.tasks.dispatch import as_returned
 from geruntime.tracing.functions import Dynamic, checked_dynamic, positional_names, signature_of
 from geruntime.tracing.trace import TraceError, current_trace
+
+if TYPE_CHECKING:
+    from geruntime.devices.ascend.plan import AscendPlan
 
 
 class JitFunction(Router, Model):
@@ -48,10 +51,14 @@ class JitFunction(Router, Model):
         model, inputs = self._bind(feeds)
         return model.run(inputs, fetch=fetch)
 
-    def plan(self, feeds: Mapping[str, Any]) -> Plan:
+    @overload
+    def plan(self, feeds: Mapping[str, Any], *, target: None = None) -> Plan: ...
+    @overload
+    def plan(self, feeds: Mapping[str, Any], *, target: str) -> AscendPlan: ...
+    def plan(self, feeds: Mapping[str, Any], *, target: str | None = None) -> Plan | AscendPlan:
         """Return the kernels, the memory plan and the tasks for arguments like these, without running anything."""
         model, inputs = self._bind(feeds)
-        return model.plan(inputs)
+        return model.plan(inputs, target=target)
 
     def profile(self, feeds: Mapping[str, Any], *, fp: str | None = None, bp: str | None = None) -> Any:
         """Run several times, and return a Profile of each task's time. Variables and arrays keep their values."""

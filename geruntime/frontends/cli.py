@@ -14,6 +14,7 @@ from geruntime.core.atomic_write import replacing, writable_target
 from geruntime.core.errors import GeError, GeValueError
 from geruntime.core.pool import set_num_threads
 from geruntime.core.tensor import tensor, zeros
+from geruntime.devices.ascend.chip import CHIPS
 from geruntime.frontends.array_files import check_suffix, name_and_file, read_feeds, write_outputs
 from geruntime.frontends.progress_bar import ProgressBar
 from geruntime.frontends.system import devices_view, own_version
@@ -24,6 +25,7 @@ from geruntime.onnx.imported import ImportedFamily
 from geruntime.runtime.introspection import definition_of
 from geruntime.runtime.model import Model, compile
 from geruntime.views import render
+from geruntime.views.ascend import ascend_html
 from geruntime.views.markup import Html, page
 from geruntime.views.plan import graph_summary, plan_html
 from geruntime.views.tensor import describe, tensor_html
@@ -96,6 +98,9 @@ def _parser() -> argparse.ArgumentParser:
         "--size", action="append", type=_size, default=[], metavar="NAME=N",
         help="with no INPUT, the model is fed zeros: the length of a named dimension (default: 1)",
     )  # fmt: skip
+    report.add_argument(
+        "--target", choices=CHIPS, help="show the plan for this chip instead, and run nothing"
+    )
     report.set_defaults(command=_report)
 
     info = commands.add_parser("info", help="describe this machine, or a model")
@@ -150,10 +155,16 @@ def _report(options: argparse.Namespace) -> None:
     _check_output(options)
     model = _compile(options)
     feeds = _feeds(options, model) if options.inputs else _zeros(model, dict(options.size))
-    plan, title = model.plan(feeds), Path(options.model).name
-    views = [plan_html(plan, title=title, is_open=True), Html(render.html(model.profile(feeds)))]
-    outputs = list(model.run(feeds).items()) if options.inputs else []
-    views += [tensor_html(tensor(value), name=name) for name, value in outputs[:MAX_REPORTED_OUTPUTS]]
+    title = Path(options.model).name
+    if options.target:
+        views = [ascend_html(model.plan(feeds, target=options.target), title=title, is_open=True)]
+    else:
+        views = [
+            plan_html(model.plan(feeds), title=title, is_open=True),
+            Html(render.html(model.profile(feeds))),
+        ]
+        outputs = list(model.run(feeds).items()) if options.inputs else []
+        views += [tensor_html(tensor(value), name=name) for name, value in outputs[:MAX_REPORTED_OUTPUTS]]
     with replacing(options.output) as draft:
         draft.write_text(page(title, views), "utf-8")
     print(f"wrote {options.output}")

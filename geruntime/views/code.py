@@ -8,7 +8,9 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Token, is_token_subtype
 
 from geruntime.codegen.source import Nest
+from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.program import Instruction, PrebuiltInstruction
+from geruntime.graph.dims import NO_SIZES, Sizes
 from geruntime.graph.ir import Origin
 from geruntime.graph.op import Kind
 from geruntime.runtime.absorbed import prebuilt_kernels
@@ -46,7 +48,8 @@ def highlighted(source: str, language: str) -> list[list[Content]]:
     return lines[:-1]
 
 
-def _listing(lines: list[list[Content]], first: int, picks: Mapping[int, str]) -> Html:
+def listing(lines: list[list[Content]], first: int, picks: Mapping[int, str]) -> Html:
+    """Return numbered lines. `picks` says what a click on each chooses."""
     rows = (
         tag("div", tag("i", str(number)), line, data_pick=picks.get(number))
         for number, line in enumerate(lines, first)
@@ -63,12 +66,12 @@ def source_html(kernel: Kernel) -> Html:
             node = kernel.instruction.value_nodes[int(found[1])]
             picks[number] = node_key(node)
             lines[number - 1].append(tag("em", short_name(node, 24)))
-    return _listing(lines, 1, picks)
+    return listing(lines, 1, picks)
 
 
 def nest_html(nest: Nest) -> Html:
     """Return the source of a whole loop."""
-    return _listing(highlighted(nest.source.text, "c"), 1, {})
+    return listing(highlighted(nest.source.text, "c"), 1, {})
 
 
 def python_html(origin: Origin) -> Html | None:
@@ -77,14 +80,14 @@ def python_html(origin: Origin) -> Html | None:
     lines = linecache.getlines(origin.file)[first - 1 : origin.line + CONTEXT_LINES] if origin.line else []
     if not lines:
         return None
-    return _listing(highlighted("".join(lines), "python"), first, {origin.line: "line"})
+    return listing(highlighted("".join(lines), "python"), first, {origin.line: "line"})
 
 
-def _transpose_classes(kernel: Kernel, plan: Plan) -> list[str]:
-    ir, vector_axis = kernel.instruction.ir, kernel.tiling.layout.schedule.vector_axis
+def transpose_classes(ir: LoopIR, vector_axis: int, sizes: Sizes = NO_SIZES) -> list[str]:
+    """Return the Graph Engine's names for the transposes in a kernel's loads and stores."""
     classes = set()
     for transfer in map(ir.instructions.__getitem__, () if ir.inner else ir.transfers):
-        strides = plan.sizes.shape(transfer.accesses[0].strides)
+        strides = sizes.shape(transfer.accesses[0].strides)
         classes.add(transpose_type(permutation_of(strides, vector_axis, is_load=transfer.kind is Kind.LOAD)))
     return [kind.name for kind in sorted(classes - {TransposeType.INVALID})]
 
@@ -99,7 +102,7 @@ def tiles_html(kernel: Kernel, plan: Plan) -> Html:
         "tiles": f"{tiling.units:,}",
         "tile memory": format_bytes(tiling.tile_bytes),
     }
-    if classes := _transpose_classes(kernel, plan):
+    if classes := transpose_classes(kernel.instruction.ir, layout.schedule.vector_axis, plan.sizes):
         figures["transposes"] = ", ".join(classes)
     if not layout.blocks:
         return join(facts(figures), note("Every value stays in registers."))

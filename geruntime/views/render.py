@@ -10,9 +10,11 @@ from geruntime.analysis.profile import Profile
 from geruntime.analysis.statistics import statistics
 from geruntime.analysis.tuning import Tuned
 from geruntime.core.tensor import Tensor
+from geruntime.devices.ascend.plan import AscendPlan
 from geruntime.graph.ir import Graph
 from geruntime.runtime.model import Model
 from geruntime.runtime.plan import Plan
+from geruntime.views.ascend import ascend_html, ascend_text
 from geruntime.views.comparison import comparison_html, comparison_text
 from geruntime.views.markup import Html, with_text_form
 from geruntime.views.nans import nan_html, nan_text
@@ -33,6 +35,7 @@ _VIEWS: dict[type, tuple[Callable[[Any], str], Callable[[Any], str]]] = {
     Graph: (graph_html, graph_text),
     Model: (model_html, model_text),
     Plan: (plan_html, plan_text),
+    AscendPlan: (ascend_html, ascend_text),
     Tuned: (tuning_html, tuning_text),
     Comparison: (comparison_html, comparison_text),
     Profile: (profile_html, profile_text),

@@ -11,14 +11,17 @@ from geruntime.analysis.nans import find_nan
 from geruntime.analysis.profile import Profile
 from geruntime.analysis.values import flat_call, frozen, value_of
 from geruntime.core.errors import GeError
+from geruntime.devices.ascend.chip import ASCEND_910B1
+from geruntime.devices.ascend.plan import AscendPlan
 from geruntime.graph import table
 from geruntime.graph.ir import Graph, Node
 from geruntime.runtime.model import Model
 from geruntime.runtime.plan import Plan
 from geruntime.views import render
+from geruntime.views.ascend import NOT_RUN, ascend_code_html, node_html
 from geruntime.views.graph import Mark, outline_svg
 from geruntime.views.labels import buffer_key, instruction_key, node_key, short_name
-from geruntime.views.markup import chip, facts, heading, join, note, tag
+from geruntime.views.markup import Html, chip, facts, heading, join, note, tag
 from geruntime.views.memory import memory_html
 from geruntime.views.nans import ALL_FINITE, finding_html
 from geruntime.views.outline import Outline
@@ -65,6 +68,7 @@ class ModelExplorer(Frame):
         self._stages = subject.stages() if isinstance(subject, Plan) else {"source": subject}
         self._selection: Selection | None = None
         self._valued: Node | None = None
+        self._ascend_plan: AscendPlan | None = None
 
         self.stage = ipywidgets.Dropdown(options=self._stage_choices(), layout={"width": "250px"})
         self.stage.value = FUSED if self._plan else "source"
@@ -72,13 +76,13 @@ class ModelExplorer(Frame):
         self.query = ipywidgets.Text(placeholder="Find a name, an op or a scope", layout={"width": "220px"})
         self.find_nan, self.finding = action("Find the first NaN", self._find_nan), Picture()
         self.find_nan.disabled = self._feeds is None
-        self.matches, self.graph, self.details, self.code, self.memory, self.tasks = (
-            Picture(on_click=self._click) for _ in range(6)
+        self.matches, self.graph, self.details, self.code, self.memory, self.tasks, self.ascend = (
+            Picture(on_click=self._click) for _ in range(7)
         )
         self.details.add_class("ge-selection")
         self.value = ipywidgets.VBox([Picture(note("Click a node to see its value."))])
-        self.tabs = ipywidgets.Tab([self.value, self.code, self.memory, self.tasks])
-        for index, title in enumerate(["Value", "Kernel", "Memory", "Tasks"]):
+        self.tabs = ipywidgets.Tab([self.value, self.code, self.memory, self.tasks, self.ascend])
+        for index, title in enumerate(["Value", "Kernel", "Memory", "Tasks", "Ascend"]):
             self.tabs.set_title(index, title)
         summary = [facts(figures([self._plan])), notes_html(self._plan.notes)] if self._plan else None
         self.fill(
@@ -110,7 +114,7 @@ class ModelExplorer(Frame):
 
     def release(self) -> None:
         del self._subject, self._stages, self._outline, self._marks
-        self._model = self._feeds = self._plan = self._selection = self._valued = None
+        self._model = self._feeds = self._plan = self._selection = self._valued = self._ascend_plan = None
 
     def choose(self, node: Node) -> None:
         """Select a node of the stage that is showing, unfolding whatever hides it."""
@@ -118,7 +122,15 @@ class ModelExplorer(Frame):
         self._opened |= {fold.key for fold in self._outline.folds_around(node)}
         self._draw_graph()
         self.details.html = self._selection.html()
-        for picture in (self.matches, self.graph, self.details, self.code, self.memory, self.tasks):
+        for picture in (
+            self.matches,
+            self.graph,
+            self.details,
+            self.code,
+            self.memory,
+            self.tasks,
+            self.ascend,
+        ):
             picture.chosen = self._selection.keys
         self._fill_tab()
 
@@ -207,6 +219,8 @@ class ModelExplorer(Frame):
         tab, plan = self.tabs.children[self.tabs.selected_index or 0], self._plan
         if tab is self.value:
             self._show_value()
+        elif tab is self.ascend:
+            tab.html = self._on_ascend()
         elif plan is None:
             tab.html = note(NEEDS_PLAN)
         elif tab is self.code:
@@ -215,6 +229,18 @@ class ModelExplorer(Frame):
             )
         elif not tab.html:
             tab.html = memory_html(plan) if tab is self.memory else tasks_html(plan, self._profile())
+
+    def _on_ascend(self) -> Html:
+        """Return the chosen node's kernel for an Ascend chip, or else all of them."""
+        if self._model is None or self._feeds is None:
+            return note(NEEDS_PLAN)
+        try:
+            plan = self._ascend_plan or self._model.plan(self._feeds, target=ASCEND_910B1.name)
+        except GeError as error:
+            return note(str(error), is_warning=True)
+        self._ascend_plan = plan
+        chosen = self._selection and node_html(plan, self._selection.node.name)
+        return chosen or join(note(NOT_RUN), ascend_code_html(plan))
 
     def _profile(self) -> Profile | None:
         with suppress(GeError):  # The tasks of a run that fails are still worth seeing.

@@ -1,9 +1,18 @@
 """NumPy programs for the Ascend target: the everyday ones, and seeded random ones."""
 
+import os
+from importlib.util import find_spec
+
 import numpy as np
-from scipy.special import erf
+import pytest
+from scipy import special
 
 import geruntime as ge
+from geruntime.devices.ascend.tools import LLVM_TOOLS, llvm_tool
+
+
+def erf(x):
+    return special.erf(x.astype(np.float32)).astype(x.dtype)  # SciPy would make float16 into float64
 
 
 def softmax(x):
@@ -112,3 +121,23 @@ def random_program(seed):
         return x.transpose(rng.permutation(x.ndim)) if rng.random() < 0.2 else x, pick(values) + 1
 
     return function, normal(stored, "float16" if seed % 3 == 2 else "float32", seed)
+
+
+# CI installs the tools, so there a missing one fails.
+needs_tools = pytest.mark.skipif(
+    not (os.environ.get("CI") or (find_spec("ascendnpuir") and all(map(llvm_tool, LLVM_TOOLS)))),
+    reason="needs ascendnpu-ir, mlir-19-tools and llvm-19",
+)
+
+
+def checked(function, *arrays):
+    """Return the plan, all of which is emitted, accepted, and right on the CPU."""
+    plan = planned(function, *arrays)
+    check = plan.check(run=True)
+    assert not plan.notes
+    assert check.accepted == check.agreed == len(plan.kernels) > 0
+    return plan
+
+
+def exhaustive(*values):
+    return pytest.param(*values, marks=pytest.mark.exhaustive)

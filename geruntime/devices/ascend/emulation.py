@@ -113,7 +113,9 @@ def build(source: str, parameters: int, folder: Path) -> Path:
     text = run(
         [vendor_tool("bishengir-opt"), "--execution-engine-convert-hivm-to-upstream"], _for_the_host(source)
     )
-    text = run([translator, "--mlir-to-llvmir"], run([optimiser, *(f"--{name}" for name in _PASSES.split())], text))
+    text = run(
+        [translator, "--mlir-to-llvmir"], run([optimiser, *(f"--{name}" for name in _PASSES.split())], text)
+    )
     program, code = folder / "kernel", str(folder / "host.o")
     run([compiler, "-O0", "--relocation-model=pic", "--filetype=obj", "-o", code], text)
     arguments = "".join(f"memory + atol(given[{3 + number}]), " for number in range(parameters))
