@@ -57,7 +57,7 @@ class JitFunction(Router, Model):
     def plan(self, feeds: Mapping[str, Any], *, target: str) -> AscendPlan: ...
     def plan(self, feeds: Mapping[str, Any], *, target: str | None = None) -> Plan | AscendPlan:
         """Return the kernels, the memory plan and the tasks for arguments like these, without running anything."""
-        model, inputs = self._bind(feeds)
+        model, inputs = self._bind(feeds, is_noted=target is None)
         return model.plan(inputs, target=target)
 
     def profile(self, feeds: Mapping[str, Any], *, fp: str | None = None, bp: str | None = None) -> Any:

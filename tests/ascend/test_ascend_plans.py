@@ -115,9 +115,9 @@ def test_a_dtype_that_the_chip_lacks_is_refused_with_its_line():
         return x * np.arange(8.0)
 
     line = widened.__code__.co_firstlineno + 1
-    with pytest.raises(ge.UnsupportedError, match=rf"line {line}\) brings in float64, which Ascend910B1"):
+    with pytest.raises(NotImplementedError, match=rf"line {line}\) brings in float64, which Ascend910B1"):
         planned(widened, *normal([(8,)]))
-    with pytest.raises(ge.UnsupportedError, match="the input 'x' brings in complex64"):
+    with pytest.raises(NotImplementedError, match="the input 'x' brings in complex64"):
         planned(lambda x: x + x, np.ones(8, np.complex64))
     with pytest.raises(ValueError, match="the targets are ascend910b1"):
         ge.jit(softmax).plan({"x": np.ones(8)}, target="ascend")
@@ -142,7 +142,7 @@ def test_the_kernels_in_a_loop_are_judged_and_not_run():
         y = Loop(n, , x) <body = g (int64 i, bool go, float[64] a) => (bool on, float[64] b) {
             on = Identity(go)  b = Tanh(a) }> }"""
 
-    plan = ge.compile(parse(body)).plan({"x": np.ones(64, "f4"), "n": np.array(3)}, target=TARGET)
+    plan = ge.compile(ge.from_onnx(parse(body))).plan({"x": np.ones(64, "f4"), "n": np.array(3)}, target=TARGET)
     check = plan.check(run=True)
     assert "steers a loop" in " ".join(plan.notes)
     assert check.agreed < check.accepted == len(plan.kernels)
@@ -151,7 +151,7 @@ def test_the_kernels_in_a_loop_are_judged_and_not_run():
 
 @needs_tools
 def test_dynamic_axes_of_length_one_and_single_numbers():
-    model = ge.jit(lambda x: softmax(x) + x.mean(), dynamic=True)
+    model = ge.jit(lambda x: softmax(x) + x.mean(), dynamic={"x": {0: "rows", 1: "columns"}})
     model(*normal([(3, 5)]))
     for x in normal([(1, 5), (4, 1)]):
         plan = model.plan({"x": x}, target=TARGET)

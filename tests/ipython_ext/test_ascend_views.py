@@ -35,7 +35,7 @@ def test_the_magic_shows_the_code_for_a_target(shell):
 
 
 def test_the_explorer_shows_the_chosen_nodes_kernel():
-    model, feeds = ge.jit(attention), attention_feeds()
+    model, feeds = ge.compile(ge.trace(attention, **attention_feeds())), attention_feeds()
     explorer = ModelExplorer(plan := model.plan(feeds), model=model, feeds=feeds)
     explorer.tabs.selected_index = 4
     assert "cube unit" in words(explorer.ascend.html)
@@ -53,5 +53,5 @@ def test_the_report_keeps_names_as_text(tmp_path, monkeypatch):
     assert "FRACTAL_NZ" in page
     assert "hivm" in page
     assert "<img" not in page
-    plan = ge.compile(model).plan({model.graph.input[0].name: np.ones((3, 8), "f4")}, target="ascend910b1")
+    plan = ge.compile("net.onnx").plan({model.graph.input[0].name: np.ones((3, 8), "f4")}, target="ascend910b1")
     assert not any("onerror" in kernel.source for kernel in plan.kernels)
