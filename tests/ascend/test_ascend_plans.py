@@ -142,7 +142,9 @@ def test_the_kernels_in_a_loop_are_judged_and_not_run():
         y = Loop(n, , x) <body = g (int64 i, bool go, float[64] a) => (bool on, float[64] b) {
             on = Identity(go)  b = Tanh(a) }> }"""
 
-    plan = ge.compile(ge.from_onnx(parse(body))).plan({"x": np.ones(64, "f4"), "n": np.array(3)}, target=TARGET)
+    plan = ge.compile(ge.from_onnx(parse(body))).plan(
+        {"x": np.ones(64, "f4"), "n": np.array(3)}, target=TARGET
+    )
     check = plan.check(run=True)
     assert "steers a loop" in " ".join(plan.notes)
     assert check.agreed < check.accepted == len(plan.kernels)

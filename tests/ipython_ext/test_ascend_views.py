@@ -8,7 +8,7 @@ from geruntime.frontends.cli import main
 from geruntime.views import render
 from ipython_ext.widgets.explorer import ModelExplorer
 from tests.ascend.ascend_programs import normal, planned, softmax
-from tests.view_support import HOSTILE, attention, attention_feeds, layered_onnx, parse, picks, words
+from tests.view_support import HOSTILE, attention_feeds, layered_onnx, parse, picks, words
 
 
 def test_the_map_has_each_tile_within_the_buffer_and_none_on_another():
@@ -35,12 +35,12 @@ def test_the_magic_shows_the_code_for_a_target(shell):
 
 
 def test_the_explorer_shows_the_chosen_nodes_kernel():
-    model, feeds = ge.compile(ge.trace(attention, **attention_feeds())), attention_feeds()
+    model, feeds = ge.jit(lambda x, w: softmax(x @ w)), attention_feeds()
     explorer = ModelExplorer(plan := model.plan(feeds), model=model, feeds=feeds)
     explorer.tabs.selected_index = 4
     assert "cube unit" in words(explorer.ascend.html)
-    explorer.choose(plan.graph.find("e"))
-    assert "node:e" in picks(explorer.ascend.html)
+    explorer.choose(node := next(x for x in plan.graph.nodes if x.op.name == "exp"))
+    assert f"node:{node.name}" in picks(explorer.ascend.html)
     assert "Unified Buffer" in words(explorer.ascend.html)
     explorer.close()
 
@@ -53,5 +53,7 @@ def test_the_report_keeps_names_as_text(tmp_path, monkeypatch):
     assert "FRACTAL_NZ" in page
     assert "hivm" in page
     assert "<img" not in page
-    plan = ge.compile("net.onnx").plan({model.graph.input[0].name: np.ones((3, 8), "f4")}, target="ascend910b1")
+    plan = ge.compile("net.onnx").plan(
+        {model.graph.input[0].name: np.ones((3, 8), "f4")}, target="ascend910b1"
+    )
     assert not any("onerror" in kernel.source for kernel in plan.kernels)

@@ -137,6 +137,9 @@ _TRUTHS: dict[str, Rule] = _ORDERED | {
     "invert": lambda v, x: v.apply("vsub", 1, x),
 }
 _INTEGERS: dict[str, Rule] = _NUMBERS | {
+    "absolute": lambda v, x: v.apply(
+        "vmax", x, _negative(v, x)
+    ),  # the lowering for a CPU has no vabs of these
     "bitwise_and": _instruction("vand"),
     "bitwise_or": _instruction("vor"),
     "bitwise_xor": lambda v, a, b: v.apply("vsub", v.apply("vor", a, b), v.apply("vand", a, b)),
