@@ -134,7 +134,7 @@ def test_a_long_graph_is_cut_into_pieces_that_are_alike(monkeypatch):
 @pytest.mark.usefixtures("small_work_is_skipped")
 def test_small_work_is_not_compiled_even_in_a_large_array():
     source = (
-        "v = np.exp(v) / v.sum()\nu[3] = u[5] + 1\nu[:9] += v\nv += np.diag(u.reshape(256, 256))[:9].sum()"
+        "v = np.exp(v) / v.sum()\nu[3] = u[5] + 1\nu[:9] += v\ns = np.diag(u.reshape(256, 256))[:9].sum()"
     )
     record = both_ways(source, u=np.ones(cutting.SMALL_ARRAY), v=np.ones(9))
     assert not record.graphs
