@@ -21,6 +21,7 @@ from geruntime.analysis.tuning import Tuned
 from geruntime.compiler.options import pass_names
 from geruntime.core.dtypes import DTYPES
 from geruntime.core.formats import Format
+from geruntime.devices.ascend.checking import Check
 from geruntime.frontends import cli
 from geruntime.tasks.definitions import TaskType
 from geruntime.tasks.dispatch import Dispatcher
@@ -44,10 +45,12 @@ def examples():
     model, session, t = ge.compile(graph), ge.Session(), ge.zeros(4)
     plan, profile, report = model.plan(feeds), model.profile(feeds), ge.compare(graph, feeds)
     (row,) = report.nodes.values()
+    ascend_plan = model.plan(feeds, target="ascend910b1")
     return {
         "geruntime": geruntime, "ge": ge, "graph": graph, "model": model, "session": session,
         "variable": session.variable(t), "plan": plan, "kernel": plan.kernels[0], "task": plan.tasks[0],
         "profile": profile, "timing": profile.tasks[0], "report": report, "row": row,
+        "ascend_plan": ascend_plan, "ascend_task": ascend_plan.tasks[0], "check": Check(ascend_plan.chip, []),
         "tuned": Tuned(model, {}, 0.0, 1.0, 0.0, []),
         "loop": LoopTime(graph.nodes[-1], 0.0, 0),
         "t": t, "r": t.to_rt(), "g": t.to_ge(), "copy_plan": ge.plan_copy(t, 1), "stream": ge.Stream(),

@@ -85,12 +85,13 @@ EXACT = [
 ]  # fmt: skip
 
 
-def random_program(seed):
+def random_program(seed, *, is_large=False):
     """Return a function and its arguments: views, broadcasts and reductions, over shapes from tiny to several tiles."""
     rng = np.random.default_rng(seed)
     shape = [int(rng.choice([1, 2, 3, 5, 8, 17, 32])) for _ in range(rng.integers(1, 5))]
     shape[rng.integers(len(shape))] = 1
-    shape[shape.index(1)] = int(rng.integers(2, max(3, rng.choice([300, 20_000, 300_000]) // np.prod(shape))))
+    most = max(3, (2 * 10**7 if is_large else rng.choice([300, 20_000, 300_000])) // np.prod(shape))
+    shape[shape.index(1)] = int(rng.integers(most // 2 if is_large else 2, most))
     count = rng.integers(1, 4)
     shapes = [shape, *([n if rng.random() < 0.6 else 1 for n in shape] for _ in range(count - 1))]
     orders = [rng.permutation(len(shape)) if rng.random() < 0.3 else np.arange(len(shape)) for _ in shapes]
@@ -120,7 +121,8 @@ def random_program(seed):
             values.append(x)
         return x.transpose(rng.permutation(x.ndim)) if rng.random() < 0.2 else x, pick(values) + 1
 
-    return function, normal(stored, "float16" if seed % 3 == 2 else "float32", seed)
+    dtype = "float16" if seed % 3 == 2 else "float32"
+    return function, [np.empty(x, dtype) for x in stored] if is_large else normal(stored, dtype, seed)
 
 
 # CI installs the tools, so there a missing one fails.

@@ -160,6 +160,14 @@ def test_random_programs(seed):
     checked(function, *arrays)
 
 
+@pytest.mark.parametrize("seed", [*range(15), *map(exhaustive, range(15, 200))])
+def test_large_random_programs_never_overflow(seed):
+    function, arrays = random_program(seed, is_large=True)
+    plan = planned(function, *arrays)
+    assert not plan.notes
+    assert plan.check(run=False).accepted == len(plan.kernels)
+
+
 @pytest.mark.parametrize(
     ("shape", "precision"),
     [
