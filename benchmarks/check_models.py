@@ -11,9 +11,11 @@ import sys
 import traceback
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
+import piper
 import transformers
 from export_models import KOKORO, MINILM, PIPER, SMOLLM, model_path, photographs
 from huggingface_hub import hf_hub_download
@@ -144,6 +146,23 @@ def piper_voice(pair):
         feeds = {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.float32([0, 1, 0])}
         (ours,), (theirs,) = pair.ours(feeds), pair.theirs(feeds)
         yield f"{ours.size} samples {error_of(ours, theirs, 1e-3)}"
+    yield from piper_client(pair)
+
+
+def piper_client(pair):
+    """Piper's own package speaks a sentence with either library's session."""
+    config = hf_hub_download(PIPER[0], f"{PIPER[1]}.json")
+
+    def speech():
+        voice = piper.PiperVoice.load(pair.path, config)
+        chunks = voice.synthesize(SENTENCES[0], piper.SynthesisConfig(noise_scale=0, noise_w_scale=0))
+        return np.concatenate([chunk.audio_float_array for chunk in chunks]), voice.session
+
+    theirs, _ = speech()
+    with mock.patch("onnxruntime.InferenceSession", ge.InferenceSession):
+        ours, session = speech()
+    assert isinstance(session, ge.InferenceSession)
+    yield f"under Piper's package {error_of(ours, theirs, 1e-3)}"
 
 
 def kokoro_voice(pair):
