@@ -50,7 +50,7 @@ def tune_minilm(arguments):
     graph, feeds = ge.from_onnx(arguments.folder / "minilm.onnx"), text_feeds()
     start = time.perf_counter()
     tuned = ge.tune(graph, feeds, tolerance=0.1)
-    return f"ge.tune on MiniLM took {time.perf_counter() - start:.0f} s.\n{tuned}"
+    return f"ge.tune on MiniLM took {time.perf_counter() - start:.0f} s.\n\n```text\n{tuned}\n```"
 
 
 def smollm2_sizes(arguments):
