@@ -2,20 +2,18 @@
 
 from dataclasses import replace
 
+from geruntime.core.dtypes import INT64
 from geruntime.graph import table
 from geruntime.graph.builder import Builder
+from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
 
 
 def collapse_updates(b: Builder, node: Node) -> Node | None:
     """Update an array directly where an updated slice is put back, or an updated transpose or squeeze is undone."""
     match node:
-        case Node(table.UpdateSlice() as outer, [x, Node(table.UpdateSlice() as inner, [view, part])]):
-            if view.op != outer.place(view.shape) or view.inputs[0] is not x:
-                return None
-            along = zip(outer.starts, outer.steps, inner.starts, inner.steps, strict=True)
-            starts, steps = zip(*((at + step * own, step * gap) for at, step, own, gap in along), strict=True)
-            return b.update_slice(x, part, starts, steps)
+        case Node(table.Update(), [_, Node(table.Update()), *_]):
+            return _within(b, node)
         case Node(
             table.Transpose() | table.Reshape(), [Node(table.Update() as op, [view, part, *positions])]
         ):
@@ -37,6 +35,53 @@ def collapse_updates(b: Builder, node: Node) -> Node | None:
                 part = b.reshape(part, [1 if axis is None else part.shape[axis] for axis in axes])
             return b.add(moved, view.inputs[0], part, *positions)
     return None
+
+
+def _within(b: Builder, outer: Node) -> Node | None:
+    """Return one update for the update of a slice that is then put back."""
+    x, inner, *positions = outer.inputs
+    view, part = inner.inputs[:2]
+    assert isinstance(outer.op, table.Update)
+    assert isinstance(inner.op, table.Update)
+    place, moved = outer.op.place(view.shape), outer.op.moved_axes
+    taken = table.DynamicSlice(view.shape, place.starts, place.steps, moved) if moved else place
+    if view.op != taken or list(view.inputs) != [x, *positions]:
+        return None
+    starts: list[Dim | Node] = []
+    steps = []
+    for axis, (at, own) in enumerate(zip(_starts(outer), _starts(inner), strict=True)):
+        step, gap = outer.op.steps[axis], inner.op.steps[axis]
+        whole, shown, size = x.shape[axis], view.shape[axis], part.shape[axis]
+        steps.append(1 if size == 1 else step * gap)
+        if not isinstance(at, Node) and not isinstance(own, Node):
+            starts.append(at + step * own)
+        elif steps[-1] != 1:
+            return None
+        elif (own, size) == (0, shown):
+            starts.append(at)
+        elif (at, step, shown) == (0, 1, whole):
+            starts.append(own)
+        else:
+            offset = _from_the_front(b, own, shown - size + 1)
+            offset = offset if step == 1 else b.apply("multiply", offset, b.scalar(step, INT64))
+            starts.append(b.apply("add", _from_the_front(b, at, whole - shown + 1), offset))
+    fixed = tuple(0 if isinstance(at, Node) else at for at in starts)
+    if not (nodes := {axis: at for axis, at in enumerate(starts) if isinstance(at, Node)}):
+        return b.update_slice(x, part, fixed, tuple(steps))
+    return b.add(table.DynamicUpdateSlice(fixed, tuple(steps), tuple(nodes)), x, part, *nodes.values())
+
+
+def _starts(update: Node) -> list[Dim | Node]:
+    assert isinstance(update.op, table.Update)
+    moved = dict(zip(update.op.moved_axes, update.inputs[2:], strict=True))
+    return [moved.get(axis, start) for axis, start in enumerate(update.op.starts)]
+
+
+def _from_the_front(b: Builder, position: Dim | Node, places: Dim) -> Node:
+    if not isinstance(position, Node):
+        return b.scalar(position, INT64)
+    is_negative = b.apply("less", position, b.scalar(0, INT64))
+    return b.where(is_negative, b.apply("add", position, b.scalar(places, INT64)), position)
 
 
 def _source_axes(view: Node) -> list[int | None] | None:

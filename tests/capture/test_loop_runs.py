@@ -122,6 +122,19 @@ def test_a_long_run_that_is_slower_than_python_is_given_up(monkeypatch, clock, t
     assert 0 < sum(trips) < 10
 
 
+@pytest.mark.usefixtures("eagerly")
+def test_a_write_through_a_row_costs_the_element():
+    def fill(table):
+        for i in range(len(table)):
+            for j in range(9):
+                table[i][1:][j] = i + j
+
+    compiled = ge.jit(fill, strict=False)
+    compiled(np.zeros((10, 10)))
+    updates = [node for node in last_call_of(compiled).plan.graph.walk() if "update" in node.op.name]
+    assert [node.inputs[1].shape for node in updates] == [(1, 1)]
+
+
 def test_a_plan_is_refused_for_a_loop_that_is_too_long_to_unroll(monkeypatch):
     monkeypatch.setattr(routing, "MAX_UNROLLED_FOR_A_PLAN", 20)
     with pytest.raises(ge.GeError, match="too long to unroll"):
