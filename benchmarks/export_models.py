@@ -162,6 +162,18 @@ def recurrent(layer, path, made):
     )
 
 
+def mobilenet(path, made):
+    """MobileNetV2 with random weights, of a size that keeps its activations from vanishing."""
+    torch.manual_seed(0)
+    config = transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
+    module = transformers.MobileNetV2ForImageClassification(config).eval()
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+    example, axes = (torch.zeros(1, 3, 224, 224),), {"pixel_values": {0: "batch"}}
+    torch.onnx.export(module, example, path, input_names=list(axes), dynamic_axes=axes, dynamo=False)
+
+
 def genai(checkpoint, precision, path, made):
     weights = snapshot_download(checkpoint, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     with tempfile.TemporaryDirectory() as cache:
@@ -230,6 +242,7 @@ MAKERS = {
     "resnet-50": partial(logits, ImageLogits, "microsoft/resnet-50"),
     "resnet-50-qdq": partial(static_int8, "resnet-50", "QDQ"),
     "resnet-50-qoperator": partial(static_int8, "resnet-50", "QOperator"),
+    "mobilenet-v2": mobilenet,
     "vit-b16": partial(logits, ImageLogits, "google/vit-base-patch16-224"),
     "distilgpt2": partial(logits, TextLogits, "distilbert/distilgpt2"),
     "minilm": partial(from_hub, MINILM, "onnx/model.onnx"),

@@ -26,7 +26,7 @@ SECTIONS = [
     "streams",
     "copies",
 ]
-EXPORTED = ["resnet-18", "resnet-50", "vit-b16", "distilgpt2"]
+EXPORTED = ["resnet-18", "resnet-50", "mobilenet-v2", "vit-b16", "distilgpt2", "piper", "lstm"]
 
 
 def run(script, *arguments):

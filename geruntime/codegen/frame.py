@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from geruntime.codegen import vocabulary
 from geruntime.codegen.source import Field, indented
+from geruntime.compiler.geometry import PANEL_COLUMNS
 from geruntime.compiler.loop_ir import NO_OPERAND, Access, Shift
 from geruntime.compiler.options import Target
 from geruntime.compiler.tile_buffers import TileTensor
@@ -32,6 +33,8 @@ class Frame:
         self.definitions: dict[str, None] = {}
         self.dtypes: set[DType] = set()
         self.fields: dict[str, Field] = {}
+        # The loops that are unrolled in full wherever they stand.
+        self.unrolled_axes: set[int] = set()
         self._declarations: dict[str, str] = {}
         self._shifts: dict[Shift, str] = {}
         self._scopes: list[list[str]] = [[]]
@@ -126,7 +129,7 @@ class Frame:
         else:
             advance = (f"{index} += GE_LANES" if is_vector else f"{index}++") + (", at++" if counts else "")
             header = f"for (int64_t {index} = {span}.begin; {index} < {span}.end; {advance})"
-            scope = self.block(f"GE_UNROLLED {header}" if unrolled else header)
+            scope = self.block(f"GE_UNROLLED {header}" if unrolled or axis in self.unrolled_axes else header)
         with scope:
             if is_vector and not unrolled and self.lane_count == "n":
                 self.write(f"const int n = GE_LANES_LEFT({index}, {span});")
@@ -156,7 +159,8 @@ class Frame:
 
     def field(self, name: str, value: Field | None = None) -> str:
         """Return an expression for a dimension, or for the tiler's value called `name`."""
-        if isinstance(value, int) and abs(value) <= LARGEST_LITERAL:
+        is_block = value == PANEL_COLUMNS and self.schedule.is_blocked
+        if isinstance(value, int) and (abs(value) <= LARGEST_LITERAL or is_block):
             return str(value)
         wanted = name if value is None else value
         while self.fields.setdefault(name, wanted) != wanted:  # one operand, walked in two ways

@@ -3,7 +3,15 @@
 from geruntime.compiler.first_hits import at_the_hit
 from geruntime.compiler.loop_ir import LoopInstruction, LoopIR
 from geruntime.compiler.options import Target
-from geruntime.compiler.schedule import Case, Schedule, assumed, instruction_cost, ordered, transposed_axis
+from geruntime.compiler.schedule import (
+    SHORT_WINDOW,
+    Case,
+    Schedule,
+    assumed,
+    instruction_cost,
+    ordered,
+    transposed_axis,
+)
 from geruntime.core.integers import ceil_div
 from geruntime.graph.dims import Dim
 from geruntime.graph.op import Kind
@@ -34,7 +42,7 @@ def schedules_for(ir: LoopIR, target: Target) -> list[Schedule]:
     length = assumed(ir.row_length)
     if axis in ir.inner:
         cases = [Case.ROWS, Case.SPLIT_ROWS] if length >= MIN_SPLIT_ROW else [Case.ROWS]
-    elif length <= SHORT_ROW:
+    elif length <= (SHORT_WINDOW if Schedule(ir, Case.SHORT_ROWS, lanes, axis).has_windows else SHORT_ROW):
         cases = [Case.SHORT_ROWS]
     else:
         cases = [Case.COLUMNS, Case.SPLIT_COLUMNS] if length >= MIN_SPLIT_COLUMN else [Case.COLUMNS]

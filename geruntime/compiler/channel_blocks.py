@@ -106,10 +106,17 @@ class _Blocker:
     def rule(self, b: Builder, node: Node) -> Node | None:
         if isinstance(node.op, Conv):
             return self._conv(b, node, node.op) if is_blockable(node) else None
+        if isinstance(node.op, table.Slide) and self._is_regrouped(x := node.inputs[0]):
+            # Without a copy, every window would read the blocks with a stride.
+            return b.add(node.op, b.add(table.Cast(x.dtype), x))
         if not any(x in self.blocked for x in node.inputs) or node.rank < 2:
             return None
         blocked = self._carried(b, node) if isinstance(node.shape[1], int) else None
         return blocked and self._plain(b, blocked, node.shape[1])
+
+    def _is_regrouped(self, x: Node) -> bool:
+        """Tell whether x is a blocked value whose channels have been reshaped."""
+        return isinstance(x.op, table.Reshape) and x not in self.blocked and x.inputs[0] in self.blocked
 
     def _plain(self, b: Builder, blocked: Node, channels: Dim) -> Node:
         view = _joined(b, blocked, 1, channels)
@@ -207,7 +214,17 @@ class _Blocker:
             b, b.constant(np.ones(NO_SIZES(x.shape[1]), bool)), lambda b, ones: _split(b, ones, 0)
         )
         mask = composites.insert_axes(b, is_channel, range(1, x.rank - 1))
-        return b.where(mask, blocks, b.scalar(0, x.dtype))
+        zero = b.scalar(0, x.dtype)
+        match blocks:
+            # Inside the padding, the kernel that computes the blocks can mask them.
+            case Node(table.UpdateSlice(), [fill, part]) if _is_zeros(fill):
+                return b.add(blocks.op, fill, b.where(mask, part, zero))
+        return b.where(mask, blocks, zero)
+
+
+def _is_zeros(x: Node) -> bool:
+    is_fill = isinstance(x.op, table.Broadcast) and not x.inputs[0].rank
+    return is_fill and bool(constant_value(x.inputs[0]) == 0)
 
 
 def _on_blocks(node: Node) -> Op | None:

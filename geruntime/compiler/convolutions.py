@@ -1,17 +1,23 @@
 """Passes on convolutions that do not depend on a layout."""
 
+import math
 from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
 from geruntime.compiler.constants import constant_value
+from geruntime.compiler.schedule import SHORT_WINDOW
 from geruntime.graph import composites, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.convolution import Conv
+from geruntime.graph.dims import NO_SIZES
 from geruntime.graph.ir import Graph, Node
 from geruntime.graph.reference_ops import Array
 from geruntime.graph.rewriting import Rewriter, rewrite
+
+# A product computes 16 output channels for each group, however few of them there are.
+MAX_POOLED_OUTPUTS = 4
 
 
 class _Chain(NamedTuple):
@@ -104,11 +110,33 @@ def _with_scaled_filters(b: Builder, conv: Node, scale: Array) -> Node | None:
 
 
 def expand_depthwise(b: Builder, node: Node) -> Node | None:
-    """Turn a convolution that keeps its channels apart into a weighted pool: it has no matrix product in it."""
-    if not isinstance(node.op, Conv) or node.inputs[1].shape[:2] != (node.op.groups, 1):
+    """Turn a convolution into a weighted pool, if its groups are so small that it has hardly a matrix product in it."""
+    if not isinstance(node.op, Conv):
         return None
-    x, filters = (b.cast(operand, node.dtype) for operand in node.inputs)  # bytes are summed in int32
-    within = range(x.rank, 2 * x.rank - 2)
-    weights = b.reshape(filters, (filters.shape[0], *[1] * len(within), *filters.shape[2:]))
-    terms = b.apply("multiply", node.op.windows(b, x, filters), weights)
-    return composites.drop_axes(b, b.reduce(table.Sum, terms, within), within)
+    x, filters = node.inputs
+    groups, (outputs, channels, *sizes) = node.op.groups, filters.shape
+    if (outputs, channels) == (groups, 1):  # Its channels stay one axis, so that they can be in blocks.
+        weights = b.reshape(filters, (groups, *[1] * len(sizes), *sizes))
+        return _weighted_sum(b, node.op.windows(b, x, filters), weights, len(sizes))
+    if node.op.strides[-1] > 1 or not _has_small_groups(filters, groups):
+        return None
+    grouped = b.reshape(x, (x.shape[0], groups, 1, channels, *x.shape[2:]))
+    seen = node.op.windows(b, grouped, filters, 4)
+    # From (N, G, 1, C, *places, *taps) to (N, G, 1, *places, C, *taps).
+    taps = 4 + len(sizes)
+    seen = b.transpose(seen, (0, 1, 2, *range(4, taps), 3, *range(taps, seen.rank)))
+    weights = b.reshape(filters, (groups, outputs // groups, *[1] * len(sizes), channels, *sizes))
+    return b.reshape(_weighted_sum(b, seen, weights, 1 + len(sizes)), node.shape)
+
+
+def _has_small_groups(filters: Node, groups: int) -> bool:
+    if groups == 1 or filters.dtype.kind != "f" or not filters.is_static:
+        return False
+    outputs, *window = NO_SIZES.shape(filters.shape)
+    return 0 < outputs <= groups * MAX_POOLED_OUTPUTS and 0 < math.prod(window) <= SHORT_WINDOW
+
+
+def _weighted_sum(b: Builder, windows: Node, weights: Node, rank: int) -> Node:
+    """Sum the products over the last `rank` axes."""
+    within = range(windows.rank - rank, windows.rank)
+    return composites.drop_axes(b, b.reduce(table.Sum, b.apply("multiply", windows, weights), within), within)

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from geruntime.compiler.dead_code import fallible_nodes
+from geruntime.compiler.geometry import PANEL_COLUMNS
 from geruntime.graph import dims, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.control import Loop, Result
@@ -20,6 +21,8 @@ from geruntime.graph.rewriting import Rewriter, rewrite
 
 # A second pass over fewer elements costs less than launching the kernels that copy a border.
 MIN_STENCIL_ELEMENTS = 4096
+# The same for a fill, which reads nothing.
+MIN_BORDERED_ELEMENTS = 65536
 
 
 @dataclass(slots=True)
@@ -34,7 +37,7 @@ class Writes:
     deadlines: dict[Node, Node] = field(default_factory=dict)
     # Why each other update copies an array that is in memory.
     refusals: dict[Node, str] = field(default_factory=dict)
-    # Those of them that copy only what lies around their slice.
+    # The updates that copy, or fill, only what lies around their slice.
     stencils: set[Node] = field(default_factory=set)
 
     def home(self, node: Node) -> Node:
@@ -58,6 +61,8 @@ def plan_writes(graph: Graph, *, enabled: bool, owned: Collection[Node] = ()) ->
                 writes.stencils.add(update)
             else:
                 writes.homes[update] = writes.home(old)
+    if enabled:
+        writes.stencils.update(filter(_is_large_padding, graph.nodes))
     if any(isinstance(target.op, table.Input) for target in graph.updates):
         _finish_inputs(writes)
     if writes.homes:
@@ -102,6 +107,19 @@ def _overwritten(node: Node) -> Node | None:
 
 def _size(node: Node) -> int:
     return dims.when_large(dims.product(node.shape))
+
+
+def _is_large_padding(node: Node) -> bool:
+    """Tell whether an update pads blocks of channels, and so many that only the border is worth filling.
+
+    There a border is whole cache lines. In a plain image, it would touch two lines of every row.
+    """
+    if not isinstance(node.op, table.UpdateSlice) or set(node.op.steps) != {1}:
+        return False
+    fill, part = node.inputs
+    is_fill = isinstance(fill.op, table.Broadcast) and not fill.inputs[0].rank
+    is_blocked = fill.rank > 3 and fill.shape[-1] == part.shape[-1] == PANEL_COLUMNS
+    return is_fill and is_blocked and 2 * _size(part) > _size(fill) >= MIN_BORDERED_ELEMENTS
 
 
 def _is_stencil(update: Node) -> bool:

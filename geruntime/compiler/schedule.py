@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
+from geruntime.compiler.geometry import PANEL_COLUMNS
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.graph import table
 from geruntime.graph.dims import Dim
@@ -18,6 +19,8 @@ from geruntime.graph.op import Kind
 MIN_TRANSPOSED = 4
 # Anything dearer than a load and one cheap op is kept rather than computed twice.
 MAX_RECOMPUTED_COST = 2
+# Windows of up to this many elements are reduced in registers. Their loops are too short to be walked as columns.
+SHORT_WINDOW = 81
 
 
 class Case(StrEnum):
@@ -69,6 +72,21 @@ class Schedule:
     def is_across(self) -> bool:
         """Whether each lane has a reduction of its own, whose running state lives in tile memory."""
         return self.case in (Case.COLUMNS, Case.SPLIT_COLUMNS)
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether it is a convolution or a pool whose vectors run along a block of channels, which no tile cuts."""
+        return (self.case is Case.CONV or self.has_windows) and self._runs_along_a_block
+
+    @property
+    def has_windows(self) -> bool:
+        """Whether each lane reduces a small window, as in a pool: one of several axes, or over a block of channels."""
+        is_pool = self.case is Case.SHORT_ROWS and not self.ir.numbers(Kind.SCAN)
+        return is_pool and (len(self.ir.inner) > 1 or self._runs_along_a_block)
+
+    @property
+    def _runs_along_a_block(self) -> bool:
+        return self.ir.extents[self.vector_axis] == PANEL_COLUMNS
 
     def reductions(self, sweep: Sweep) -> list[int]:
         """Return the instructions that `sweep` accumulates."""

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 
-from geruntime.codegen.frame import Frame
+from geruntime.codegen.frame import LARGEST_LITERAL, Frame
 from geruntime.codegen.source import UNNAMED, KernelSource, function
 from geruntime.compiler.options import Target
-from geruntime.compiler.schedule import assumed
+from geruntime.compiler.schedule import Schedule, assumed
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.core.dtypes import FLOAT32
 from geruntime.devices.cpu.sweeps import write_sweep
+
+# A kernel's instructions, times the turns of its unrolled loops.
+MAX_UNROLLED_SIZE = 400
 
 _PARAMETERS = "(const ge_launch *launch, int64_t unit, char *tiles)"
 
@@ -35,14 +38,30 @@ def emit_kernel(cases: Sequence[TileLayout], target: Target) -> KernelSource:
     return draft.named()
 
 
+def _unrolled_axes(schedule: Schedule) -> set[int]:
+    """Return the innermost loops over a window and a block of channels. A few turns cost as much as their body."""
+    ir, axes = schedule.ir, set[int]()
+    size = float(len(ir.instructions))
+    window = sorted(ir.inner, reverse=True) if schedule.has_windows else []
+    for axis in window + [schedule.vector_axis] * schedule.is_blocked:
+        is_vector = axis == schedule.vector_axis
+        turns = assumed(ir.extents[axis]) / (schedule.lanes if is_vector else 1)
+        size *= turns
+        if turns > LARGEST_LITERAL or size > MAX_UNROLLED_SIZE:
+            break
+        axes.add(axis)
+    return axes
+
+
 def _write_case(frame: Frame) -> Frame:
     schedule, ir = frame.schedule, frame.ir
+    frame.unrolled_axes = _unrolled_axes(schedule)
     frame.write("int64_t digits = unit;")
     for axis in [*sorted(ir.inner, reverse=True), *reversed(ir.outer)]:
         extent = frame.field(f"extent{axis}", ir.extents[axis])
         # No tile is narrower than a vector. Knowing that it is whole, the compiler works out which lanes count.
-        is_one_vector = axis == schedule.vector_axis and assumed(ir.extents[axis]) <= schedule.lanes
-        if is_one_vector or (axis in ir.inner and not schedule.case.is_split):
+        is_narrow = assumed(ir.extents[axis]) <= schedule.lanes or schedule.is_blocked
+        if (axis == schedule.vector_axis and is_narrow) or (axis in ir.inner and not schedule.case.is_split):
             span = f"{{0, {extent}}}"
         else:
             span = f"ge_next_span(&digits, {extent}, {frame.tile_size(axis)})"

@@ -7,7 +7,9 @@ from geruntime.codegen import vocabulary
 from geruntime.codegen.api_call import ApiCall, registered
 from geruntime.codegen.elementwise_calls import rounded
 from geruntime.codegen.softmax import may_drop_nan
+from geruntime.compiler.cases import SHORT_ROW
 from geruntime.compiler.loop_ir import ScaledProd
+from geruntime.compiler.schedule import assumed
 from geruntime.graph import table
 
 
@@ -16,7 +18,8 @@ class ReduceCall(ApiCall):
     """Accumulates during a sweep, and gives its value after it.
 
     A total in tile memory is slow to add to, and so is a compensated one. Either takes whole stretches of terms,
-    which a `recent` total in registers has gathered.
+    which a `recent` total in registers has gathered. So does the total of a long window, or each term would wait
+    for the one before it.
     """
 
     emits_value = False
@@ -28,7 +31,8 @@ class ReduceCall(ApiCall):
         self.is_across = schedule.is_across
         self.is_row = schedule.vector_axis in frame.ir.inner
         is_compensated = schedule.is_compensated(self.number)
-        self.is_stretched = is_compensated or self.is_across
+        is_long_window = schedule.has_windows and assumed(frame.ir.row_length) > SHORT_ROW
+        self.is_stretched = is_compensated or self.is_across or is_long_window
         combiner = "larger" if may_drop_nan(frame.ir, self.number) else op.combiner
         traits = f"{register}, ge_{combiner}_{register}, {vocabulary.identity(op, dtype)}"
 

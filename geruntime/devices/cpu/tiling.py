@@ -72,6 +72,8 @@ class _Tiler:
         self._rows = math.prod(self.extents[axis] for axis in ir.outer)
         self._length = math.prod(self.extents[axis] for axis in ir.inner)
         self._tile = [max(extent, 1) if axis in ir.inner else 1 for axis, extent in enumerate(self.extents)]
+        if schedule.is_blocked:
+            self._tile[self._vector] = PANEL_COLUMNS
 
     def _reading_cost(self, product: LoopInstruction) -> int:
         """Return the cost of fetching the right operand, which is what a product of a few rows waits for."""

@@ -12,12 +12,13 @@ from geruntime.graph.dims import Dim
 from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import cast
 from geruntime.graph.table import Cast, Constant
+from geruntime.graph.transposed_convolution import conv_by_phases
 from geruntime.graph.windows import Widths
 from geruntime.onnx.ops.windows import NOT_SPATIAL, SlidingWindow, added, pad_or_crop, shared_out
 from geruntime.onnx.rules import OnnxBuilder, lowers
 
-# A depthwise product is so cheap that it may multiply this many elements for each one that is not a zero.
-_MOST_DEPTHWISE_SPREAD = 4
+# A transposed convolution takes a kernel for each phase, whose vectors run along the output channels of a group.
+_MOST_PHASES, _FEWEST_PHASE_OUTPUTS = 16, 8
 
 
 @lowers("Conv")
@@ -77,9 +78,15 @@ def _conv_transpose(
     else:
         crops = window.padding(x, auto_pad, pads)
     widths = [(-front, extra - back) for (front, back), extra in zip(crops, extras, strict=True)]
-    y = (_gathered if _may_gather(filters, window, group) else _scattered)(
-        b, x, filters, window, group, widths
-    )
+    starts = [front for front, _ in crops if isinstance(front, int)]
+    if len(starts) == len(crops) and _may_gather(filters, window, group):
+        kept = [reached + sum(pair) for reached, pair in zip(_reached(x, window), widths, strict=True)]
+        for length in kept:
+            b.require_at_most(0, length, "the padding leaves {} elements of the result", length)
+        steps = {"strides": window.strides, "dilations": window.dilations}
+        y = conv_by_phases(b, x, filters, starts=starts, lengths=kept, groups=group, **steps)
+    else:
+        y = _scattered(b, x, filters, window, group, widths)
     return y if bias is None else b.apply("add", y, b.reshape(bias, (y.shape[1], *[1] * len(lengths))))
 
 
@@ -90,32 +97,14 @@ def _reached(x: Node, window: SlidingWindow) -> list[Dim]:
 
 
 def _may_gather(filters: Node, window: SlidingWindow, group: int) -> bool:
-    """Tell whether a convolution is the quicker way, and as right: its zeros must meet no infinity."""
-    is_depthwise = filters.shape[:2] == (group, 1)
-    if math.prod(window.strides) > (_MOST_DEPTHWISE_SPREAD if is_depthwise else 1):
-        return False
+    """Tell whether a convolution for each phase is the quicker way, and as right: its padding must meet no infinity."""
     stored = filters.inputs[0] if isinstance(filters.op, Cast) else filters
-    return isinstance(stored.op, Constant) and bool(np.isfinite(cast(stored.op.value, filters.dtype)).all())
-
-
-def _gathered(
-    b: OnnxBuilder, x: Node, filters: Node, window: SlidingWindow, group: int, widths: Widths
-) -> Node:
-    """Spread the input out with zeros, and convolve that with the mirrored filters."""
-    (channels, per_group, *sizes), rank = filters.shape, len(widths)
-    spread = [(length - 1) * stride + 1 for length, stride in zip(x.shape[2:], window.strides, strict=True)]
-    zeros = composites.full(b, (*x.shape[:2], *spread), 0, x.dtype)
-    x = b.update_slice(zeros, x, (0,) * x.rank, (1, 1, *window.strides))
-    x = pad_or_crop(
-        b, x, [*NOT_SPATIAL, *added(widths, [(reach - 1, reach - 1) for reach in window.reaches])]
-    )
-    mirrored = composites.slice_axes(b, filters, dict.fromkeys(range(2, x.rank), slice(None, None, -1)))
-    grouped = b.reshape(mirrored, (group, channels // group, per_group, *sizes))
-    swapped = b.transpose(grouped, (0, 2, 1, *range(3, grouped.rank)))
-    filters = b.reshape(swapped, (group * per_group, channels // group, *sizes))
-    return convolution.conv(
-        b, x, filters, widths=[(0, 0)] * rank, strides=[1] * rank, dilations=window.dilations, groups=group
-    )
+    if not isinstance(stored.op, Constant) or not stored.op.value.size:
+        return False
+    phases, is_depthwise = math.prod(window.strides), filters.shape[:2] == (group, 1)
+    has_outputs = is_depthwise or stored.op.value.shape[1] >= _FEWEST_PHASE_OUTPUTS
+    is_quicker = phases == 1 or (has_outputs and phases <= _MOST_PHASES)
+    return is_quicker and bool(np.isfinite(cast(stored.op.value, filters.dtype)).all())
 
 
 def _scattered(
