@@ -125,7 +125,7 @@ class NpuLineMagic(Magics):
             needs = {"devices": "no argument", "load": "a file"}.get(command, "an expression")
             raise UsageError(f"%npu {command} takes {needs}")
         variables = self.shell.user_ns | (local_ns or {})
-        options = {name: self._option(name, text, variables) for name, text in given.items()}
+        options: dict[str, Any] = {name: self._option(name, text, variables) for name, text in given.items()}
         try:
             if command == "devices":
                 return devices_view()
