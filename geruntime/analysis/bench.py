@@ -11,6 +11,7 @@ import numpy as np
 from geruntime.analysis.compare_emulator import Emulator, Observation
 from geruntime.capture.jit import JitFunction, graph_for
 from geruntime.compiler.options import Options
+from geruntime.core import progress
 from geruntime.core.errors import GeIndexError, GeTypeError, GeValueError
 from geruntime.graph.feeds import bind_sizes, coerce_feeds
 from geruntime.graph.ir import Graph, GraphFamily
@@ -128,6 +129,7 @@ class Trials:
 
     def emulated_error(self, narrow: frozenset[str]) -> float:
         """Return the error in NumPy, when only the layers with these names are narrow."""
+        progress.tick()
         return self._bench._error(lambda case: self._emulators[case.graph].outputs(case.feeds, narrow))
 
     def options(self, keep: Iterable[str]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 from geruntime.analysis.bench import Bench, Feeds, Metric, Models, Trials, check_measure
@@ -38,7 +38,7 @@ FORMS: list[dict[str, str]] = [
 MARGIN = 1.05
 ROUNDS, TURN_SECONDS = 5, 0.04
 # Runs in NumPy that the search for the harmful nodes of one form may take.
-MAX_TRIALS = 48
+MAX_TRIALS = 80
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +124,7 @@ class _Tuner:
         seconds = statistics.median(self._turn(bench.wide) for _ in range(ROUNDS))
         self.best = Candidate({}, bench.wide_error(), seconds, 1.0, self._nbytes(bench.wide))
         self.best_models, self.candidates = bench.wide, [self.best]
+        self._searched: list[Candidate] = []
 
     def measure(self, options: Mapping[str, Any]) -> Candidate | None:
         """Compile and time a form, unless it would change nothing, and take it if it is the best so far."""
@@ -144,22 +145,16 @@ class _Tuner:
         saved, needed = 1 - 1 / missed.speedup, 1 - 1 / (self.best.speedup * MARGIN)
         if saved <= needed or self.candidates[0].error > self._tolerance:
             return
+        if any(x.error <= missed.error and missed.speedup < x.speedup * MARGIN for x in self._searched):
+            return  # a better form has had its chance
         trials = Trials(self.bench, Options.checked(**missed.options))
-        counter = iter(range(MAX_TRIALS))
-
-        def emulated_error(narrow: frozenset[str]) -> float:
-            progress.tick()
-            if next(counter, None) is None:
-                raise _OutOfTrialsError
-            return trials.emulated_error(narrow)
+        self._searched.append(missed)
 
         def compiled_error(keep: list[str]) -> float:
             return (self.measure(trials.options(keep)) or self.candidates[0]).error
 
-        search = Search(trials.names, emulated_error, self._tolerance)
-        suspects = _affordable(islice(search.worst_first(), MAX_KEEP), trials.layers, 1 - needed / saved)
-        with suppress(_OutOfTrialsError):
-            search.checked_keep(suspects, compiled_error)
+        suspects = _affordable(_worst_first(trials), trials.layers, 1 - needed / saved)
+        Search(trials.names, trials.emulated_error, self._tolerance).checked_keep(suspects, compiled_error)
 
     def _turn(self, models: Models) -> float:
         """Return the median time of the runs in one turn. The first warms the caches, unless it is the only one."""
@@ -186,6 +181,19 @@ class _Tuner:
 
 class _OutOfTrialsError(Exception):
     pass
+
+
+def _worst_first(trials: Trials) -> Iterator[str]:
+    """Yield the layers that do most harm on their own, as far as MAX_TRIALS tell."""
+    counter = count(1)
+
+    def error_with(narrow: frozenset[str]) -> float:
+        if next(counter) > MAX_TRIALS:
+            raise _OutOfTrialsError
+        return trials.emulated_error(narrow)
+
+    with suppress(_OutOfTrialsError):
+        yield from islice(Search(trials.names, error_with, 0).worst_first(), MAX_KEEP)
 
 
 def _is_narrower(model: Model, wide: Model) -> bool:
