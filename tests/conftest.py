@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 
@@ -69,6 +70,8 @@ def pytest_configure(config):
     # For the workers and all that tests start. The threads of NumPy's and PyTorch's BLAS spin while they wait for one
     # another, which on busy cores takes three times as long as one thread.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # A shell starts a background job with Ctrl-C ignored, and some tests press it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

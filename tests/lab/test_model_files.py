@@ -2,6 +2,7 @@ import copy
 import json
 import pickle
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -82,19 +83,14 @@ def test_the_elementwise_ops_of_version_1_keep_their_names():
     assert set(names.split()) <= OPS.keys()
 
 
-def test_that_file_has_every_op_with_parameters():
+def test_some_sample_has_every_op_with_parameters():
     """A new op of this sort needs a file of its own here."""
-    with safe_open(VERSION_1, "numpy") as file:
-        saved = {record["op"] for record in json.loads(file.metadata()["geruntime.model"])["graph"]["nodes"]}
-    savable = {name for name, op in OPS.items() if op.kind is not Kind.ELEMENTWISE and not op.is_internal}
-    assert savable - saved == {
-        "check",  # since version 2
-        "solve",
-        "scatter",
-        "roll",
-        "dynamic_slice",
-        "dynamic_update_slice",
-        *("loop", "if", "result", "bind_size"),
+    saved = set()
+    for path in DATA.glob("*.ge"):
+        with safe_open(path, "numpy") as file:
+            saved.update(re.findall(r'"op": ?"(\w+)"', file.metadata()["geruntime.model"]))
+    assert saved >= {
+        name for name, op in OPS.items() if op.kind is not Kind.ELEMENTWISE and not op.is_internal
     }
 
 

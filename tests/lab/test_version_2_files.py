@@ -50,3 +50,23 @@ def test_loops_branches_and_bound_sizes():
     items, count = model(x, ends)
     assert items[:count].tolist() == positive_sums(x, ends) == [[3, 6], [9, 18]]
     assert {node.op.name for node in model.plan({"x": x, "ends": ends}).source.walk()} >= CONTROL_OPS
+
+
+def test_host_tasks_attention_and_quantised_products():
+    x, n = normal(4, 4), np.arange(16, dtype=np.int8).reshape(4, 4)
+    weights = np.tril(np.exp(x @ x.T / 4))
+    expected = {
+        "roll": np.roll(x, 1, 1),
+        "solve": x / 2,
+        "scatter": x + np.array([x[0] + x[1], x[3], 0 * x[0], x[2]]),
+        "host": np.sort(x, 0),
+        "attention": weights / weights.sum(1, keepdims=True) @ x,
+        "append_tokens": np.vstack([x, x]),
+        "integer_matmul": (n.astype(int) - 1) @ (n - 2),
+        "integer_conv": np.vdot(n.astype(int) - 1, n - 2),
+        "block_matmul": x @ [-0.5, 0, 0.5, 1],
+    }
+    found = ge.load_model(DATA / "version_2_ops.ge").run({"x": x, "n": n})
+    assert list(found) == list(expected)
+    for name, value in found.items():
+        np.testing.assert_allclose(value.squeeze(), expected[name], atol=1e-5, err_msg=name)
