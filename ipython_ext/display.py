@@ -38,6 +38,8 @@ def has_widgets(shell: InteractiveShell | None) -> bool:
 
 def is_silenced(code: str) -> bool:
     """Tell whether `code` ends in a semicolon, which hides its value. IPython 7 does not ask that of a magic."""
+    if ";" not in code:
+        return False
     with suppress(SyntaxError, tokenize.TokenError):  # A file's name need not be Python.
         tokens = tokenize.generate_tokens(StringIO(code).readline)
         return [x.string for x in tokens if x.string.strip() and x.type != tokenize.COMMENT][-1:] == [";"]

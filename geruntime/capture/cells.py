@@ -117,9 +117,8 @@ def _check_names(cell: ast.Module, namespace: dict[str, Any], options: CellOptio
             f"the Model would replace the variable {name!r}. Give it another name; to choose the arrays that are "
             f"kept, write -o {name} or -o a,b"
         )
-    assigned = names_in([cell], ast.Store)
     for output in options.outputs or ():
-        if output not in assigned:
+        if output not in names_in([cell], ast.Store):
             raise GeValueError(f"-o names {output!r}, which the cell does not assign")
 
 
