@@ -16,6 +16,16 @@ def rounded(expression: str, dtype: DType) -> str:
     return f"ge_{dtype.name}_from_{vocabulary.register(dtype)}({expression})"
 
 
+def converted(value: str, source: DType, dtype: DType) -> str:
+    """Return `value`, which is of `source`, cast to `dtype`."""
+    if source is dtype:  # a copy
+        return value
+    if source.kind == "u" and source.itemsize < 4:
+        # It fits in int32, which processors convert in one instruction.
+        return f"ge_{dtype.name}_from_i32(ge_int32_from_u32({value}))"
+    return f"ge_{dtype.name}_from_{vocabulary.register(source)}({value})"
+
+
 @registered("unary", "binary", "ternary")
 class FunctionCall(ApiCall):
     """Applies an op of the table through the function of the same name in the headers."""
@@ -66,14 +76,7 @@ class CastCall(ApiCall):
         self.dtypes.add(self.source)
 
     def emit(self) -> None:
-        register, (value,) = vocabulary.register(self.source), self.arguments
-        if self.source is self.inst.dtype:  # a copy
-            self.frame.define(self.number, value, self.note)
-            return
-        if self.source.kind == "u" and self.source.itemsize < 4:
-            # It fits in int32, which processors convert in one instruction.
-            register, value = "i32", f"ge_int32_from_u32({value})"
-        self.frame.define(self.number, f"ge_{self.inst.dtype.name}_from_{register}({value})", self.note)
+        self.frame.define(self.number, converted(self.arguments[0], self.source, self.inst.dtype), self.note)
 
 
 @registered("complex_part")

@@ -12,6 +12,7 @@ from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.moves import Block, Move
 from geruntime.compiler.nests import constants_in, size_bound_in, suits_a_nest
 from geruntime.compiler.options import Options
+from geruntime.compiler.pointwise import pointwise
 from geruntime.compiler.program import (
     Buffer,
     Instruction,
@@ -139,9 +140,11 @@ class _Scope:
         return entries + lay_out(node, Jump(node, (Operand(condition),)), operands, results)
 
     def _is_nest(self, loop: Node) -> bool:
+        assert isinstance(loop.op, Loop)
+        is_pointwise = "pointwise_loops" not in self._options.disabled and pointwise(loop.op)
         if "nests" in self._options.disabled:
             reason = "nests are disabled"
-        elif not suits_a_nest(loop, self._options.small):
+        elif not (is_pointwise or suits_a_nest(loop, self._options.small)):
             reason = "its arrays are large"
         elif not self._options.takes_whole(loop):
             reason = "the device cannot write all of it as one function"

@@ -16,7 +16,7 @@ from geruntime.graph.limits import MAX_STREAMS
 from geruntime.graph.rewriting import everywhere
 
 # What disable= takes besides the graph passes.
-LATER_PASSES = ("nests", "fusion", "pack_weights", "subgraphs", "in_place", "memory_reuse")
+LATER_PASSES = ("nests", "pointwise_loops", "fusion", "pack_weights", "subgraphs", "in_place", "memory_reuse")
 # Those that lead to the CPU's kernels for narrow operands, which read packed weights.
 NARROW_PASSES = frozenset({"narrow_operands", "narrow_products"})
 

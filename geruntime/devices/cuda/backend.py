@@ -27,7 +27,9 @@ from geruntime.tasks.task_def import ModelTaskDef
 
 # cuBLAS packs for itself, and a subgraph saves barriers between the CPU's threads. A check of a batch's size has to
 # stop the kernels behind it, and a GPU reports only later.
-CPU_PASSES = frozenset({"pack_weights", "subgraphs", "block_channels", "split_batches", *NARROW_PASSES})
+CPU_PASSES = frozenset(
+    {"pack_weights", "subgraphs", "block_channels", "split_batches", "pointwise_loops", *NARROW_PASSES}
+)
 
 
 class CudaBackend(Backend):

@@ -5,11 +5,13 @@ from geruntime.codegen.source import UNNAMED, KernelSource, Nest, function, inde
 from geruntime.compiler.dead_code import dead_code
 from geruntime.compiler.nests import constants_in
 from geruntime.compiler.options import Target
+from geruntime.compiler.pointwise import pointwise
 from geruntime.compiler.thin_products import first_sums
 from geruntime.devices.cpu.nests import calls, totals  # noqa: F401 (for their rules)
 from geruntime.devices.cpu.nests.bodies import variable
 from geruntime.devices.cpu.nests.code import Code
 from geruntime.devices.cpu.nests.loops import LoopWriter
+from geruntime.devices.cpu.nests.points import PointwiseWriter, lanes_for
 from geruntime.devices.cpu.nests.rules import rule_for
 from geruntime.devices.cpu.nests.scalars import has_c
 from geruntime.devices.cpu.nests.values import Uniform, Value, View
@@ -46,11 +48,15 @@ def write_nest(node: Node, target: Target) -> Nest:
     code.prologue += code.lines
     code.lines = []
     kept = {array.pointer for array in arrays[carried.stop :]}
-    LoopWriter(code, loop, homes, invariants, kept, is_outermost=True).write(arrays[0], homes)
+    if parts := pointwise(loop):
+        PointwiseWriter(code, loop, parts, [*homes, *invariants], kept).write(arrays[0])
+    else:
+        LoopWriter(code, loop, homes, invariants, kept, is_outermost=True).write(arrays[0], homes)
     for home, array in zip(homes, arrays[1:], strict=False):
         if isinstance(home, Uniform):
             array.put(code, array.origin, home.term)
-    return Nest(_source(code, arrays), tuple(code.arguments), tuple(code.faults))
+    lanes = lanes_for(parts, code.register_bytes) if parts else code.register_bytes // 8
+    return Nest(_source(code, arrays, lanes), tuple(code.arguments), tuple(code.faults))
 
 
 def _parameter(code: Code, node: Node, is_written: bool) -> View:
@@ -67,7 +73,7 @@ def _fixed(code: Code, array: View) -> Value:
     return Uniform(array.dtype, array.shape, term)
 
 
-def _source(code: Code, arrays: list[View]) -> KernelSource:
+def _source(code: Code, arrays: list[View], lanes: int) -> KernelSource:
     """The arrays are parameters, since only there do C compilers heed `restrict`."""
     parameters = [
         "const ge_nest *nest",
@@ -95,7 +101,7 @@ def _source(code: Code, arrays: list[View]) -> KernelSource:
         function(f"void {UNNAMED}(const ge_nest *nest)", ["void *const *operands = nest->operands;", call]),
     )
     includes = [f"<{name}>" if name == "tgmath.h" else f'"{name}"' for name in sorted(code.includes)]
-    settings = ("GE_LANES", str(code.register_bytes // 8)), ("GE_ONLY_FLOAT32", "0")
+    settings = ("GE_LANES", str(lanes)), ("GE_ONLY_FLOAT32", "0")
     text = "\n\n".join(functions)
     draft = KernelSource(
         UNNAMED, settings, ('"nest_support.h"', *includes), tuple(code.definitions), text, ()
