@@ -4,7 +4,6 @@ import contextvars
 import warnings
 from collections.abc import Iterable
 from enum import Enum
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -56,8 +55,8 @@ def handling() -> Handling:
 
 def warning_raises(error: str) -> bool:
     """Tell whether NumPy's warning of this kind of error may be turned into an exception."""
-    if "error" not in map(itemgetter(0), warnings.filters):  # as is usual, and every traced op asks
-        return False
+    if not [x for x in warnings.filters if x[0] == "error" and issubclass(RuntimeWarning, x[2])]:
+        return False  # as is usual, and every traced op asks
     text = f"{_MESSAGES[error]} encountered in "
     for action, message, category, module, line in warnings.filters:
         if issubclass(RuntimeWarning, category):
