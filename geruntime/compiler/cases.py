@@ -46,7 +46,8 @@ def schedules_for(ir: LoopIR, target: Target) -> list[Schedule]:
         cases = [Case.SHORT_ROWS]
     else:
         cases = [Case.COLUMNS, Case.SPLIT_COLUMNS] if length >= MIN_SPLIT_COLUMN else [Case.COLUMNS]
-    return [ordered(Schedule(ir, case, lanes, axis)) for case in cases]
+    # The parts of a row keep nothing from one launch to the next, so they would compute the terms twice.
+    return [ordered(Schedule(ir, x, lanes, axis), stores_with_sums=x is Case.SPLIT_ROWS) for x in cases]
 
 
 def _product_schedule(ir: LoopIR, product: LoopInstruction, target: Target) -> Schedule:

@@ -136,8 +136,8 @@ def transposed_axis(ir: LoopIR, number: int, vector_axis: int) -> int | None:
     return axis if assumed(ir.extents[axis]) >= MIN_TRANSPOSED else None
 
 
-def ordered(schedule: Schedule) -> Schedule:
-    """Fill in the loops and the sweeps."""
+def ordered(schedule: Schedule, *, stores_with_sums: bool = False) -> Schedule:
+    """Fill in the loops and the sweeps. If it `stores_with_sums`, a sweep of sums may store their terms too."""
     ir, vector = schedule.ir, schedule.vector_axis
 
     def vector_last(axes: list[int]) -> tuple[int, ...]:
@@ -164,12 +164,21 @@ def ordered(schedule: Schedule) -> Schedule:
         if vector in ir.axes_of[argument] and ir.instructions[argument].kind not in (Kind.LOAD, Kind.REDUCE)
     }
     reductions, stores = ir.numbers(Kind.REDUCE), ir.numbers(Kind.STORE)
+    wide_stores = [number for number in stores if is_wide[number]]
+    # The sums' sweep must be the last to read the inputs, and never stop early.
+    is_last = max(levels) == 1 and all(levels[number] == 0 for number in wide_stores)
+    are_sums = all(
+        type(x.op) is table.Sum and x.dtype.kind != "b" for x in (ir.instructions[n] for n in reductions)
+    )
+    early = wide_stores if stores_with_sums and is_last and are_sums else []
     planner = _SweepPlanner(schedule, set(wide_loops), is_wide)
     for level in range(max(levels) + 1):
         planner.add(narrow_loops, [number for number in sorted(shared) if levels[number] == level])
-        planner.add(wide_loops, [number for number in reductions if levels[number] == level + 1])
+        planner.add(
+            wide_loops, [n for n in reductions if levels[n] == level + 1] + (early if level == 0 else [])
+        )
     # Stores come last, so that an output may take the place of an input.
-    planner.add(wide_loops, [number for number in stores if is_wide[number]])
+    planner.add(wide_loops, [] if early else wide_stores)
     planner.add(narrow_loops, [number for number in stores if not is_wide[number]])
     return schedule
 
