@@ -68,4 +68,4 @@ def is_covered(node: Node) -> bool:
         return True
     if isinstance(node.op, table.Function):
         return node.op.complex_header is not None
-    return node.op.kind not in (Kind.REDUCE, Kind.SCAN, Kind.MATMUL)
+    return isinstance(node.op, table.Prod) or node.op.kind not in (Kind.REDUCE, Kind.SCAN, Kind.MATMUL)

@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from geruntime.graph import table
+from geruntime.compiler.thin_products import is_thin
+from geruntime.graph import dims, table
 from geruntime.graph.builder import Builder
 from geruntime.graph.ir import Node
 from geruntime.graph.op import OPS
 
 # Between this and its reciprocal, a square that overflows or vanishes is still on the right side of the radius.
 MAX_RADIUS = 1e15
+# In each product of a batch. On Zen 3, real products were faster than NumPy's BLAS up to 4 x 4, and slower beyond.
+MAX_TERMS = 64
 
 
 def _parts(b: Builder, z: Node) -> list[Node]:
@@ -21,6 +24,18 @@ def complex_sums(b: Builder, node: Node) -> Node | None:
         return None
     sums = [b.add(node.op, part) for part in _parts(b, node.inputs[0])]
     return b.apply("join_parts", *(b.cast(total, node.dtype) for total in sums))
+
+
+def complex_products(b: Builder, node: Node) -> Node | None:
+    """Turn a product of many tiny complex matrices into four of real ones."""
+    if node.dtype.kind != "c" or not isinstance(node.op, table.MatMul) or not is_thin(node):
+        return None
+    if dims.when_large(dims.product(node.shape[-2:]) * node.inputs[0].shape[-1]) > MAX_TERMS:
+        return None
+    (left_re, left_im), (right_re, right_im) = (_parts(b, z) for z in node.inputs)
+    re = b.apply("subtract", b.add(node.op, left_re, right_re), b.add(node.op, left_im, right_im))
+    im = b.apply("add", b.add(node.op, left_re, right_im), b.add(node.op, left_im, right_re))
+    return b.apply("join_parts", b.cast(re, node.dtype), b.cast(im, node.dtype))
 
 
 def magnitude_tests(b: Builder, node: Node) -> Node | None:

@@ -12,6 +12,7 @@ from geruntime.compiler.loop_ir import (
     Access,
     LoopInstruction,
     LoopIR,
+    ScaledComplexProd,
     ScaledProd,
     Shift,
 )
@@ -145,7 +146,7 @@ class _KernelWriter:
             return LoopInstruction(Kind.ELEMENTWISE, node.dtype, node.op, (self._value(uses[0]),))
         if isinstance(node.op, table.Roll):
             return self._roll(node, node.op, uses[0])
-        if isinstance(node.op, table.Prod) and node.dtype.kind == "f":
+        if isinstance(node.op, table.Prod) and node.dtype.kind in "fc":
             return self._scaled_product(node, self._value(uses[0]))
         if isinstance(node.op, table.Min) and is_first_hit(node):
             return LoopInstruction(Kind.REDUCE, node.dtype, FirstHit(node.op.axes), (self._value(uses[0]),))
@@ -181,7 +182,8 @@ class _KernelWriter:
         return LoopInstruction(Kind.GATHER, node.dtype, op, accesses=accesses, starts=starts)
 
     def _scaled_product(self, node: Node, value: int) -> LoopInstruction:
-        for op in (table.Cast(COMPLEX128), ScaledProd(()), UNSCALED):
+        steps = [ScaledComplexProd(())] if node.dtype.kind == "c" else [ScaledProd(()), UNSCALED]
+        for op in (table.Cast(COMPLEX128), *steps):
             value = self._add(LoopInstruction(op.kind, COMPLEX128, op, (value,)), node)
         return LoopInstruction(Kind.ELEMENTWISE, node.dtype, table.Cast(node.dtype), (value,))
 

@@ -25,7 +25,13 @@ class ScaledProd(table.Prod):
     combiner, cost = "multiply_scaled", 8
 
 
-# The instruction after it.
+class ScaledComplexProd(table.Prod):
+    """The instruction that multiplies complex128. Its totals have a third register, for their exponent."""
+
+    cost = 16
+
+
+# The instruction after a ScaledProd.
 UNSCALED = table.Function("unscaled", lambda x: x.real * 2.0 ** (700 * x.imag), header="scaled.h", cost=16)
 
 
@@ -82,7 +88,7 @@ class LoopInstruction:
     @property
     def lane_bytes(self) -> int:
         """The size of its value in a register, where narrow types take 32 bits."""
-        return max(self.dtype.itemsize, 4)
+        return 24 if isinstance(self.op, ScaledComplexProd) else max(self.dtype.itemsize, 4)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from geruntime.compiler.attention_patterns import match_attention
 from geruntime.compiler.batches import split_batches
 from geruntime.compiler.carrying import trim_bodies
 from geruntime.compiler.channel_blocks import block_channels
-from geruntime.compiler.complex_parts import complex_sums, magnitude_tests
+from geruntime.compiler.complex_parts import complex_products, complex_sums, magnitude_tests
 from geruntime.compiler.constants import chain_value, viewed_constant
 from geruntime.compiler.convolutions import expand_depthwise, fold_batch_norm
 from geruntime.compiler.dead_code import dead_code
@@ -145,6 +145,7 @@ def graph_passes(takes_whole: Callable[[Node], bool]) -> dict[str, Callable[[Gra
         **outside_bodies,
         **{op.pass_name(): partial(decompose, op=op, takes_whole=takes_whole) for op in composite_ops},
         "block_channels": block_channels,
+        "complex_products": _applying(complex_products),
         "thin_products": _applying(thin_products),
         "split_batches": _applying(split_batches),
         "collapse_views": _applying(collapse_views),

@@ -37,7 +37,7 @@ def thin_products(b: Builder, node: Node) -> Node | None:
         else:
             left = b.reshape(left, (*left.shape[:-2], k, 1))
         return _dot(b, left, right, -1 if columns == 1 else -2)
-    if not _is_thin(node) or node.rank == MAX_RANK:
+    if not is_thin(node) or node.rank == MAX_RANK:
         return None
     left = b.reshape(left, (*left.shape, 1))
     right = b.reshape(right, (*right.shape[:-2], 1, k, columns))
@@ -72,7 +72,7 @@ def first_sums(b: Builder, node: Node) -> Node | None:
     return None
 
 
-def _is_thin(product: Node) -> bool:
+def is_thin(product: Node) -> bool:
     """Tell whether a product has short sums or small matrices, and makes little use of each element."""
     left, right, result = ([*map(dims.when_large, value.shape)] for value in (*product.inputs, product))
     k, results = left[-1], math.prod(result[-2:])

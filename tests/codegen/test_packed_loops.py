@@ -63,6 +63,31 @@ def test_every_byte_over_every_other():
     check(["x // y[:, :1]", "x >> y[:, :1]", "x % y"], [(x, y)])
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32"])
+def test_one_divisor_for_all(dtype):
+    function, limits = function_of("x, d", "return x // d, x % d, x >> d"), np.iinfo(dtype)
+    random, near_powers = np.random.default_rng(0), (2 ** np.arange(33)[:, None] + [-1, 0, 1]).ravel()
+    edges = np.concatenate(
+        [near_powers, -near_powers, np.arange(20), random.integers(0, 1 << 32, 50)]
+    ).astype(dtype)
+    spread = np.linspace(limits.min, limits.max, 1 << 16).astype(dtype)
+    model = ge.compile(ge.trace(function, spread, edges[0], dynamic={"x": {0: "n"}}))
+    for d in np.unique(edges):
+        x = np.concatenate([edges, spread, *in_numpy(lambda d: spread // d * d - 1, d)])
+        for got, expected in zip(model(x, d), in_numpy(function, x, d), strict=True):
+            np.testing.assert_array_equal(got, expected, strict=True)
+    assert any(
+        "_reciprocal_of" in kernel.source or "ge_share_of" in kernel.source
+        for kernel in model.plan({"x": x, "d": d}).kernels
+    )
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16"])
+def test_extremes_down_columns(dtype):
+    arrays = [[sample(shape, dtype, seed) for seed in (0, 1)] for shape in [(3, 77), (5000, 3), (2, 70_001)]]
+    check(calls_in("x.max(0); (x ^ y).min(0); (x == y).any(0); (x | y[:, :1]).all(0)"), arrays)
+
+
 def test_narrow_floats_that_are_only_moved():
     arrays = [sample((3, 77), "uint16", seed).view("float16") for seed in (0, 1)]
     check(["np.roll(x, 5, 1)", "np.concatenate([x, y], 1)"], [arrays])

@@ -12,6 +12,7 @@ z.real; np.imag(z.T); z[0, 1].imag; z.real[0, 0].imag; z.conj(); np.conj(z.real)
 z / z[::-1]; np.angle(z); np.angle(z.real, deg=True); z**3; z**7; z.imag.reshape(-1); 1 / z
 np.hypot(z.real, z.imag); abs(z[z.real > 0]).sum(); z[z.real > 0].imag.max(); (1j * z.shape[0]).imag * z
 np.exp(z); np.sqrt(z); np.log(z); z.sum(); z.mean(0); (z * z.conj()).sum(1); z.cumsum(1); z.cumsum(0); z @ z[0]
+z.prod(0); z[:, :5].prod()
 """)
 WRITES = [
     "z.real[0] = np.inf",
@@ -68,6 +69,26 @@ def test_a_magnitude_is_compared_with_a_constant_without_a_root(dtype):
     model = ge.compile(ge.trace(function, z))
     assert_same(model(z), in_numpy(function, z))
     assert not any("ge_absolute" in kernel.source for kernel in model.plan({"z": z}).kernels)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_no_part_of_a_product_overflows(dtype):
+    function = function_of("z", "return z.prod(), z.prod(0), z.T.copy().prod(1)")
+    scale = np.finfo(dtype).maxexp - 9
+    model = ge.compile(ge.trace(function, np.ones((2, 2), dtype), dynamic={"z": {0: "rows", 1: "columns"}}))
+    for shape in [(0, 3), (6, 5), (20_000, 7)]:
+        turns = np.random.default_rng(0).choice([1, 1j, -1, -1j], shape)
+        z = (turns * np.resize([2.0**scale * (1 + 1j), 2.0**-scale / (1 - 1j)], (shape[0], 1))).astype(dtype)
+        columns = (z[::2] * z[1::2]).prod(0)
+        np.testing.assert_array_equal(np.hstack(model(z)), np.hstack([columns.prod(), columns, columns]))
+    assert not model.plan({"z": z}).reference_nodes
+
+
+def test_many_small_matrices_are_multiplied_in_generated_code():
+    a, b = sample((3000, 2, 3), "complex128"), sample((3000, 3, 2), "complex128")
+    model = ge.compile(ge.trace(lambda a, b: a @ b, a, b))
+    assert (abs(model(a, b) - a @ b) <= 8 * np.finfo(float).eps * (abs(a) @ abs(b))).all()
+    assert not model.plan({"a": a, "b": b}).reference_nodes
 
 
 def test_a_masked_iteration_is_one_compiled_loop():

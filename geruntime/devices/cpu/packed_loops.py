@@ -21,7 +21,7 @@ from geruntime.graph.reference_ops import is_narrow
 
 # A shorter row would be mostly the loop's scalar tail.
 MIN_ROW = 64
-# The sum of this many truth values fits 16 bits, and that of any other terms 32.
+# The sum of this many truth values fits 16 bits, and that of any other terms 32. `any` and `all` may stop after each.
 STRETCH = 8192
 
 _ORDERED = {
@@ -38,10 +38,10 @@ _INTEGERS = _ORDERED | {
     **dict.fromkeys(["minimum", "fmin"], "{0} < {1} ? {0} : {1}"),
     **{name: f"ge_packed_{name}({{0}}, {{1}})"
        for name in ("floor_divide", "remainder", "fmod", "left_shift", "right_shift")},
-    "bitwise_count": "ge_packed_bitwise_count({0} < 0 ? -{0} : {0})",
+    "bitwise_count": "ge_packed_bitwise_count({0}, {0} < 0 ? -{0} : {0})",
 }  # fmt: skip
-# On uint8, with one second operand for the whole loop, these take a fixed share of the first.
-_SHARES = ("floor_divide", "right_shift")
+# With one second operand for the whole loop, these take a multiplication. On uint8 it is by a plain share.
+_DIVISIONS = ("floor_divide", "right_shift", "remainder")
 _FLOATS = _ORDERED | {
     "isnan": "{0} != {0}", "isinf": "({0} == {0}) & ({0} - {0} != 0)", "isfinite": "{0} - {0} == 0",
     "signbit": "ge_packed_signbit({0})",
@@ -67,7 +67,8 @@ def _form(inst: LoopInstruction, source: DType) -> str | None:
 def packed_part(frame: Frame, sweep: Sweep) -> list[int]:
     """Return the instructions of a sweep that go into such a loop: all that change along it, or else none."""
     ir, vector = frame.ir, frame.schedule.vector_axis
-    if frame.schedule.case not in (Case.MAP, Case.ROWS, Case.SPLIT_ROWS) or sweep.recalled:
+    is_across = frame.schedule.is_across
+    if not (is_across or frame.schedule.case in (Case.MAP, Case.ROWS, Case.SPLIT_ROWS)) or sweep.recalled:
         return []
     if vector not in sweep.loops or assumed(ir.extents[vector]) < MIN_ROW:
         return []
@@ -81,7 +82,7 @@ def packed_part(frame: Frame, sweep: Sweep) -> list[int]:
         inst = ir.instructions[number]
         source = ir.instructions[inst.arguments[-1]].dtype if inst.arguments else inst.dtype
         if inst.kind is Kind.REDUCE:
-            if type(inst.op) is table.Sum and source is not BOOL:
+            if type(inst.op) is table.Sum and source is not BOOL and not is_across:
                 is_short = _is_packed(source) or is_widened_term(inst.arguments[0])
             else:
                 is_short = _is_packed(source) and isinstance(inst.op, table.Max | table.Min)
@@ -103,13 +104,17 @@ def packed_part(frame: Frame, sweep: Sweep) -> list[int]:
 
 
 class PackedLoop(ApiCall):
-    """Writes the loop along the vector axis for these calls, a stretch at a time. A roll's seam ends a stretch."""
+    """Writes the loop along the vector axis for these calls, a stretch at a time. A roll's seam ends a stretch.
+
+    Down columns, the totals lie packed at the start of their tile memory until the sweep is over.
+    """
 
     emits_value = False
 
     def __init__(self, frame: Frame, calls: Sequence[ApiCall]) -> None:
         self.calls = calls
         self.reductions = [call for call in calls if isinstance(call, ReduceCall)]
+        self.along = [] if frame.schedule.is_across else self.reductions
         self.shared = {n for call in calls for n in call.inst.arguments} - {call.number for call in calls}
         super().__init__(frame, calls[0].number)
         self.dtypes.update(*(call.dtypes for call in calls))
@@ -117,11 +122,33 @@ class PackedLoop(ApiCall):
 
     def before_sweep(self) -> None:
         for call in self.reductions:
-            call.before_sweep()
+            if not call.is_across:
+                call.before_sweep()
+                continue
+            assert isinstance(call.inst.op, table.Reduce)
+            identity = vocabulary.identity(call.inst.op, call.inst.dtype)
+            self.frame.write(
+                f"for (int64_t k = 0; k < {self._width}; k++) {self._packed(call)}[k] = {identity};"
+            )
 
     def after_sweep(self) -> None:
         for call in self.reductions:
+            if call.is_across:
+                load = f"ge_load_{call.inst.dtype.name}({self._packed(call)} + at * GE_LANES, GE_LANES)"
+                self.frame.restart_count()
+                self.frame.write(
+                    f"for (at = ({self._width} + GE_LANES - 1) / GE_LANES; at--;) {call.total}.value = {load};"
+                )
             call.after_sweep()
+
+    @property
+    def _width(self) -> str:
+        axis = self.frame.schedule.vector_axis
+        return f"span{axis}.end - span{axis}.begin"
+
+    def _packed(self, call: ReduceCall) -> str:
+        tensor = self.frame.layout.scratch[call.number]
+        return self.frame.tile_pointer(f"packed{call.number}", self._type(call.number), tensor)
 
     def combine_parts(self) -> None:
         for call in self.reductions:
@@ -132,21 +159,23 @@ class PackedLoop(ApiCall):
         with frame.block(
             f"for (int64_t i{axis} = span{axis}.begin, n; i{axis} < span{axis}.end; i{axis} += n)"
         ):
-            frame.write(f"n = ge_least(span{axis}.end - i{axis}, {STRETCH});")
+            is_cut = any(
+                call.inst.dtype is BOOL or isinstance(call.inst.op, table.Sum) for call in self.along
+            )
+            left = f"span{axis}.end - i{axis}"
+            frame.write(f"n = ge_least({left}, {STRETCH});" if is_cut else f"n = {left};")
             for number in sorted(self.shared):
                 lane = f"v{number}[0]" + (" & 1" if frame.ir.instructions[number].dtype is BOOL else "")
                 frame.write(f"const {self._type(number)} s{number} = {lane};")
             body = [f"{self._statement(call)};  // {call.note}" for call in self.calls]
-            clauses = "".join(
-                f" reduction({self._operator(call)} : s{call.number})" for call in self.reductions
-            )
+            clauses = "".join(f" reduction({self._operator(call)} : s{call.number})" for call in self.along)
             frame.write(
                 f"#pragma omp simd{clauses}", "for (int64_t k = 0; k < n; k++) {", *indented(body), "}"
             )
-            for call in self.reductions:
+            for call in self.along:
                 total = f"ge_splat_{vocabulary.register(call.inst.dtype)}(s{call.number})"
                 frame.write(f"{call.recent_type}_add(&{call.recent}, {total}, 1);")
-            if len(self.reductions) == 1 and (only := self.reductions[0]).inst.dtype is BOOL:
+            if len(self.along) == 1 and (only := self.along[0]).inst.dtype is BOOL:
                 frame.write(
                     f"if (s{only.number} == {int(isinstance(only.inst.op, table.Max))}) break;  // decided"
                 )
@@ -168,19 +197,44 @@ class PackedLoop(ApiCall):
             return "|" if isinstance(call.inst.op, table.Max) else "&"
         return "+" if isinstance(call.inst.op, table.Sum) else call.note
 
+    def _division(self, call: ApiCall, dividend: str, operand: str) -> str:
+        frame, dtype, by = self.frame, call.inst.dtype, f"by{call.number}"
+        frame.include("divisors.h")
+        if dtype is UINT8:
+            name = "floor_divide" if call.note == "remainder" else call.note
+            frame.write(f"const uint16_t {by} = ge_byte_{name}({operand});")
+            quotient = f"ge_share_of({dividend}, {by})"
+        elif call.note == "right_shift":
+            frame.write(f"const ge_short_shift {by} = ge_short_shift_of({operand}, {dtype.kind == 'i':d});")
+            quotient = f"ge_short_shifted({dividend}, {by})"
+        else:
+            frame.write(f"const ge_short_reciprocal {by} = ge_short_reciprocal_of({operand});")
+            quotient = f"ge_short_quotient_{dtype.kind}({dividend}, {by})"
+        if call.note != "remainder":
+            return quotient
+        frame.write(f"const {self._type(call.number)} keep{call.number} = -({operand} != 0);")
+        return f"({dividend} - {quotient} * {operand}) & keep{call.number}"
+
     def _statement(self, call: ApiCall) -> str:
         """Return what a call does with element k, having written what that needs before the loop."""
         frame, inst, name = self.frame, call.inst, f"s{call.number}"
         ctype, operands = self._type(call.number), [f"s{number}" for number in inst.arguments]
-        if isinstance(inst.op, table.Reduce):
-            frame.write(f"{ctype} {name} = {vocabulary.identity(inst.op, inst.dtype)};")
+        if isinstance(call, ReduceCall) and isinstance(inst.op, table.Reduce):
+            if call.is_across:
+                axis = frame.schedule.vector_axis
+                frame.write(f"{ctype} *const {name} = {self._packed(call)} + (i{axis} - span{axis}.begin);")
+                name += "[k]"
+            else:
+                frame.write(f"{ctype} {name} = {vocabulary.identity(inst.op, inst.dtype)};")
             return f"{name} = {_FORMS[inst.dtype.kind][inst.op.combiner].format(name, *operands)}"
         if inst.kind is Kind.ELEMENTWISE:
-            if inst.dtype is UINT8 and call.note in _SHARES and inst.arguments[1] in self.shared:
-                frame.write(f"const uint16_t share{call.number} = ge_byte_{call.note}({operands[1]});")
-                return f"const {ctype} {name} = ge_share_of({operands[0]}, share{call.number})"
-            form = _form(inst, frame.ir.instructions[inst.arguments[-1]].dtype)
-            return f"const {ctype} {name} = {str(form).format(*operands)}"
+            if call.note in _DIVISIONS and inst.arguments[1] in self.shared:
+                return f"const {ctype} {name} = {self._division(call, *operands)}"
+            source = frame.ir.instructions[inst.arguments[-1]].dtype
+            value = str(_form(inst, source)).format(*operands)
+            if inst.dtype is BOOL and source.itemsize == 8:
+                value = f"ge_wide_truth({value})"
+            return f"const {ctype} {name} = {value}"
         if isinstance(call, RollCall):
             frame.write(
                 *(f"if ({at} < {seam}) n = ge_least(n, {seam} - ({at}));" for at, seam in call.seams())

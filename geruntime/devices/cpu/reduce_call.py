@@ -8,9 +8,11 @@ from geruntime.codegen.api_call import ApiCall, registered
 from geruntime.codegen.elementwise_calls import rounded
 from geruntime.codegen.softmax import may_drop_nan
 from geruntime.compiler.cases import SHORT_ROW
-from geruntime.compiler.loop_ir import ScaledProd
+from geruntime.compiler.loop_ir import ScaledComplexProd, ScaledProd
 from geruntime.compiler.schedule import assumed
 from geruntime.graph import table
+
+_SWAPS: dict[type, str] = {ScaledProd: "GE_BOTH_SWAPPED", ScaledComplexProd: "GE_SCALED_SWAPPED"}
 
 
 @registered("reduce")
@@ -27,7 +29,9 @@ class ReduceCall(ApiCall):
     def parse(self) -> None:
         frame, op, dtype = self.frame, self.inst.op, self.inst.dtype
         assert isinstance(op, table.Reduce)
-        schedule, register = frame.schedule, vocabulary.register(dtype)
+        # Its totals are no value of its dtype.
+        self.is_boxed = isinstance(op, ScaledComplexProd)
+        schedule, register = frame.schedule, "scaled" if self.is_boxed else vocabulary.register(dtype)
         self.is_across = schedule.is_across
         self.is_row = schedule.vector_axis in frame.ir.inner
         is_compensated = schedule.is_compensated(self.number)
@@ -37,10 +41,18 @@ class ReduceCall(ApiCall):
         traits = f"{register}, ge_{combiner}_{register}, {vocabulary.identity(op, dtype)}"
 
         frame.include("reduce.h")
+        if self.is_boxed:
+            frame.include("scaled_complex.h")
         self.lane_type = self._defined(f"ge_lane_{combiner}_{dtype.name}", "TOTAL", traits)
         self.recent_type = self.lane_type
+        # Down columns, a product of narrower floats leaves the scale to the end of each stretch.
+        self.scales_late = self.is_across and isinstance(op, ScaledProd) and self._factor_bytes() < 8
+        if self.scales_late:
+            self.recent_type = self._defined(
+                "ge_lane_plain", "TOTAL", "c128, ge_multiply_plain, GE_SCALED_ONE"
+            )
         if self.is_row:
-            swapped = "GE_BOTH_SWAPPED" if isinstance(op, ScaledProd) else "GE_SWAPPED"
+            swapped = _SWAPS.get(type(op), "GE_SWAPPED")
             self.recent_type = self._defined(
                 f"ge_row_{combiner}_{dtype.name}", "ROW_TOTAL", f"{traits}, {swapped}"
             )
@@ -50,6 +62,10 @@ class ReduceCall(ApiCall):
         if self.is_across:
             tensor = frame.layout.scratch[self.number]
             self.total = frame.tile_pointer(f"totals{self.number}", self.lane_type, tensor) + "[at]"
+
+    def _factor_bytes(self) -> int:
+        instructions = self.frame.ir.instructions
+        return instructions[instructions[self.inst.arguments[0]].arguments[0]].dtype.itemsize
 
     def _defined(self, name: str, kind: str, traits: str) -> str:
         self.frame.definitions[f"GE_DEFINE_{kind}({name}, {traits})"] = None
@@ -72,9 +88,8 @@ class ReduceCall(ApiCall):
 
     def emit(self) -> None:
         count = f", {self.frame.lane_count}" if self.is_row else ""
-        self.frame.write(
-            f"{self.recent_type}_add(&{self.recent}, {self.arguments[0]}{count});  // {self.note}"
-        )
+        term = f"ge_scaled_of({self.arguments[0]})" if self.is_boxed else self.arguments[0]
+        self.frame.write(f"{self.recent_type}_add(&{self.recent}, {term}{count});  // {self.note}")
 
     def after_sweep(self) -> None:
         value = f"{self.lane_type}_value(&{self.total})" if self.is_stretched else self._recent_value()
@@ -101,14 +116,15 @@ class ReduceCall(ApiCall):
         return f"{self.recent_type}_{'lanes' if self.is_row else 'value'}(&{self.recent})"
 
     def _finish(self, value: str) -> None:
-        self.frame.define(self.number, rounded(value, self.inst.dtype), self.note, depth=-1)
+        value = f"ge_value_of_scaled({value})" if self.is_boxed else rounded(value, self.inst.dtype)
+        self.frame.define(self.number, value, self.note, depth=-1)
         self.frame.keep(self.number)
 
     def _partial(self, unit: str) -> str:
         frame = self.frame
         if self.is_across:
             unit += f" * ({frame.tile_size(frame.schedule.vector_axis)} / GE_LANES) + at"
-        return f"{frame.partials(self.number)}[{unit}]"
+        return f"{frame.partials(self.number, 'scaled' if self.is_boxed else '')}[{unit}]"
 
     def _each_column(self) -> AbstractContextManager[None]:
         return self.frame.nest([self.frame.schedule.vector_axis] if self.is_across else [])

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from geruntime.codegen import elementwise_calls, roll_call  # noqa: F401 (they register themselves)
-from geruntime.codegen.api_call import API_CALLS, call_name, write_calls
+from geruntime.codegen.api_call import API_CALLS, ApiCall, call_name, write_calls
 from geruntime.codegen.frame import Frame
 from geruntime.compiler.first_hits import at_the_hit
 from geruntime.compiler.schedule import Case, Sweep, assumed
 from geruntime.devices.cpu import matmul_call, memory_calls, scan_call  # noqa: F401
+from geruntime.devices.cpu.division_call import DivisionCall, has_one_divisor
 from geruntime.devices.cpu.packed_loops import PackedLoop, packed_part
 from geruntime.devices.cpu.reduce_call import FirstHitCall, ReduceCall
 from geruntime.graph.op import Kind
@@ -21,11 +22,13 @@ MAX_UNROLLED_ROW = 4
 # its rows are few enough to share a set of the nearest cache. Unrolling those ran 25% faster, but compiled 50% slower.
 ROW_STRETCH = "128 * GE_LANES"
 COLUMN_STRETCH = "8"
+# So many factors of float32 can neither overflow nor vanish in float64.
+UNSCALED_STRETCH = "6"
 
 
 def write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
     """Write a sweep. In a split kernel, one with reductions runs in the launch `phase`, and ends it."""
-    calls = [API_CALLS[call_name(frame, number)](frame, number) for number in sweep.computed]
+    calls = [_call(frame, number) for number in sweep.computed]
     if _may_stop_early(frame, sweep):
         calls[-1] = FirstHitCall(frame, sweep.computed[-1])
     reductions = [call for call in calls if isinstance(call, ReduceCall)]
@@ -36,6 +39,11 @@ def write_sweep(frame: Frame, sweep: Sweep, phase: int) -> None:
         write_calls(frame, sweep, calls, condition, frame.nest(sweep.loops[:-1], counts=False))
     else:
         write_calls(frame, sweep, calls, condition, _loops(frame, sweep, reductions))
+
+
+def _call(frame: Frame, number: int) -> ApiCall:
+    call = DivisionCall if has_one_divisor(frame.ir, number) else API_CALLS[call_name(frame, number)]
+    return call(frame, number)
 
 
 def _may_stop_early(frame: Frame, sweep: Sweep) -> bool:
@@ -99,7 +107,8 @@ def _loops(frame: Frame, sweep: Sweep, reductions: list[ReduceCall]) -> Iterator
         return
     is_across = frame.schedule.is_across
     *outer, axis = (axis for axis in sweep.loops if axis in frame.ir.inner)
-    span, length = f"span{axis}", ROW_STRETCH if axis == vector else COLUMN_STRETCH
+    rows = UNSCALED_STRETCH if any(call.scales_late for call in stretched) else COLUMN_STRETCH
+    span, length = f"span{axis}", ROW_STRETCH if axis == vector else rows
     with ExitStack() as scopes:
         if not is_across:
             frame.restart_count()
@@ -111,6 +120,10 @@ def _loops(frame: Frame, sweep: Sweep, reductions: list[ReduceCall]) -> Iterator
         scopes.enter_context(frame.nest([vector] if is_across else []))
         for call in stretched:
             scopes.enter_context(call.around_stretch())
-        scopes.enter_context(frame.loop(axis, "stretch", counts=not is_across, unrolled=is_unrolled))
+        scopes.enter_context(
+            frame.loop(
+                axis, "stretch", counts=not is_across, unrolled=is_unrolled or rows == UNSCALED_STRETCH
+            )
+        )
         _write_prefetches(frame, sweep)
         yield

@@ -18,6 +18,7 @@ from geruntime.devices.cuda.gpu import Gpu
 from geruntime.devices.cuda.residence import Residence
 from geruntime.devices.cuda.tiling import BlockTiling, choose_blocks
 from geruntime.devices.kernel_cache import load_kernels
+from geruntime.graph import table
 from geruntime.graph.control import Loop
 from geruntime.graph.dims import Sizes
 from geruntime.graph.ir import Node
@@ -60,7 +61,7 @@ class CudaBackend(Backend):
         return nest
 
     def supports(self, node: Node) -> bool:
-        return is_covered(node)
+        return is_covered(node) and not (isinstance(node.op, table.Prod) and node.dtype.kind == "c")
 
     def cases(self, ir: LoopIR) -> list[TileLayout]:
         return cases_for(ir)

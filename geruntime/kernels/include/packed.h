@@ -29,11 +29,23 @@ GE_INLINE uint16_t ge_share_of(uint8_t a, uint16_t share) {
 }
 
 /* Bits are summed in twos, fours and eights. */
-GE_INLINE uint16_t ge_packed_bitwise_count(uint16_t x) {
-    x -= (x >> 1) & 0x5555;
-    x = (x & 0x3333) + ((x >> 2) & 0x3333);
-    x = (x + (x >> 4)) & 0x0F0F;
-    return (x + (x >> 8)) & 31;
+#define GE_BITS_IN_BYTES(T, value)                               \
+    ({                                                           \
+        T x = value;                                             \
+        x -= (T)(x >> 1) & (T)0x5555;                            \
+        x = (x & (T)0x3333) + ((T)(x >> 2) & (T)0x3333);         \
+        (T)((T)(x + (T)(x >> 4)) & (T)0x0F0F);                   \
+    })
+GE_INLINE uint8_t ge_bits_in_byte(uint8_t size) { return GE_BITS_IN_BYTES(uint8_t, size); }
+GE_INLINE uint16_t ge_bits_in_short(uint16_t size) {
+    return (uint16_t)(GE_BITS_IN_BYTES(uint16_t, size) * 0x0101) >> 8;
+}
+#define ge_packed_bitwise_count(x, size) (sizeof x == 1 ? ge_bits_in_byte(size) : ge_bits_in_short(size))
+
+/* GCC packs the masks of 8-byte values with slow shuffles, where converting a float does that in one step. */
+GE_INLINE int32_t ge_wide_truth(int64_t truth) {
+    const union { int64_t bits; double value; } one_or_zero = {-truth & 0x3FF0000000000000};
+    return one_or_zero.value;
 }
 
 #define ge_packed_signbit(x) (sizeof x == 4 ? __builtin_copysignf(1, x) < 0 : __builtin_copysign(1, x) < 0)

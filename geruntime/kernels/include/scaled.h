@@ -37,6 +37,9 @@ GE_INLINE ge_c128 ge_multiply_scaled_c128(ge_c128 a, ge_c128 b) {
     return (ge_c128){a.re * b.re, a.im + b.im};
 }
 
+/* For unscaled factors that are known to stay in range. */
+GE_INLINE ge_c128 ge_multiply_plain(ge_c128 a, ge_c128 b) { return (ge_c128){a.re * b.re, a.im}; }
+
 /* The value itself in re. Three steps take any re past the range of floats. */
 GE_INLINE ge_c128 ge_unscaled_c128(ge_c128 x) {
     if (!ge_any_wide(x.im != 0)) return x;
