@@ -5,6 +5,7 @@ import pytest
 from looping_graphs import element, repeat
 
 import geruntime as ge
+from geruntime.capture.jit import last_call_of
 from geruntime.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8
 from geruntime.core.errors import GeIndexError
 from geruntime.graph import dims, table
@@ -76,3 +77,22 @@ def test_other_loops_over_large_arrays_are_kernels():
         model = compiled([(FLOAT64, (N,))], 1, step, disable=disabled)
         np.testing.assert_array_equal(model(np.int64(2), x), expected)
         assert not source_of(model, x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64", "complex128"])
+def test_a_users_loop_with_functions_casts_and_masks(dtype):
+    def orbit(z, turn):
+        z, last, seen = z.copy(), np.zeros(z.shape, np.int16), np.zeros(z.shape, np.float16)
+        for i in range(300):
+            z = 0.5 * np.exp(-z * z) + turn / (i + 1)
+            last[z.real * 0 + i < 200] = i
+            seen += (last & 1).astype(np.float16)
+        return z, last, seen
+
+    z = np.linspace(0, 1, LARGE).astype(dtype)
+    function, turn = ge.jit(orbit), 0.25j if z.dtype.kind == "c" else 0.25
+    for got, expected in zip(function(z, turn), orbit(z[:1].repeat(2), turn), strict=True):
+        assert got.dtype == expected.dtype
+        np.testing.assert_allclose(got, expected[0], rtol=16 * np.finfo(dtype).eps)  # every orbit ends alike
+    (loop,) = last_call_of(function).loops
+    assert ["now." in nest.source.text for nest in loop.plan.nests.values()] == [True]
