@@ -8,6 +8,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 from decoding import FORMS
+from quantized import FILES
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "performance.md"
@@ -18,6 +19,7 @@ SECTIONS = [
     "ops",
     "calls",
     "models",
+    "quantized",
     "decoding",
     "products",
     "startup",
@@ -36,11 +38,13 @@ def run(script, *arguments):
 
 def arguments_of(script, folder):
     """Export the models that a script needs, and return how it is told of them."""
-    names = {"models": EXPORTED, "decoding": list(FORMS)}.get(script)
+    names = {"models": EXPORTED, "decoding": list(FORMS), "quantized": [*FILES, "minilm", "smollm2"]}.get(
+        script
+    )
     if not names:
         return []
     run("export_models", folder, *names)
-    return [folder] if script == "decoding" else [folder / f"{name}.onnx" for name in names]
+    return [folder] if script != "models" else [folder / f"{name}.onnx" for name in names]
 
 
 def section_pattern(name):
