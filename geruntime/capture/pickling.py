@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any
 
 from geruntime.capture.models import Models
-from geruntime.runtime.definition import Definition
+from geruntime.runtime.definition import Definition, PythonFunction
 from geruntime.runtime.introspection import definition_of
 from geruntime.runtime.pickling import MAX_RECEIVED, this_process
 from geruntime.runtime.recent import Recent
@@ -19,7 +19,7 @@ _received: Recent[bytes, Models] = Recent(MAX_RECEIVED)
 def reduce_function(model: Any) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     """Return what its `__reduce__` does."""
     definition = definition_of(model)
-    if _has_taken_its_name(model):
+    if isinstance(definition.source, PythonFunction) and _has_taken_its_name(model):
         definition = replace(definition, source=replace(definition.source, function=model._undecorated))
     return receive_function, (type(model), definition, this_process())
 

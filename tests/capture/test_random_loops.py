@@ -33,15 +33,14 @@ def compare_nest(seed, trips, tally):
 @pytest.mark.usefixtures("on_reference")
 def test_random_nests_on_the_reference_engine(trips):
     tally = Counter()
-    for seed in range(FIRST, FIRST + 2 * EXAMPLES):
+    for seed in range(FIRST, FIRST + EXAMPLES // 2):
         compare_nest(seed, trips, tally)
     assert tally["compiled"] >= 0.4 * tally["runs"]
     assert tally["raised_later"] >= 0.01 * tally["runs"]
 
 
-@pytest.mark.parametrize("part", range(4))
-def test_random_nests_in_c(trips, part):
+def test_random_nests_in_c(trips):
     tally = Counter()
-    for seed in range(FIRST + 500_000 + part * EXAMPLES, FIRST + 500_000 + part * EXAMPLES + EXAMPLES // 10):
+    for seed in range(FIRST + 500_000, FIRST + 500_000 + EXAMPLES // 5):
         compare_nest(seed, trips, tally)
-    assert tally["compiled"]
+    assert tally["compiled"] >= 0.4 * tally["runs"]

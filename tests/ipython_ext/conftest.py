@@ -17,7 +17,7 @@ def running_shell():
     shell.reset = mock.patch("gc.collect", mock.Mock())(shell.reset)
     yield shell
     remember_inputs(False)
-    del shell.magics_manager.registry["NpuCellMagic"]._cells  # the shell itself lives on
+    shell.magics_manager.registry["NpuCellMagic"]._cells._entries.clear()  # the shell itself lives on
     InteractiveShell.clear_instance()
     sys.modules["__main__"] = main
 

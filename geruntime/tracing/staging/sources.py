@@ -56,7 +56,8 @@ class Combined:
         return (math.prod if self.function is product else min)(map(len, self.parts))
 
     def __iter__(self) -> Iterator[Any]:
-        return items_from(self, 0)
+        items: Iterator[Any] = items_from(self, 0)
+        return items
 
 
 _SEQUENCES = frozenset({list, tuple, str, bytes, bytearray, Combined})
