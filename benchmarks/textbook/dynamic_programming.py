@@ -45,3 +45,31 @@ def viterbi(observations, log_start, log_transition, log_emission):
     for t in range(T - 2, -1, -1):
         path[t] = back[t + 1, path[t + 1]]
     return path
+
+
+@program(lambda rng, n: (rng.normal(size=n), rng.normal(size=n + 9)), size=250, small=6, held_back=True)
+def time_warping(s, t):
+    n, m = len(s), len(t)
+    D = np.full((n + 1, m + 1), np.inf)
+    D[0, 0] = 0
+    for i in range(1, n + 1):
+        for j in range(1, m + 1):
+            cost = abs(s[i - 1] - t[j - 1])
+            D[i, j] = cost + min(D[i - 1, j], D[i, j - 1], D[i - 1, j - 1])
+    return D[n, m]
+
+
+@program(lambda rng, n: (rng.integers(2, 60, n + 1),), size=70, small=6, held_back=True)
+def matrix_chain(p):
+    n = len(p) - 1
+    cost = np.zeros((n, n), dtype=np.int64)
+    split = np.zeros((n, n), dtype=int)
+    for length in range(2, n + 1):
+        for i in range(n - length + 1):
+            j = i + length - 1
+            cost[i, j] = np.iinfo(np.int64).max
+            for k in range(i, j):
+                q = cost[i, k] + cost[k + 1, j] + p[i] * p[k + 1] * p[j + 1]
+                if q < cost[i, j]:
+                    cost[i, j], split[i, j] = q, k
+    return cost[0, n - 1], split

@@ -58,3 +58,42 @@ def dam_break(h, dx, end, g=9.81):
         q[1:-1] -= dt / dx * np.diff(Fq)
         t += dt
     return h, q
+
+
+@program(
+    lambda rng, n: (1 + 0.01 * rng.normal(size=(9, n, 2 * n)), 0.8, 40), size=80, small=5, held_back=True
+)
+def lattice_boltzmann(f, tau, steps):
+    cx = np.array([0, 1, 0, -1, 0, 1, -1, -1, 1])
+    cy = np.array([0, 0, 1, 0, -1, 1, 1, -1, -1])
+    w = np.array([4 / 9] + [1 / 9] * 4 + [1 / 36] * 4)
+    for _ in range(steps):
+        rho = f.sum(axis=0)
+        ux = np.sum(f * cx[:, None, None], axis=0) / rho
+        uy = np.sum(f * cy[:, None, None], axis=0) / rho
+        for i in range(9):
+            cu = 3 * (cx[i] * ux + cy[i] * uy)
+            equilibrium = rho * w[i] * (1 + cu + 0.5 * cu**2 - 1.5 * (ux**2 + uy**2))
+            f[i] += (equilibrium - f[i]) / tau
+            f[i] = np.roll(f[i], (cy[i], cx[i]), axis=(0, 1))
+    return f
+
+
+@program(
+    lambda rng, n: (2 + np.sin(np.linspace(0, 2 * np.pi, n)), 0.2, 0.1, 100),
+    size=500,
+    small=9,
+    held_back=True,
+)
+def burgers(u, courant, diffusion, steps):
+    for _ in range(steps):
+        un = u.copy()
+        for i in range(1, len(u) - 1):
+            u[i] = (
+                un[i]
+                - courant * un[i] * (un[i] - un[i - 1])
+                + diffusion * (un[i + 1] - 2 * un[i] + un[i - 1])
+            )
+        u[0] = un[0] - courant * un[0] * (un[0] - un[-2]) + diffusion * (un[1] - 2 * un[0] + un[-2])
+        u[-1] = u[0]
+    return u

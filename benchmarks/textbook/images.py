@@ -47,3 +47,32 @@ def dithering(image):
                 if x + 1 < width:
                     pixels[y + 1, x + 1] += error / 16
     return pixels.astype(np.uint8)
+
+
+@program(
+    lambda rng, n: (rng.normal(size=(4, n, n, 16)).astype(np.float32),), size=96, small=4, held_back=True
+)
+def max_pooling(x, size=2):
+    batch, height, width, channels = x.shape
+    out = np.empty((batch, height // size, width // size, channels), dtype=x.dtype)
+    for n in range(batch):
+        for i in range(height // size):
+            for j in range(width // size):
+                patch = x[n, i * size : (i + 1) * size, j * size : (j + 1) * size, :]
+                out[n, i, j] = patch.max(axis=(0, 1))
+    return out
+
+
+@program(
+    lambda rng, n: (rng.integers(0, 256, (n, n + 7), dtype=np.uint8),), size=100, small=5, held_back=True
+)
+def sobel(image):
+    Kx = np.array([[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]])
+    Ky = Kx.T
+    padded = np.pad(image.astype(float), 1, mode="edge")
+    edges = np.zeros(image.shape)
+    for i in range(image.shape[0]):
+        for j in range(image.shape[1]):
+            region = padded[i : i + 3, j : j + 3]
+            edges[i, j] = np.hypot(np.sum(region * Kx), np.sum(region * Ky))
+    return edges / edges.max()

@@ -33,3 +33,21 @@ def longest_collatz(limit):
         if steps > record:
             record, holder = steps, start
     return holder, record
+
+
+@program(lambda rng, n: (rng.integers(0, 256, n, dtype=np.uint8),), size=200_000, small=20, held_back=True)
+def adler32(data):
+    a, b = 1, 0
+    for byte in data:
+        a = (a + int(byte)) % 65521
+        b = (b + a) % 65521
+    return (b << 16) | a
+
+
+@program(lambda rng, n: (n,), size=150_000, small=30, held_back=True)
+def totients(limit):
+    phi = np.arange(limit + 1)
+    for p in range(2, limit + 1):
+        if phi[p] == p:
+            phi[p::p] -= phi[p::p] // p
+    return phi

@@ -40,3 +40,32 @@ def gram_schmidt(A):
         R[j, j] = np.linalg.norm(v)
         Q[:, j] = v / R[j, j]
     return Q, R
+
+
+def positive_definite(rng, n):
+    A = rng.normal(size=(n, n))
+    return (A @ A.T + n * np.eye(n),)
+
+
+@program(positive_definite, size=200, small=7, held_back=True)
+def cholesky(A):
+    n = A.shape[0]
+    L = np.zeros_like(A)
+    for j in range(n):
+        L[j, j] = np.sqrt(A[j, j] - np.sum(L[j, :j] ** 2))
+        for i in range(j + 1, n):
+            L[i, j] = (A[i, j] - np.dot(L[i, :j], L[j, :j])) / L[j, j]
+    return L
+
+
+@program(lambda rng, n: (rng.normal(size=(n + 20, n)),), size=120, small=6, held_back=True)
+def householder(A):
+    R = A.copy()
+    m, n = R.shape
+    for k in range(n):
+        v = R[k:, k].copy()
+        v[0] += np.sign(v[0]) * np.linalg.norm(v)
+        v /= np.linalg.norm(v)
+        for j in range(k, n):
+            R[k:, j] -= 2 * v * (v @ R[k:, j])
+    return np.triu(R[:n])

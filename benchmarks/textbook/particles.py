@@ -49,3 +49,41 @@ def xy_model(theta, beta, sweeps, rng):
                     theta[x, y] = trial % (2 * math.pi)
                     accepted += 1
     return accepted / (sweeps * L * L)
+
+
+def crystal(rng, n):
+    sites = np.indices((n, n, n)).reshape(3, -1).T * 1.2
+    return sites + rng.normal(0, 0.03, sites.shape), 1.2 * n, 2.5
+
+
+@program(crystal, size=6, small=2, held_back=True)
+def lennard_jones(r, box, cutoff):
+    forces = np.zeros_like(r)
+    energy = 0.0
+    for i in range(len(r) - 1):
+        for j in range(i + 1, len(r)):
+            d = r[i] - r[j]
+            d -= box * np.round(d / box)
+            r2 = np.dot(d, d)
+            if r2 < cutoff**2:
+                s6 = 1 / r2**3
+                energy += 4 * s6 * (s6 - 1)
+                f = 24 * s6 * (2 * s6 - 1) / r2 * d
+                forces[i] += f
+                forces[j] -= f
+    return energy, forces
+
+
+@program(lambda rng, n: (n // 5, n, 1500, 0.3, rng), size=1000, small=20, held_back=True)
+def traffic(cars, road, steps, dawdling, rng):
+    x = np.arange(cars) * (road // cars)
+    v = np.zeros(cars, dtype=int)
+    flow = []
+    for _ in range(steps):
+        gap = (np.roll(x, -1) - x - 1) % road
+        v = np.minimum(np.minimum(v + 1, 5), gap)
+        slow = rng.random(cars) < dawdling
+        v[slow & (v > 0)] -= 1
+        x = (x + v) % road
+        flow.append(v.sum() / road)
+    return x, np.array(flow)

@@ -33,3 +33,28 @@ def gillespie(population, infection, recovery, rng):
         times.append(t)
         infected.append(I)
     return np.array(times), np.array(infected)
+
+
+@program(lambda rng, n: (100.0, 95.0, 0.03, 0.2, n, 50, rng), size=1200, small=5, held_back=True)
+def asian_option(spot, strike, rate, volatility, paths, steps, rng):
+    dt = 1 / steps
+    payoff = 0.0
+    for _ in range(paths):
+        price, total = spot, 0.0
+        for _ in range(steps):
+            price *= np.exp(
+                (rate - volatility**2 / 2) * dt + volatility * np.sqrt(dt) * rng.standard_normal()
+            )
+            total += price
+        payoff += max(total / steps - strike, 0)
+    return np.exp(-rate) * payoff / paths
+
+
+@program(lambda rng, n: (rng.exponential(size=150), n, rng), size=4000, small=6, held_back=True)
+def bootstrap(sample, count, rng):
+    n = len(sample)
+    statistics = np.empty(count)
+    for b in range(count):
+        resample = sample[rng.integers(0, n, size=n)]
+        statistics[b] = resample.mean() / resample.std()
+    return np.percentile(statistics, [2.5, 97.5])

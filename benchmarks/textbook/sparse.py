@@ -38,3 +38,33 @@ def breadth_first(indptr, indices, source):
             queue[tail] = v
             tail += 1
     return level
+
+
+def weighted_edges(rng, n):
+    return n, rng.integers(0, n, (6 * n, 2)), rng.random(6 * n), 0
+
+
+@program(weighted_edges, size=1500, small=8, held_back=True)
+def bellman_ford(n, edges, weights, source):
+    distance = np.full(n, np.inf)
+    distance[source] = 0.0
+    for _ in range(n - 1):
+        changed = False
+        for (u, v), w in zip(edges, weights):
+            if distance[u] + w < distance[v]:
+                distance[v] = distance[u] + w
+                changed = True
+        if not changed:
+            break
+    return distance
+
+
+@program(
+    lambda rng, n: (*compressed_rows(rng, n), rng.normal(size=(n, 24))), size=10_000, small=9, held_back=True
+)
+def csr_times_matrix(indptr, indices, data, B):
+    C = np.zeros((len(indptr) - 1, B.shape[1]))
+    for i in range(C.shape[0]):
+        start, end = indptr[i], indptr[i + 1]
+        C[i] = data[start:end] @ B[indices[start:end]]
+    return C

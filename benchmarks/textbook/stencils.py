@@ -32,3 +32,33 @@ def diffusion_3d(T, r, steps):
         )
         T = new
     return T
+
+
+@program(lambda rng, n: (rng.uniform(1, 4, size=(n, n)), 300), size=128, small=8, held_back=True)
+def yee_grid(permittivity, steps):
+    nx, ny = permittivity.shape
+    Ez, Hx, Hy = np.zeros((nx, ny)), np.zeros((nx, ny - 1)), np.zeros((nx - 1, ny))
+    for t in range(steps):
+        Hx -= 0.5 * (Ez[:, 1:] - Ez[:, :-1])
+        Hy += 0.5 * (Ez[1:, :] - Ez[:-1, :])
+        curl = Hy[1:, 1:-1] - Hy[:-1, 1:-1] - Hx[1:-1, 1:] + Hx[1:-1, :-1]
+        Ez[1:-1, 1:-1] += 0.5 * curl / permittivity[1:-1, 1:-1]
+        Ez[nx // 2, ny // 2] += np.exp(-(((t - 30) / 10) ** 2))
+    return Ez
+
+
+def laplacian(Z):
+    return np.roll(Z, 1, 0) + np.roll(Z, -1, 0) + np.roll(Z, 1, 1) + np.roll(Z, -1, 1) - 4 * Z
+
+
+def two_chemicals(rng, n):
+    return 1 - 0.2 * rng.random((n, n)), 0.2 * rng.random((n, n)), 0.04, 0.06, 150
+
+
+@program(two_chemicals, size=200, small=6, held_back=True)
+def gray_scott(U, V, feed, kill, steps):
+    for _ in range(steps):
+        reaction = U * V**2
+        U += 0.16 * laplacian(U) - reaction + feed * (1 - U)
+        V += 0.08 * laplacian(V) + reaction - (feed + kill) * V
+    return U, V

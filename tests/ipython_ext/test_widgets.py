@@ -99,7 +99,7 @@ def test_closing_returns_the_memory_though_the_widget_is_still_held(kind):
 
 def test_choosing_a_node_selects_its_line_kernel_buffer_task_and_value():
     feeds = attention_feeds()
-    explorer = explore(ge.jit(attention), feeds)
+    explorer = explore(ge.jit(attention, disable="match_attention"), feeds)
     click(explorer.graph, "node:e")
     assert "e = np.exp(" in "".join(picks(explorer.details.html)["line"].itertext())
     scores = np.tanh(feeds["x"] @ feeds["w"]) @ feeds["w"]
