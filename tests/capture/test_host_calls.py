@@ -76,6 +76,7 @@ def look_ups(u):
     ("function", "host_tasks"),
     [(spectral, 2), (eigenvalues, 2), (fits, 1), (gammas, 1), (newton, 0), (survivors, 0), (look_ups, 0)],
 )
+@pytest.mark.usefixtures("eagerly")
 def test_a_loop_is_one_model(function, host_tasks):
     model, u = ge.jit(function, strict=False), RNG.random(64)
     np.testing.assert_allclose(model(u), function(u), rtol=1e-9)

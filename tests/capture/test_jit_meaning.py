@@ -31,6 +31,9 @@ CASES = re.findall(r"=== (compiled|python): (.*?)\n(.*?)(?=\n===|\Z)", TEXT, re.
 
 pytestmark = pytest.mark.usefixtures("warnings_are_heeded")
 
+# NumPy 2.5 has deprecated this, but users' code still does it.
+pytestmark = pytest.mark.filterwarnings("ignore:Setting the shape")
+
 
 def undecorated(function=None, **options):
     return function or undecorated
