@@ -14,6 +14,7 @@ from geruntime.runtime.absorbed import prebuilt_kernels
 from geruntime.runtime.introspection import definition_of, last_plan_of
 from geruntime.runtime.model import Model
 from geruntime.runtime.plan import Plan
+from geruntime.tracing.staging.staged import END
 from geruntime.views import markup
 from geruntime.views.code import code_html
 from geruntime.views.graph import graph_svg, outline_svg
@@ -30,7 +31,10 @@ MAX_TEXT_LINES = 60
 
 
 def signature(graph: Graph) -> str:
-    """Return the names of a graph's inputs and outputs."""
+    """Return the names of a graph's inputs and outputs. Those of a Python loop's would say nothing."""
+    if END in graph.inputs:
+        lines = [node.origin.line for node in graph.nodes if node.bodies]
+        return f"the loop on line {min(lines)}" if lines else "a loop"
     return f"({clip(', '.join(graph.inputs), 60)}) → {clip(', '.join(graph.outputs), 60)}"
 
 

@@ -217,4 +217,5 @@ def test_a_second_run_of_a_cell_compiles_nothing_and_its_card_tells_of_each_loop
     assert shell.user_ns["seen"][29] == 30
     card = capsys.readouterr().out
     assert "the loop on line 2 is compiled" in card
+    assert "<state" not in card.splitlines()[0]
     assert re.search("the loop on line 4 ran in Python: line 5: .*use one for this list or dict", card)

@@ -17,7 +17,7 @@ from geruntime.tracing.staging.forms import Array, Optional, Same, parts_of, typ
 from geruntime.tracing.staging.numbers import NUMBERS, Number, kinds_of
 from geruntime.tracing.staging.sequences import backwards, enumerated, product_of, zipped
 from geruntime.tracing.staging.sources import MAX_POSITION, Combined, LoopSource, counting_of
-from geruntime.tracing.staging.staged import COUNTER, NEVER, StagedLoop
+from geruntime.tracing.staging.staged import COUNTER, END, NEVER, StagedLoop
 from geruntime.tracing.staging.statements import NO_JUMP, Counter
 from geruntime.tracing.staging.surroundings import GLOBALS, LOCALS, SEQUENCE
 from geruntime.tracing.staging.trace import LoopTrace, Retrace
@@ -111,7 +111,7 @@ class Outermost(Calls):
         for name in sorted(source.assigned):
             self._own.variables[name] = self._first_value(name) if name in source.carried else UNBOUND
         self._own.variables[COUNTER] = 0
-        end = trace.input("<end>", INT64, ())
+        end = trace.input(END, INT64, ())
         test, trip = self._turns(end)
         self.flow.expect(loop, [COUNTER, *self._numbers], trace.hints.kinds)
         cycle = self.flow.settle(

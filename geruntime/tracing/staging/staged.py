@@ -10,6 +10,8 @@ from geruntime.tracing.staging.stacks import Appended
 from geruntime.tracing.staging.surroundings import Reads
 
 COUNTER = "<counter>"
+# The input at which the counter stops. No other graph has one of this name.
+END = "<end>"
 NEVER = -(2**62)
 
 
