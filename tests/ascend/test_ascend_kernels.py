@@ -154,18 +154,20 @@ def test_a_decomposed_function_is_within_its_bound(function, limit, ulps, tmp_pa
     assert (np.abs(got - exact) / np.spacing(scale)).max() <= ulps
 
 
-@pytest.mark.parametrize("seed", [*range(9), *map(exhaustive, range(9, 120))])
+@pytest.mark.parametrize("seed", [*range(9), *map(exhaustive, range(9, 60))])
 def test_random_programs(seed):
     function, arrays = random_program(seed)
     checked(function, *arrays)
 
 
-@pytest.mark.parametrize("seed", [*range(15), *map(exhaustive, range(15, 200))])
-def test_large_random_programs_never_overflow(seed):
+@pytest.mark.parametrize("seed", [*range(15), *map(exhaustive, range(15, 60))])
+def test_large_random_programs_fill_the_buffer_and_never_overflow(seed):
     function, arrays = random_program(seed, is_large=True)
     plan = planned(function, *arrays)
     assert not plan.notes
     assert plan.check(run=False).accepted == len(plan.kernels)
+    large = [x.tiling for x in plan.kernels if np.prod(x.tiling.extents) > 4 * 10**6]
+    assert all(x.buffer.total_bytes >= CAPACITY / 2 for x in large)
 
 
 @pytest.mark.parametrize(

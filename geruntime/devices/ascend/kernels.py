@@ -11,7 +11,7 @@ from geruntime.devices.ascend.chip import Chip
 from geruntime.devices.ascend.dialect import Parameter, emit_kernel
 from geruntime.devices.ascend.functions import rule_for
 from geruntime.devices.ascend.steps import NotEmitted
-from geruntime.devices.ascend.tiling import CoreTiling, Tiler
+from geruntime.devices.ascend.tiling import CoreTiling, choose_tiling
 from geruntime.graph import dims, table
 from geruntime.graph.decomposition import Composite
 from geruntime.graph.dims import Sizes
@@ -131,7 +131,7 @@ class KernelMaker:
         ]
         key = ir, *parameters, *((number, value.tobytes()) for number, value in constants.items())
         if key not in self._made:
-            tiling = Tiler(self._chip, ir, known_values(ir, constants)).best()
+            tiling = choose_tiling(self._chip, ir, known_values(ir, constants))
             self._made[key] = tiling, *emit_kernel(tiling, parameters)
         tiling, symbol, source = self._made[key]
         return VectorKernel(instruction, tiling, tuple(starts), symbol, source)

@@ -3,7 +3,9 @@
 import math
 from bisect import bisect_left
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import permutations
 
 from geruntime.compiler.cases import schedules_for
 from geruntime.compiler.loop_ir import LoopIR
@@ -18,6 +20,8 @@ from geruntime.graph.reference_ops import Array
 
 # A tile is not made smaller than this to give another core work, nor a transfer's run shorter than that.
 MIN_SHARE, MIN_RUN = 1024, 64
+# Only so many of the longest axes are tried in place of the first choice.
+MAX_TRIED_AXES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,26 +72,48 @@ class CoreTiling:
         return Case.SPLIT_COLUMNS if axes.cut & ir.inner else Case.COLUMNS
 
 
-class Tiler:
-    """Sizes the tile of one kernel, whose extents and strides are numbers."""
+def choose_tiling(chip: Chip, ir: LoopIR, known: Mapping[int, Array]) -> CoreTiling:
+    """Return the tiling of a kernel whose extents and strides are numbers.
 
-    def __init__(self, chip: Chip, ir: LoopIR, known: Mapping[int, Array]) -> None:
-        self._chip, self._ir, self._known = chip, ir, known
+    The columns are the schedules' vector axis, and the rows suit them. Where those two axes are too short to fill half of
+    the buffer, and there are tiles to spare, any pair that gives a larger tile takes their place.
+    """
+    extents, walks = NO_SIZES.shape(ir.extents), _walks(ir)
+    forwards = [a for a, n in enumerate(extents) if n > 1 and all(walk[a] >= 0 for walk in walks)]
+    columns = schedules_for(ir, chip.target)[0].vector_axis
+
+    def merit(axis: int) -> tuple[bool, bool, int]:
+        return _crosses(ir, axis, columns), (axis in ir.inner) != (columns in ir.inner), extents[axis]
+
+    rows = max((axis for axis in forwards if axis != columns), key=merit, default=None)
+    first = _Tiler(chip, ir, known, rows, columns).best()
+    if 2 * first.buffer.total_bytes >= chip.buffer_bytes or math.prod(first.counts) <= chip.vector_cores:
+        return first
+    tilings = [first]
+    for pair in permutations(sorted(forwards, key=extents.__getitem__)[-MAX_TRIED_AXES:], 2):
+        with suppress(NotEmitted):
+            tilings.append(_Tiler(chip, ir, known, *pair).best())
+    return max(tilings, key=lambda x: (2 * x.buffer.total_bytes >= chip.buffer_bytes, math.prod(x.tile)))
+
+
+def _walks(ir: LoopIR) -> list[tuple[int, ...]]:
+    return [NO_SIZES.shape(ir.instructions[number].accesses[0].strides) for number in ir.transfers]
+
+
+def _crosses(ir: LoopIR, rows: int, columns: int) -> bool:
+    """Tell whether some operand is contiguous down a tile, and so is transposed."""
+    return any(walk[rows] == 1 and walk[columns] > 1 for walk in _walks(ir))
+
+
+class _Tiler:
+    """Sizes a tile along two given axes."""
+
+    def __init__(
+        self, chip: Chip, ir: LoopIR, known: Mapping[int, Array], rows: int | None, columns: int
+    ) -> None:
+        self._chip, self._ir, self._known, self._rows, self._columns = chip, ir, known, rows, columns
         self._extents = NO_SIZES.shape(ir.extents)
-        self._columns = columns = schedules_for(ir, chip.target)[0].vector_axis
-        walks = [NO_SIZES.shape(ir.instructions[number].accesses[0].strides) for number in ir.transfers]
-        self._crossing = {walk.index(1) for walk in walks if 1 in walk and walk[columns] > 1}
-        candidates = [
-            axis
-            for axis, extent in enumerate(self._extents)
-            if axis != columns and extent > 1 and all(walk[axis] >= 0 for walk in walks)
-        ]
-        self._rows = max(candidates, key=self._merit_as_rows, default=None)
         self._blocks: dict[Axes, Blocks] = {}
-
-    def _merit_as_rows(self, axis: int) -> tuple[bool, bool, int]:
-        inner = self._ir.inner
-        return axis in self._crossing, (axis in inner) != (self._columns in inner), self._extents[axis]
 
     def tiling(self, sizes: Mapping[int, int]) -> CoreTiling:
         """Return the kernel for a tile of these sizes by axis, whether or not it fits."""
@@ -102,7 +128,11 @@ class Tiler:
         """Return the tiling. Reduced axes are kept whole if they fit, so that a row is loaded only once."""
         rows, columns, inner = self._rows, self._columns, self._ir.inner
         sizes = {columns: self._chip.alignment}
-        if rows in self._crossing and self._fits(sizes | {rows: TRANSPOSED_ROWS}):
+        if (
+            rows is not None
+            and _crosses(self._ir, rows, columns)
+            and self._fits(sizes | {rows: TRANSPOSED_ROWS})
+        ):
             sizes[rows] = TRANSPOSED_ROWS
             # Both sides of a transpose want long runs.
             sizes = self._grown(sizes, rows, MIN_RUN) if columns not in inner else sizes
