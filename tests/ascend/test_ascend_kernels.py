@@ -101,7 +101,7 @@ def test_elements_that_lie_apart():
 DTYPES = ["bool", "int8", "uint8", "int16", "int32", "int64", "float16", ml_dtypes.bfloat16, "float32"]
 
 
-@pytest.mark.parametrize("source", [x if x in ("int64", "float32") else exhaustive(x) for x in DTYPES])
+@pytest.mark.parametrize("source", [x if x == "float32" else exhaustive(x) for x in DTYPES])
 def test_casts(source):
     x = np.float32(
         [0, 1, -1, 0.5, -2.5, 127, 128, -129, 255, 256, 40_000, -70_000, 3e9, -3e9, np.inf, np.nan]
@@ -125,6 +125,7 @@ def test_positions_and_truth_values():
     checked(lambda x: (x.argmax(-1), np.where(np.tri(33, 70, dtype=bool), x, -np.inf)), *normal([(33, 70)]))
 
 
+@pytest.mark.exhaustive
 def test_special_values():
     special_values = np.float32([0, 1, -1, 2, -2, 0.5, -0.5, 3, 20, np.inf, -np.inf, np.nan])
     one = [np.tanh, special.erf, np.expm1, np.log1p, np.log2, np.log10, np.exp2, np.sign, np.ceil, np.rint]
@@ -154,13 +155,13 @@ def test_a_decomposed_function_is_within_its_bound(function, limit, ulps, tmp_pa
     assert (np.abs(got - exact) / np.spacing(scale)).max() <= ulps
 
 
-@pytest.mark.parametrize("seed", [*range(9), *map(exhaustive, range(9, 60))])
+@pytest.mark.parametrize("seed", [*range(6), *map(exhaustive, range(6, 60))])
 def test_random_programs(seed):
     function, arrays = random_program(seed)
     checked(function, *arrays)
 
 
-@pytest.mark.parametrize("seed", [*range(15), *map(exhaustive, range(15, 60))])
+@pytest.mark.parametrize("seed", [*range(10), *map(exhaustive, range(10, 60))])
 def test_large_random_programs_fill_the_buffer_and_never_overflow(seed):
     function, arrays = random_program(seed, is_large=True)
     plan = planned(function, *arrays)

@@ -75,8 +75,8 @@ class CoreTiling:
 def choose_tiling(chip: Chip, ir: LoopIR, known: Mapping[int, Array]) -> CoreTiling:
     """Return the tiling of a kernel whose extents and strides are numbers.
 
-    The columns are the schedules' vector axis, and the rows suit them. Where those two axes are too short to fill half of
-    the buffer, and there are tiles to spare, any pair that gives a larger tile takes their place.
+    The columns are the schedules' vector axis, and the rows suit them. Where those two axes are too short to fill
+    half of the buffer, and there are tiles to spare, any pair that gives a larger tile takes their place.
     """
     extents, walks = NO_SIZES.shape(ir.extents), _walks(ir)
     forwards = [a for a, n in enumerate(extents) if n > 1 and all(walk[a] >= 0 for walk in walks)]
