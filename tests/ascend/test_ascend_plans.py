@@ -46,6 +46,11 @@ def test_a_wrong_index_is_caught(new, message):
 
 
 @needs_tools
+def test_terms_that_cancel_are_no_failure():
+    checked(lambda x: (x - x.mean(-1, keepdims=True)).sum(-1), *normal([(9, 300)]))
+
+
+@needs_tools
 def test_a_store_past_the_end_is_caught():
     plan = planned(np.negative, *normal([(100,)]))
     store = plan.kernels[0].source.rpartition("affine.apply")[2]

@@ -157,7 +157,7 @@ class ReduceCall(VectorCall):
             self.mode = {"sum": "max", "prod": "min"}.get(self.mode, self.mode)
         is_float_sum = dtype.kind == "f" and self.mode == "sum"
         self.dtype = FLOAT32 if is_float_sum else self.frame.chip.carriers[dtype]
-        lowest, highest = (np.asarray(bound).item() for bound in bounds(dtype))
+        lowest, highest = np.array(bounds((FLOAT32 if dtype.kind == "f" else dtype).numpy)).tolist()
         self.identity = Scalar({"sum": 0, "prod": 1, "max": lowest, "min": highest}[self.mode], self.dtype)
         self.is_running = bool(self.frame.axes.cut & self.frame.ir.inner)
 

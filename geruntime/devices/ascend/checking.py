@@ -107,6 +107,7 @@ def check_kernels(
     elif any(isinstance(node.op, Draw | Shuffle) for node in graph.walk()):
         not_run = "computing the inputs would draw from the graph's generator"
     wanted = {node for kernel in kernels for node in _transferred(kernel).values()}
+    wanted.update(*map(_terms, wanted.copy()))
     values = {} if not_run else {node: value for node, value in each_value(graph, feeds) if node in wanted}
     verdicts: dict[str, tuple[Path, Verdict]] = {}
     programs: dict[str, Path] = {}
@@ -145,6 +146,20 @@ def _transferred(kernel: VectorKernel) -> dict[int, Node]:
     return {number: kernel.instruction.value_nodes[number] for number in kernel.instruction.ir.transfers}
 
 
+def _terms(node: Node) -> tuple[Node, ...]:
+    """Return the terms of a value that is a sum, or a pick from one. It keeps their roundings even if they cancel."""
+    while node.op.kind is Kind.VIEW or node.op.name in ("absolute", "negative", "max", "min"):
+        node = node.inputs[0]
+    return node.inputs if node.op.name in ("add", "subtract", "sum") else ()
+
+
+def _typical(x: Array) -> float:
+    """Return the median size of the elements that are finite and not zero."""
+    sizes = np.abs(x.astype(np.float64))
+    sizes = sizes[np.isfinite(sizes) & (sizes != 0)]
+    return float(np.median(sizes)) if sizes.size else 0.0
+
+
 def _compared(
     result: KernelCheck, kernel: VectorKernel, program: Path, values: Mapping[Node, Array], sizes: Sizes
 ) -> KernelCheck:
@@ -154,12 +169,14 @@ def _compared(
         x: np.full(sizes(x.nbytes), GUARD, np.uint8).view(x.node.dtype.numpy) for x in kernel.arguments
     }
     expected: dict[Buffer, Array] = {}
+    scales: dict[Buffer, float] = {}
     for number, node in _transferred(kernel).items():  # the loads come first
         (access,) = ir.instructions[number].accesses
         operand, flat = kernel.instruction.operands[access.operand], np.ravel(values[node])
         if ir.instructions[number].kind is Kind.LOAD:
             before[operand.buffer] = flat
             continue
+        scales[operand.buffer] = min((_typical(values[term]) for term in _terms(node)), default=0)
         start = sizes(operand.offset) // flat.itemsize
         shape = [n if stride else 1 for n, stride in zip(kernel.tiling.extents, access.strides, strict=True)]
         strides = [stride * flat.itemsize for stride in NO_SIZES.shape(access.strides)]
@@ -170,7 +187,7 @@ def _compared(
         )
     after = launch(program, kernel.tiling.cores, [before[x] for x in kernel.arguments])
     error, name = max(
-        (_error(got, expected.get(x, before[x])), x.node.name)
+        (_error(got, expected.get(x, before[x]), scales.get(x, 0)), x.node.name)
         for x, got in zip(kernel.arguments, after, strict=True)
     )
     tolerance = max(TOLERANCES.get(inst.dtype, 0) for inst in ir.instructions)
@@ -179,8 +196,8 @@ def _compared(
 
 
 @np.errstate(all="ignore")
-def _error(got: Array, wanted: Array) -> float:
-    """Return the largest difference, relative to the wanted element plus a typical one, since terms may cancel."""
+def _error(got: Array, wanted: Array, scale: float) -> float:
+    """Return the largest difference, relative to the wanted element plus a typical one, or `scale` if more."""
     if got.tobytes() == wanted.tobytes():
         return 0.0
     if wanted.dtype.kind in "biu":
@@ -188,8 +205,7 @@ def _error(got: Array, wanted: Array) -> float:
     # The least that a float16 can differ by is large beside its smallest values.
     floor = float(np.finfo(np.float16 if wanted.dtype == np.float16 else np.float32).tiny)
     got, wanted = got.astype(np.float64), wanted.astype(np.float64)
-    magnitudes = np.abs(wanted[np.isfinite(wanted) & (wanted != 0)])
-    typical = max(float(np.median(magnitudes)) if magnitudes.size else 0, floor)
+    typical = max(_typical(wanted), scale, floor)
     differs = (got != wanted) & ~(np.isnan(got) & np.isnan(wanted))
     errors = np.abs(got - wanted)[differs] / (np.abs(wanted[differs]) + typical)
     return float(np.nan_to_num(errors, nan=math.inf, posinf=math.inf).max(initial=0))

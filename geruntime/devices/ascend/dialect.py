@@ -55,9 +55,9 @@ def _operands(values: Sequence[_Typed]) -> str:
 def _literal(scalar: Scalar) -> str:
     if scalar.dtype.kind != "f":
         return str(int(scalar.value))
-    value = np.array(scalar.value, scalar.dtype.numpy)
+    value = scalar.dtype.numpy.type(scalar.value)
     if np.isfinite(value):
-        return np.format_float_scientific(value[()], trim="0")
+        return np.format_float_scientific(value, trim="0")
     return f"0x{value.view(f'u{value.itemsize}').item():X}"
 
 

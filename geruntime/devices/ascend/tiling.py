@@ -20,8 +20,9 @@ from geruntime.graph.reference_ops import Array
 
 # A tile is not made smaller than this to give another core work, nor a transfer's run shorter than that.
 MIN_SHARE, MIN_RUN = 1024, 64
-# Only so many of the longest axes are tried in place of the first choice.
-MAX_TRIED_AXES = 4
+# Only so many of the longest axes are tried in place of the first choice, whose transfers are the best.
+# So their tile must be this much larger.
+MAX_TRIED_AXES, MIN_GAIN = 4, 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +94,7 @@ def choose_tiling(chip: Chip, ir: LoopIR, known: Mapping[int, Array]) -> CoreTil
     for pair in permutations(sorted(forwards, key=extents.__getitem__)[-MAX_TRIED_AXES:], 2):
         with suppress(NotEmitted):
             tilings.append(_Tiler(chip, ir, known, *pair).best())
+    tilings = [x for x in tilings if x is first or math.prod(x.tile) >= MIN_GAIN * math.prod(first.tile)]
     return max(tilings, key=lambda x: (2 * x.buffer.total_bytes >= chip.buffer_bytes, math.prod(x.tile)))
 
 
