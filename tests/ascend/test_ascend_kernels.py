@@ -45,7 +45,7 @@ def test_everyday_kernels(function, size, dtype):
     ("size", "dtype"),
     [
         ((4099, 1023), "float32"),
-        ((4096, 4096), "float16"),
+        exhaustive((4096, 4096), "float16"),
         *(
             exhaustive(x, y)
             for x in [(50, 100_003), (100_003, 50), (512, 9000)]
