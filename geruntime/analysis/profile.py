@@ -204,7 +204,7 @@ def median_run(plan: Plan, runs: NDArray[np.int64]) -> NDArray[np.int64]:
 
     Every run may have a stall somewhere, so the run of median length would not do.
     """
-    times = np.median(runs, axis=0).astype(np.int64)
+    times: NDArray[np.int64] = np.median(runs, axis=0).astype(np.int64)
     # The rows of a subgraph's members hold lengths already.
     members = [len(task.members) if isinstance(task, SubgraphTask) else 0 for task in plan.tasks]
     rows = np.arange(len(members)) + np.cumsum([0, *members[:-1]])

@@ -341,8 +341,8 @@ class Builder(Checks):
         With `batch`, it is expected to be one of the sizes that cutting `capacity` into such batches gives.
         """
         (symbol,) = self.claim_sizes([self.new_size()])
-        batches = (batch, (capacity - 1) % batch + 1) if batch != 0 else ()
-        batches = tuple(dims.minimum(own, capacity) for own in batches)
+        sizes = (batch, (capacity - 1) % batch + 1) if batch != 0 else ()
+        batches = tuple(dims.minimum(own, capacity) for own in sizes)
         self.add(control.BindSize(symbol, capacity, batches), self._indices(size))
         return symbol
 

@@ -31,7 +31,8 @@ def numbers_graph_of(model: Model, feeds: Mapping[str, Any]) -> Graph:
     """Return the graph for these feeds with the roundings that the model's options ask for, and no other pass."""
     compiled = model._compiled(feeds)
     passes, stages = pass_names(), compiled.options.stages(compiled.graph)
-    return [graph for _, graph in takewhile(lambda stage: stage[0] not in passes, stages)][-1]
+    graphs: list[Graph] = [graph for _, graph in takewhile(lambda stage: stage[0] not in passes, stages)]
+    return graphs[-1]
 
 
 def was_called(model: Model) -> bool:

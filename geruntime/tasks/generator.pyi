@@ -6,6 +6,7 @@ from geruntime.compiler.arena import MemoryPlan
 from geruntime.compiler.launches import Launch
 from geruntime.compiler.loop_ir import LoopIR
 from geruntime.compiler.program import NestInstruction, Program
+from geruntime.compiler.tiling import PARALLEL_FLOPS as PARALLEL_FLOPS
 from geruntime.graph.dims import Sizes
 from geruntime.tasks.definitions import Point
 from geruntime.tasks.streams import StreamPlan

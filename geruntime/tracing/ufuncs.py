@@ -60,7 +60,7 @@ def call_ufunc(
         result = rule(trace, *operands.converted(dtypes))
     if isinstance(result, tuple):
         pairs = zip(result, out or (None, None), strict=True)
-        return tuple(deliver(trace, x, to, *values) for x, to in pairs)  # type: ignore[return-value]
+        return tuple(deliver(trace, x, to, *values) for x, to in pairs)
     if ufunc.signature and out is None:
         return laid_out_by(trace, result, ufunc, *values)
     return deliver(trace, result, out and out[0], *values)

@@ -53,7 +53,8 @@ class CudaBackend(Backend):
 
     @cached_property
     def _host(self) -> Backend:
-        return get_device("cpu").backend()
+        backend: Backend = get_device("cpu").backend()
+        return backend
 
     def emit_nest(self, loop: Node) -> Nest:
         nest = self._host.emit_nest(loop)
