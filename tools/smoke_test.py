@@ -21,6 +21,7 @@ from IPython import get_ipython
 
 warnings.simplefilter("error")
 warnings.filterwarnings("ignore", "Deprecated in traitlets|The `ipykernel.comm")  # by ipywidgets 7
+np.seterr(all="ignore")  # or only NumPy could raise its warnings
 get_ipython().run_line_magic("load_ext", "geruntime")
 x, w = np.random.default_rng(0).random((2, 64, 64), np.float32)
 get_ipython().run_cell("%%npu block -o y\\nh = np.tanh(x @ w / 64)\\ny = h / h.sum(-1, keepdims=True)").raise_error()
