@@ -116,6 +116,7 @@ def expand_depthwise(b: Builder, node: Node) -> Node | None:
     x, filters = node.inputs
     groups, (outputs, channels, *sizes) = node.op.groups, filters.shape
     if (outputs, channels) == (groups, 1):  # Its channels stay one axis, so that they can be in blocks.
+        x, filters = b.cast(x, node.dtype), b.cast(filters, node.dtype)  # bytes are summed in int32
         weights = b.reshape(filters, (groups, *[1] * len(sizes), *sizes))
         return _weighted_sum(b, node.op.windows(b, x, filters), weights, len(sizes))
     if node.op.strides[-1] > 1 or not _has_small_groups(filters, groups):
