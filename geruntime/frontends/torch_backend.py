@@ -19,7 +19,7 @@ from geruntime.onnx import from_onnx
 from geruntime.onnx.functions import all_nodes
 from geruntime.runtime.model import Model, compile
 
-log = logging.getLogger("geruntime")
+log = logging.getLogger("geruntime")  # It is given text, since a record of an error would hold its tensors.
 
 # For so many sets of Python numbers a graph is exported. With others it runs in PyTorch.
 MAX_EXPORTS = 8
@@ -32,7 +32,7 @@ def backend(module: Any, example_inputs: Sequence[Any]) -> Callable[..., Any]:
     try:
         return _CompiledGraph(module)
     except UnsupportedError as error:
-        log.info("a graph runs in PyTorch: %s", error)
+        log.info("a graph runs in PyTorch: %s", str(error))
         forward: Callable[..., Any] = module.forward
         return forward
 
@@ -68,7 +68,7 @@ class _CompiledGraph:
                 results = model(*map(tensor, tensors))
                 return tuple(map(torch.from_dlpack, results if isinstance(results, tuple) else [results]))
             except GeError as error:  # It has written nothing, so PyTorch can raise its own.
-                log.info("a call runs in PyTorch: %s", error)
+                log.info("a call runs in PyTorch: %s", str(error))
         return self._module(*inputs)
 
     def _compile(self, example: tuple[Any, ...], numbers: Mapping[int, Any]) -> Model | None:
@@ -88,7 +88,7 @@ class _CompiledGraph:
                 raise UnsupportedError("it draws random numbers")
             model = compile(from_onnx(proto), device=str(example[0].device))
         except GeError as error:
-            log.info("a graph runs in PyTorch: %s", error)
+            log.info("a graph runs in PyTorch: %s", str(error))
             return None
         log.info("a graph of %d nodes is compiled", len(proto.graph.node))
         return model
