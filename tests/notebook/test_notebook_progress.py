@@ -13,7 +13,7 @@ def test_a_slow_compile_shows_a_bar_and_leaves_nothing_behind(tmp_path, monkeypa
         return process(client, message, *arguments)
 
     monkeypatch.setattr(NotebookClient, "process_message", noting)
-    cells = ["%load_ext geruntime\nimport numpy as np\nx = np.ones(9)", "%%npu --quiet\ny = np.tanh(x)"]
+    cells = ["%load_ext geruntime\nimport numpy as np\nx = np.ones(99_999)", "%%npu --quiet\ny = np.tanh(x)"]
     notebook = execute(notebook_of(cells), tmp_path)
     assert any("<progress" in html and "compiling kernels" in html for html in shown)
     assert [output.data for output in outputs_of(notebook)] == [{"text/plain": ""}]

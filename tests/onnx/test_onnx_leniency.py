@@ -26,7 +26,7 @@ def test_a_repeated_output_keeps_its_place():
         (20, "y = Add(a, b)  b = Neg(a)  a = Abs(x)"),
         (13, "y = LayerNormalization<axis = -1>(x, scale, scale)"),
         (8, "y = ThresholdedRelu<alpha = 0.5>(x)"),
-        (20, "y = Neg(x)  unused = ImageDecoder(x)"),
+        (20, "y = Neg(x)  unused = Cast<to = 8>(x)"),
         (24, "y = Swish(x)"),
     ],
 )

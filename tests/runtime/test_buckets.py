@@ -106,7 +106,7 @@ def test_a_loop_is_a_nest_or_kernels_by_its_own_size():
         new, go_on = b.apply("add", value, x), b.apply("less", following, b.scalar(3, INT64))
     go = b.apply("less", b.scalar(0, INT64), b.scalar(n, INT64))
     _, total = b.loop(go, body, go_on, {turn: (b.scalar(0, INT64), following), value: (x, new)})
-    model = ge.compile(b.finish({"total": total}))
+    model = ge.compile(b.finish({"total": total}), disable="pointwise_loops")
     for length in (30_000, 30_001, 32_768, 32_769, 40_000, 32_767, 32_770):
         given = np.arange(length, dtype=np.float32)
         np.testing.assert_array_equal(model(given), 4 * given)
