@@ -1,6 +1,7 @@
 """Where the time of a cell or a call goes, by source line. A thread samples the stack, so the code runs as ever."""
 
 import dis
+import gc
 import sys
 import threading
 from collections import defaultdict
@@ -107,7 +108,8 @@ def timing_lines() -> Iterator[LineProfile]:
 
     def sample(last: float) -> None:
         while not done.wait(SAMPLE_SECONDS):
-            place, phase = _doing(sys._current_frames()[thread], root, loop_lines)
+            with _no_collection():
+                place, phase = _doing(sys._current_frames()[thread], root, loop_lines)
             now = perf_counter()
             found.lines[place][phase] += now - last
             last = now
@@ -123,6 +125,18 @@ def timing_lines() -> Iterator[LineProfile]:
         done.set()
         sys.setswitchinterval(interval)
         sampler.join()
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Python 3.11 may collect while it makes a frame object, and so let that frame's thread go on and free it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _doing(
