@@ -26,6 +26,30 @@ REWRITES = {
     "gaussian_elimination": {"A[[k, p]] = A[[p, k]]": "A[np.array([k, p])] = A[np.array([p, k])]"},
     "knapsack": {", start=1)": ", 1)"},
     "recursive_filter": {"sum(": "sum([", "if n >= k)": "if n >= k])"},
+    "matrix_chain": {"dtype=int)": "dtype=np.int64)"},
+    "traffic": {"dtype=int)": "dtype=np.int64)"},
+    "lattice_boltzmann": {
+        "np.roll(f[i], (cy[i], cx[i]), axis=(0, 1))": "np.roll(np.roll(f[i], cy[i], 0), cx[i], 1)"
+    },
+    "gauss_seidel": {"ord=np.inf": "np.inf"},
+    "bootstrap": {"[2.5, 97.5]": "np.array([2.5, 97.5])"},
+    "butterflies": {"astype(complex)": "astype(np.complex128)"},
+    "kalman": {
+        "[0, 0, 1, 0], [0, 0, 0, 1]": "[0, 0, 1.0, 0], [0, 0, 0, 1.0]",
+        "track = []": "track = np.empty((len(measurements), 2))",
+        "for z in measurements": "for t, z in enumerate(measurements)",
+        "track.append(x[:2])": "track[t] = x[:2]",
+        "np.array(track)": "track",
+    },
+    "max_pooling": {
+        "out[n, i, j] = patch.max(axis=(0, 1))": "for c in range(channels): out[n, i, j, c] = patch[:, :, c].max()"
+    },
+    "sobel": {
+        'np.pad(image.astype(float), 1, mode="edge")': (
+            "np.vstack((image[:1], image, image[-1:])).astype(np.float64)\n"
+            "    padded = np.hstack((padded[:, :1], padded, padded[:, -1:]))"
+        )
+    },
 }
 
 
