@@ -34,6 +34,8 @@ NEEDS_VALUES = "it needs the values"
 UNKNOWN_CODE = "it may use any array"
 
 _LOOP = "loop"
+# NumPy stacks a longer list sooner than its items can be looked at.
+_MOST_TRACED_ITEMS = 256
 _OPAQUE_CONTAINERS = CONTAINERS - {list, tuple}
 
 
@@ -82,9 +84,10 @@ class Scheduler:
 
     def submit(self, operation: Operation) -> Thunk:
         """Trace an operation that has a traced form, if its operands allow and it is worth it."""
-        leaves = list(walk([*operation.arguments, *operation.keywords.values()]))
-        if self._rests:
+        has_long_list = any(type(x) is list and len(x) > _MOST_TRACED_ITEMS for x in operation.arguments)
+        if self._rests or (has_long_list and self._is_quiet and not self.options.needs_graphs):
             return self._thunk(operation)
+        leaves = list(walk([*operation.arguments, *operation.keywords.values()]))
         if not self.is_open or not all(map(is_inert, leaves)):
             return self.run_now(operation, UNKNOWN_CODE)
         arrays = _arrays_among(leaves)
@@ -109,6 +112,11 @@ class Scheduler:
             reason = str(error).removeprefix(f"{self.work.trace.origin}: ")
         return self.run_now(operation, reason)
 
+    @property
+    def _is_quiet(self) -> bool:
+        """Whether nothing is pending, and nothing has to be traced."""
+        return not (self.alive or self.work.inputs or self.options.name or self.options.strict)
+
     def _obstacle(self, operation: Operation, leaves: list[Any], arrays: list[Any]) -> str:
         """Return why an operation cannot be traced on these operands, or ""."""
         if not _OPAQUE_CONTAINERS.isdisjoint(map(type, leaves)):
@@ -124,7 +132,7 @@ class Scheduler:
 
     def run_now(self, operation: Operation, reason: str, *, reaches_further: bool = False) -> Thunk:
         """Prepare for an operation to run on real arrays. One that `reaches_further` may use any at all."""
-        is_quiet = not (self.alive or self.work.inputs or self.options.name or self.options.strict)
+        is_quiet = self._is_quiet
         given = [operation.arguments, operation.keywords, *_arrays_among([operation.function])]
         leaves = list(walk(given, skips_long=is_quiet))
         if reaches_further := reaches_further or not all(map(is_inert, leaves)):

@@ -17,6 +17,9 @@ from geruntime.graph.op import Kind
 # ones are tiling data even when the graph fixes them, so that other graphs and shapes reuse the kernel.
 LARGEST_LITERAL = 8
 
+# A longer loop gains little from having no last, partial vector, and with one it serves every length.
+MAX_TAILLESS_EXTENT = 1 << 13
+
 
 class Frame:
     """Collects statements, putting each in the outermost scope where all that it depends on is known."""
@@ -155,7 +158,8 @@ class Frame:
     def lane_count(self) -> str:
         """How many lanes count in the current turn of the vector loop."""
         extent = self.ir.extents[self.schedule.vector_axis]
-        return "GE_LANES" if isinstance(extent, int) and extent % self.schedule.lanes == 0 else "n"
+        is_short = isinstance(extent, int) and extent <= MAX_TAILLESS_EXTENT
+        return "GE_LANES" if is_short and extent % self.schedule.lanes == 0 else "n"
 
     def field(self, name: str, value: Field | None = None) -> str:
         """Return an expression for a dimension, or for the tiler's value called `name`."""
