@@ -25,6 +25,7 @@ MAX_HOARDED_BYTES = 8 << 20
 # Each input costs a kernel an argument, and the card a box.
 MAX_OPERANDS = 64
 
+MANY_OPERANDS = f"NumPy joins more than {MAX_OPERANDS} values"
 SMALL_WORK = "NumPy is quicker on small arrays"
 
 
@@ -53,12 +54,17 @@ class Cutting:
             self._cut_at = place
         return self._cut_at == place
 
+    def reason_not_to_look(self, operation: Operation) -> str:
+        """Return why NumPy would have finished before an operation's operands were looked through, or ""."""
+        has_long_list = any(type(x) is list and len(x) > MAX_OPERANDS for x in operation.arguments)
+        return MANY_OPERANDS if has_long_list and self._skips_small_work else ""
+
     def reason_not_to_trace(self, operation: Operation, arrays: list[Any], work: PendingWork) -> str:
         """Return why an operation on these arrays is not worth tracing, or ""."""
         if not self._may_skip or not arrays or any(type(array) is Deferred for array in arrays):
             return ""
         if len(arrays) > MAX_OPERANDS:
-            return f"NumPy joins more than {MAX_OPERANDS} arrays"
+            return MANY_OPERANDS
         if not self._skips_small_work or not _is_small(operation, arrays):
             return ""
         is_awaited = any(map(work.is_stale, arrays)) or (operation.writes and work.reads(arrays[0]))

@@ -34,8 +34,6 @@ NEEDS_VALUES = "it needs the values"
 UNKNOWN_CODE = "it may use any array"
 
 _LOOP = "loop"
-# NumPy stacks a longer list sooner than its items can be looked at.
-_MOST_TRACED_ITEMS = 256
 _OPAQUE_CONTAINERS = CONTAINERS - {list, tuple}
 
 
@@ -84,9 +82,10 @@ class Scheduler:
 
     def submit(self, operation: Operation) -> Thunk:
         """Trace an operation that has a traced form, if its operands allow and it is worth it."""
-        has_long_list = any(type(x) is list and len(x) > _MOST_TRACED_ITEMS for x in operation.arguments)
-        if self._rests or (has_long_list and self._is_quiet and not self.options.needs_graphs):
+        if self._rests:
             return self._thunk(operation)
+        if self._is_quiet and (reason := self._cutting.reason_not_to_look(operation)):
+            return self._run_aside(operation, [], reason)
         leaves = list(walk([*operation.arguments, *operation.keywords.values()]))
         if not self.is_open or not all(map(is_inert, leaves)):
             return self.run_now(operation, UNKNOWN_CODE)

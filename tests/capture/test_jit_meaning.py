@@ -29,10 +29,11 @@ x, y = x.copy(), y.copy()
 TEXT = Path(__file__).with_name("functions.txt").read_text()
 CASES = re.findall(r"=== (compiled|python): (.*?)\n(.*?)(?=\n===|\Z)", TEXT, re.DOTALL)
 
-pytestmark = pytest.mark.usefixtures("warnings_are_heeded")
-
-# NumPy 2.5 has deprecated this, but users' code still does it.
-pytestmark = pytest.mark.filterwarnings("ignore:Setting the shape")
+pytestmark = [
+    pytest.mark.usefixtures("warnings_are_heeded"),
+    # NumPy 2.5 has deprecated this, but users' code still does it.
+    pytest.mark.filterwarnings("ignore:Setting the shape"),
+]
 
 
 def undecorated(function=None, **options):
