@@ -265,6 +265,15 @@ def test_gelu_keeps_its_digits_in_the_negative_tail():
     np.testing.assert_allclose(gelu(x), exact, rtol=3e-5)
 
 
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_gelu_gives_the_next_product_no_denormals(approximate):
+    model = parse(f'(float[n] x) => (y) {{ y = Gelu<approximate="{approximate}">(x) }}')
+    y = ge.compile(ge.from_onnx(model))(np.append(np.linspace(-20, -8, 2000), np.nan).astype(np.float32))
+    assert y[0] == 0 > y[-2]
+    assert np.isnan(y[-1])
+    assert np.abs(y[y < 0]).min() >= np.finfo(np.float32).smallest_normal
+
+
 def test_weights_that_are_also_listed_as_inputs_are_weights():
     assert_is_linear(parse("(float[n, 4] x, float[4, 3] w) => (y) { y = MatMul(x, w) }", w=WEIGHTS))
 

@@ -26,6 +26,9 @@ _PRIMITIVES = {
     "Sum": "add", "Tan": "tan", "Tanh": "tanh", "Xor": "bitwise_xor",
 }  # fmt: skip
 
+# Gelu is 0 from where erfc is 5e-34. The denormals that follow make a product 15 times slower on a Xeon.
+_END_OF_TAIL = 8.6
+
 
 def _primitive(name: str, b: OnnxBuilder, *operands: Node) -> Node:
     if function(name).arity == 1:
@@ -261,6 +264,10 @@ def gelu(b: OnnxBuilder, x: Node, *, approximate: str) -> Node:
     if approximate != "none":
         b.refuse(f"approximate={approximate!r}")
     # Likewise, 1 + erf(z) is erfc(-z).
-    return b.apply(
-        "multiply", b.apply("multiply", x, 0.5), b.apply("erfc", b.apply("multiply", x, -math.sqrt(0.5)))
-    )
+    z = b.apply("multiply", x, -math.sqrt(0.5))
+    if x.dtype is FLOAT64:
+        tail = b.apply("erfc", z)
+    else:
+        tail = b.apply("erfc", b.apply("minimum", z, _END_OF_TAIL))
+        tail = b.where(b.apply("less", _END_OF_TAIL, z), b.scalar(0, x.dtype), tail)
+    return b.apply("multiply", b.apply("multiply", x, 0.5), tail)
