@@ -156,8 +156,10 @@ GE_INLINE ge_u16 ge_narrow16(ge_i32 v) {
 }
 
 GE_INLINE ge_u8 ge_narrow8(ge_i32 v) {
-#if defined(__AVX512F__)
-    return __builtin_convertvector(v, ge_u8);
+#if defined(__AVX512VL__) && GE_LANES >= 4 /* From C, GCC 12 moves the lanes one by one. */
+    union { GE_VECTOR(char, 16) all; ge_u8 first; } bytes;
+    __asm__("vpmovdb %1, %0" : "=v"(bytes.all) : "v"(v));
+    return bytes.first;
 #elif defined(__AVX2__) && GE_LANES == 8 /* within each half, and then across: two instructions, and not five */
 #define GE_FOURTH_IN_HALF(lane) lane % 4 * 4
 #define GE_FOURTH_IN_UPPER_HALF(lane) lane % 4 * 4 + 16
