@@ -185,22 +185,12 @@ LOG = Problem(
     in_root(lambda s: 2 * (mp.atanh(s) - s) / s**3),
     in_root(lambda s: s**3 / (2 * mp.atanh(s))),
 )
-POWER_LOG2 = Problem(
-    "power_log2",
-    "log2((1 + s) / (1 - s)) = s P(s^2)",
-    (mp.mpf(0), ATANH_END**2),
-    in_root(lambda s: 2 * mp.atanh(s) / mp.ln2 / s),
-    in_root(lambda s: s * mp.ln2 / (2 * mp.atanh(s))),
-)
 POWER_LOG = Problem(
     "power_log",
     "log((1 + s) / (1 - s)) = 2 s + 2 s^3 / 3 + s^5 P(s^2)",
     (mp.mpf(0), ATANH_END**2),
     in_root(lambda s: 2 * (mp.atanh(s) - s - s**3 / 3) / s**5),
     in_root(lambda s: s**5 / (2 * mp.atanh(s))),
-)
-POWER_EXP2 = Problem(
-    "power_exp2", "2^r = P(r)", (mp.mpf(-0.5001), mp.mpf(0.5001)), lambda r: 2**r, lambda r: 2**-r
 )
 SIN = Problem(
     "sin",
@@ -222,6 +212,13 @@ ATAN = Problem(
     (mp.mpf(0), (mp.tan(mp.pi / 8) * 1.0001) ** 2),
     in_root(lambda t: (mp.atan(t) - t) / t**3),
     in_root(lambda t: t**3 / mp.atan(t)),
+)
+ASIN = Problem(
+    "asin",
+    "asin(t) = t + t^3 P(t^2)",
+    (mp.mpf(0), mp.mpf(1) / 4),
+    in_root(lambda t: (mp.asin(t) - t) / t**3),
+    in_root(lambda t: t**3 / mp.asin(t)),
 )
 LOG_GAMMA = Problem(
     "log_gamma",
@@ -274,8 +271,6 @@ def header() -> str:
         Fit(EXPM1, F64, 10),
         Fit(LOG, F32, 3),
         Fit(LOG, F64, 7),
-        Fit(POWER_LOG2, F64, 5),
-        Fit(POWER_EXP2, F64, 8),
         Fit(SIN, F32, 3),
         Fit(SIN, F64, 6),
         Fit(COS, F32, 4),
@@ -286,10 +281,14 @@ def header() -> str:
         Fit(LOG_ERFC, F64, 7, 7),
         Fit(scaled_erfc(10.5), F32, 5, 6, p0=1),
         Fit(scaled_erfc(27.5), F64, 10, 11, p0=1),
+        split("two_thirds", "2 / 3", mp.mpf(2) / 3, F32, (24, 24)),
         split("two_thirds", "2 / 3", mp.mpf(2) / 3, F64, (53, 53)),
+        Fit(POWER_LOG, F32, 3),
         Fit(POWER_LOG, F64, 7),
         Fit(ATAN, F32, 4),
         Fit(ATAN, F64, 11),
+        Fit(ASIN, F32, 5),
+        Fit(ASIN, F64, 12),
         Fit(LOG_GAMMA, F32, 5, 5),
         Fit(LOG_GAMMA, F64, 9, 10),
         Fit(STIRLING, F32, 2),

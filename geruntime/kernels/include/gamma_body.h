@@ -11,8 +11,9 @@ GE_INLINE GE_REAL GE_FN(gammaln)(GE_REAL x) {
                           GE_FN(where)(is_large, x, GE_POLYNOMIAL(t, GE_FN(log_gamma_q)));
     const GE_REAL fitted = GE_FN(fma)(t * (t - 1), ratio, GE_FN(where)(is_small, -logarithm, GE_CONST(0)));
     /* The constant is (log(2 pi) - 1) / 2. */
-    const GE_REAL series = GE_FN(fma)(GE_POLYNOMIAL(ratio * ratio, GE_FN(stirling_p)), ratio, GE_CONST(0.4189385332046727));
+    const GE_REAL series =
+        GE_FN(fma)(GE_POLYNOMIAL(ratio * ratio, GE_FN(stirling_p)), ratio, GE_CONST(0.4189385332046727));
     const GE_REAL result = GE_FN(where)(is_large, GE_FN(fma)(x - 0.5f, logarithm - 1, series), fitted);
-    if (!GE_ANY(x <= 0)) return result;
-    return GE_FN(where)(x == -GE_INFINITY, x, GE_FN(where)(x <= 0, GE_FN(libm_lgamma)(x), result));
+    if (!GE_ANY((x <= 0) | (x == GE_INFINITY))) return result;
+    return GE_FN(where)(GE_FN(absolute)(x) == GE_INFINITY, x, GE_FN(where)(x <= 0, GE_FN(libm_lgamma)(x), result));
 }

@@ -2,7 +2,26 @@
 
 typedef struct { GE_REAL n, f; } GE_FN(binary);
 
-/* For a positive, normal x. 1 + f lies between sqrt(1/2) and sqrt(2). */
+#if defined(__AVX512F__) && GE_LANES * GE_PICK(4, 8) == 64
+/* For a positive, finite x. 1 + f lies between sqrt(1/2) and sqrt(2). */
+GE_INLINE GE_FN(binary) GE_FN(split)(GE_REAL x) {
+    const GE_REAL mantissa = GE_ASSEMBLY(GE_PACKED("getmant") "$0, %1, %0", "=v", "v"(x));
+    const GE_REAL exponent = GE_INSTRUCTION("getexp", x);
+    const GE_MASK is_high = mantissa >= GE_CONST(2 * GE_ROOT_HALF);
+    const GE_REAL halved = GE_FN(fma)(mantissa, GE_CONST(0.5), GE_CONST(-1));
+    return (GE_FN(binary)){GE_FN(where)(is_high, exponent + 1, exponent), GE_FN(where)(is_high, halved, mantissa - 1)};
+}
+
+GE_INLINE GE_FN(binary) GE_FN(split_normal)(GE_REAL x) { return GE_FN(split)(x); }
+
+/* `finite` where x is positive and finite, and elsewhere what a logarithm to any base gives. From the right, the
+ * digits answer two kinds of NaN, 0, 1, -inf, inf, other negative numbers and other positive ones. */
+GE_INLINE GE_REAL GE_FN(finish_log)(GE_REAL x, GE_REAL finite) {
+    const GE_BITS answers = (GE_BITS){0} + 0x03530422;
+    return GE_ASSEMBLY(GE_PACKED("fixupimm") "$0, %3, %2, %0", "=v", "0"(finite), "v"(x), "v"(answers));
+}
+#else
+/* For a positive, normal x. */
 GE_INLINE GE_FN(binary) GE_FN(split_normal)(GE_REAL x) {
     GE_BITS one = (GE_BITS)GE_CONST(1), root_half = (GE_BITS)GE_CONST(GE_ROOT_HALF);
     GE_BITS exponent = ((GE_BITS)x + (one - root_half)) >> GE_MANTISSA_BITS;
@@ -11,7 +30,6 @@ GE_INLINE GE_FN(binary) GE_FN(split_normal)(GE_REAL x) {
     return (GE_FN(binary)){carried - (GE_ROUNDER + GE_EXPONENT_BIAS), mantissa - 1};
 }
 
-/* For a positive, finite x. */
 GE_INLINE GE_FN(binary) GE_FN(split)(GE_REAL x) {
     /* A denormal's bits, read as an integer, are x / smallest: converting them needs no slow arithmetic. */
     GE_MASK denormal = x < GE_PICK(0x1p-126f, 0x1p-1022);
@@ -21,17 +39,17 @@ GE_INLINE GE_FN(binary) GE_FN(split)(GE_REAL x) {
     return parts;
 }
 
+GE_INLINE GE_REAL GE_FN(finish_log)(GE_REAL x, GE_REAL finite) {
+    GE_REAL edge = GE_FN(where)(x == 0, GE_CONST(-GE_INFINITY), (GE_REAL)((GE_MASK)x | (x < 0)));
+    return GE_FN(where)((x > 0) & (x < GE_INFINITY), finite, edge);
+}
+#endif
+
 /* f - log(1 + f). With s = f / (2 + f), 2 s is f - s f, so the division's rounding reaches only this small
  * correction and not the leading term f. */
 GE_INLINE GE_REAL GE_FN(log1p_shortfall)(GE_REAL f) {
     GE_REAL s = f / (2 + f), z = s * s;
     return s * GE_FN(fma)(-z, GE_POLYNOMIAL(z, GE_FN(log_p)), f);
-}
-
-/* `finite` where x is positive and finite, and elsewhere what a logarithm to any base gives. */
-GE_INLINE GE_REAL GE_FN(finish_log)(GE_REAL x, GE_REAL finite) {
-    GE_REAL edge = GE_FN(where)(x == 0, GE_CONST(-GE_INFINITY), (GE_REAL)((GE_MASK)x | (x < 0)));
-    return GE_FN(where)((x > 0) & (x < GE_INFINITY), finite, edge);
 }
 
 /* n log(2) + log(1 + f) + extra, adding the smallest terms first. */
