@@ -73,14 +73,14 @@ def outline_svg(
         return note("Nothing is computed.")
     drawings = [_Drawing(box, outline, marks, max_rows) for box in boxes]
     shown_in = {leaf: number for number, box in enumerate(boxes) for leaf in box.leaves()}
-    needs = [
-        sorted({shown_in.get(source, number) for leaf in box.leaves() for source in leaf.needs} - {number})
-        for number, box in enumerate(boxes)
-    ]
-    layout = layered.lay_out([(x.width, x.height) for x in drawings], needs)
+    needs = tuple(
+        tuple(sorted({shown_in.get(source, n) for leaf in box.leaves() for source in leaf.needs} - {n}))
+        for n, box in enumerate(boxes)
+    )
+    layout = layered.lay_out(tuple((x.width, x.height) for x in drawings), needs)
     runs_down = layout.length > MAX_WIDTH
     if runs_down:
-        layout = layered.lay_out([(x.height, x.width) for x in drawings], needs)
+        layout = layered.lay_out(tuple((x.height, x.width) for x in drawings), needs)
 
     def on_page(along: float, across: float) -> layered.Point:
         return (across + PADDING, along + PADDING) if runs_down else (along + PADDING, across + PADDING)
@@ -227,7 +227,7 @@ class _Drawing:
         y, node = self._middle(position), row.node
         if node is None:
             return text_at(self._indent, y, row.detail, "ge-quiet")
-        mark = self._marks.get(node)
+        mark, name = self._marks.get(node), row.name and tag("tspan", row.name, class_="ge-toned")
         return tag(
             "g",
             tooltip(repr(node), full_type(node, self._sizes), place_of(node.origin)),
@@ -241,8 +241,8 @@ class _Drawing:
                 class_="ge-row",
             ),
             tag("circle", cx=GUTTER - 9, cy=y, r=2.5, class_="ge-solid") if row.op else None,
-            text_at(self._indent, y, [row.op and f"{row.op} ", tag("tspan", row.name, class_="ge-toned")]),
-            text_at(self.width - 8, y, row.detail, "ge-end" if mark else "ge-quiet ge-end"),
+            text_at(self._indent, y, [row.op and f"{row.op} ", name]),
+            row.detail and text_at(self.width - 8, y, row.detail, "ge-end" if mark else "ge-quiet ge-end"),
             data_pick=node_key(node),
             class_="ge-marked" if mark else None,
             style=f"--ge-tone:{mark.colour}" if mark else None,

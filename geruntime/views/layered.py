@@ -5,8 +5,8 @@ Positions are along the flow and across it, so the same layout serves a drawing 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from statistics import fmean
 
@@ -43,7 +43,8 @@ class Arrangement:
     breadth: float
 
 
-def lay_out(extents: Sequence[Point], needs: Sequence[Sequence[int]]) -> Arrangement:
+@lru_cache(maxsize=16)  # a cell is run again, and a widget drawn again on each click
+def lay_out(extents: tuple[Point, ...], needs: tuple[tuple[int, ...], ...]) -> Arrangement:
     """Place boxes, given each one's length and breadth, and the earlier ones that it has an edge from."""
     readers: list[list[int]] = [[] for _ in extents]
     boxes: list[Slot] = []

@@ -30,25 +30,29 @@ Content: TypeAlias = str | Iterable["Content"] | None
 
 def join(*content: Content) -> Html:
     """Return the pieces as one, with plain strings escaped and None left out."""
-    parts = []
-    for piece in content:
-        if isinstance(piece, Html):
-            parts.append(str(piece))
-        elif isinstance(piece, str):
-            parts.append(html.escape(printable(piece)))
-        elif piece is not None:
-            parts.append(join(*piece))
-    return Html("".join(parts))
+    return Html(_written(content))
+
+
+def _written(content: Content) -> str:
+    if isinstance(content, str):
+        return content if isinstance(content, Html) else html.escape(printable(content))
+    return "".join(map(_written, content)) if content else ""
 
 
 def tag(name: str, /, *content: Content, **attributes: str | float | None) -> Html:
     """Return an element. In an attribute's name, `_` stands for `-`, and `class_` for `class`."""
-    written = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{join(value) if isinstance(value, str) else round(value, 1)}"'
-        for key, value in attributes.items()
-        if value is not None
-    )
-    return Html(f"<{name}{written}>{join(*content)}</{name}>")
+    written = ""
+    for key, value in attributes.items():
+        if value is not None:
+            written += (
+                f' {_attribute_name(key)}="{_written(value) if isinstance(value, str) else round(value, 1)}"'
+            )
+    return Html(f"<{name}{written}>{_written(content)}</{name}>")
+
+
+@cache
+def _attribute_name(keyword: str) -> str:
+    return keyword.rstrip("_").replace("_", "-")
 
 
 def svg(width: float, height: float, *content: Content, label: str) -> Html:

@@ -161,7 +161,7 @@ def test_boxes_never_overlap_and_no_edge_runs_through_one(seed):
     rng = random.Random(seed)
     extents = [(rng.randint(20, 200), rng.randint(20, 200)) for _ in range(rng.randint(1, 25))]
     needs = [rng.sample(range(n), min(n, rng.randint(0, 3))) for n in range(len(extents))]
-    layout = layered.lay_out(extents, needs)
+    layout = layered.lay_out(tuple(extents), tuple(map(tuple, needs)))
     for a, b in combinations(layout.boxes, 2):
         assert (
             2 * abs(a.along - b.along) > a.length + b.length
