@@ -71,10 +71,9 @@ def large_graph(shape, nodes):
     def wide(x):
         return np.stack([np.abs(x - index) for index in range(int(nodes) // 4)])
 
-    return [
-        1e3
-        * seconds(lambda: ge.jit({"deep": deep, "wide": wide}[shape], strict=True)(np.ones(1000, np.float32)))
-    ]
+    # Under ge.jit the first would be a loop, and no large graph.
+    function, x = {"deep": deep, "wide": wide}[shape], np.ones(1000, np.float32)
+    return [1e3 * seconds(lambda: ge.compile(ge.trace(function, x))(x))]
 
 
 def in_new_process(job, *arguments, warm=False):
