@@ -218,11 +218,11 @@ class Outermost(Calls):
         go_on = trip()
         self.visit(source.loop, "loop")
         variables = self._own.variables
-        for name, is_own in self._are_own.items():
-            is_rare = self._marks[name].node is not self._counter and name not in source.assigned_at_top
-            if is_own and is_rare and trace.hints.may_carry:
-                trace.hints.carried.add(name)
-                raise Retrace
+        own = {name for name, is_own in self._are_own.items() if is_own} - source.assigned_at_top
+        rare = {name for name in own if self._marks[name].node is not self._counter}
+        if rare and trace.hints.may_carry:
+            trace.hints.carried |= rare
+            raise Retrace
         for array in (array for name in source.carried for array in arrays_in(variables.get(name))):
             if self.memories.lineage(array.memory).origins & self.stacks.origins:
                 trace.refuse("it may append one array several times; append a .copy()")
