@@ -8,6 +8,7 @@ from geruntime.codegen.source import Field, indented
 from geruntime.compiler.geometry import PANEL_COLUMNS
 from geruntime.compiler.loop_ir import NO_OPERAND, Access, Shift
 from geruntime.compiler.options import Target
+from geruntime.compiler.schedule import Case
 from geruntime.compiler.tile_buffers import TileTensor
 from geruntime.compiler.tile_layout import TileLayout
 from geruntime.core.dtypes import DType
@@ -17,8 +18,9 @@ from geruntime.graph.op import Kind
 # ones are tiling data even when the graph fixes them, so that other graphs and shapes reuse the kernel.
 LARGEST_LITERAL = 8
 
-# A longer loop gains little from having no last, partial vector, and with one it serves every length.
-MAX_TAILLESS_EXTENT = 1 << 13
+# A longer loop gains little from having no last, partial vector, and with one it serves every length. A reduction
+# gains more than a map, since it has to mask that vector.
+MAX_TAILLESS_MAP, MAX_TAILLESS_EXTENT = 1 << 9, 1 << 13
 
 
 class Frame:
@@ -158,7 +160,8 @@ class Frame:
     def lane_count(self) -> str:
         """How many lanes count in the current turn of the vector loop."""
         extent = self.ir.extents[self.schedule.vector_axis]
-        is_short = isinstance(extent, int) and extent <= MAX_TAILLESS_EXTENT
+        longest = MAX_TAILLESS_MAP if self.schedule.case is Case.MAP else MAX_TAILLESS_EXTENT
+        is_short = isinstance(extent, int) and extent <= longest
         return "GE_LANES" if is_short and extent % self.schedule.lanes == 0 else "n"
 
     def field(self, name: str, value: Field | None = None) -> str:
