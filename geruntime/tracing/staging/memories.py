@@ -69,6 +69,10 @@ class Memories:
         """Return what a memory may be."""
         return self._lineages.get(memory, Lineage())
 
+    def origins_of(self, value: Any) -> set[int]:
+        """Return which of the arrays from around the loop those in a value may be."""
+        return {origin for array in arrays_in(value) for origin in self.lineage(array.memory).origins}
+
     def may_move(self, memory: Memory) -> bool:
         """Tell whether only the current function's variables can reach a memory."""
         owner = self._owners.get(memory, self.scopes[-1])

@@ -17,6 +17,7 @@ from geruntime.tracing.staging.forms import Array, Optional, Same, parts_of, typ
 from geruntime.tracing.staging.numbers import NUMBERS, Number, kinds_of
 from geruntime.tracing.staging.sequences import backwards, enumerated, product_of, zipped
 from geruntime.tracing.staging.sources import MAX_POSITION, Combined, LoopSource, counting_of
+from geruntime.tracing.staging.stacks import REPEATED
 from geruntime.tracing.staging.staged import COUNTER, END, NEVER, StagedLoop
 from geruntime.tracing.staging.statements import NO_JUMP, Counter
 from geruntime.tracing.staging.surroundings import GLOBALS, LOCALS, SEQUENCE
@@ -48,10 +49,13 @@ class Outermost(Calls):
         self._own = Scope(self._variable, source.function, source.file, dict(NO_JUMP), source.live)
         self.memories.scopes.append(self._own)
         self._numbers: dict[str, int] = {}
-        # By the name of what is no number and only read after the loop, or by a list that is given a variable's array.
+        # By the name of what is no number and is read after the loop, or by a list that is given a variable's array.
         self._marks: dict[Hashable, Memory] = {}
         # Of those names, whether each is given only arrays of its own.
         self._are_own: dict[str, bool] = {}
+        # Of the arrays from before the loop: which each variable begins with, and which may outlive it in any.
+        self._first_origins: dict[str, set[int]] = {}
+        self._handed_on: set[int] = set()
         self._counter = trace.scalar(NEVER, INT64)
         self.flow.kept = set(source.left)
 
@@ -76,7 +80,12 @@ class Outermost(Calls):
 
     def bind(self, name: str, value: Any) -> None:
         super().bind(name, value)
-        if self.scope is not self._own or name not in self._source.left:
+        if self.scope is not self._own or name not in self._source.outliving:
+            return
+        self._handed_on |= self.memories.origins_of(value)
+        if self._lists_variables and any(True for _ in arrays_in(value)):
+            self._mark(name)
+        if name in self._source.carried:
             return
         if not _are_numbers(value) and name not in self.trace.hints.carried:
             self.flow.kept.discard(name)
@@ -88,6 +97,11 @@ class Outermost(Calls):
             self._are_own[name] = self._are_own.get(name, True) and is_own
         if name in self._are_own:
             self._mark(name)
+
+    @property
+    def _lists_variables(self) -> bool:
+        """Whether a list is given an array that a variable holds. They are one object only if Python makes that trip."""
+        return any(target in self._marks for target in self.stacks.lists)
 
     def _mark(self, key: Hashable) -> None:
         if key not in self._marks:
@@ -169,6 +183,7 @@ class Outermost(Calls):
             self._numbers[name] = slot
             return value
         self.memories.note(array := self.around.value(slot, name, owner=self._own))
+        self._first_origins[name] = self.memories.origins_of(array)
         return array
 
     def _turns(self, end: Node) -> tuple[Callable[[], Truth], Callable[[], Truth]]:
@@ -214,7 +229,7 @@ class Outermost(Calls):
     def _watched(self, trip: Callable[[], Truth]) -> Truth:
         """Make a trip. An array that only some trips assign is carried, if it can be, rather than made again."""
         trace, source = self.trace, self._source
-        self._counter = self._own.variables[COUNTER].node
+        self._counter, self.stacks.has_new_array = self._own.variables[COUNTER].node, False
         go_on = trip()
         self.visit(source.loop, "loop")
         variables = self._own.variables
@@ -223,9 +238,12 @@ class Outermost(Calls):
         if rare and trace.hints.may_carry:
             trace.hints.carried |= rare
             raise Retrace
-        for array in (array for name in source.carried for array in arrays_in(variables.get(name))):
-            if self.memories.lineage(array.memory).origins & self.stacks.origins:
-                trace.refuse("it may append one array several times; append a .copy()")
+        for name, first in self._first_origins.items():
+            if name in source.carried and self.memories.origins_of(variables.get(name)) & self.stacks.origins:
+                trace.refuse(REPEATED)
+            may_be_listed = any(array.memory.protection for array in arrays_in(variables.get(name)))
+            if self._lists_variables and may_be_listed and first & self._handed_on:
+                trace.refuse(f"an earlier {name} may stay in a variable and in the list; append a .copy()")
         return go_on
 
     def _require_exact(self, cycle: Cycle, names: list[str]) -> None:

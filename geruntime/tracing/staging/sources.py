@@ -38,9 +38,8 @@ class LoopSource:
         self.assigned_at_top = assigned_in([*head, *(x for x in loop.body if isinstance(x, ast.Assign))])
         # What a trip may read from the one before, and what only the code after the loop does.
         self.carried = Liveness([self.loop]).head[self.loop] & self.assigned
-        self.left = (
-            self.assigned if later is None else self.assigned & (later | read_in(*self.returns))
-        ) - self.carried
+        self.outliving = self.assigned if later is None else self.assigned & (later | read_in(*self.returns))
+        self.left = self.outliving - self.carried
         self.live = Liveness([self.loop], self.carried).meeting
 
 

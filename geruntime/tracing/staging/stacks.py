@@ -14,6 +14,7 @@ from geruntime.tracing.staging.trace import Retrace
 from geruntime.tracing.staging.values import Conflict, Outer, arrays_in
 
 CAPACITY = dims.symbol("<capacity>")
+REPEATED = "it may append one array several times; append a .copy()"
 
 
 @dataclass(eq=False, slots=True)
@@ -49,6 +50,8 @@ class Stacks:
         self.room: Node | None = None
         # Which of the arrays from around the loop a list may be given.
         self.origins: set[int] = set()
+        # Whether the current trip has appended an array.
+        self.has_new_array = False
         self._memories, self._trace, self._forms = memories, memories.trace, forms
 
     def append(self, target: Outer, value: Any) -> None:
@@ -60,7 +63,10 @@ class Stacks:
         for array in arrays_in(value):
             if array.is_view or self._memories.is_reached_from_outside(array.memory):
                 trace.refuse("the list would share this array's memory; append a .copy()")
-            self.origins |= self._memories.lineage(array.memory).origins
+            if self.has_new_array and array.memory.protection == SHARED:
+                trace.refuse(REPEATED)
+            self.has_new_array = True
+            self.origins |= self._memories.origins_of(array)
             self._memories.protect(array.memory, SHARED)
         if target not in self.lists:
             order = self._new_stack(Number(frozenset([int]))) if trace.hints.has_unlike_items else None
