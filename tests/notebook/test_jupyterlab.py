@@ -1,6 +1,7 @@
 """Real JupyterLab in a real browser."""
 
 import os
+import re
 
 import nbformat
 import pytest
@@ -31,6 +32,38 @@ def lab(tmp_path):
     expect.set_options(timeout=PATIENCE_SECONDS * 250)
     with browser_page(height=2800) as page, jupyter_lab(page, tmp_path) as lab:
         yield lab
+
+
+def assert_widgets_left(lab, counting_cell, count):
+    lab.cell(counting_cell).locator(".jp-InputPrompt").click()
+    for _ in range(PATIENCE_SECONDS // 4):
+        lab.page.wait_for_timeout(1000)
+        lab.command("notebook:run-cell")
+        if (left := lab.cell(counting_cell).locator(".jp-OutputArea-output").inner_text().strip()) == count:
+            break
+    assert left == count
+
+
+def test_a_user_reads_a_loops_c_and_time_and_deletes_its_cell(lab):
+    loop = "%%npu --inspect\nlevel = 0.0\nfor value in x.ravel():\n    level += 0.01 * (value - level)"
+    lab.open("loop.ipynb", [CELLS[0], loop, CELLS[-1]])
+    lab.command("notebook:run-all-cells")
+    explorer = lab.cell(1).locator(".ge-widget")
+    explorer.locator('.ge-graph [data-pick^="node:subtract"]').click()
+    expect(explorer.locator(".ge-selection .ge-code .ge-chosen")).to_contain_text("level += 0.01")
+    explorer.locator(".lm-TabBar-tab", has_text="Kernel").click()
+    expect(explorer.locator(".widget-tab .ge-code:visible").first).to_contain_text(
+        re.compile(r"(for|while) \(")
+    )
+    explorer.locator(".lm-TabBar-tab", has_text="Tasks").click()
+    expect(explorer.locator(".widget-tab tbody tr:visible", has_text="loop").first).to_contain_text(
+        re.compile(r"\d [nµm]s")
+    )
+    expect(lab.cell(2).locator(".jp-OutputArea-output")).to_have_text("1")
+
+    lab.cell(1).locator(".jp-InputPrompt").click()
+    lab.command("notebook:delete-cell")
+    assert_widgets_left(lab, 1, "0")
 
 
 def test_a_user_runs_a_cell_moves_a_slider_picks_a_node_and_saves(lab):
@@ -78,13 +111,7 @@ def test_a_user_runs_a_cell_moves_a_slider_picks_a_node_and_saves(lab):
     # Clearing a widget's output lets go of it too.
     lab.cell(4).locator(".jp-InputPrompt").click()
     lab.command("notebook:clear-cell-output")
-    lab.cell(5).locator(".jp-InputPrompt").click()
-    for _ in range(PATIENCE_SECONDS // 4):
-        lab.page.wait_for_timeout(1000)
-        lab.command("notebook:run-cell")
-        if (remaining := lab.cell(5).locator(".jp-OutputArea-output").inner_text().strip()) == "1":
-            break
-    assert remaining == "1"
+    assert_widgets_left(lab, 5, "1")
 
     lab.command("docmanager:save")
     saved = nbformat.read(lab.folder / "visit.ipynb", as_version=4)
