@@ -202,3 +202,12 @@ def test_each_row_of_a_batch_appends_at_its_own_start(size, disable, tmp_path):
         assert_like_reference(model, graph, feeds)
     plan = model.plan(feeds)
     assert (bool(prebuilt(plan)), plan.reference_nodes) == (not disable, [])
+
+
+@pytest.mark.parametrize("queries", [1, 40])
+@pytest.mark.parametrize(("dtype", "kept", "denormal"), [("float32", 78, 90), ("float64", 698, 715)])
+def test_a_small_weight_counts_unless_it_is_a_denormal(queries, dtype, kept, denormal):
+    q, k = np.zeros((1, 1, queries, 16), dtype), np.zeros((1, 1, 3, 16), dtype)
+    v, bias = np.eye(3, 16, dtype=dtype)[None, None], -np.array([0, kept, denormal], dtype)
+    weights = ge.jit(ge.ops.attention)(q, k, v, bias)[0, 0, :, :3]
+    np.testing.assert_allclose(weights, [[1, np.exp(-kept), 0]] * queries, rtol=1e-5)

@@ -83,9 +83,10 @@ static void attend_span(const ge_launch *launch, int64_t unit) {
     keep(&g, &g.values, span);
     for (int row = 0; row < g.rows; row++) {
         const Scalar largest = finish_scores(&g, weights[row], row, span, ge_least(keys_seen(&g, row), span.end));
+        const Vector shift = shift_for(splat(largest));
         Vector totals = splat(0);
         for (int j = 0; j < vectors; j++)
-            totals += weights[row][j] = exp_of_nonpositive(weights[row][j] - shift_for(splat(largest))) * g.shrink;
+            totals += weights[row][j] = weight_of(weights[row][j] - shift, splat(g.lowest)) * g.shrink;
         Scalar *const sums = span_row(&g, unit, row), total = 0;
         for (int lane = 0; lane < GE_LANES; lane++) total += totals[lane];
         sums[a->value_size] = largest, sums[a->value_size + 1] = total;

@@ -36,6 +36,8 @@ typedef struct {
     Scalar scale, fill;
     /* A power of two that weights are multiplied by. They then sum to at most 1, and no sum of values overflows. */
     Scalar shrink;
+    /* How far below the largest a score can lie before its weight is a denormal. */
+    Scalar lowest;
 } Group;
 
 /* Leaves out all that a launch with no inputs cannot know. */
@@ -57,7 +59,9 @@ static Group find_group(const ge_launch *launch, int64_t number) {
     const int64_t start = a->has_starts ? ((const int64_t *)x[GE_STARTS])[g.batch * a->starts.batch] : a->past;
     g.start = start < 0 ? 0 : ge_least(start, a->past);
     g.scale = *(const Scalar *)x[GE_SCALE], g.fill = *(const Scalar *)x[GE_FILL];
-    g.shrink = 1 / (Scalar)(UINT64_C(2) << (63 - __builtin_clzll(a->keys | 1)));
+    const int halvings = 64 - __builtin_clzll(a->keys | 1);
+    g.shrink = 1 / (Scalar)(UINT64_C(1) << halvings);
+    g.lowest = (halvings - (sizeof(Scalar) == 4 ? 125 : 1021)) * GE_LN2;
     return g;
 }
 
@@ -143,6 +147,11 @@ GE_INLINE Vector masked(int kind, Vector scores, Vector mask, Vector fill) {
 
 /* What scores are shifted by, given the largest. While all are hidden, their weights are to be 0 and not NaN. */
 GE_INLINE Vector shift_for(Vector largest) { return where(largest == HIDDEN, splat(0), largest); }
+
+/* exp(gap), or 0 below `lowest`. With denormal weights, a sharp attention took 60 times as long on a Xeon. */
+GE_INLINE Vector weight_of(Vector gap, Vector lowest) {
+    return exp_of_nonpositive(where(gap < lowest, splat(HIDDEN), gap));
+}
 
 /* Divides a sum of values by that of the weights, which is 0 only if no key was seen. */
 GE_INLINE Vector normalized(const Group *g, Vector sum, Vector total) {

@@ -105,7 +105,7 @@ static int load_mask(const Group *g, Block *b, const Tile *t) {
 /* Turns a tile's scores into weights, and finds how much the earlier ones decay under a new largest score. */
 GE_INLINE void weigh(const int MASK, const int VECTORS, const Group *g, Block *b, const Tile *t) {
     const int64_t count = t->keys.end - t->keys.begin, unseen_from = b->seen_by_all - t->keys.begin;
-    const Vector scale = splat(g->scale), fill = splat(g->fill), shrink = splat(g->shrink);
+    const Vector scale = splat(g->scale), fill = splat(g->fill), shrink = splat(g->shrink), lowest = splat(g->lowest);
     Vector *restrict const scores = t->scores;
     const Vector *restrict const mask = t->mask;
     Vector largest[BLOCK_VECTORS], shift[BLOCK_VECTORS], total[BLOCK_VECTORS];
@@ -123,11 +123,11 @@ GE_INLINE void weigh(const int MASK, const int VECTORS, const Group *g, Block *b
     for (int64_t key = 0; key < count; key++) {
         GE_UNROLLED for (int j = 0; j < VECTORS; j++) {
             Vector *score = scores + key * BLOCK_VECTORS + j;
-            total[j] += *score = exp_of_nonpositive(*score - shift[j]) * shrink;
+            total[j] += *score = weight_of(*score - shift[j], lowest) * shrink;
         }
     }
     GE_UNROLLED for (int j = 0; j < VECTORS; j++) {
-        b->decay[j] = exp_of_nonpositive(b->largest[j] - shift[j]);
+        b->decay[j] = weight_of(b->largest[j] - shift[j], lowest);
         b->total[j] = fused(b->total[j], b->decay[j], total[j]), b->largest[j] = largest[j];
     }
 }
