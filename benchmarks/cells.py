@@ -12,7 +12,8 @@ import tempfile
 import time
 from dataclasses import dataclass
 from functools import cache, partial
-from statistics import geometric_mean
+from statistics import geometric_mean, median
+from unittest.mock import patch
 
 from agreement import assert_agree
 from everyday import CELLS
@@ -22,6 +23,7 @@ from textbook import PROGRAMS
 from traitlets.config import Config
 
 import geruntime as ge
+from ipython_ext.magics import NpuCellMagic
 
 PLAIN, QUIET, CARD = "", "%%npu --quiet\n", "%%npu\n"
 # The cells that are timed as functions too. Numba is at home in the first five.
@@ -82,16 +84,31 @@ def first_runs_of_cell(name):
     return first_runs(*(partial(prepared_cell, x, QUIET) for x in (cell, cell.with_numbers(cell.other))))
 
 
+def time_card(cell):
+    """Time the card alone, since a long cell varies from run to run by more than a card takes."""
+    show, times = NpuCellMagic._show, []
+
+    def timed(*arguments):
+        start = time.perf_counter()
+        show(*arguments)
+        times.append(time.perf_counter() - start)
+
+    with patch.object(NpuCellMagic, "_show", timed):
+        for _ in range(5):
+            prepared_cell(cell, CARD)()
+    return median(times)
+
+
 def time_cell(name):
-    """Return a cell's seconds under each magic, and its first runs, which take a process of their own."""
+    """Return a cell's seconds, plain and quiet, those of its card, and its first runs in a process of their own."""
     cell = CELLS[name]
     with tempfile.TemporaryDirectory() as empty:
         command = [sys.executable, __file__, "--first-runs", name]
         output = subprocess.check_output(command, env=os.environ | {"GERUNTIME_CACHE_DIR": empty})
     expected = variables_after(cell, PLAIN)
     assert_agree(variables_after(cell, QUIET), expected)
-    times = measure_prepared({magic: partial(prepared_cell, cell, magic) for magic in (PLAIN, QUIET, CARD)})
-    return times, FirstRuns(**json.loads(output))
+    times = measure_prepared({magic: partial(prepared_cell, cell, magic) for magic in (PLAIN, QUIET)})
+    return times | {CARD: time_card(cell)}, FirstRuns(**json.loads(output))
 
 
 def time_function(name, function, make_arguments, make_others):
@@ -153,14 +170,14 @@ def extreme(choose, figures, unit):
 
 def report_cells(names):
     results = each(time_cell, names)
-    header = ["cell", "NumPy (ms)", "`--quiet` (ms)", "with its card (ms)", "× NumPy", "empty cache (ms)"]
+    header = ["cell", "NumPy (ms)", "`--quiet` (ms)", "its card (ms)", "× NumPy", "empty cache (ms)"]
     rows = [
         [name, *milliseconds(*t.values()), figure(t[PLAIN] / t[QUIET]), *milliseconds(first.seconds)]
         for name, (t, first) in results.items()
     ]
     yield table(header, rows)
     speedups = {name: t[PLAIN] / t[QUIET] for name, (t, _) in results.items() if name != "tiny"}
-    cards = {name: 1e3 * (t[CARD] - t[QUIET]) for name, (t, _) in results.items()}
+    cards = {name: 1e3 * t[CARD] for name, (t, _) in results.items()}
     if speedups:
         yield (
             f"Without `tiny`, the geometric mean is {geometric_mean(speedups.values()):.3g}× NumPy, and the least "
