@@ -20,7 +20,7 @@ LARGEST_LITERAL = 8
 
 # A longer loop gains little from having no last, partial vector, and with one it serves every length. A reduction
 # gains more than a map, since it has to mask that vector.
-MAX_TAILLESS_MAP, MAX_TAILLESS_EXTENT = 1 << 9, 1 << 13
+MAX_TAILLESS_MAP_ROW, MAX_TAILLESS_EXTENT = 1 << 9, 1 << 13
 
 
 class Frame:
@@ -160,7 +160,9 @@ class Frame:
     def lane_count(self) -> str:
         """How many lanes count in the current turn of the vector loop."""
         extent = self.ir.extents[self.schedule.vector_axis]
-        longest = MAX_TAILLESS_MAP if self.schedule.case is Case.MAP else MAX_TAILLESS_EXTENT
+        longest = MAX_TAILLESS_EXTENT
+        if self.schedule.case is Case.MAP:
+            longest = MAX_TAILLESS_MAP_ROW if len(self.ir.extents) > 1 else 0
         is_short = isinstance(extent, int) and extent <= longest
         return "GE_LANES" if is_short and extent % self.schedule.lanes == 0 else "n"
 

@@ -100,7 +100,7 @@ class Outermost(Calls):
 
     @property
     def _lists_variables(self) -> bool:
-        """Whether a list is given an array that a variable holds. They are one object only if Python makes that trip."""
+        """Whether a list is given an array that a variable holds. Only Python makes them one object."""
         return any(target in self._marks for target in self.stacks.lists)
 
     def _mark(self, key: Hashable) -> None:
