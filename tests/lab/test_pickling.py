@@ -149,7 +149,9 @@ def test_texts_embedded_on_a_cluster_match_one_process():
         seen.append(program)
         return vector, pid, len(set(seen))
 
-    local = ge.compile(ge.from_onnx(parse(body, **weights)))
+    # Dask may keep what it has sent after it is closed, so that model must hold no blocks.
+    before = ge.memory_stats().live_blocks
+    local, sent = (ge.compile(ge.from_onnx(parse(body, **weights))) for _ in range(2))
     texts = [f"text number {number} " * (number + 1) for number in range(8)]
     options = {
         "n_workers": 2,
@@ -160,9 +162,10 @@ def test_texts_embedded_on_a_cluster_match_one_process():
     with LocalCluster(processes=True, **options) as cluster, Client(cluster) as client:
         workers = list(client.nthreads())
         futures = [
-            client.submit(on_worker, text, local, workers=workers[i % 2]) for i, text in enumerate(texts)
+            client.submit(on_worker, text, sent, workers=workers[i % 2]) for i, text in enumerate(texts)
         ]
         vectors, pids, programs = zip(*client.gather(futures), strict=True)
+    assert ge.memory_stats().live_blocks <= before
     np.testing.assert_array_equal(vectors, [embed(text, local)[0] for text in texts])
     assert len(set(pids) - {os.getpid()}) == 2
     assert set(programs) == {1}
