@@ -1,12 +1,11 @@
 import copy
-import os
 import pickle
 import sys
 
 import cloudpickle
 import numpy as np
+import onnx
 import pytest
-from distributed import Client, LocalCluster
 
 import geruntime as ge
 from geruntime.capture import pickling as function_pickling
@@ -17,7 +16,7 @@ from geruntime.runtime.recent import Recent
 from tests.lab.onnx_models import RESHAPE, two_blocks
 from tests.onnx.onnx_support import parse
 from tests.plans import normal
-from tests.processes import python
+from tests.processes import python, run_script
 
 
 def doubled(x, *, factor=2):
@@ -130,42 +129,34 @@ def test_a_process_compiles_once_and_only_to_run(compiles, make):
     assert len(compiles) == 1
 
 
-# Importing and closing a cluster is not free of Dask's own warnings.
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning:distributed")
-def test_texts_embedded_on_a_cluster_match_one_process():
+# A closed scheduler lives on in a cache of Dask's, at times with a task's model. So it has a process of its own.
+CLUSTER = """
+import os, numpy as np, geruntime as ge
+from distributed import Client, LocalCluster
+
+def embed(text, model):
+    tokens = np.frombuffer(text.encode(), np.uint8)
+    seen = vars(ge).setdefault("programs_seen_by_the_test", set())
+    seen.add(model.plan({"tokens": tokens}).program)
+    return model(tokens), os.getpid(), len(seen)
+
+model = ge.compile(ge.from_onnx("model.onnx"))
+texts = [f"text number {number} " * (number + 1) for number in range(8)]
+options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+with LocalCluster(processes=True, **options) as cluster, Client(cluster) as client:
+    workers = list(client.nthreads())
+    futures = [client.submit(embed, text, model, workers=workers[i % 2]) for i, text in enumerate(texts)]
+    vectors, pids, programs = zip(*client.gather(futures), strict=True)
+np.testing.assert_array_equal(vectors, [embed(text, model)[0] for text in texts])
+print(len(set(pids) - {os.getpid()}), "workers with", max(programs), "program each")
+"""
+
+
+def test_texts_embedded_on_a_cluster_match_one_process(tmp_path):
     body = """(float[length] tokens) => (embedding) {
         ids = Cast<to = 7>(tokens)  rows = Gather(table, ids)  projected = MatMul(rows, projection)
         states = Tanh(projected)  embedding = ReduceMean<keepdims = 0>(states, first)
     }"""
     weights = {"table": normal(256, 32), "projection": normal(32, 32) / 6, "first": np.array([0])}
-
-    def embed(text, model):
-        tokens = np.frombuffer(text.encode(), np.uint8)
-        return model(tokens), os.getpid(), model.plan({"tokens": tokens}).program
-
-    def on_worker(text, model):
-        vector, pid, program = embed(text, model)
-        seen = vars(ge).setdefault("programs_seen_by_the_test", [])
-        seen.append(program)
-        return vector, pid, len(set(seen))
-
-    # Dask may keep what it has sent after it is closed, so that model must hold no blocks.
-    before = ge.memory_stats().live_blocks
-    local, sent = (ge.compile(ge.from_onnx(parse(body, **weights))) for _ in range(2))
-    texts = [f"text number {number} " * (number + 1) for number in range(8)]
-    options = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-    }
-    with LocalCluster(processes=True, **options) as cluster, Client(cluster) as client:
-        workers = list(client.nthreads())
-        futures = [
-            client.submit(on_worker, text, sent, workers=workers[i % 2]) for i, text in enumerate(texts)
-        ]
-        vectors, pids, programs = zip(*client.gather(futures), strict=True)
-    assert ge.memory_stats().live_blocks <= before
-    np.testing.assert_array_equal(vectors, [embed(text, local)[0] for text in texts])
-    assert len(set(pids) - {os.getpid()}) == 2
-    assert set(programs) == {1}
+    onnx.save(parse(body, **weights), tmp_path / "model.onnx")
+    assert run_script(CLUSTER, cwd=tmp_path).stdout == "2 workers with 1 program each\n"
