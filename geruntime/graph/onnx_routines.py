@@ -1,5 +1,6 @@
 """The host tasks of ONNX ops that no one NumPy function computes. A saved model finds them without the importer."""
 
+import itertools
 import os
 from typing import Any
 
@@ -82,3 +83,17 @@ def bit_cast(x: Array, dtype: np.dtype[Any]) -> Array:
 def entropy() -> Array:
     """Return 64 bits that differ in every run, and in every process."""
     return np.frombuffer(os.urandom(8), np.uint64).reshape(())
+
+
+@routine("onnx.run_number")
+class RunCounter:
+    """Numbers a model's runs. A copy starts from 0, as a model that is loaded does."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+
+    def __call__(self) -> Array:
+        return np.array(next(self._numbers), np.uint64)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RunCounter, ()

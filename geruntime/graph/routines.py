@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, reduce
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -46,7 +46,7 @@ class Routine:
     @property
     def is_allowed(self) -> bool:
         """Whether a file may name it."""
-        return _find(self.name) == self.function
+        return _find(self.name) in (self.function, type(self.function))
 
     def __reduce__(self) -> tuple[Any, ...]:
         is_numpys = self.is_allowed and self.name.startswith("numpy.")
@@ -57,7 +57,10 @@ class Routine:
 
 
 def routine(name: str) -> Callable[[Function], Function]:
-    """Allow one of our own functions under `name`. A file may give it any arrays and constants."""
+    """Allow one of our own functions under `name`. A file may give it any arrays and constants.
+
+    One that has state is a class, and each task that names it gets an instance.
+    """
 
     def register(function: Function) -> Function:
         _OWN[name] = function
@@ -80,13 +83,14 @@ def _find(name: str) -> Callable[..., Any] | None:
     return found if isinstance(found, np.ufunc) else None
 
 
-@cache
 def allowed(name: str) -> Routine:
     """Return the routine that a file may call by this name."""
     if (function := _find(name)) is None:
         if name.startswith("scipy.special.") and "scipy.special" not in sys.modules:
             raise UnsupportedError(f"it calls {name!r}; import scipy.special before loading")
         raise UnsupportedError(f"{name!r} is not among the functions that a graph may call")
+    if isinstance(function, type):
+        return Routine(name, function())
     is_plain_ufunc = isinstance(function, np.ufunc) and function.nout == 1
     into = _sort_into if function is np.sort else function if name in _TAKE_OUT or is_plain_ufunc else None
     return Routine(name, function, into)

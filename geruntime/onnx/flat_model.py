@@ -26,6 +26,7 @@ from geruntime.core.errors import GeValueError, UnsupportedError
 from geruntime.graph import dims
 from geruntime.graph.ir import Origin
 from geruntime.graph.reference_ops import Array
+from geruntime.graph.routines import allowed
 from geruntime.onnx.contrib import check_contrib, is_contrib, rule_name
 from geruntime.onnx.coverage import default_attributes, node_name, standard_opset
 from geruntime.onnx.nodes import DeclaredType, FlatGraph, OnnxNode, find_deciding_inputs
@@ -84,6 +85,8 @@ class FlatModel:
         self._large = known
         if not apart.keys() <= known.keys():
             self._large = {name: read_tensor(tensor, folders) for name, tensor in apart.items()}
+        # One for all the graphs of a family, or each would draw the same numbers from a seed.
+        self.run_counter = allowed("onnx.run_number")
         # With the large weights, the whole model.
         self.structure: bytes = model.SerializeToString()
 

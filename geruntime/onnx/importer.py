@@ -28,7 +28,7 @@ _LARGEST_SHAPE = 32
 
 def build_graph(flat: FlatModel, shapes: Mapping[str, Shape], fixed: Mapping[str, Array]) -> Graph:
     """Return the graph whose inputs have `shapes`, and in which the inputs in `fixed` are constants."""
-    b = OnnxBuilder(flat.opset)
+    b = OnnxBuilder(flat.opset, flat.run_counter)
     values: dict[str, Value] = {}
     for name, shape in shapes.items():
         values[name] = b.input(name, flat.input_type(name)[0], shape)

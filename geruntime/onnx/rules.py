@@ -19,6 +19,7 @@ from geruntime.graph.faults import Fault
 from geruntime.graph.ir import Node
 from geruntime.graph.limits import MAX_ELEMENTS, MAX_NODES, LimitError
 from geruntime.graph.reference_ops import Array, widen
+from geruntime.graph.routines import Routine
 from geruntime.graph.table import Function
 from geruntime.onnx.containers import Value
 from geruntime.onnx.folding import Folder, UndecidedError, is_unknown
@@ -36,9 +37,9 @@ Lower = TypeVar("Lower", bound=Callable[..., Value | Sequence[Value]])
 class OnnxBuilder(Builder):
     """A Builder that knows the opset, and can read the values of nodes that follow from constants and sizes."""
 
-    def __init__(self, opset: int) -> None:
+    def __init__(self, opset: int, run_counter: Routine) -> None:
         super().__init__()
-        self.opset = opset
+        self.opset, self.run_counter = opset, run_counter
         # How many outputs the ONNX node at hand has.
         self.output_count = 0
         self.folder = Folder()
@@ -50,8 +51,9 @@ class OnnxBuilder(Builder):
         self.trips: list[Node] = []
         # Whether the graph is only for some of the sizes that the model takes.
         self.has_assumed = False
-        # The bits that a run's random numbers follow from, and how many ops have drawn some.
+        # What a run's random numbers follow from, without a seed and with one, and how many ops have drawn some.
         self.entropy: Node | None = None
+        self.run_number: Node | None = None
         self.draws = 0
         # The symbol of each formula that has been bound, in the open body or around it.
         self._bound: dict[Dim, Dim] = {}

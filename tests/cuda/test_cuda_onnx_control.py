@@ -22,6 +22,8 @@ def test_a_recurrent_layer_on_the_steps_that_are_kept():
 
 
 def test_a_seed_gives_the_numbers_that_it_gives_on_the_cpu():
-    graph = ge.from_onnx(parse("(float[n] x) => (y) { y = RandomUniformLike<seed = 3.0>(x) }"))
-    on_cpu, on_gpu = (ge.compile(graph, device=device)(normal(100)) for device in ("cpu", "cuda"))
+    proto = parse("(float[n] x) => (y) { y = RandomUniformLike<seed = 3.0>(x) }")
+    on_cpu, on_gpu = (
+        ge.compile(ge.from_onnx(proto), device=device)(normal(100)) for device in ("cpu", "cuda")
+    )
     np.testing.assert_array_equal(on_gpu, on_cpu)

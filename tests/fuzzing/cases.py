@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import pickle
 import signal
 import zipfile
 from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
@@ -57,6 +58,9 @@ def exercise(random, source, compile):
         return
     graph = source if isinstance(source, ge.Graph) else source.specialize(feeds)
     repr(graph)
+    calls = {str(node.op) for node in graph.nodes}
+    if "onnx.run_number" in calls:  # so that both engines make a first run
+        graph = pickle.loads(pickle.dumps(graph))
     own_feeds = {name: feeds[name] for name in graph.inputs}
     sizes = bind_sizes(graph, [array.shape for array in own_feeds.values()])
     is_staged = any(node.op.binds for node in graph.nodes)  # so that to plan it is to run it
@@ -85,7 +89,7 @@ def exercise(random, source, compile):
             model.run(feeds)
         raise
     if compile:
-        is_random = any(str(node.op) == "onnx.entropy" for node in graph.nodes)
+        is_random = "onnx.entropy" in calls
         for result, node in zip(model.run(feeds).values(), graph.outputs.values(), strict=True):
             is_narrowed = bool(definition_of(model).options.precision)
             assert_same(np.asarray(result), values[node], is_narrowed=is_narrowed or is_random)

@@ -1,5 +1,7 @@
 """The random ops have their distributions, and draw anew when they should."""
 
+import pickle
+
 import numpy as np
 from scipy import stats
 
@@ -32,7 +34,26 @@ def test_seeded_draws_have_their_distributions_and_are_independent():
     np.testing.assert_allclose(np.bincount(classes[0]) / COUNT, CHANCES, rtol=0.06)
     series = np.vstack([*drawn, np.roll(uniform, 1)])
     assert np.abs(np.corrcoef(series) - np.eye(len(series))).max() < 4 / COUNT**0.5
-    np.testing.assert_array_equal(model(X)[1], normal)
+
+
+def test_a_seed_fixes_the_series_of_runs_and_no_run_repeats_another(tmp_path):
+    def runs(model):
+        return np.array([model(X)[1] for _ in range(3)])
+
+    model = compiled(", seed = 1.0")
+    series = runs(model)
+    assert np.abs(np.corrcoef(series) - np.eye(3)).max() < 4 / COUNT**0.5
+    model.save(tmp_path / "m.ge")
+    loaded = [ge.load_model(tmp_path / "m.ge") for _ in range(2)]
+    for again in (compiled(", seed = 1.0"), *loaded, pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(runs(again), series)
+
+
+def test_the_graphs_of_a_family_go_on_with_one_series():
+    family = ge.from_onnx(parse("(float[] x) => (y) { y = RandomUniformLike<seed = 1.0>(x) }"))
+    assert not isinstance(family, ge.Graph)
+    model = ge.compile(family)
+    assert np.mean(model(X) == model(X[np.newaxis])) < 0.01
 
 
 def test_without_a_seed_each_run_differs_also_in_a_loaded_model(tmp_path):

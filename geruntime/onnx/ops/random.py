@@ -28,12 +28,14 @@ def _hashed(b: OnnxBuilder, key: Node, counter: Node) -> Node:
 
 
 def _key(b: OnnxBuilder, seed: float | None) -> Node:
-    """Return what tells one draw from all others: the seed or the run, the op, and the trip of each loop."""
-    if seed is not None:
-        key = b.scalar(int.from_bytes(struct.pack("<f", seed), "little"), UINT64)
-    else:
-        with b.outside():
+    """Return what tells one draw from all others: the seed, the run, the op, and the trip of each loop."""
+    with b.outside():
+        if seed is None:
             key = b.entropy = b.entropy or call_host(b, "onnx.entropy", [(UINT64, ())])[0]
+        else:
+            b.run_number = b.run_number or call_host(b, b.run_counter, [(UINT64, ())])[0]
+            bits = int.from_bytes(struct.pack("<f", seed), "little")
+            key = _hashed(b, b.scalar(bits, UINT64), b.run_number)
     b.draws += 1
     for counter in (b.scalar(b.draws, UINT64), *b.trips):
         key = _hashed(b, key, counter)
