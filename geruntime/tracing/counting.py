@@ -14,7 +14,7 @@ from geruntime.graph.ir import Node
 from geruntime.graph.scatter import Scatter
 from geruntime.tracing.arguments import as_dim, holds_tracer
 from geruntime.tracing.composing import composes
-from geruntime.tracing.hosting import hosted, new_size, on_host, shape_of
+from geruntime.tracing.hosting import hosted, new_size, note_paired, on_host, shape_of
 from geruntime.tracing.results import new_array
 from geruntime.tracing.searching import rising
 from geruntime.tracing.trace import Trace
@@ -28,6 +28,7 @@ def _totals(trace: Trace, bins: Node, weights: Node | None, count: Dim) -> Node:
 
 
 def _counts_shape(trace: Trace, x: Tracer, /, weights: Tracer | None = None, minlength: Any = 0) -> Shape:
+    note_paired(trace, x, weights)
     return (new_size(trace),)
 
 
@@ -91,6 +92,7 @@ def _histogram_shapes(
     density: Any = None,
     weights: Tracer | None = None,
 ) -> list[Shape]:
+    note_paired(trace, a, weights)
     count = _bin_count(trace, bins)
     return [(count,), (count + 1,)]
 
@@ -165,4 +167,5 @@ def _histogram2d(
     density: Any = None,
     weights: Tracer | None = None,
 ) -> list[Shape]:
+    note_paired(trace, x, y, weights)
     return _grid_shapes(trace, bins, 2)

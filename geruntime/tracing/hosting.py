@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import wraps
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -110,6 +111,14 @@ def new_size(trace: Trace) -> Dim:
 def shape_of(trace: Trace, value: Any) -> Shape:
     """Return the shape of anything that NumPy takes as an array."""
     return lift(trace, value).shape
+
+
+def note_paired(trace: Trace, *arrays: Any, rank: int | None = None) -> None:
+    """Take note that a routine fails unless these agree in shape, or else along their first `rank` axes."""
+    for a, b in pairwise(shape_of(trace, x)[:rank] for x in arrays if x is not None):
+        if len(a) == len(b):
+            for sizes in zip(a, b, strict=True):
+                trace.note_equal(*sizes)
 
 
 def _parts(model: Any) -> list[Any]:

@@ -15,7 +15,7 @@ from geruntime.graph.ir import Node
 from geruntime.tracing.arguments import as_axes, lift
 from geruntime.tracing.composing import Array, composes, inexact
 from geruntime.tracing.handlers import HANDLERS, handles, wraps
-from geruntime.tracing.hosting import hosted, new_size, on_host
+from geruntime.tracing.hosting import hosted, new_size, note_paired, on_host
 from geruntime.tracing.trace import Trace, as_int
 from geruntime.tracing.tracer import Tracer
 
@@ -36,8 +36,10 @@ def _matrices(trace: Trace, a: Tracer, *, are_square: bool = False) -> Shape:
         trace.fail(
             f"{len(shape)}-dimensional array given. Array must be at least two-dimensional", GeLinAlgError
         )
-    if are_square and isinstance(gap := shape[-1] - shape[-2], int) and gap:
-        trace.fail("Last 2 dimensions of the array must be square", GeLinAlgError)
+    if are_square:
+        if isinstance(gap := shape[-1] - shape[-2], int) and gap:
+            trace.fail("Last 2 dimensions of the array must be square", GeLinAlgError)
+        trace.note_equal(*shape[-2:])
     return shape
 
 
@@ -153,6 +155,7 @@ def _pseudo_inverse(
 @on_host(np.linalg.lstsq)
 def _least_squares(trace: Trace, a: Tracer, b: Tracer, rcond: Any = None) -> list[Shape]:
     *_, rows, columns = _matrices(trace, a)
+    note_paired(trace, a, b, rank=1)
     # There are residuals only at full rank. A loop counts on that, and Python takes over where it does not hold.
     expected = dims.product(b.node.shape[1:]) * dims.minimum(dims.maximum(rows - columns, 0), 1)
     residuals = expected if trace.is_in_body else new_size(trace)

@@ -4,7 +4,7 @@ Strides count elements. A graph has no layout of its own: this only keeps aliasi
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -41,10 +41,10 @@ def _resized(shape: Sequence[int], strides: Sequence[int], new_shape: Shape, gap
     return tuple(new[stride] if stride >= 0 else -new[-stride] for stride in strides)
 
 
-def miniature(shape: Shape, strides: Shape, dtype: np.dtype[np.generic]) -> Array:
-    """Return an array of zeros with this layout, and with two elements along each axis that has not just one."""
+def miniature(shape: Shape, strides: Shape, dtype: np.dtype[np.generic], ones: Container[Dim]) -> Array:
+    """Return zeros with this layout, and two elements along each axis unless its size is 1 or among `ones`."""
     typical = _typical_sizes()
-    small = tuple(1 if typical(size) == 1 else 2 for size in shape)
+    small = tuple(1 if typical(size) == 1 or size in ones else 2 for size in shape)
     steps = typical.shape(_resized(typical.shape(shape), typical.shape(strides), small, 1))
     reach = sum(map(abs, steps))
     middle = np.zeros(2 * reach + 1, dtype)[reach:]

@@ -8,7 +8,7 @@ from geruntime.graph import dims
 from geruntime.graph.dims import Shape
 from geruntime.tracing.arguments import as_ints
 from geruntime.tracing.handlers import HANDLERS, handles
-from geruntime.tracing.hosting import new_size, on_host, shape_of
+from geruntime.tracing.hosting import new_size, note_paired, on_host, shape_of
 from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import Tracer
 
@@ -52,9 +52,12 @@ handles(np.ndarray.partition)(_in_place(np.partition))
 
 @on_host(np.lexsort)
 def _by_keys(trace: Trace, keys: Any, axis: int = -1) -> Shape:
-    if isinstance(keys, list | tuple) and not all(isinstance(key, np.ndarray) for key in keys):
+    if not isinstance(keys, list | tuple):
+        return shape_of(trace, keys)[1:]
+    if not all(isinstance(key, np.ndarray) for key in keys):
         trace.refuse("each key must be an array")
-    return shape_of(trace, keys[0]) if isinstance(keys, list | tuple) else shape_of(trace, keys)[1:]
+    note_paired(trace, *keys)
+    return shape_of(trace, keys[0])
 
 
 @on_host(np.median, np.nanmedian, fails_by=())
@@ -76,6 +79,7 @@ def _quantiles(
     keepdims: bool = False,
     weights: Tracer | None = None,
 ) -> Shape:
+    note_paired(trace, a, weights)
     return (*shape_of(trace, q), *_reduced(trace, a, axis, keepdims=keepdims))
 
 

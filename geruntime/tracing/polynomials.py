@@ -9,7 +9,7 @@ from geruntime.graph.dims import Shape
 from geruntime.tracing.arguments import as_dim
 from geruntime.tracing.composing import Array, composes
 from geruntime.tracing.handlers import HANDLERS
-from geruntime.tracing.hosting import hosted, on_host
+from geruntime.tracing.hosting import hosted, note_paired, on_host
 from geruntime.tracing.trace import Trace, as_int
 from geruntime.tracing.tracer import Tracer
 
@@ -31,6 +31,7 @@ def _polyval(trace: Trace, p: Array, x: Array) -> Any:
 def _fitted(
     trace: Trace, x: Tracer, y: Tracer, deg: Any, rcond: Any = None, *, w: Tracer | None = None
 ) -> Shape:
+    note_paired(trace, x, y, w, rank=1)
     return (as_int(deg) + 1, *y.node.shape[1:])
 
 

@@ -15,7 +15,7 @@ from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import Array
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.memory_order import Layout, axis_order, element_strides, miniature, ordered_strides
-from geruntime.tracing.trace import Trace
+from geruntime.tracing.trace import Trace, current_trace
 from geruntime.tracing.tracer import Tracer
 
 
@@ -93,7 +93,9 @@ def _measured(operand: Any) -> tuple[dims.Shape, np.dtype[Any]]:
 def miniature_of(operand: Any, *, keeps_dtype: bool = False) -> Array:
     """Return zeros that are laid out like an operand, with at most two along each axis."""
     _, dtype = _measured(operand)
+    trace = current_trace()
     return miniature(
         *_layout(operand),
         dtype if keeps_dtype or issubclass(dtype.type, np.number | np.bool_) else np.dtype(np.float32),
+        trace.ones if trace else (),
     )

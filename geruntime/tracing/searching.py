@@ -12,7 +12,7 @@ from geruntime.graph.ir import Node
 from geruntime.tracing.arguments import as_tracer, lift
 from geruntime.tracing.composing import composes
 from geruntime.tracing.handlers import HANDLERS, handles, wraps
-from geruntime.tracing.hosting import hosted, on_host
+from geruntime.tracing.hosting import hosted, note_paired, on_host
 from geruntime.tracing.promotion import promoted_arrays
 from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import Tracer
@@ -29,6 +29,7 @@ def rising(small: Any) -> Any:
 def _places_shape(
     trace: Trace, a: Tracer, v: Tracer, side: str = "left", sorter: Tracer | None = None
 ) -> Shape:
+    note_paired(trace, a, sorter)
     return v.node.shape
 
 

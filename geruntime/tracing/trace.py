@@ -3,6 +3,7 @@
 import operator
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -115,6 +116,9 @@ class Trace(Builder):
         # Where each mask is true, and each size that a value has given, by the list of nodes that it is good for.
         self.positions: dict[Hashable, tuple[Node, list[Node]]] = {}
         self.sizes: dict[Hashable, Dim] = {}
+        # The sizes that are 1 in every run that gets this far. Miniatures of operands must agree on them.
+        self.ones: set[Dim] = {1}
+        self._equals: defaultdict[Dim, list[Dim]] = defaultdict(list)
         self.has_selections = False
         # Whether a handler is at work. The NumPy calls that it makes are part of the user's.
         self.is_composing = False
@@ -170,6 +174,23 @@ class Trace(Builder):
     def check(self, check: Check) -> None:
         """Have every run of the graph raise unless `check` holds. An op calls this before it writes anything."""
         super().check_indices(check.value, check.size, check.fault)
+
+    def defer(self, dim: Dim, allowed: Shape, message: str, details: tuple[Dim | Shape, ...]) -> None:
+        """Leave a demand to the run."""
+        super().defer(dim, allowed, message, details)
+        if len(allowed) == 1:
+            self.note_equal(dim, allowed[0])
+
+    def note_equal(self, a: Dim, b: Dim) -> None:
+        """Take note that a run fails here unless two sizes are equal. A body may never run, so it tells nothing."""
+        if self.is_in_body or any(isinstance(size, int) and size != 1 for size in (a, b)):
+            return
+        self._equals[a].append(b)
+        self._equals[b].append(a)
+        pending = [size for size in (a, b) if size in self.ones]
+        while pending:
+            self.ones.add(size := pending.pop())
+            pending += self._equals.pop(size, ())
 
     def require_in_range(self, dim: Dim, allowed: Dim, message: str, *details: Dim | Shape) -> None:
         """Insist on what only sizes can decide, and NumPy has an IndexError for."""

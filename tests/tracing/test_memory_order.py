@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import geruntime as ge
+from geruntime.graph.dims import Sizes
 from geruntime.tracing.handlers import HANDLERS
 from geruntime.tracing.trace import TraceError
 from geruntime.tracing.tracer import Tracer
-from tests.tracing.numpy_oracle import agree, calls_in, laid_out_anyhow, sample
+from tests.tracing.numpy_oracle import agree, calls_in, function_of, laid_out_anyhow, sample
 from tests.tracing.test_traced_calls import EXPRESSIONS, arguments
 
 # P is a plain array that the function closes over.
@@ -113,6 +114,35 @@ def test_an_axis_of_at_most_one_element_has_no_say_in_the_order():
 
     ge.trace(function, np.ones((2, 3, 4), order="F"), dynamic={"x": {1: "n"}})
     assert strides[0][:2] == (1, 2)
+
+
+# The last axis has one element: a's and c's are dynamic, and b's is fixed. So it is with the vectors u and v.
+PAIRED_CALLS = """
+np.concatenate([a, b]); np.concatenate([b, a]); np.stack([a, c, b]); np.stack([a, c])[0] + np.stack([c, b])[1]
+np.block([[a[0]], [b[0]]]); np.diff(a, axis=0, prepend=b); np.dot(a, b.mT); np.dot(b, a.mT); np.inner(a, b); a @ b.mT
+np.linalg.solve(b[:, :1], a.mT); np.linalg.inv(a[:, :1]); np.linalg.lstsq(a[0].T, b[0].T, 1e-9)[0]; np.lexsort((a, b))
+np.interp(b, u, v); np.bincount((u * 0).astype(int), v); np.histogram(u, [-9, 0, 9], weights=v)[0]
+np.histogram2d(u, v, 2)[0]; np.polyfit(u, v, 0); np.searchsorted(u, b, sorter=(v * 0).astype(int))
+np.quantile(u, 0.5, weights=abs(v), method="inverted_cdf")
+"""
+
+
+@pytest.mark.parametrize("expression", calls_in(PAIRED_CALLS))
+def test_a_dynamic_size_may_be_paired_with_a_fixed_one_of_1(expression):
+    function = function_of("a, b, c", f"u, v = a[0, 0], b[0, 0]; return {expression}")
+    operands = [np.asfortranarray(sample((2, 3, 1), "float64", seed)) for seed in range(3)]
+    agree(function, *operands, dynamic={"a": {2: "n"}, "c": {2: "m"}})
+
+
+def test_the_other_dynamic_axes_then_keep_their_say_in_the_order():
+    a, strides = np.ones((2, 3, 1), order="F"), []
+
+    def function(a, b):
+        strides.append(np.concatenate([a, b], 1).steps)
+
+    ge.trace(function, a, a.copy("F"), dynamic={"a": {0: "rows", 2: "n"}, "b": {0: "rows"}})
+    expected = tuple(stride // a.itemsize for stride in np.concatenate([a, a], 1).strides[:2])
+    assert Sizes({"rows": 2, "n": 1}).shape(strides[0][:2]) == expected == (1, 2)
 
 
 def test_a_write_is_refused_where_a_dynamic_size_decides_whether_ravel_copies():
