@@ -8,8 +8,10 @@ from typing import Any
 
 def allow_autoreload(kind: type) -> None:
     """If autoreload is in use, have it update the functions that objects of this class wrap."""
-    if autoreload := sys.modules.get("IPython.extensions.autoreload"):
-        _add_rule(autoreload, kind)
+    # IPython 7 imports its extensions by their bare names.
+    for name in ("IPython.extensions.autoreload", "autoreload"):
+        if hasattr(autoreload := sys.modules.get(name), "UPDATE_RULES"):
+            _add_rule(autoreload, kind)
 
 
 @cache
