@@ -65,9 +65,16 @@ def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., Any]
                 return dispatch(self.builder, name, PYTHON_OPERATOR, ufunc, *operands)
             if ufunc is np.power and isinstance(others[0], int | float | np.generic):
                 return dispatch(self.builder, name, operator.pow, *operands)
+        elif not reflected:
+            return dispatch(self.builder, name, np.ufunc, ufunc, *operands, **_as_operator(ufunc))
         return dispatch(self.builder, name, np.ufunc, ufunc, *operands)
 
     return method
+
+
+def _as_operator(ufunc: np.ufunc) -> dict[str, bool]:
+    """Return the keywords that mark an array's operator, if that has shortcuts which its ufunc lacks."""
+    return {"is_operator": True} if ufunc is np.power else {}
 
 
 def _gives_python_number(first: Any, *others: Any) -> bool:
@@ -83,7 +90,7 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any],
     def in_place(self: Tracer, other: Any) -> Any:
         if self.is_scalar:
             return NotImplemented  # A scalar is immutable: Python falls back to `a = a + b`.
-        return self.__array_ufunc__(ufunc, "__call__", self, other, out=(self,))
+        return self.__array_ufunc__(ufunc, "__call__", self, other, out=(self,), **_as_operator(ufunc))
 
     return _operator(ufunc), _operator(ufunc, reflected=True), in_place
 

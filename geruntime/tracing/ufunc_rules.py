@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
-from geruntime.core.dtypes import BOOL, INT32, INT64, UINT8, UINT64, as_dtype
+from geruntime.core.dtypes import BOOL, INT32, INT64, UINT8, UINT64, DType, as_dtype
 from geruntime.graph import composites, dims, table
 from geruntime.graph.bounds import is_within
 from geruntime.graph.builder import Builder
@@ -64,9 +65,18 @@ def plain_power(trace: Trace, base: Node, exponent: Node) -> Node:
     return power
 
 
-def _power(trace: Trace, base: Node, exponent: Node) -> Node:
-    """Raise as the ufunc does. It takes a root for one exponent of 0.5, which shows at -0.0 and at -inf."""
-    if base.dtype.kind not in "fc" or dims.product(exponent.shape) != 1:
+@cache
+def takes_root(dtype: DType, *, is_operator: bool, is_weak: bool) -> bool:
+    """Tell whether NumPy takes a root for one exponent of 0.5, which shows at -0.0 and at -inf. Releases differ."""
+    if dtype.kind != "f":
+        return dtype.kind == "c"
+    zeros, half = np.full(2, -0.0, dtype.numpy), 0.5 if is_weak else dtype.numpy.type(0.5)
+    return bool(np.signbit((zeros**half if is_operator else np.power(zeros, half))[0]))
+
+
+def root_or_power(trace: Trace, base: Node, exponent: Node) -> Node:
+    """Raise to a power, but take a root for one exponent of 0.5."""
+    if dims.product(exponent.shape) != 1:
         return plain_power(trace, base, exponent)
     if isinstance(exponent.op, table.Constant) and not exponent.rank:
         return trace.apply("sqrt", base) if exponent.op.value == 0.5 else trace.apply("power", base, exponent)
@@ -137,7 +147,7 @@ RULES: dict[str, Callable[..., Node | tuple[Node, Node]]] = {
     "reciprocal": _reciprocal,
     "absolute": _absolute,
     "fabs": _absolute,
-    "power": _power,
+    "power": plain_power,
     "float_power": plain_power,
     "heaviside": _heaviside,
     "lcm": _lcm,

@@ -16,10 +16,10 @@ from geruntime.tracing import special
 from geruntime.tracing.arguments import dtype_argument, lift
 from geruntime.tracing.handlers import handles
 from geruntime.tracing.promotion import Operands, convert, fits, numpy_stand_in
-from geruntime.tracing.results import laid_out_by, laid_out_like
+from geruntime.tracing.results import laid_out_by, laid_out_like, miniature_of
 from geruntime.tracing.trace import Trace, as_int
 from geruntime.tracing.tracer import Tracer, is_weak
-from geruntime.tracing.ufunc_rules import RULES, plain_power
+from geruntime.tracing.ufunc_rules import RULES, plain_power, root_or_power, takes_root
 
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 
@@ -39,7 +39,12 @@ def has_rule(ufunc: np.ufunc, dtypes: Iterable[np.dtype[Any]]) -> bool:
 
 @handles(np.ufunc)
 def call_ufunc(
-    trace: Trace, ufunc: np.ufunc, *values: Any, out: tuple[Any, ...] | None = None, dtype: Any = None
+    trace: Trace,
+    ufunc: np.ufunc,
+    *values: Any,
+    out: tuple[Any, ...] | None = None,
+    dtype: Any = None,
+    is_operator: bool = False,
 ) -> Tracer:
     """Trace `ufunc(*values)`. The few with two results, which only users call, give a pair."""
     name, rule = ufunc.__name__, _rule(ufunc)
@@ -56,6 +61,8 @@ def call_ufunc(
         )
         shape = next(lift(trace, value).shape for value in values if type(value) is not int)
         result = composites.full(trace, shape, outcome, BOOL)
+    elif ufunc is np.power and takes_root(dtypes[0], is_operator=is_operator, is_weak=is_weak(values[1])):
+        result = root_or_power(trace, *operands.converted(dtypes))
     else:
         result = rule(trace, *operands.converted(dtypes))
     if isinstance(result, tuple):
@@ -136,6 +143,8 @@ def _clip(trace: Trace, a: Any, min: Any = None, max: Any = None, out: Any = Non
 @handles(np.round, np.around, np.ndarray.round)
 def _round(trace: Trace, a: Tracer, decimals: int = 0) -> Tracer:
     rounded = _rounded(trace, a.node, as_int(decimals))
+    if a.dtype.kind in "iu" and np.round(small := miniature_of(a), decimals) is small:  # before NumPy 2.4
+        return a
     return laid_out_by(trace, rounded, lambda x: np.round(x, decimals), a)
 
 

@@ -8,6 +8,10 @@ import geruntime as ge
 from geruntime.graph.reference import run_reference
 
 
+def numpy_is_before(release):
+    return np.lib.NumpyVersion(np.__version__) < f"{release}.0"
+
+
 def calls_in(text):
     return [call for line in text.strip().splitlines() for call in line.split("; ")]
 

@@ -7,7 +7,7 @@ import pytest
 
 import geruntime as ge
 from geruntime.graph import table
-from tests.tracing.numpy_oracle import assert_same, function_of
+from tests.tracing.numpy_oracle import assert_same, function_of, numpy_is_before
 
 X = np.array([2.0, 10.0, 30.0, 50.0])
 
@@ -18,7 +18,10 @@ CASES = [
     ("return x.take(i)[::2]", [0, 1], [0, 4]),
     ("return x[i][[0]]", [0, 1], [0, 4]),
     ("return x[i] * np.ones((0, 1))", [0, 1], [0, 4]),
-    ("return x[:, None][i, :0]", [0, 1], [0, 4]),
+    pytest.param(
+        *("return x[:, None][i, :0]", [0, 1], [0, 4]),
+        marks=pytest.mark.skipif(numpy_is_before("2.3"), reason="this NumPy only warns that it will raise"),
+    ),
     ("return x.reshape(2, 2)[i, i][:1]", [0, 1], [0, 2]),
     ("return np.take_along_axis(x, i, 0)[0]", [0, 1], [0, 4]),
     ("y = x[i]; y[:] = 0; return y", [0, 1], [0, 4]),
@@ -113,6 +116,18 @@ def test_what_numpy_lets_pass_gives_its_answer(body):
     function = function_of("x", f"n = x.shape[0]; {body}")
     dynamic = None if ":0" in body else {"x": {0: "n"}}
     assert_same([ge.compile(ge.trace(function, X, dynamic=dynamic))(X)], outcome(function, X))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("half", ["0.5", "x.dtype.type(0.5)", "x[2]", "np.full(3, 0.5, x.dtype)"])
+@pytest.mark.parametrize(
+    "form", ["return x ** {}", "return np.power(x, {})", "y = x + x; y **= {}; return y"]
+)
+def test_a_power_of_a_half_is_a_root_where_numpys_is(form, half, dtype):
+    function, x = function_of("x", form.format(half)), np.array([-np.inf, -0.0, 0.5], dtype)
+    ours, (theirs,) = np.asarray(ge.compile(ge.trace(function, x))(x)), outcome(function, x)
+    assert_same([ours], [theirs], ulps=1)
+    assert np.signbit(ours[1]) == np.signbit(theirs[1])
 
 
 def checks_in(graph):

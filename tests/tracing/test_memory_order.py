@@ -11,7 +11,7 @@ from geruntime.graph.dims import Sizes
 from geruntime.tracing.handlers import HANDLERS
 from geruntime.tracing.trace import TraceError
 from geruntime.tracing.tracer import Tracer
-from tests.tracing.numpy_oracle import agree, calls_in, function_of, laid_out_anyhow, sample
+from tests.tracing.numpy_oracle import agree, calls_in, function_of, laid_out_anyhow, numpy_is_before, sample
 from tests.tracing.test_traced_calls import EXPRESSIONS, arguments
 
 # P is a plain array that the function closes over.
@@ -61,6 +61,8 @@ def layout(result, operands):
 
 @pytest.mark.parametrize("expression", [*EXPRESSIONS, *calls_in(CALLS)])
 def test_a_result_has_numpys_strides_and_shares_what_numpys_shares(expression):
+    if '"int8") <' in expression and numpy_is_before("2.2"):
+        pytest.skip("this NumPy crashes when it compares a strided array with a number beyond its dtype")
     compared = 0
     for seed in range(14):
         random = np.random.default_rng(seed)

@@ -17,11 +17,12 @@ from geruntime.graph.verifier import verify
 from geruntime.tracing.memory_order import axis_order
 from geruntime.tracing.trace import TraceError
 from geruntime.tracing.tracer import Tracer
-from tests.tracing.numpy_oracle import function_of, laid_out_anyhow, sample
+from tests.tracing.numpy_oracle import function_of, laid_out_anyhow, numpy_is_before, sample
 
 LINES = Path(__file__).with_name("numpy_forms.txt").read_text().splitlines()
 LISTED = [form for line in LINES if line and not line.startswith("#") for form in line.split(" ; ")]
-FORMS = [form for form in LISTED if not form.startswith("!")]
+ABSENT = ("np.matvec", "np.vecmat") if numpy_is_before("2.2") else ()
+FORMS = [form for form in LISTED if not form.startswith(("!", *ABSENT))]
 REFUSED = [form[1:] for form in LISTED if form.startswith("!")]
 PARAMETERS = ["x", "y", "t", "v", "w", "s", "a", "b", "p", "q", "z", "m", "r", "k", "i", "j"]
 ERRORS = (np.linalg.LinAlgError, ZeroDivisionError, TypeError, IndexError, ValueError)
