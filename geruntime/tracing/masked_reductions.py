@@ -41,7 +41,9 @@ def _reduce(
     trailing = tuple(along + a.mask.rank - 1 for along in own if along)
     if 0 not in own:
         return Selection(usual(trace, a.whole, trailing, keepdims=keepdims, **options), a.mask)
-    result = across(partial(usual, trace, **options), a, (*range(a.mask.rank), *trailing), **options)
+    # The type of a count may depend on whether axes were named.
+    axes = None if axis is None and across.func is _total else (*range(a.mask.rank), *trailing)
+    result = across(partial(usual, trace, **options), a, axes, **options)
     if not keepdims:
         return result
     return laid_out_like(trace, composites.insert_axes(trace, result.node, own), as_array=True)
@@ -51,7 +53,7 @@ def _like_whole(a: Selection, x: Node) -> Tracer:
     return laid_out_like(a.builder, x, a.whole)
 
 
-def _total(identity: int, usual: Usual, a: Selection, axes: Axes) -> Tracer:
+def _total(identity: int, usual: Usual, a: Selection, axes: Axes | None) -> Tracer:
     return usual(_like_whole(a, a.padded(a.whole.node, identity)), axes)
 
 

@@ -170,7 +170,10 @@ def _norm(trace: Trace, x: Any, ord: Any = None, axis: Any = None, keepdims: boo
 @handles(np.count_nonzero)
 def _count_nonzero(trace: Trace, a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     is_set = a if a.dtype == bool else laid_out_by(trace, trace.cast(a.node, BOOL), np.copy, a)
-    return _accumulate(table.Sum, trace, is_set, axis, keepdims=keepdims)
+    count = _accumulate(table.Sum, trace, is_set, axis, keepdims=keepdims)
+    # Before NumPy 2.3, the count of a whole array is a Python int.
+    count.is_weak = axis is None and type(np.count_nonzero([0], keepdims=keepdims)) is int
+    return count
 
 
 @handles(np.ptp)
