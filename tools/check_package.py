@@ -23,13 +23,13 @@ OUTER_VARIABLES = {"PYTHONPATH", "VIRTUAL_ENV"}
 # The tests that lean most on Python's, NumPy's and the other dependencies' interfaces. None needs PyTorch.
 TESTS = """
     tests/core/test_cimport.py tests/core/test_dtypes.py tests/core/test_eager_arithmetic.py tests/core/test_tensor.py
-    tests/graph tests/tracing tests/ipython_ext tests/lab/test_model_files.py tests/lab/test_pickling.py
-    tests/runtime/test_model.py
+    tests/graph --ignore=tests/graph/test_attention.py tests/tracing tests/capture tests/ipython_ext
+    tests/lab/test_model_files.py tests/lab/test_pickling.py tests/runtime/test_model.py
     tests/transfer/test_casts.py tests/views
 """
 TEST_LIBRARIES = """
-    distributed huggingface_hub hypothesis ipykernel matplotlib nbclient pandas pillow playwright pytest pytest-xdist
-    scipy
+    distributed huggingface_hub hypothesis ipykernel matplotlib mpmath nbclient pandas pillow playwright pytest
+    pytest-xdist scipy
 """
 # ONNX Runtime comes months after a new Python.
 TESTS_WITH_ONNX_RUNTIME = (
@@ -72,7 +72,7 @@ class Environment:
 
     def test(self, tests: list[str]) -> None:
         """Run a part of the tests on the installed package."""
-        for name in ("tests", "tools", "tutorials"):
+        for name in ("benchmarks", "docs", "tests", "tools", "tutorials"):
             shutil.copytree(ROOT / name, self.folder / name, dirs_exist_ok=True)
         shutil.copy(ROOT / "pyproject.toml", self.folder)
         self.run(self.python, "-m", "pytest", "-q", "--numprocesses=auto", "--dist=loadfile", *tests)

@@ -99,7 +99,7 @@ def test_a_tensor_gives_what_it_gives_without_the_magic(shell, variables):
 
 def test_the_card_lists_what_went_on_in_numpy(shell, variables, capsys):
     run(shell, "def positive(a):\n    return a[a > 0.5]")
-    run(shell, "%%npu\ny = x + 1\nfor _ in range(2):\n    y = np.trim_zeros(y * 2)\nz = positive(x)")
+    run(shell, "%%npu\ny = x + 1\nfor _ in range(2):\n    y = np.trim_zeros(y.ravel() * 2)\nz = positive(x)")
     card = capsys.readouterr().out
     assert "line 4: trim_zeros (2 times)" in card
     assert "line 5: getitem: the shape of a masked selection depends on values" in card
