@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 from pathlib import Path
 from types import FunctionType, GeneratorType, ModuleType
 
@@ -63,6 +64,8 @@ def compare(ours, theirs, path, arrays):
 
 @pytest.mark.parametrize("title", CELLS)
 def test_a_cell_means_the_same_with_the_magic(shell, capsys, title):
+    if title == "arrays are resized in place" and sys.version_info >= (3, 14):
+        pytest.skip("NumPy cannot tell here that a global has one reference, and refuses to resize it")
     earlier, cell = CELLS[title]
     expected, expected_output = outcome(shell, capsys, earlier, cell)
     variables, output = outcome(shell, capsys, earlier, "%%npu --quiet\n" + cell)

@@ -209,6 +209,8 @@ def layout(results, operands):
 
 @pytest.mark.parametrize("form", REFUSED)
 def test_the_other_forms_are_refused(form):
+    if form == "np.linalg.eig(a)" and np.iscomplexobj(np.linalg.eigvals(np.eye(1))):
+        pytest.skip("this NumPy's eigenvalues are complex whatever the values, so the call can be traced")
     with pytest.raises(TraceError):
         ge.trace(function_for(form), *arrays_for(form))
 

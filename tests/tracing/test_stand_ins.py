@@ -150,7 +150,7 @@ SLIPS = """
 x.sum([0, 1]); x.sum(True); x.sum(1.0); x.cumsum(0.0); x.reshape(True, 24); x[:1].squeeze([0]); x.max(range(2))
 x.transpose(True, False, 2); np.concatenate([x, y], True); x.sum(keepdims=None); np.split(x, 2.5); np.pad(x, True)
 np.clip(x, 1); np.clip(x, 0, min=1); x.clip(a_min=0); np.logical_or.reduce(x, 0, "f4"); np.einsum("é", v); x[[0, 5]]
-np.size(x, 5); np.linalg.norm(x, axis=[0]); (x * 2).__setitem__((0, 0, 0), v[:1]); np.take_along_axis(v, [0], 0)
+np.size(x, 5); np.linalg.norm(x, axis=[0]); (x * 2).__setitem__((0, 0, 0), v[:1]); np.take_along_axis(v, v, 0)
 np.broadcast_to(v, 4).__setitem__(0, np.broadcast_to(v, 4)[0, ...]); np.add(x, y, out=v[0])
 """
 
