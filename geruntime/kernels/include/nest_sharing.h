@@ -35,7 +35,7 @@ static void ge_run_shared_chunk(void *context, int64_t chunk, int worker) {
 __attribute__((noinline)) static int64_t ge_share(const ge_nest *nest, ge_worker_state self, ge_part part,
                                                   void *variables, int64_t count, int64_t *estimate) {
     self.work = self.last_poll = 0;
-    if (!self.may_share) return part(nest, self, variables, 0, count);
+    if (!self.may_share || count < 1) return part(nest, self, variables, 0, count);
     int64_t work = 0, each = __atomic_load_n(estimate, __ATOMIC_RELAXED);
     for (int64_t first = 0, taken, more; first < count; first += taken, work += more) {
         const int64_t left = count - first;
