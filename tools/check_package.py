@@ -28,8 +28,8 @@ TESTS = """
     tests/transfer/test_casts.py tests/views
 """
 TEST_LIBRARIES = """
-    beautifulsoup4 distributed huggingface_hub hypothesis ipykernel matplotlib mpmath nbclient pandas pillow playwright
-    pytest pytest-xdist scipy
+    beautifulsoup4 distributed huggingface_hub hypothesis ipykernel matplotlib mpmath nbclient nbconvert pandas pillow
+    playwright pytest pytest-xdist scipy
 """
 # ONNX Runtime comes months after a new Python.
 TESTS_WITH_ONNX_RUNTIME = (
