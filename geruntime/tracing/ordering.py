@@ -79,7 +79,8 @@ def _quantiles(
     keepdims: bool = False,
     weights: Tracer | None = None,
 ) -> Shape:
-    note_paired(trace, a, weights)
+    if not np.iterable(axis):  # or else the weights have their axes in its order
+        note_paired(trace, a, weights)
     return (*shape_of(trace, q), *_reduced(trace, a, axis, keepdims=keepdims))
 
 

@@ -147,6 +147,18 @@ def test_the_other_dynamic_axes_then_keep_their_say_in_the_order():
     assert Sizes({"rows": 2, "n": 1}).shape(strides[0][:2]) == expected == (1, 2)
 
 
+def test_weights_along_permuted_axes_do_not_make_a_dynamic_size_1():
+    strides = []
+
+    def function(x):
+        np.quantile(x[:, :1], 0.5, axis=(1, 0), weights=x[:, :1].T, method="inverted_cdf")
+        strides.append(np.concatenate([x, x], 1).steps)
+
+    x = np.ones((3, 2), order="F")
+    ge.trace(function, x, dynamic={"x": {0: "n"}})
+    assert Sizes({"n": 3}).shape(strides[0]) == (1, 3)
+
+
 def test_a_write_is_refused_where_a_dynamic_size_decides_whether_ravel_copies():
     def function(x, way_out):
         y = x.copy()
