@@ -9,7 +9,6 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from geruntime.graph.ir import Node
-from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.arguments import as_tracer, has_own_arithmetic
 from geruntime.tracing.handlers import Handler, handles
 from geruntime.tracing.results import miniature_of, rehearsed
@@ -81,13 +80,6 @@ def in_miniature(value: Any) -> Any:
         shape = value.node.shape if isinstance(value, Tracer) else value.shape
         return small[(*(slice(0 if size == 0 else None) for size in shape), ...)]
     return value
-
-
-def weak(trace: Trace, node: Node) -> Tracer:
-    """Return a 0-d value as a Python number."""
-    number = Tracer(trace, Memory(node), is_scalar=True)
-    number.is_weak = True
-    return number
 
 
 def inexact(x: Any) -> Any:

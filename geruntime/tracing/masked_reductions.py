@@ -13,6 +13,7 @@ from geruntime.graph.ir import Node
 from geruntime.graph.reference_ops import bounds
 from geruntime.tracing.arguments import as_axes
 from geruntime.tracing.handlers import compact, extends
+from geruntime.tracing.reductions import reduced_axes
 from geruntime.tracing.results import laid_out_like
 from geruntime.tracing.selections import Selection, has_selection
 from geruntime.tracing.trace import Trace
@@ -41,8 +42,7 @@ def _reduce(
     trailing = tuple(along + a.mask.rank - 1 for along in own if along)
     if 0 not in own:
         return Selection(usual(trace, a.whole, trailing, keepdims=keepdims, **options), a.mask)
-    # The type of a count may depend on whether axes were named.
-    axes = None if axis is None and across.func is _total else (*range(a.mask.rank), *trailing)
+    axes = None if axis is None else (*range(a.mask.rank), *trailing)
     result = across(partial(usual, trace, **options), a, axes, **options)
     if not keepdims:
         return result
@@ -57,7 +57,7 @@ def _total(identity: int, usual: Usual, a: Selection, axes: Axes | None) -> Trac
     return usual(_like_whole(a, a.padded(a.whole.node, identity)), axes)
 
 
-def _extreme(end: int, usual: Usual, a: Selection, axes: Axes) -> Tracer:
+def _extreme(end: int, usual: Usual, a: Selection, axes: Axes | None) -> Tracer:
     trace, x = a.builder, a.whole.node
     trace.forbid(trace.apply("invert", trace.reduce(table.Max, a.mask, range(a.mask.rank))), Fault.EMPTY)
     return usual(_like_whole(a, a.padded(x, bounds(x.dtype.numpy)[end])), axes)
@@ -74,8 +74,9 @@ def _average(a: Selection, x: Node, axes: Axes, correction: float = 0) -> Node:
     return trace.apply("divide", total, count)
 
 
-def _moment(name: str, usual: Usual, a: Selection, axes: Axes, ddof: float = 0) -> Tracer:
+def _moment(name: str, usual: Usual, a: Selection, axes: Axes | None, ddof: float = 0) -> Tracer:
     trace = a.builder
+    axes = reduced_axes(trace, a.whole.node, axes)
     model = usual(a.whole, axes)  # for its dtype and its layout
     x = composites.widened(trace, trace.cast(a.whole.node, model.node.dtype))
     result = _average(a, x, axes)

@@ -14,6 +14,7 @@ from geruntime.graph.ir import Node
 from geruntime.tracing.aliasing import Memory
 from geruntime.tracing.arguments import as_axes, dtype_argument, lenient_axis, lift
 from geruntime.tracing.handlers import HANDLERS, handles
+from geruntime.tracing.python_numbers import python_number
 from geruntime.tracing.results import laid_out_by, laid_out_like
 from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import Tracer
@@ -172,8 +173,8 @@ def _count_nonzero(trace: Trace, a: Tracer, axis: Any = None, *, keepdims: bool 
     is_set = a if a.dtype == bool else laid_out_by(trace, trace.cast(a.node, BOOL), np.copy, a)
     count = _accumulate(table.Sum, trace, is_set, axis, keepdims=keepdims)
     # Before NumPy 2.3, the count of a whole array is a Python int.
-    count.is_weak = axis is None and type(np.count_nonzero([0], keepdims=keepdims)) is int
-    return count
+    is_int = axis is None and type(np.count_nonzero([0], keepdims=keepdims)) is int
+    return python_number(trace, count.node) if is_int else count
 
 
 @handles(np.ptp)

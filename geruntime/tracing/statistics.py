@@ -8,9 +8,10 @@ from geruntime.core.errors import GeIndexError, GeTypeError
 from geruntime.graph.dims import Shape
 from geruntime.graph.faults import Fault
 from geruntime.tracing.arguments import as_ints, as_tracer, lift
-from geruntime.tracing.composing import Array, along, composes, inexact, weak
+from geruntime.tracing.composing import Array, along, composes, inexact
 from geruntime.tracing.handlers import wraps
 from geruntime.tracing.hosting import on_host
+from geruntime.tracing.python_numbers import python_number
 from geruntime.tracing.results import laid_out_like
 from geruntime.tracing.trace import Trace
 from geruntime.tracing.tracer import Tracer, is_weak
@@ -198,7 +199,7 @@ def _isclose(
 def _allclose(
     trace: Trace, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
 ) -> Tracer:
-    return weak(trace, _isclose(trace, a, b, rtol, atol, equal_nan).all().node)
+    return python_number(trace, _isclose(trace, a, b, rtol, atol, equal_nan).all().node)
 
 
 @composes(np.array_equal)
@@ -209,7 +210,7 @@ def _array_equal(trace: Trace, a1: Tracer, a2: Tracer, equal_nan: bool = False) 
             trace.refuse("whether the shapes are equal depends on a dynamic size")
         return False
     are_equal = (a1 == a2) | (np.isnan(a1) & np.isnan(a2)) if equal_nan else a1 == a2
-    return weak(trace, are_equal.all().node)
+    return python_number(trace, are_equal.all().node)
 
 
 composes(np.isposinf)(lambda trace, x: np.isinf(x) & ~np.signbit(x))

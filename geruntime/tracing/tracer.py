@@ -65,9 +65,8 @@ def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., Any]
                 return dispatch(self.builder, name, PYTHON_OPERATOR, ufunc, *operands)
             if ufunc is np.power and isinstance(others[0], int | float | np.generic):
                 return dispatch(self.builder, name, operator.pow, *operands)
-        elif not reflected:
-            return dispatch(self.builder, name, np.ufunc, ufunc, *operands, **_as_operator(ufunc))
-        return dispatch(self.builder, name, np.ufunc, ufunc, *operands)
+        keywords = {} if reflected or self.is_scalar else _as_operator(ufunc)
+        return dispatch(self.builder, name, np.ufunc, ufunc, *operands, **keywords)
 
     return method
 
