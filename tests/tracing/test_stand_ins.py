@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import geruntime as ge
-from tests.tracing.numpy_oracle import agree, calls_in, function_of, sample
+from tests.tracing.numpy_oracle import agree, calls_in, function_of, numpy_is_before, sample
 from tests.tracing.test_traced_calls import arguments
 
 X = sample((3, 4))
@@ -153,6 +153,8 @@ np.clip(x, 1); np.clip(x, 0, min=1); x.clip(a_min=0); np.logical_or.reduce(x, 0,
 np.size(x, 5); np.linalg.norm(x, axis=[0]); (x * 2).__setitem__((0, 0, 0), v[:1]); np.take_along_axis(v, v, 0)
 np.broadcast_to(v, 4).__setitem__(0, np.broadcast_to(v, 4)[0, ...]); np.add(x, y, out=v[0])
 """
+if numpy_is_before("2.6"):
+    SLIPS += "np.take_along_axis(v, [0], 0)"
 
 
 @pytest.mark.parametrize("expression", calls_in(SLIPS))
