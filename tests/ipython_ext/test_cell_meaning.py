@@ -26,6 +26,8 @@ def outcome(shell, capsys, earlier, cell):
     result = shell.run_cell(cell)
     result.raise_error()
     variables = {name: value for name, value in shell.user_ns.items() if name not in shell.user_ns_hidden}
+    # After a warning, Python keeps there how often the whole process has changed its filters.
+    variables.get("__warningregistry__", {}).pop("version", None)
     return variables | {"the result": result.result}, capsys.readouterr().out
 
 
